@@ -1,0 +1,48 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+STUBS := mpc_service/contract/stubs
+STUBS_OUT ?= .
+
+.PHONY: demo test test-install lint bench stubs check-stubs lock
+
+demo: .venv/ready
+	@$(BIN)/mpc-service demo
+
+test: .venv/ready
+	$(BIN)/pytest -n 2 --dist loadfile -m "not install"
+
+test-install: .venv/ready
+	$(BIN)/pytest -m install
+
+lint: .venv/ready check-stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/ready .venv-spu/ready
+	$(BIN)/python -m benchmarks.steps --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
+
+stubs: .venv/ready
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \
+		--python_out=$(STUBS_OUT) --grpc_python_out=$(STUBS_OUT) --mypy_out=quiet:$(STUBS_OUT) --mypy_grpc_out=quiet:$(STUBS_OUT)
+
+check-stubs: .venv/ready
+	out=$$(mktemp -d) && trap 'rm -r "$$out"' EXIT && $(MAKE) -s stubs STUBS_OUT="$$out" && \
+		diff -r -x __init__.py -x __pycache__ "$$out/$(STUBS)" $(STUBS)
+
+lock: .venv/ready
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock
+
+.venv/ready: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=/path/to/python3.11")'
+	@echo "Setting up .venv; torch makes the first download large." >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q -c requirements.lock uv
+	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	@touch $@
+
+.venv-spu/ready: benchmarks/spu.lock .venv/ready
+	@$(PYTHON) -m venv .venv-spu
+	@$(BIN)/uv pip install -q --python .venv-spu/bin/python -r benchmarks/spu.lock
+	@touch $@

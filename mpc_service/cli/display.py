@@ -1,0 +1,105 @@
+"""Progress and results in the terminal. Names from jobs and files are shown as plain text."""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from mpc_service.contract.process import printable
+from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result
+from mpc_service.views import JobStatus
+
+_KINDS = {"linear": "Linear regression", "logistic": "Logistic regression", "mlp": "Neural network"}
+_MOST_ROWS = 200
+
+
+def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
+    """A bar in a terminal, and elsewhere a line for each stage. Gives the last status."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, shown = bar.add_task("", total=None), ""
+        for status in statuses:
+            progress = status.progress
+            stage = printable(progress.stage if progress else status.state)
+            if stage != shown:
+                bar.remove_task(task)
+                task, shown = bar.add_task(stage, total=None), stage
+                if not console.is_terminal:
+                    console.print(f"{status.id}: {stage}")
+            if progress and progress.total:
+                bar.update(task, completed=progress.done, total=progress.total)
+    return status
+
+
+def show_result(result: Result) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    if model := result.model:
+        layers = f" ({'-'.join(map(str, model.layers))})" if model.layers else ""
+        console.print(
+            f"\n{_KINDS[model.kind]}{layers} on {result.rows:,} rows from {', '.join(result.parties)}", style="bold"
+        )
+        _show_model(console, model)
+    if result.metrics:
+        console.print(_metrics(result.metrics))
+    if result.data and (result.data.dropped_rows or result.data.imputed_cells):
+        console.print(f"Dropped {result.data.dropped_rows:,} rows, and imputed {result.data.imputed_cells:,} cells.")
+    if cost := result.cost:
+        console.print(
+            f"Took {cost.seconds:.1f} s: {cost.steps:,} steps, {cost.rounds:,} rounds, {cost.bytes / 1e6:,.1f} MB."
+        )
+    for warning in result.warnings:
+        console.print(f"Note: {printable(warning)}", style="yellow")
+
+
+def _show_model(console: Console, model: FittedModel) -> None:
+    for name, estimates in (model.classes or {"": model}).items():
+        if len(estimates.coefficients or {}) > _MOST_ROWS:
+            console.print("The coefficients are too many to show. --json and --out give them.")
+            return
+        if estimates.coefficients:
+            console.print(_table(estimates, name and f"{printable(name)} against the first class"))
+    if model.log_likelihood is not None:
+        console.print(f"Log-likelihood {model.log_likelihood:,.3f}.")
+
+
+def _table(estimates: Estimates, title: str) -> Table:
+    values = {"intercept": estimates.intercept, **(estimates.coefficients or {})}
+    columns = {
+        "coefficient": values,
+        "std. error": estimates.standard_errors,
+        "95% interval": estimates.intervals,
+        "p": estimates.p_values,
+        "odds ratio": estimates.ratios,
+    }
+    table = Table("", title=title or None, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading, figures in columns.items():
+        if figures:
+            table.add_column(heading, justify="right", overflow="fold")
+    for name in values:
+        cells = (_figure(figures[name], 2 if heading == "p" else 4) for heading, figures in columns.items() if figures)
+        table.add_row(printable(name), *cells)
+    return table
+
+
+def _figure(value: float | tuple[float, float] | None, digits: int) -> str:
+    if isinstance(value, tuple):
+        return " to ".join(_figure(end, digits - 1) for end in value)
+    return "-" if value is None else f"{value:.{digits}g}"
+
+
+def _metrics(metrics: Metrics) -> str:
+    figures = []
+    if metrics.accuracy is not None:
+        figures.append(f"accuracy {metrics.accuracy:.1%}")
+    if metrics.auc is not None:
+        figures.append(f"AUC {metrics.auc:.3f} (95% interval {_figure(metrics.auc_interval, 4)})")
+    if metrics.rmse is not None:
+        figures.append(f"RMSE {metrics.rmse:.5g}")
+    if metrics.r2 is not None:
+        figures.append(f"R2 {metrics.r2:.3f}")
+    return f"On {metrics.rows:,} held-out rows: {', '.join(figures) or 'no figures'}."

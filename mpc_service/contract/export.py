@@ -1,0 +1,159 @@
+"""The trained model as an ONNX graph that takes the raw columns. docs/jobs.md lists its inputs and outputs."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+
+from mpc_service.contract.design import declared, level_name
+from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
+from mpc_service.contract.levels import ALWAYS_MISSING, Level, is_number, level_key
+from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
+from mpc_service.contract.plan import VERSION, Plan
+
+_OPSET = 20  # The first with RegexFullMatch.
+_IR_VERSION = 9
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[TensorProto] = []
+        self.inputs: list[ValueInfoProto] = []
+        self.outputs: list[ValueInfoProto] = []
+
+    def input(self, name: str, kind: int, shape: list[int]) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+        return name
+
+    def output(self, name: str, source: str, kind: int, shape: list[int]) -> None:
+        while any(value.name == name for value in self.inputs):
+            name += "_"
+        self.nodes.append(helper.make_node("Identity", [source], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+
+    def __call__(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
+        """Add a node. Inner names start with a space, which a column's cannot."""
+        names = []
+        for operand in operands:
+            if not isinstance(operand, str):
+                self.constants.append(numpy_helper.from_array(operand, f" constant {len(self.constants)}"))
+            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
+        self.nodes.append(helper.make_node(operator, names, [f" {operator} {len(self.nodes)}"], **attributes))
+        return str(self.nodes[-1].output[0])
+
+    def as_double(self, source: str, width: int) -> str:
+        return self("Reshape", self("Cast", source, to=TensorProto.DOUBLE), np.array([-1, width]))
+
+
+def export_model(plan: Plan, opened: Opened) -> bytes:
+    graph, design = _Graph(), plan.design
+    centres, gains = raw_scaling(plan, opened)
+
+    features, unused = declared(plan.job.data.features), unused_levels(plan, opened)
+    with_missing_level = {
+        group.column
+        for group, idle in zip(design.features, unused, strict=True)
+        if group.kind == "missing" and not idle
+    }
+    columns = [
+        _column(graph, name.strip(), features[name], name in with_missing_level, plan)
+        for name in dict.fromkeys(group.column for group in design.features)
+    ]
+    raw = graph("Concat", *columns, axis=1)
+    scaled = graph("Mul", graph("Sub", raw, centres[design.input_groups]), gains[design.input_groups])
+    values = graph("Where", graph("IsNaN", raw), np.zeros(1), scaled)
+
+    for layer in range(len(plan.layers) - 1):
+        if layer:
+            activation = "Tanh" if plan.job.model.activation == "tanh" else "Relu"
+            values = graph(activation, values)
+        values = graph("Add", graph("MatMul", values, opened[f"weight:{layer}"].T), opened[f"bias:{layer}"])
+
+    if design.label:
+        value = graph("Add", graph("Div", values, gains[-1:]), centres[-1:])
+        graph.output("value", graph("Reshape", value, np.array([-1])), TensorProto.DOUBLE, [])
+    else:
+        _classify(graph, values, plan)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, plan.id, graph.inputs, graph.outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="mpc-service",
+        producer_version=VERSION,
+        model_version=1,
+    )
+    return bytes(model.SerializeToString())
+
+
+def _column(graph: _Graph, name: str, feature: Feature, has_missing_level: bool, plan: Plan) -> str:
+    """The column's inputs to the model, in raw units, with NaN where the pooled mean is to stand in."""
+    data = plan.job.data
+    if isinstance(feature, CategoryFeature):
+        return _levels(graph, name, feature, has_missing_level, plan)
+    if isinstance(feature, ArrayFeature):
+        shape = declared(feature.shape)
+        values = graph.as_double(graph.input(name, TensorProto.FLOAT, shape), math.prod(shape))
+        missing = graph("IsNaN", values)
+    else:
+        values = graph.as_double(graph.input(name, TensorProto.DOUBLE, []), 1)
+        missing = _is_missing(graph, values, data.missing, as_text=False)
+    low, high = (np.array(end, np.float64) for end in declared(feature.range))
+    return graph("Where", missing, np.full(1, np.nan), graph("Clip", values, low, high))
+
+
+def _levels(graph: _Graph, name: str, feature: CategoryFeature, has_missing_level: bool, plan: Plan) -> str:
+    values = declared(feature.values)
+    as_text = not all(map(is_number, values))
+    source = graph.input(name, TensorProto.STRING if as_text else TensorProto.DOUBLE, [])
+    source = graph("Reshape", source, np.array([-1, 1]))
+    matches = [_is_any(graph, source, [value], as_text) for value in values]
+    unknown = graph("Not", _is_any(graph, source, values, as_text))
+    if feature.other:
+        missing = _is_missing(graph, source, plan.job.data.missing, as_text)
+        matches.append(graph("And", unknown, graph("Not", missing)))
+        unknown = graph("And", unknown, missing)
+    if plan.job.data.incomplete == "impute":
+        matches.append(unknown)
+    indicators = graph("Cast", graph("Concat", *matches[1:], axis=1), to=TensorProto.DOUBLE)
+    return indicators if has_missing_level else graph("Where", unknown, np.full(1, np.nan), indicators)
+
+
+def _is_missing(graph: _Graph, source: str, codes: list[Level], as_text: bool) -> str:
+    if as_text:
+        return _is_any(graph, source, [*ALWAYS_MISSING, *codes], as_text)
+    numbers = [code for code in codes if is_number(code)]
+    return graph("Or", graph("IsNaN", source), _is_any(graph, source, numbers or [math.nan], as_text))
+
+
+def _is_any(graph: _Graph, source: str, values: list[Level], as_text: bool) -> str:
+    if as_text:
+        spellings = "|".join(_pattern(value) for value in values)
+        return graph("RegexFullMatch", source, pattern=rf"(?i)\s*(?:{spellings})\s*")
+    equal = graph("Equal", source, np.array([float(level_key(value)) for value in values]))
+    return graph(
+        "Cast", graph("ReduceMax", graph("Cast", equal, to=TensorProto.INT32), np.array([1])), to=TensorProto.BOOL
+    )
+
+
+def _pattern(value: Level) -> str:
+    key = level_key(value)
+    if re.fullmatch("[0-9]+", key):
+        return rf"0*{key}(?:\.0*)?"
+    return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in key)
+
+
+def _classify(graph: _Graph, logits: str, plan: Plan) -> None:
+    design = plan.design
+    if plan.layers[-1] < design.classes:
+        logits = graph("Pad", logits, np.array([0, 1, 0, 0]))
+    names = (
+        ["0", "1"] if plan.job.data.label.type == "binary" else [level_name(kind[0]) for kind in design.class_values]
+    )
+    whole = all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
+    labels = np.array([int(name) for name in names]) if whole else np.array(names, object)
+    chosen = graph("Gather", labels, graph("ArgMax", logits, axis=1, keepdims=0))
+    graph.output("label", chosen, TensorProto.INT64 if whole else TensorProto.STRING, [])
+    graph.output("probabilities", graph("Softmax", logits, axis=1), TensorProto.DOUBLE, [design.classes])

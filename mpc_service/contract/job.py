@@ -1,0 +1,197 @@
+"""A job: what to learn, from which columns, and who gets the result. docs/jobs.md describes each key."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from mpc_service.contract import limits
+from mpc_service.contract.levels import Level, fold, level_key
+from mpc_service.contract.roster import Name
+
+
+def _one_message(message: str) -> WrapValidator:
+    """In place of one error for each member of a union."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValueError:
+            raise ValueError(message) from None
+
+    return WrapValidator(validate)
+
+
+def _check_range(bounds: tuple[float, float]) -> tuple[float, float]:
+    low, high = bounds
+    if low >= high:
+        raise ValueError("write the range as [low, high], with low below high")
+    if max(-low, high) > 1e100 or high - low < max(1e-100, 1e-12 * abs(high)):
+        raise ValueError("this range could overflow; give the column in a unit and from an origin nearer to its size")
+    return bounds
+
+
+def _check_distinct(values: Sequence[Level]) -> Sequence[Level]:
+    if len({level_key(value) for value in values}) < len(values):
+        raise ValueError("a value is listed twice (letter case, spaces and 1 or 1.0 make no difference); keep one")
+    return values
+
+
+ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
+Range = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_check_range)]
+Value = Annotated[
+    Annotated[str, Field(max_length=200)] | bool | int | FiniteFloat,
+    _one_message("give a number, or text of at most 200 characters"),
+]
+Values = Annotated[list[Value], Field(min_length=1, max_length=limits.LEVELS), AfterValidator(_check_distinct)]
+Parties = Annotated[list[Name], Field(min_length=1, max_length=limits.PARTIES), AfterValidator(_check_distinct)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class NumberFeature(Section):
+    type: Literal["number"]
+    range: Range | None = None
+
+
+class CategoryFeature(Section):
+    type: Literal["category"]
+    values: Values | None = None
+    other: bool = False
+
+
+class ArrayFeature(Section):
+    type: Literal["array"]
+    shape: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=4)] | None = None
+    range: Range | None = None
+
+    @model_validator(mode="after")
+    def _small_enough(self) -> Self:
+        if math.prod(self.shape or []) > limits.COLUMNS:
+            raise ValueError(f"an array may have at most {limits.COLUMNS:,} cells; make it smaller")
+        return self
+
+
+class BinaryLabel(Section):
+    column: ColumnName
+    type: Literal["binary"]
+    negative: Values = [0]
+    positive: Values = [1]
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        _check_distinct([*self.negative, *self.positive])
+        return self
+
+
+class CategoryLabel(Section):
+    column: ColumnName
+    type: Literal["category"]
+    values: Annotated[Values, Field(min_length=2)] | None = None
+
+
+class NumberLabel(Section):
+    column: ColumnName
+    type: Literal["number"]
+    range: Range | None = None
+
+
+Feature = Annotated[NumberFeature | CategoryFeature | ArrayFeature, Field(discriminator="type")]
+Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel, Field(discriminator="type")]
+
+
+class Data(Section):
+    dataset: Name = "data"
+    parties: Annotated[Parties, Field(min_length=2)] | None = None
+    split: Literal["rows"] = "rows"
+    missing: Annotated[list[Value], Field(max_length=limits.LEVELS)] = []
+    incomplete: Literal["impute", "drop"] = "impute"
+    holdout: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    features: Annotated[dict[ColumnName, Feature], Field(min_length=1, max_length=limits.COLUMNS)] | None = None
+    exclude: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] = []
+    label: Label
+
+    @model_validator(mode="after")
+    def _each_column_once(self) -> Self:
+        names = [fold(name) for name in self.features or {}]
+        if fold(self.label.column) in names:
+            raise ValueError(f"the label {self.label.column!r} is also a feature; take it out of features")
+        if len(set(names)) < len(names):
+            raise ValueError("two features differ only in letter case or spaces; keep one")
+        if self.features and self.exclude:
+            raise ValueError("exclude applies only when features is left out; give one of the two")
+        return self
+
+
+class Model(Section):
+    kind: Literal["linear", "logistic", "mlp"]
+    l2: Annotated[float, Field(ge=0, le=1e6)] = 0
+    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1, max_length=8)] | None = None
+    activation: Literal["relu", "tanh"] | None = None
+
+    @model_validator(mode="after")
+    def _layers_need_a_network(self) -> Self:
+        if self.kind != "mlp" and (self.hidden or self.activation):
+            raise ValueError("hidden and activation belong to kind: mlp; remove them or change the kind")
+        return self
+
+
+class Training(Section):
+    mode: Literal["shared"] = "shared"
+    iterations: Annotated[int, Field(ge=1, le=100)] | None = None
+    epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    learning_rate: Annotated[float, Field(ge=1e-8, le=1e4)] | None = None
+
+    @property
+    def asks_for_descent(self) -> bool:
+        return any([self.epochs, self.batch_size, self.learning_rate])
+
+    @model_validator(mode="after")
+    def _one_method(self) -> Self:
+        if self.iterations and self.asks_for_descent:
+            raise ValueError("iterations is for Newton's method and the other keys for gradient descent; keep one kind")
+        return self
+
+
+EXAMPLE: dict[str, Any] = {
+    "task": "train",
+    "data": {
+        "dataset": "data",
+        "features": {"age": {"type": "number", "range": [0, 120]}, "pain": {"type": "category", "values": [1, 2, 3]}},
+        "label": {"column": "ill", "type": "binary", "negative": [0], "positive": [1]},
+    },
+    "model": {"kind": "logistic"},
+}
+
+
+class Job(Section):
+    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
+
+    task: Literal["train"] = "train"
+    data: Data
+    model: Model
+    training: Training = Training()
+    release: Annotated[Literal["analyst"] | Parties, _one_message("write analyst, or a list of parties")] = "analyst"
+
+    @field_validator("model")
+    @classmethod
+    def _fits_the_label(cls, model: Model, info: Any) -> Model:
+        if data := info.data.get("data"):
+            fitting = "linear" if data.label.type == "number" else "logistic"
+            if model.kind not in (fitting, "mlp"):
+                raise ValueError(f"kind {model.kind} cannot learn a {data.label.type} label; use {fitting} or mlp")
+        return model

@@ -1,0 +1,33 @@
+"""When two spellings are the same name or the same category."""
+
+import re
+
+Level = str | bool | int | float
+
+NUMBER_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+ALWAYS_MISSING = ("", "na", "n/a", "nan", "null")
+
+
+def fold(text: str) -> str:
+    """Letter case and surrounding spaces never matter."""
+    return text.strip().lower()
+
+
+def level_key(value: Level) -> str:
+    """Equal for `1`, `1.0` and `"01"`, and for `Yes` and ` yes`."""
+    text = fold(str(value))
+    if re.fullmatch(r"[+-]?[0-9]{1,40}", text):
+        return str(int(text))
+    if re.match(NUMBER_PATTERN, text):
+        number = float(text)
+        return str(int(number)) if number.is_integer() else repr(number)
+    return text
+
+
+def is_number(value: Level) -> bool:
+    return re.match(NUMBER_PATTERN, level_key(value)) is not None
+
+
+def level_order(value: Level) -> tuple[float, str]:
+    """Numbers by size, then text."""
+    return float(level_key(value)) if is_number(value) else float("inf"), level_key(value)

@@ -1,0 +1,43 @@
+"""What both programs do as processes: log, end with an exit status, and not outlive whoever started them."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from mpc_service.contract.errors import InputError, ServiceError
+
+Lifeline = Annotated[bool, typer.Option(hidden=True, help="Exit when standard input closes.")]
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", force=True)
+
+
+def run_command(app: Callable[[], object]) -> None:
+    try:
+        app()
+    except ServiceError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def printable(text: str) -> str:
+    """Others' text, with nothing left in it that a terminal would obey."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+
+
+def exit_when_closed(descriptor: int) -> None:
+    """End this process as soon as the other end of a silent pipe goes, however that happens."""
+
+    def watch() -> None:
+        try:
+            os.read(descriptor, 1)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,94 @@
+"""What a job gives back. Parts that do not apply are null."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Interval = tuple[float, float]
+
+
+class Estimates(BaseModel):
+    """A regression in the units of the raw columns. A redundant column has the coefficient 0, and null beside it."""
+
+    intercept: float | None = None
+    coefficients: dict[str, float] | None = None
+    standard_errors: dict[str, float | None] | None = None
+    intervals: dict[str, Interval | None] | None = Field(None, description="95%.")
+    p_values: dict[str, float | None] | None = None
+    ratios: dict[str, float | None] | None = Field(None, description="Odds ratios.")
+
+
+class FittedModel(Estimates):
+    id: str
+    kind: Literal["linear", "logistic", "mlp"]
+    classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
+    log_likelihood: float | None = None
+    converged: bool | None = None
+    redundant: list[str] = Field([], description="Columns that are constant or follow from earlier ones.")
+    separated: list[str] = Field([], description="Coefficients that have no finite estimate.")
+    layers: list[int] | None = None
+
+
+class Metrics(BaseModel):
+    """On the holdout."""
+
+    rows: int
+    positives: int | None = None
+    accuracy: float | None = None
+    auc: float | None = None
+    auc_interval: Interval | None = Field(None, description="95%, by Hanley and McNeil's formula.")
+    rmse: float | None = None
+    r2: float | None = None
+
+
+class DataCounts(BaseModel):
+    """Pooled over the parties."""
+
+    dropped_rows: int
+    imputed_cells: int
+    clamped_cells: int
+
+
+class Cost(BaseModel):
+    """`rounds` counts sequential exchanges, and `bytes` the payload on all links, the dealer's too."""
+
+    seconds: float
+    training_seconds: float
+    steps: int
+    rounds: int
+    bytes: int
+    training_rounds: int
+    training_bytes: int
+
+
+_EXAMPLE = {
+    "id": "job-5c1f0e9a7d3b4c62",
+    "state": "succeeded",
+    "parties": ["north", "south"],
+    "rows": 857,
+    "model": {
+        "id": "model-5c1f0e9a7d3b4c62",
+        "kind": "logistic",
+        "intercept": -3.58,
+        "coefficients": {"age": 0.031, "pain=2": 0.4},
+        "standard_errors": {"intercept": 1.04, "age": 0.011, "pain=2": 0.2},
+    },
+    "metrics": {"rows": 172, "accuracy": 0.81, "auc": 0.88},
+}
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})  # type: ignore[list-item]
+
+    format: Literal[1] = 1
+    id: str
+    state: Literal["succeeded"] = "succeeded"
+    parties: list[str]
+    rows: int | None = Field(None, description="The rows used, holdout included.")
+    model: FittedModel | None = None
+    metrics: Metrics | None = None
+    statistics: None = None
+    privacy: None = None
+    data: DataCounts | None = None
+    warnings: list[str] = []
+    cost: Cost | None = None

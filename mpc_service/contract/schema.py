@@ -1,0 +1,33 @@
+"""What a party publishes about a data set. It is a public declaration, and all that shapes and costs depend on."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from mpc_service.contract.levels import fold
+from mpc_service.contract.roster import Name
+
+
+class Column(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    type: Literal["number", "category", "array", "text", "empty"]
+    range: tuple[float, float] | None = None
+    values: list[str] | None = Field(None, description="The values that are not rare, if there are few kinds.")
+    other: bool = Field(False, description="Whether there are values besides those.")
+    shape: list[int] | None = None
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    rows: Annotated[int, Field(ge=1, description="At least the number of rows. Jobs pad the party's table to it.")]
+    columns: dict[str, Column]
+
+    def find(self, name: str) -> Column | None:
+        if name in self.columns:
+            return self.columns[name]
+        return next((column for own, column in self.columns.items() if fold(own) == fold(name)), None)
+
+
+CATALOGUE = TypeAdapter(dict[Name, Schema])

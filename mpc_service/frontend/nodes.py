@@ -1,0 +1,27 @@
+"""What the front end knows of the nodes, from their calls."""
+
+import time
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from mpc_service.contract.roster import Roster
+from mpc_service.contract.schema import CATALOGUE, Schema
+from mpc_service.frontend.tables import NodeRow
+
+SILENCE_SECONDS = 20  # A node that has not called for this long is taken for dead.
+
+
+def known_nodes(session: Session) -> dict[str, NodeRow]:
+    return {node.name: node for node in session.scalars(select(NodeRow))}
+
+
+def is_online(node: NodeRow | None) -> bool:
+    return node is not None and time.time() - node.seen < SILENCE_SECONDS
+
+
+def catalogues(session: Session, roster: Roster) -> dict[str, dict[str, Schema]]:
+    """What each party last published. One that is offline still counts, so that no job leaves it out unasked."""
+    parties = [member.name for member in roster.having("party")]
+    rows = session.execute(select(NodeRow.name, NodeRow.catalogue).where(NodeRow.name.in_(parties)))
+    return {name: CATALOGUE.validate_json(catalogue) for name, catalogue in rows}

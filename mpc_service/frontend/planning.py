@@ -1,0 +1,82 @@
+"""Completes a job from the parties' published schemas and the defaults, or says all that is wrong with it."""
+
+import math
+
+from pydantic import ValidationError
+
+from mpc_service.contract import limits
+from mpc_service.contract.design import Design
+from mpc_service.contract.errors import JobError
+from mpc_service.contract.job import Job, Model, Training
+from mpc_service.contract.parsing import explain
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.schema import Schema
+from mpc_service.frontend.columns import Columns
+
+_DESCENT_STEPS = 1000  # What the default number of epochs aims for.
+_MOST_DEFAULT_EPOCHS = 40
+
+
+def make_plan(job_id: str, job: Job, catalogues: dict[str, dict[str, Schema]]) -> Plan:
+    schemas = _schemas(job, catalogues)
+    columns = Columns(job, schemas)
+    features, label = columns.features(), columns.label()
+    if columns.faults:
+        raise JobError(*columns.faults[:50])
+    data = job.data.model_dump() | {"parties": list(schemas), "features": features, "exclude": [], "label": label}
+    try:
+        job = Job.model_validate(job.model_dump() | {"data": data})
+    except ValidationError as error:
+        raise explain(error) from None
+    rows = {party: schema.rows for party, schema in schemas.items()}
+    model = job.model
+    if model.kind == "mlp":
+        model = Model(kind="mlp", l2=model.l2, hidden=model.hidden or [64], activation=model.activation or "relu")
+    training, notes = _training(job, sum(rows.values()))
+    job = job.model_copy(update={"model": model, "training": training})
+    return Plan(id=job_id, job=job, rows=rows, notes=columns.notes + notes)
+
+
+def _schemas(job: Job, catalogues: dict[str, dict[str, Schema]]) -> dict[str, Schema]:
+    name = job.data.dataset
+    offering = sorted(party for party, catalogue in catalogues.items() if name in catalogue)
+    if not offering:
+        names = sorted({dataset for catalogue in catalogues.values() for dataset in catalogue})
+        raise JobError(("data.dataset", f"no party offers {name!r}; choose from: {', '.join(names) or 'none yet'}"))
+    parties = job.data.parties or offering
+    if lacking := [party for party in parties if party not in offering]:
+        raise JobError(
+            ("data.parties", f"{name!r} is not offered by {', '.join(lacking)}; choose from {', '.join(offering)}")
+        )
+    if not 2 <= len(parties) <= limits.PARTIES:
+        raise JobError(
+            ("data.parties", f"a job takes 2 to {limits.PARTIES} parties, and {name!r} has {len(parties)}; change that")
+        )
+    return {party: catalogues[party][name] for party in parties}
+
+
+def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
+    """Newton's method wherever it applies, unless the job sets what only gradient descent has."""
+    given, design = job.training, Design.of(job)
+    if given.iterations:
+        return given, []
+    notes = []
+    if job.model.kind != "mlp":
+        columns, pairs = 1 + design.inputs, math.comb(design.classes, 2)
+        if given.asks_for_descent:
+            reason = "the job sets epochs, batch_size or learning_rate"
+        elif columns * max(1, design.classes - 1) > limits.NEWTON_PARAMETERS or (
+            pairs > 1 and rows * columns * pairs > limits.NEWTON_MULTINOMIAL_CELLS
+        ):
+            reason = "it is too large for Newton's method"
+        else:
+            # A rare label takes about one more step each time that the rows grow e-fold.
+            return Training(iterations=max(14, round(math.log(rows)) + 9) if design.classes else 2), []
+        notes.append(f"Fitted by gradient descent, approximately and without standard errors, because {reason}.")
+    batch_size = given.batch_size or min(128, max(16, rows // 32))
+    epochs = min(_MOST_DEFAULT_EPOCHS, math.ceil(_DESCENT_STEPS * batch_size / (rows * (1 - job.data.holdout))))
+    # A squared error's curvature grows with the number of inputs, and has no saturation to tame a large step.
+    rate = 0.1 if design.classes else min(0.03, 0.5 / design.inputs)
+    return Training(
+        epochs=given.epochs or epochs, batch_size=batch_size, learning_rate=given.learning_rate or rate
+    ), notes

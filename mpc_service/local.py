@@ -1,0 +1,164 @@
+"""A whole consortium on this machine: real processes with their own keys, talking gRPC over mutual TLS."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from mpc_service.client import Client, UnreachableError
+from mpc_service.contract import limits
+from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.identity import Home, Identity
+from mpc_service.contract.roster import NAME_PATTERN, Role, Roster
+
+_LOOPBACK = "127.0.0.1"
+_START_SECONDS = 120
+_OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
+
+
+class LocalConsortium:
+    """Each member has a folder of its name under `home`, with its log. Without `home`, nothing is kept."""
+
+    def __init__(self, files: dict[str, Path], dataset: str, home: Path | None = None, port: int = 0) -> None:
+        for name in files:
+            if not re.fullmatch(NAME_PATTERN, name) or name.lower() in _OTHERS:
+                raise InputError(
+                    f"{name!r} cannot name a party. Use letters, digits and dashes, not dealer or frontend."
+                )
+        if not 2 <= len({name.lower() for name in files}) == len(files) <= limits.PARTIES:
+            raise InputError(f"Give 2 to {limits.PARTIES} parties with different names, each as --party NAME=FILE.")
+        self._files = files
+        self._dataset = dataset
+        self._given_home = home
+        self._port = port
+        self._cleanup = contextlib.ExitStack()
+        self._commands: dict[str, list[str]] = {}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        with self._cleanup:  # Undoes the start if it fails.
+            self.home = self._given_home or Path(
+                self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mpc-"))
+            )
+            self._port = self._reserve_port(self._port)
+            self.url = f"http://{_LOOPBACK}:{self._port}"
+            self._enrol()
+            self._cleanup.callback(self._stop)
+            self.token = self._prepare()
+            self.client = Client(self.url, self.token)
+            self._start()
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def revive(self) -> list[str]:
+        """Start again the members that have died, and name them."""
+        dead = [name for name, process in self.processes.items() if process.poll() is not None]
+        for name in dead:
+            _kill(self.processes[name])
+            self._launch(name)
+        return dead
+
+    def _reserve_port(self, port: int = 0) -> int:
+        """A node listens only during a job. Staying bound keeps the system from lending its port out in between."""
+        holder = self._cleanup.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        try:
+            holder.bind((_LOOPBACK, port))
+        except OSError as error:
+            raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
+        return int(holder.getsockname()[1])
+
+    def _enrol(self) -> None:
+        roles: dict[str, Role] = dict.fromkeys(self._files, "party")
+        members = []
+        for name, role in (roles | _OTHERS).items():
+            home, address = Home(self.home / name), f"{_LOOPBACK}:{self._reserve_port()}"
+            identity = home.identity() if home.exists() else Identity.create(name, role, address)
+            members.append(identity.member.model_copy(update={"address": address}))
+            home.save_identity(replace(identity, member=members[-1]))
+        for member in members:
+            Home(self.home / member.name).save_roster(Roster(members=members))
+
+    def _prepare(self) -> str:
+        """Register the files, each in its owner's own process, and get a token."""
+        commands = {
+            name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}"]
+            for name, file in self._files.items()
+        }
+        for name, command in (commands | {"frontend": ["mpc_service", "token"]}).items():
+            self._spawn(name, command, subprocess.PIPE)
+        outputs = {name: process.communicate() for name, process in self.processes.items()}
+        if failed := [name for name, process in self.processes.items() if process.returncode]:
+            # After its first line, a party's error may quote its cells. That part goes to its log.
+            for name in failed:
+                Home(self.home / name).write("node.log", outputs[name][1])
+            if any(self.processes[name].returncode != 2 for name in failed):
+                raise ServiceError(f"{failed[0]} could not start. Run again with --home, and see its node.log there.")
+            raise InputError(
+                "\n".join(outputs[name][1].decode().splitlines()[0].removeprefix("Error: ") for name in failed)
+            )
+        return outputs["frontend"][0].decode().strip()
+
+    def _start(self) -> None:
+        nodes = [*self._files, "dealer"]
+        threads = max(1, (os.cpu_count() or 1) // len(nodes))
+        self._commands = {"frontend": ["mpc_service", "serve", f"--port={self._port}"]}
+        self._commands |= {name: ["parties", "serve", f"--threads={threads}"] for name in nodes}
+        self.processes.clear()
+        started = datetime.now(UTC)
+        for name in self._commands:
+            self._launch(name)
+        while (datetime.now(UTC) - started).total_seconds() < _START_SECONDS:
+            for name, process in self.processes.items():
+                if process.poll() is not None:
+                    told = (
+                        (self.home / name / "node.log").read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
+                    )
+                    raise (InputError if process.returncode == 2 else ServiceError)(f"{name} could not start: {told}")
+            with contextlib.suppress(UnreachableError):
+                if all(node.seen and node.seen > started for node in self.client.nodes()):
+                    return
+            time.sleep(0.1)
+        raise ServiceError("The nodes did not come up in time. Run again with --home, and see the logs there.")
+
+    def _launch(self, name: str) -> None:
+        with (self.home / name / "node.log").open("ab") as log:
+            self._spawn(name, [*self._commands[name], "--lifeline"], log.fileno())
+
+    def _spawn(self, name: str, command: list[str], output: int) -> None:
+        """Each member leads a process group, which takes its workers with it, and which Ctrl-C does not reach."""
+        self.processes[name] = subprocess.Popen(
+            [sys.executable, "-P", "-m", *command, f"--home={self.home / name}"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+    def _stop(self) -> None:
+        """The front end goes first, so that a running job is left to run again rather than failed."""
+        previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        for process in self.processes.values():
+            _kill(process)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    if process.stdin:
+        process.stdin.close()

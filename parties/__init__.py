@@ -1,0 +1,1 @@
+"""An organisation's side of mpc-service: the node that holds its data and computes on shares."""

@@ -1,0 +1,123 @@
+"""Smooth functions of fixed-point numbers.
+
+Each is right over its whole domain, to within a few units of its argument's precision or, where that is more than 28
+bits, to about 2^-28 of the larger of 1 and the result.
+"""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parties.engine import series
+from parties.engine.arithmetic import multiply
+from parties.engine.comparison import Bit
+from parties.engine.fixed import LIMIT_BITS, Fixed
+from parties.engine.ordering import as_number, below, maximum, negative, select
+from parties.engine.ring import ELEMENTWISE, encode
+from parties.engine.series import Series
+
+SATURATION = 16  # Beyond this, sigmoid is exactly 0 or 1 and exp exactly 0. The step is 1.1e-7.
+_COARSE_BITS = 20
+_FINE_BITS = 32
+_LOG_2 = 0.6931471805599453  # Written out, since every node must use the very same number.
+
+# For each function: the series for up to _COARSE_BITS of precision, and the one for more.
+SERIES = {
+    name: tuple(Series(function, low, high, period_bits, count) for count in terms)
+    for name, function, low, high, period_bits, terms in [
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), -SATURATION, SATURATION, 6, (46, 62)),
+        ("exp", np.exp, -SATURATION, 0, 5, (11, 22)),
+        ("reciprocal", lambda x: 1 / x, 1, 2, 2, (5, 8)),
+        ("inv_sqrt", lambda x: 1 / np.sqrt(x), 1, 2, 2, (5, 8)),
+        ("sqrt", np.sqrt, 1, 2, 2, (5, 8)),
+        ("log", np.log, 1, 2, 2, (5, 8)),
+    ]
+}
+
+
+def sigmoid(number: Fixed) -> Fixed:
+    number = number.settled()
+    under = below(number, [-SATURATION, SATURATION])
+    inside = select(under, _smooth("sigmoid", number)).linear(lambda share: np.subtract(share[1], share[0]))
+    return inside + as_number(~under.rearrange(lambda bits: bits[1, ...]), number.precision)
+
+
+def softmax(number: Fixed) -> Fixed:
+    """Along the last axis."""
+    _, powers, total = _exponentials(number)
+    return powers * Octave(total, 0, number.shape[-1].bit_length()).reciprocal()
+
+
+def log_softmax(number: Fixed) -> Fixed:
+    """Along the last axis. A very unlikely class keeps its true value, since no small probability is formed."""
+    shifted, _, total = _exponentials(number)
+    return shifted - Octave(total, 0, number.shape[-1].bit_length()).log()
+
+
+def reciprocal(number: Fixed) -> Fixed:
+    """0 where the magnitude is too small for its reciprocal to be held."""
+    number = number.settled()
+    is_negative = negative(number)
+    result = Octave(number - select(is_negative, number) * 2, 1 - LIMIT_BITS).reciprocal()
+    return result - select(is_negative, result) * 2
+
+
+class Octave:
+    """A positive number below 2^high, as 2^j times a mantissa in [1, 2), with j secret.
+
+    Below 2^low, or one unit of the number's precision, every power is exactly 0, and the logarithm is arbitrary.
+    """
+
+    def __init__(self, number: Fixed, low: int = -64, high: int = LIMIT_BITS) -> None:
+        self._number = number.settled()
+        self._precision = number.precision
+        self._orders = np.arange(max(low, -number.precision), high)
+        edges = np.ldexp(1.0, self._orders)
+        edges[0] *= 1 - 2.0**-10  # A number that should be just 2^low, like a softmax's sum, may be rounded lower.
+        self._reached: Bit = ~below(self._number, edges)
+
+    def power(self, sign: int) -> Fixed:
+        """2^j or 2^-j, exactly."""
+        return self._by_order(np.ldexp(1.0, sign * self._orders), self._precision)
+
+    def reciprocal(self) -> Fixed:
+        return _smooth("reciprocal", self._mantissa) * self.power(-1)
+
+    def inv_sqrt(self) -> Fixed:
+        roots = np.sqrt(np.ldexp(1.0, -self._orders))
+        return _smooth("inv_sqrt", self._mantissa) * self._by_order(roots, self._precision)
+
+    def sqrt(self) -> Fixed:
+        roots = np.sqrt(np.ldexp(1.0, self._orders))
+        return _smooth("sqrt", self._mantissa) * self._by_order(roots, self._precision)
+
+    def log(self) -> Fixed:
+        return _smooth("log", self._mantissa) + self._by_order(self._orders * _LOG_2, self._precision)
+
+    @functools.cached_property
+    def _mantissa(self) -> Fixed:
+        top = int(self._orders[-1])
+        gain = self._by_order(np.ldexp(1.0, top - self._orders), 0)
+        return Fixed(multiply(self._number.ring, gain.ring, ELEMENTWISE), self._precision + top, self._precision)
+
+    def _by_order(self, values: ArrayLike, scale: int) -> Fixed:
+        """values[j], and 0 below the lowest order."""
+        rises = np.diff(encode(values, scale), prepend=0)
+        ring = self._reached.value().linear(lambda share: np.tensordot(rises, share, 1))
+        return Fixed(ring, scale, self._precision)
+
+
+def _smooth(name: str, number: Fixed) -> Fixed:
+    number = number.settled()
+    ring = series.evaluate(SERIES[name][number.precision > _COARSE_BITS], number.ring, number.scale)
+    result = Fixed(ring, series.SERIES_SCALE, number.precision).at(min(number.precision, _FINE_BITS))
+    return Fixed(result.ring, result.scale, number.precision)
+
+
+def _exponentials(number: Fixed) -> tuple[Fixed, Fixed, Fixed]:
+    """The numbers less their largest, the exponentials of those, and their sum, which is at least 1."""
+    shifted = number.settled() - maximum(number)
+    matters = ~below(shifted, [-SATURATION]).rearrange(lambda bits: bits[0])
+    powers = select(matters, _smooth("exp", shifted))
+    return shifted, powers, powers.linear(lambda share: share.sum(-1, keepdims=True))

@@ -1,0 +1,74 @@
+"""Functions of fixed-point numbers that rest on comparison alone, and so add no error."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parties.engine import comparison
+from parties.engine.comparison import Bit
+from parties.engine.fixed import LIMIT_BITS, Fixed, concatenate
+from parties.engine.ring import encode
+
+
+def below(number: Fixed, thresholds: ArrayLike) -> Bit:
+    """Whether the number is below each of the thresholds, along a new first axis."""
+    number = number.settled()
+    return comparison.below(number.ring, encode(thresholds, number.scale), number.scale + LIMIT_BITS + 2)
+
+
+def negative(number: Fixed) -> Bit:
+    return below(number, [0]).rearrange(lambda bits: bits[0, ...])
+
+
+def as_number(bit: Bit, precision: int) -> Fixed:
+    return Fixed(bit.value(), 0, precision)
+
+
+def select(bit: Bit, number: Fixed) -> Fixed:
+    """The number where the bit is set, and 0 elsewhere."""
+    return replace(number, ring=comparison.select(bit, number.ring))
+
+
+def maximum(number: Fixed) -> Fixed:
+    """The largest along the last axis, which is kept with length 1."""
+    number = number.settled()
+    while (count := number.shape[-1]) > 1:
+        half = count // 2
+        first, second = _columns(number, slice(half)), _columns(number, slice(half, 2 * half))
+        gap = first - second
+        number = concatenate([first - select(negative(gap), gap), _columns(number, slice(2 * half, None))], -1)
+    return number
+
+
+def sort_by_first(rows: Fixed) -> Fixed:
+    """Reorder along the last axis so that rows[0] ascends, by Batcher's odd-even merge network.
+
+    For n items it takes about log2(n)^2 / 2 stages of up to n / 2 comparisons each.
+    """
+    rows = rows.settled()
+    count = rows.shape[-1]
+    places = np.arange(count)
+    for level in range((count - 1).bit_length()):
+        run = 1 << level
+        for distance in (run >> step for step in range(level + 1)):
+            partners = places + distance
+            starts = places - distance % run
+            same_merge = places // (2 * run) == partners // (2 * run)
+            lower = places[(starts >= 0) & (starts // distance % 2 == 0) & (partners < count) & same_merge]
+            if len(lower):
+                rows = _exchange(rows, lower, lower + distance)
+    return rows
+
+
+def _exchange(rows: Fixed, lower: np.ndarray, upper: np.ndarray) -> Fixed:
+    gap = _columns(rows, upper) - _columns(rows, lower)
+    moved = select(negative(gap.rearrange(lambda ring: ring[0])), gap).ring.share
+    share = rows.ring.share.copy()
+    share[..., lower] += moved
+    share[..., upper] -= moved
+    return rows.linear(lambda _: share)
+
+
+def _columns(number: Fixed, index: slice | np.ndarray) -> Fixed:
+    return number.rearrange(lambda ring: ring[..., index])

@@ -1,0 +1,53 @@
+"""Integers modulo 2^64, held in numpy arrays of int64, and the fixed-point numbers that they stand for."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Ring = NDArray[np.int64]
+Shape = tuple[int, ...]
+
+
+def encode(values: ArrayLike, scale: int) -> Ring:
+    """`values` times 2^scale, to the nearest integer."""
+    scaled = np.ldexp(np.asarray(values, np.float64), scale)
+    if not (np.abs(scaled) < 2.0**62).all():
+        raise OverflowError(f"a value is not finite, or too large for {scale} fractional bits")
+    return np.asarray(np.rint(scaled), np.int64)
+
+
+def blank(shape: Shape) -> Ring:
+    """What the dealer holds where a party has a share. It takes no memory."""
+    return np.broadcast_to(np.int64(0), shape)
+
+
+def high_bits(values: Ring, dropped: int) -> Ring:
+    """A logical shift to the right."""
+    return (values.view(np.uint64) >> np.uint64(dropped)).view(np.int64)
+
+
+class Bilinear(NamedTuple):
+    """A product of two arrays, and the shape that it has for operands of given shapes."""
+
+    apply: Callable[[Ring, Ring], Ring]
+    shape: Callable[[Shape, Shape], Shape]
+
+
+def _matmul(left: Ring, right: Ring) -> Ring:
+    # torch multiplies integer matrices about ten times as fast as numpy. It wants writeable arrays and reads them only.
+    first, second = (torch.from_numpy(np.require(side, requirements="W")) for side in (left, right))
+    return (first @ second).numpy()
+
+
+def _matmul_shape(left: Shape, right: Shape) -> Shape:
+    if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
+        raise ValueError(f"cannot multiply matrices of shapes {left} and {right}")
+    return left[0], right[1]
+
+
+ELEMENTWISE = Bilinear(np.multiply, np.broadcast_shapes)
+MATMUL = Bilinear(_matmul, _matmul_shape)

@@ -1,0 +1,100 @@
+"""Smooth functions on an interval, as Fourier series.
+
+For x = X - r, each wave of x is a sum of products of a wave of the public X and a wave of the dealer's r.
+Only X is opened.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parties.engine.arithmetic import open_masked
+from parties.engine.ring import Ring, blank
+from parties.engine.shared import Shared
+
+Floats = NDArray[np.float64]
+
+_WAVE_BITS = 30
+SERIES_SCALE = 2 * _WAVE_BITS
+_BLOCK = 2048  # Elements at a time, so that their waves stay in the processor's cache.
+
+
+@dataclass(frozen=True)
+class Series:
+    """A function whose magnitude is below 2 on [low, high], fitted there by `terms` waves of period 2^period_bits."""
+
+    function: Callable[[Floats], Floats]
+    low: float
+    high: float
+    period_bits: int
+    terms: int
+
+    @functools.cached_property
+    def coefficients(self) -> tuple[float, Floats, Floats]:
+        """The constant, and the weights of the cosines and of the sines. Only the dealer needs them."""
+        nodes = np.cos(np.linspace(0, np.pi, 16 * self.terms))
+        points = (self.low + self.high) / 2 + (self.high - self.low) / 2 * nodes
+        cosines, sines = _waves(np.mod(points / 2**self.period_bits, 1), self.terms)
+        basis = np.vstack([np.ones_like(points), cosines, sines]).T
+        fitted = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0]
+        return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
+
+
+def evaluate(series: Series, value: Shared, scale: int) -> Shared:
+    """The series at a value with `scale` fractional bits, at SERIES_SCALE. It is arbitrary outside its interval.
+
+    Rounding adds about 2^-29 to the error of the fit. An opening that the value already has saves the round.
+
+    Cost: rounds=1, opened=8*n, dealt=8*(2*terms+1)*n
+    """
+    session = value.session
+    bits = scale + series.period_bits
+    (opening,) = open_masked(value, bits=bits)
+    known = (opening.mask if session.is_dealer else opening.masked).reshape(-1)
+    turns = np.ldexp((known & ((1 << bits) - 1)).astype(np.float64), -bits)
+    share = np.empty(len(turns), np.int64)
+    for start in range(0, len(turns), _BLOCK):
+        cosines, sines = _waves(turns[start : start + _BLOCK], series.terms)
+        shape = (2 * series.terms + 1, cosines.shape[1])
+        dealt = session.deal(functools.partial(_mask_terms, series, cosines, sines), shape)
+        if not session.is_dealer:
+            share[start : start + _BLOCK] = np.einsum("kn,kn->n", _stack(1.0, cosines, sines), dealt)
+    return Shared(session, blank(value.shape) if session.is_dealer else share.reshape(value.shape))
+
+
+def _mask_terms(series: Series, cosines: Floats, sines: Floats) -> Ring:
+    constant, of_cosines, of_sines = series.coefficients
+    return _stack(constant, of_cosines * cosines - of_sines * sines, of_cosines * sines + of_sines * cosines)
+
+
+def _stack(constant: float, cosines: Floats, sines: Floats) -> Ring:
+    terms = np.concatenate([np.full_like(cosines[:1], constant), cosines, sines])
+    terms *= 2.0**_WAVE_BITS
+    return np.rint(terms, out=terms).astype(np.int64)
+
+
+def _waves(turns: Floats, count: int) -> tuple[Floats, Floats]:
+    """The cosines and sines of 1 to `count` times each angle, which is given as a part of a turn.
+
+    Each party multiplies its shares by these, so they must agree to the last bit on every machine. Libraries' sines do
+    not. This uses only sums and products, which IEEE 754 fixes.
+    """
+    angle = (turns - 0.5) * (2 * math.pi)
+    square = angle * angle
+    cosine, sine = np.ones_like(angle), np.ones_like(angle)
+    for order in range(26, 0, -2):
+        cosine = 1 - cosine * square / (order * (order - 1))
+        sine = 1 - sine * square / (order * (order + 1))
+    cosines, sines = np.empty((2, count, len(turns)))
+    cosines[0], sines[0] = -cosine, -sine * angle
+    known = 1
+    while known < count:
+        more = min(known, count - known)
+        cosines[known : known + more] = cosines[:more] * cosines[known - 1] - sines[:more] * sines[known - 1]
+        sines[known : known + more] = sines[:more] * cosines[known - 1] + cosines[:more] * sines[known - 1]
+        known += more
+    return cosines, sines

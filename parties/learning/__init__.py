@@ -1,0 +1,1 @@
+"""Models and metrics, written against the CrypTensor API."""

@@ -1,0 +1,71 @@
+"""Small matrices on shares, with 40 fractional bits. No step depends on a value."""
+
+import numpy as np
+
+from mpc_service.contract.outputs import INVERSE_UNIT
+from parties.tensor import SecretTensor
+
+PRECISION = 40
+REDUNDANT_BITS = -26  # A column is redundant if the earlier ones leave less than this of its variance: 1.5e-8.
+
+
+def identity(size: int) -> SecretTensor:
+    return SecretTensor(np.eye(size), precision=PRECISION)
+
+
+def diagonal(matrix: SecretTensor) -> SecretTensor:
+    places = np.arange(len(matrix))
+    return matrix[places, places]
+
+
+def balanced(rows: SecretTensor, floor_bits: int = -20) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
+    """The rows scaled so that their squares can be summed, the power of two taken out of each, and its reciprocal.
+
+    A row's magnitudes then add up to between 1 and 2. If they were below 2^floor_bits, all three results are 0.
+    """
+    size, gain = rows.abs().sum(1, keepdim=True).magnitude(floor_bits)
+    return rows * gain, size, gain
+
+
+def whitening(gram: SecretTensor) -> SecretTensor:
+    """An upper triangular T such that T'GT is the identity, but with zeros for each redundant column.
+
+    This is Gram-Schmidt by halves. What is left of the later columns is taken as a quadratic form in G, so an error in
+    the earlier columns' factor reaches it only squared.
+    """
+    if len(gram) == 1:
+        return gram.inv_sqrt(REDUNDANT_BITS)
+    half = len(gram) // 2
+    rest = len(gram) - half
+    first = whitening(gram[:half, :half])
+    residuals = SecretTensor.cat([(first @ (first.t() @ gram[:half, half:])).neg(), identity(rest)])
+    second = whitening(residuals.t() @ (gram @ residuals))
+    below = SecretTensor(np.zeros((rest, half)), precision=PRECISION)
+    return SecretTensor.cat([SecretTensor.cat([first, below]), residuals @ second], 1)
+
+
+def check_whitening(gram: SecretTensor, factor: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+    """Which columns the factor keeps, and whether it failed to whiten them to within 1%."""
+    white = factor.t() @ (gram @ factor)
+    kept = diagonal(white).gt(0.5)
+    errors = (white - kept * np.eye(len(gram))).abs().clamp(0, 1).sum(1)
+    return kept, errors.gt(0.01).sum().gt(0)
+
+
+def invert(matrix: SecretTensor, least: float, most: float, error: float) -> SecretTensor:
+    """The inverse, over INVERSE_UNIT, of a symmetric matrix whose eigenvalues lie between 0 and `most`.
+
+    Scaled Newton-Schulz steps, each of which cuts the condition number by four. The relative error is at most `error`
+    for eigenvalues from `least` up. For smaller ones the inverse comes out too small, which only damps a Newton step.
+    """
+    size = len(matrix)
+    # The product of the inverse so far and the matrix, above that inverse. The same factors improve both.
+    pair = SecretTensor.cat([(matrix * (1 / most)).at(PRECISION), identity(size) * (1 / most / INVERSE_UNIT)])
+    low, high = least / most, 1.0
+    while (high - low) / (high + low) > error:
+        # Maps the eigenvalues to between the new `low` and 1, with both ends going to `low`.
+        gain = 2 / (low + high)
+        pair = pair @ ((pair[:size] * -(gain * gain)) + 2 * gain * np.eye(size))
+        low = low * gain * (2 - low * gain)
+        high = 1.0 + 2.0**-34 / low if low < 0.25 else 1.0  # Rounding must never carry an eigenvalue past the top.
+    return (pair[size:] * (2 / (low + high))).at(PRECISION)

@@ -1,0 +1,143 @@
+"""Newton's method for binary and multinomial logistic regression, on a whitened copy of the table.
+
+The first class is the reference. Gradients and Hessians are divided by `size`, a power of two at or above the rows.
+"""
+
+import itertools
+
+import numpy as np
+
+from mpc_service.contract.outputs import INVERSE_UNIT
+from parties.learning.linear_algebra import PRECISION, invert
+from parties.learning.table import Table, chunks, total
+from parties.tensor import RowStore, SecretTensor
+
+_WHITE_PRECISION = 18
+_COEFFICIENT_PRECISION = 22
+_PROBABILITY_PRECISION = 30
+_RIDGE = 2.0**-30  # Keeps the Hessian invertible where a column separates the classes. It does not move the optimum.
+_UNKNOWABLE = 2.0**25  # A variance this many times that of least squares is the ridge's doing rather than the data's.
+_DECREMENT = 1e-3  # The last step must be shorter than the root of this, 0.03 standard errors.
+
+
+def curvature_bound(classes: int) -> float:
+    """No row adds more to the Hessian than this times its outer product."""
+    return 0.25 if classes == 2 else 0.5
+
+
+class Newton:
+    def __init__(
+        self, table: Table, factor: SecretTensor, kept: SecretTensor, penalty: SecretTensor | None, size: int
+    ) -> None:
+        self._classes = table.design.classes
+        self._columns = len(factor)
+        self._size = size
+        self._pairs = np.array(list(itertools.combinations(range(self._classes), 2)))
+        self._chunks = chunks(table.store.rows, max(32, self._columns * len(self._pairs)))
+        self._white = _whitened(table, factor, size)
+        self._penalty = None if penalty is None else factor.t() @ (penalty @ factor)
+        self.coefficients = SecretTensor(np.zeros((self._columns, self._classes - 1)), precision=PRECISION)
+        idle = (kept.neg() + 1) * (0.125 * np.eye(self._columns))  # Dropped columns would leave the Hessian singular.
+        self._constant = idle + _RIDGE * np.eye(self._columns) + (0 if self._penalty is None else self._penalty)
+
+    def step(self, count: int, is_last: bool) -> None:
+        """Make step number `count`. Curvature falls slowly from step to step, so early inverses take less work."""
+        gradient, hessian = self._derivatives()
+        least = _RIDGE if is_last else max(_RIDGE, 0.125 / 4**count)
+        most = 1.05 * curvature_bound(self._classes)
+        self._inverse = invert(hessian, least, most, error=1e-5 if is_last else 1e-2)
+        self._gradient = gradient.t().reshape(-1, 1)
+        self._step = self._inverse @ self._gradient * INVERSE_UNIT
+        self.coefficients = self.coefficients + self._step.reshape(-1, self._columns).t()
+
+    def unfinished(self) -> SecretTensor:
+        """Whether the last step was still long, or the coefficients are so large that predictions could overflow."""
+        decrement = (self._gradient * self._step).sum()
+        huge = self.coefficients.abs().gt(2.0**21 / np.sqrt(self._size * self._columns)).sum()
+        return (decrement.abs().gt(_DECREMENT / self._size + 2.0**-36) + huge).gt(0)
+
+    def deviations(self, directions: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+        """By class and direction: the standard error times sqrt(size / INVERSE_UNIT), and whether it is separated.
+
+        A separated coefficient has no finite estimate. Either it still moves by about 1 a step, or its rows have
+        saturated and add no curvature.
+        """
+        norms = directions.square().sum(1)
+        variances, moves = [], []
+        for start in range(0, len(self._inverse), self._columns):
+            block = slice(start, start + self._columns)
+            variances.append(((directions @ self._inverse[block, block]) * directions).sum(1).unsqueeze(0))
+            moves.append((directions @ self._step[block]).t())
+        variance, move = SecretTensor.cat(variances), SecretTensor.cat(moves).clamp(-64, 64)
+        flat = variance.gt(norms * (_UNKNOWABLE / INVERSE_UNIT))
+        moving = move.square().gt(norms * (0.1 / self._size))
+        return variance.sqrt(), (flat + moving).gt(0)
+
+    def log_likelihood(self) -> SecretTensor:
+        coefficients = self.coefficients.at(_COEFFICIENT_PRECISION)
+
+        def of_chunk(index: slice) -> SecretTensor:
+            white, label = self._read(index)
+            return (_with_reference(self._logits(white, coefficients)).log_softmax(1) * label).sum()
+
+        return total(map(of_chunk, self._chunks))
+
+    def _derivatives(self) -> tuple[SecretTensor, SecretTensor]:
+        free, columns = self._classes - 1, self._columns
+        coefficients = self.coefficients.at(_COEFFICIENT_PRECISION)
+        sums = total(self._sums(index, coefficients) for index in self._chunks)
+        sums = (sums * (1 / self._size)).at(PRECISION)
+        gradient, by_pair = sums[:, :free], sums[:, free:].reshape(columns, -1, columns)
+        if self._penalty is not None:
+            gradient = gradient - self._penalty @ self.coefficients
+
+        # The Hessian is the sum over pairs of classes of (e_a - e_b)(e_a - e_b)' times that pair's block. Written so,
+        # rounding in the probabilities cannot give it a negative eigenvalue.
+        differences = (np.eye(self._classes)[self._pairs[:, 0]] - np.eye(self._classes)[self._pairs[:, 1]])[:, 1:]
+        signs = np.einsum("pa,pb->pab", differences, differences).reshape(len(self._pairs), -1)
+        blocks = by_pair.transpose(1, 2).reshape(columns * columns, -1) @ signs
+        blocks = blocks + self._constant.reshape(-1, 1) * np.eye(free).reshape(1, -1)
+        hessian = blocks.reshape(columns, columns, free, free).transpose(0, 2).transpose(1, 2).transpose(2, 3)
+        hessian = hessian.reshape(free * columns, free * columns)
+        return gradient, (hessian + hessian.t()) * 0.5
+
+    def _sums(self, index: slice, coefficients: SecretTensor) -> SecretTensor:
+        """The rows' part of the gradient, beside their part of each pair's block. Padding is all zero and adds none."""
+        white, label = self._read(index)
+        logits = self._logits(white, coefficients)
+        if self._classes == 2:
+            positive = logits.sigmoid()
+            chances = SecretTensor.cat([positive.neg() + 1, positive], 1)
+        else:
+            chances = _with_reference(logits).softmax(1)
+        chances = chances.masked()
+        weights = chances[:, self._pairs[:, 0]].mul(chances[:, self._pairs[:, 1]], bound=2)
+        weighted = weights.unsqueeze(2).mul(white.unsqueeze(1), bound=2.0**12).reshape(len(white), -1)
+        # No sum exceeds `size`, by Cauchy-Schwarz, so this many bits keep the product exact.
+        precision = min(_PROBABILITY_PRECISION, 62 - _WHITE_PRECISION - self._size.bit_length())
+        right = SecretTensor.cat([(label - chances)[:, 1:], weighted], 1).at(precision)
+        return white.t().matmul(right, bound=2 * self._size)
+
+    def _read(self, index: slice) -> tuple[SecretTensor, SecretTensor]:
+        block = self._white.read(index)
+        return block[:, : self._columns], block[:, self._columns :]
+
+    @staticmethod
+    def _logits(white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
+        return (white @ coefficients).at(_PROBABILITY_PRECISION)
+
+
+def _with_reference(logits: SecretTensor) -> SecretTensor:
+    return SecretTensor.cat([logits[:, :1] * 0, logits], 1)
+
+
+def _whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:
+    """The whitened inputs beside the label. No value exceeds the square root of `size`."""
+    source, columns = table.store, len(factor)
+    store = RowStore(source.rows, source.width, _WHITE_PRECISION)
+    rounded = factor.at(24)
+    for index in chunks(source.rows, source.width):
+        block = source.read(index)
+        white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(_WHITE_PRECISION)
+        store.append(SecretTensor.cat([white, block[:, columns:].at(_WHITE_PRECISION)], 1))
+    return store

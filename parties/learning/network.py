@@ -1,0 +1,114 @@
+"""Models that are trained by gradient descent: `crypten.nn` modules under CrypTen's autograd and optimiser."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from mpc_service.contract.design import declared
+from mpc_service.contract.plan import Plan
+from parties.engine.randomness import KEY_BYTES, Stream
+from parties.learning.table import Outputs, Report, Rows, Table
+from parties.tensor import SecretTensor, crypten
+
+_COOLING = 0.3  # The learning rate falls in a line to zero over this last part of the steps.
+_CHECKED_ROWS = 1024
+_LARGEST_WEIGHT = 256
+_LARGEST_LOSS = 64  # Of one row, in the check for divergence. This keeps their sum in range whatever has happened.
+
+
+class Tanh(crypten.nn.Module):  # type: ignore[name-defined, misc]
+    def forward(self, inputs: SecretTensor) -> SecretTensor:
+        return inputs.tanh()
+
+
+class Network:
+    """A model in training. The start and the order of the rows are no secret: both follow from the job's ID."""
+
+    def __init__(self, plan: Plan, table: Table) -> None:
+        self._plan = plan
+        self._table = table
+        self._order = Stream(hashlib.sha256(plan.id.encode()).digest()[:KEY_BYTES])
+        self._layers = [crypten.nn.Linear(*widths) for widths in itertools.pairwise(plan.layers)]
+        self._start(torch.Generator().manual_seed(int(self._order.draw((1,), np.uint32)[0])))
+        activation = Tanh if plan.job.model.activation == "tanh" else crypten.nn.ReLU
+        modules = [module for layer in self._layers for module in (layer, activation())][:-1]
+        self._module = crypten.nn.Sequential(*modules).encrypt()
+        self._sample = table.read(self._order.permutation(table.store.rows)[:_CHECKED_ROWS])
+        self._first_loss = self._sample_loss(self.predict(self._sample.inputs))
+
+    def predict(self, inputs: SecretTensor) -> SecretTensor:
+        outputs: SecretTensor = self._module(inputs)
+        return outputs
+
+    def train(self, report: Report) -> None:
+        plan, training = self._plan, self._plan.job.training
+        groups = [{"params": [getattr(layer, name) for layer in self._layers]} for name in ("weight", "bias")]
+        optimiser = crypten.optim.SGD(groups, lr=1)
+        for step, index in enumerate(self._batches()):
+            rate = declared(training.learning_rate) * min(1, (plan.steps - step) / (_COOLING * plan.steps))
+            rate *= len(index) / declared(training.batch_size)
+            optimiser.param_groups[0]["weight_decay"] = rate * plan.job.model.l2 / self._table.store.rows
+            optimiser.zero_grad()
+            rows = self._table.read(index)
+            with crypten.enable_grad():
+                # The rate enters where the gradient is smallest, which spares every weight a second truncation.
+                self._loss(self.predict(rows.inputs), rows).backward(rate)
+            optimiser.step()
+            report("training", step + 1, plan.steps)
+
+    def outputs(self) -> Outputs:
+        """The weights, and how the loss on a sample of the training rows compares with the start and with no model."""
+        outputs = {
+            f"{name}:{number}": getattr(layer, name)
+            for number, layer in enumerate(self._layers)
+            for name in ("weight", "bias")
+        }
+        weights = SecretTensor.cat([tensor.reshape(-1) for tensor in outputs.values()])
+        huge = (weights.ge(_LARGEST_WEIGHT) + weights.lt(-_LARGEST_WEIGHT)).sum()
+        loss, guessing = self._sample_loss(self.predict(self._sample.inputs)), self._sample_loss(self._best_guess())
+        worse = loss.gt(self._first_loss * 1.1) * loss.gt(guessing * 1.1)
+        return outputs | {"fault:diverged": (huge + worse).gt(0), "learnt": loss.lt(guessing * 0.99)}
+
+    def _start(self, generator: torch.Generator) -> None:
+        """He's start for the hidden layers. The last starts small, or at zero if it is the only one."""
+        hidden_gain = 1 if self._plan.job.model.activation == "tanh" else 2
+        gains = [hidden_gain] * (len(self._layers) - 1) + [0.25 if len(self._layers) > 1 else 0]
+        for layer, gain in zip(self._layers, gains, strict=True):
+            layer.weight.data.normal_(0, math.sqrt(gain / layer.weight.shape[1]), generator=generator)
+            layer.bias.data.zero_()
+
+    def _batches(self) -> Iterator[Any]:
+        """Each epoch shuffles the slots of all parties together."""
+        size, slots = declared(self._plan.job.training.batch_size), self._table.store.rows
+        for _ in range(declared(self._plan.job.training.epochs)):
+            yield from np.split(self._order.permutation(slots), range(size, slots, size))
+
+    def _loss(self, outputs: SecretTensor, rows: Rows) -> Any:
+        match self._plan.design.classes:
+            case 0:
+                return outputs.mse_loss(rows.label, weight=rows.weight, skip_forward=True)
+            case 2:
+                positive = rows.label[:, 1:]
+                return outputs.binary_cross_entropy_with_logits(positive, weight=rows.weight, skip_forward=True)
+        return outputs.cross_entropy(rows.label, skip_forward=True)
+
+    def _sample_loss(self, outputs: SecretTensor) -> SecretTensor:
+        weight, _, label = self._sample
+        if not self._plan.design.classes:
+            root = math.sqrt(_LARGEST_LOSS)
+            return ((outputs - label).clamp(-root, root).square() * weight).sum()
+        if self._plan.design.classes == 2:
+            outputs = SecretTensor.cat([outputs * 0, outputs], 1)
+        return (outputs.log_softmax(1).neg().clamp(0, _LARGEST_LOSS) * label).sum()
+
+    def _best_guess(self) -> SecretTensor:
+        """The outputs of the best model that ignores the inputs."""
+        if not self._plan.design.classes:
+            return SecretTensor([[0]])
+        logits = (self._sample.label.sum(0, keepdim=True) + 0.01).log()
+        return logits[:, 1:] - logits[:, :1] if self._plan.design.classes == 2 else logits

@@ -1,0 +1,54 @@
+"""Bringing the owners' rows onto shares, standardised and imputed. Every party fills all its slots, with padding."""
+
+import numpy as np
+
+from mpc_service.contract.design import SPAN, Design
+from mpc_service.contract.outputs import table_precision
+from mpc_service.contract.plan import Plan
+from parties.learning.scaling import GAIN_PRECISION, VALUE_PRECISION, Scaling
+from parties.learning.table import Floats, OwnRows, Part, Report, Table, chunks
+from parties.tensor import RowStore, SecretTensor, pool_rows
+
+_STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
+
+
+def pool_table(plan: Plan, own: OwnRows | None, rank: int, scaling: Scaling, part: Part, report: Report) -> Table:
+    design = plan.design
+    slots = plan.training_slots if part == "training" else plan.holdout_slots
+    ends = np.cumsum(slots)
+    starts = ends - slots
+    store = RowStore(sum(slots), design.width, table_precision(plan))
+
+    # The weight and the classes form a last group, which keeps its 0 and 1.
+    group_of = _column_groups(design)
+    firsts = np.unique(group_of, return_index=True)[1]
+    means = SecretTensor.cat([scaling.means, SecretTensor([0], precision=VALUE_PRECISION)]).masked()
+    gains = SecretTensor.cat([scaling.gains, SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
+
+    for index in chunks(store.rows, store.width):
+        first, last = (np.clip(edge, starts, ends) - starts for edge in (index.start, index.stop))
+        counts = (last - first).tolist()
+        values, present = np.zeros((0, design.width)), np.zeros((0, len(firsts)))
+        if own:
+            values, present = _padded(own.encoded(part, slice(first[rank], last[rank])), counts[rank], firsts)
+        # A missing value enters as 0 and has no mean taken off, which imputes the mean.
+        centres = (pool_rows(present, counts, 0) * means).masked()
+        centred = pool_rows(values, counts, VALUE_PRECISION) - centres[:, group_of]
+        store.append(centred.mul(gains, bound=_STANDARDISED_BOUND))
+        report(f"sharing {part} rows", index.stop, store.rows)
+    return Table(store, design)
+
+
+def _column_groups(design: Design) -> np.ndarray:
+    plain = len(design.groups)
+    return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.classes)])
+
+
+def _padded(rows: Floats, slots: int, firsts: np.ndarray) -> tuple[Floats, Floats]:
+    """The table's columns for `slots` rows, and whether each group has a value in each."""
+    values = np.zeros((slots, 1 + rows.shape[1]))
+    values[: len(rows), 0], values[: len(rows), 1:] = SPAN, rows
+    missing = np.isnan(values)
+    values[missing] = 0
+    missing[len(rows) :] = True
+    return values, (~missing[:, firsts]).astype(np.float64)

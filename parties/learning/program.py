@@ -1,0 +1,66 @@
+"""A training job from the owners' rows to its secret outputs. Every node runs this, the dealer with no rows."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from mpc_service.contract.outputs import FAULT
+from mpc_service.contract.plan import Plan
+from parties.learning import metrics, network, regression
+from parties.learning.pooling import pool_table
+from parties.learning.scaling import Scaling, pool_scaling
+from parties.learning.table import Outputs, OwnRows, Report, Table, total
+from parties.tensor import SecretTensor
+
+
+def train(plan: Plan, own: OwnRows | None, rank: int, report: Report, timed: AbstractContextManager[object]) -> Outputs:
+    """The outputs that `contract.outputs` names. `timed` is entered around the training steps alone."""
+    scaling = pool_scaling(plan, own)
+    table = pool_table(plan, own, rank, scaling, "training", report)
+    outputs = {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
+    outputs |= _table_faults(plan, table, scaling)
+
+    predict: Callable[[SecretTensor], SecretTensor]
+    if plan.by_newton:
+        with timed:
+            outputs |= regression.fit(plan, table, scaling, report)
+        predict = functools.partial(regression.predict, outputs)
+    else:
+        model = network.Network(plan, table)
+        with timed:
+            model.train(report)
+        outputs |= model.outputs()
+        predict = model.predict
+
+    if plan.job.data.holdout:
+        holdout = pool_table(plan, own, rank, scaling, "holdout", report)
+        report("evaluating", 0, 1)
+        outputs |= metrics.evaluate(holdout, predict)
+    return _withheld_on_fault(outputs)
+
+
+def _table_faults(plan: Plan, table: Table, scaling: Scaling) -> Outputs:
+    rows = scaling.tallies[0]
+    needed = 1 + plan.design.inputs if plan.by_newton and not plan.job.model.l2 else 1
+    faults = {"fault:range": scaling.too_narrow, "fault:rows": rows.le(needed)}
+    if not plan.design.classes:
+        return faults | {"fault:label": scaling.gains[-1].le(0)}
+    absent = total(chunk.label.sum(0) for chunk in table).lt(0.5)
+    faults["fault:label"] = absent.sum().ge(plan.design.classes - 1)
+    return faults | ({"fault:class": absent} if plan.by_newton else {})
+
+
+def _withheld_on_fault(outputs: Outputs) -> Outputs:
+    """After a fault the other values mean nothing, and might tell more about the rows than a model does.
+
+    That goes for the later faults too, so only the first that is set stays set.
+    """
+    faults = [name for name in outputs if name.startswith(FAULT)]
+    counts = SecretTensor.cat([outputs[name].at(0).sum().reshape(1) for name in faults]).unsqueeze(0)
+    clear = (counts @ np.triu(np.ones((len(faults), len(faults) + 1)), 1)).le(0)[0].masked()
+    return {
+        name: clear[faults.index(name) if name in faults else -1].mul(tensor, bound=1)
+        for name, tensor in outputs.items()
+    }

@@ -1,0 +1,87 @@
+"""Linear and logistic regression with standard errors.
+
+The table's Gram matrix gives a factor that whitens its columns and drops the redundant ones. A linear fit follows from
+that alone. A logistic fit runs Newton's method on the whitened table, where correlation costs no digits.
+"""
+
+import numpy as np
+
+from mpc_service.contract.outputs import intercept_divisor, padded_size
+from mpc_service.contract.plan import Plan
+from parties.learning import logistic
+from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitening
+from parties.learning.scaling import Scaling
+from parties.learning.table import Outputs, Report, Table, chunks, total
+from parties.tensor import SecretTensor
+
+
+def fit(plan: Plan, table: Table, scaling: Scaling, report: Report) -> Outputs:
+    size = padded_size(sum(plan.rows.values()))
+    columns = 1 + plan.design.inputs
+    report("training", 0, plan.steps)
+    gram = _gram(table, columns + (plan.design.label is not None), size)
+    inputs = gram[:columns, :columns]
+    penalty = _penalty(plan, inputs, scaling, size)
+    curvature = logistic.curvature_bound(plan.design.classes) if plan.design.classes else 1
+    bounding = inputs + penalty * (1 / curvature)
+    factor = whitening(bounding)
+    kept, failed = check_whitening(bounding, factor)
+    directions, lengths, intercept_scale = _directions(plan, factor, scaling)
+
+    if plan.design.classes:
+        newton = logistic.Newton(table, factor, kept, penalty if plan.job.model.l2 else None, size)
+        for step in range(plan.steps):
+            newton.step(step, is_last=step == plan.steps - 1)
+            report("training", step + 1, plan.steps)
+        coefficients = factor @ newton.coefficients
+        deviations, separated = newton.deviations(directions)
+        outputs = {"fit": newton.log_likelihood(), "fault:newton": newton.unfinished(), "separated": separated}
+    else:
+        coefficients = SecretTensor(np.zeros((columns, 1)), precision=PRECISION)
+        for step in range(plan.steps):  # The first step solves it, and the others mend its rounding.
+            coefficients = coefficients + factor @ (factor.t() @ (gram[:columns, columns:] - bounding @ coefficients))
+            report("training", step + 1, plan.steps)
+        residual = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
+        deviations = directions.square().sum(1).sqrt().unsqueeze(0)
+        outputs = {"fit": (residual.t() @ (gram @ residual))[0, 0]}
+    return outputs | {
+        "weight:0": coefficients[1:].t(),
+        "bias:0": coefficients[0],
+        "spread": deviations * lengths.t(),
+        "intercept_scale": intercept_scale,
+        "kept": kept,
+        "fault:collinear": failed,
+    }
+
+
+def predict(outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
+    return inputs @ outputs["weight:0"].t() + outputs["bias:0"]
+
+
+def _gram(table: Table, columns: int, size: int) -> SecretTensor:
+    """Over `size`, for the table's first columns. Each column's squares add up to at most about the number of rows."""
+    blocks = (table.store.read(index)[:, :columns] for index in chunks(table.store.rows, columns))
+    return (total(block.t().matmul(block, bound=2 * size) for block in blocks) * (1 / size)).at(PRECISION)
+
+
+def _penalty(plan: Plan, gram: SecretTensor, scaling: Scaling, size: int) -> SecretTensor:
+    """l2 times the variance of each input over the training rows, on a diagonal and over `size`."""
+    if not plan.job.model.l2:
+        return SecretTensor(np.zeros(gram.shape), precision=PRECISION)
+    variances = diagonal(gram) / (scaling.tallies[0] * (1 / size)).at(PRECISION)
+    return (variances * (plan.job.model.l2 / size * np.diag([0] + [1] * plan.design.inputs))).at(PRECISION)
+
+
+def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
+    """Each reported coefficient as a combination of the whitened ones: a balanced row, and the length taken out of it.
+
+    The first is the intercept at raw values of zero, which may lie very far from the data. It is also divided by
+    `intercept_divisor` and the third result, which depend only on what is released anyway.
+    """
+    groups, divisor = plan.design.features, intercept_divisor(plan)
+    offsets = np.array([group.origin / group.unit for group in groups]) / divisor
+    distances = (scaling.means[: len(groups)].at(PRECISION) * (1 / divisor)).at(PRECISION) + offsets
+    own = SecretTensor([1 / divisor], precision=PRECISION)
+    weights, scale, _ = balanced(SecretTensor.cat([own, (distances * scaling.gains[: len(groups)]).neg()]).unsqueeze(0))
+    directions, lengths, _ = balanced(SecretTensor.cat([weights @ factor, factor[1:]]))
+    return directions, lengths, scale[0, 0]

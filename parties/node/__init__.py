@@ -1,0 +1,1 @@
+"""The daemon that offers data sets, checks jobs and supervises their workers."""

@@ -1,0 +1,52 @@
+"""The data sets that a party offers: a copy of each file, and the schema that is published for it."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mpc_service.contract.identity import Home
+from mpc_service.contract.schema import Schema
+from parties.data.draft import draft_schema
+from parties.data.files import Source, read_file
+
+
+class _Entry(BaseModel):
+    file: str
+    published: Schema
+
+
+class _Index(BaseModel):
+    format: Literal[1] = 1
+    datasets: dict[str, _Entry] = {}
+
+
+class Vault:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def add(self, name: str, path: Path) -> Schema:
+        """Offer a file under `name`, in place of any before it. Later changes to the original have no effect."""
+        schema = draft_schema(read_file(path))
+        content = path.read_bytes()
+        entry = _Entry(
+            file=f"data/{hashlib.sha256(content).hexdigest()}{''.join(path.suffixes[-1:])}", published=schema
+        )
+        self._home.write(entry.file, content)
+        index = self._index()
+        index.datasets[name] = entry
+        self._home.write("datasets.json", index.model_dump_json(indent=2).encode())
+        for unused in set(self._home.path.glob("data/*")) - {self._home.path / e.file for e in index.datasets.values()}:
+            unused.unlink()
+        return schema
+
+    def catalogue(self) -> dict[str, Schema]:
+        return {name: entry.published for name, entry in self._index().datasets.items()}
+
+    def read(self, name: str) -> Source:
+        return read_file(self._home.path / self._index().datasets[name].file)
+
+    def _index(self) -> _Index:
+        path = self._home.path / "datasets.json"
+        return _Index.model_validate_json(path.read_bytes()) if path.exists() else _Index()

@@ -1,0 +1,1 @@
+"""gRPC streams between the workers of a job."""

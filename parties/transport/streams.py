@@ -1,0 +1,99 @@
+"""The two ends of a one-way stream of tagged messages, cut into numbered frames."""
+
+import queue
+import threading
+from collections.abc import Iterator
+
+import grpc
+
+from mpc_service.contract.stubs.peer_pb2 import Frame, Piece
+from parties.transport.errors import OutOfStepError, PeerLostError
+
+FRAME_BYTES = 1 << 20
+_ENVELOPE_BYTES = 64  # More than a piece's tag and length, and the frame's number, can take.
+
+
+class Outbox:
+    """Collects messages into frames for the thread that serves the peer's call.
+
+    With a `window`, the sender blocks once that many frames wait.
+    """
+
+    def __init__(self, peer: str, window: int | None) -> None:
+        self.peer = peer
+        self.sent = 0
+        self.claimed = threading.Lock()
+        self.ended = threading.Event()
+        self._frames: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
+        self._window = threading.Semaphore(window) if window else None
+        self._frame = Frame(sequence=1)
+        self._room = FRAME_BYTES
+
+    def put(self, tag: str, data: memoryview) -> None:
+        self.sent += len(data)
+        rest = data
+        while rest:
+            if self._room <= _ENVELOPE_BYTES:
+                self.flush()
+            length = min(len(rest), self._room - _ENVELOPE_BYTES)
+            self._frame.pieces.add(tag=tag, size=len(data), data=bytes(rest[:length]))
+            self._room -= length + _ENVELOPE_BYTES
+            rest = rest[length:]
+
+    def flush(self) -> None:
+        if self._room == FRAME_BYTES:
+            return
+        if self._window and not self.ended.is_set():
+            self._window.acquire()
+        if self.ended.is_set():
+            raise PeerLostError(self.peer)
+        self._frames.put(self._frame)
+        self._frame = Frame(sequence=self._frame.sequence + 1)
+        self._room = FRAME_BYTES
+
+    def frames(self) -> Iterator[Frame]:
+        yield Frame(sequence=0)
+        while (frame := self._frames.get()) is not None:
+            yield frame
+            if self._window:
+                self._window.release()
+
+    def end(self) -> None:
+        self.ended.set()
+        self._frames.put(None)
+        if self._window:
+            self._window.release()
+
+
+class Inbox:
+    """Reads messages from the frames that follow frame 0."""
+
+    def __init__(self, peer: str, frames: Iterator[Frame]) -> None:
+        self._peer = peer
+        self._pieces = self._read(frames)
+
+    def take(self, tag: str, size: int) -> bytes:
+        parts = []
+        missing = size
+        while missing > 0:
+            piece = next(self._pieces)
+            if (piece.tag, piece.size) != (tag, size):
+                raise self._out_of_step(f"{piece.size} bytes of {piece.tag!r}", f"{size} bytes of {tag!r}")
+            parts.append(piece.data)
+            missing -= len(parts[-1])
+        return b"".join(parts)
+
+    def _read(self, frames: Iterator[Frame]) -> Iterator[Piece]:
+        try:
+            for sequence, frame in enumerate(frames, start=1):
+                if frame.sequence != sequence:
+                    raise self._out_of_step(f"frame {frame.sequence}", f"frame {sequence}")
+                yield from frame.pieces
+        except grpc.RpcError as error:
+            raise PeerLostError(self._peer) from error
+        raise PeerLostError(self._peer)
+
+    def _out_of_step(self, came: str, due: str) -> OutOfStepError:
+        return OutOfStepError(
+            f"{self._peer} is out of step: it sent {came} where {due} was due. Run one version on every node."
+        )
