@@ -21,7 +21,7 @@ lint: .venv/ready check-stubs
 	$(BIN)/lint-imports
 
 bench: .venv/ready .venv-spu/ready
-	$(BIN)/python -m benchmarks.steps --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
+	$(BIN)/python benchmarks/steps.py --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
 
 stubs: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \

@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -55,7 +55,8 @@ def listen(identity: Identity, callers: Sequence[Member], threads: int) -> grpc.
 
 def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
     """The member whose very certificate the caller showed. Ends the call if there is none."""
-    shown = [ssl.PEM_cert_to_DER_cert(pem.decode()) for pem in context.auth_context()["x509_pem_cert"]]
+    pems = cast(list[bytes], context.auth_context()["x509_pem_cert"])
+    shown = [ssl.PEM_cert_to_DER_cert(pem.decode()) for pem in pems]
     known = [member for member in members if ssl.PEM_cert_to_DER_cert(member.certificate) in shown]
     if not known:
         context.abort(grpc.StatusCode.PERMISSION_DENIED, "this certificate has no part here")

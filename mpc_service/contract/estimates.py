@@ -82,7 +82,7 @@ def _table(names: list[str], values: Floats, errors: Floats | None, freedom: flo
     table = Estimates(intercept=values[0], coefficients=dict(zip(names[1:], values[1:].tolist(), strict=True)))
     known = np.ones(len(names), bool) if errors is None else errors > 0
 
-    def by_name(figures: Floats) -> dict[str, object]:
+    def by_name(figures: np.ndarray) -> dict[str, object]:
         valid = known & np.isfinite(figures).reshape(len(names), -1).all(1)
         return {name: figure if ok else None for name, figure, ok in zip(names, figures.tolist(), valid, strict=True)}
 

@@ -89,7 +89,7 @@ def raw_scaling(plan: Plan, opened: Opened) -> tuple[NDArray[np.float64], NDArra
 def unused_levels(plan: Plan, opened: Opened) -> NDArray[np.bool_]:
     """For each group of features, whether it stands ready for missing or unlisted values that no training row has."""
     spare = np.array([group.kind in ("missing", "other") for group in plan.design.features])
-    return spare & (np.abs(opened["means"][: len(spare)]) < 1e-6)
+    return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < 1e-6))
 
 
 def padded_size(rows: int) -> int:

@@ -45,12 +45,12 @@ class Control(ControlServicer):
             job, rank = found
             if request.attempt != job.attempt:
                 # A node that has restarted must not join an attempt that it may have begun.
-                return Order() if node.booted > (job.started or 0) else Order(attempt=job.attempt, plan=job.plan)
+                return Order() if node.booted > (job.started or 0) else Order(attempt=job.attempt or "", plan=job.plan)
             if rank == 0:  # The parties move in step, so one speaks for all.
                 told = request.progress
                 progress = {"stage": told.stage[:100], "done": told.done, "total": told.total}
                 session.execute(update(JobRow).filter_by(attempt=job.attempt).values(progress))
-            return Order(attempt=job.attempt)
+            return Order(attempt=request.attempt)
 
     def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Receipt:
         member = channels.caller(context, self._nodes)

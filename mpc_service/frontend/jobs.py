@@ -12,7 +12,8 @@ from mpc_service.contract.job import Job
 from mpc_service.contract.roster import Roster
 from mpc_service.frontend.nodes import catalogues
 from mpc_service.frontend.planning import make_plan
-from mpc_service.frontend.tables import JobRow, PartRow, State
+from mpc_service.frontend.tables import JobRow, PartRow
+from mpc_service.views import State
 
 
 def submit(session: Session, roster: Roster, job: Job, requester: str, key: str | None) -> JobRow:

@@ -45,7 +45,7 @@ class Cells:
 
     def missing(self, codes: Iterable[Level] = ()) -> Flags:
         words = [*ALWAYS_MISSING, *(level_key(code) for code in codes)]
-        as_text = np.asarray(pc.is_in(pc.utf8_lower(self.spellings), pa.array(words)))
+        as_text: Flags = np.asarray(pc.is_in(pc.utf8_lower(self.spellings), pa.array(words)))
         return as_text | np.isin(self.numbers, [float(word) for word in words if is_number(word)])
 
     def evidence(self, faulty: Flags) -> str:

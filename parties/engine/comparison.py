@@ -120,7 +120,7 @@ def _join(session: Session, makes: Array, passes: Array) -> tuple[Array, Array]:
     """One level of the tree, in one round: m3 + p3(m2 + p2(m1 + p1 m0)) and p3 p2 p1 p0 for each group of digits."""
     fan = min(_FAN_IN, len(makes))
     groups = -(-len(makes) // fan)
-    inputs = np.zeros((2, groups * fan, makes.shape[1]), np.uint8)
+    inputs: Array = np.zeros((2, groups * fan, makes.shape[1]), np.uint8)
     inputs[1] = 255 * session.is_leader  # A digit that pads the last group passes every borrow on.
     inputs[0, : len(makes)], inputs[1, : len(makes)] = makes, passes
     inputs = inputs.reshape(2, groups, fan, -1).swapaxes(1, 2)
@@ -135,13 +135,13 @@ def _horner(session: Session, addends: Array, addend_masks: Array, factors: Arra
 
     Multiplied out, this is a sum of public coefficients times products of masks, and the dealer deals those products.
     """
-    ones = np.full_like(addends[:1], 255)
+    ones: Array = np.full_like(addends[:1], 255)
     if session.is_dealer:
         terms = np.concatenate([ones, addend_masks[:1]])
         for step, mask in enumerate(factor_masks, start=1):
             terms = np.concatenate([terms, terms & mask, addend_masks[step : step + 1]])
         session.deal(lambda: terms[1:], terms[1:].shape, np.uint8, xor=True)
-        return ones[0]
+        return ones.squeeze(0)
     coefficients = np.concatenate([addends[:1], ones])
     for step, factor in enumerate(factors, start=1):
         has_addend = step < len(addends)

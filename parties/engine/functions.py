@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from parties.engine import series
 from parties.engine.arithmetic import multiply
@@ -24,15 +25,12 @@ _LOG_2 = 0.6931471805599453  # Written out, since every node must use the very s
 
 # For each function: the series for up to _COARSE_BITS of precision, and the one for more.
 SERIES = {
-    name: tuple(Series(function, low, high, period_bits, count) for count in terms)
-    for name, function, low, high, period_bits, terms in [
-        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), -SATURATION, SATURATION, 6, (46, 62)),
-        ("exp", np.exp, -SATURATION, 0, 5, (11, 22)),
-        ("reciprocal", lambda x: 1 / x, 1, 2, 2, (5, 8)),
-        ("inv_sqrt", lambda x: 1 / np.sqrt(x), 1, 2, 2, (5, 8)),
-        ("sqrt", np.sqrt, 1, 2, 2, (5, 8)),
-        ("log", np.log, 1, 2, 2, (5, 8)),
-    ]
+    "sigmoid": [Series(special.expit, -SATURATION, SATURATION, 6, terms) for terms in (46, 62)],
+    "exp": [Series(np.exp, -SATURATION, 0, 5, terms) for terms in (11, 22)],
+    "reciprocal": [Series(np.reciprocal, 1, 2, 2, terms) for terms in (5, 8)],
+    "inv_sqrt": [Series(lambda x: 1 / np.sqrt(x), 1, 2, 2, terms) for terms in (5, 8)],
+    "sqrt": [Series(np.sqrt, 1, 2, 2, terms) for terms in (5, 8)],
+    "log": [Series(np.log, 1, 2, 2, terms) for terms in (5, 8)],
 }
 
 

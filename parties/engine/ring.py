@@ -1,5 +1,6 @@
 """Integers modulo 2^64, held in numpy arrays of int64, and the fixed-point numbers that they stand for."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ def encode(values: ArrayLike, scale: int) -> Ring:
     return np.asarray(np.rint(scaled), np.int64)
 
 
+@functools.lru_cache(maxsize=256)
 def blank(shape: Shape) -> Ring:
     """What the dealer holds where a party has a share. It takes no memory."""
     return np.broadcast_to(np.int64(0), shape)

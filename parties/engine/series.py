@@ -74,7 +74,7 @@ def _mask_terms(series: Series, cosines: Floats, sines: Floats) -> Ring:
 def _stack(constant: float, cosines: Floats, sines: Floats) -> Ring:
     terms = np.concatenate([np.full_like(cosines[:1], constant), cosines, sines])
     terms *= 2.0**_WAVE_BITS
-    return np.rint(terms, out=terms).astype(np.int64)
+    return np.asarray(np.rint(terms, out=terms), np.int64)
 
 
 def _waves(turns: Floats, count: int) -> tuple[Floats, Floats]:

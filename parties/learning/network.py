@@ -21,7 +21,7 @@ _LARGEST_WEIGHT = 256
 _LARGEST_LOSS = 64  # Of one row, in the check for divergence. This keeps their sum in range whatever has happened.
 
 
-class Tanh(crypten.nn.Module):  # type: ignore[name-defined, misc]
+class Tanh(crypten.nn.Module):  # type: ignore[misc]
     def forward(self, inputs: SecretTensor) -> SecretTensor:
         return inputs.tanh()
 

@@ -1,5 +1,6 @@
 """The pooled table on shares, and the way that an owner's rows enter it. `contract.design` gives its columns."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -55,4 +56,4 @@ def chunks(rows: int, width: int) -> list[slice]:
 
 
 def total(terms: Iterator[SecretTensor]) -> SecretTensor:
-    return sum(terms, next(terms))
+    return functools.reduce(SecretTensor.__add__, terms)

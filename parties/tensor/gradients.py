@@ -19,7 +19,7 @@ FUNCTIONS: dict[str, Any] = {}
 def _register(name: str, rule: Callable[..., tuple[SecretTensor, Backward]]) -> None:
     """A rule gives an operation's result, and the function from the result's gradient to the operands'."""
 
-    class Function(crypten.gradients.AutogradFunction):  # type: ignore[name-defined]
+    class Function(crypten.gradients.AutogradFunction):
         @staticmethod
         def forward(ctx: Any, *args: Any, **kwargs: Any) -> SecretTensor:
             result, backward = rule(*args, **kwargs)
@@ -175,7 +175,7 @@ def _binary_cross_entropy_with_logits(
 ) -> tuple[SecretTensor, Backward]:
     def terms() -> SecretTensor:
         column = x.reshape(-1, 1)
-        log_negative = SecretTensor.cat([column * 0, column], 1).log_softmax(1)[:, 0].reshape(x.shape)
+        log_negative: SecretTensor = SecretTensor.cat([column * 0, column], 1).log_softmax(1)[:, 0].reshape(x.shape)
         return (log_negative + x * target).neg() * weight
 
     return _mean_loss(terms, lambda: (x.sigmoid() - target) * weight, x.nelement(), skip_forward)

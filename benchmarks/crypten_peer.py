@@ -1,0 +1,45 @@
+"""Times training steps on stock CrypTen with its separate dealer (TTP). Prints the seconds of each, as JSON.
+
+Usage: crypten_peer.py PARTIES BATCH STEPS WIDTH...
+"""
+
+import itertools
+import json
+import sys
+import time
+import types
+
+import torch
+
+# The one change: without this module, CrypTen does not import beside a current torch.
+sys.modules["torch.onnx._internal.registration"] = types.SimpleNamespace(registry=None)
+
+import crypten
+
+
+def train(batch, steps, widths):
+    layers = [crypten.nn.Linear(*pair) for pair in itertools.pairwise(widths)]
+    model = crypten.nn.Sequential(*[module for layer in layers for module in (layer, crypten.nn.ReLU())][:-1]).encrypt()
+    inputs = crypten.cryptensor(torch.randn(batch, widths[0]))
+    if widths[-1] == 1:
+        loss, labels = crypten.nn.BCEWithLogitsLoss(skip_forward=True), torch.randint(2, (batch, 1)).float()
+    else:
+        loss = crypten.nn.CrossEntropyLoss(skip_forward=True)
+        labels = torch.eye(widths[-1])[torch.randint(widths[-1], (batch,))]
+    labels = crypten.cryptensor(labels)
+    optimiser = crypten.optim.SGD(model.parameters(), lr=0.1)
+    seconds = []
+    for _ in range(1 + steps):
+        started = time.perf_counter()
+        optimiser.zero_grad()
+        loss(model(inputs), labels).backward()
+        optimiser.step()
+        seconds.append(time.perf_counter() - started)
+    return seconds[1:]
+
+
+if __name__ == "__main__":
+    parties, batch, steps, *widths = map(int, sys.argv[1:])
+    torch.set_num_threads(1)
+    crypten.cfg.mpc.provider = "TTP"
+    print(json.dumps(crypten.mpc.run_multiprocess(parties)(train)(batch, steps, widths)[0]))

@@ -1,0 +1,142 @@
+"""Times a training step of this service beside its peers, and measures the memory of a whole MNIST-sized job.
+
+Our figures are those of ordinary jobs, submitted over REST to a local consortium. docs/benchmark.md has the method.
+"""
+
+import argparse
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from mpc_service.contract.job import Job
+from mpc_service.local import LocalConsortium
+
+BATCH = 128
+NETWORK = [784, 128, 128, 10]
+LOGISTIC = [108, 1]
+# The widths, the parties, the steps of one of our jobs, and the steps of one run of a peer.
+CASES = [(NETWORK, 2, 125, 5), (NETWORK, 3, 75, 3), (LOGISTIC, 2, 500, 20), (LOGISTIC, 3, 300, 10)]
+
+
+def write_files(folder, widths, parties, rows):
+    """Bytes that a model can learn from. The cost of a job does not depend on its values."""
+    random = np.random.default_rng(0)
+    patterns = random.integers(0, 64, (max(2, widths[-1]), widths[0]), np.uint8)
+    files = {f"party{rank}": folder / f"party{rank}.npz" for rank in range(parties)}
+    for path in files.values():
+        labels = random.integers(len(patterns), size=rows // parties)
+        np.savez(path, x=patterns[labels] + random.integers(0, 192, (len(labels), widths[0]), np.uint8), y=labels)
+    return files
+
+
+def run_job(consortium, widths, holdout):
+    many = widths[-1] > 1
+    label = {"type": "category", "values": list(range(widths[-1]))} if many else {"type": "binary"}
+    job = {
+        "data": {
+            "holdout": holdout,
+            "features": {"x": {"type": "array", "shape": [widths[0]], "range": [0, 255]}},
+            "label": {"column": "y", **label},
+        },
+        "model": {"kind": "mlp", "hidden": widths[1:-1]} if many else {"kind": "logistic"},
+        "training": {"epochs": 1, "batch_size": BATCH, "learning_rate": 0.1},
+    }
+    *_, status = consortium.client.follow(consortium.client.submit(Job.model_validate(job)).id)
+    if status.error:
+        raise SystemExit(status.error.message)
+    return consortium.client.result(status.id).cost
+
+
+def run_peer(python, script, parties, steps, widths):
+    command = [python, Path(__file__).with_name(script), *map(str, [parties, BATCH, steps, *widths])]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return statistics.median(json.loads(printed.splitlines()[-1]))
+
+
+def spread(seconds):
+    return f"{statistics.median(seconds) * 1e3:.1f} ({min(seconds) * 1e3:.1f}-{max(seconds) * 1e3:.1f})"
+
+
+def time_case(folder, case, options):
+    """A row of the table. The three systems take turns, so that a slow spell of the machine meets them all."""
+    widths, parties, our_steps, peer_steps = case
+    files = write_files(folder, widths, parties, our_steps * BATCH)
+    ours, crypten, spu = [], [], []
+    for _ in range(options.runs):
+        with LocalConsortium(files, "data") as consortium:
+            cost = run_job(consortium, widths, holdout=0)
+        ours.append(cost.training_seconds / cost.steps)
+        crypten.append(run_peer(sys.executable, "crypten_peer.py", parties, peer_steps, widths))
+        spu.append(run_peer(options.spu_python, "spu_peer.py", parties, peer_steps, widths))
+    return [
+        "-".join(map(str, widths)),
+        str(parties),
+        spread(ours),
+        f"{cost.training_rounds / cost.steps:.0f}",
+        f"{cost.training_bytes / cost.steps / 1e6:.2f}",
+        *(
+            cell
+            for peer in (crypten, spu)
+            for cell in (spread(peer), f"{statistics.median(peer) / statistics.median(ours):.1f}")
+        ),
+    ]
+
+
+def node_memory(pid):
+    """What the node's processes would hold on a machine of their own: each file and each page of theirs counted once."""
+    files, own = {}, 0
+    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            for region in process.memory_maps():
+                if region.path.startswith("/"):
+                    files[region.path] = max(files.get(region.path, 0), region.rss)
+                else:
+                    own += region.pss
+    return own + sum(files.values())
+
+
+def measure_whole_job(folder):
+    with LocalConsortium(write_files(folder, NETWORK, 2, 60_000), "data") as consortium:
+        peaks, finished = dict.fromkeys(consortium.processes, 0), threading.Event()
+
+        def sample():
+            while not finished.wait(1):
+                for name, process in consortium.processes.items():
+                    peaks[name] = max(peaks[name], node_memory(process.pid))
+
+        threading.Thread(target=sample, daemon=True).start()
+        cost = run_job(consortium, NETWORK, holdout=0.1)
+        finished.set()
+    memory = ", ".join(f"{name} {peak / 1e9:.2f} GB" for name, peak in peaks.items())
+    return f"A whole job of 60,000 rows: {cost.seconds:.0f} s, {cost.bytes / 1e9:.1f} GB sent. Peak memory: {memory}."
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spu-python", required=True, help="the Python of an environment that has SPU")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    headings = ["layers", "parties", "ms a step", "rounds", "MB", "CrypTen TTP", "times ours", "SPU", "times ours"]
+    table = Table(*headings, box=box.MARKDOWN, caption=f"Batch {BATCH}. The median and range of {options.runs} runs.")
+    console = Console(width=140)
+    with tempfile.TemporaryDirectory() as folder:
+        for case in CASES:
+            print(f"Timing {case[0]} with {case[1]} parties.", file=sys.stderr)
+            table.add_row(*time_case(Path(folder), case, options))
+        console.print(table)
+        console.print(measure_whole_job(Path(folder)))
+
+
+if __name__ == "__main__":
+    main()
