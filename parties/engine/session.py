@@ -82,7 +82,10 @@ class Session:
         ]
 
     def announce(self, tag: str, own: Ring, shapes: Sequence[Shape], to: Sequence[int]) -> list[Ring]:
-        """Each party sends its `own` array, of its entry in `shapes`, to the parties in `to`, who get all in order."""
+        """Each party sends its `own` array, of its entry in `shapes`, to the parties in `to`, who get all in order.
+
+        Cost: rounds=1, opened=8*n, dealt=0
+        """
         for rank in self._peers:
             if rank in to:
                 self.mesh.send(rank, tag, _bytes_of(own))

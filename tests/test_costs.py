@@ -1,0 +1,129 @@
+"""Each protocol's `Cost:` line against the frames that arrive."""
+
+import inspect
+import re
+from collections import Counter
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from parties.engine import arithmetic, comparison, series, storage
+from parties.engine.functions import SERIES
+from parties.engine.ring import ELEMENTWISE, MATMUL
+from parties.engine.session import Session
+from parties.engine.shared import Shared
+from parties.transport.streams import FRAME_BYTES, Inbox
+
+N = 48
+ZEROS = np.zeros(N, np.int64)
+EXP = SERIES["exp"][0]
+
+
+def fresh(session, *shape):
+    return Shared(session, np.zeros(shape or N, np.int64))
+
+
+def one_input_each(session):
+    return arithmetic.share_rows(session, ZEROS[: N * (not session.is_dealer)], [N] * session.parties)
+
+
+# The protocol, a use of it, and the values of the names in its cost.
+USES = [
+    (Session.__init__, lambda s: Session(s.mesh), {}),
+    (Session.mask, lambda s: s.mask((N,)), {}),
+    (Session.deal, lambda s: s.deal(lambda: ZEROS, (N,)), {}),
+    (Session.open, lambda s: s.is_dealer or s.open("test", [ZEROS]), {}),
+    (Session.announce, lambda s: s.is_dealer or s.announce("test", ZEROS, [(N,)] * s.parties, range(s.parties)), {}),
+    (arithmetic.share_rows, one_input_each, {}),
+    (arithmetic.open_masked, lambda s: arithmetic.open_masked(fresh(s)), {}),
+    (arithmetic.multiply, lambda s: arithmetic.multiply(fresh(s), fresh(s), ELEMENTWISE), {"n_left": N, "n_right": N}),
+    (
+        arithmetic.multiply,
+        lambda s: arithmetic.multiply(fresh(s, 6, 5), fresh(s, 5, 8), MATMUL),
+        {"n_left": 30, "n_right": 40},
+    ),
+    (arithmetic.truncate, lambda s: arithmetic.truncate((fresh(s), 20)), {"k": 20}),
+    (arithmetic.truncate, lambda s: arithmetic.truncate((fresh(s), 40)), {"k": 40}),
+    (comparison.below, lambda s: comparison.below(fresh(s), ZEROS[:1], 44), {}),
+    (comparison.select, lambda s: comparison.select(comparison.Bit(s, ZEROS, ZEROS), fresh(s)), {}),
+    (series.evaluate, lambda s: series.evaluate(EXP, fresh(s), 20), {"terms": EXP.terms}),
+    (storage.MaskedRows.append, lambda s: storage.MaskedRows(s, 6, 8).append(fresh(s, 6, 8)), {}),
+]
+
+
+def stated(protocol, names):
+    (line,) = re.findall(r"Cost: (.*)", protocol.__doc__)
+    return eval(f"dict({line})", {"n": N, **names})
+
+
+def frames_of(cluster, use):
+    """For each party, the frames from each sender, as (payload, size on the wire), after the session's keys."""
+    attempt, parties = "costs", cluster.parties
+
+    def task(home):
+        from parties.transport.mesh import Mesh
+
+        seen, read = {}, Inbox._read
+
+        def watched(inbox, frames):
+            def noting():
+                for frame in frames:
+                    payload = sum(len(piece.data) for piece in frame.pieces)
+                    seen.setdefault(inbox._peer, []).append((payload, frame.ByteSize()))
+                    yield frame
+
+            return read(inbox, noting())
+
+        with mock.patch.object(Inbox, "_read", watched):
+            with Mesh(home.identity(), home.roster().workers(parties), attempt, b"") as mesh:
+                session = Session(mesh)
+                use(session)
+        return {peer: frames[1:] for peer, frames in seen.items()}, session.rounds - 1, mesh.sent
+
+    return cluster.on_nodes(task)
+
+
+@pytest.mark.parametrize("parties", [2, 3])
+@pytest.mark.parametrize(("protocol", "use", "names"), USES, ids=[use[0].__qualname__ for use in USES])
+def test_the_stated_cost_crosses_the_wire(clusters, parties, protocol, use, names):
+    cluster, cost = clusters(parties), stated(protocol, names)
+    nodes = frames_of(cluster, use)
+    received = Counter()
+    for name, (frames, rounds, _) in zip(cluster.parties, nodes, strict=False):
+        for peer, sizes in frames.items():
+            received[peer] += 16 + sum(payload for payload, _ in sizes)
+            if peer == "dealer":
+                gets = name == cluster.parties[-1] or protocol is Session.__init__
+                assert sum(payload for payload, _ in sizes) == cost["dealt"] * gets
+            else:
+                assert (len(sizes), sum(payload for payload, _ in sizes)) == (cost["rounds"], cost["opened"])
+        assert rounds == cost["rounds"] or protocol is Session.__init__
+    assert [sent for *_, sent in nodes] == [received[name] for name in [*cluster.parties, "dealer"]]
+
+
+def test_every_stated_cost_is_checked():
+    owners = [arithmetic, comparison, series, Session, storage.MaskedRows]
+    functions = {function for owner in owners for _, function in inspect.getmembers(owner, inspect.isfunction)}
+    assert {function for function in functions if "Cost:" in (function.__doc__ or "")} == {use[0] for use in USES}
+
+
+def test_a_long_message_is_cut_into_frames_of_at_most_a_mebibyte(clusters):
+    (frames, rounds, _), *_ = frames_of(clusters(2), lambda s: arithmetic.open_masked(fresh(s, 700_000)))
+    payloads, sizes = zip(*frames["site1"], strict=True)
+    assert (rounds, sum(payloads), len(sizes)) == (1, 5_600_000, 6)
+    assert max(sizes) <= FRAME_BYTES
+    assert sum(sizes) < 1.001 * sum(payloads)
+
+
+def test_a_step_of_the_benchmarks_network_stays_within_its_budget(clusters):
+    random = np.random.default_rng(0)
+    tables = [{"x": random.integers(256, size=(rows, 784)), "y": np.arange(rows) % 10} for rows in (320, 320)]
+    job = {
+        "data": {"holdout": 0, "label": {"column": "y", "type": "category"}},
+        "model": {"kind": "mlp", "hidden": [128, 128]},
+        "training": {"epochs": 1, "batch_size": 128},
+    }
+    usages = [outcome.usage for outcome in clusters(2).attempt(clusters(2).plan(job, tables))]
+    assert usages[0].training_rounds / 5 <= 85
+    assert sum(usage.training_bytes for usage in usages) / 5 <= 17e6

@@ -1,0 +1,115 @@
+"""Models that are trained by gradient descent, and the metrics of every model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from cluster import secret
+from oracles import BINARY, NUMBER, deal, job, run_onnx
+from sklearn import datasets, metrics
+from sklearn.linear_model import LogisticRegression
+
+from mpc_service.contract.assembly import _metrics
+from mpc_service.contract.errors import ServiceError
+from parties.learning.metrics import evaluate
+from parties.learning.table import Table
+from parties.tensor import RowStore
+
+CLASSES = {"column": "y", "type": "category"}
+
+
+def moons(rows=600):
+    inputs, label = datasets.make_moons(rows, noise=0.15, random_state=0)
+    return pd.DataFrame({"a": inputs[:, 0] * 1e4, "b": inputs[:, 1] + 1e3, "y": label})
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_a_network_learns_what_a_line_cannot(clusters, activation):
+    table = moons()
+    training = {"epochs": 15, "batch_size": 32, "learning_rate": 1}
+    spec = job("mlp", model={"hidden": [16], "activation": activation}, training=training, holdout=0.2)
+    result, onnx = clusters(2).train(spec, deal(table, 1, 1))
+    assert result.model.layers == [2, 16, 1]
+    assert (run_onnx(onnx, table)["label"] == table.y).mean() > 0.95
+    assert result.metrics.accuracy > 0.92
+
+
+def test_batches_mix_sites_that_each_have_other_classes(clusters):
+    digits = datasets.load_digits()
+    sites = [{"x": digits.images[digits.target % 3 == rest], "y": digits.target[digits.target % 3 == rest]} for rest in range(3)]
+    result, onnx = clusters(3).train(job("mlp", CLASSES, training={"epochs": 5, "learning_rate": 0.3}), sites)
+    assert (run_onnx(onnx, {"x": digits.images})["label"] == digits.target).mean() > 0.93
+    assert result.warnings == []
+
+
+def test_a_network_for_numbers_with_nothing_tuned(clusters):
+    inputs = np.random.default_rng(0).uniform(-2, 2, (1500, 2))
+    table = pd.DataFrame({"a": inputs[:, 0], "b": inputs[:, 1], "y": 5e4 + 1e3 * inputs[:, 0] * inputs[:, 1]})
+    result, onnx = clusters(2).train(job("mlp", NUMBER, holdout=0.2), deal(table, 1, 1))
+    assert result.metrics.r2 > 0.95
+    assert result.metrics.rmse == pytest.approx(
+        metrics.root_mean_squared_error(table.y, run_onnx(onnx, table)["value"]), rel=0.35
+    )
+
+
+def test_logistic_regression_by_gradient_descent_with_l2(clusters):
+    table = moons(640)
+    spec = job("logistic", model={"l2": 20}, training={"epochs": 20, "batch_size": 128, "learning_rate": 1})
+    result, _ = clusters(2).train(spec, deal(table, 1, 1))
+    inputs = table[["a", "b"]]
+    fitted = LogisticRegression(C=1 / 20).fit((inputs - inputs.mean()) / inputs.std(), table.y)
+    assert list(result.model.coefficients.values()) == pytest.approx(list(fitted.coef_[0] / inputs.std()), rel=0.04)
+    assert result.model.standard_errors is None
+    assert "without standard errors" in result.warnings[0]
+
+
+@pytest.mark.parametrize(("kind", "label"), [("mlp", BINARY), ("mlp", CLASSES), ("mlp", NUMBER), ("linear", NUMBER)])
+def test_a_learning_rate_of_1000_is_an_error(clusters, kind, label):
+    table = moons(300).assign(y=np.arange(300) % 3) if label is CLASSES else moons(300)
+    with pytest.raises(ServiceError, match="Training diverged at the learning rate 1000"):
+        clusters(2).train(job(kind, label, training={"epochs": 2, "learning_rate": 1000}), deal(table, 1, 1))
+
+
+def test_a_model_that_learnt_nothing_says_so(clusters):
+    table = moons(300).assign(y=np.arange(300) % 2)
+    result, _ = clusters(2).train(job("mlp", training={"epochs": 1, "learning_rate": 1e-5}), deal(table, 1, 1))
+    assert "no better than one that ignores the features" in result.warnings[0]
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
+    random, rows, slots = np.random.default_rng(classes), 187, 200
+    outputs = classes if classes > 2 else 1
+    label = random.integers(classes, size=rows) if classes else np.round(random.normal(size=rows) * 64) / 64
+    columns = np.eye(classes)[label] if classes else label[:, None]
+    scores = np.round(2 * (columns[:, -outputs:] + random.normal(size=(rows, outputs)))) / 2
+    frame = pd.DataFrame(np.zeros((125, outputs))).add_prefix("x").assign(y=np.arange(125) % (classes or 125))
+    cluster = clusters(3)
+    plan = cluster.plan(job("mlp", {0: NUMBER, 2: BINARY, 4: CLASSES}[classes], holdout=0.5), [frame] * 3)
+    padded = np.zeros((slots, plan.design.width))
+    padded[random.permutation(slots)[:rows]] = np.column_stack([np.ones(rows), scores, columns])
+
+    def program():
+        store = RowStore(slots, plan.design.width, 20)
+        store.append(secret(padded))
+        return evaluate(Table(store, plan.design), lambda inputs: inputs)
+
+    found = _metrics(plan, cluster.compute(program) | {"gains": np.array([plan.design.groups[-1].unit])}, rows)
+    if classes:
+        predicted = scores.argmax(1) if classes > 2 else scores[:, 0] > 0
+        assert found.accuracy == pytest.approx(metrics.accuracy_score(label, predicted), abs=1e-12)
+    else:
+        assert found.rmse == pytest.approx(metrics.root_mean_squared_error(label, scores), rel=1e-6)
+        assert found.r2 == pytest.approx(metrics.r2_score(label, scores), rel=1e-6)
+    if classes == 2:
+        assert found.auc == pytest.approx(metrics.roc_auc_score(label, scores), abs=1e-12)
+        samples = random.integers(rows, size=(400, rows))
+        resampled = np.percentile([metrics.roc_auc_score(label[s], scores[s]) for s in samples], [2.5, 97.5])
+        assert found.auc_interval == pytest.approx(resampled, abs=0.02)
+
+
+def test_holdout_rows_are_not_trained_on(clusters):
+    """Noise with many columns is fitted well on the training rows, and on no others."""
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 41))).add_prefix("x").rename(columns={"x40": "y"})
+    result, _ = clusters(2).train(job("linear", holdout=0.5), deal(table, 1, 1))
+    assert (result.rows, result.metrics.rows) == (120, 60)
+    assert result.metrics.r2 < 0

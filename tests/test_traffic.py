@@ -1,0 +1,177 @@
+"""What crosses the wire during whole jobs. Each check is also shown to fail once a mask is left out."""
+
+import contextlib
+import inspect
+from collections import defaultdict
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from cluster import recording
+from oracles import job
+
+from mpc_service.contract.outputs import FAULT, reconstruct
+from parties.engine.session import Session
+from parties.node.worker import attempt_job
+from parties.transport.mesh import Mesh
+
+ROWS = 60
+FEATURES = {name: {"type": "number", "range": [0, 1e6]} for name in "ab"}
+JOBS = {
+    "logistic": job("logistic", features=FEATURES, holdout=0.25, training={"iterations": 3}),
+    "network": job(
+        "mlp",
+        {"column": "y", "type": "category", "values": [0, 1, 2]},
+        {"hidden": [8]},
+        {"epochs": 2, "batch_size": 32},
+        features=FEATURES,
+        holdout=0.25,
+    ),
+}
+# Every function of the engine that draws a mask.
+MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask"]
+
+
+def constant(value, label=0):
+    return pd.DataFrame({"a": [value] * ROWS, "b": value, "y": label})
+
+
+def sabotage(fault):
+    """Leave out the masks that one function draws, use each mask again, or skip the last sharing of zero."""
+    mask, kept = Session.mask, {}
+
+    def faulty(session, shape, *args, **kwargs):
+        drawn = mask(session, shape, *args, **kwargs)
+        if fault == "reuse":
+            return kept.setdefault((shape, drawn.dtype), drawn).copy()
+        callers = [inspect.currentframe().f_back, inspect.currentframe().f_back.f_back]
+        caller = next(frame.f_code.co_name for frame in callers if not frame.f_code.co_name.startswith("<"))
+        return drawn * 0 if caller == fault else drawn
+
+    if fault == "_mask":
+        return mock.patch("parties.engine.randomness.Stream.rows", lambda _, index, width: np.zeros_like(
+            np.empty((len(np.arange(10**4)[index]), width), np.int64)))
+    if fault == "zero":
+        return mock.patch.object(Session, "zero", lambda _, shape: np.zeros(shape, np.int64))
+    return mock.patch.object(Session, "mask", faulty) if fault else contextlib.nullcontext()
+
+
+def record(cluster, kind, tables, fault=None):
+    """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
+    plan = cluster.plan(JOBS[kind], tables)
+    text = plan.model_copy(update={"id": "job-recorded"}).model_dump_json()
+
+    def task(home):
+        opened, requests, open_, pull = [], [], Session.open, Mesh.Pull
+
+        def noting_open(session, tag, shares, xor=False):
+            values = open_(session, tag, shares, xor)
+            opened.extend((f"opened {tag}", value.tobytes()) for value in values)
+            return values
+
+        def noting_pull(mesh, request, context):
+            requests.append(request.SerializeToString())
+            return pull(mesh, request, context)
+
+        with (
+            recording() as received,
+            sabotage(fault),
+            mock.patch.object(Session, "open", noting_open),
+            mock.patch.object(Mesh, "Pull", noting_pull),
+        ):
+            outcome = attempt_job(home, "recorded", text, lambda *_: None)
+        assert not outcome.failure, outcome.failure
+        view = [(f"{tag} from {rank}", data) for rank, tag, data in received] + opened
+        return {"received": received, "view": view, "requests": requests, "outcome": outcome}
+
+    return plan, cluster.on_nodes(task)
+
+
+def uneven_kinds(view):
+    """The kinds of message in which some bit of a word is set too often or too seldom. Chance does so once in 1e9."""
+    by_kind = defaultdict(bytes)
+    for kind, data in view:
+        by_kind[kind] += data
+    uneven = []
+    for kind, data in by_kind.items():
+        bits = np.unpackbits(np.frombuffer(data[: len(data) // 8 * 8], np.uint8)).reshape(-1, 64)
+        if np.abs(bits.mean(0) - 0.5).max() > 3.8 / np.sqrt(len(bits)):
+            uneven.append(kind)
+    return uneven
+
+
+def repeated_words(view):
+    """With equal inputs, a mask that is used twice gives the same masked word twice."""
+    masked = [data for kind, data in view if kind.startswith(("input", "opened mask", "opened tr", "opened store"))]
+    words = np.frombuffer(b"".join(masked), np.int64)
+    assert len(words) > 10_000
+    return len(words) - len(np.unique(words))
+
+
+@pytest.mark.parametrize("parties", [2, 3])
+@pytest.mark.parametrize("kind", JOBS)
+def test_views_are_uniform_and_alike_whatever_the_data(clusters, parties, kind):
+    random = np.random.default_rng(0)
+    gappy = pd.DataFrame({"a": random.random(ROWS), "b": [np.nan, 2e6] * (ROWS // 2), "y": [0, 1, None] * (ROWS // 3)})
+    shapes = []
+    for table in (constant(0), constant(1e6, label=1), gappy[:-7]):
+        _, (*nodes, dealer) = record(clusters(parties), kind, [table] * parties)
+        for node in nodes:
+            assert uneven_kinds(node["view"]) == []
+            assert repeated_words(node["view"]) == 0
+        assert dealer["received"] == []
+        assert dealer["outcome"].share == b""
+        shapes.append(([[(name, len(data)) for name, data in node["view"]] for node in nodes], dealer["requests"]))
+    assert shapes[0] == shapes[1] == shapes[2]
+
+
+@pytest.mark.parametrize("fault", MASKERS)
+def test_a_missing_mask_shows(clusters, fault):
+    _, nodes = record(clusters(2), "network", [constant(0)] * 2, fault)
+    assert uneven_kinds(nodes[0]["view"])
+
+
+def test_a_mask_that_is_used_twice_shows(clusters):
+    _, nodes = record(clusters(2), "network", [constant(0)] * 2, "reuse")
+    assert repeated_words(nodes[0]["view"])
+
+
+def test_no_mask_survives_into_another_attempt(clusters):
+    views = [record(clusters(2), "network", [constant(0)] * 2)[1][0]["view"] for _ in range(2)]
+    assert repeated_words(views[0] + views[1]) == 0
+
+
+@pytest.mark.parametrize(("fault", "shows"), [(None, False), ("share_rows", True)])
+def test_a_marked_cell_is_in_no_message(clusters, fault, shows):
+    marker, table = 777_123.25, constant(5)
+    table = table.assign(a=[marker, *table.a[1:]])
+    _, nodes = record(clusters(2), "network", [table, constant(5)], fault)
+    encoded = np.int64(round(marker / (1e6 / 1024) * 2**32))
+    spellings = [b"777123", np.float64(marker).tobytes(), encoded.tobytes()]
+    seen = b"".join(data for node in nodes[1:] for _, data in node["view"]) + nodes[0]["outcome"].share
+    assert any(spelling in seen for spelling in spellings) == shows
+
+
+@pytest.mark.parametrize(("fault", "predictable"), [(None, False), ("zero", True)])
+def test_released_shares_do_not_follow_from_what_the_dealer_knows(clusters, fault, predictable):
+    """Two attempts with the dealer's keys and all inputs the same must still release different shares."""
+    cluster = clusters(2)
+    text = cluster.plan(job("linear", features=FEATURES, label={"column": "y", "type": "number"}), [constant(1)] * 2)
+    text = text.model_dump_json()
+
+    def task(home):
+        same_keys = mock.patch("os.urandom", bytes) if home.path.name == "dealer" else contextlib.nullcontext()
+        with same_keys, sabotage(fault):
+            return attempt_job(home, "again", text, lambda *_: None).share
+
+    first, second = (cluster.on_nodes(task)[0] for _ in range(2))
+    assert first
+    assert (first == second) == predictable
+
+
+def test_after_a_fault_only_that_fault_is_opened(clusters):
+    table = constant(0).assign(a=np.arange(ROWS), b=np.arange(ROWS) ** 2)
+    plan, nodes = record(clusters(2), "logistic", [table] * 2)
+    opened = reconstruct(plan, [node["outcome"].share for node in nodes[:-1]])
+    assert [name for name, value in opened.items() if value.any()] == [f"{FAULT}label"]

@@ -1,0 +1,127 @@
+"""Who can connect, and what happens when a peer misbehaves or goes."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from cluster import reserve_port
+
+from mpc_service.contract import channels
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.identity import TLS_NAME, Identity
+from mpc_service.contract.stubs.peer_pb2 import Frame, Piece, PullRequest
+from mpc_service.contract.stubs.peer_pb2_grpc import PeerStub
+from parties.transport import mesh as mesh_module
+from parties.transport.errors import OutOfStepError, PeerLostError
+from parties.transport.mesh import Mesh
+from parties.transport.streams import FRAME_BYTES, Inbox
+
+REQUEST = PullRequest(attempt="1", digest=b"job")
+
+
+@pytest.fixture
+def identities():
+    with contextlib.ExitStack() as stack:
+        roles = {"north": "party", "south": "party", "dealer": "dealer"}
+        yield [Identity.create(name, role, reserve_port(stack)) for name, role in roles.items()]
+
+
+def mesh_of(identities, rank, digest=b"job"):
+    return Mesh(identities[rank], [identity.member for identity in identities], "1", digest)
+
+
+@pytest.fixture
+def dealer(identities):
+    with contextlib.suppress(ZeroDivisionError), mesh_of(identities, 2) as mesh:
+        yield mesh
+        raise ZeroDivisionError  # Leaves without waiting for readers.
+
+
+def first_frame(channel, request=REQUEST):
+    with channel:
+        try:
+            return next(PeerStub(channel).Pull(request, timeout=10))
+        except grpc.RpcError as error:
+            return error.code()
+
+
+def test_only_the_rosters_certificates_connect(identities, dealer):
+    target = identities[2].member
+    impostor = Identity.create("north", "party", identities[0].member.address)
+    anonymous = grpc.secure_channel(
+        target.address,
+        grpc.ssl_channel_credentials(target.certificate.encode()),
+        [("grpc.ssl_target_name_override", TLS_NAME)],
+    )
+    for channel in (channels.dial(impostor, target), anonymous, grpc.insecure_channel(target.address)):
+        assert first_frame(channel) == grpc.StatusCode.UNAVAILABLE
+    assert first_frame(channels.dial(identities[2], target)) == grpc.StatusCode.PERMISSION_DENIED
+    assert first_frame(channels.dial(identities[0], target)) == Frame(sequence=0)
+
+
+def test_a_caller_accepts_only_the_certificate_that_it_expects(identities, dealer):
+    elsewhere = identities[1].member.model_copy(update={"address": identities[2].member.address})
+    assert first_frame(channels.dial(identities[0], elsewhere)) == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_stream_is_served_once_and_for_its_own_attempt(identities, dealer):
+    def pull(request):
+        return first_frame(channels.dial(identities[0], identities[2].member), request)
+
+    assert pull(PullRequest(attempt="0", digest=b"job")) == grpc.StatusCode.UNAVAILABLE
+    assert pull(REQUEST) == Frame(sequence=0)
+    assert pull(REQUEST) == grpc.StatusCode.ALREADY_EXISTS
+
+
+def test_parties_that_hold_different_jobs_share_nothing(identities, dealer, monkeypatch):
+    monkeypatch.setattr(mesh_module, "CONNECT_SECONDS", 2)
+
+    def join(rank):
+        with pytest.raises(ServiceError) as caught, mesh_of(identities, rank, [b"job", b"other"][rank]):
+            pass
+        return str(caught.value)
+
+    with ThreadPoolExecutor() as pool:
+        assert any("hold different jobs" in message for message in pool.map(join, [0, 1]))
+
+
+def test_a_peer_that_leaves_is_named(identities, dealer):
+    def leave():
+        with contextlib.suppress(KeyError), mesh_of(identities, 1) as mesh:
+            mesh.receive(0, "hello", 1)
+            raise KeyError
+
+    with ThreadPoolExecutor() as pool, pytest.raises(PeerLostError, match="south dropped out"):
+        pool.submit(leave)
+        with mesh_of(identities, 0) as mesh:
+            mesh.send(1, "hello", memoryview(b"1"))
+            mesh.flush()
+            mesh.receive(1, "reply", 1)
+
+
+def test_the_dealer_waits_for_a_party_that_does_not_read(identities, dealer):
+    with ThreadPoolExecutor() as pool:
+        with channels.dial(identities[1], identities[2].member) as channel:
+            frames = PeerStub(channel).Pull(REQUEST)
+            next(frames)
+            block = memoryview(bytes(FRAME_BYTES))
+            flood = pool.submit(lambda: [dealer.send(1, "deal", block) for _ in range(400)])
+            with pytest.raises(TimeoutError):
+                flood.result(2)
+            assert dealer.sent < 64 * FRAME_BYTES
+        with pytest.raises(PeerLostError, match="south"):
+            flood.result(30)
+
+
+@pytest.mark.parametrize(
+    ("sequence", "piece", "message"),
+    [
+        (2, Piece(tag="mask", size=2, data=b"ab"), "frame 2 where frame 1"),
+        (1, Piece(tag="bit", size=2, data=b"ab"), "'bit' where 2 bytes of 'mask'"),
+        (1, Piece(tag="mask", size=3, data=b"abc"), "3 bytes of 'mask' where 2"),
+    ],
+)
+def test_a_peer_that_is_out_of_step_is_an_error(sequence, piece, message):
+    with pytest.raises(OutOfStepError, match=f"south is out of step.*{message}"):
+        Inbox("south", iter([Frame(sequence=sequence, pieces=[piece])])).take("mask", 2)
