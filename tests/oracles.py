@@ -12,7 +12,11 @@ NUMBER = {"column": "y", "type": "number"}
 
 def job(kind, label=None, model=None, training=None, **data):
     label = label or (NUMBER if kind == "linear" else BINARY)
-    return {"data": {"holdout": 0, "label": label, **data}, "model": {"kind": kind, **(model or {})}, "training": training or {}}
+    return {
+        "data": {"holdout": 0, "label": label, **data},
+        "model": {"kind": kind, **(model or {})},
+        "training": training or {},
+    }
 
 
 def deal(frame, *shares):

@@ -1,5 +1,7 @@
 """Models that are trained by gradient descent, and the metrics of every model."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,10 +10,11 @@ from oracles import BINARY, NUMBER, deal, job, run_onnx
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression
 
-from mpc_service.contract.assembly import _metrics
+from mpc_service.contract.assembly import _metrics, assemble
 from mpc_service.contract.errors import ServiceError
 from parties.learning.metrics import evaluate
 from parties.learning.table import Table
+from parties.node.worker import attempt_job
 from parties.tensor import RowStore
 
 CLASSES = {"column": "y", "type": "category"}
@@ -35,7 +38,10 @@ def test_a_network_learns_what_a_line_cannot(clusters, activation):
 
 def test_batches_mix_sites_that_each_have_other_classes(clusters):
     digits = datasets.load_digits()
-    sites = [{"x": digits.images[digits.target % 3 == rest], "y": digits.target[digits.target % 3 == rest]} for rest in range(3)]
+    sites = [
+        {"x": digits.images[digits.target % 3 == rest], "y": digits.target[digits.target % 3 == rest]}
+        for rest in range(3)
+    ]
     result, onnx = clusters(3).train(job("mlp", CLASSES, training={"epochs": 5, "learning_rate": 0.3}), sites)
     assert (run_onnx(onnx, {"x": digits.images})["label"] == digits.target).mean() > 0.93
     assert result.warnings == []
@@ -105,6 +111,25 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
         samples = random.integers(rows, size=(400, rows))
         resampled = np.percentile([metrics.roc_auc_score(label[s], scores[s]) for s in samples], [2.5, 97.5])
         assert found.auc_interval == pytest.approx(resampled, abs=0.02)
+
+
+def test_the_exported_model_predicts_what_the_shares_do(clusters):
+    """With a holdout that the test chooses, the count that is right on shares must be onnxruntime's."""
+    digits = datasets.load_digits()
+    sites = [{"x": digits.images[start:1600:2], "y": digits.target[start:1600:2]} for start in range(2)]
+    cluster = clusters(2)
+    plan = cluster.plan(job("mlp", CLASSES, {"hidden": [16, 16]}, {"epochs": 1}, holdout=0.5), sites)
+    text = plan.model_dump_json()
+
+    def task(home):
+        with mock.patch("secrets.randbits", return_value=7):
+            return attempt_job(home, "export", text, lambda *_: None).share
+
+    result, onnx = assemble(plan, cluster.on_nodes(task)[:-1])
+    held = np.random.default_rng(7).permutation(800)[:400]
+    right = [run_onnx(onnx, {"x": site["x"][held]})["label"] == site["y"][held] for site in sites]
+    assert 0.2 < result.metrics.accuracy < 0.95
+    assert result.metrics.accuracy == pytest.approx(np.mean(right), abs=1.1 / 800)  # One row may be a near tie.
 
 
 def test_holdout_rows_are_not_trained_on(clusters):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from cluster import recording
 from oracles import job
+from scipy import stats
 
 from mpc_service.contract.outputs import FAULT, reconstruct
 from parties.engine.session import Session
@@ -50,8 +51,10 @@ def sabotage(fault):
         return drawn * 0 if caller == fault else drawn
 
     if fault == "_mask":
-        return mock.patch("parties.engine.randomness.Stream.rows", lambda _, index, width: np.zeros_like(
-            np.empty((len(np.arange(10**4)[index]), width), np.int64)))
+        return mock.patch(
+            "parties.engine.randomness.Stream.rows",
+            lambda _, index, width: np.zeros_like(np.empty((len(np.arange(10**4)[index]), width), np.int64)),
+        )
     if fault == "zero":
         return mock.patch.object(Session, "zero", lambda _, shape: np.zeros(shape, np.int64))
     return mock.patch.object(Session, "mask", faulty) if fault else contextlib.nullcontext()
@@ -89,14 +92,16 @@ def record(cluster, kind, tables, fault=None):
 
 
 def uneven_kinds(view):
-    """The kinds of message in which some bit of a word is set too often or too seldom. Chance does so once in 1e9."""
+    """The kinds of message in which a byte's value, or a word's bit, is too common. Chance does so once in 1e9."""
     by_kind = defaultdict(bytes)
     for kind, data in view:
         by_kind[kind] += data
     uneven = []
     for kind, data in by_kind.items():
         bits = np.unpackbits(np.frombuffer(data[: len(data) // 8 * 8], np.uint8)).reshape(-1, 64)
-        if np.abs(bits.mean(0) - 0.5).max() > 3.8 / np.sqrt(len(bits)):
+        octets = np.bincount(np.frombuffer(data, np.uint8), minlength=256)
+        lumpy = len(data) > 2000 and stats.chisquare(octets).pvalue < 1e-11
+        if lumpy or np.abs(bits.mean(0) - 0.5).max() > 3.8 / np.sqrt(len(bits)):
             uneven.append(kind)
     return uneven
 

@@ -33,9 +33,11 @@ def mesh_of(identities, rank, digest=b"job"):
 
 @pytest.fixture
 def dealer(identities):
-    with contextlib.suppress(ZeroDivisionError), mesh_of(identities, 2) as mesh:
-        yield mesh
-        raise ZeroDivisionError  # Leaves without waiting for readers.
+    """A dealer that listens, and does not wait for its readers."""
+    mesh = mesh_of(identities, 2)
+    mesh._server.start()
+    yield mesh
+    mesh._close(patiently=False)
 
 
 def first_frame(channel, request=REQUEST):

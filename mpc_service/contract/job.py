@@ -131,6 +131,8 @@ class Data(Section):
             raise ValueError(f"the label {self.label.column!r} is also a feature; take it out of features")
         if len(set(names)) < len(names):
             raise ValueError("two features differ only in letter case or spaces; keep one")
+        if "intercept" in (self.features or {}):
+            raise ValueError("a feature cannot be called intercept, which names the model's own; leave it out")
         if self.features and self.exclude:
             raise ValueError("exclude applies only when features is left out; give one of the two")
         return self

@@ -25,7 +25,7 @@ STOCK_OPERATIONS = frozenset(
         *FUNCTION_REGISTRY,
         *(name for module in functions.__all__ for name in getattr(functions, module).__all__),
         *crypten.CrypTensor.REQUIRED_FUNCTIONS,
-        *("conv_transpose1d", "conv_transpose2d", "get_plain_text", "rand", "shallow_copy"),
+        *("__pow__", "conv_transpose1d", "conv_transpose2d", "get_plain_text", "rand", "shallow_copy"),
     ]
 )
 

@@ -48,7 +48,7 @@ class SecretTensor(crypten.CrypTensor):
             self.number = Fixed(ring.rearrange(lambda rows: rows[0, ...]), precision, precision)
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _LACKING:
+        if name in _LACKING or name.removesuffix("_") in _LACKING:
             raise UnsupportedOperationError(name)
         return super().__getattribute__(name)
 
@@ -173,6 +173,9 @@ class SecretTensor(crypten.CrypTensor):
 
     def __truediv__(self, other: Operand) -> "SecretTensor":
         return self.div(other)
+
+    def __rtruediv__(self, other: float) -> "SecretTensor":
+        return self.reciprocal() * other
 
     # Order
 

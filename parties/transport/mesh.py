@@ -38,12 +38,16 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         peer_pb2_grpc.add_PeerServicer_to_server(self, self._server)
 
     def __enter__(self) -> Self:
+        """Link up in both directions. After that, a node that goes is missed at once."""
         self._server.start()
         try:
             if self.rank < self.parties:
                 for rank, member in enumerate(self._members):
                     if rank != self.rank:
                         self._inboxes[rank] = self._connect(member)
+            for outbox in self._outboxes.values():
+                if not outbox.is_read.wait(CONNECT_SECONDS):
+                    raise PeerLostError(outbox.peer, f"did not connect to {self._identity.member.name}")
         except BaseException:
             self._close(patiently=False)
             raise

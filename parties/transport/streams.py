@@ -23,6 +23,7 @@ class Outbox:
         self.peer = peer
         self.sent = 0
         self.claimed = threading.Lock()
+        self.is_read = threading.Event()
         self.ended = threading.Event()
         self._frames: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
         self._window = threading.Semaphore(window) if window else None
@@ -53,12 +54,14 @@ class Outbox:
 
     def frames(self) -> Iterator[Frame]:
         yield Frame(sequence=0)
+        self.is_read.set()
         while (frame := self._frames.get()) is not None:
             yield frame
             if self._window:
                 self._window.release()
 
     def end(self) -> None:
+        self.is_read.set()
         self.ended.set()
         self._frames.put(None)
         if self._window:

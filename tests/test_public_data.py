@@ -1,0 +1,56 @@
+"""Whole public data sets, with nothing tuned."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import assert_pooled, deal, job, pooled_fit, run_onnx
+
+from mpc_service.contract.parsing import parse_job
+
+
+def design_of(table, names):
+    """The plaintext columns that a result's coefficients name."""
+    columns = {}
+    for name in names:
+        column, _, level = name.partition("=")
+        if not level:
+            columns[name] = table[column].fillna(table[column].mean())
+        elif level == "(other)":
+            listed = [other.partition("=")[2] for other in names if other.startswith(f"{column}=")]
+            columns[name] = ~table[column].isin([*listed, table[column].dropna().min()]) & table[column].notna()
+        else:
+            columns[name] = table[column].isna() if level == "(missing)" else table[column] == level
+    return pd.DataFrame(columns)
+
+
+def test_california_housing(clusters, reference):
+    table = pd.read_csv(reference / "data/california-housing/housing.csv")
+    result, _ = clusters(3).train(
+        job("linear", {"column": "median_house_value", "type": "number"}), deal(table, 90, 9, 1)
+    )
+    assert len(result.model.coefficients) == 12
+    design = design_of(table, list(result.model.coefficients))
+    assert_pooled(result.model, *pooled_fit("linear", design, table.median_house_value)[:2])
+
+
+def test_adult(clusters, reference):
+    table = pd.read_csv(reference / "data/adult/train.csv", skipinitialspace=True, na_values="?")
+    label = {"column": "income", "type": "binary", "negative": ["<=50K"], "positive": [">50K"]}
+    model = clusters(2).train(job("logistic", label), deal(table, 3, 1))[0].model
+    assert model.redundant == ["education-num", "occupation=(missing)"]
+    design = design_of(table, list(model.coefficients)).drop(columns=model.redundant)
+    rich = table.income == ">50K"
+    one_sided = [name for name in design if "=" in name and not rich[design[name]].any()]
+    assert model.separated == one_sided
+    assert_pooled(model, *pooled_fit("logistic", design, rich)[:2], besides=one_sided)
+
+
+def test_mnist_in_one_epoch(clusters, reference):
+    with np.load(reference / "data/mnist/mnist.npz") as archive:
+        data = dict(archive)
+    sites = [{"x": data["x_train"][start::2], "y": data["y_train"][start::2]} for start in range(2)]
+    result, onnx = clusters(2).train(parse_job((reference / "jobs/mnist.yaml").read_bytes(), False), sites)
+    assert (result.rows, result.metrics.rows) == (60_000, 6000)
+    assert result.metrics.accuracy >= 0.94
+    accuracy = (run_onnx(onnx, {"x": data["x_test"]})["label"] == data["y_test"]).mean()
+    assert accuracy == pytest.approx(result.metrics.accuracy, abs=0.015)
