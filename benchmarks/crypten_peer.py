@@ -14,7 +14,7 @@ import torch
 # The one change: without this module, CrypTen does not import beside a current torch.
 sys.modules["torch.onnx._internal.registration"] = types.SimpleNamespace(registry=None)
 
-import crypten
+import crypten  # noqa: E402
 
 
 def train(batch, steps, widths):

@@ -94,7 +94,7 @@ def time_case(folder, case, options):
 
 
 def node_memory(pid):
-    """What the node's processes would hold on a machine of their own: each file and each page of theirs counted once."""
+    """What the node's processes would hold on a machine of their own: each page of theirs counted once."""
     files, own = {}, 0
     for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
         with contextlib.suppress(psutil.Error):

@@ -139,7 +139,7 @@ class Cluster:
         return _added(self.in_session(lambda _: program())[:-1])
 
     def plan(self, job, tables):
-        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job as the front end does."""
+        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job."""
         from mpc_service.contract.job import Job
         from mpc_service.frontend.planning import make_plan
 

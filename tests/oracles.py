@@ -1,5 +1,6 @@
 """Pooled plaintext fits to compare with, and small helpers for jobs and tables."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -22,7 +23,7 @@ def job(kind, label=None, model=None, training=None, **data):
 def deal(frame, *shares):
     """The rows in order, cut in these proportions."""
     ends = np.round(np.cumsum([0, *shares]) / sum(shares) * len(frame)).astype(int)
-    return [frame.iloc[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    return [frame.iloc[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def pooled_fit(kind, inputs, label):

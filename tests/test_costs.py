@@ -13,6 +13,7 @@ from parties.engine.functions import SERIES
 from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Shared
+from parties.transport.mesh import Mesh
 from parties.transport.streams import FRAME_BYTES, Inbox
 
 N = 48
@@ -62,8 +63,6 @@ def frames_of(cluster, use):
     attempt, parties = "costs", cluster.parties
 
     def task(home):
-        from parties.transport.mesh import Mesh
-
         seen, read = {}, Inbox._read
 
         def watched(inbox, frames):
@@ -75,10 +74,10 @@ def frames_of(cluster, use):
 
             return read(inbox, noting())
 
-        with mock.patch.object(Inbox, "_read", watched):
-            with Mesh(home.identity(), home.roster().workers(parties), attempt, b"") as mesh:
-                session = Session(mesh)
-                use(session)
+        members = home.roster().workers(parties)
+        with mock.patch.object(Inbox, "_read", watched), Mesh(home.identity(), members, attempt, b"") as mesh:
+            session = Session(mesh)
+            use(session)
         return {peer: frames[1:] for peer, frames in seen.items()}, session.rounds - 1, mesh.sent
 
     return cluster.on_nodes(task)
