@@ -104,7 +104,8 @@ class LocalConsortium:
         if failed := [name for name, process in self.processes.items() if process.returncode]:
             # After its first line, a party's error may quote its cells. That part goes to its log.
             for name in failed:
-                Home(self.home / name).write("node.log", outputs[name][1])
+                with (self.home / name / "node.log").open("ab") as log:
+                    log.write(outputs[name][1])
             if any(self.processes[name].returncode != 2 for name in failed):
                 raise ServiceError(f"{failed[0]} could not start. Run again with --home, and see its node.log there.")
             raise InputError(

@@ -11,8 +11,10 @@ from oracles import job
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.result import Result
 from parties.data.draft import draft_schema
+from parties.data.encoding import EncodedRows
 from parties.data.errors import DataError
 from parties.data.files import read_file
+from parties.node.admission import admit
 
 MARKER = "Zq7-marker"
 TABLE = pd.DataFrame({"a": np.arange(40) % 7 / 2, "ward": ["east", "west"] * 20, "y": np.arange(40) % 3 % 2})
@@ -47,6 +49,9 @@ def test_a_written_table_reads_back(tmp_path, seed):
         ("t.csv", b"a,y", "has no rows"),
         ("t.csv", f"a,y\n1,{MARKER},3\n".encode(), "as many values in each row"),
         ("t.csv", f"63,{MARKER}\n1,2\n".encode(), "not a header"),
+        ("t.csv", f"{MARKER},ill,0,1\n1,2,3,4\n".encode(), "not a header"),
+        ("t.csv", f'a,y\n1,"{MARKER}\n2,b\n3,c\n'.encode(), "closed quotes"),
+        ("t.csv", b"a;y\n1,5;0\n2;1\n", "column 'a' has numbers with commas"),
         ("t.csv", b"a,A\n1,2\n", "same name"),
         ("t.csv", "a,y\n1,2\n".encode("utf-16"), "UTF-8"),
         ("t.npz", b"a,y\n1,2\n", "not an .npz"),
@@ -100,15 +105,28 @@ def test_a_wrong_cell_is_named_by_party_and_column(clusters, table, message):
     assert MARKER not in str(caught.value)
 
 
-def test_nan_in_an_array_is_named(clusters):
-    arrays = [{"x": np.full((20, 3), value), "y": np.arange(20) % 2} for value in (np.nan, 1.0)]
+@pytest.mark.parametrize("gap", [np.nan, -99.9])
+def test_a_gap_in_an_array_is_named(clusters, gap):
+    arrays = [{"x": np.full((20, 3), value, np.float32), "y": np.arange(20) % 2} for value in (gap, 1.0)]
     with pytest.raises(InputError, match="At party site0: array 'x' holds NaN"):
-        clusters(2).train(job("mlp"), arrays)
+        clusters(2).train(job("mlp", missing=[-99.9]), arrays)
+
+
+def test_npz_columns_keep_their_codes_and_their_names_apart(tmp_path):
+    np.savez(tmp_path / "t.npz", x=np.float32([-99.9, 1]))
+    assert list(read_file(tmp_path / "t.npz")["x"].missing([-99.9])) == [True, False]
+    np.savez(tmp_path / "t.npz", x=[1], X=[2])
+    with pytest.raises(DataError, match="same name"):
+        read_file(tmp_path / "t.npz")
+
+
+def test_a_file_that_outgrew_its_schema_is_refused(clusters):
+    plan = clusters(2).plan(job("logistic"), [TABLE[:30]] * 2)
+    with pytest.raises(DataError, match="more rows than its published schema"):
+        EncodedRows(plan, "site0", {"a": np.zeros((31, 2))})
 
 
 def test_a_node_checks_the_plan_itself(clusters):
-    from parties.node.admission import admit
-
     cluster = clusters(2)
     text = cluster.plan(job("logistic"), [TABLE] * 2).model_dump_json()
     assert admit(cluster.homes[0], text).parties == ["site0", "site1"]

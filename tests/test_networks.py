@@ -8,7 +8,7 @@ import pytest
 from cluster import secret
 from oracles import BINARY, NUMBER, deal, job, run_onnx
 from sklearn import datasets, metrics
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from mpc_service.contract.assembly import _metrics, assemble
 from mpc_service.contract.errors import ServiceError
@@ -57,13 +57,18 @@ def test_a_network_for_numbers_with_nothing_tuned(clusters):
     )
 
 
-def test_logistic_regression_by_gradient_descent_with_l2(clusters):
+@pytest.mark.parametrize(
+    ("kind", "learner", "rate"), [("logistic", LogisticRegression(C=1 / 200), 1), ("linear", Ridge(200), 0.1)]
+)
+def test_regression_by_gradient_descent_with_l2(clusters, kind, learner, rate):
     table = moons(640)
-    spec = job("logistic", model={"l2": 20}, training={"epochs": 20, "batch_size": 128, "learning_rate": 1})
+    spec = job(kind, model={"l2": 200}, training={"epochs": 40, "batch_size": 640, "learning_rate": rate})
     result, _ = clusters(2).train(spec, deal(table, 1, 1))
     inputs = table[["a", "b"]]
-    fitted = LogisticRegression(C=1 / 20).fit((inputs - inputs.mean()) / inputs.std(), table.y)
-    assert list(result.model.coefficients.values()) == pytest.approx(list(fitted.coef_[0] / inputs.std()), rel=0.04)
+    fitted = learner.fit((inputs - inputs.mean()) / inputs.std(), table.y)
+    assert list(result.model.coefficients.values()) == pytest.approx(
+        list(np.ravel(fitted.coef_) / inputs.std()), rel=0.04
+    )
     assert result.model.standard_errors is None
     assert "without standard errors" in result.warnings[0]
 
@@ -97,7 +102,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
     def program():
         store = RowStore(slots, plan.design.width, 20)
         store.append(secret(padded))
-        return evaluate(Table(store, plan.design), lambda inputs: inputs)
+        return evaluate(Table(store, plan.design), lambda inputs: inputs, outputs)
 
     found = _metrics(plan, cluster.compute(program) | {"gains": np.array([plan.design.groups[-1].unit])}, rows)
     if classes:

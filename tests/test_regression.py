@@ -221,3 +221,13 @@ def test_a_class_without_rows_is_named(clusters):
     table = normal(100).assign(y=np.arange(100) % 2)
     with pytest.raises(InputError, match="No training row has 'y' equal to 2"):
         clusters(2).train(job("logistic", {"column": "y", "type": "category", "values": [0, 1, 2]}), deal(table, 1, 1))
+
+
+def test_the_exported_model_knows_codes_as_the_files_spell_them(clusters):
+    codes = ["V27", "250.10", "401.90", "-1.0", "007", "0.50", "0"]
+    table = labelled("linear", pd.DataFrame({"code": codes * 20}), np.tile(np.arange(7.0), 20), noise=0.01)
+    _, onnx = clusters(2).train(
+        job("linear", features={"code": {"type": "category", "values": ["v27", 250.1, 401.9, -1, 7, 0.5, 0]}}),
+        deal(table, 1, 1),
+    )
+    np.testing.assert_allclose(run_onnx(onnx, {"code": codes})["value"], np.arange(7), atol=0.02)

@@ -180,6 +180,15 @@ def test_a_party_that_dies_fails_the_job_by_name_and_the_next_runs(consortium, f
     assert ended(consortium, following).state == "succeeded"
 
 
+def test_a_party_that_was_down_when_a_job_came_joins_it(consortium):
+    consortium.processes["south"].kill()
+    consortium.processes["south"].wait()
+    job_id = submit(consortium, QUICK)
+    assert any(status.state == "running" for status in consortium.client.follow(job_id))
+    consortium.revive()
+    assert ended(consortium, job_id).state == "succeeded"
+
+
 def test_jobs_outlive_a_restart_of_the_front_end(consortium):
     earlier = submit(consortium, QUICK)
     assert ended(consortium, earlier).state == "succeeded"

@@ -9,7 +9,7 @@ from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
-from mpc_service.contract.levels import ALWAYS_MISSING, Level, is_number, level_key
+from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
 from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
 from mpc_service.contract.plan import VERSION, Plan
 
@@ -139,10 +139,18 @@ def _is_any(graph: _Graph, source: str, values: list[Level], as_text: bool) -> s
 
 
 def _pattern(value: Level) -> str:
+    """The value as the job spells it and, for a number, with zeros before or after it."""
     key = level_key(value)
-    if re.fullmatch("[0-9]+", key):
-        return rf"0*{key}(?:\.0*)?"
-    return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in key)
+    spellings = [_literal(fold(str(value))), _literal(key)]
+    if number := re.fullmatch(r"(-?)([0-9]+)(?:\.([0-9]+))?", key):
+        sign, whole, fraction = number.groups()
+        tail = rf"\.{fraction}0*" if fraction else r"(?:\.0*)?"
+        spellings.append((sign or r"\+?") + ("0+" if key == "0" else f"0*{whole.lstrip('0')}") + tail)
+    return "|".join(dict.fromkeys(spellings))
+
+
+def _literal(text: str) -> str:
+    return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in text)
 
 
 def _classify(graph: _Graph, logits: str, plan: Plan) -> None:

@@ -77,14 +77,24 @@ class Plan(BaseModel):
             raise JobError(("training", "the plan does not say how to train"))
         if self.by_newton and job.model.kind == "mlp":
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
+        if self.by_newton and not suits_newton(self.design, rows):
+            raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
         parameters = sum((inputs + 1) * outputs for inputs, outputs in zip(self.layers, self.layers[1:], strict=False))
         for key, what, size, limit, mend in [
             ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
             ("data.features", "columns", self.design.inputs, limits.COLUMNS, "use fewer features or levels"),
             ("data.features", "cells", rows * self.design.width, limits.CELLS, "use fewer features or rows"),
             ("model", "parameters", parameters, limits.PARAMETERS, "use fewer or narrower layers"),
-            ("training", "parameters", parameters * self.by_newton, limits.NEWTON_PARAMETERS, "remove iterations"),
         ]:
             if size > limit:
                 raise JobError((key, f"the job has {size:,} {what} and the limit is {limit:,}: {mend}"))
         return self
+
+
+def suits_newton(design: Design, rows: int) -> bool:
+    columns, pairs = 1 + design.inputs, math.comb(design.classes, 2)
+    return (
+        design.classes <= limits.NEWTON_CLASSES
+        and columns * max(1, design.classes - 1) <= limits.NEWTON_PARAMETERS
+        and (pairs <= 1 or rows * columns * pairs <= limits.NEWTON_MULTINOMIAL_CELLS)
+    )

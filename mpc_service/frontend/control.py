@@ -31,22 +31,24 @@ class Control(ControlServicer):
         with self._database.begin() as session:
             node = session.get(NodeRow, member.name) or NodeRow(name=member.name, catalogue="{}")
             if node.boot != request.boot:
-                node.version, node.boot, node.booted, node.seen = request.version, request.boot, now, now
+                node.version, node.boot, node.seen = request.version, request.boot, now
                 session.add(node)
             if now - node.seen > _SEEN_SECONDS:
                 node.seen = now
             if request.HasField("catalogue"):
                 node.catalogue = CATALOGUE.dump_json(CATALOGUE.validate_json(request.catalogue)).decode()
 
-            due = select(JobRow, PartRow.rank).join(PartRow, PartRow.attempt == JobRow.attempt)
+            due = select(JobRow, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
             found = session.execute(due.where(PartRow.node == member.name, PartRow.reported.is_(None))).first()
             if found is None:
                 return Order()
-            job, rank = found
-            if request.attempt != job.attempt:
-                # A node that has restarted must not join an attempt that it may have begun.
-                return Order() if node.booted > (job.started or 0) else Order(attempt=job.attempt or "", plan=job.plan)
-            if rank == 0:  # The parties move in step, so one speaks for all.
+            job, part = found
+            part.boot = part.boot or request.boot
+            if part.boot != request.boot:  # The node has restarted, and must not join the attempt a second time.
+                return Order()
+            if request.attempt != part.attempt:
+                return Order(attempt=part.attempt, plan=job.plan)
+            if part.rank == 0:  # The parties move in step, so one speaks for all.
                 told = request.progress
                 progress = {"stage": told.stage[:100], "done": told.done, "total": told.total}
                 session.execute(update(JobRow).filter_by(attempt=job.attempt).values(progress))

@@ -9,7 +9,7 @@ from mpc_service.contract.design import Design
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job, Model, Training
 from mpc_service.contract.parsing import explain
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.plan import Plan, suits_newton
 from mpc_service.contract.schema import Schema
 from mpc_service.frontend.columns import Columns
 
@@ -62,12 +62,9 @@ def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
         return given, []
     notes = []
     if job.model.kind != "mlp":
-        columns, pairs = 1 + design.inputs, math.comb(design.classes, 2)
         if given.asks_for_descent:
             reason = "the job sets epochs, batch_size or learning_rate"
-        elif columns * max(1, design.classes - 1) > limits.NEWTON_PARAMETERS or (
-            pairs > 1 and rows * columns * pairs > limits.NEWTON_MULTINOMIAL_CELLS
-        ):
+        elif not suits_newton(design, rows):
             reason = "it is too large for Newton's method"
         else:
             # A rare label takes about one more step each time that the rows grow e-fold.

@@ -5,6 +5,7 @@ import threading
 import time
 
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from mpc_service.contract.assembly import assemble
@@ -52,7 +53,9 @@ class Scheduler:
                             advance(session, job, nodes)
                     except ServiceError as error:
                         jobs.end(session, job, "failed", error=str(error), error_is_input=isinstance(error, InputError))
-                    except (ValueError, ArithmeticError, LookupError):
+                    except SQLAlchemyError:
+                        raise
+                    except Exception:
                         _log.exception("Job %s cannot go on.", job.id)
                         jobs.end(session, job, "failed", error="The front end failed on this job. Its log says how.")
                     session.commit()
@@ -84,9 +87,9 @@ class Scheduler:
         for failure in failures.values():
             if not failure.peer:
                 raise (InputError if failure.is_input else ServiceError)(failure.message)
-        pending = [nodes[part.node] for part in parts if not part.reported]
-        for node in pending:
-            if node.booted > (job.started or 0):
+        pending = [(nodes[part.node], part.boot) for part in parts if not part.reported]
+        for node, boot in pending:
+            if boot and boot != session.scalar(select(NodeRow.boot).filter_by(name=node.name)):
                 if (job.started or 0) < self._since:  # The front end went down too, so it was no fault of this node's.
                     return jobs.requeue(session, job)
                 raise ServiceError(f"{node.name} died during the job, and has started again. Submit the job again.")

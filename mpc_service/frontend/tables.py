@@ -24,7 +24,6 @@ class NodeRow(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[str]
     boot: Mapped[str]
-    booted: Mapped[float]
     seen: Mapped[float]
     catalogue: Mapped[str] = mapped_column(deferred=True)
 
@@ -60,6 +59,7 @@ class PartRow(Base):
     attempt: Mapped[str] = mapped_column(primary_key=True)
     node: Mapped[str] = mapped_column(primary_key=True)
     rank: Mapped[int]
+    boot: Mapped[str | None]  # Of the node when it was handed the plan.
     outcome: Mapped[bytes | None] = mapped_column(deferred=True)
     reported: Mapped[float | None]
 

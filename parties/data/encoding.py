@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.design import SPAN, Group, declared
 from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
-from mpc_service.contract.levels import Level, fold, level_key
+from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.plan import Plan
 from parties.data.cells import Cells, Flags
 from parties.data.errors import DataError
@@ -35,7 +35,9 @@ class _Column:
 class EncodedRows:
     """The usable rows, dealt at random into training and holdout. They are encoded a few at a time, to save memory."""
 
-    def __init__(self, plan: Plan, source: Source) -> None:
+    def __init__(self, plan: Plan, party: str, source: Source) -> None:
+        if any(len(column) > plan.rows[party] for column in source.values()):
+            raise DataError("the file has more rows than its published schema says; add it again")
         data, design = plan.job.data, plan.design
         self._source = {fold(name): column for name, column in source.items()}
         self._missing = data.missing
@@ -98,13 +100,15 @@ class EncodedRows:
         if isinstance(array, Cells) or math.prod(array.shape[1:]) != math.prod(shape):
             raise DataError(f"column {name!r} does not hold arrays of shape {list(shape)}; correct the shape")
         values = array.reshape(len(array), -1)
-        if not (finite := np.isfinite(values).all(1)).all():
+        codes = [float(level_key(code)) for code in self._missing if is_number(code)]
+        if (gappy := (~np.isfinite(values)).any(1) | np.any([(values == code).any(1) for code in codes], 0)).any():
             raise DataError(
-                f"array {name!r} holds NaN or infinity; replace those values or remove their rows",
-                f"the first is at index {finite.argmin()}",
+                f"array {name!r} holds NaN, infinity or a code in data.missing, and arrays are not imputed; replace "
+                "those values or remove their rows",
+                f"the first is at index {gappy.argmax()}",
             )
         outside = (values < group.bounds[0]).sum(1) + (values > group.bounds[1]).sum(1)
-        return _Column(~finite, outside, lambda rows: _scaled(values[rows].astype(np.float64), group))
+        return _Column(gappy, outside, lambda rows: _scaled(values[rows].astype(np.float64), group))
 
     def _places(self, name: str, kinds: list[list[Level]], other: bool) -> tuple[Cells, Flags, Index]:
         """For each spelling, whether it is missing, and its place among `kinds`. A listed value is never missing."""

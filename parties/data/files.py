@@ -1,13 +1,13 @@
 """Reading an owner's file: CSV in UTF-8 with a header, or .npz with an array for each column."""
 
 import csv
+import itertools
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from mpc_service.contract import limits
@@ -18,7 +18,8 @@ from parties.data.errors import DataError
 Source = dict[str, Cells | NDArray[Any]]  # An array has more than one value for each row.
 
 _SEPARATORS = ",;\t|"
-_HEADER_CHARACTERS = 1 << 22
+_HEADER_CHARACTERS = 1 << 12  # Enough to tell the separator by.
+_BLOCK_CELLS = 1 << 18
 
 
 def read_file(path: Path) -> Source:
@@ -39,40 +40,61 @@ def read_file(path: Path) -> Source:
 
 
 def _read_csv(path: Path) -> Source:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            line = file.readline(_HEADER_CHARACTERS)
-        separator = max(_SEPARATORS, key=line.count)
-        names = _checked_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=1 << 24),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
-        if "Empty CSV" in str(error) or "Could not skip" in str(error):
-            return {}
-        raise DataError(
-            "the file is not CSV in UTF-8 with as many values in each row as in the header; save it again so",
-            str(error),
-        ) from None
-    return {name: Cells(table[name].combine_chunks()) for name in names if not name.startswith("\0")}
+    """Strictly, so that a stray quote mark cannot swallow the rows after it."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader([])
+        try:
+            separator = csv.Sniffer().sniff(file.readline(_HEADER_CHARACTERS), _SEPARATORS).delimiter
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+            names = _header(next(reader))
+            blocks: list[list[Any]] = [[] for _ in names]
+            rows = (_whole(row, len(names)) for row in reader if any(row))
+            while block := list(itertools.islice(rows, max(1, _BLOCK_CELLS // len(names)))):
+                for column, values in zip(blocks, zip(*block, strict=True), strict=True):
+                    column.append(pa.array(values, pa.large_string()))
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise DataError(
+                "the file is not CSV in UTF-8 with a header on its first line, closed quotes, and as many values in "
+                "each row as in the header; save it again so",
+                f"near line {max(1, reader.line_num)}: {error}",
+            ) from None
+    return {name: _text_column(name, column) for name, column in zip(names, blocks, strict=True) if name and column}
 
 
-def _checked_names(header: list[str]) -> list[str]:
-    """The names are published, so a first line that may be a person's row is refused. Nameless columns are marked."""
-    names = [name.strip() for name in header]
-    named = [name for name in names if name]
-    numbers = [name for name in named if is_number(name)]
-    numbered = numbers == [str(place) for place in range(len(numbers))] and len(numbers) > 1
-    if len(named) < 2 or (numbers and not numbered):
+def _header(line: list[str]) -> list[str]:
+    """The names are published, so a first line that looks like a person's row is refused."""
+    names = [name.strip() for name in line]
+    if sum(map(bool, names)) < 2 or any(map(is_number, names)):
         raise DataError("the first line is not a header that names two or more columns, none by a number; add one")
-    if len(names) > limits.COLUMNS or max(map(len, names)) > 200:
+    _check_names([name for name in names if name])
+    return names
+
+
+def _check_names(names: list[str]) -> None:
+    if len(names) > limits.COLUMNS or any(len(name) > 200 for name in names):
         raise DataError(f"the limits are {limits.COLUMNS:,} columns and 200 characters a name; shorten the header")
-    if len({fold(name) for name in named}) < len(named):
-        raise DataError("two columns have the same name; rename one", f"the header is {named}")
-    return [name or f"\0{place}" for place, name in enumerate(names)]
+    if len({fold(name) for name in names}) < len(names):
+        raise DataError("two columns have the same name, letter case aside; rename one", f"the names are {names}")
+
+
+def _whole(row: list[str], width: int) -> list[str]:
+    if len(row) != width:
+        raise csv.Error(f"{len(row)} values under {width} names")
+    return row
+
+
+def _text_column(name: str, blocks: list[Any]) -> Cells:
+    """`1,234` can be read two ways, and must not pass for a category."""
+    cells = Cells(pa.concat_arrays(blocks))
+    blocks.clear()
+    commas = cells.matching(r"^[+-]?[0-9][0-9.,]*,[0-9][0-9.]*$")
+    if commas.any() and (commas | cells.missing() | ~np.isnan(cells.numbers) | ~cells.matching(r"[\pL\pN]")).all():
+        raise DataError(
+            f"column {name!r} has numbers with commas; save them with a decimal point and no thousands separator",
+            cells.evidence(commas),
+        )
+    return cells
 
 
 def _read_npz(path: Path) -> Source:
@@ -81,6 +103,7 @@ def _read_npz(path: Path) -> Source:
             arrays = {name: archive[name] for name in archive.files}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise DataError("the file is not an .npz of plain arrays; write it with numpy.savez", str(error)) from None
+    _check_names(list(arrays))
     return {name: _array_column(name, np.asarray(array)) for name, array in arrays.items()}
 
 
@@ -88,6 +111,6 @@ def _array_column(name: str, array: NDArray[Any]) -> Cells | NDArray[Any]:
     if array.ndim > 1 and array.dtype.kind in "biuf" and 0 not in array.shape[1:]:
         return array
     if array.ndim == 1 and array.dtype.kind in "biufU":
-        plain = array.astype({"f": np.float64, "b": np.uint8}.get(array.dtype.kind, array.dtype))
+        plain = array.astype({"float16": np.float32, "bool": np.uint8}.get(array.dtype.name, array.dtype))
         return Cells(pa.array(plain).cast(pa.large_string()))
     raise DataError(f"the array {name!r} must hold numbers, or one text, for each row; save it so or leave it out")

@@ -15,9 +15,11 @@ _TIE = 2.0**-15  # Scores within twice this are tied. Rounding sets equal rows' 
 _LARGEST = 1024  # A residual beyond this many deviations of the label could overflow when squared and summed.
 
 
-def evaluate(table: Table, predict: Callable[[SecretTensor], SecretTensor]) -> Outputs:
+def evaluate(table: Table, predict: Callable[[SecretTensor], SecretTensor], widest: int) -> Outputs:
+    """`widest` is the most values that `predict` holds for one row."""
+    blocks = (table.read(index) for index in chunks(table.store.rows, widest))
     # Adding 0 copies a column out of its chunk, so that the chunks need not stay in memory.
-    parts = [(rows.weight[:, 0] + 0, predict(rows.inputs), rows.label + 0) for rows in table]
+    parts = [(rows.weight[:, 0] + 0, predict(rows.inputs), rows.label + 0) for rows in blocks]
     weight, scores, label = (SecretTensor.cat(list(column)) for column in zip(*parts, strict=True))
     if not table.design.classes:
         return _errors(weight, scores[:, 0], label[:, 0])

@@ -49,10 +49,12 @@ class Network:
         plan, training = self._plan, self._plan.job.training
         groups = [{"params": [getattr(layer, name) for layer in self._layers]} for name in ("weight", "bias")]
         optimiser = crypten.optim.SGD(groups, lr=1)
+        # As under Newton's method, l2 weighs against the sum of squares, or against twice the negative log-likelihood.
+        decay = plan.job.model.l2 / self._table.store.rows * (1 if plan.design.classes else 2)
         for step, index in enumerate(self._batches()):
             rate = declared(training.learning_rate) * min(1, (plan.steps - step) / (_COOLING * plan.steps))
             rate *= len(index) / declared(training.batch_size)
-            optimiser.param_groups[0]["weight_decay"] = rate * plan.job.model.l2 / self._table.store.rows
+            optimiser.param_groups[0]["weight_decay"] = rate * decay
             optimiser.zero_grad()
             rows = self._table.read(index)
             with crypten.enable_grad():

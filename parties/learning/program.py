@@ -37,7 +37,7 @@ def train(plan: Plan, own: OwnRows | None, rank: int, report: Report, timed: Abs
     if plan.job.data.holdout:
         holdout = pool_table(plan, own, rank, scaling, "holdout", report)
         report("evaluating", 0, 1)
-        outputs |= metrics.evaluate(holdout, predict)
+        outputs |= metrics.evaluate(holdout, predict, max(plan.layers))
     return _withheld_on_fault(outputs)
 
 

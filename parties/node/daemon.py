@@ -32,7 +32,7 @@ class Daemon:
         start_fork_server(threads)
         self._control = ControlStub(channels.dial(home.identity(), self._frontend))
         self._boot = secrets.token_hex(8)
-        self._published: str | None = None
+        self._published: int | None = None
         self._work: Work | None = None
         self._wake = threading.Event()
 
@@ -59,11 +59,12 @@ class Daemon:
         status = Status(version=VERSION, boot=self._boot)
         if work:
             status.MergeFrom(Status(attempt=work.attempt, progress=work.progress))
-        catalogue = CATALOGUE.dump_json(Vault(self._home).catalogue()).decode()
-        if catalogue != self._published:
-            status.catalogue = catalogue
+        vault = Vault(self._home)
+        revision = vault.revision()
+        if revision != self._published:
+            status.catalogue = CATALOGUE.dump_json(vault.catalogue()).decode()
         order = self._control.Sync(status, timeout=_CALL_SECONDS)
-        self._published = catalogue
+        self._published = revision
         if order.attempt != status.attempt:
             if work:
                 work.stop()

@@ -6,9 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from mpc_service.contract import limits
 from mpc_service.contract.identity import Home
-from mpc_service.contract.schema import Schema
+from mpc_service.contract.schema import CATALOGUE, Schema
 from parties.data.draft import draft_schema
+from parties.data.errors import DataError
 from parties.data.files import Source, read_file
 
 
@@ -25,6 +27,7 @@ class _Index(BaseModel):
 class Vault:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._path = home.path / "datasets.json"
 
     def add(self, name: str, path: Path) -> Schema:
         """Offer a file under `name`, in place of any before it. Later changes to the original have no effect."""
@@ -33,10 +36,12 @@ class Vault:
         entry = _Entry(
             file=f"data/{hashlib.sha256(content).hexdigest()}{''.join(path.suffixes[-1:])}", published=schema
         )
-        self._home.write(entry.file, content)
         index = self._index()
         index.datasets[name] = entry
-        self._home.write("datasets.json", index.model_dump_json(indent=2).encode())
+        if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
+            raise DataError(f"its schemas would pass {limits.CATALOGUE_BYTES:,} bytes in all; offer fewer columns")
+        self._home.write(entry.file, content)
+        self._home.write(self._path.name, index.model_dump_json(indent=2).encode())
         for unused in set(self._home.path.glob("data/*")) - {self._home.path / e.file for e in index.datasets.values()}:
             unused.unlink()
         return schema
@@ -44,9 +49,12 @@ class Vault:
     def catalogue(self) -> dict[str, Schema]:
         return {name: entry.published for name, entry in self._index().datasets.items()}
 
+    def revision(self) -> int:
+        """Changes whenever the catalogue does."""
+        return self._path.stat().st_mtime_ns if self._path.exists() else 0
+
     def read(self, name: str) -> Source:
         return read_file(self._home.path / self._index().datasets[name].file)
 
     def _index(self) -> _Index:
-        path = self._home.path / "datasets.json"
-        return _Index.model_validate_json(path.read_bytes()) if path.exists() else _Index()
+        return _Index.model_validate_json(self._path.read_bytes()) if self._path.exists() else _Index()

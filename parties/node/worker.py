@@ -51,7 +51,9 @@ def _run(home: Home, attempt: str, plan: Plan, report: Report) -> Outcome:
     with Mesh(identity, members, attempt, plan.digest(members)) as mesh:
         session = Session(mesh)
         report("reading", 0, 1)
-        own = None if session.is_dealer else EncodedRows(plan, Vault(home).read(plan.job.data.dataset))
+        own = None
+        if not session.is_dealer:
+            own = EncodedRows(plan, identity.member.name, Vault(home).read(plan.job.data.dataset))
         usage = Usage()
         with computing(session):
             outputs = train(plan, own, session.rank, report, _training(session, usage))

@@ -19,7 +19,6 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("version", sa.Text, nullable=False),
         sa.Column("boot", sa.Text, nullable=False),
-        sa.Column("booted", sa.Double, nullable=False),
         sa.Column("seen", sa.Double, nullable=False),
         sa.Column("catalogue", sa.Text, nullable=False),
     )
@@ -49,6 +48,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Text, primary_key=True),
         sa.Column("node", sa.Text, primary_key=True),
         sa.Column("rank", sa.Integer, nullable=False),
+        sa.Column("boot", sa.Text),
         sa.Column("outcome", sa.LargeBinary),
         sa.Column("reported", sa.Double),
     )
