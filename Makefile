@@ -3,16 +3,16 @@ BIN := .venv/bin
 STUBS := mpc_service/contract/stubs
 STUBS_OUT ?= .
 
-.PHONY: demo test test-install lint bench stubs check-stubs lock
+.PHONY: demo test test-slow lint bench stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --dist loadfile -m "not install"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-install: .venv/ready
-	$(BIN)/pytest -m install
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow
 
 lint: .venv/ready check-stubs
 	$(BIN)/ruff check .

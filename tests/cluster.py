@@ -151,7 +151,7 @@ class Cluster:
             elif hasattr(table, "to_csv"):
                 table.to_csv(path := home.path / "given.csv", index=False)
             catalogues[home.path.name] = {job.data.dataset: Vault(home).add(job.data.dataset, path)}
-        return make_plan(f"job-{secrets.token_hex(4)}", job, catalogues)
+        return make_plan("job-test", job, catalogues)
 
     def attempt(self, plan):
         attempt, text = secrets.token_hex(4), plan.model_dump_json()

@@ -34,6 +34,11 @@ def const(like, values):
     return secret(values, like.number.precision) if isinstance(like, SecretTensor) else torch.tensor(values).double()
 
 
+def settled(x, y):
+    SecretTensor.settle(parts := [x * y / 1024, y / 3])
+    return parts[0] + parts[1]
+
+
 # name: (inputs, the operation, torch's spelling of it if that differs)
 DIFFERENTIABLE = {
     "add": ([A, ROW], lambda x, y: x + y + 0.5 + PUBLIC[:4]),
@@ -92,6 +97,7 @@ OTHERS = {
     "gt": ([A, TIED], lambda x, y: (x > y) + x.gt(A[0, 0].item()) * 2),
     "ge": ([A, TIED], lambda x, y: (x >= y) + x.ge(A[0, 0].item()) * 2),
     "gated": ([A, B], lambda x, y: x.gated(y.positive()), lambda x, y: x * (y > 0)),
+    "settle": ([A, B], settled, lambda x, y: x * y / 1024 + y / 3),
     "clamp": ([A], lambda x: x.clamp(-1, 2.5)),
     "amax": ([signed(3, 7)], lambda x: x.amax(1), lambda x: x.amax(1, keepdim=True)),
     "sort_by_first": ([signed(2, 37)], lambda x: x.sort_by_first(), lambda x: x[:, x[0].argsort()]),

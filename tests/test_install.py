@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 UV = Path(sys.executable).with_name("uv")
 
 
-@pytest.mark.install
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_once_installed(tmp_path, source):

@@ -7,6 +7,8 @@ from oracles import assert_pooled, deal, job, pooled_fit, run_onnx
 
 from mpc_service.contract.parsing import parse_job
 
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
 
 def design_of(table, names):
     """The plaintext columns that a result's coefficients name."""
@@ -51,6 +53,21 @@ def test_mnist_in_one_epoch(clusters, reference):
     sites = [{"x": data["x_train"][start::2], "y": data["y_train"][start::2]} for start in range(2)]
     result, onnx = clusters(2).train(parse_job((reference / "jobs/mnist.yaml").read_bytes(), False), sites)
     assert (result.rows, result.metrics.rows) == (60_000, 6000)
+    print(result.metrics)
     assert result.metrics.accuracy >= 0.94
     accuracy = (run_onnx(onnx, {"x": data["x_test"]})["label"] == data["y_test"]).mean()
     assert accuracy == pytest.approx(result.metrics.accuracy, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("file", "label", "metric", "least"),
+    [
+        ("california-housing/housing.csv", {"column": "median_house_value", "type": "number"}, "r2", 0.65),
+        ("adult/train.csv", {"column": "income", "type": "category"}, "auc", 0.89),
+    ],
+)
+def test_networks_with_every_default(clusters, reference, file, label, metric, least):
+    table = pd.read_csv(reference / "data" / file)
+    result, _ = clusters(2).train(job("mlp", label, holdout=0.2, missing=["?"]), deal(table, 1, 1))
+    print(result.metrics)
+    assert getattr(result.metrics, metric) > least

@@ -231,3 +231,14 @@ def test_the_exported_model_knows_codes_as_the_files_spell_them(clusters):
         deal(table, 1, 1),
     )
     np.testing.assert_allclose(run_onnx(onnx, {"code": codes})["value"], np.arange(7), atol=0.02)
+
+
+def test_many_levels_of_one_row_do_not_upset_the_rest(clusters):
+    """Long after such rows are fitted perfectly, rounding is all that is left of their gradient."""
+    inputs = normal(1000, 2).assign(**{f"level{row}": (np.arange(1000) == row).astype(int) for row in range(12)})
+    table = labelled("logistic", inputs, inputs.a - 1)
+    result, _ = clusters(2).train(job("logistic", training={"iterations": 24}), deal(table, 1, 1))
+    assert result.model.separated == list(inputs)[2:]
+    values, errors, _ = pooled_fit("logistic", inputs[["a", "b"]][12:], table.y[12:])
+    unknown = dict.fromkeys(result.model.separated)
+    assert_pooled(result.model, values | unknown, errors, besides=unknown)

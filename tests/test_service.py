@@ -193,7 +193,7 @@ def test_jobs_outlive_a_restart_of_the_front_end(consortium):
     earlier = submit(consortium, QUICK)
     assert ended(consortium, earlier).state == "succeeded"
     result = consortium.client.result(earlier)
-    running = training(consortium, SLOW | {"training": {"epochs": 2, "batch_size": 2, "learning_rate": 0.01}})
+    running = training(consortium, SLOW | {"training": {"epochs": 1, "batch_size": 2, "learning_rate": 0.01}})
     queued = submit(consortium, QUICK)
     restart(consortium, "frontend")
     assert [ended(consortium, job_id).state for job_id in (running, queued)] == ["succeeded"] * 2

@@ -20,12 +20,12 @@ from parties.transport.mesh import Mesh
 ROWS = 60
 FEATURES = {name: {"type": "number", "range": [0, 1e6]} for name in "ab"}
 JOBS = {
-    "logistic": job("logistic", features=FEATURES, holdout=0.25, training={"iterations": 3}),
+    "logistic": job("logistic", features=FEATURES, holdout=0.25, training={"iterations": 1}),
     "network": job(
         "mlp",
         {"column": "y", "type": "category", "values": [0, 1, 2]},
         {"hidden": [8]},
-        {"epochs": 2, "batch_size": 32},
+        {"epochs": 2, "batch_size": 64},
         features=FEATURES,
         holdout=0.25,
     ),
@@ -100,7 +100,7 @@ def uneven_kinds(view):
     for kind, data in by_kind.items():
         bits = np.unpackbits(np.frombuffer(data[: len(data) // 8 * 8], np.uint8)).reshape(-1, 64)
         octets = np.bincount(np.frombuffer(data, np.uint8), minlength=256)
-        lumpy = len(data) > 2000 and stats.chisquare(octets).pvalue < 1e-11
+        lumpy = stats.binom.sf(octets.max() - 1, len(data), 1 / 256) < 1e-13
         if lumpy or np.abs(bits.mean(0) - 0.5).max() > 3.8 / np.sqrt(len(bits)):
             uneven.append(kind)
     return uneven

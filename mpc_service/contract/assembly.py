@@ -83,7 +83,7 @@ def _metrics(plan: Plan, opened: Opened, rows: int) -> Metrics:
         if not opened["wild"]:
             error, deviation = max(0.0, float(opened["squared_error"])), float(opened["squared_deviation"])
             mean_square = error * padded_size(sum(plan.holdout_slots)) / rows
-            metrics.rmse = math.sqrt(mean_square) * label.unit / opened["gains"][-1]
+            metrics.rmse = math.sqrt(mean_square) * label.unit / float(opened["gains"][-1])
             metrics.r2 = 1 - error / deviation if deviation > 1e-9 else None
         return metrics
     metrics.accuracy = float(opened["correct"]) / rows

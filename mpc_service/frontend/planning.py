@@ -32,8 +32,9 @@ def make_plan(job_id: str, job: Job, catalogues: dict[str, dict[str, Schema]]) -
     model = job.model
     if model.kind == "mlp":
         model = Model(kind="mlp", l2=model.l2, hidden=model.hidden or [64], activation=model.activation or "relu")
+    job = job.model_copy(update={"model": model})
     training, notes = _training(job, sum(rows.values()))
-    job = job.model_copy(update={"model": model, "training": training})
+    job = job.model_copy(update={"training": training})
     return Plan(id=job_id, job=job, rows=rows, notes=columns.notes + notes)
 
 
@@ -68,12 +69,12 @@ def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
             reason = "it is too large for Newton's method"
         else:
             # A rare label takes about one more step each time that the rows grow e-fold.
-            return Training(iterations=max(14, round(math.log(rows)) + 9) if design.classes else 2), []
+            return Training(iterations=max(13, round(math.log(rows)) + 8) if design.classes else 2), []
         notes.append(f"Fitted by gradient descent, approximately and without standard errors, because {reason}.")
     batch_size = given.batch_size or min(128, max(16, rows // 32))
     epochs = min(_MOST_DEFAULT_EPOCHS, math.ceil(_DESCENT_STEPS * batch_size / (rows * (1 - job.data.holdout))))
-    # A squared error's curvature grows with the number of inputs, and has no saturation to tame a large step.
-    rate = 0.1 if design.classes else min(0.03, 0.5 / design.inputs)
+    # A squared error's curvature grows with the width of the layers, and nothing saturates to tame a large step.
+    rate = 0.1 if design.classes else min(0.03, 0.5 / design.inputs, 1.5 / max(job.model.hidden or [1]))
     return Training(
         epochs=given.epochs or epochs, batch_size=batch_size, learning_rate=given.learning_rate or rate
     ), notes

@@ -133,6 +133,13 @@ def concatenate(parts: Sequence[Fixed], axis: int) -> Fixed:
     return replace(model, ring=shared.concatenate(rings, axis))
 
 
+def settle(numbers: Sequence[Fixed]) -> list[Fixed]:
+    """Each number as `settled` gives it, in one round for all."""
+    unscaled = [replace(number, scale=number.scale - number.exponent, exponent=0) for number in numbers]
+    _reduce_together(*unscaled)
+    return [number.settled() for number in unscaled]
+
+
 def _shortest(values: ArrayLike, precision: int) -> tuple[Ring, int]:
     """Public values, with as few of `precision` fractional bits as lose nothing."""
     ring = encode(values, precision)
@@ -147,7 +154,7 @@ def _rescaled(ring: Shared, scale: int, target: int) -> Shared:
 
 def _reduce_together(*numbers: Fixed) -> None:
     if due := [number for number in dict.fromkeys(numbers) if number.scale > number.precision]:
-        rings = truncate(*((number.ring, number.scale - number.precision) for number in due))
+        rings = truncate(*((number.ring, min(number.scale - number.precision, 62)) for number in due))
         for number, ring in zip(due, rings, strict=True):
             number.ring, number.scale = ring, number.precision
 

@@ -12,12 +12,14 @@ from parties.learning.linear_algebra import PRECISION, invert
 from parties.learning.table import Table, chunks, total
 from parties.tensor import RowStore, SecretTensor
 
-_WHITE_PRECISION = 18
-_COEFFICIENT_PRECISION = 22
+_COEFFICIENT_PRECISION = 20
 _PROBABILITY_PRECISION = 30
-_RIDGE = 2.0**-30  # Keeps the Hessian invertible where a column separates the classes. It does not move the optimum.
-_UNKNOWABLE = 2.0**25  # A variance this many times that of least squares is the ridge's doing rather than the data's.
-_DECREMENT = 1e-3  # The last step must be shorter than the root of this, 0.03 standard errors.
+# Where a column separates the classes, the curvature vanishes and only rounding is left in the gradient. Adding this
+# to the Hessian keeps such a step short, and does not move the optimum.
+_DAMPING = 2.0**-22
+_RIDGE = 2.0**-30  # The same for the Hessian that gives the standard errors, which must not feel it.
+_UNKNOWABLE = 2.0**20  # A variance this many times that of least squares comes from rows that are all but certain.
+_DECREMENT = 2e-3  # The optimum must be nearer than the root of this, 0.045 standard errors.
 
 
 def curvature_bound(classes: int) -> float:
@@ -38,20 +40,19 @@ class Newton:
         self._penalty = None if penalty is None else factor.t() @ (penalty @ factor)
         self.coefficients = SecretTensor(np.zeros((self._columns, self._classes - 1)), precision=PRECISION)
         idle = (kept.neg() + 1) * (0.125 * np.eye(self._columns))  # Dropped columns would leave the Hessian singular.
-        self._constant = idle + _RIDGE * np.eye(self._columns) + (0 if self._penalty is None else self._penalty)
+        self._constant = idle + (0 if self._penalty is None else self._penalty)
 
-    def step(self, count: int, is_last: bool) -> None:
+    def step(self, count: int) -> None:
         """Make step number `count`. Curvature falls slowly from step to step, so early inverses take less work."""
-        gradient, hessian = self._derivatives()
-        least = _RIDGE if is_last else max(_RIDGE, 0.125 / 4**count)
-        most = 1.05 * curvature_bound(self._classes)
-        self._inverse = invert(hessian, least, most, error=1e-5 if is_last else 1e-2)
-        self._gradient = gradient.t().reshape(-1, 1)
-        self._step = self._inverse @ self._gradient * INVERSE_UNIT
+        self._aim(_DAMPING, least=max(_DAMPING, 0.125 / 4**count), error=1e-2)
         self.coefficients = self.coefficients + self._step.reshape(-1, self._columns).t()
 
+    def finish(self) -> None:
+        """Work out one more step, precisely, for `unfinished` and `deviations` to judge by. It is not taken."""
+        self._aim(_RIDGE, least=_RIDGE, error=1e-5)
+
     def unfinished(self) -> SecretTensor:
-        """Whether the last step was still long, or the coefficients are so large that predictions could overflow."""
+        """Whether the optimum is still far, or the coefficients are so large that predictions could overflow."""
         decrement = (self._gradient * self._step).sum()
         huge = self.coefficients.abs().gt(2.0**21 / np.sqrt(self._size * self._columns)).sum()
         return (decrement.abs().gt(_DECREMENT / self._size + 2.0**-36) + huge).gt(0)
@@ -81,6 +82,13 @@ class Newton:
             return (_with_reference(self._logits(white, coefficients)).log_softmax(1) * label).sum()
 
         return total(map(of_chunk, self._chunks))
+
+    def _aim(self, ridge: float, least: float, error: float) -> None:
+        gradient, hessian = self._derivatives()
+        most = 1.05 * curvature_bound(self._classes)
+        self._inverse = invert(hessian + ridge * np.eye(len(hessian)), least, most, error)
+        self._gradient = gradient.t().reshape(-1, 1)
+        self._step = self._inverse @ self._gradient * INVERSE_UNIT
 
     def _derivatives(self) -> tuple[SecretTensor, SecretTensor]:
         free, columns = self._classes - 1, self._columns
@@ -114,7 +122,7 @@ class Newton:
         weights = chances[:, self._pairs[:, 0]].mul(chances[:, self._pairs[:, 1]], bound=2)
         weighted = weights.unsqueeze(2).mul(white.unsqueeze(1), bound=2.0**12).reshape(len(white), -1)
         # No sum exceeds `size`, by Cauchy-Schwarz, so this many bits keep the product exact.
-        precision = min(_PROBABILITY_PRECISION, 62 - _WHITE_PRECISION - self._size.bit_length())
+        precision = min(_PROBABILITY_PRECISION, 62 - self._white.precision - self._size.bit_length())
         right = SecretTensor.cat([(label - chances)[:, 1:], weighted], 1).at(precision)
         return white.t().matmul(right, bound=2 * self._size)
 
@@ -134,10 +142,10 @@ def _with_reference(logits: SecretTensor) -> SecretTensor:
 def _whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:
     """The whitened inputs beside the label. No value exceeds the square root of `size`."""
     source, columns = table.store, len(factor)
-    store = RowStore(source.rows, source.width, _WHITE_PRECISION)
+    store = RowStore(source.rows, source.width, min(20, 29 - size.bit_length() // 2))
     rounded = factor.at(24)
     for index in chunks(source.rows, source.width):
         block = source.read(index)
-        white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(_WHITE_PRECISION)
-        store.append(SecretTensor.cat([white, block[:, columns:].at(_WHITE_PRECISION)], 1))
+        white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(store.precision)
+        store.append(SecretTensor.cat([white, block[:, columns:].at(store.precision)], 1))
     return store

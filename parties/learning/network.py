@@ -60,6 +60,7 @@ class Network:
             with crypten.enable_grad():
                 # The rate enters where the gradient is smallest, which spares every weight a second truncation.
                 self._loss(self.predict(rows.inputs), rows).backward(rate)
+            SecretTensor.settle([parameter.grad for parameter in self._module.parameters()])
             optimiser.step()
             report("training", step + 1, plan.steps)
 

@@ -31,8 +31,9 @@ def fit(plan: Plan, table: Table, scaling: Scaling, report: Report) -> Outputs:
     if plan.design.classes:
         newton = logistic.Newton(table, factor, kept, penalty if plan.job.model.l2 else None, size)
         for step in range(plan.steps):
-            newton.step(step, is_last=step == plan.steps - 1)
+            newton.step(step)
             report("training", step + 1, plan.steps)
+        newton.finish()
         coefficients = factor @ newton.coefficients
         deviations, separated = newton.deviations(directions)
         outputs = {"fit": newton.log_likelihood(), "fault:newton": newton.unfinished(), "separated": separated}

@@ -119,6 +119,12 @@ class SecretTensor(crypten.CrypTensor):
         """The same values with this many fractional bits, at most 40. Results take their operands' highest."""
         return SecretTensor(self.number.at(precision))
 
+    @staticmethod
+    def settle(tensors: Sequence["SecretTensor"]) -> None:
+        """Do in one round the truncations that adding to these tensors would do one by one."""
+        for tensor, number in zip(tensors, fixed.settle([tensor.number for tensor in tensors]), strict=True):
+            tensor.number = number
+
     def masked(self) -> "SecretTensor":
         """The same values with their masked opening, which pays before a tensor is repeated and then multiplied."""
         number = self.number.settled()
