@@ -8,6 +8,7 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.identity import Home
 from mpc_service.contract.outcome import Failure, Outcome
 from mpc_service.contract.process import exit_when_closed, start_logging
@@ -27,7 +28,10 @@ def start_fork_server(threads: int) -> None:
         MALLOC_TRIM_THRESHOLD_=str(128 << 20),
     )
     _FORKS.set_forkserver_preload(["parties.node.preload"])
-    multiprocessing.forkserver.ensure_running()
+    try:
+        multiprocessing.forkserver.ensure_running()
+    except OSError as error:
+        raise ServiceError(f"Cannot make a socket for workers: {error}. Set TMPDIR to a short path.") from None
 
 
 class Work:

@@ -175,8 +175,9 @@ def _binary_cross_entropy_with_logits(
 ) -> tuple[SecretTensor, Backward]:
     def terms() -> SecretTensor:
         column = x.reshape(-1, 1)
-        log_negative: SecretTensor = SecretTensor.cat([column * 0, column], 1).log_softmax(1)[:, 0].reshape(x.shape)
-        return (log_negative + x * target).neg() * weight
+        log_negative = SecretTensor.cat([column * 0, column], 1).log_softmax(1)[:, 0].reshape(x.shape)
+        losses: SecretTensor = (log_negative + x * target).neg() * weight
+        return losses
 
     return _mean_loss(terms, lambda: (x.sigmoid() - target) * weight, x.nelement(), skip_forward)
 
