@@ -3,16 +3,28 @@ BIN := .venv/bin
 STUBS := mpc_service/contract/stubs
 STUBS_OUT ?= .
 
-.PHONY: demo test test-slow lint bench stubs check-stubs lock
+# The tests become the router of a network namespace that ends with them.
+ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
+
+.PHONY: demo test test-slow test-hosts test-containers chaos lint bench bench-load stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 3 --dist loadfile -m "not (slow or hosts or chaos or containers)"
 
 test-slow: .venv/ready
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 -m slow
+
+test-hosts: .venv/ready
+	$(ROUTER) $(BIN)/pytest -n 2 --dist loadfile -m hosts
+
+test-containers: .venv/ready
+	$(BIN)/pytest -s -m containers
+
+chaos: .venv/ready
+	$(ROUTER) $(BIN)/pytest -v -n 2 -m chaos
 
 lint: .venv/ready check-stubs
 	$(BIN)/ruff check .
@@ -22,6 +34,9 @@ lint: .venv/ready check-stubs
 
 bench: .venv/ready .venv-spu/ready
 	$(BIN)/python benchmarks/steps.py --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
+
+bench-load: .venv/ready
+	$(BIN)/python benchmarks/load.py $(BENCH_FLAGS)
 
 stubs: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \

@@ -1,46 +1,72 @@
 """A client of the REST routes."""
 
+import ipaddress
+import json
 import secrets
+import ssl
 import time
 from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 import httpx
 from pydantic import TypeAdapter
 
+from mpc_service.contract import receipts, signed_jobs
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job import Job
 from mpc_service.contract.result import Result
-from mpc_service.views import UNFINISHED, JobStatus, Node
+from mpc_service.views import UNFINISHED, JobStatus, Node, Quote
 
 _RECONNECT_SECONDS = 60  # How long to wait for a front end that went away while a job was followed.
+_EXPIRED, _WRONG_HOST = (9, 10), (62, 64)  # OpenSSL's reasons for refusing a certificate.
 
 
 class UnreachableError(ServiceError):
-    """The front end gave no answer."""
+    """The front end gave no answer, or cannot serve just now."""
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
+    """`ca` is a file of certificates to trust in place of the system's, such as the front end's certificate.pem."""
+
+    def __init__(self, url: str, token: str, ca: Path | None = None) -> None:
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise InputError(f"{url!r} is not a front end's URL. Write it like http://127.0.0.1:8000.")
+        if address.scheme == "http" and not _is_loopback(address.host):
+            raise InputError(f"{url} would send the token unencrypted. Write https:// instead.")
         if not token.isascii() or not token.strip().isprintable():
             raise InputError("That is not a token. Copy the one that `up` or `token` printed.")
+        try:
+            trusted = ssl.create_default_context(cafile=ca)
+        except OSError:
+            raise InputError(f"{ca} holds no certificate. Give --ca the front end's certificate.pem.") from None
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {token.strip()}"},
             timeout=60,
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # No proxy can reach this machine.
+            verify=trusted,
+            trust_env=not _is_loopback(address.host),  # No proxy can reach this machine.
         )
 
-    def submit(self, job: Job) -> JobStatus:
-        headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_hex(16)}
-        content = job.model_dump_json(exclude_unset=True)
-        return JobStatus.model_validate_json(self._call("POST", "/v1/jobs", content=content, headers=headers))
+    def submit(self, job: Job, key: bytes | None = None) -> JobStatus:
+        """With a `key`, the job is signed."""
+        headers, text = {"Idempotency-Key": secrets.token_hex(16)}, _text_of(job)
+        if key:
+            headers[signed_jobs.HEADER] = signed_jobs.SignedJob.create(text, key).header
+        return JobStatus.model_validate_json(self._post("/v1/jobs", text, headers))
+
+    def quote(self, job: Job) -> Quote:
+        while not (answer := self._post("/v1/quotes", _text_of(job), {})):
+            time.sleep(1)
+        return Quote.model_validate_json(answer)
+
+    def status(self, job_id: str) -> JobStatus:
+        return JobStatus.model_validate_json(self._call("GET", f"/v1/jobs/{job_id}"))
 
     def follow(self, job_id: str) -> Iterator[JobStatus]:
         """The job's status at each change, until it ends. A restart of the front end is waited out."""
@@ -55,7 +81,7 @@ class Client:
                             yield (status := JobStatus.model_validate_json(line.removeprefix("data:")))
                             if status.state not in UNFINISHED:
                                 return
-            except httpx.TransportError as error:
+            except (httpx.TransportError, UnreachableError) as error:
                 if time.monotonic() - heard > _RECONNECT_SECONDS:
                     raise self._unreachable(error) from None
             time.sleep(0.5)
@@ -66,11 +92,22 @@ class Client:
     def result(self, job_id: str) -> Result:
         return Result.model_validate_json(self._call("GET", f"/v1/jobs/{job_id}/result"))
 
+    def verified_result(self, job_id: str, job: Job, fingerprint: str | None) -> tuple[Result, bytes]:
+        """The result and its ONNX model, once the parties' receipts show that they are this job's."""
+        content = self._call("GET", f"/v1/jobs/{job_id}/result")
+        plan, _, onnx = receipts.verify(content, fingerprint)
+        if changed := "the ID" if plan.id != job_id else signed_jobs.departure(job, plan.job):
+            raise receipts.VerificationError(f"the parties ran a job that differs from yours in {changed}")
+        return Result.model_validate_json(content), onnx
+
     def onnx(self, model_id: str) -> bytes:
         return self._call("GET", f"/v1/models/{model_id}/onnx")
 
     def nodes(self) -> list[Node]:
         return TypeAdapter(list[Node]).validate_json(self._call("GET", "/v1/parties"))
+
+    def _post(self, path: str, text: str, headers: dict[str, str]) -> bytes:
+        return self._call("POST", path, content=text, headers={"Content-Type": "application/json", **headers})
 
     def _call(self, method: str, path: str, **options: Any) -> bytes:
         try:
@@ -80,8 +117,32 @@ class Client:
         _check(response)
         return response.content
 
-    def _unreachable(self, error: Exception) -> UnreachableError:
-        return UnreachableError(f"No front end answers at {self._http.base_url} ({error}). Start it, or check --url.")
+    def _unreachable(self, error: BaseException) -> ServiceError:
+        url, cause = self._http.base_url, error
+        while not isinstance(cause, ssl.SSLCertVerificationError):
+            if not (inner := cause.__cause__ or cause.__context__):
+                return UnreachableError(f"No front end answers at {url} ({error}). Start it, or check --url.")
+            cause = inner
+        if cause.verify_code in _WRONG_HOST:
+            return InputError(
+                f"The certificate at {url} is for another host name. Use the one on the front end's card."
+            )
+        if cause.verify_code in _EXPIRED:
+            return ServiceError(
+                f"The certificate at {url} has expired, or a clock is wrong. Have its operator renew it."
+            )
+        return InputError(f"The certificate at {url} is unknown. Give --ca the front end's certificate.pem.")
+
+
+def _text_of(job: Job) -> str:
+    return json.dumps(job.model_dump(mode="json", exclude_unset=True))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _check(response: httpx.Response) -> None:
@@ -89,4 +150,6 @@ def _check(response: httpx.Response) -> None:
         response.read()
         is_problem = response.headers.get("content-type") == "application/problem+json"
         message = response.json()["detail"] if is_problem else f"{response.url} answered {response.status_code}."
+        if response.status_code in (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS):
+            raise UnreachableError(message)
         raise (InputError if response.is_client_error else ServiceError)(message)

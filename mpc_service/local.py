@@ -4,35 +4,40 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from mpc_service.client import Client, UnreachableError
-from mpc_service.contract import limits
+from mpc_service.contract import channels, limits
 from mpc_service.contract.errors import InputError, ServiceError
-from mpc_service.contract.identity import Home, Identity
+from mpc_service.contract.home import Home
+from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import NAME_PATTERN, Role, Roster
 
-_LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
 
 
 class LocalConsortium:
-    """Each member has a folder of its name under `home`, with its log. Without `home`, nothing is kept."""
+    """Each member has a folder of its name under `home`, with its log. Without `home`, nothing is kept.
 
-    def __init__(self, files: dict[str, Path], dataset: str, home: Path | None = None, port: int = 0) -> None:
+    `options` go to the front end's `serve`. A party without a policy is given one that approves every job.
+    """
+
+    def __init__(
+        self, files: dict[str, Path], dataset: str, home: Path | None = None, port: int = 0, options: Sequence[str] = ()
+    ) -> None:
         for name in files:
-            if not re.fullmatch(NAME_PATTERN, name) or name.lower() in _OTHERS:
+            if not re.fullmatch(NAME_PATTERN, name) or name.lower() in [*_OTHERS, "analyst"]:
                 raise InputError(
-                    f"{name!r} cannot name a party. Use letters, digits and dashes, not dealer or frontend."
+                    f"{name!r} cannot name a party. Use letters, digits and dashes, not dealer, frontend or analyst."
                 )
         if not 2 <= len({name.lower() for name in files}) == len(files) <= limits.PARTIES:
             raise InputError(f"Give 2 to {limits.PARTIES} parties with different names, each as --party NAME=FILE.")
@@ -40,6 +45,7 @@ class LocalConsortium:
         self._dataset = dataset
         self._given_home = home
         self._port = port
+        self._options = options
         self._cleanup = contextlib.ExitStack()
         self._commands: dict[str, list[str]] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -50,7 +56,7 @@ class LocalConsortium:
                 self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mpc-"))
             )
             self._port = self._reserve_port(self._port)
-            self.url = f"http://{_LOOPBACK}:{self._port}"
+            self.url = f"http://{channels.LOOPBACK}:{self._port}"
             self._enrol()
             self._cleanup.callback(self._stop)
             self.token = self._prepare()
@@ -71,24 +77,21 @@ class LocalConsortium:
         return dead
 
     def _reserve_port(self, port: int = 0) -> int:
-        """A node listens only during a job. Staying bound keeps the system from lending its port out in between."""
-        holder = self._cleanup.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         try:
-            holder.bind((_LOOPBACK, port))
+            return int(self._cleanup.enter_context(channels.reserve_port(port)).getsockname()[1])
         except OSError as error:
             raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
-        return int(holder.getsockname()[1])
 
     def _enrol(self) -> None:
         roles: dict[str, Role] = dict.fromkeys(self._files, "party")
         members = []
         for name, role in (roles | _OTHERS).items():
-            home, address = Home(self.home / name), f"{_LOOPBACK}:{self._reserve_port()}"
+            home, address = Home(self.home / name), f"{channels.LOOPBACK}:{self._reserve_port()}"
             identity = home.identity() if home.exists() else Identity.create(name, role, address)
             members.append(identity.member.model_copy(update={"address": address}))
             home.save_identity(replace(identity, member=members[-1]))
+            if role == "party" and not (home.path / "policy.yaml").exists():
+                home.write("policy.yaml", b"auto_approve: all\n")
         for member in members:
             Home(self.home / member.name).save_roster(Roster(members=members))
 
@@ -98,7 +101,7 @@ class LocalConsortium:
             name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}"]
             for name, file in self._files.items()
         }
-        for name, command in (commands | {"frontend": ["mpc_service", "token"]}).items():
+        for name, command in (commands | {"frontend": ["mpc_service", "token", "--admin"]}).items():
             self._spawn(name, command, subprocess.PIPE)
         outputs = {name: process.communicate() for name, process in self.processes.items()}
         if failed := [name for name, process in self.processes.items() if process.returncode]:
@@ -116,7 +119,7 @@ class LocalConsortium:
     def _start(self) -> None:
         nodes = [*self._files, "dealer"]
         threads = max(1, (os.cpu_count() or 1) // len(nodes))
-        self._commands = {"frontend": ["mpc_service", "serve", f"--port={self._port}"]}
+        self._commands = {"frontend": ["mpc_service", "serve", f"--port={self._port}", *self._options]}
         self._commands |= {name: ["parties", "serve", f"--threads={threads}"] for name in nodes}
         self.processes.clear()
         started = datetime.now(UTC)
@@ -146,6 +149,7 @@ class LocalConsortium:
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
+            env={key: value for key, value in os.environ.items() if key != "MPC_SERVICE_DATABASE"},
             start_new_session=True,
         )
 

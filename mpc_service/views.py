@@ -9,6 +9,7 @@ from mpc_service.contract.roster import Role
 from mpc_service.contract.schema import Schema
 
 State = Literal["awaiting_approval", "queued", "running", "succeeded", "failed", "rejected", "cancelled"]
+Verdict = Literal["pending", "approved", "rejected"]
 UNFINISHED = ("awaiting_approval", "queued", "running")
 
 
@@ -23,13 +24,21 @@ class JobFailure(BaseModel):
     message: str = Field(examples=["south dropped out of the job."])
 
 
+class Approval(BaseModel):
+    verdict: Verdict
+    reason: str | None = Field(description="Why the node rejected the job.")
+
+
 class JobStatus(BaseModel):
     id: str = Field(examples=["job-5c1f0e9a7d3b4c62"])
     state: State
     requester: str = Field(examples=["analyst"])
+    approvals: dict[str, Approval] = Field(description="The answer of each party, and of the dealer.")
     progress: Progress | None
+    interruptions: list[str] = Field(description="Why earlier attempts were lost.")
     error: JobFailure | None
     created: datetime
+    expires: datetime = Field(description="No attempt starts after this.")
     started: datetime | None
     finished: datetime | None
 
@@ -37,6 +46,18 @@ class JobStatus(BaseModel):
 class JobPage(BaseModel):
     items: list[JobStatus] = Field(description="The newest first.")
     next: int | None = Field(description="The `cursor` of the next page.")
+
+
+class Quote(BaseModel):
+    """`rounds` and `bytes` are exactly those of a run that is not interrupted."""
+
+    rows: dict[str, int] = Field(description="The published sizes that the quote is for.")
+    steps: int
+    rounds: int
+    bytes: int = Field(description="On all links together.")
+    memory_bytes: int = Field(description="An estimate, for each party.")
+    seconds: float | None = Field(description="An estimate, from the dealer's speed and the measured links.")
+    warnings: list[str]
 
 
 class StoredModel(BaseModel):

@@ -3,24 +3,31 @@
 import contextlib
 import multiprocessing
 import secrets
-import socket
+import shutil
 import traceback
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import cloudpickle
 import numpy as np
 import torch
 
+from mpc_service.contract import channels
 from mpc_service.contract.assembly import assemble
 from mpc_service.contract.errors import InputError, ServiceError
-from mpc_service.contract.identity import Home, Identity
+from mpc_service.contract.home import Home
+from mpc_service.contract.identity import Identity
+from mpc_service.contract.job import Job
 from mpc_service.contract.roster import Roster
+from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from parties.engine.session import Session
+from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.node.worker import attempt_job
 from parties.tensor import SecretTensor, computing
 from parties.transport.mesh import Mesh
+from parties.transport.tunnels import Routes
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["parties.node.preload"])
@@ -37,10 +44,41 @@ class Share:
 
 
 def reserve_port(stack):
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-    holder.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{holder.getsockname()[1]}"
+    return channels.address_of(stack.enter_context(channels.reserve_port()))
+
+
+def enrol(folder, stack, roles):
+    """A folder for each name in `roles`. All have accepted one roster, and the parties approve every job."""
+    identities = [Identity.create(name, role, reserve_port(stack)) for name, role in roles.items()]
+    homes = [Home(folder / name) for name in roles]
+    for home, identity in zip(homes, identities, strict=True):
+        home.save_identity(identity)
+        home.save_roster(Roster(members=[identity.member for identity in identities]))
+        home.write("policy.yaml", b"auto_approve: all")
+    return homes
+
+
+def routes_of(home):
+    return Routes(home.card().address)
+
+
+def mesh_of(home, attempt="1", **request):
+    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home))
+
+
+def plan_of(job, catalogues, job_id="job-test", signed=None):
+    from mpc_service.frontend.planning import Origin, make_plan
+
+    expires = datetime.now(UTC) + timedelta(hours=1)
+    return make_plan(
+        Origin(signed.job_id if signed else job_id, "ana", expires, signed), Job.model_validate(job), catalogues
+    )
+
+
+def work(home, plan, attempt="1"):
+    """The outcome of a node's own worker, once the node has had the request."""
+    Requests(home).receive(plan.id, plan.model_dump_json())
+    return attempt_job(home, plan.id, attempt, routes_of(home), lambda *_: None)
 
 
 def secret(values, precision=20, requires_grad=False):
@@ -92,17 +130,10 @@ def _added(parts):
 class Cluster:
     def __init__(self, folder, parties):
         self.parties = [f"site{rank}" for rank in range(parties)]
-        self.homes = [Home(folder / name) for name in [*self.parties, "dealer"]]
         self._stack = contextlib.ExitStack()
-        roles = ["party"] * parties + ["dealer"]
-        identities = [
-            Identity.create(home.path.name, role, reserve_port(self._stack))
-            for home, role in zip(self.homes, roles, strict=True)
-        ]
+        self.homes = enrol(folder, self._stack, dict.fromkeys(self.parties, "party") | {"dealer": "dealer"})
         self._pipes = []
-        for home, identity in zip(self.homes, identities, strict=True):
-            home.save_identity(identity)
-            home.save_roster(Roster(members=[identity.member for identity in identities]))
+        for home in self.homes:
             ours, theirs = FORKS.Pipe()
             process = FORKS.Process(target=_serve, args=(theirs, home), daemon=True)
             process.start()
@@ -124,10 +155,10 @@ class Cluster:
 
     def in_session(self, program):
         """What program(session) gives at each node."""
-        attempt, parties = secrets.token_hex(4), self.parties
+        attempt = secrets.token_hex(4)
 
         def task(home):
-            with Mesh(home.identity(), home.roster().workers(parties), attempt, b"digest") as mesh:
+            with mesh_of(home, attempt) as mesh:
                 session = Session(mesh)
                 with computing(session):
                     return _shares(program(session))
@@ -139,11 +170,14 @@ class Cluster:
         return _added(self.in_session(lambda _: program())[:-1])
 
     def plan(self, job, tables):
-        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job."""
-        from mpc_service.contract.job import Job
-        from mpc_service.frontend.planning import make_plan
+        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job.
 
+        The nodes forget their earlier jobs, so that the ID, from which a network's start follows, is always the same.
+        """
         job, catalogues = Job.model_validate(job), {}
+        for home in self.homes:
+            (home.path / "node.db").unlink(missing_ok=True)
+            shutil.rmtree(home.path / "checkpoints", ignore_errors=True)
         for home, table in zip(self.homes[:-1], tables, strict=True):
             path = table
             if isinstance(table, dict):
@@ -151,11 +185,11 @@ class Cluster:
             elif hasattr(table, "to_csv"):
                 table.to_csv(path := home.path / "given.csv", index=False)
             catalogues[home.path.name] = {job.data.dataset: Vault(home).add(job.data.dataset, path)}
-        return make_plan("job-test", job, catalogues)
+        return plan_of(job, catalogues)
 
     def attempt(self, plan):
-        attempt, text = secrets.token_hex(4), plan.model_dump_json()
-        return self.on_nodes(lambda home: attempt_job(home, attempt, text, lambda *_: None))
+        attempt = secrets.token_hex(4)
+        return self.on_nodes(lambda home: work(home, plan, attempt))
 
     def train(self, job, tables):
         """The result and the ONNX model of a job that the nodes' own workers run."""

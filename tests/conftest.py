@@ -1,5 +1,6 @@
 import functools
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -30,5 +31,32 @@ def reference():
     """The folder of reference jobs and public data, which is not part of the repository."""
     folder = Path(os.environ.get("MPC_TEST_DATA", Path(__file__).parents[2] / "shared"))
     if not (folder / "data").is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no reference data in {folder}; set MPC_TEST_DATA")
+        lacking(f"no reference data in {folder}; set MPC_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def databases(request):
+    """databases() is the URL of a new database, or None for SQLite in the front end's folder."""
+    import psycopg
+
+    if request.param == "sqlite":
+        yield lambda: None
+        return
+    if not (server := os.environ.get("MPC_TEST_POSTGRES")):
+        lacking("no PostgreSQL; set MPC_TEST_POSTGRES to a URL like postgresql://USER:PASSWORD@127.0.0.1:5432")
+    names = []
+
+    def create():
+        names.append(f"mpc_test_{secrets.token_hex(4)}")
+        connection.execute(f"CREATE DATABASE {names[-1]}")
+        return f"{server}/{names[-1]}"
+
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        yield create
+        for name in names:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)

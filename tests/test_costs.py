@@ -7,13 +7,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from cluster import mesh_of
 
 from parties.engine import arithmetic, comparison, series, storage
 from parties.engine.functions import SERIES
 from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Shared
-from parties.transport.mesh import Mesh
 from parties.transport.streams import FRAME_BYTES, Inbox
 
 N = 48
@@ -60,7 +60,6 @@ def stated(protocol, names):
 
 def frames_of(cluster, use):
     """For each party, the frames from each sender, as (payload, size on the wire), after the session's keys."""
-    attempt, parties = "costs", cluster.parties
 
     def task(home):
         seen, read = {}, Inbox._read
@@ -74,8 +73,7 @@ def frames_of(cluster, use):
 
             return read(inbox, noting())
 
-        members = home.roster().workers(parties)
-        with mock.patch.object(Inbox, "_read", watched), Mesh(home.identity(), members, attempt, b"") as mesh:
+        with mock.patch.object(Inbox, "_read", watched), mesh_of(home, "costs") as mesh:
             session = Session(mesh)
             use(session)
         return {peer: frames[1:] for peer, frames in seen.items()}, session.rounds - 1, mesh.sent

@@ -14,7 +14,7 @@ from parties.data.draft import draft_schema
 from parties.data.encoding import EncodedRows
 from parties.data.errors import DataError
 from parties.data.files import read_file
-from parties.node.admission import admit
+from parties.node.admission import admit, read_plan
 
 MARKER = "Zq7-marker"
 TABLE = pd.DataFrame({"a": np.arange(40) % 7 / 2, "ward": ["east", "west"] * 20, "y": np.arange(40) % 3 % 2})
@@ -123,13 +123,13 @@ def test_npz_columns_keep_their_codes_and_their_names_apart(tmp_path):
 def test_a_file_that_outgrew_its_schema_is_refused(clusters):
     plan = clusters(2).plan(job("logistic"), [TABLE[:30]] * 2)
     with pytest.raises(DataError, match="more rows than its published schema"):
-        EncodedRows(plan, "site0", {"a": np.zeros((31, 2))})
+        EncodedRows(plan, "site0", {"a": np.zeros((31, 2))}, split=0)
 
 
 def test_a_node_checks_the_plan_itself(clusters):
     cluster = clusters(2)
     text = cluster.plan(job("logistic"), [TABLE] * 2).model_dump_json()
-    assert admit(cluster.homes[0], text).parties == ["site0", "site1"]
+    admit(cluster.homes[0], read_plan(text))
     for old, new, message in [
         ('"site0":40', '"site0":50', "has changed since"),
         ("site1", "outsider", "no party called outsider"),
@@ -140,7 +140,7 @@ def test_a_node_checks_the_plan_itself(clusters):
     ]:
         assert old in text
         with pytest.raises(InputError, match=message):
-            admit(cluster.homes[0], text.replace(old, new))
+            admit(cluster.homes[0], read_plan(text.replace(old, new)))
 
 
 def test_a_result_for_one_party_reaches_no_one_else(clusters):

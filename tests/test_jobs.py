@@ -4,13 +4,13 @@ import json
 import random
 
 import pytest
+from cluster import plan_of
 from oracles import job
 
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import EXAMPLE, Job
+from mpc_service.contract.job import EXAMPLE
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.schema import Column, Schema
-from mpc_service.frontend.planning import make_plan
 
 GOOD = """\
 data:
@@ -93,7 +93,7 @@ def test_features_come_from_all_the_schemas():
         "ward": Column(type="category", values=["?", "a", "B"], other=True),
     }
     published = offers(south=south, ward=Column(type="category", values=["b", "c"]), name=Column(type="text"))
-    plan = make_plan("job", Job.model_validate(job("logistic", missing=["?"])), published)
+    plan = plan_of(job("logistic", missing=["?"]), published)
     assert plan.job.data.features["age"].range == (0, 80)
     assert plan.design.input_names == ["age", "ward=b", "ward=c", "ward=(other)", "ward=(missing)"]
     assert "'name' was left out" in plan.notes[0]
@@ -115,4 +115,4 @@ def test_features_come_from_all_the_schemas():
 )
 def test_a_job_that_does_not_fit_the_schemas(spec, published, message):
     with pytest.raises(JobError, match=message):
-        make_plan("job", Job.model_validate(spec), published)
+        plan_of(spec, published)

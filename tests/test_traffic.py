@@ -8,13 +8,12 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from cluster import recording
+from cluster import recording, work
 from oracles import job
 from scipy import stats
 
-from mpc_service.contract.outputs import FAULT, reconstruct
+from mpc_service.contract.outputs import FAULT, SALT_BYTES, reconstruct
 from parties.engine.session import Session
-from parties.node.worker import attempt_job
 from parties.transport.mesh import Mesh
 
 ROWS = 60
@@ -63,7 +62,6 @@ def sabotage(fault):
 def record(cluster, kind, tables, fault=None):
     """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
     plan = cluster.plan(JOBS[kind], tables)
-    text = plan.model_copy(update={"id": "job-recorded"}).model_dump_json()
 
     def task(home):
         opened, requests, open_, pull = [], [], Session.open, Mesh.Pull
@@ -74,7 +72,7 @@ def record(cluster, kind, tables, fault=None):
             return values
 
         def noting_pull(mesh, request, context):
-            requests.append(request.SerializeToString())
+            requests.append((request.attempt, request.version, len(request.digest), list(request.checkpoints)))
             return pull(mesh, request, context)
 
         with (
@@ -83,7 +81,7 @@ def record(cluster, kind, tables, fault=None):
             mock.patch.object(Session, "open", noting_open),
             mock.patch.object(Mesh, "Pull", noting_pull),
         ):
-            outcome = attempt_job(home, "recorded", text, lambda *_: None)
+            outcome = work(home, plan)
         assert not outcome.failure, outcome.failure
         view = [(f"{tag} from {rank}", data) for rank, tag, data in received] + opened
         return {"received": received, "view": view, "requests": requests, "outcome": outcome}
@@ -162,15 +160,18 @@ def test_a_marked_cell_is_in_no_message(clusters, fault, shows):
 def test_released_shares_do_not_follow_from_what_the_dealer_knows(clusters, fault, predictable):
     """Two attempts with the dealer's keys and all inputs the same must still release different shares."""
     cluster = clusters(2)
-    text = cluster.plan(job("linear", features=FEATURES, label={"column": "y", "type": "number"}), [constant(1)] * 2)
-    text = text.model_dump_json()
 
-    def task(home):
-        same_keys = mock.patch("os.urandom", bytes) if home.path.name == "dealer" else contextlib.nullcontext()
-        with same_keys, sabotage(fault):
-            return attempt_job(home, "again", text, lambda *_: None).share
+    def released():
+        plan = cluster.plan(job("linear", features=FEATURES), [constant(1)] * 2)
 
-    first, second = (cluster.on_nodes(task)[0] for _ in range(2))
+        def task(home):
+            same_keys = mock.patch("os.urandom", bytes) if home.path.name == "dealer" else contextlib.nullcontext()
+            with same_keys, sabotage(fault):
+                return work(home, plan).share[:-SALT_BYTES]
+
+        return cluster.on_nodes(task)[0]
+
+    first, second = released(), released()
     assert first
     assert (first == second) == predictable
 

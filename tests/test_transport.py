@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from cluster import reserve_port
+from cluster import enrol, mesh_of
 
 from mpc_service.contract import channels
 from mpc_service.contract.errors import ServiceError
@@ -14,27 +14,26 @@ from mpc_service.contract.stubs.peer_pb2 import Frame, Piece, PullRequest
 from mpc_service.contract.stubs.peer_pb2_grpc import PeerStub
 from parties.transport import mesh as mesh_module
 from parties.transport.errors import OutOfStepError, PeerLostError
-from parties.transport.mesh import Mesh
 from parties.transport.streams import FRAME_BYTES, Inbox
 
 REQUEST = PullRequest(attempt="1", digest=b"job")
 
 
 @pytest.fixture
-def identities():
+def homes(tmp_path):
     with contextlib.ExitStack() as stack:
-        roles = {"north": "party", "south": "party", "dealer": "dealer"}
-        yield [Identity.create(name, role, reserve_port(stack)) for name, role in roles.items()]
-
-
-def mesh_of(identities, rank, digest=b"job"):
-    return Mesh(identities[rank], [identity.member for identity in identities], "1", digest)
+        yield enrol(tmp_path, stack, {"north": "party", "south": "party", "dealer": "dealer"})
 
 
 @pytest.fixture
-def dealer(identities):
+def identities(homes):
+    return [home.identity() for home in homes]
+
+
+@pytest.fixture
+def dealer(homes):
     """A dealer that listens, and does not wait for its readers."""
-    mesh = mesh_of(identities, 2)
+    mesh = mesh_of(homes[2], digest=b"job")
     mesh._server.start()
     yield mesh
     mesh._close(patiently=False)
@@ -76,27 +75,32 @@ def test_a_stream_is_served_once_and_for_its_own_attempt(identities, dealer):
     assert pull(REQUEST) == grpc.StatusCode.ALREADY_EXISTS
 
 
-def test_parties_that_hold_different_jobs_share_nothing(identities, dealer, monkeypatch):
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [({"digest": b"other"}, "hold different jobs"), ({"version": "9.9"}, "south runs 9.9 and north runs 0.1")],
+)
+def test_parties_that_differ_in_job_or_version_share_nothing(homes, dealer, monkeypatch, theirs, message):
     monkeypatch.setattr(mesh_module, "CONNECT_SECONDS", 2)
 
     def join(rank):
-        with pytest.raises(ServiceError) as caught, mesh_of(identities, rank, [b"job", b"other"][rank]):
+        request = {"digest": b"job", "version": "0.1"} | (theirs if rank else {})
+        with pytest.raises(ServiceError) as caught, mesh_of(homes[rank], **request):
             pass
         return str(caught.value)
 
     with ThreadPoolExecutor() as pool:
-        assert any("hold different jobs" in message for message in pool.map(join, [0, 1]))
+        assert message in next(pool.map(join, [0, 1]))
 
 
-def test_a_peer_that_leaves_is_named(identities, dealer):
+def test_a_peer_that_leaves_is_named(homes, dealer):
     def leave():
-        with contextlib.suppress(KeyError), mesh_of(identities, 1) as mesh:
+        with contextlib.suppress(KeyError), mesh_of(homes[1], digest=b"job") as mesh:
             mesh.receive(0, "hello", 1)
             raise KeyError
 
     with ThreadPoolExecutor() as pool, pytest.raises(PeerLostError, match="south dropped out"):
         pool.submit(leave)
-        with mesh_of(identities, 0) as mesh:
+        with mesh_of(homes[0], digest=b"job") as mesh:
             mesh.send(1, "hello", memoryview(b"1"))
             mesh.flush()
             mesh.receive(1, "reply", 1)

@@ -1,8 +1,9 @@
-"""`mpc-service`: the analyst's command line."""
+"""`mpc-service`: the command line of the analyst, and of the front end's operator."""
 
-from mpc_service.cli.commands import app
+from mpc_service.cli import commands, front_end
 from mpc_service.contract.process import run_command
 
 
 def main() -> None:
-    run_command(app)
+    commands.app.add_typer(front_end.app)
+    run_command(commands.app)

@@ -1,4 +1,4 @@
-"""The commands. Each imports what only it needs when it runs, which keeps the others quick to start."""
+"""The analyst's commands. Each imports what only it needs when it runs, which keeps the others quick to start."""
 
 import signal
 import sys
@@ -11,16 +11,17 @@ import typer
 
 from mpc_service.cli import display
 from mpc_service.client import Client
-from mpc_service.contract import limits
+from mpc_service.contract import limits, receipts, signing
 from mpc_service.contract.errors import InputError, JobError, ServiceError
-from mpc_service.contract.identity import Home
 from mpc_service.contract.job import Job
 from mpc_service.contract.parsing import parse_job
-from mpc_service.contract.process import Lifeline, exit_when_closed, start_logging
 from mpc_service.local import LocalConsortium
 
 app = typer.Typer(
-    help="Train a model across organisations, without pooling their data.", no_args_is_help=True, add_completion=False
+    help="Train a model across organisations, without pooling their data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job, in YAML or JSON.")]
@@ -28,10 +29,15 @@ Parties = Annotated[list[str] | None, typer.Option("--party", metavar="NAME=FILE
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json and model.onnx here.")]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
-FrontEndHome = Annotated[Path, typer.Option("--home", envvar="MPC_SERVICE_HOME", help="The front end's folder.")]
-Port = Annotated[int, typer.Option(min=1, max=65534, help="The port for REST, on loopback.")]
+Token = Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")]
+Url = Annotated[str, typer.Option(envvar="MPC_SERVICE_URL")]
+Authority = Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_CA", help="The front end's certificate.pem.")]
+Fingerprint = Annotated[
+    str | None, typer.Option(envvar="MPC_SERVICE_FINGERPRINT", help="The roster's, as a party has told it to you.")
+]
 
-_DEFAULT_HOME = Path("mpc-service-home")
+_DEFAULT_URL = "http://127.0.0.1:8000"
+_ONE_TRY = ("--attempts=1", "--patience=60", "--expiry=300")  # Under `run`, nobody starts a dead member again.
 
 
 @app.command()
@@ -81,41 +87,50 @@ def up(
 
 
 @app.command()
-def serve(home: FrontEndHome = _DEFAULT_HOME, port: Port = 8000, lifeline: Lifeline = False) -> None:
-    """Run the front end alone, for the nodes in its roster."""
-    from mpc_service.frontend import server
-
-    start_logging()
-    if lifeline:
-        exit_when_closed(0)
-    server.serve(Home(home), port)
-
-
-@app.command()
-def token(
-    name: Annotated[str, typer.Argument(help="Who it is for.")] = "analyst", home: FrontEndHome = _DEFAULT_HOME
-) -> None:
-    """Print a new bearer token for the front end. It cannot be shown again."""
-    from mpc_service.frontend.database import open_database
-    from mpc_service.frontend.tokens import issue_token
-
-    with open_database(Home(home)).begin() as session:
-        issued = issue_token(session, name)
-    print(issued)
-
-
-@app.command()
 def submit(
     job: JobFile,
-    token: Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")],
-    url: Annotated[str, typer.Option(envvar="MPC_SERVICE_URL")] = "http://127.0.0.1:8000",
+    token: Token,
+    url: Url = _DEFAULT_URL,
+    ca: Authority = None,
+    key: Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_KEY", help="Sign with this, from `keygen`.")] = None,
+    fingerprint: Fingerprint = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
-    """Send a job to a running front end and follow it. Ctrl-C cancels the job."""
+    """Send a job to a running front end, follow it, and verify its result. Ctrl-C cancels the job."""
     parsed = _read_job(job)
     _make_folder(out)
-    _complete(Client(url, token), parsed, as_json, out)
+    _complete(Client(url, token, ca), parsed, as_json, out, _read_key(key) if key else None, fingerprint)
+
+
+@app.command()
+def quote(job: JobFile, token: Token, url: Url = _DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
+    """Say what a job would cost, without running it."""
+    answer = Client(url, token, ca).quote(_read_job(job))
+    print(answer.model_dump_json(indent=2) if as_json else display.describe_quote(answer))
+
+
+@app.command()
+def verify(result: Annotated[Path, typer.Argument(help="A result.json.")], fingerprint: Fingerprint = None) -> None:
+    """Check offline that a result, and the model.onnx beside it, are what the parties computed."""
+    plan, signed, onnx = receipts.verify(result.read_bytes(), fingerprint)
+    model = result.with_name("model.onnx")
+    if onnx and model.exists() and model.read_bytes() != onnx:
+        raise receipts.VerificationError(f"{model} is not the model that the parties' shares give")
+    print(
+        f"{plan.id} is as {', '.join(plan.parties)} signed it{', and so is its model' * bool(onnx and model.exists())}."
+    )
+    if fingerprint is None:
+        print(f"That holds if your roster has the fingerprint {signed.roster.fingerprint}. --fingerprint checks it.")
+
+
+@app.command()
+def keygen(file: Annotated[Path, typer.Argument(help="Where to keep the secret key.")]) -> None:
+    """Make a key for signing jobs, and print its public part for the owners' policies."""
+    key = signing.new_key()
+    file.touch(0o600, exist_ok=False)
+    file.write_bytes(key)
+    print(signing.public_text(signing.load_key(key).public_key()))
 
 
 def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: bool, out: Path | None) -> None:
@@ -123,7 +138,7 @@ def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: b
     _make_folder(home)
     _stop_on_signals()
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
-    with LocalConsortium(files, job.data.dataset, home) as consortium:
+    with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY) as consortium:
         try:
             _complete(consortium.client, job, as_json, out)
         except ServiceError as error:
@@ -132,8 +147,10 @@ def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: b
             raise
 
 
-def _complete(client: Client, job: Job, as_json: bool, out: Path | None) -> None:
-    job_id = client.submit(job).id
+def _complete(
+    client: Client, job: Job, as_json: bool, out: Path | None, key: bytes | None = None, fingerprint: str | None = None
+) -> None:
+    job_id = client.submit(job, key).id
     try:
         status = display.show_progress(client.follow(job_id))
     except KeyboardInterrupt:
@@ -143,7 +160,7 @@ def _complete(client: Client, job: Job, as_json: bool, out: Path | None) -> None
         raise (InputError if status.error.kind == "input" else ServiceError)(status.error.message)
     if status.state != "succeeded":
         raise ServiceError(f"The job was {status.state}.")
-    result = client.result(job_id)
+    result, onnx = client.verified_result(job_id, job, fingerprint)
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
@@ -151,7 +168,7 @@ def _complete(client: Client, job: Job, as_json: bool, out: Path | None) -> None
     if out:
         (out / "result.json").write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
         if result.model:
-            (out / "model.onnx").write_bytes(client.onnx(result.model.id))
+            (out / "model.onnx").write_bytes(onnx)
 
 
 def _read_job(path: Path) -> Job:
@@ -160,6 +177,15 @@ def _read_job(path: Path) -> Job:
             return parse_job(file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
     except OSError as error:
         raise InputError(f"Cannot read the job {path}: {error.strerror}. Check its path.") from None
+
+
+def _read_key(path: Path) -> bytes:
+    key = path.read_bytes()
+    try:
+        signing.load_key(key)
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is not a signing key. Give the file that `mpc-service keygen` wrote.") from None
+    return key
 
 
 def _files(parties: list[str]) -> dict[str, Path]:

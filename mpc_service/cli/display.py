@@ -1,5 +1,6 @@
 """Progress and results in the terminal. Names from jobs and files are shown as plain text."""
 
+import math
 from collections.abc import Iterator
 
 from rich import box
@@ -9,7 +10,7 @@ from rich.table import Table
 
 from mpc_service.contract.process import printable
 from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result
-from mpc_service.views import JobStatus
+from mpc_service.views import JobStatus, Quote
 
 _KINDS = {"linear": "Linear regression", "logistic": "Logistic regression", "mlp": "Neural network"}
 _MOST_ROWS = 200
@@ -20,10 +21,12 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, shown = bar.add_task("", total=None), ""
+        task, shown, interruptions = bar.add_task("", total=None), "", 0
         for status in statuses:
             progress = status.progress
-            stage = printable(progress.stage if progress else status.state)
+            for cause in status.interruptions[interruptions:]:
+                console.print(f"{status.id}: {printable(cause)} The job will go on from its last checkpoint.")
+            stage, interruptions = printable(_stage(status)), len(status.interruptions)
             if stage != shown:
                 bar.remove_task(task)
                 task, shown = bar.add_task(stage, total=None), stage
@@ -32,6 +35,23 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
             if progress and progress.total:
                 bar.update(task, completed=progress.done, total=progress.total)
     return status
+
+
+def _stage(status: JobStatus) -> str:
+    pending = [node for node, approval in status.approvals.items() if approval.verdict == "pending"]
+    if status.state == "awaiting_approval" and pending:
+        return f"awaiting the approval of {', '.join(pending)}"
+    return status.progress.stage if status.progress else status.state
+
+
+def describe_quote(quote: Quote) -> str:
+    parties = ", ".join(quote.rows)
+    time = f", and about {math.ceil(quote.seconds):,} s" if quote.seconds is not None else ""
+    cost = (
+        f"{quote.steps:,} steps, {quote.rounds:,} rounds and {quote.bytes / 1e6:,.1f} MB among {parties}. "
+        f"About {quote.memory_bytes / 1e9:.1f} GB of memory at each party{time}."
+    )
+    return printable("\nNote: ".join([cost, *quote.warnings]))
 
 
 def show_result(result: Result) -> None:

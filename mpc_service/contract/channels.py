@@ -1,6 +1,8 @@
 """gRPC over mutual TLS between members. No other kind of channel exists."""
 
+import socket
 import ssl
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
@@ -8,8 +10,15 @@ from typing import Any, cast
 import grpc
 
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.home import Home
 from mpc_service.contract.identity import TLS_NAME, Identity
 from mpc_service.contract.roster import Member
+from mpc_service.contract.stubs.probe_pb2 import PingRequest, Pong
+from mpc_service.contract.stubs.probe_pb2_grpc import ProbeServicer, add_ProbeServicer_to_server
+from mpc_service.contract.version import VERSION
+
+LOOPBACK = "127.0.0.1"
+FILLER_BYTES = 2 << 20
 
 # gRPC's own threads send and answer the pings, so a node that is busy computing does not look dead.
 _KEEPALIVE: list[tuple[str, Any]] = [
@@ -21,8 +30,8 @@ _KEEPALIVE: list[tuple[str, Any]] = [
 ]
 
 
-def dial(identity: Identity, member: Member) -> grpc.Channel:
-    """A channel that accepts no certificate but `member`'s."""
+def dial(identity: Identity, member: Member, through: str | None = None) -> grpc.Channel:
+    """A channel that accepts no certificate but `member`'s, to its address or `through` another."""
     credentials = grpc.ssl_channel_credentials(
         member.certificate.encode(), identity.key, identity.member.certificate.encode()
     )
@@ -33,23 +42,31 @@ def dial(identity: Identity, member: Member) -> grpc.Channel:
         ("grpc.enable_retries", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 500),
+        ("grpc.min_reconnect_backoff_ms", 10_000),  # In fact, how long a connection may take to make.
+        ("grpc.dns_min_time_between_resolutions_ms", 1_000),
         ("SingleThreadedUnaryStream", 1),  # Read streams in the calling thread, which saves a hand-over a round.
     ]
-    return grpc.secure_channel(member.address, credentials, options)
+    return grpc.secure_channel(f"dns:///{through or member.address}", credentials, options)
 
 
-def listen(identity: Identity, callers: Sequence[Member], threads: int) -> grpc.Server:
-    """A server, not yet started, on the member's address. Only `callers` complete a handshake with it."""
-    credentials = grpc.ssl_server_credentials(
-        [(identity.key, identity.member.certificate.encode())],
-        root_certificates="".join(member.certificate for member in [identity.member, *callers]).encode(),
-        require_client_auth=True,
-    )
+def listen(home: Home, address: str, threads: int) -> grpc.Server:
+    """A server, not yet started. Only members of the roster, as it is at the time, complete a handshake with it."""
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        identity, trusted = home.identity(), "".join(member.certificate for member in home.roster().members)
+        pair = identity.key, identity.member.certificate.encode()
+        return grpc.ssl_server_certificate_configuration([pair], trusted.encode())
+
+    credentials = grpc.dynamic_ssl_server_credentials(configuration(), configuration, True)
     server = grpc.server(ThreadPoolExecutor(threads), options=_KEEPALIVE)
+    add_ProbeServicer_to_server(_Probe(home), server)
     try:
-        server.add_secure_port(identity.member.address, credentials)
+        server.add_secure_port(address, credentials)
     except RuntimeError:
-        raise ServiceError(f"Cannot listen on {identity.member.address}. Stop the program that uses it.") from None
+        raise ServiceError(
+            f"Cannot listen on {address}. Stop the program that uses the port or, if that is not this machine's own "
+            "address, give one that is with --listen."
+        ) from None
     return server
 
 
@@ -61,3 +78,27 @@ def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
     if not known:
         context.abort(grpc.StatusCode.PERMISSION_DENIED, "this certificate has no part here")
     return known[0]
+
+
+def reserve_port(port: int = 0) -> socket.socket:
+    """A port on loopback that servers can come and go on. Staying bound keeps the system from lending it out."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    holder.bind((LOOPBACK, port))
+    return holder
+
+
+def address_of(bound: socket.socket) -> str:
+    return f"{LOOPBACK}:{bound.getsockname()[1]}"
+
+
+class _Probe(ProbeServicer):
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def Ping(self, request: PingRequest, context: grpc.ServicerContext) -> Pong:
+        roster = self._home.roster()
+        caller(context, roster.members)
+        filler = bytes(min(request.size, FILLER_BYTES))
+        return Pong(version=VERSION, time=time.time(), roster=roster.fingerprint, filler=filler)

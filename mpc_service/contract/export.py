@@ -11,7 +11,7 @@ from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
 from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
-from mpc_service.contract.plan import VERSION, Plan
+from mpc_service.contract.plan import Plan
 
 _OPSET = 20  # The first with RegexFullMatch.
 _IR_VERSION = 9
@@ -82,7 +82,6 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="mpc-service",
-        producer_version=VERSION,
         model_version=1,
     )
     return bytes(model.SerializeToString())

@@ -1,6 +1,8 @@
-"""What a node tells the front end when an attempt ends."""
+"""What a node tells the front end when an attempt or a dry run ends."""
 
 from pydantic import BaseModel, ConfigDict
+
+from mpc_service.contract.entries import Entry
 
 
 class Usage(BaseModel):
@@ -12,6 +14,17 @@ class Usage(BaseModel):
     training_rounds: int = 0
     bytes: int = 0
     training_bytes: int = 0
+    first_step: int = 0
+
+
+class DryRun(BaseModel):
+    """What a job would cost. `bytes` is on all links, and `seconds` and `memory_bytes` are one party's."""
+
+    rounds: int
+    bytes: int
+    dealer_bytes: int
+    seconds: float
+    memory_bytes: int
 
 
 class Failure(BaseModel):
@@ -19,14 +32,15 @@ class Failure(BaseModel):
 
     message: str
     is_input: bool = False
+    may_pass: bool = False  # Whether another attempt could go better.
     peer: str | None = None
 
 
 class Outcome(BaseModel):
-    """How an attempt ended at one node."""
-
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     failure: Failure | None = None
     usage: Usage | None = None
     share: bytes = b""
+    receipt: Entry | None = None
+    dry_run: DryRun | None = None

@@ -14,6 +14,7 @@ Opened = dict[str, NDArray[np.float64]]
 
 TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
+SALT_BYTES = 32  # A share ends in this many random bytes.
 INVERSE_UNIT = 2.0**16  # Inverse Hessians are held in multiples of this, since they can pass the engine's range.
 
 
@@ -69,7 +70,7 @@ def size_of(plan: Plan) -> int:
 
 
 def reconstruct(plan: Plan, shares: Sequence[bytes]) -> Opened:
-    if len(shares) != len(plan.parties) or any(len(share) != 8 * size_of(plan) for share in shares):
+    if len(shares) != len(plan.parties) or any(len(share) != 8 * size_of(plan) + SALT_BYTES for share in shares):
         raise ServiceError("The parties' shares do not fit the job. Run one version on every node.")
     ring = np.sum([np.frombuffer(share, "<i8") for share in shares], axis=0)
     opened, start = {}, 0

@@ -30,11 +30,17 @@ def parse_job(content: bytes, is_json: bool) -> Job:
     if len(content) > limits.JOB_BYTES:
         raise JobError(("job", f"it is longer than the limit of {limits.JOB_BYTES:,} bytes; shorten it"))
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats) if is_json else _load_yaml(content)
+        document = json.loads(content, object_pairs_hook=without_repeats) if is_json else _load_yaml(content)
     except RecursionError:
         raise _too_deep() from None
     except (YAMLError, ValueError, TypeError) as error:
         raise JobError(("job", f"it is not valid {'JSON' if is_json else 'YAML'}: {_syntax_fault(error)}")) from None
+    level = [document]
+    for _ in range(limits.JOB_DEPTH):
+        nested = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [inner for items in nested for inner in items]
+    if any(isinstance(item, dict | list) for item in level):
+        raise _too_deep()
     try:
         return Job.model_validate(document)
     except ValidationError as error:
@@ -51,7 +57,7 @@ def near(name: str, names: Iterable[str]) -> str:
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:

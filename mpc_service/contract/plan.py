@@ -1,20 +1,22 @@
 """A job with nothing left to default, and the sizes that it runs at. Nodes validate it afresh and agree on its hash."""
 
 import hashlib
+import itertools
 import math
 from functools import cached_property
-from importlib.metadata import version
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
 from mpc_service.contract.design import Design
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job
 from mpc_service.contract.roster import Member, Name
+from mpc_service.contract.signed_jobs import SignedJob
+from mpc_service.contract.signing import sha256
 
-VERSION = version("mpc-service")
+WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
 
 class Plan(BaseModel):
@@ -25,6 +27,9 @@ class Plan(BaseModel):
     job: Job
     rows: dict[Name, Annotated[int, Field(ge=1)]] = Field(description="Each party's published size, in rank order.")
     notes: list[str] = Field([], description="What the analyst should know about how the job was completed.")
+    requester: Name = Field(description="Only the front end's word.")
+    expires: AwareDatetime = Field(description="No attempt starts after this.")
+    signed: SignedJob | None = None
 
     @property
     def parties(self) -> list[str]:
@@ -61,9 +66,23 @@ class Plan(BaseModel):
             return training.epochs * math.ceil(sum(self.training_slots) / training.batch_size)
         return training.iterations or 0
 
+    @property
+    def parameters(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.layers))
+
+    @property
+    def least_memory(self) -> int:
+        """A floor for each party's bytes: the table, and a share and an opening of each value and its gradient."""
+        batch = min(self.job.training.batch_size or 0, sum(self.training_slots))
+        step = self.parameters + batch * sum(self.layers[1:])
+        return WORKER_BYTES + 8 * (sum(self.training_slots) * self.design.width + 4 * step)
+
+    @property
+    def hash(self) -> str:
+        return sha256(self.model_dump_json())
+
     def digest(self, members: list[Member]) -> bytes:
-        parts = [VERSION, self.model_dump_json(), *(member.certificate for member in members)]
-        return hashlib.sha256("\0".join(parts).encode()).digest()
+        return hashlib.sha256("\0".join([self.hash, *(member.certificate for member in members)]).encode()).digest()
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -79,12 +98,12 @@ class Plan(BaseModel):
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
         if self.by_newton and not suits_newton(self.design, rows):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
-        parameters = sum((inputs + 1) * outputs for inputs, outputs in zip(self.layers, self.layers[1:], strict=False))
         for key, what, size, limit, mend in [
             ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
             ("data.features", "columns", self.design.inputs, limits.COLUMNS, "use fewer features or levels"),
             ("data.features", "cells", rows * self.design.width, limits.CELLS, "use fewer features or rows"),
-            ("model", "parameters", parameters, limits.PARAMETERS, "use fewer or narrower layers"),
+            ("model", "parameters", self.parameters, limits.PARAMETERS, "use fewer or narrower layers"),
+            ("training", "steps", self.steps, limits.STEPS, "use fewer epochs or larger batches"),
         ]:
             if size > limit:
                 raise JobError((key, f"the job has {size:,} {what} and the limit is {limit:,}: {mend}"))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 import typer
+from pythonjsonlogger.json import JsonFormatter
 
 from mpc_service.contract.errors import InputError, ServiceError
 
@@ -15,7 +16,11 @@ Lifeline = Annotated[bool, typer.Option(hidden=True, help="Exit when standard in
 
 
 def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", force=True)
+    """One JSON object a line, on standard error."""
+    names = {"levelname": "level", "name": "logger"}
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp="time"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
 
 
 def run_command(app: Callable[[], object]) -> None:
@@ -24,6 +29,11 @@ def run_command(app: Callable[[], object]) -> None:
     except ServiceError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(f"Error: Cannot use {error.filename}: {error.strerror}. Check its path and rights.", file=sys.stderr)
+        sys.exit(2)
 
 
 def printable(text: str) -> str:
@@ -41,3 +51,7 @@ def exit_when_closed(descriptor: int) -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

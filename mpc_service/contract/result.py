@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from mpc_service.contract.entries import Entry
+from mpc_service.contract.roster import Roster
+
 Interval = tuple[float, float]
 
 
@@ -50,7 +53,10 @@ class DataCounts(BaseModel):
 
 
 class Cost(BaseModel):
-    """`rounds` counts sequential exchanges, and `bytes` the payload on all links, the dealer's too."""
+    """`rounds` counts sequential exchanges, and `bytes` the payload on all links, the dealer's too.
+
+    If the job was interrupted, these are the figures of its last attempt, which began after `resumed_steps`.
+    """
 
     seconds: float
     training_seconds: float
@@ -59,6 +65,18 @@ class Cost(BaseModel):
     bytes: int
     training_rounds: int
     training_bytes: int
+    resumed_steps: int = 0
+
+
+class Receipts(BaseModel):
+    """What `mpc-service verify` needs."""
+
+    plan: str = Field(description="The job as the parties ran it, in JSON.")
+    roster: Roster
+    entries: list[Entry] = Field(description="Each party's signed record of what it opened.")
+    shares: list[str] = Field(description="Each party's share of the outputs, in base 64.")
+    sealed_by: str
+    seal: str = ""
 
 
 _EXAMPLE = {
@@ -92,3 +110,4 @@ class Result(BaseModel):
     data: DataCounts | None = None
     warnings: list[str] = []
     cost: Cost | None = None
+    receipts: Receipts | None = None

@@ -1,13 +1,16 @@
 """The REST application."""
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
 from sqlalchemy import select
 
 from mpc_service.contract.job import Job
-from mpc_service.contract.plan import VERSION
-from mpc_service.frontend import catalogue_routes, job_routes
-from mpc_service.frontend.dependencies import Service, Store, requester
+from mpc_service.contract.version import VERSION
+from mpc_service.frontend import catalogue_routes, job_routes, quote_routes
+from mpc_service.frontend.dependencies import Service, caller
+from mpc_service.frontend.metrics import TimeRequests, make_registry
 from mpc_service.frontend.problems import Problem, answer_with_problems, documented
 
 
@@ -15,14 +18,23 @@ def make_app(service: Service) -> FastAPI:
     app = FastAPI(title="mpc-service", version=VERSION, summary="Train a model across parties on secret shares.")
     app.state.service = service
     answer_with_problems(app)
-    guarded = APIRouter(prefix="/v1", dependencies=[Depends(requester)], responses=documented(401, 422))
-    guarded.include_router(job_routes.router)
-    guarded.include_router(catalogue_routes.router)
+    registry = make_registry(service)
+    app.add_middleware(TimeRequests, registry)
+    guarded = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
+    for routes in (job_routes, quote_routes, catalogue_routes):
+        guarded.include_router(routes.router, prefix="/v1")
+
+    @guarded.get("/metrics", tags=["operation"], response_class=PlainTextResponse)
+    def read_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
     app.include_router(guarded)
 
-    @app.get("/healthz", tags=["operation"])
-    def check_health(session: Store) -> dict[str, str]:
-        session.execute(select(1))
+    @app.get("/healthz", tags=["operation"], responses=documented(503))
+    def check_health() -> dict[str, str]:
+        with service.database() as session:
+            session.execute(select(1))
         return {"status": "ok", "version": VERSION}
 
     # Jobs are parsed, and problems written, outside FastAPI's own models, so it cannot find these two itself.

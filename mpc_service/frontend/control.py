@@ -1,73 +1,132 @@
 """The gRPC service that nodes call. It keeps nothing in memory, so a restart loses nothing."""
 
-import threading
+import contextlib
 import time
 from collections.abc import Iterator
 
 import grpc
 from sqlalchemy import select, update
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from mpc_service.contract import channels, limits
+from mpc_service.contract.links import LINKS
 from mpc_service.contract.outcome import Outcome
-from mpc_service.contract.roster import Member
+from mpc_service.contract.process import one_line
 from mpc_service.contract.schema import CATALOGUE
-from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Receipt, Status
+from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Status, Taken
 from mpc_service.contract.stubs.control_pb2_grpc import ControlServicer
-from mpc_service.frontend.database import Database
-from mpc_service.frontend.tables import JobRow, NodeRow, PartRow
+from mpc_service.contract.version import VERSION
+from mpc_service.frontend import quotes
+from mpc_service.frontend.database import cause_of
+from mpc_service.frontend.dependencies import Service
+from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
 
 _OUTCOME_BYTES = 16 * limits.PARAMETERS
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
+_MOST_REQUESTS = 50
+_MOST_ENDED = 200
 
 
 class Control(ControlServicer):
-    def __init__(self, database: Database, nodes: list[Member], changed: threading.Event) -> None:
-        self._database = database
-        self._nodes = nodes
-        self._changed = changed
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
     def Sync(self, request: Status, context: grpc.ServicerContext) -> Order:
-        member, now = channels.caller(context, self._nodes), time.time()
-        with self._database.begin() as session:
-            node = session.get(NodeRow, member.name) or NodeRow(name=member.name, catalogue="{}")
-            if node.boot != request.boot:
-                node.version, node.boot, node.seen = request.version, request.boot, now
-                session.add(node)
-            if now - node.seen > _SEEN_SECONDS:
-                node.seen = now
-            if request.HasField("catalogue"):
-                node.catalogue = CATALOGUE.dump_json(CATALOGUE.validate_json(request.catalogue)).decode()
+        member, order = channels.caller(context, self._service.home.roster().nodes), Order()
+        with self._session(context) as session:
+            _note_node(session, member.name, request)
+            _note_answers(session, member.name, request)
+            session.commit()
+            _add_attempt(session, member.name, request, order)
+            session.commit()
+            if request.version == VERSION:
+                if member.role == "dealer" and (quote := quotes.next_to_run(session)):
+                    order.quote.id, order.quote.plan = quote.id, "" if quote.id == request.quote else quote.plan
+                _add_requests(session, member.name, order)
+        if request.answers:
+            self._service.changed.set()
+        return order
 
-            due = select(JobRow, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
-            found = session.execute(due.where(PartRow.node == member.name, PartRow.reported.is_(None))).first()
-            if found is None:
-                return Order()
-            job, part = found
-            part.boot = part.boot or request.boot
-            if part.boot != request.boot:  # The node has restarted, and must not join the attempt a second time.
-                return Order()
-            if request.attempt != part.attempt:
-                return Order(attempt=part.attempt, plan=job.plan)
-            if part.rank == 0:  # The parties move in step, so one speaks for all.
-                told = request.progress
-                progress = {"stage": told.stage[:100], "done": told.done, "total": told.total}
-                session.execute(update(JobRow).filter_by(attempt=job.attempt).values(progress))
-            return Order(attempt=request.attempt)
-
-    def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Receipt:
-        member = channels.caller(context, self._nodes)
-        attempt, body = "", bytearray()
+    def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Taken:
+        member = channels.caller(context, self._service.home.roster().nodes)
+        task, body = "", bytearray()
         for chunk in request_iterator:
-            attempt = chunk.attempt
+            task = chunk.id
             body += chunk.data
             if len(body) > _OUTCOME_BYTES:
                 context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"an outcome is at most {_OUTCOME_BYTES} bytes")
+        with self._session(context) as session:
+            outcome = Outcome.model_validate_json(body)
+            if outcome.failure:
+                outcome.failure.message = one_line(outcome.failure.message)
+            part = update(PartRow).filter_by(attempt=task, node=member.name, reported=None)
+            session.execute(part.values(outcome=outcome.model_dump_json().encode(), reported=time.time()))
+            if member.role == "dealer":
+                quotes.record(session, task, outcome)
+            session.commit()
+        self._service.changed.set()
+        return Taken()
+
+    @contextlib.contextmanager
+    def _session(self, context: grpc.ServicerContext) -> Iterator[Session]:
         try:
-            Outcome.model_validate_json(body)
+            with self._service.database() as session:
+                yield session
+        except SQLAlchemyError as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, f"its database failed: {cause_of(error)}")
         except ValueError:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the outcome is not valid")
-        with self._database.begin() as session:
-            part = update(PartRow).filter_by(attempt=attempt, node=member.name, reported=None)
-            session.execute(part.values(outcome=bytes(body), reported=time.time()))
-        self._changed.set()
-        return Receipt()
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"the message is not valid in version {VERSION}")
+
+
+def _note_node(session: Session, name: str, status: Status) -> None:
+    node, now = session.get(NodeRow, name) or NodeRow(name=name, catalogue="{}", links="{}"), time.time()
+    if node.boot != status.boot:
+        node.version, node.boot, node.memory, node.seen = one_line(status.version[:40]), status.boot, status.memory, now
+        session.add(node)
+    if abs(now - node.seen) > _SEEN_SECONDS:
+        node.seen = now
+    if status.version == VERSION and status.HasField("catalogue"):
+        node.catalogue = CATALOGUE.dump_json(CATALOGUE.validate_json(status.catalogue)).decode()
+        node.links = LINKS.dump_json(LINKS.validate_json(status.links)).decode()
+
+
+def _note_answers(session: Session, name: str, status: Status) -> None:
+    """Rows are locked in the order of their jobs, so that two nodes' calls cannot wait for each other."""
+    closed, answers = set(status.closed), {answer.job: answer for answer in status.answers}
+    if closed or answers:
+        own = select(AskRow).where(AskRow.node == name, AskRow.job.in_([*closed, *answers]))
+        for ask in session.scalars(own.order_by(AskRow.job).with_for_update()).all():
+            if (answer := answers.get(ask.job)) and ask.due != "end" and answer.verdict in ("approved", "rejected"):
+                ask.verdict = "approved" if answer.verdict == "approved" else "rejected"
+                ask.reason = one_line(answer.reason[: limits.REASON_LETTERS])
+        for due, jobs in (("plan", answers), ("end", closed)):
+            told = update(AskRow).where(AskRow.node == name, AskRow.job.in_(jobs), AskRow.due == due)
+            session.execute(told.values(due="nothing"))
+
+
+def _add_attempt(session: Session, name: str, status: Status, order: Order) -> None:
+    due = select(JobRow.id, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
+    if found := session.execute(due.where(PartRow.node == name, PartRow.reported.is_(None))).first():
+        job, part = found
+        if not part.boot:
+            session.execute(update(PartRow).filter_by(attempt=part.attempt, node=name).values(boot=status.boot))
+        if part.boot == status.boot:  # A node that has restarted must not join the attempt a second time.
+            order.attempt, order.job = part.attempt, job
+        if status.attempt == part.attempt and part.rank == 0:  # The parties move in step, so one speaks for all.
+            told = status.progress
+            progress = {"stage": one_line(told.stage[:100]), "done": told.done, "total": told.total}
+            session.execute(update(JobRow).filter_by(attempt=part.attempt).values(progress))
+
+
+def _add_requests(session: Session, name: str, order: Order) -> None:
+    due = select(AskRow.job).filter_by(node=name)
+    order.ended.extend(session.scalars(due.filter_by(due="end").limit(_MOST_ENDED)))
+    room = limits.PLAN_BYTES - len(order.quote.plan.encode())
+    for job in session.scalars(
+        due.filter_by(due="plan").join(JobRow).order_by(JobRow.number).limit(_MOST_REQUESTS)
+    ).all():
+        plan = session.scalars(select(JobRow.plan).filter_by(id=job)).one()
+        if (room := room - len(plan.encode())) < 0:
+            return
+        order.requests.add(id=job, plan=plan)

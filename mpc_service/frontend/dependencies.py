@@ -1,24 +1,39 @@
-"""What routes are given: the service's state, a database session, and who is calling."""
+"""What routes are given: the service's state, and who is calling.
 
+A route opens its own database session, so that no request holds a connection while it waits for a thread.
+"""
+
+import math
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from sqlalchemy.orm import Session
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+from sqlalchemy import ColumnElement, true
+from sqlalchemy.orm import InstrumentedAttribute
 
-from mpc_service.contract.roster import Roster
+from mpc_service.contract.home import Home
+from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.frontend.database import Database
-from mpc_service.frontend.tokens import holder_of
+from mpc_service.frontend.settings import Settings
+from mpc_service.frontend.tables import TokenRow
+from mpc_service.frontend.tokens import find_token, state_of
 
 
 @dataclass(frozen=True)
 class Service:
+    home: Home
     database: Database
-    roster: Roster
-    changed: threading.Event  # Wakes the scheduler.
+    settings: Settings
+    changed: threading.Event = field(default_factory=threading.Event)  # Wakes the scheduler.
+    limiter: FixedWindowRateLimiter = field(default_factory=lambda: FixedWindowRateLimiter(MemoryStorage()))
+    streams: Counter[str] = field(default_factory=Counter)  # The open event streams of each name.
 
 
 async def _service(request: Request) -> Service:
@@ -27,26 +42,35 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
+_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def _session(service: TheService) -> Iterator[Session]:
+def caller(service: TheService, request: Request, credentials: _Credentials) -> TokenRow:
+    """Calls without a valid token are counted by their address, and so use up nobody's rate."""
     with service.database() as session:
-        yield session
+        token = find_token(session, credentials.credentials) if credentials else None
+    if token and state_of(token) == "valid":
+        _count(service, "name", token.name)
+        return token
+    _count(service, "address", request.client.host if request.client else "")
+    fault = f"This token is {state_of(token)}" if token else "Send a valid token as 'Authorization: Bearer TOKEN'"
+    raise HTTPException(401, f"{fault}. `mpc-service token` makes one.", {"WWW-Authenticate": "Bearer"})
 
 
-Store = Annotated[Session, Depends(_session, scope="function")]
+def _count(service: Service, *who: str) -> None:
+    rate = RateLimitItemPerMinute(service.settings.rate)
+    if not service.limiter.hit(rate, *who):
+        wait = max(1, math.ceil(service.limiter.get_window_stats(rate, *who).reset_time - time.time()))
+        message = f"The limit is {rate.amount:,} requests a minute. Try again in {wait} s."
+        raise HTTPException(429, message, {"Retry-After": str(wait)})
 
 
-def requester(
-    session: Store, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> str:
-    if credentials and (name := holder_of(session, credentials.credentials)):
-        return name
-    message = "Send a valid token as 'Authorization: Bearer TOKEN'. `mpc-service token` makes one."
-    raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+def visible(requester: InstrumentedAttribute[str], token: TokenRow) -> ColumnElement[bool]:
+    return true() if token.admin else requester == token.name
 
 
-Requester = Annotated[str, Depends(requester)]
+Caller = Annotated[TokenRow, Depends(caller)]
+Id = Annotated[str, Path(pattern=NAME_PATTERN)]
 Limit = Annotated[int, Query(ge=1, le=200, description="The most items on the page.")]
 Cursor = Annotated[int, Query(ge=0, le=2**31 - 1, description="The `next` of the page before.")]
 FIRST_PAGE = 2**31 - 1

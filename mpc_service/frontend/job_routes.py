@@ -1,130 +1,155 @@
 """/v1/jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
-from mpc_service.contract import limits
-from mpc_service.contract.job import EXAMPLE
-from mpc_service.contract.parsing import parse_job
+from mpc_service.contract.errors import JobError
 from mpc_service.contract.result import Result
+from mpc_service.contract.signed_jobs import HEADER, HEADER_PATTERN, SignedJob
 from mpc_service.frontend import jobs
-from mpc_service.frontend.dependencies import FIRST_PAGE, Cursor, Limit, Requester, Store, TheService
+from mpc_service.frontend.bodies import TAKES_A_JOB, Body, JobBody
+from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
+from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.problems import documented
-from mpc_service.frontend.tables import JobRow
-from mpc_service.views import UNFINISHED, JobFailure, JobPage, JobStatus, Progress
+from mpc_service.frontend.submission import submit
+from mpc_service.frontend.tables import JobRow, TokenRow
+from mpc_service.frontend.tokens import state_of
+from mpc_service.views import UNFINISHED, Approval, JobFailure, JobPage, JobStatus, Progress
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
-_EVENT_SECONDS = 0.1
-_JOB_BODY = {"schema": {"$ref": "#/components/schemas/Job"}, "example": EXAMPLE}
+MOST_STREAMS = 20
+_EVENT_SECONDS = 0.2
+_COPIED = ("id", "state", "requester", "interruptions", "created", "expires", "started", "finished")
 
 
-async def _body(request: Request) -> bytes:
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > limits.JOB_BYTES:
-            raise HTTPException(413, f"A job is at most {limits.JOB_BYTES:,} bytes. Shorten it.")
-    return bytes(content)
-
-
-def _find(job_id: str, session: Store) -> JobRow:
-    if job := session.scalar(select(JobRow).filter_by(id=job_id)):
+def _find(session: Session, token: TokenRow, job_id: str) -> JobRow:
+    if job := session.scalar(select(JobRow).where(JobRow.id == job_id, visible(JobRow.requester, token))):
         return job
-    raise HTTPException(404, "There is no job with this ID. GET /v1/jobs lists them.")
+    raise HTTPException(404, "You have no job with this ID. GET /v1/jobs lists yours.")
 
 
-Found = Annotated[JobRow, Depends(_find)]
+def _statuses(session: Session, rows: Sequence[JobRow]) -> list[JobStatus]:
+    nodes = known_nodes(session) if any(job.state == "queued" for job in rows) else {}
+    return [_status(job, [ask.node for ask in job.asks if not is_online(nodes.get(ask.node))]) for job in rows]
 
 
-def _status(job: JobRow) -> JobStatus:
+def _status(job: JobRow, offline: list[str]) -> JobStatus:
+    stage = f"waiting for {', '.join(offline)}" if job.state == "queued" and offline else job.stage
     return JobStatus.model_validate(
         {
-            **{field: getattr(job, field) for field in ("id", "state", "requester", "created", "started", "finished")},
-            "progress": Progress(stage=job.stage, done=job.done, total=job.total) if job.stage else None,
+            **{field: getattr(job, field) for field in _COPIED},
+            "approvals": {ask.node: Approval(verdict=ask.verdict, reason=ask.reason or None) for ask in job.asks},
+            "progress": Progress(stage=stage, done=job.done, total=job.total) if stage else None,
             "error": job.error and JobFailure(kind="input" if job.error_is_input else "other", message=job.error),
         }
     )
 
 
-@router.post(
-    "",
-    status_code=202,
-    responses=documented(409, 413),
-    openapi_extra={
-        "requestBody": {"required": True, "content": {"application/json": _JOB_BODY, "application/yaml": _JOB_BODY}}
-    },
-)
+def _signed(body: Body, header: str) -> SignedJob:
+    if not body.is_json or not body.content.isascii() or b"\0" in body.content:
+        raise JobError((HEADER, "a signed job is sent as application/json, in ASCII; use `mpc-service submit --key`"))
+    return SignedJob.from_header(body.content.decode(), header)
+
+
+@router.post("", status_code=202, responses=documented(409, 413), openapi_extra=TAKES_A_JOB)
 def submit_job(
-    requester: Requester,
-    content: Annotated[bytes, Depends(_body)],
-    request: Request,
+    token: Caller,
+    body: JobBody,
     response: Response,
     service: TheService,
-    session: Store,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+    signature: Annotated[str | None, Header(alias=HEADER, pattern=HEADER_PATTERN)] = None,
 ) -> JobStatus:
-    """Check a job and queue it. Sending it again with the same `Idempotency-Key` gives the first one back."""
-    job = parse_job(content, is_json="json" in request.headers.get("content-type", ""))
-    row = jobs.submit(session, service.roster, job, requester, idempotency_key)
-    if row.request != job.model_dump_json():
-        raise HTTPException(409, f"This Idempotency-Key belongs to {row.id}, a different job. Use a new key.")
-    service.changed.set()
+    """Check a job and ask its parties. Sending it again with the same `Idempotency-Key` gives the first one back."""
+    row = submit(service, body.job(), token.name, idempotency_key, _signed(body, signature) if signature else None)
     response.headers["Location"] = f"/v1/jobs/{row.id}"
-    return _status(row)
+    return _status(row, offline=[])
 
 
 @router.get("")
-def list_jobs(session: Store, limit: Limit = 50, cursor: Cursor = FIRST_PAGE) -> JobPage:
-    query = select(JobRow).where(JobRow.number <= cursor).order_by(JobRow.number.desc())
-    rows = session.scalars(query.limit(limit + 1)).all()
-    return JobPage(items=[_status(row) for row in rows[:limit]], next=rows[limit].number if rows[limit:] else None)
+def list_jobs(token: Caller, service: TheService, limit: Limit = 50, cursor: Cursor = FIRST_PAGE) -> JobPage:
+    query = select(JobRow).where(JobRow.number <= cursor, visible(JobRow.requester, token))
+    with service.database() as session:
+        rows = session.scalars(query.order_by(JobRow.number.desc()).limit(limit + 1)).unique().all()
+        return JobPage(items=_statuses(session, rows[:limit]), next=rows[limit].number if rows[limit:] else None)
 
 
 @router.get("/{job_id}", responses=documented(404))
-def get_job(job: Found) -> JobStatus:
-    return _status(job)
+def get_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
+    with service.database() as session:
+        return _statuses(session, [_find(session, token, job_id)])[0]
 
 
-@router.get("/{job_id}/events", response_class=EventSourceResponse, responses=documented(404))
-async def follow_job(job: Found, service: TheService) -> AsyncIterator[ServerSentEvent]:
+async def _stream_slot(token: Caller, service: TheService) -> AsyncIterator[None]:
+    if service.streams[token.name] >= MOST_STREAMS:
+        raise HTTPException(429, f"You have {MOST_STREAMS} event streams open, which is the limit. Close some.")
+    service.streams[token.name] += 1
+    try:
+        yield
+    finally:
+        service.streams[token.name] -= 1
+
+
+@router.get(
+    "/{job_id}/events",
+    response_class=EventSourceResponse,
+    responses=documented(404),
+    dependencies=[Depends(_stream_slot)],
+)
+async def follow_job(
+    status: Annotated[JobStatus, Depends(get_job)], token: Caller, service: TheService
+) -> AsyncIterator[ServerSentEvent]:
     """The job's status now and at each change, until it ends. An event is named after the state."""
 
-    def read() -> JobStatus:
-        with service.database() as session:
-            return _status(_find(job.id, session))
+    def read() -> JobStatus | None:
+        """Nothing, if the stream must close. The client learns why when it asks again."""
+        try:
+            with service.database() as session:
+                if state_of(session.get_one(TokenRow, token.digest)) == "valid":
+                    return _statuses(session, [_find(session, token, status.id)])[0]
+        except SQLAlchemyError:
+            pass
+        return None
 
-    last = None
-    while last is None or last.state in UNFINISHED:
-        status = await run_in_threadpool(read)
-        if status == last:
+    latest: JobStatus | None = status
+    while latest:
+        yield ServerSentEvent(event=(status := latest).state, data=status)
+        if status.state not in UNFINISHED:
+            return
+        while latest == status:
             await asyncio.sleep(_EVENT_SECONDS)
-        else:
-            yield ServerSentEvent(event=status.state, data=status)
-        last = status
+            latest = await run_in_threadpool(read)
 
 
-@router.get("/{job_id}/result", responses=documented(404, 409))
-def get_result(job: Found) -> Result:
-    if job.result is None:
-        raise HTTPException(409, f"The job has no result: its state is {job.state}. {job.error or ''}".strip())
-    return Result.model_validate_json(job.result)
+@router.get("/{job_id}/result", response_model=Result, responses=documented(404, 409))
+def get_result(job_id: Id, token: Caller, service: TheService) -> Response:
+    """The result as it was sealed, which `mpc-service verify` checks."""
+    with service.database() as session:
+        job = _find(session, token, job_id)
+        if job.result is None:
+            raise HTTPException(409, f"The job has no result: its state is {job.state}. {job.error or ''}".strip())
+        return Response(job.result, media_type="application/json")
 
 
 @router.post("/{job_id}/cancel", responses=documented(404, 409))
-def cancel_job(job: Found, service: TheService, session: Store) -> JobStatus:
+def cancel_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
     """Stop a job that has not ended. Its nodes stop their workers within a second."""
-    while job.state in UNFINISHED:
-        jobs.end(session, job, "cancelled")
-        session.commit()
-        session.refresh(job)
+    with service.database() as session:
+        job = _find(session, token, job_id)
+        while job.state in UNFINISHED:
+            jobs.end(session, job, "cancelled")
+            session.commit()
+            session.refresh(job)
     if job.state != "cancelled":
         raise HTTPException(409, f"The job has already ended: its state is {job.state}.")
     service.changed.set()
-    return _status(job)
+    return _status(job, offline=[])

@@ -1,65 +1,50 @@
 """The changes of a job's state. Each is one conditional update, so two that race cannot both happen."""
 
+import logging
 import secrets
 import time
 from typing import Any
 
-from sqlalchemy import delete, select, update
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
-from mpc_service.contract.job import Job
-from mpc_service.contract.roster import Roster
-from mpc_service.frontend.nodes import catalogues
-from mpc_service.frontend.planning import make_plan
-from mpc_service.frontend.tables import JobRow, PartRow
+from mpc_service.frontend.tables import AskRow, JobRow, PartRow
 from mpc_service.views import State
 
-
-def submit(session: Session, roster: Roster, job: Job, requester: str, key: str | None) -> JobRow:
-    """Queue the job. If the requester has used `key` before, give the job of that time instead."""
-    earlier = select(JobRow).filter_by(requester=requester, idempotency_key=key)
-    if key and (row := session.scalar(earlier)):
-        return row
-    plan = make_plan(f"job-{secrets.token_hex(8)}", job, catalogues(session, roster))
-    row = JobRow(
-        id=plan.id,
-        requester=requester,
-        idempotency_key=key,
-        request=job.model_dump_json(),
-        plan=plan.model_dump_json(),
-        state="queued",
-        created=time.time(),
-    )
-    try:
-        session.add(row)
-        session.commit()
-    except IntegrityError:
-        session.rollback()
-        return session.scalars(earlier).one()
-    return row
+_log = logging.getLogger(__name__)
 
 
-def start(session: Session, job: JobRow, nodes: list[str]) -> None:
+def queue(session: Session, job: JobRow) -> None:
+    _move(session, job, "queued", ready=time.time())
+
+
+def start(session: Session, job: JobRow) -> None:
+    """Raises IntegrityError if another front end has started another job."""
     attempt = secrets.token_hex(8)
     if _move(session, job, "running", attempt=attempt, started=time.time(), stage="starting"):
-        session.add_all(PartRow(attempt=attempt, node=node, rank=rank) for rank, node in enumerate(nodes))
+        session.add_all(PartRow(attempt=attempt, node=ask.node, rank=ask.rank) for ask in job.asks)
 
 
-def requeue(session: Session, job: JobRow) -> None:
-    _move(session, job, "queued", started=None)
+def requeue(session: Session, job: JobRow, cause: str, pause: float) -> None:
+    _move(session, job, "queued", started=None, ready=time.time() + pause, interruptions=[*job.interruptions, cause])
 
 
 def end(session: Session, job: JobRow, state: State, **values: Any) -> bool:
-    return _move(session, job, state, finished=time.time(), **values)
+    if moved := _move(session, job, state, finished=time.time(), **values):
+        session.execute(update(AskRow).filter_by(job=job.id).values(due="end"))
+    return moved
 
 
 def _move(session: Session, job: JobRow, state: State, **values: Any) -> bool:
     """False if the job has moved on since it was read."""
     attempt = job.attempt
-    change = update(JobRow).filter_by(id=job.id, state=job.state, attempt=attempt).returning(JobRow.id)
+    change = update(JobRow).filter_by(id=job.id, state=job.state, attempt=attempt, ready=job.ready)
     cleared = {"state": state, "attempt": None, "stage": "", "done": 0, "total": 0}
-    if session.scalar(change.values(cleared | values)) is None:
+    if session.scalar(change.values(cleared | values).returning(JobRow.id)) is None:
         return False
     session.execute(delete(PartRow).filter_by(attempt=attempt))
+    told: dict[str, Any] = {name: values[name] for name in ("attempt", "error", "interruptions") if name in values}
+    _log.info(
+        f"The job's state is now {state}.", extra={"job": job.id, "state": state, "requester": job.requester, **told}
+    )
     return True

@@ -10,10 +10,11 @@ from mpc_service.contract.schema import CATALOGUE, Schema
 from mpc_service.frontend.tables import NodeRow
 
 SILENCE_SECONDS = 20  # A node that has not called for this long is taken for dead.
+FRESH_SECONDS = 3  # An attempt starts only if each of its nodes has called within this time.
 
 
 def known_nodes(session: Session) -> dict[str, NodeRow]:
-    return {node.name: node for node in session.scalars(select(NodeRow))}
+    return {node.name: node for node in session.scalars(select(NodeRow).execution_options(populate_existing=True))}
 
 
 def is_online(node: NodeRow | None) -> bool:

@@ -1,6 +1,8 @@
 """Completes a job from the parties' published schemas and the defaults, or says all that is wrong with it."""
 
 import math
+from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -11,13 +13,23 @@ from mpc_service.contract.job import Job, Model, Training
 from mpc_service.contract.parsing import explain
 from mpc_service.contract.plan import Plan, suits_newton
 from mpc_service.contract.schema import Schema
+from mpc_service.contract.signed_jobs import SignedJob
 from mpc_service.frontend.columns import Columns
 
 _DESCENT_STEPS = 1000  # What the default number of epochs aims for.
 _MOST_DEFAULT_EPOCHS = 40
 
 
-def make_plan(job_id: str, job: Job, catalogues: dict[str, dict[str, Schema]]) -> Plan:
+class Origin(NamedTuple):
+    """What a plan says of the request that it came from."""
+
+    id: str
+    requester: str
+    expires: datetime
+    signed: SignedJob | None = None
+
+
+def make_plan(origin: Origin, job: Job, catalogues: dict[str, dict[str, Schema]]) -> Plan:
     schemas = _schemas(job, catalogues)
     columns = Columns(job, schemas)
     features, label = columns.features(), columns.label()
@@ -35,7 +47,7 @@ def make_plan(job_id: str, job: Job, catalogues: dict[str, dict[str, Schema]]) -
     job = job.model_copy(update={"model": model})
     training, notes = _training(job, sum(rows.values()))
     job = job.model_copy(update={"training": training})
-    return Plan(id=job_id, job=job, rows=rows, notes=columns.notes + notes)
+    return Plan(job=job, rows=rows, notes=columns.notes + notes, **origin._asdict())
 
 
 def _schemas(job: Job, catalogues: dict[str, dict[str, Schema]]) -> dict[str, Schema]:

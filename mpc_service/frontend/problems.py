@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -8,9 +9,11 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 
-from mpc_service.contract.errors import JobError
+from mpc_service.contract.errors import InputError, JobError
+from mpc_service.frontend.database import cause_of
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -46,6 +49,17 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     def wrong_call(request: Request, error: RequestValidationError) -> JSONResponse:
         return wrong_job(request, JobError(*((str(fault["loc"][-1]), fault["msg"]) for fault in error.errors())))
+
+    @app.exception_handler(InputError)
+    def wrong_roster(_: Request, error: InputError) -> JSONResponse:
+        return _response(503, f"The front end is not set up. {error}")
+
+    @app.exception_handler(exc.OperationalError)
+    @app.exception_handler(exc.TimeoutError)
+    def unavailable(_: Request, error: exc.SQLAlchemyError) -> JSONResponse:
+        logging.getLogger(__name__).error(f"The database failed: {cause_of(error)}")
+        message = "The front end's database is down, busy or full. Try again with the same Idempotency-Key."
+        return _response(503, message, headers={"Retry-After": "5"})
 
     @app.exception_handler(Exception)
     def failed(_: Request, error: Exception) -> JSONResponse:

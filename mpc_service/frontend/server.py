@@ -1,14 +1,20 @@
 """The front end as one process: REST for analysts, gRPC for nodes, and the scheduler."""
 
+import ipaddress
+import logging
 import socket
-import sys
+import ssl
 import threading
+from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 
 from mpc_service.contract import channels
+from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.identity import Home, Identity
+from mpc_service.contract.home import Home
+from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import Roster
 from mpc_service.contract.stubs.control_pb2_grpc import add_ControlServicer_to_server
 from mpc_service.frontend.app import make_app
@@ -16,29 +22,72 @@ from mpc_service.frontend.control import Control
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.scheduler import Scheduler
+from mpc_service.frontend.settings import Settings
 
-LOOPBACK = "127.0.0.1"
+_CONTROL_THREADS = 16
+_BACKLOG = 2048
+
+_log = logging.getLogger(__name__)
 
 
-def serve(home: Home, port: int) -> None:
-    try:
-        listener = socket.create_server((LOOPBACK, port))
-    except OSError as error:
-        raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
+@dataclass(frozen=True)
+class Endpoints:
+    host: str
+    port: int
+    listen: str | None  # For the nodes, if not the card's address.
+    certificate: Path | None
+    key: Path | None
+
+
+def serve(home: Home, database: str | None, endpoints: Endpoints, settings: Settings) -> None:
+    listener = _bind(endpoints.host, endpoints.port)
     if not home.exists():
-        identity = Identity.create("frontend", "frontend", f"{LOOPBACK}:{port + 1}")
+        identity = Identity.create("frontend", "frontend", f"{channels.LOOPBACK}:{endpoints.port + 1}")
         home.save_identity(identity)
         home.save_roster(Roster(members=[identity.member]))
-    service = Service(open_database(home), home.roster(), threading.Event())
-    nodes = service.roster.nodes
-    scheduler = Scheduler(service.database, service.roster, service.changed)
-    control = channels.listen(home.identity(), nodes, threads=len(nodes) + 4)
-    add_ControlServicer_to_server(Control(service.database, nodes, service.changed), control)
-    control.start()
-    threading.Thread(target=scheduler.run, daemon=True).start()
-    print(f"Serving http://{LOOPBACK}:{port} from {home.path}. `mpc-service token` makes a token.", file=sys.stderr)
+    if home.roster().only("frontend") != home.identity().member:
+        raise InputError(f"{home.path} is not the front end's folder. A node is run by `mpc-party serve`.")
+    service = Service(home, open_database(home, database), settings)
+    certificate, key = _tls_files(home, endpoints, listener)
+    config = uvicorn.Config(
+        make_app(service),
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        backlog=_BACKLOG,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=1,
+    )
     try:
-        config = uvicorn.Config(make_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=1)
+        config.load()
+    except (ssl.SSLError, OSError):
+        raise InputError(f"Cannot use {certificate} with {key}. Give a certificate and its key, in PEM.") from None
+    control = channels.listen(home, endpoints.listen or declared(home.identity().member.address), _CONTROL_THREADS)
+    add_ControlServicer_to_server(Control(service), control)
+    control.start()
+    threading.Thread(target=Scheduler(service).run, daemon=True).start()
+    url = f"http{'s' if key else ''}://{endpoints.host}:{endpoints.port}"
+    _log.info(f"Serving {url}. `mpc-service token` makes a token.", extra={"home": str(home.path)})
+    try:
         uvicorn.Server(config).run([listener])
     finally:
         control.stop(grace=None)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _tls_files(home: Home, endpoints: Endpoints, listener: socket.socket) -> tuple[Path | None, Path | None]:
+    """REST is plain only on loopback."""
+    if bool(endpoints.certificate) != bool(endpoints.key):
+        raise InputError("Give --tls-certificate and --tls-key together, or neither.")
+    if endpoints.key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        return endpoints.certificate, endpoints.key
+    return home.path / "certificate.pem", home.path / "key.pem"

@@ -1,13 +1,18 @@
 """The front end's tables. Times are seconds since 1970. A change here needs a revision in migrations/versions."""
 
-from sqlalchemy import BigInteger, Double, String, Text, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from typing import Literal
 
-from mpc_service.views import State
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String, Text, UniqueConstraint, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from mpc_service.views import State, Verdict
+
+Due = Literal["plan", "end", "nothing"]
+_RUNNING = text("state = 'running'")
 
 
 class Base(DeclarativeBase):
-    type_annotation_map = {str: Text, float: Double, State: String(20)}  # noqa: RUF012
+    type_annotation_map = {str: Text, float: Double, State: String(20), Verdict: Text, Due: Text}  # noqa: RUF012
 
 
 class TokenRow(Base):
@@ -15,7 +20,14 @@ class TokenRow(Base):
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
+    admin: Mapped[bool]
     created: Mapped[float]
+    expires: Mapped[float]
+    revoked: Mapped[float | None]
+
+    @property
+    def id(self) -> str:
+        return self.digest[:12]
 
 
 class NodeRow(Base):
@@ -25,21 +37,43 @@ class NodeRow(Base):
     version: Mapped[str]
     boot: Mapped[str]
     seen: Mapped[float]
+    memory: Mapped[int] = mapped_column(BigInteger)
+    links: Mapped[str]
     catalogue: Mapped[str] = mapped_column(deferred=True)
+
+
+class AskRow(Base):
+    """A job as a request to one node."""
+
+    __tablename__ = "asks"
+    __table_args__ = (Index("asks_due", "node", "due"),)
+
+    job: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    node: Mapped[str] = mapped_column(primary_key=True)
+    rank: Mapped[int]
+    verdict: Mapped[Verdict] = mapped_column(default="pending")
+    reason: Mapped[str] = mapped_column(default="")
+    due: Mapped[Due] = mapped_column(default="plan")  # What the node has still to be told.
 
 
 class JobRow(Base):
     __tablename__ = "jobs"
-    __table_args__ = (UniqueConstraint("requester", "idempotency_key", name="jobs_once"),)
+    __table_args__ = (
+        UniqueConstraint("requester", "idempotency_key", name="jobs_once"),
+        Index("jobs_of_requester", "requester", "state"),
+        # However many front ends share the database, one job runs at a time.
+        Index("jobs_one_running", "state", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     requester: Mapped[str]
     idempotency_key: Mapped[str | None]
-    request: Mapped[str]
-    plan: Mapped[str]
+    request: Mapped[str]  # The SHA-256 of the job as it was sent.
+    plan: Mapped[str] = mapped_column(deferred=True)
     state: Mapped[State] = mapped_column(index=True)
-    attempt: Mapped[str | None]
+    attempt: Mapped[str | None] = mapped_column(index=True)
+    interruptions: Mapped[list[str]] = mapped_column(JSON, default=list)
     stage: Mapped[str] = mapped_column(default="")
     done: Mapped[int] = mapped_column(BigInteger, default=0)
     total: Mapped[int] = mapped_column(BigInteger, default=0)
@@ -47,8 +81,11 @@ class JobRow(Base):
     error_is_input: Mapped[bool] = mapped_column(default=False)
     result: Mapped[str | None] = mapped_column(deferred=True)
     created: Mapped[float]
+    expires: Mapped[float]
+    ready: Mapped[float | None]  # From when a queued job may start.
     started: Mapped[float | None]
     finished: Mapped[float | None]
+    asks: Mapped[list[AskRow]] = relationship(order_by=AskRow.rank, lazy="joined")
 
 
 class PartRow(Base):
@@ -59,7 +96,7 @@ class PartRow(Base):
     attempt: Mapped[str] = mapped_column(primary_key=True)
     node: Mapped[str] = mapped_column(primary_key=True)
     rank: Mapped[int]
-    boot: Mapped[str | None]  # Of the node when it was handed the plan.
+    boot: Mapped[str | None]  # Of the node when it was told to start.
     outcome: Mapped[bytes | None] = mapped_column(deferred=True)
     reported: Mapped[float | None]
 
@@ -70,6 +107,19 @@ class ModelRow(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     job: Mapped[str]
+    requester: Mapped[str]
     kind: Mapped[str]
     created: Mapped[float]
     onnx: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class QuoteRow(Base):
+    """A dry run that the dealer is asked for. Its ID is a hash of the plan, so the same question is run once."""
+
+    __tablename__ = "quotes"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    plan: Mapped[str] = mapped_column(deferred=True)
+    created: Mapped[float]
+    asked: Mapped[float]
+    outcome: Mapped[str | None]

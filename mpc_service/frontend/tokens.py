@@ -1,24 +1,43 @@
-"""Bearer tokens. Only their hashes are stored."""
+"""Bearer tokens. Only their hashes are stored. Tokens of one name see the same jobs, so one can replace another."""
 
-import hashlib
+import re
 import secrets
 import time
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.roster import NAME_PATTERN
+from mpc_service.contract.signing import sha256
 from mpc_service.frontend.tables import TokenRow
 
 
-def issue_token(session: Session, name: str) -> str:
-    token = f"mpc_{secrets.token_urlsafe(32)}"
-    session.add(TokenRow(digest=_digest(token), name=name, created=time.time()))
+def issue_token(session: Session, name: str, days: float, admin: bool = False) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(f"{name!r} cannot name a token's holder. Use up to 63 letters, digits, dots and dashes.")
+    token, now = f"mpc_{secrets.token_urlsafe(32)}", time.time()
+    session.add(TokenRow(digest=sha256(token), name=name, admin=admin, created=now, expires=now + days * 86_400))
     return token
 
 
-def holder_of(session: Session, token: str) -> str | None:
-    row = session.get(TokenRow, _digest(token))
-    return row.name if row else None
+def find_token(session: Session, token: str) -> TokenRow | None:
+    return session.get(TokenRow, sha256(token))
 
 
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+def all_tokens(session: Session) -> list[TokenRow]:
+    return list(session.scalars(select(TokenRow).order_by(TokenRow.created)))
+
+
+def state_of(token: TokenRow) -> str:
+    return "revoked" if token.revoked else "expired" if time.time() > token.expires else "valid"
+
+
+def revoke_tokens(session: Session, which: str) -> list[TokenRow]:
+    """The token with this ID, or all of this name."""
+    chosen = [token for token in all_tokens(session) if which in (token.id, token.name)]
+    if not chosen:
+        raise InputError("No token has this ID or name. `mpc-service tokens` lists them.")
+    for token in chosen:
+        token.revoked = token.revoked or time.time()
+    return chosen

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +34,8 @@ class _Column:
 class EncodedRows:
     """The usable rows, dealt at random into training and holdout. They are encoded a few at a time, to save memory."""
 
-    def __init__(self, plan: Plan, party: str, source: Source) -> None:
+    def __init__(self, plan: Plan, party: str, source: Source, split: int) -> None:
+        """`split` is the owner's secret, from which the holdout is drawn."""
         if any(len(column) > plan.rows[party] for column in source.values()):
             raise DataError("the file has more rows than its published schema says; add it again")
         data, design = plan.job.data, plan.design
@@ -52,7 +52,7 @@ class EncodedRows:
 
         gaps = np.sum([column.missing for column in features.values()], axis=0)
         usable = ~label.missing & ((gaps == 0) | (data.incomplete == "impute"))
-        rows = np.random.default_rng(secrets.randbits(128)).permutation(np.flatnonzero(usable))
+        rows = np.random.default_rng(split).permutation(np.flatnonzero(usable))
         if not len(rows):
             raise DataError("no row has a label and, under incomplete: drop, every feature; check those columns")
         held = math.ceil(len(rows) * data.holdout)
@@ -61,7 +61,9 @@ class EncodedRows:
         clamped = {name: int(column.clamped[usable].sum()) for name, column in [*features.items(), (name, label)]}
         for name, count in clamped.items():
             if count:
-                _log.warning("Job %s: %d values of %r lie outside its range and were clamped.", plan.id, count, name)
+                _log.warning(
+                    "%d values of %r lie outside its range, and were clamped.", count, name, extra={"job": plan.id}
+                )
         counts = [len(rows) - held, held, (~usable).sum(), gaps[usable].sum(), sum(clamped.values())]
         self.tallies = np.array(counts, np.float64)
 

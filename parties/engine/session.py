@@ -7,20 +7,35 @@ All keys are fresh for each session.
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from parties.engine.randomness import KEY_BYTES, Stream
 from parties.engine.ring import Array, Ring, Shape
-from parties.transport.mesh import Mesh
+
+Item = TypeVar("Item")
+
+
+class Links(Protocol):
+    """What a session needs of `transport.mesh.Mesh`."""
+
+    rank: int
+    parties: int
+
+    @property
+    def sent(self) -> int: ...
+    def send(self, rank: int, tag: str, data: memoryview) -> None: ...
+    def flush(self) -> None: ...
+    def receive(self, rank: int, tag: str, size: int) -> bytes: ...
 
 
 class Session:
     """One node's part in a computation. Shares add up to the secret, or with `xor`, XOR to it."""
 
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Links) -> None:
         """Agree on the keys. Hearing from every peer also shows that each has accepted the same job.
 
         Cost: rounds=1, opened=16, dealt=16
@@ -99,6 +114,13 @@ class Session:
     def zero(self, shape: Shape) -> Ring:
         """A party's share of zero, which is uniform to everyone who lacks one of its pairwise keys."""
         return combine([stream.draw(shape) * (1 if self.rank < rank else -1) for rank, stream in self._pairs.items()])
+
+    def alike(self, items: Iterable[Item], kind: Callable[[Item], Hashable]) -> Iterator[Item]:
+        """The items of a loop in which those of one `kind` cost the same, and no later shape depends on how many ran.
+
+        That lets a dry run skip most of them.
+        """
+        return iter(items)
 
     def _end_round(self) -> None:
         self.mesh.flush()

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpc_service.contract.outputs import INVERSE_UNIT
 from parties.learning.linear_algebra import PRECISION, invert
-from parties.learning.table import Table, chunks, total
+from parties.learning.table import Table, by_length, chunks, total
 from parties.tensor import RowStore, SecretTensor
 
 _COEFFICIENT_PRECISION = 20
@@ -45,7 +45,7 @@ class Newton:
     def step(self, count: int) -> None:
         """Make step number `count`. Curvature falls slowly from step to step, so early inverses take less work."""
         self._aim(_DAMPING, least=max(_DAMPING, 0.125 / 4**count), error=1e-2)
-        self.coefficients = self.coefficients + self._step.reshape(-1, self._columns).t()
+        self.coefficients.copy_(self.coefficients + self._step.reshape(-1, self._columns).t())
 
     def finish(self) -> None:
         """Work out one more step, precisely, for `unfinished` and `deviations` to judge by. It is not taken."""
@@ -81,7 +81,7 @@ class Newton:
             white, label = self._read(index)
             return (_with_reference(self._logits(white, coefficients)).log_softmax(1) * label).sum()
 
-        return total(map(of_chunk, self._chunks))
+        return total(map(of_chunk, by_length(self._chunks)))
 
     def _aim(self, ridge: float, least: float, error: float) -> None:
         gradient, hessian = self._derivatives()
@@ -93,7 +93,7 @@ class Newton:
     def _derivatives(self) -> tuple[SecretTensor, SecretTensor]:
         free, columns = self._classes - 1, self._columns
         coefficients = self.coefficients.at(_COEFFICIENT_PRECISION)
-        sums = total(self._sums(index, coefficients) for index in self._chunks)
+        sums = total(self._sums(index, coefficients) for index in by_length(self._chunks))
         sums = (sums * (1 / self._size)).at(PRECISION)
         gradient, by_pair = sums[:, :free], sums[:, free:].reshape(columns, -1, columns)
         if self._penalty is not None:
@@ -144,7 +144,7 @@ def _whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:
     source, columns = table.store, len(factor)
     store = RowStore(source.rows, source.width, min(20, 29 - size.bit_length() // 2))
     rounded = factor.at(24)
-    for index in chunks(source.rows, source.width):
+    for index in by_length(chunks(source.rows, source.width)):
         block = source.read(index)
         white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(store.precision)
         store.append(SecretTensor.cat([white, block[:, columns:].at(store.precision)], 1))

@@ -1,9 +1,9 @@
 """Models that are trained by gradient descent: `crypten.nn` modules under CrypTen's autograd and optimiser."""
 
+import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,13 @@ import torch
 from mpc_service.contract.design import declared
 from mpc_service.contract.plan import Plan
 from parties.engine.randomness import KEY_BYTES, Stream
-from parties.learning.table import Outputs, Report, Rows, Table
-from parties.tensor import SecretTensor, crypten
+from parties.engine.ring import Ring
+from parties.learning.course import Course
+from parties.learning.table import Outputs, Rows, Table
+from parties.tensor import SecretTensor, alike, crypten
 
-_COOLING = 0.3  # The learning rate falls in a line to zero over this last part of the steps.
+_COOLING = 0.3  # The learning rate falls towards zero over this last part of the steps.
+_STAIRS = 16  # It does so in this many. A step's cost can depend on the rate, and a dry run tries each.
 _CHECKED_ROWS = 1024
 _LARGEST_WEIGHT = 256
 _LARGEST_LOSS = 64  # Of one row, in the check for divergence. This keeps their sum in range whatever has happened.
@@ -32,28 +35,30 @@ class Network:
     def __init__(self, plan: Plan, table: Table) -> None:
         self._plan = plan
         self._table = table
-        self._order = Stream(hashlib.sha256(plan.id.encode()).digest()[:KEY_BYTES])
+        self._size = declared(plan.job.training.batch_size)
+        self._per_epoch = math.ceil(table.store.rows / self._size)
+        self._order = functools.lru_cache(1)(lambda epoch: self._public(epoch).permutation(table.store.rows))
         self._layers = [crypten.nn.Linear(*widths) for widths in itertools.pairwise(plan.layers)]
-        self._start(torch.Generator().manual_seed(int(self._order.draw((1,), np.uint32)[0])))
+        self._start(torch.Generator().manual_seed(int(self._public("start").draw((1,), np.uint32)[0])))
         activation = Tanh if plan.job.model.activation == "tanh" else crypten.nn.ReLU
         modules = [module for layer in self._layers for module in (layer, activation())][:-1]
         self._module = crypten.nn.Sequential(*modules).encrypt()
-        self._sample = table.read(self._order.permutation(table.store.rows)[:_CHECKED_ROWS])
+        self._sample = table.read(self._order("sample")[:_CHECKED_ROWS])
         self._first_loss = self._sample_loss(self.predict(self._sample.inputs))
 
     def predict(self, inputs: SecretTensor) -> SecretTensor:
         outputs: SecretTensor = self._module(inputs)
         return outputs
 
-    def train(self, report: Report) -> None:
-        plan, training = self._plan, self._plan.job.training
+    def train(self, course: Course) -> None:
+        plan = self._plan
+        course.hold(**self._parameters())
         groups = [{"params": [getattr(layer, name) for layer in self._layers]} for name in ("weight", "bias")]
         optimiser = crypten.optim.SGD(groups, lr=1)
         # As under Newton's method, l2 weighs against the sum of squares, or against twice the negative log-likelihood.
         decay = plan.job.model.l2 / self._table.store.rows * (1 if plan.design.classes else 2)
-        for step, index in enumerate(self._batches()):
-            rate = declared(training.learning_rate) * min(1, (plan.steps - step) / (_COOLING * plan.steps))
-            rate *= len(index) / declared(training.batch_size)
+        for step in alike(range(course.first_step, plan.steps), self._size_and_rate):
+            index, (_, rate) = self._batch(step), self._size_and_rate(step)
             optimiser.param_groups[0]["weight_decay"] = rate * decay
             optimiser.zero_grad()
             rows = self._table.read(index)
@@ -62,15 +67,11 @@ class Network:
                 self._loss(self.predict(rows.inputs), rows).backward(rate)
             SecretTensor.settle([parameter.grad for parameter in self._module.parameters()])
             optimiser.step()
-            report("training", step + 1, plan.steps)
+            course.reached(step + 1, plan.steps)
 
     def outputs(self) -> Outputs:
         """The weights, and how the loss on a sample of the training rows compares with the start and with no model."""
-        outputs = {
-            f"{name}:{number}": getattr(layer, name)
-            for number, layer in enumerate(self._layers)
-            for name in ("weight", "bias")
-        }
+        outputs = self._parameters()
         weights = SecretTensor.cat([tensor.reshape(-1) for tensor in outputs.values()])
         huge = (weights.ge(_LARGEST_WEIGHT) + weights.lt(-_LARGEST_WEIGHT)).sum()
         loss, guessing = self._sample_loss(self.predict(self._sample.inputs)), self._sample_loss(self._best_guess())
@@ -85,11 +86,25 @@ class Network:
             layer.weight.data.normal_(0, math.sqrt(gain / layer.weight.shape[1]), generator=generator)
             layer.bias.data.zero_()
 
-    def _batches(self) -> Iterator[Any]:
+    def _parameters(self) -> Outputs:
+        return {
+            f"{name}:{number}": getattr(layer, name)
+            for number, layer in enumerate(self._layers)
+            for name in ("weight", "bias")
+        }
+
+    def _public(self, purpose: str | int) -> Stream:
+        return Stream(hashlib.sha256(f"{self._plan.id} {purpose}".encode()).digest()[:KEY_BYTES])
+
+    def _batch(self, step: int) -> Ring:
         """Each epoch shuffles the slots of all parties together."""
-        size, slots = declared(self._plan.job.training.batch_size), self._table.store.rows
-        for _ in range(declared(self._plan.job.training.epochs)):
-            yield from np.split(self._order.permutation(slots), range(size, slots, size))
+        epoch, place = divmod(step, self._per_epoch)
+        return self._order(epoch)[place * self._size : (place + 1) * self._size]
+
+    def _size_and_rate(self, step: int) -> tuple[int, float]:
+        size, steps = min(self._size, self._table.store.rows - step % self._per_epoch * self._size), self._plan.steps
+        cooled = min(1, (math.ceil(_STAIRS * (steps - step) / (_COOLING * steps)) - 0.5) / _STAIRS)
+        return size, declared(self._plan.job.training.learning_rate) * cooled * size / self._size
 
     def _loss(self, outputs: SecretTensor, rows: Rows) -> Any:
         match self._plan.design.classes:

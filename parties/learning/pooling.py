@@ -5,15 +5,16 @@ import numpy as np
 from mpc_service.contract.design import SPAN, Design
 from mpc_service.contract.outputs import table_precision
 from mpc_service.contract.plan import Plan
+from parties.learning.course import Report
 from parties.learning.scaling import GAIN_PRECISION, VALUE_PRECISION, Scaling
-from parties.learning.table import Floats, OwnRows, Part, Report, Table, chunks
-from parties.tensor import RowStore, SecretTensor, pool_rows
+from parties.learning.table import Floats, OwnRows, Part, Table, by_length, chunks
+from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
 
 _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
 
 
-def pool_table(plan: Plan, own: OwnRows | None, rank: int, scaling: Scaling, part: Part, report: Report) -> Table:
-    design = plan.design
+def pool_table(plan: Plan, own: OwnRows | None, scaling: Scaling, part: Part, report: Report) -> Table:
+    design, rank = plan.design, own_rank()
     slots = plan.training_slots if part == "training" else plan.holdout_slots
     ends = np.cumsum(slots)
     starts = ends - slots
@@ -25,7 +26,7 @@ def pool_table(plan: Plan, own: OwnRows | None, rank: int, scaling: Scaling, par
     means = SecretTensor.cat([scaling.means, SecretTensor([0], precision=VALUE_PRECISION)]).masked()
     gains = SecretTensor.cat([scaling.gains, SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
 
-    for index in chunks(store.rows, store.width):
+    for index in by_length(chunks(store.rows, store.width)):
         first, last = (np.clip(edge, starts, ends) - starts for edge in (index.start, index.stop))
         counts = (last - first).tolist()
         values, present = np.zeros((0, design.width)), np.zeros((0, len(firsts)))

@@ -9,34 +9,37 @@ import numpy as np
 from mpc_service.contract.outputs import FAULT
 from mpc_service.contract.plan import Plan
 from parties.learning import metrics, network, regression
+from parties.learning.course import Course
 from parties.learning.pooling import pool_table
 from parties.learning.scaling import Scaling, pool_scaling
-from parties.learning.table import Outputs, OwnRows, Report, Table, total
+from parties.learning.table import Outputs, OwnRows, Table, total
 from parties.tensor import SecretTensor
 
 
-def train(plan: Plan, own: OwnRows | None, rank: int, report: Report, timed: AbstractContextManager[object]) -> Outputs:
+def train(plan: Plan, own: OwnRows | None, course: Course, timed: AbstractContextManager[object]) -> Outputs:
     """The outputs that `contract.outputs` names. `timed` is entered around the training steps alone."""
     scaling = pool_scaling(plan, own)
-    table = pool_table(plan, own, rank, scaling, "training", report)
+    # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
+    course.hold(means=scaling.means, gains=scaling.gains)
+    table = pool_table(plan, own, scaling, "training", course.report)
     outputs = {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
     outputs |= _table_faults(plan, table, scaling)
 
     predict: Callable[[SecretTensor], SecretTensor]
     if plan.by_newton:
         with timed:
-            outputs |= regression.fit(plan, table, scaling, report)
+            outputs |= regression.fit(plan, table, scaling, course)
         predict = functools.partial(regression.predict, outputs)
     else:
         model = network.Network(plan, table)
         with timed:
-            model.train(report)
+            model.train(course)
         outputs |= model.outputs()
         predict = model.predict
 
     if plan.job.data.holdout:
-        holdout = pool_table(plan, own, rank, scaling, "holdout", report)
-        report("evaluating", 0, 1)
+        holdout = pool_table(plan, own, scaling, "holdout", course.report)
+        course.report("evaluating", 0, 1)
         outputs |= metrics.evaluate(holdout, predict, max(plan.layers))
     return _withheld_on_fault(outputs)
 

@@ -9,30 +9,33 @@ import numpy as np
 from mpc_service.contract.outputs import intercept_divisor, padded_size
 from mpc_service.contract.plan import Plan
 from parties.learning import logistic
+from parties.learning.course import Course
 from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitening
 from parties.learning.scaling import Scaling
-from parties.learning.table import Outputs, Report, Table, chunks, total
+from parties.learning.table import Outputs, Table, by_length, chunks, total
 from parties.tensor import SecretTensor
 
 
-def fit(plan: Plan, table: Table, scaling: Scaling, report: Report) -> Outputs:
+def fit(plan: Plan, table: Table, scaling: Scaling, course: Course) -> Outputs:
     size = padded_size(sum(plan.rows.values()))
     columns = 1 + plan.design.inputs
-    report("training", 0, plan.steps)
+    course.report("training", course.first_step, plan.steps)
     gram = _gram(table, columns + (plan.design.label is not None), size)
     inputs = gram[:columns, :columns]
     penalty = _penalty(plan, inputs, scaling, size)
     curvature = logistic.curvature_bound(plan.design.classes) if plan.design.classes else 1
     bounding = inputs + penalty * (1 / curvature)
     factor = whitening(bounding)
+    course.hold(factor=factor)
     kept, failed = check_whitening(bounding, factor)
     directions, lengths, intercept_scale = _directions(plan, factor, scaling)
 
     if plan.design.classes:
         newton = logistic.Newton(table, factor, kept, penalty if plan.job.model.l2 else None, size)
-        for step in range(plan.steps):
+        course.hold(coefficients=newton.coefficients)
+        for step in range(course.first_step, plan.steps):
             newton.step(step)
-            report("training", step + 1, plan.steps)
+            course.reached(step + 1, plan.steps)
         newton.finish()
         coefficients = factor @ newton.coefficients
         deviations, separated = newton.deviations(directions)
@@ -41,7 +44,7 @@ def fit(plan: Plan, table: Table, scaling: Scaling, report: Report) -> Outputs:
         coefficients = SecretTensor(np.zeros((columns, 1)), precision=PRECISION)
         for step in range(plan.steps):  # The first step solves it, and the others mend its rounding.
             coefficients = coefficients + factor @ (factor.t() @ (gram[:columns, columns:] - bounding @ coefficients))
-            report("training", step + 1, plan.steps)
+            course.report("training", step + 1, plan.steps)
         residual = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
         deviations = directions.square().sum(1).sqrt().unsqueeze(0)
         outputs = {"fit": (residual.t() @ (gram @ residual))[0, 0]}
@@ -61,7 +64,7 @@ def predict(outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
 
 def _gram(table: Table, columns: int, size: int) -> SecretTensor:
     """Over `size`, for the table's first columns. Each column's squares add up to at most about the number of rows."""
-    blocks = (table.store.read(index)[:, :columns] for index in chunks(table.store.rows, columns))
+    blocks = (table.store.read(index)[:, :columns] for index in by_length(chunks(table.store.rows, columns)))
     return (total(block.t().matmul(block, bound=2 * size) for block in blocks) * (1 / size)).at(PRECISION)
 
 

@@ -1,78 +1,142 @@
-"""The node's main loop. It dials the front end, says what it is doing, and starts or stops a worker to match."""
+"""The node's main loop. It dials the front end, answers its requests, and starts or stops workers to match."""
 
+import contextlib
 import logging
+import re
 import secrets
 import threading
 from typing import NoReturn
 
 import grpc
 
-from mpc_service.contract import channels
-from mpc_service.contract.identity import Home
+from mpc_service.contract import limits
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.home import Home
+from mpc_service.contract.links import LINKS, Link
 from mpc_service.contract.outcome import Outcome
-from mpc_service.contract.plan import VERSION
+from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.contract.schema import CATALOGUE
-from mpc_service.contract.stubs.control_pb2 import Chunk, Status
-from mpc_service.contract.stubs.control_pb2_grpc import ControlStub
-from parties.node.supervisor import Work, start_fork_server
+from mpc_service.contract.stubs.control_pb2 import Answer, Chunk, Order, Status
+from mpc_service.contract.version import VERSION
+from parties.node import log
+from parties.node.presence import Presence
+from parties.node.requests import Requests
+from parties.node.supervisor import Attempt, Quote, Work, start_fork_server
 from parties.node.vault import Vault
+from parties.transport.probing import ping
 
 _IDLE_SECONDS = 0.2
 _WORKING_SECONDS = 0.5
-_CALL_SECONDS = 30
+_TROUBLE_SECONDS = 1
+_CALL_SECONDS = 20
 _CHUNK_BYTES = 1 << 20
 
 _log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, home: Home, threads: int) -> None:
+    def __init__(self, home: Home, listen: str | None, threads: int, memory: int) -> None:
         self._home = home
-        self._frontend = home.roster().only("frontend")
+        self._listen = listen
+        self._memory = memory
+        self._requests = Requests(home)
+        self._presence = Presence(home, listen)
         start_fork_server(threads)
-        self._control = ControlStub(channels.dial(home.identity(), self._frontend))
         self._boot = secrets.token_hex(8)
-        self._published: int | None = None
+        self._published: tuple[int | None, dict[str, Link]] = None, {}
+        self._replies = Status()  # To the last order, and kept nowhere else.
         self._work: Work | None = None
+        self._quote: Work | None = None
+        self._logged: Work | None = None
         self._wake = threading.Event()
 
     def run(self) -> NoReturn:
         """A worker goes on while the front end is away, and its outcome waits."""
-        was_connected = None
+        trouble: str | None = "starting"
         while True:
             self._wake.clear()
+            before, trouble = trouble, self._turn()
+            if trouble != before:
+                _log.log(logging.WARNING if trouble else logging.INFO, trouble or "Connected to the front end.")
+            self._wake.wait(_TROUBLE_SECONDS if trouble else _WORKING_SECONDS if self._work else _IDLE_SECONDS)
+
+    def _turn(self) -> str | None:
+        """What went wrong, if anything did."""
+        try:
             try:
+                if self._home.roster() != self._presence.roster:
+                    self._presence.close()
+                    self._presence = Presence(self._home, self._listen)
+                    _log.info("Took up a new roster.", extra={"fingerprint": self._presence.roster.fingerprint})
                 self._sync()
-                if not was_connected:
-                    _log.info("Connected to the front end at %s.", self._frontend.address)
-                was_connected = True
             except grpc.RpcError as error:
-                if was_connected is not False:
-                    _log.warning("Cannot reach the front end at %s: %s", self._frontend.address, error.details())
-                was_connected, self._published = False, None
-            self._wake.wait(_WORKING_SECONDS if self._work else _IDLE_SECONDS)
+                self._published = None, {}
+                ping(self._presence.identity, self._presence.roster.only("frontend"), seconds=2)
+                return f"A call to the front end failed: {error.details()}"
+        except (ServiceError, OSError) as error:
+            return str(error)
+        return None
 
     def _sync(self) -> None:
-        work = self._work
-        if work and work.outcome:
-            self._report(work.attempt, work.outcome)
-        status = Status(version=VERSION, boot=self._boot)
-        if work:
-            status.MergeFrom(Status(attempt=work.attempt, progress=work.progress))
-        vault = Vault(self._home)
-        revision = vault.revision()
-        if revision != self._published:
+        for work in (self._work, self._quote):
+            if work and work.outcome:
+                self._report(work, work.outcome)
+        answers, vault = self._requests.answers(), Vault(self._home)
+        status = Status(version=VERSION, boot=self._boot, memory=self._memory, answers=answers)
+        status.MergeFrom(self._replies)
+        if self._work:
+            status.MergeFrom(Status(attempt=self._work.task.id, progress=self._work.progress))
+        status.quote = self._quote.task.id if self._quote else ""
+        current = vault.revision(), self._presence.links
+        if current != self._published:
             status.catalogue = CATALOGUE.dump_json(vault.catalogue()).decode()
-        order = self._control.Sync(status, timeout=_CALL_SECONDS)
-        self._published = revision
-        if order.attempt != status.attempt:
-            if work:
-                work.stop()
-            self._work = Work(self._home, order.attempt, order.plan, self._wake) if order.attempt else None
+            status.links = LINKS.dump_json(current[1]).decode()
+        order = self._presence.control.Sync(status, timeout=_CALL_SECONDS)
+        self._published, self._replies = current, Status()
+        self._match_work(order, status)
+        self._receive(order)
+        self._requests.mark_told(answers)
+        if order.ended:
+            self._requests.close(order.ended)
+            self._replies.closed.extend(order.ended)
+        self._requests.expire(running=order.job)
 
-    def _report(self, attempt: str, outcome: Outcome) -> None:
-        _log.info("Attempt %s %s.", attempt, "failed" if outcome.failure else "is done")
+    def _match_work(self, order: Order, status: Status) -> None:
+        if order.attempt != status.attempt:
+            if self._work:
+                self._work.stop()
+            self._work = None
+            if re.fullmatch(NAME_PATTERN, order.attempt):  # It becomes part of a file's name.
+                self._presence.lend_port()
+                self._work = Work(self._home, Attempt(order.attempt, order.job, self._presence.routes), self._wake)
+        if not self._work:
+            self._presence.take_port()
+        if order.quote.id != status.quote and self._presence.identity.member.role == "dealer":
+            if self._quote:
+                self._quote.stop()
+            self._quote = (
+                Work(self._home, Quote(order.quote.id, order.quote.plan), self._wake) if order.quote.id else None
+            )
+
+    def _receive(self, order: Order) -> None:
+        for request in order.requests:
+            try:
+                self._requests.receive(request.id, request.plan)
+            except ServiceError as error:
+                _log.warning(f"A request was refused: {error}.", extra={"job": request.id})
+                self._replies.answers.append(
+                    Answer(job=request.id, verdict="rejected", reason=str(error)[: limits.REASON_LETTERS])
+                )
+            self._wake.set()
+
+    def _report(self, work: Work, outcome: Outcome) -> None:
+        if isinstance(work.task, Attempt) and work is not self._logged:
+            about, self._logged = {"job": work.task.job, "attempt": work.task.id}, work
+            _log.info("The attempt failed." if outcome.failure else "The attempt is done.", extra=about)
+            if outcome.failure:
+                with contextlib.suppress(ServiceError):  # The failure may be the disk's, and must still be told.
+                    log.record(self._home, "failed", **about, message=outcome.failure.message)
         body = outcome.model_dump_json().encode()
         starts = range(0, len(body), _CHUNK_BYTES)
-        chunks = (Chunk(attempt=attempt, data=body[start : start + _CHUNK_BYTES]) for start in starts)
-        self._control.Report(chunks, timeout=_CALL_SECONDS + len(starts) * 10)
+        chunks = (Chunk(id=work.task.id, data=body[start : start + _CHUNK_BYTES]) for start in starts)
+        self._presence.control.Report(chunks, timeout=_CALL_SECONDS + len(starts) * 10)

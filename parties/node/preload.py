@@ -2,6 +2,7 @@
 
 import gc
 
+import parties.node.dry_run
 import parties.node.worker  # noqa: F401
 
 gc.freeze()  # Collections in a worker then neither walk nor copy what was imported.

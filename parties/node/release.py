@@ -1,28 +1,63 @@
 """The one way by which a result leaves the shares."""
 
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from mpc_service.contract.outputs import outputs_of
+from mpc_service.contract.entries import Entry
+from mpc_service.contract.outputs import SALT_BYTES, outputs_of
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.receipts import commitment, result_hash
+from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.table import Outputs
 
+_RECEIPT_BYTES = 4096  # Messages have sizes that all know in advance.
 
-def release(session: Session, plan: Plan, outputs: Outputs) -> list[bytes]:
-    """Hand the outputs that the plan names to the recipients that it names.
 
-    Gives this party's share if the analyst is to have it, every share if this party is a recipient, and else nothing.
-    A sharing of zero is added first, so that a share says nothing even to the dealer, who knows all the masks.
+class Released(NamedTuple):
+    """A recipient has all parties' shares and receipts. Any other party has its own, or nothing, to pass on."""
+
+    shares: list[bytes]
+    receipts: list[bytes]
+
+
+def output_share(session: Session, plan: Plan, outputs: Outputs) -> Ring:
+    """This party's share of the outputs that the plan names, and a salt. The dealer gets nothing.
+
+    A sharing of zero is added, so that a share says nothing even to the dealer, who knows all the masks.
     """
     named = outputs_of(plan)
     if {name: tuple(tensor.shape) for name, tensor in outputs.items()} != {n: out.shape for n, out in named.items()}:
         raise RuntimeError("the outputs are not those that the job releases")
     rings = [outputs[name].number.at(output.precision).ring for name, output in named.items()]
     if session.is_dealer:
-        return []
+        return _words(b"")
     share = np.concatenate([ring.share.reshape(-1) for ring in rings])
-    share += session.zero(share.shape)
+    return np.concatenate([share + session.zero(share.shape), _words(os.urandom(SALT_BYTES))])
+
+
+def release(session: Session, plan: Plan, share: Ring, record: Callable[[str], Entry | None]) -> Released:
+    """Hand the share to the recipients that the plan names, once `record` has written down the result's hash.
+
+    Each party has stored its share before it commits to it. So if any party gets past the commitments, all can repeat
+    this after an interruption with the same bytes, and no second result is ever opened.
+    """
+    everyone = range(session.parties)
+    own = _words(commitment(share.tobytes()))
+    commitments = session.announce("commitment", own, [own.shape] * session.parties, everyone)
+    entry = record(result_hash([words.tobytes() for words in commitments]))
     if plan.job.release == "analyst":
-        return [share.tobytes()]
+        return Released([share.tobytes()], [])
+    message = np.concatenate([_words((entry.line if entry else "").encode().ljust(_RECEIPT_BYTES)), share])
     recipients = [plan.parties.index(name) for name in plan.job.release]
-    return [part.tobytes() for part in session.announce("release", share, [share.shape] * session.parties, recipients)]
+    parts = [
+        part.tobytes() for part in session.announce("release", message, [message.shape] * len(everyone), recipients)
+    ]
+    return Released([part[_RECEIPT_BYTES:] for part in parts], [part[:_RECEIPT_BYTES] for part in parts])
+
+
+def _words(data: bytes) -> Ring:
+    return np.frombuffer(data, np.int64)

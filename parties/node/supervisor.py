@@ -1,25 +1,43 @@
 """Runs a worker in a process that is forked from a server which has already imported torch."""
 
 import multiprocessing
-import multiprocessing.forkserver
 import os
 import threading
 import time
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
+
+import psutil
 
 from mpc_service.contract.errors import ServiceError
-from mpc_service.contract.identity import Home
+from mpc_service.contract.home import Home
 from mpc_service.contract.outcome import Failure, Outcome
 from mpc_service.contract.process import exit_when_closed, start_logging
 from mpc_service.contract.stubs.control_pb2 import Progress
+from parties.node.admission import read_plan
+from parties.transport.tunnels import Routes
 
 _FORKS = multiprocessing.get_context("forkserver")
 _PROGRESS, _OUTCOME = b"p", b"o"
 _PROGRESS_SECONDS = 0.2
+_FROZEN_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Attempt:
+    id: str
+    job: str
+    routes: Routes
+
+
+@dataclass(frozen=True)
+class Quote:
+    id: str
+    plan: str
 
 
 def start_fork_server(threads: int) -> None:
+    """Returns when workers can start at once, so that peers need not wait for torch to load."""
     os.environ.update(
         OMP_NUM_THREADS=str(threads),
         OPENBLAS_NUM_THREADS="1",
@@ -28,69 +46,96 @@ def start_fork_server(threads: int) -> None:
         MALLOC_TRIM_THRESHOLD_=str(128 << 20),
     )
     _FORKS.set_forkserver_preload(["parties.node.preload"])
+    first = _FORKS.Process()
     try:
-        multiprocessing.forkserver.ensure_running()
+        first.start()
     except OSError as error:
         raise ServiceError(f"Cannot make a socket for workers: {error}. Set TMPDIR to a short path.") from None
+    first.join()
 
 
 class Work:
-    """An attempt in progress. `finished` is set when `outcome` is."""
+    """A task in progress. `finished` is set when `outcome` is."""
 
-    def __init__(self, home: Home, attempt: str, plan: str, finished: threading.Event) -> None:
-        self.attempt = attempt
+    def __init__(self, home: Home, task: Attempt | Quote, finished: threading.Event) -> None:
+        self.task = task
         self.progress = Progress(stage="starting")
         self.outcome: Outcome | None = None
-        self._name = home.identity().member.name
+        self._name = home.card().name
         self._finished = finished
         self._stopping = threading.Event()
         self._pipe, self._childs_end = _FORKS.Pipe()
-        self._process = _FORKS.Process(target=_child, args=(self._childs_end, str(home.path), attempt, plan))
-        # Starting waits for torch to load, and the node's heartbeat must not.
+        self._process = _FORKS.Process(target=_child, args=(self._childs_end, home, task))
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
         """End the worker, and wait until it has let go of the node's port."""
         self._stopping.set()
-        if self._process.pid:
-            self._thread.join()
+        self._thread.join(_FROZEN_SECONDS)
 
     def _watch(self) -> None:
+        outcome = None
         try:
             self._process.start()
             self._childs_end.close()
-            while not self._stopping.is_set() and not self.outcome:
-                if self._pipe.poll(0.1):
-                    self._take(self._pipe.recv_bytes())
-        except (EOFError, OSError):
-            message = f"The worker at {self._name} died. See that node's log, and whether it ran out of memory."
-            self.outcome = Outcome(failure=Failure(message=message))
+            outcome = self._follow()
+        except (EOFError, OSError, psutil.Error):
+            outcome = self._failure("died. See that node's log, and whether it ran out of memory.")
         finally:
             if self._process.pid:
                 self._process.kill()
                 self._process.join()
+            self._process.close()
             self._pipe.close()
+            self.outcome = outcome
             self._finished.set()
 
-    def _take(self, message: bytes) -> None:
-        if message.startswith(_PROGRESS):
-            self.progress = Progress.FromString(message[1:])
-        else:
-            self.outcome = Outcome.model_validate_json(message[1:])
+    def _follow(self) -> Outcome | None:
+        """A worker keeps reporting. One in a long computation may not, but it uses the processor."""
+        heard, used = time.monotonic(), 0.0
+        while not self._stopping.is_set():
+            if self._pipe.poll(0.1):
+                message, heard = self._pipe.recv_bytes(), time.monotonic()
+                if message.startswith(_OUTCOME):
+                    return Outcome.model_validate_json(message[1:])
+                self.progress = Progress.FromString(message[1:])
+            elif time.monotonic() > heard + 2:
+                if used != (used := sum(psutil.Process(self._process.pid).cpu_times()[:2])):
+                    heard = time.monotonic()
+                elif time.monotonic() > heard + _FROZEN_SECONDS:
+                    return self._failure("froze, and was stopped. See that node's log and its machine.")
+        return None
+
+    def _failure(self, what: str) -> Outcome:
+        return Outcome(failure=Failure(message=f"The worker at {self._name} {what}", may_pass=True))
 
 
-def _child(pipe: Connection, home: str, attempt: str, plan: str) -> None:
+def _child(pipe: Connection, home: Home, task: Attempt | Quote) -> None:
+    from parties.node.dry_run import dry_run
     from parties.node.worker import attempt_job
 
     start_logging()
     exit_when_closed(pipe.fileno())
-    reported = ("", 0.0)
+    progress, changed, sending = Progress(stage="starting"), threading.Event(), threading.Lock()
 
     def report(stage: str, done: int, total: int) -> None:
-        nonlocal reported
-        if stage != reported[0] or done == total or time.monotonic() > reported[1] + _PROGRESS_SECONDS:
-            reported = stage, time.monotonic()
-            pipe.send_bytes(_PROGRESS + Progress(stage=stage, done=done, total=total).SerializeToString())
+        nonlocal progress
+        is_new, progress = stage != progress.stage, Progress(stage=stage, done=done, total=total)
+        if is_new:
+            changed.set()
 
-    pipe.send_bytes(_OUTCOME + attempt_job(Home(Path(home)), attempt, plan, report).model_dump_json().encode())
+    def tell() -> None:
+        while True:
+            changed.wait(_PROGRESS_SECONDS)
+            changed.clear()
+            with sending:
+                pipe.send_bytes(_PROGRESS + progress.SerializeToString())
+
+    threading.Thread(target=tell, daemon=True).start()
+    if isinstance(task, Quote):
+        outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
+    else:
+        outcome = attempt_job(home, task.job, task.id, task.routes, report)
+    sending.acquire()
+    pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())

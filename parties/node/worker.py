@@ -1,84 +1,158 @@
 """One attempt at one job on one node. It has a process to itself, because CrypTen keeps process-wide state."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from mpc_service.contract.assembly import assemble
+import numpy as np
+
+from mpc_service.contract.entries import Entry
 from mpc_service.contract.errors import InputError, ServiceError
-from mpc_service.contract.identity import Home
+from mpc_service.contract.home import Home
 from mpc_service.contract.outcome import Failure, Outcome, Usage
+from mpc_service.contract.outputs import outputs_of
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.receipts import seal
+from mpc_service.contract.stubs.peer_pb2 import PullRequest
+from mpc_service.contract.version import VERSION
 from parties.data.encoding import EncodedRows
 from parties.data.errors import DataError
+from parties.engine.ring import Ring
 from parties.engine.session import Session
+from parties.learning.course import Course, Report, Shares
 from parties.learning.program import train
-from parties.learning.table import Report
-from parties.node.admission import admit
-from parties.node.release import release
+from parties.node.checkpoints import Checkpoints, latest, step_of
+from parties.node.database import StorageError
+from parties.node.policy import read_policy
+from parties.node.release import Released, output_share, release
+from parties.node.requests import Request, Requests
 from parties.node.vault import Vault
 from parties.tensor import computing
 from parties.transport.errors import PeerLostError
 from parties.transport.mesh import Mesh
+from parties.transport.tunnels import Routes
+
+CHECKPOINT_ROUNDS = 2000  # Parties count rounds alike, so they save at the same steps without a message.
 
 _log = logging.getLogger(__name__)
 
 
-def attempt_job(home: Home, attempt: str, plan_text: str, report: Report) -> Outcome:
+def attempt_job(home: Home, job: str, attempt: str, routes: Routes, report: Report) -> Outcome:
     """Only the text of a ServiceError leaves the node. Any other may hold a value, and goes to the log."""
-    member = home.identity().member
+    member, about = home.identity().member, {"job": job, "attempt": attempt}
     who = f"party {member.name}" if member.role == "party" else "the dealer"
     try:
-        return _run(home, attempt, admit(home, plan_text), report)
+        try:
+            return _Attempt(home, Requests(home).authorised(job), attempt, report).run(routes)
+        except OSError as error:
+            raise StorageError(error.strerror) from error
     except PeerLostError as error:
-        _log.warning("Attempt %s: %s", attempt, error, exc_info=error.__cause__)
-        failure = Failure(message=str(error), peer=error.peer)
+        _log.warning(str(error), exc_info=error.__cause__, extra=about)
+        hint = " The cause may also be the relay." if {error.peer, member.name} & routes.through.keys() else ""
+        failure = Failure(message=f"{error}{hint}", may_pass=True, peer=error.peer)
     except ServiceError as error:
         private = error.private if isinstance(error, DataError) else ""
-        _log.error("Attempt %s: %s %s", attempt, error, private)
+        _log.error(f"{error} {private}", extra=about)
         hint = ". The owner's log has the details" if private else ""
-        failure = Failure(message=f"At {who}: {error}{hint}".rstrip(".") + ".", is_input=isinstance(error, InputError))
+        failure = Failure(
+            message=f"At {who}: {error}{hint}".rstrip(".") + ".",
+            is_input=isinstance(error, InputError),
+            may_pass=isinstance(error, StorageError),
+        )
     except Exception as error:
-        _log.exception("Attempt %s failed.", attempt)
+        _log.exception("The attempt failed.", extra=about)
         failure = Failure(message=f"At {who}: {type(error).__name__}. That node's log has the details.")
     return Outcome(failure=failure)
 
 
-def _run(home: Home, attempt: str, plan: Plan, report: Report) -> Outcome:
-    identity, members = home.identity(), home.roster().workers(plan.parties)
-    started = time.monotonic()
-    with Mesh(identity, members, attempt, plan.digest(members)) as mesh:
-        session = Session(mesh)
-        report("reading", 0, 1)
-        own = None
-        if not session.is_dealer:
-            own = EncodedRows(plan, identity.member.name, Vault(home).read(plan.job.data.dataset))
-        usage = Usage()
+class _Attempt:
+    def __init__(self, home: Home, request: Request, attempt: str, report: Report) -> None:
+        self._home = home
+        self._request = request
+        self._plan: Plan = request.parsed
+        self._attempt = attempt
+        self._report = report
+        self._checkpoints = Checkpoints(home, request.job, attempt)
+        self._last_step = self._plan.steps + 1  # What the checkpoint of the outputs is numbered.
+        self._usage = Usage()
+        self._receipt: Entry | None = None
+
+    def run(self, routes: Routes) -> Outcome:
+        plan, usage, started = self._plan, self._usage, time.monotonic()
+        members = self._home.roster().workers(plan.parties)
+        hello = PullRequest(
+            attempt=self._attempt, digest=plan.digest(members), version=VERSION, checkpoints=self._checkpoints.held
+        )
+        released = Released([], [])
+        with Mesh(self._home, members, hello, routes) as mesh:
+            session = Session(mesh)
+            share = self._share(session, latest(mesh.common_checkpoints))
+            if session.is_dealer:
+                Requests(self._home).record_release(plan.id, "dealt")
+            else:
+                released = release(session, plan, share, self._record)
+        usage.seconds, usage.rounds, usage.bytes = time.monotonic() - started, session.rounds, mesh.sent
+        if plan.job.release == "analyst":
+            return Outcome(usage=usage, share=b"".join(released.shares), receipt=self._receipt)
+        if released.shares:
+            self._keep_result(released)
+        return Outcome(usage=usage, receipt=self._receipt)
+
+    def _share(self, session: Session, checkpoint: str | None) -> Ring:
+        first_step, saved = step_of(checkpoint) if checkpoint else 0, self._checkpoints.resume(checkpoint)
+        self._usage.first_step = min(first_step, self._plan.steps)
+        if first_step == self._last_step:
+            return saved["outputs"] if saved else np.zeros(0, np.int64)
+        if self._request.receipt and not session.is_dealer:
+            raise ServiceError("it has released this job's result, which a peer has lost; submit the job again")
+        saved_at = 0
+
+        def offer(step: int, shares: Shares) -> None:
+            nonlocal saved_at
+            if not session.is_dealer and session.rounds - saved_at >= CHECKPOINT_ROUNDS:
+                self._checkpoints.save(step, shares)
+                saved_at = session.rounds
+
+        self._report("reading", 0, 1)
+        own = None if session.is_dealer else self._read()
         with computing(session):
-            outputs = train(plan, own, session.rank, report, _training(session, usage))
-            shares = release(session, plan, outputs)
-    usage.seconds, usage.rounds, usage.bytes = time.monotonic() - started, session.rounds, mesh.sent
-    if plan.job.release == "analyst":
-        return Outcome(usage=usage, share=b"".join(shares))
-    if shares:
-        _keep_result(home, plan, shares)
-    return Outcome(usage=usage)
+            course = Course(self._report, offer, first_step, saved)
+            share = output_share(session, self._plan, train(self._plan, own, course, self._training(session)))
+        if not session.is_dealer:
+            self._checkpoints.save(self._last_step, {"outputs": share})
+        return share
 
+    def _read(self) -> EncodedRows:
+        source = Vault(self._home).read(self._plan.job.data.dataset, self._request.snapshot)
+        own = EncodedRows(self._plan, self._home.card().name, source, int(self._request.split, 16))
+        read_policy(self._home).check_rows(own.tallies[0])
+        return own
 
-@contextmanager
-def _training(session: Session, usage: Usage) -> Iterator[None]:
-    started, rounds, sent = time.monotonic(), session.rounds, session.mesh.sent
-    yield
-    usage.training_seconds = time.monotonic() - started
-    usage.training_rounds, usage.training_bytes = session.rounds - rounds, session.mesh.sent - sent
+    def _record(self, result_hash: str) -> Entry:
+        plan = self._plan
+        self._receipt = Requests(self._home).record_release(
+            plan.id,
+            "opened",
+            result_hash=result_hash,
+            recipients=plan.job.release if plan.job.release == "analyst" else ", ".join(plan.job.release),
+            outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs_of(plan).items()),
+        )
+        return self._receipt
 
+    @contextlib.contextmanager
+    def _training(self, session: Session) -> Iterator[None]:
+        usage, started, rounds, sent = self._usage, time.monotonic(), session.rounds, session.mesh.sent
+        yield
+        usage.training_seconds = time.monotonic() - started
+        usage.training_rounds, usage.training_bytes = session.rounds - rounds, session.mesh.sent - sent
 
-def _keep_result(home: Home, plan: Plan, shares: list[bytes]) -> None:
-    """Why a fit failed is a fact about the pooled rows, so it too is for the recipients alone."""
-    try:
-        result, onnx = assemble(plan, shares)
-    except ServiceError as error:
-        raise DataError("the job gave no model", str(error)) from None
-    home.write(f"results/{plan.id}/model.onnx", onnx)
-    home.write(f"results/{plan.id}/result.json", result.model_dump_json(indent=2).encode())
+    def _keep_result(self, released: Released) -> None:
+        """Why a fit failed is a fact about the pooled rows, so it too is for the recipients alone."""
+        entries = [Entry.model_validate_json(line) for line in released.receipts]
+        try:
+            result, onnx = seal(self._home, self._plan, released.shares, entries, cost=None)
+        except ServiceError as error:
+            raise DataError("the job gave no model", str(error)) from None
+        self._home.write(f"results/{self._plan.id}/model.onnx", onnx)
+        self._home.write(f"results/{self._plan.id}/result.json", result.model_dump_json(indent=2).encode())

@@ -1,10 +1,13 @@
-"""Getting the parties' rows onto shares, and keeping them there."""
+"""Getting the parties' rows onto shares, and keeping shares."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from parties.engine.arithmetic import share_rows
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, Ring, encode
+from parties.engine.ring import Array, Ring, blank, encode
+from parties.engine.shared import Shared
 from parties.engine.storage import MaskedRows
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
@@ -13,6 +16,23 @@ from parties.tensor.secret import SecretTensor
 def pool_rows(own: Array, counts: Sequence[int], precision: int) -> SecretTensor:
     """Every party's private rows, `counts[rank]` from each, stacked in rank order. The dealer passes no rows."""
     return SecretTensor(Fixed(share_rows(SESSION.get(), encode(own, precision), counts), precision, precision))
+
+
+def share_of(tensor: SecretTensor) -> Ring:
+    """This node's share of a settled tensor, with its precision in front."""
+    return np.concatenate([[tensor.number.precision], tensor.number.ring.share.reshape(-1)])
+
+
+def restore_share(tensor: SecretTensor, saved: Ring | None) -> None:
+    """Put back what `share_of` gave. No opening comes with it, so the value's next use masks it afresh."""
+    session, shape, precision = SESSION.get(), tensor.number.shape, tensor.number.precision
+    if session.is_dealer:
+        share = blank(shape)
+    elif saved is not None and saved[0] == precision:
+        share = saved[1:].reshape(shape)
+    else:
+        raise ValueError("the checkpoint does not fit the job")
+    tensor.number = Fixed(Shared(session, share), precision, precision)
 
 
 class RowStore:

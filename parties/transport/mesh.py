@@ -9,45 +9,53 @@ import grpc
 
 from mpc_service.contract import channels
 from mpc_service.contract.errors import ServiceError
-from mpc_service.contract.identity import Identity
+from mpc_service.contract.home import Home
 from mpc_service.contract.roster import Member
 from mpc_service.contract.stubs import peer_pb2_grpc
 from mpc_service.contract.stubs.peer_pb2 import Frame, PullRequest
 from parties.transport.errors import PeerLostError
+from parties.transport.probing import ping
 from parties.transport.streams import Inbox, Outbox
+from parties.transport.tunnels import Routes
 
-CONNECT_SECONDS = 120  # A peer may still be loading torch.
+CONNECT_SECONDS = 20
 DEALER_WINDOW = 16  # Frames that the dealer may queue ahead of need. Parties move in lockstep and need no limit.
+_PATIENT_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.CANCELLED)
 
 
 class Mesh(peer_pb2_grpc.PeerServicer):
-    """Links among `members`, the parties in rank order and then the dealer, who must all hold the same `digest`."""
+    """Links among `members`, the parties in rank order and then the dealer, whose requests must all agree."""
 
-    def __init__(self, identity: Identity, members: Sequence[Member], attempt: str, digest: bytes) -> None:
-        self.rank = members.index(identity.member)
+    def __init__(self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes) -> None:
+        self._identity = home.identity()
+        self.rank = members.index(self._identity.member)
         self.parties = len(members) - 1
-        self._identity = identity
         self._members = members
-        self._request = PullRequest(attempt=attempt, digest=digest)
+        self._request = request
+        self._routes = routes
+        self._heard = {self.rank: request} if self.rank < self.parties else {}
+        self._refusal: ServiceError | None = None
         window = DEALER_WINDOW if self.rank == self.parties else None
         self._outboxes = {rank: Outbox(members[rank].name, window) for rank in range(self.parties) if rank != self.rank}
         self._inboxes: dict[int, Inbox] = {}
         self._channels: list[grpc.Channel] = []
         self._callers = [members[rank] for rank in self._outboxes]
-        self._server = channels.listen(identity, self._callers, threads=len(members))
+        self._server = channels.listen(home, routes.listen, threads=len(members) + 2)
         peer_pb2_grpc.add_PeerServicer_to_server(self, self._server)
 
     def __enter__(self) -> Self:
         """Link up in both directions. After that, a node that goes is missed at once."""
         self._server.start()
+        deadline = time.monotonic() + CONNECT_SECONDS
         try:
             if self.rank < self.parties:
                 for rank, member in enumerate(self._members):
                     if rank != self.rank:
-                        self._inboxes[rank] = self._connect(member)
+                        self._inboxes[rank] = self._connect(member, deadline)
             for outbox in self._outboxes.values():
-                if not outbox.is_read.wait(CONNECT_SECONDS):
-                    raise PeerLostError(outbox.peer, f"did not connect to {self._identity.member.name}")
+                # A caller can tell why it could not connect, so it is given the time to say that first.
+                if not outbox.is_read.wait(deadline + 6 - time.monotonic()):
+                    raise self._refusal or PeerLostError(outbox.peer, f"did not connect to {self._name}")
         except BaseException:
             self._close(patiently=False)
             raise
@@ -61,6 +69,11 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         """Bytes of payload sent so far, over all of this node's links."""
         return sum(outbox.sent for outbox in self._outboxes.values())
 
+    @property
+    def common_checkpoints(self) -> set[str]:
+        """Those that every party holds. All nodes get the same answer."""
+        return set.intersection(*(set(request.checkpoints) for request in self._heard.values()))
+
     def send(self, rank: int, tag: str, data: memoryview) -> None:
         """Queue a message, which leaves when its frame is full or at the next `flush`."""
         self._outboxes[rank].put(tag, data)
@@ -73,35 +86,54 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         return self._inboxes[rank].take(tag, size)
 
     def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[Frame]:
-        outbox = self._outboxes[self._members.index(channels.caller(context, self._callers))]
+        member = channels.caller(context, self._callers)
+        rank = self._members.index(member)
+        outbox = self._outboxes[rank]
         if request.attempt != self._request.attempt:
             context.abort(grpc.StatusCode.UNAVAILABLE, "busy with another attempt")
-        if request.digest != self._request.digest:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the digests differ")
+        if (request.version, request.digest) != (self._request.version, self._request.digest):
+            self._refusal = self._disagreement(member, request.version)
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, self._request.version)
         if not outbox.claimed.acquire(blocking=False):
             context.abort(grpc.StatusCode.ALREADY_EXISTS, "this stream was taken")
+        self._heard[rank] = request
         if not context.add_callback(outbox.end):
             outbox.end()
         return outbox.frames()
 
-    def _connect(self, member: Member) -> Inbox:
-        self._channels.append(channels.dial(self._identity, member))
+    @property
+    def _name(self) -> str:
+        return self._identity.member.name
+
+    def _connect(self, member: Member, deadline: float) -> Inbox:
+        """Until its worker has started, a peer's port is closed, or answers probes alone."""
+        self._channels.append(channels.dial(self._identity, member, self._routes.through.get(member.name)))
         stub = peer_pb2_grpc.PeerStub(self._channels[-1])
-        deadline = time.monotonic() + CONNECT_SECONDS
-        while True:
+        while not self._refusal:
             frames = stub.Pull(self._request)
             try:
                 next(frames)
                 return Inbox(member.name, frames)
+            except StopIteration:
+                raise PeerLostError(member.name) from None
             except grpc.RpcError as error:
                 if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                    raise ServiceError(
-                        f"{member.name} and {self._identity.member.name} hold different jobs, rosters or versions, "
-                        "so nothing was shared. Compare them, then submit the job again."
-                    ) from error
-                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
-                    raise PeerLostError(member.name, f"cannot be reached at {member.address}") from error
+                    raise self._disagreement(member, error.details() or "") from error
+                if error.code() not in _PATIENT_CODES or time.monotonic() > deadline:
+                    ping(self._identity, member, self._routes.through.get(member.name), seconds=2)
+                    raise PeerLostError(member.name, "did not join the job") from error
             time.sleep(0.02)
+        raise self._refusal
+
+    def _disagreement(self, member: Member, version: str) -> ServiceError:
+        if version != self._request.version:
+            return ServiceError(
+                f"{member.name} runs {version[:40]} and {self._name} runs {self._request.version}. Run one version."
+            )
+        return ServiceError(
+            f"{member.name} and {self._name} hold different jobs or rosters, so nothing was shared. "
+            "Compare `jobs show` and `roster show` at both."
+        )
 
     def _close(self, patiently: bool) -> None:
         """The reader ends each stream, so a writer that waits for that knows that nothing is still in flight."""

@@ -3,8 +3,10 @@
 isort:skip_file
 What nodes ask of the front end. Nodes dial; the front end never does."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -25,6 +27,11 @@ class Status(_message.Message):
     CATALOGUE_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    QUOTE_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     boot: _builtins.str
     """Changes whenever the node starts."""
@@ -32,8 +39,20 @@ class Status(_message.Message):
     """The published schemas as JSON, sent until the front end has taken them."""
     attempt: _builtins.str
     """The attempt that the node is working on, or empty."""
+    quote: _builtins.str
+    """The dry run that the dealer is working on, or empty."""
+    links: _builtins.str
+    """The measured links as JSON, sent like the catalogue."""
+    memory: _builtins.int
+    """The bytes of memory that a job may use."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]: ...
+    @_builtins.property
+    def closed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The `ended` of the last Order, now that the node has closed them."""
+
     def __init__(
         self,
         *,
@@ -42,14 +61,24 @@ class Status(_message.Message):
         catalogue: _builtins.str | None = ...,
         attempt: _builtins.str = ...,
         progress: Global___Progress | None = ...,
+        answers: _abc.Iterable[Global___Answer] | None = ...,
+        closed: _abc.Iterable[_builtins.str] | None = ...,
+        quote: _builtins.str = ...,
+        links: _builtins.str | None = ...,
+        memory: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "catalogue", b"catalogue", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "catalogue", b"catalogue", "links", b"links", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "progress", b"progress", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "links", b"links", "memory", b"memory", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__catalogue: _TypeAlias = _typing.Literal["catalogue"]  # noqa: Y015
     _WhichOneofArgType__catalogue: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue"]  # noqa: Y015
+    _WhichOneofReturnType__links: _TypeAlias = _typing.Literal["links"]  # noqa: Y015
+    _WhichOneofArgType__links: _TypeAlias = _typing.Literal["_links", b"_links"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__catalogue) -> _WhichOneofReturnType__catalogue | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__links) -> _WhichOneofReturnType__links | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
@@ -79,53 +108,121 @@ class Progress(_message.Message):
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
 
 @_typing.final
+class Answer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    verdict: _builtins.str
+    """pending, approved or rejected."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "reason", b"reason", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
+
+@_typing.final
 class Order(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
-    PLAN_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    QUOTE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt that the node should be working on, or empty. It stops any other."""
-    plan: _builtins.str
-    """The plan as JSON, unless the node is working on it already."""
+    job: _builtins.str
+    """The attempt's job. The node runs the plan that it approved under this ID."""
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___Request]:
+        """Jobs that the node has not answered yet."""
+
+    @_builtins.property
+    def ended(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Jobs whose approvals and checkpoints are no longer needed."""
+
+    @_builtins.property
+    def quote(self) -> Global___Request:
+        """The dry run that the dealer should be working on. Its plan is left out once it is."""
+
     def __init__(
         self,
         *,
         attempt: _builtins.str = ...,
-        plan: _builtins.str = ...,
+        job: _builtins.str = ...,
+        requests: _abc.Iterable[Global___Request] | None = ...,
+        ended: _abc.Iterable[_builtins.str] | None = ...,
+        quote: Global___Request | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["quote", b"quote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "plan", b"plan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended", b"ended", "job", b"job", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Order: _TypeAlias = Order  # noqa: Y015
 
 @_typing.final
+class Request(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    plan: _builtins.str
+    """As JSON."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        plan: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Request: _TypeAlias = Request  # noqa: Y015
+
+@_typing.final
 class Chunk(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ATTEMPT_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
-    attempt: _builtins.str
+    id: _builtins.str
+    """The attempt or the quote."""
     data: _builtins.bytes
     def __init__(
         self,
         *,
-        attempt: _builtins.str = ...,
+        id: _builtins.str = ...,
         data: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Chunk: _TypeAlias = Chunk  # noqa: Y015
 
 @_typing.final
-class Receipt(_message.Message):
+class Taken(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -137,4 +234,4 @@ class Receipt(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
+Global___Taken: _TypeAlias = Taken  # noqa: Y015

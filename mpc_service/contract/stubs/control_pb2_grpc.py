@@ -42,7 +42,7 @@ class ControlStub:
         self.Report = channel.stream_unary(
                 '/mpc.v1.Control/Report',
                 request_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
-                response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Receipt.FromString,
+                response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.FromString,
                 _registered_method=True)
 
 
@@ -57,7 +57,7 @@ class ControlServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Report(self, request_iterator, context):
-        """A node says how an attempt ended. The chunks join up to an Outcome in JSON.
+        """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -74,7 +74,7 @@ def add_ControlServicer_to_server(servicer, server):
             'Report': grpc.stream_unary_rpc_method_handler(
                     servicer.Report,
                     request_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
-                    response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Receipt.SerializeToString,
+                    response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -130,7 +130,7 @@ class Control:
             target,
             '/mpc.v1.Control/Report',
             mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
-            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Receipt.FromString,
+            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,16 +33,16 @@ class ControlStub:
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
     Sync: _grpc.UnaryUnaryMultiCallable[_control_pb2.Status, _control_pb2.Order]
     """A node says what it is doing and learns what it should be doing. Also its heartbeat."""
-    Report: _grpc.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Receipt]
-    """A node says how an attempt ended. The chunks join up to an Outcome in JSON."""
+    Report: _grpc.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]
+    """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Sync: _aio.UnaryUnaryMultiCallable[_control_pb2.Status, _control_pb2.Order]  # type: ignore[assignment]
     """A node says what it is doing and learns what it should be doing. Also its heartbeat."""
-    Report: _aio.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Receipt]  # type: ignore[assignment]
-    """A node says how an attempt ended. The chunks join up to an Outcome in JSON."""
+    Report: _aio.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]  # type: ignore[assignment]
+    """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -58,7 +58,7 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_control_pb2.Chunk],
         context: _ServicerContext,
-    ) -> _typing.Union[_control_pb2.Receipt, _abc.Awaitable[_control_pb2.Receipt]]:
-        """A node says how an attempt ended. The chunks join up to an Outcome in JSON."""
+    ) -> _typing.Union[_control_pb2.Taken, _abc.Awaitable[_control_pb2.Taken]]:
+        """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,130 @@
+"""Sealing a result with the parties' receipts, and checking one offline.
+
+Each party signs the hash of the plan and a hash over all the parties' shares of the outputs. The result carries those
+shares, so anyone can work it out again, and need not trust whoever put it together. That member's own signature, the
+seal, covers every character that carries meaning, the cost included.
+"""
+
+import base64
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mpc_service.contract.assembly import assemble
+from mpc_service.contract.entries import Entry
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.home import Home
+from mpc_service.contract.parsing import without_repeats
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.result import Cost, Receipts, Result
+from mpc_service.contract.roster import Roster
+from mpc_service.contract.signing import is_signed, sha256, sign
+
+_TOLERANCE = 1e-9  # Machines differ in the last digits of logarithms and p-values.
+
+
+class VerificationError(ServiceError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The result is not genuine: {why}. Do not use it.")
+
+
+class Verified(NamedTuple):
+    plan: Plan
+    receipts: Receipts
+    onnx: bytes  # The model that the shares give, or nothing.
+
+
+def commitment(share: bytes) -> bytes:
+    """A share ends in a random salt, or the other parties could test guesses at the result against this."""
+    return hashlib.sha256(share).digest()
+
+
+def result_hash(commitments: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"".join(commitments)).hexdigest()
+
+
+def seal(
+    home: Home, plan: Plan, shares: Sequence[bytes], entries: list[Entry], cost: Cost | None
+) -> tuple[Result, bytes]:
+    """The result and the ONNX model. Without `shares`, it only shows that the job's recipients have had theirs."""
+    identity = home.identity()
+    result, onnx = _worked_out(plan, shares)
+    result.cost = cost
+    result.receipts = receipts = Receipts(
+        plan=plan.model_dump_json(),
+        roster=home.roster(),
+        entries=entries,
+        shares=[base64.b64encode(share).decode() for share in shares],
+        sealed_by=identity.member.name,
+    )
+    try:
+        _check_entries(plan, receipts, shares)
+    except VerificationError:
+        raise ServiceError(
+            "The parties' receipts do not fit their shares or this roster. Compare the rosters."
+        ) from None
+    receipts.seal = sign(identity.key, "result", json.loads(result.model_dump_json(exclude={"receipts": {"seal"}})))
+    return result, onnx
+
+
+def verify(content: bytes, fingerprint: str | None = None) -> Verified:
+    """Raises unless the result is what the members of its roster signed. Only a `fingerprint` shows who they are."""
+    try:
+        document = json.loads(content, object_pairs_hook=without_repeats)
+        receipts = Receipts.model_validate(document["receipts"])
+        plan = Plan.model_validate_json(receipts.plan)
+        shares = [base64.b64decode(share, validate=True) for share in receipts.shares]
+        del document["receipts"]["seal"]
+    except (ValueError, KeyError, TypeError, RecursionError, ServiceError):
+        raise VerificationError("it is not a result with whole receipts") from None
+    if fingerprint is not None and not receipts.roster.matches(fingerprint):
+        raise VerificationError(f"its roster has the fingerprint {receipts.roster.fingerprint}, and not the one given")
+    if not is_signed(_key_of(receipts.roster, receipts.sealed_by), "result", document, receipts.seal):
+        raise VerificationError(f"it was changed after {receipts.sealed_by} sealed it")
+    _check_entries(plan, receipts, shares)
+    result, onnx = _worked_out(plan, shares)
+    expected = json.loads(result.model_dump_json(exclude={"cost", "receipts"}))
+    for key in sorted((document.keys() | expected.keys()) - {"cost", "receipts"}):
+        if not _alike(document.get(key), expected.get(key)):
+            raise VerificationError(f"{key!r} is not what the parties' shares give")
+    return Verified(plan, receipts, onnx)
+
+
+def _worked_out(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
+    if shares or plan.job.release == "analyst":
+        return assemble(plan, shares)
+    told = f"The result went to {', '.join(plan.job.release)} alone, and is in results/{plan.id} on the node."
+    return Result(id=plan.id, parties=plan.parties, warnings=[*plan.notes, told]), b""
+
+
+def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> None:
+    if [entry.node for entry in receipts.entries] != plan.parties:
+        raise VerificationError("it lacks a party's receipt")
+    signed = receipts.entries[0].details.get("result_hash")
+    for entry in receipts.entries:
+        if entry.event != "opened" or not entry.is_signed_by(_key_of(receipts.roster, entry.node)):
+            raise VerificationError(f"{entry.node} did not sign its receipt")
+        if entry.details.get("job_hash") != sha256(receipts.plan):
+            raise VerificationError(f"{entry.node} ran a different job")
+        if entry.details.get("result_hash") != signed:
+            raise VerificationError("the parties signed different results")
+    if (shares or plan.job.release == "analyst") and result_hash([commitment(share) for share in shares]) != signed:
+        raise VerificationError("its shares are not those that the parties signed")
+
+
+def _key_of(roster: Roster, name: str) -> str:
+    if member := roster.find(name):
+        return member.public_key
+    raise VerificationError(f"its roster has no member {name!r}")
+
+
+def _alike(left: Any, right: Any) -> bool:
+    if isinstance(left, dict) and isinstance(right, dict):
+        return all(_alike(left.get(key), right.get(key)) for key in left.keys() | right.keys())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_alike, left, right))
+    if isinstance(left, float) and isinstance(right, float):
+        return math.isclose(left, right, rel_tol=_TOLERANCE)
+    return bool(left == right)

@@ -1,0 +1,66 @@
+"""Judging a running attempt from its nodes' reports and silences, and finishing its job."""
+
+import time
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.home import Home
+from mpc_service.contract.outcome import Outcome, Usage
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.receipts import seal
+from mpc_service.contract.result import Cost
+from mpc_service.frontend import jobs
+from mpc_service.frontend.nodes import SILENCE_SECONDS, known_nodes
+from mpc_service.frontend.tables import JobRow, ModelRow, PartRow
+
+_BLAME_SECONDS = 3  # After a node reports a lost peer, how long that peer has to give the real cause.
+
+
+class InterruptionError(ServiceError):
+    """The attempt is lost, and another could go better."""
+
+
+def outcomes_of(session: Session, job: JobRow, since: float) -> list[Outcome] | None:
+    """Every node's, in rank order, once all have succeeded. Silence counts only from `since`."""
+    now, nodes = time.time(), known_nodes(session)
+    columns = select(PartRow.node, PartRow.boot, PartRow.reported, PartRow.outcome)
+    parts = session.execute(columns.filter_by(attempt=job.attempt).order_by(PartRow.rank)).all()
+    outcomes = {part.node: Outcome.model_validate_json(part.outcome) for part in parts if part.outcome}
+    failures = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
+    for failure in sorted(failures.values(), key=lambda failure: failure.may_pass):
+        if not failure.peer:
+            kind = InterruptionError if failure.may_pass else InputError if failure.is_input else ServiceError
+            raise kind(failure.message)
+    pending = [(nodes[part.node], part.boot) for part in parts if not part.reported]
+    if restarted := [node.name for node, boot in pending if boot and boot != node.boot]:
+        raise InterruptionError(f"{', '.join(restarted)} died during the job, and started again.")
+    if silent := [node.name for node, _ in pending if now - max(node.seen, since) > SILENCE_SECONDS]:
+        raise InterruptionError(f"{', '.join(silent)} stopped answering.")
+    if failures:
+        first = min(part.reported or now for part in parts if part.node in failures)
+        if not pending or now - first > _BLAME_SECONDS:
+            raise InterruptionError(min(failures.values(), key=lambda failure: failure.peer in outcomes).message)
+    return list(outcomes.values()) if parts and not pending else None
+
+
+def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome]) -> None:
+    plan, parties = Plan.model_validate_json(job.plan), outcomes[:-1]
+    usages = [outcome.usage or Usage() for outcome in outcomes]
+    cost = Cost(
+        seconds=time.time() - (job.started or 0),
+        training_seconds=max(usage.training_seconds for usage in usages[:-1]),
+        steps=plan.steps,
+        rounds=usages[0].rounds,
+        bytes=sum(usage.bytes for usage in usages),
+        training_rounds=usages[0].training_rounds,
+        training_bytes=sum(usage.training_bytes for usage in usages),
+        resumed_steps=usages[0].first_step,
+    )
+    shares = [outcome.share for outcome in parties] if plan.job.release == "analyst" else []
+    result, onnx = seal(home, plan, shares, [outcome.receipt for outcome in parties if outcome.receipt], cost)
+    if jobs.end(session, job, "succeeded", result=result.model_dump_json()) and (model := result.model):
+        session.add(
+            ModelRow(id=model.id, job=job.id, requester=job.requester, kind=model.kind, created=time.time(), onnx=onnx)
+        )

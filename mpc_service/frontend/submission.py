@@ -1,0 +1,85 @@
+"""Taking a job in: planning it against what the nodes have, and storing it as a request to each."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+
+from fastapi import HTTPException
+from sqlalchemy import func, or_, select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from mpc_service.contract import limits
+from mpc_service.contract.errors import JobError
+from mpc_service.contract.job import Job
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.roster import Roster
+from mpc_service.contract.signed_jobs import SignedJob
+from mpc_service.contract.signing import sha256
+from mpc_service.frontend.dependencies import Service
+from mpc_service.frontend.nodes import catalogues, known_nodes
+from mpc_service.frontend.planning import Origin, make_plan
+from mpc_service.frontend.tables import AskRow, JobRow
+from mpc_service.views import UNFINISHED
+
+MOST_UNFINISHED = 100
+
+
+def submit(service: Service, job: Job, requester: str, key: str | None, signed: SignedJob | None) -> JobRow:
+    """If the requester has used this `key` or signature before, gives the job of that time instead."""
+    now, roster, request = time.time(), service.home.roster(), sha256(job.model_dump_json())
+    job_id = signed.job_id if signed else f"job-{secrets.token_hex(8)}"
+    expires = datetime.fromtimestamp(round(now + service.settings.expiry), UTC)
+    own = JobRow.requester == requester
+
+    def earlier() -> JobRow | None:
+        same = or_(JobRow.id == job_id, own & (JobRow.idempotency_key == (key or "")))
+        row = session.scalar(select(JobRow).where(same))
+        if row and row.requester != requester:
+            raise HTTPException(409, "This signature has been used. Sign the job again.")
+        if row and row.request != request:
+            raise HTTPException(409, f"This Idempotency-Key belongs to {row.id}, a different job. Use a new key.")
+        return row
+
+    with service.database() as session:
+        if (key or signed) and (row := earlier()):
+            return row
+        if (session.scalar(select(func.count()).where(own, JobRow.state.in_(UNFINISHED))) or 0) >= MOST_UNFINISHED:
+            raise HTTPException(429, f"You have {MOST_UNFINISHED} unfinished jobs, which is the limit. Cancel some.")
+        plan = plan_for_nodes(session, roster, job, Origin(job_id, requester, expires, signed))
+        row = JobRow(
+            id=job_id,
+            requester=requester,
+            idempotency_key=key,
+            request=request,
+            plan=plan.model_dump_json(),
+            state="awaiting_approval",
+            created=now,
+            expires=expires.timestamp(),
+            asks=[AskRow(node=member.name, rank=rank) for rank, member in enumerate(roster.workers(plan.parties))],
+        )
+        try:
+            session.add(row)
+            session.commit()
+        except IntegrityError:
+            session.rollback()
+            if row := earlier():
+                return row
+            raise
+    return row
+
+
+def plan_for_nodes(session: Session, roster: Roster, job: Job, origin: Origin) -> Plan:
+    plan = make_plan(origin, job, catalogues(session, roster))
+    if len(plan.model_dump_json().encode()) > limits.PLAN_BYTES:
+        message = f"with their ranges and values, the job passes the limit of {limits.PLAN_BYTES:,} bytes; use fewer"
+        raise JobError(("data.features", message))
+    nodes = known_nodes(session)
+    smallest = min((nodes[party] for party in plan.parties), key=lambda node: node.memory)
+    if plan.least_memory > smallest.memory:
+        message = (
+            f"the job needs at least {plan.least_memory / 1e9:.2f} GB at each party, and the limit at {smallest.name} "
+            f"is {smallest.memory / 1e9:.2f} GB; use a smaller model, smaller batches or fewer features"
+        )
+        raise JobError(("model", message))
+    return plan

@@ -1,0 +1,79 @@
+"""Reviewing requests, and answering them."""
+
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+import typer
+
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.home import Home
+from parties.cli.options import HOME, JobId
+from parties.node.describe import describe, describe_cost
+from parties.node.policy import read_policy
+from parties.node.requests import Requests
+from parties.node.supervisor import Quote, Work, start_fork_server
+
+app = typer.Typer()
+jobs = typer.Typer(help="The jobs that this node was asked to take part in.", no_args_is_help=True)
+app.add_typer(jobs, name="jobs")
+
+
+@jobs.command("list")
+def list_jobs(
+    pending: Annotated[bool, typer.Option("--pending", help="Only those that await an answer.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    home: Path = HOME,
+) -> None:
+    """List requests, the newest first."""
+    requests = _requests(home).newest(limit, pending)
+    for request in requests:
+        job, received = request.parsed.job, datetime.fromtimestamp(request.received, UTC)
+        what = f"{job.task} {job.model.kind} on {job.data.dataset}"
+        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {what}, for {request.parsed.requester}")
+    if not requests:
+        typer.echo("There are no such requests.", err=True)
+
+
+@jobs.command()
+def show(job: JobId, home: Path = HOME) -> None:
+    """Say who asks, which columns are used, what is opened to whom, and at what cost."""
+    request = _requests(home).find(job)
+    for heading, lines in describe(request, read_policy(Home(home))):
+        print(heading, *lines, sep="\n  ")
+    print("Cost", flush=True)
+    start_fork_server(threads=1)
+    work = Work(Home(home), Quote(job, request.plan), finished := threading.Event())
+    finished.wait()
+    if not work.outcome or not work.outcome.dry_run:
+        raise ServiceError("The dry run failed. This node may have too little memory for the job.")
+    print(f"  {describe_cost(work.outcome.dry_run)}")
+    if request.state == "pending":
+        print(f"\nAnswer with `mpc-party approve {job}` or `mpc-party reject {job} --reason TEXT`.")
+
+
+@app.command()
+def approve(job: JobId, home: Path = HOME) -> None:
+    """Let this job, exactly as `jobs show` gives it, run once on the data as it is now."""
+    _requests(home).approve(job, _operator())
+    print(f"Approved {job}.")
+
+
+@app.command()
+def reject(
+    job: JobId, reason: Annotated[str, typer.Option(help="The analyst will read this.")], home: Path = HOME
+) -> None:
+    """Refuse a job, or take back its approval before its result is opened."""
+    _requests(home).reject(job, reason, _operator())
+    print(f"Rejected {job}.")
+
+
+def _requests(home: Path) -> Requests:
+    Home(home).card()
+    return Requests(Home(home))
+
+
+def _operator() -> str:
+    return f"the user {psutil.Process().username()}"

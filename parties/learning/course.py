@@ -1,0 +1,34 @@
+"""How far a job has got: what it reports, and the checkpoints from which it can go on after an interruption."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from parties.engine.ring import Ring
+from parties.tensor import SecretTensor, restore_share, share_of
+
+Report = Callable[[str, int, int], None]  # The stage, and how much of it is done out of how much.
+Shares = dict[str, Ring]
+
+
+@dataclass
+class Course:
+    """A job goes on after `first_step` steps, from `saved`. The dealer has saved nothing, and needs nothing."""
+
+    report: Report = lambda *_: None
+    offer: Callable[[int, Shares], None] = lambda *_: None  # Hears of each point that the job could resume from.
+    first_step: int = 0
+    saved: Shares = field(default_factory=dict)
+    _held: dict[str, SecretTensor] = field(default_factory=dict)
+
+    def hold(self, **tensors: SecretTensor) -> None:
+        """Make these tensors part of every checkpoint. When resuming, they take their saved values here."""
+        SecretTensor.settle(list(tensors.values()))
+        self._held |= tensors
+        for name, tensor in tensors.items() if self.first_step else ():
+            restore_share(tensor, self.saved.get(name))
+
+    def reached(self, step: int, steps: int) -> None:
+        """After a step. Whether a checkpoint is then written makes no difference to what is sent."""
+        SecretTensor.settle(list(self._held.values()))
+        self.offer(step, {name: share_of(tensor) for name, tensor in self._held.items()})
+        self.report("training", step, steps)

@@ -1,0 +1,109 @@
+"""Checks of a node's set-up and of its links, each with what to do if it fails."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.home import Home
+from mpc_service.contract.identity import Identity
+from mpc_service.contract.roster import Member, Roster
+from mpc_service.contract.version import VERSION
+from parties.data.errors import DataError
+from parties.node.policy import read_policy
+from parties.node.vault import Vault
+from parties.transport.probing import certificate_fault, measure, ping
+from parties.transport.tunnels import Tunnels
+
+_RENEW_WITHIN = timedelta(days=30)
+_CLOCK_SECONDS = 60
+_SLOW_SECONDS = 0.1
+_SLOW_BYTES = 50e6 / 8
+_FREE_BYTES = 1e9
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    subject: str
+    text: str
+
+
+def examine(home: Home) -> Iterator[Finding]:
+    identity, roster = home.identity(), home.roster()
+    yield Finding("ok", "roster", f"{len(roster.members)} members, fingerprint {roster.fingerprint}")
+    yield from _folder(home)
+    yield from _certificates(home, roster)
+    others = [member for member in roster.members if member != identity.member]
+    if identity.member.role == "relay":
+        others = [member for member in others if member.address]
+    with contextlib.closing(Tunnels(identity, roster)) as tunnels:
+        with ThreadPoolExecutor(len(others)) as pool:
+            contacts = list(pool.map(lambda to: _contact(identity, roster, to, tunnels.through.get(to.name)), others))
+        for member, findings in zip(others, contacts, strict=True):
+            yield from findings or [_speed(identity, member, tunnels.through.get(member.name))]
+
+
+def _folder(home: Home) -> Iterator[Finding]:
+    if home.path.stat().st_mode & 0o077:
+        yield Finding("problem", "folder", f"other users can look into it. Run: chmod -R go= {home.path}")
+    if (free := shutil.disk_usage(home.path).free) < _FREE_BYTES:
+        yield Finding(
+            "warning", "disk", f"{free / 1e6:,.0f} MB is free, and checkpoints and the log need room. Free some"
+        )
+    if home.card().role == "party":
+        try:
+            yield Finding("ok", "policy", f"approves automatically: {read_policy(home).auto_approve}")
+        except DataError as error:
+            yield Finding("problem", "policy", f"{error.private}. Correct it; until then every job is rejected")
+        if not Vault(home).catalogue():
+            yield Finding("warning", "data", "none is offered. Run: mpc-party data add FILE")
+
+
+def _certificates(home: Home, roster: Roster) -> Iterator[Finding]:
+    if home.card() != home.identity().member:
+        yield Finding("warning", "certificates", "this node's new card is not in the roster yet. Have it added")
+    for member in roster.members:
+        if fault := certificate_fault(member):
+            yield Finding("problem", "certificates", fault)
+    first = min(roster.members, key=lambda member: member.parsed.not_valid_after_utc)
+    until = first.parsed.not_valid_after_utc
+    if until > datetime.now(UTC) + _RENEW_WITHIN:
+        yield Finding("ok", "certificates", f"all valid until {until:%Y-%m-%d}")
+    elif until > datetime.now(UTC):
+        yield Finding("warning", "certificates", f"that of {first.name} ends on {until:%Y-%m-%d}. Have it run `renew`")
+
+
+def _contact(identity: Identity, roster: Roster, member: Member, through: str | None) -> list[Finding]:
+    """What is wrong between this node and the member."""
+    before = time.time()
+    try:
+        pong = ping(identity, member, through)
+    except ServiceError as error:
+        return [Finding("problem", member.name, str(error))]
+    ahead = pong.time - min(max(pong.time, before), time.time())
+    faults = [
+        (pong.version != VERSION, f"it runs {pong.version} and this node {VERSION}. Install one version on all"),
+        (pong.roster != roster.fingerprint, f"it has the roster {pong.roster}. Have all accept the same one"),
+        (abs(ahead) > _CLOCK_SECONDS, f"its clock is {ahead:+,.0f} s from this one. Set both by NTP"),
+    ]
+    return [Finding("problem", member.name, text) for is_wrong, text in faults if is_wrong]
+
+
+def _speed(identity: Identity, member: Member, through: str | None) -> Finding:
+    try:
+        link = measure(identity, member, through)
+    except ServiceError as error:
+        return Finding("problem", member.name, str(error))
+    text = (
+        f"same version, roster and time; round trip {link.round_trip_seconds * 1e3:.1f} ms, "
+        f"{link.bytes_per_second * 8e-6:,.0f} Mbit/s{' through the relay' if through else ''}"
+    )
+    if link.round_trip_seconds > _SLOW_SECONDS:
+        return Finding("warning", member.name, f"{text}. Every round waits for that: host the nodes nearer together")
+    if link.bytes_per_second < _SLOW_BYTES:
+        return Finding("warning", member.name, f"{text}. Neural networks will be slow: use a faster link")
+    return Finding("ok", member.name, text)

@@ -1,0 +1,35 @@
+"""What a job would cost, from running its program with no peers and no rows."""
+
+import time
+import tracemalloc
+from contextlib import nullcontext
+
+from mpc_service.contract.outcome import DryRun
+from mpc_service.contract.plan import WORKER_BYTES, Plan
+from parties.engine.rehearsal import Rehearsal
+from parties.learning.course import Course
+from parties.learning.program import train
+from parties.learning.table import NoRows
+from parties.node.release import output_share, release
+from parties.tensor import computing
+
+
+def dry_run(plan: Plan) -> DryRun:
+    session, started = Rehearsal(len(plan.parties)), time.perf_counter()
+    tracemalloc.start()
+    try:
+        with computing(session):
+            outputs = train(plan, NoRows(plan.design), Course(), nullcontext())
+            release(session, plan, output_share(session, plan, outputs), lambda _: None)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # A party also holds its own file: up to a number for each cell.
+    own = 8 * max(plan.rows.values()) * plan.design.width
+    return DryRun(
+        rounds=session.rounds,
+        bytes=session.opened + session.dealt,
+        dealer_bytes=session.dealt,
+        seconds=time.perf_counter() - started + session.skipped_seconds,
+        memory_bytes=WORKER_BYTES + own + peak,
+    )

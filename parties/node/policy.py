@@ -1,0 +1,81 @@
+"""The owner's standing rules, from policy.yaml in the node's folder. docs/approval.md describes each key."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from mpc_service.contract import limits
+from mpc_service.contract.design import declared
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.home import Home
+from mpc_service.contract.levels import fold
+from mpc_service.contract.parsing import near
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.signing import load_public, public_text
+from parties.data.errors import DataError
+
+PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
+
+
+class Policy(BaseModel):
+    """A list that is left out allows anything."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    format: Literal[1] = 1
+    datasets: list[str] | None = None
+    columns: list[str] | None = None
+    tasks: list[Literal["train", "evaluate", "predict", "statistics"]] | None = None
+    recipients: list[str] | None = None
+    least_rows: Annotated[int, Field(ge=0)] = 0
+    expiry_days: Annotated[float, Field(gt=0, le=365)] = limits.REQUEST_SECONDS / 86_400
+    signers: dict[str, PublicKey] = {}
+    auto_approve: Literal["none", "signed", "all"] = "none"
+
+    def check(self, plan: Plan) -> None:
+        job = plan.job
+        columns = self.columns and [fold(name) for name in self.columns]
+        rules: list[tuple[str, Sequence[str], Sequence[str] | None]] = [
+            ("the data set", [job.data.dataset], self.datasets),
+            ("the task", [job.task], self.tasks),
+            ("the column", [fold(name) for name in [*declared(job.data.features), job.data.label.column]], columns),
+            ("a release to", [job.release] if job.release == "analyst" else job.release, self.recipients),
+        ]
+        for what, wanted, allowed in rules:
+            if barred := [name for name in wanted if allowed is not None and name not in allowed]:
+                raise InputError(
+                    f"its policy does not allow {what} {', '.join(map(repr, barred[:10]))}; change the job"
+                )
+
+    def check_rows(self, rows: float) -> None:
+        """Only a party's own rows are sure to be there: the others could bring padding alone."""
+        if rows < self.least_rows:
+            raise InputError(
+                f"its policy asks for at least {self.least_rows:,} training rows of its own, and the job has fewer; "
+                "hold out or drop fewer, or leave this party out"
+            )
+
+    def signer(self, plan: Plan) -> str | None:
+        """Whose pinned key signed the job, if anyone's."""
+        return next((name for name, key in self.signers.items() if plan.signed and plan.signed.is_signed_by(key)), None)
+
+
+def read_policy(home: Home) -> Policy:
+    """While the file is wrong, the node takes no job."""
+    path = home.path / "policy.yaml"
+    try:
+        document = YAML(typ="base", pure=True).load(path.read_bytes()) if path.exists() else None
+        if isinstance(document, dict) and document.get("format") == "1":  # Every value is read as text.
+            document["format"] = 1
+        return Policy.model_validate(document or {})
+    except YAMLError as error:
+        fault = " ".join(str(error).split())
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        told = f"no such key{near(key, Policy.model_fields)}" if first["type"] == "extra_forbidden" else first["msg"]
+        fault = f"{key or 'the top'}: {told}"
+    raise DataError("its policy file is not valid; its operator must correct it", f"{path}: {fault}")

@@ -1,0 +1,211 @@
+"""The jobs that a node has been asked to take part in, and its answers.
+
+The first plan that comes under an ID is the only one that is ever shown, approved or run under it. An approval is for
+that plan on the data as it then is, and for one result.
+"""
+
+import logging
+import secrets
+import shutil
+import sqlite3
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mpc_service.contract import limits
+from mpc_service.contract.entries import Entry, Event
+from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.home import Home
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.stubs.control_pb2 import Answer
+from parties.data.errors import DataError
+from parties.node import log
+from parties.node.admission import admit, read_plan
+from parties.node.database import transaction
+from parties.node.policy import read_policy
+from parties.node.vault import Vault
+
+_MOST_OPEN = 10_000
+_MOST_ANSWERS = 200
+_EXPIRED = "the request expired; submit the job again"
+
+_log = logging.getLogger(__name__)
+
+
+class Request(BaseModel):
+    job: str
+    received: float
+    expires: float
+    verdict: Literal["pending", "approved", "rejected"]
+    reason: str
+    closed: bool
+    snapshot: str | None  # The hash of the file that was approved.
+    split: str  # The secret from which the holdout is drawn, the same in every attempt.
+    receipt: str | None  # The log's line for the release.
+    plan: str
+
+    @cached_property
+    def parsed(self) -> Plan:
+        return read_plan(self.plan)
+
+    @property
+    def state(self) -> str:
+        if self.receipt or self.verdict == "rejected":
+            return "done" if self.receipt else "rejected"
+        if self.closed:
+            return "ended"
+        return "expired" if time.time() > self.expires else self.verdict
+
+
+class Requests:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def find(self, job: str) -> Request:
+        with transaction(self._home, writes=False) as database:
+            return _found(database, job)
+
+    def newest(self, count: int, pending: bool) -> list[Request]:
+        which = "WHERE verdict = 'pending' AND NOT closed" if pending else ""
+        with transaction(self._home, writes=False) as database:
+            rows = database.execute(f"SELECT * FROM requests {which} ORDER BY rowid DESC LIMIT ?", [count])
+            return [Request(**row) for row in rows]
+
+    def receive(self, job: str, text: str) -> None:
+        """Keep a request, and answer it if the policy does. Raises for one that cannot even be kept."""
+        plan, now = read_plan(text), time.time()
+        if plan.id != job:
+            raise InputError("the plan is that of another job")
+        text = plan.model_dump_json()
+        with transaction(self._home) as database:
+            if database.execute("UPDATE requests SET told = 0 WHERE job = ?", [job]).rowcount:
+                if (earlier := _found(database, job)).plan != text or earlier.closed:
+                    raise InputError("it has already had a job with this ID, and an ID is used once")
+                return
+            if database.execute("SELECT count(*) FROM requests WHERE closed = 0").fetchone()[0] >= _MOST_OPEN:
+                raise InputError(f"it has {_MOST_OPEN:,} open requests, which is the limit; submit the job later")
+            row = [job, now, now, secrets.token_hex(16), text]
+            database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
+            try:
+                self._judge(database, plan, now)
+            except InputError as error:
+                private = error.private if isinstance(error, DataError) else ""
+                _log.warning(f"A request was rejected: {error}. {private}", extra={"job": job})
+                self._reject(database, _found(database, job), str(error), "the node")
+
+    def approve(self, job: str, by: str) -> None:
+        with transaction(self._home) as database:
+            request = _found(database, job)
+            if request.state != "pending":
+                raise InputError(f"{job} is {request.state}, and only a pending request can be approved.")
+            admit(self._home, request.parsed)
+            self._approve(database, request.parsed, by)
+
+    def reject(self, job: str, reason: str, by: str) -> None:
+        """This also takes back an approval, at any time before the release."""
+        if not 0 < len(reason.strip()) <= limits.REASON_LETTERS:
+            raise InputError(f"Give a reason of 1 to {limits.REASON_LETTERS} characters. The analyst will read it.")
+        with transaction(self._home) as database:
+            request = _found(database, job)
+            if request.state not in ("pending", "approved"):
+                raise InputError(f"{job} is {request.state}, so it is too late to reject it.")
+            self._reject(database, request, reason.strip(), by)
+
+    def authorised(self, job: str) -> Request:
+        """The request, if an attempt at it may start now."""
+        request = self.find(job)
+        _check_approved(request)
+        if time.time() > request.expires:
+            raise ServiceError(_EXPIRED)
+        admit(self._home, request.parsed)
+        return request
+
+    def record_release(self, job: str, event: Event, **details: str) -> Entry:
+        """Write down what is about to leave the node. For a job that has done so, it must be the very same."""
+        with transaction(self._home) as database:
+            request = _found(database, job)
+            _check_approved(request)
+            details |= {"job": job, "job_hash": request.parsed.hash}
+            if not request.receipt:
+                entry = log.append(database, self._home, event, **details)
+                database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
+            elif (entry := Entry.model_validate_json(request.receipt)).details != details:
+                raise ServiceError("it has already released a different result for this job; submit the job again")
+        return entry
+
+    def answers(self) -> list[Answer]:
+        """Those that the front end has not had."""
+        with transaction(self._home, writes=False) as database:
+            rows = database.execute("SELECT job, verdict, reason FROM requests WHERE told = 0 LIMIT ?", [_MOST_ANSWERS])
+            return [Answer(**row) for row in rows]
+
+    def mark_told(self, answers: Sequence[Answer]) -> None:
+        if answers:
+            with transaction(self._home) as database:
+                told = [(answer.job, answer.verdict) for answer in answers]
+                database.executemany("UPDATE requests SET told = 1 WHERE job = ? AND verdict = ?", told)
+
+    def close(self, jobs: Sequence[str]) -> None:
+        """Nothing runs under these IDs again."""
+        with transaction(self._home) as database:
+            known = [
+                job for job in jobs if database.execute("UPDATE requests SET closed = 1 WHERE job = ?", [job]).rowcount
+            ]
+        for job in known:
+            shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
+
+    def expire(self, running: str, everything: str = "") -> None:
+        """Close the requests whose time is up or, given a reason, `everything`. An attempt that has begun may end."""
+        query = "SELECT job FROM requests WHERE closed = 0 AND expires < ? AND job != ?"
+        with transaction(self._home, writes=False) as database:
+            jobs = [job for (job,) in database.execute(query, [float("inf") if everything else time.time(), running])]
+        for job in jobs:
+            with transaction(self._home) as database:
+                if (request := _found(database, job)).verdict != "rejected" and not request.receipt:
+                    self._reject(database, request, everything or _EXPIRED, "the node")
+            self.close([job])
+
+    def _judge(self, database: sqlite3.Connection, plan: Plan, now: float) -> None:
+        admit(self._home, plan)
+        policy, is_dealer = read_policy(self._home), self._home.card().role == "dealer"
+        asked = min(now, plan.signed.issued) if plan.signed else now
+        expires = min(plan.expires.timestamp(), float("inf") if is_dealer else asked + policy.expiry_days * 86_400)
+        database.execute("UPDATE requests SET expires = ? WHERE job = ?", [expires, plan.id])
+        if now > expires:
+            raise InputError(f"{_EXPIRED}, and check the clocks")
+        if is_dealer or policy.auto_approve == "all":
+            self._approve(database, plan, "the dealer, which has no data" if is_dealer else "the policy")
+        elif policy.auto_approve == "signed" and (signer := policy.signer(plan)):
+            self._approve(database, plan, f"the policy, for the signature of {signer}")
+        else:
+            _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
+
+    def _approve(self, database: sqlite3.Connection, plan: Plan, by: str) -> None:
+        snapshot = Vault(self._home).snapshot(plan.job.data.dataset)
+        change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
+        database.execute(change, [snapshot, plan.id])
+        details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}
+        log.append(database, self._home, "approved", **details, plan=plan.model_dump_json())
+
+    def _reject(self, database: sqlite3.Connection, request: Request, reason: str, by: str) -> None:
+        reason = reason[: limits.REASON_LETTERS]
+        change = "UPDATE requests SET verdict = 'rejected', told = 0, reason = ? WHERE job = ?"
+        database.execute(change, [reason, request.job])
+        details = {"job": request.job, "job_hash": request.parsed.hash, "by": by, "reason": reason}
+        log.append(database, self._home, "rejected", **details)
+
+
+def _found(database: sqlite3.Connection, job: str) -> Request:
+    if row := database.execute("SELECT * FROM requests WHERE job = ?", [job]).fetchone():
+        return Request(**row)
+    raise InputError(f"This node has no request {job[:80]!r}. `mpc-party jobs list` shows those that it has.")
+
+
+def _check_approved(request: Request) -> None:
+    if request.verdict != "approved":
+        raise ServiceError("its owner has not approved this job")
+    if request.closed:
+        raise ServiceError("this job has ended, and an approval is used once")

@@ -1,0 +1,81 @@
+"""Checking and measuring the link to another member, and finding out why there is none."""
+
+import socket
+import ssl
+import time
+from datetime import UTC, datetime
+
+import grpc
+
+from mpc_service.contract import channels
+from mpc_service.contract.identity import Identity
+from mpc_service.contract.links import Link
+from mpc_service.contract.roster import Member, split_address
+from mpc_service.contract.stubs.probe_pb2 import PingRequest, Pong
+from mpc_service.contract.stubs.probe_pb2_grpc import ProbeStub
+from parties.transport.errors import PeerLostError
+
+_PINGS = 5
+
+
+def ping(identity: Identity, member: Member, through: str | None = None, seconds: float = 5) -> Pong:
+    """Raises, with the cause and the mend, if the member does not answer."""
+    with channels.dial(identity, member, through) as channel:
+        try:
+            return ProbeStub(channel).Ping(PingRequest(), timeout=seconds)
+        except grpc.RpcError as error:
+            why = certificate_fault(identity.member) or certificate_fault(member)
+            why = why or _connection_fault(identity.member, member, through, seconds)
+            raise PeerLostError(member.name, f"cannot be reached from {identity.member.name}: {why}") from error
+
+
+def measure(identity: Identity, member: Member, through: str | None = None) -> Link:
+    """The best of a few tries, since other work only ever slows one down."""
+
+    def timed(size: int) -> float:
+        started = time.perf_counter()
+        stub.Ping(PingRequest(size=size), timeout=30)
+        return time.perf_counter() - started
+
+    with channels.dial(identity, member, through) as channel:
+        stub = ProbeStub(channel)
+        try:
+            round_trip = min(timed(0) for _ in range(_PINGS))
+            transfer = min(timed(channels.FILLER_BYTES) for _ in range(3))
+        except grpc.RpcError as error:
+            raise PeerLostError(member.name, "did not finish a test of the link; try again") from error
+    sending = max(transfer - round_trip, transfer / 10)
+    return Link(round_trip_seconds=round_trip, bytes_per_second=channels.FILLER_BYTES / sending)
+
+
+def certificate_fault(member: Member) -> str | None:
+    now, certificate = datetime.now(UTC), member.parsed
+    if now > certificate.not_valid_after_utc:
+        return (
+            f"the certificate of {member.name} expired on {certificate.not_valid_after_utc:%Y-%m-%d}. "
+            "Its operator must run `renew`, and all must accept a roster with the new card"
+        )
+    if now < certificate.not_valid_before_utc:
+        return f"the certificate of {member.name} is not valid yet. Set the clock of this machine, or of that one"
+    return None
+
+
+def _connection_fault(me: Member, member: Member, through: str | None, seconds: float) -> str:
+    """gRPC reports all of these alike, so look again with a bare handshake."""
+    host, port = split_address(through or member.address or "")
+    try:
+        shown = ssl.get_server_certificate((host, port), timeout=seconds)
+    except socket.gaierror:
+        return f"the host name {host} is not known. Correct the DNS, or have its operator run `renew --address`"
+    except OSError as error:
+        if through:
+            return "it does not answer through the relay. Start both, and run `doctor` at that node"
+        if isinstance(error, ConnectionRefusedError):
+            return f"nothing listens at {member.address}. Start it, or check the port on its card"
+        return f"{member.address} does not answer. Check that it runs, and that the firewalls let this port through"
+    if ssl.PEM_cert_to_DER_cert(shown) != ssl.PEM_cert_to_DER_cert(member.certificate):
+        return (
+            f"{member.address or 'it'} shows a certificate that is unknown for {member.name}. "
+            "Check the host name and port on its card, and that both have accepted the same roster"
+        )
+    return f"the certificate of {me.name} is unknown there. Have both accept the same roster, and check its clock"

@@ -1,0 +1,42 @@
+"""Lets a test hold a real node's worker at a chosen point of a job. Python loads this from PYTHONPATH.
+
+A file named after the point, in the folder MPC_TEST_HOLD, is renamed to `held` when the worker gets there. The worker
+computes for as many seconds as the file says, and goes on once `held` is gone.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def hold(point):
+    folder = Path(os.environ["MPC_TEST_HOLD"])
+    if (folder / point).exists():
+        end = time.monotonic() + float((folder / point).read_text())
+        (folder / point).rename(folder / "held")
+        while time.monotonic() < end:
+            sum(range(10**8))  # No other thread of Python runs meanwhile.
+        while (folder / "held").exists():
+            time.sleep(0.005)
+
+
+def after(owner, name, point):
+    original = getattr(owner, name)
+
+    def wrapped(*arguments):
+        answer = original(*arguments)
+        hold(point)
+        return answer
+
+    setattr(owner, name, wrapped)
+
+
+if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
+    from parties.node import worker
+
+    after(worker.Requests, "authorised", "starting")
+    after(worker._Attempt, "_read", "sharing")
+    after(worker.Checkpoints, "save", "training")
+    after(worker._Attempt, "_share", "committing")
+    after(worker._Attempt, "_record", "releasing")
