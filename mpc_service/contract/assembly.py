@@ -8,7 +8,6 @@ import numpy as np
 from mpc_service.contract.design import level_name
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.estimates import add_estimates
-from mpc_service.contract.export import export_model
 from mpc_service.contract.outputs import TALLIES, Opened, padded_size, reconstruct
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import DataCounts, FittedModel, Metrics, Result
@@ -16,6 +15,8 @@ from mpc_service.contract.result import DataCounts, FittedModel, Metrics, Result
 
 def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     """Raises, with the cause and the mend, if the job found no sound model."""
+    from mpc_service.contract.export import export_model  # Importing onnx would double every command's start.
+
     opened = reconstruct(plan, shares)
     _raise_fault(plan, opened)
     tally = dict(zip(TALLIES, map(int, opened["tallies"]), strict=True))
