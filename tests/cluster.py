@@ -58,6 +58,16 @@ def enrol(folder, stack, roles):
     return homes
 
 
+def enrol_with_data(folder, north, south):
+    """The folders of north, south, the dealer and the front end, none of which runs."""
+    with contextlib.ExitStack() as stack:
+        homes = enrol(folder, stack, {"north": "party", "south": "party", "dealer": "dealer", "frontend": "frontend"})
+    for home, table in zip(homes, (north, south), strict=False):
+        table.to_csv(folder / "given.csv", index=False)
+        Vault(home).add("data", folder / "given.csv")
+    return homes
+
+
 def routes_of(home):
     return Routes(home.card().address)
 
@@ -76,8 +86,9 @@ def plan_of(job, catalogues, job_id="job-test", signed=None):
 
 
 def work(home, plan, attempt="1"):
-    """The outcome of a node's own worker, once the node has had the request."""
-    Requests(home).receive(plan.id, plan.model_dump_json())
+    """The outcome of a node's own worker, once the node has had the request. The holdout is always the same."""
+    with mock.patch("parties.node.requests.secrets", token_hex=lambda _: home.path.name.encode().hex()):
+        Requests(home).receive(plan.id, plan.model_dump_json())
     return attempt_job(home, plan.id, attempt, routes_of(home), lambda *_: None)
 
 

@@ -50,6 +50,18 @@ def assert_right(result):
     assert_pooled(result.model, values, errors)
 
 
+def call(program, *arguments, status=0, prefix=(), **options):
+    """What an installed program prints."""
+    done = subprocess.run([*prefix, BIN / program, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+def program_of(name):
+    return "mpc-service" if name in ("frontend", "analyst") else "mpc-party"
+
+
 class Loopback:
     """Where members run: here, all on this host."""
 
@@ -118,18 +130,16 @@ class Deployment(contextlib.ExitStack):
 
     def call(self, name, *arguments, status=0):
         """What a command prints at a member, or at the analyst."""
-        done = subprocess.run(
-            self._command(name, *arguments), capture_output=True, text=True, env=self.environment, cwd=self.folder
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout + done.stderr
+        home = [f"--home={self.folder / name}"] if name != "analyst" else []
+        where = {"prefix": self.hosts.prefix(name), "env": self.environment, "cwd": self.folder}
+        return call(program_of(name), *arguments, *home, status=status, **where)
 
     def launch(self, name, *options, label=None):
         hooks = {"PYTHONPATH": str(Path(__file__).with_name("hooks")), "MPC_TEST_HOLD": str(self.folder / "hold")}
+        command = [*self.hosts.prefix(name), BIN / program_of(name), "serve", f"--home={self.folder / name}"]
         with (self.folder / f"{label or name}.log").open("ab") as output:
             self.processes[label or name] = subprocess.Popen(
-                self._command(name, "serve", "--lifeline", *self.options[name], *options),
+                [*command, "--lifeline", *self.options[name], *options],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -196,8 +206,3 @@ class Deployment(contextlib.ExitStack):
         finally:
             for path in self.folder.glob("hold/*"):
                 path.unlink()
-
-    def _command(self, name, *arguments):
-        program = BIN / ("mpc-service" if name in ("frontend", "analyst") else "mpc-party")
-        home = [f"--home={self.folder / name}"] if name != "analyst" else []
-        return [*self.hosts.prefix(name), program, *map(str, arguments), *home]

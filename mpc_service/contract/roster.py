@@ -7,6 +7,7 @@ import textwrap
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
@@ -50,8 +51,12 @@ class Member(BaseModel):
             split_address(self.address)
         elif self.role in ("frontend", "relay"):
             raise InputError(f"A {self.role} must accept connections. Give it --address HOST:PORT.")
+        try:
+            public_text(self.parsed.public_key())
+        except (UnsupportedAlgorithm, x509.InvalidVersion):
+            raise ValueError("the certificate is not of a kind that `init` makes") from None
         # Certificates go into one list of trusted ones, where a second, or another's name, could shadow a member.
-        if self.parsed.public_bytes(Encoding.PEM).decode() != self.certificate or not self.public_key:
+        if self.parsed.public_bytes(Encoding.PEM).decode() != self.certificate:
             raise ValueError("a card holds exactly one certificate")
         if self.parsed.subject.rfc4514_string() != f"CN={self.name}":
             raise ValueError(f"the certificate was not made for {self.name}")

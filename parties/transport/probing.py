@@ -65,7 +65,7 @@ def _connection_fault(me: Member, member: Member, through: str | None, seconds: 
     host, port = split_address(through or member.address or "")
     try:
         shown = ssl.get_server_certificate((host, port), timeout=seconds)
-    except socket.gaierror:
+    except (socket.gaierror, UnicodeError):
         return f"the host name {host} is not known. Correct the DNS, or have its operator run `renew --address`"
     except OSError as error:
         if through:
