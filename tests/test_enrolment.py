@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -75,6 +76,13 @@ def test_a_card_cannot_carry_anothers_certificate(homes, tmp_path):
         (tmp_path / "card.json").write_text(north.model_copy(update={"certificate": certificate}).model_dump_json())
         with pytest.raises(InputError, match="is not a sound card"):
             read_document(tmp_path / "card.json", Member)
+
+
+def test_a_server_takes_many_handshakes_at_once(homes):
+    north, south = homes["north"].identity(), homes["south"].card()
+    with ThreadPoolExecutor(16) as pool:
+        rosters = set(pool.map(lambda _: ping(north, south, seconds=60).roster, range(1500)))
+    assert rosters == {homes["north"].roster().fingerprint}
 
 
 def test_doctor_finds_a_sound_consortium_sound(homes):

@@ -8,9 +8,10 @@ import time
 from collections import defaultdict
 
 import numpy as np
+import onnx
 import pytest
-from deployment import FEATURES, QUICK, TABLE, Deployment, assert_right, eventually
-from oracles import job, run_onnx
+from deployment import FEATURES, QUICK, Deployment, assert_right, eventually
+from oracles import job
 
 from mpc_service.contract.roster import split_address
 from parties.transport import relay
@@ -97,8 +98,9 @@ def test_values_past_four_megabytes_cross_links_that_take_no_such_message(deploy
     spec = job("mlp", model={"hidden": [800, 800]}, training=training, features=FEATURES)
     result = deployment.result(deployment.submit(spec), spec)
     assert min(map(len, result.receipts.shares)) * 3 / 4 > 4 * 2**20
-    chances = run_onnx(deployment.client.onnx(result.model.id), TABLE)["probabilities"]
-    np.testing.assert_allclose(chances, 0.5, atol=0.25)
+    constants = onnx.load_from_string(deployment.client.onnx(result.model.id)).graph.initializer
+    weights = max(map(onnx.numpy_helper.to_array, constants), key=np.size)
+    assert weights.std() == pytest.approx(np.sqrt(2 / 800), rel=0.01)  # One small step away from He's start.
 
 
 @pytest.mark.parametrize("seconds", [IDLE_SECONDS + 3, pytest.param(125, marks=pytest.mark.slow)])

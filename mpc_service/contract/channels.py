@@ -51,13 +51,19 @@ def dial(identity: Identity, member: Member, through: str | None = None) -> grpc
 
 def listen(home: Home, address: str, threads: int) -> grpc.Server:
     """A server, not yet started. Only members of the roster, as it is at the time, complete a handshake with it."""
+    in_use = None
 
-    def configuration() -> grpc.ServerCertificateConfiguration:
-        identity, trusted = home.identity(), "".join(member.certificate for member in home.roster().members)
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        """Asked before each handshake. gRPC can crash if it is given a new one while another handshake is starting."""
+        nonlocal in_use
+        identity, roster = home.identity(), home.roster()
+        if in_use == (in_use := (identity, roster)):
+            return None
         pair = identity.key, identity.member.certificate.encode()
+        trusted = "".join(member.certificate for member in roster.members)
         return grpc.ssl_server_certificate_configuration([pair], trusted.encode())
 
-    credentials = grpc.dynamic_ssl_server_credentials(configuration(), configuration, True)
+    credentials = grpc.dynamic_ssl_server_credentials(if_changed(), if_changed, True)  # type: ignore[arg-type]
     server = grpc.server(ThreadPoolExecutor(threads), options=_KEEPALIVE)
     add_ProbeServicer_to_server(_Probe(home), server)
     try:
