@@ -68,11 +68,11 @@ services:
   database:
     <<: *confined
     image: ${MPC_POSTGRES_IMAGE:-postgres:17-bookworm}
-    user: postgres
+    user: "999:999"
     environment:
       POSTGRES_PASSWORD: ${MPC_DATABASE_PASSWORD:-demo}
     volumes: ["database:/var/lib/postgresql/data"]
-    tmpfs: [/tmp, "/run/postgresql:mode=1777"]
+    tmpfs: [/tmp, "/run/postgresql:uid=999,gid=999"]
     networks: [database]
     healthcheck:
       <<: *healthcheck

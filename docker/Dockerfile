@@ -7,7 +7,6 @@ ARG WHEELS=
 COPY pyproject.toml requirements.lock README.md LICENSE docker/unused.txt /src/
 COPY mpc_service /src/mpc_service
 COPY parties /src/parties
-COPY docker/demo_member.py /opt/demo_member.py
 ENV PATH=/opt/mpc/bin:$PATH MPC_PARTY_HOME=/state MPC_SERVICE_HOME=/state PYTHONUNBUFFERED=1
 RUN set -e; cd /src; python3 -m venv /opt/mpc; \
     if [ -n "$WHEELS" ]; then from="--no-index --find-links=$WHEELS"; else torch=--torch-backend=cpu; fi; \
@@ -18,4 +17,5 @@ RUN set -e; cd /src; python3 -m venv /opt/mpc; \
     rm -r /opt/mpc/lib/*/site-packages/torch/include; \
     useradd --uid 10001 --home-dir /state --shell /usr/sbin/nologin mpc; \
     install -d -o mpc -g mpc -m 700 /state
+COPY docker/demo_member.py /opt/demo_member.py
 USER 10001:10001

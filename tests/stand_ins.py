@@ -18,6 +18,12 @@ if [ ! -e "$PGDATA/PG_VERSION" ]; then
 fi
 exec postgres -c listen_addresses='*'
 """
+_FINISH = """
+groupmod --non-unique --gid 999 postgres
+usermod --non-unique --uid 999 postgres
+install -d -o postgres -m 700 /var/lib/postgresql/data
+rm -r /var/cache/apt /var/lib/apt/lists
+"""
 
 
 def run(*command, **options):
@@ -59,9 +65,6 @@ def stand_ins(checkout, folder, name):
             "MPC_WHEELS": f"http://127.0.0.1:{server.server_port}/",
             "MPC_BUILD_NETWORK": "host",
         }
-
-
-_FINISH = "install -d -o postgres -m 700 /var/lib/postgresql/data; rm -r /var/cache/apt /var/lib/apt/lists"
 
 
 def _fetch_wheels(checkout, wheels):

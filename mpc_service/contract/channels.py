@@ -1,5 +1,6 @@
 """gRPC over mutual TLS between members. No other kind of channel exists."""
 
+import os
 import socket
 import ssl
 import time
@@ -19,6 +20,9 @@ from mpc_service.contract.version import VERSION
 
 LOOPBACK = "127.0.0.1"
 FILLER_BYTES = 2 << 20
+
+# gRPC's own resolver waits for a name server even if /etc/hosts has the name. The system's agrees with other programs.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 # gRPC's own threads send and answer the pings, so a node that is busy computing does not look dead.
 _KEEPALIVE: list[tuple[str, Any]] = [
