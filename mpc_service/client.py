@@ -56,9 +56,12 @@ class Client:
     def submit(self, job: Job, key: bytes | None = None) -> JobStatus:
         """With a `key`, the job is signed."""
         headers, text = {"Idempotency-Key": secrets.token_hex(16)}, _text_of(job)
-        if key:
-            headers[signed_jobs.HEADER] = signed_jobs.SignedJob.create(text, key).header
-        return JobStatus.model_validate_json(self._post("/v1/jobs", text, headers))
+        if signed := key and signed_jobs.SignedJob.create(text, key):
+            headers[signed_jobs.HEADER] = signed.header
+        status = JobStatus.model_validate_json(self._post("/v1/jobs", text, headers))
+        if signed and status.id != signed.job_id:
+            raise ServiceError(f"The front end answered with {status.id}, which is another job. Do not trust it.")
+        return status
 
     def quote(self, job: Job) -> Quote:
         while not (answer := self._post("/v1/quotes", _text_of(job), {})):

@@ -183,3 +183,6 @@ def test_an_old_signature_and_an_expired_approval_run_nothing(north, monkeypatch
     assert "expired" in answer(north, f"{policy}expiry_days: 0.001", signed=old).reason
     with pytest.raises(ServiceError, match="expired"):
         Requests(north).authorised(fresh.job_id)
+    Requests(north).reject(fresh.job_id, "an attempt may still be running", "the test")
+    with pytest.raises(ServiceError, match="has not approved"):
+        Requests(north).record_release(fresh.job_id, "opened")

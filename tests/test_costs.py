@@ -6,14 +6,17 @@ from collections import Counter
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from cluster import mesh_of
+from oracles import deal, job
 
 from parties.engine import arithmetic, comparison, series, storage
 from parties.engine.functions import SERIES
 from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Shared
+from parties.node.dry_run import dry_run
 from parties.transport.streams import FRAME_BYTES, Inbox
 
 N = 48
@@ -124,3 +127,12 @@ def test_a_step_of_the_benchmarks_network_stays_within_its_budget(clusters):
     usages = [outcome.usage for outcome in clusters(2).attempt(clusters(2).plan(job, tables))]
     assert usages[0].training_rounds / 5 <= 85
     assert sum(usage.training_bytes for usage in usages) / 5 <= 17e6
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic"])
+def test_a_dry_run_that_skips_chunks_counts_what_the_job_sends(clusters, kind):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(14_000, 40))).add_prefix("x").assign(y=random.integers(2, size=14_000))
+    plan = clusters(3).plan(job(kind, training={"iterations": 2}, holdout=0.01), deal(table, 3, 2, 1))
+    usages, run = [outcome.usage for outcome in clusters(3).attempt(plan)], dry_run(plan)
+    assert (run.rounds, run.bytes) == (usages[0].rounds, sum(usage.bytes for usage in usages))

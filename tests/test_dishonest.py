@@ -7,9 +7,12 @@ from collections import defaultdict
 
 import pytest
 from cluster import plan_of
-from deployment import QUICK, Deployment, assert_right, eventually
+from deployment import FEATURES, QUICK, Deployment, assert_right, eventually
+from oracles import job
 
 from mpc_service.contract import channels, receipts, signing
+from mpc_service.contract.entries import Entry
+from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.job import Job
 from mpc_service.contract.outcome import Outcome
 from mpc_service.contract.result import Result
@@ -94,7 +97,7 @@ def liar(tmp_path_factory):
         server.start()
         for name in NODES:
             deployment.set_policy(name, POLICY)
-            deployment.launch(name)
+            deployment.launch(name, "--memory=0.85")
         yield made
         server.stop(None)
 
@@ -132,7 +135,14 @@ def test_the_recipients_cannot_change_after_the_approval(liar):
     assert outcomes[1].receipt.details["recipients"] == "north"
 
 
-@pytest.mark.parametrize(("asked", "sent", "key"), [(TO_NORTH, QUICK, "release"), (PENALISED, QUICK, "model.l2")])
+@pytest.mark.parametrize(
+    ("asked", "sent", "key"),
+    [
+        (TO_NORTH, QUICK, "release"),
+        (PENALISED, QUICK, "model.l2"),
+        (*(QUICK | {"data": QUICK["data"] | {"missing": [code]}} for code in (0, False)), "data.missing"),
+    ],
+)
 def test_a_signed_job_cannot_be_changed(liar, asked, sent, key):
     for answer in liar.ask(liar.plan(sent, signed=signed(asked)), NODES[:2]):
         assert (answer.verdict, f"changed {key} after" in answer.reason) == ("rejected", True)
@@ -184,6 +194,34 @@ def test_an_altered_result_is_caught(liar):
     ]:
         with pytest.raises(receipts.VerificationError, match=why):
             verify(changes, of_receipts)
+
+
+def test_other_members_cannot_pose_as_the_parties(liar):
+    liar.ask(plan := liar.plan(QUICK, signed=signed(QUICK)))
+    true, posing = liar.result(plan, liar.run(plan.id)), {"north": "frontend", "south": "dealer"}
+    text = true["receipts"]["plan"].replace('"north"', '"frontend"').replace('"south"', '"dealer"')
+    entries = [
+        Entry(**entry | {"node": name, "details": entry["details"] | {"job_hash": signing.sha256(text)}})
+        .signed(liar.deployment.homes[name].identity().key)
+        .model_dump()
+        for entry, name in zip(true["receipts"]["entries"], posing.values(), strict=True)
+    ]
+    forged = true | {"parties": [*posing.values()], "receipts": true["receipts"] | {"plan": text, "entries": entries}}
+    with pytest.raises(receipts.VerificationError, match="no party called dealer, frontend"):
+        receipts.verify(liar.reseal(forged), liar.home.roster().fingerprint)
+
+
+def test_a_node_checks_its_own_memory(liar):
+    plan = liar.plan(job("mlp", model={"hidden": [1400, 1400]}, features=FEATURES))
+    assert "the limit at dealer is 0.85 GB" in liar.ask(plan, ["dealer"])[0].reason
+
+
+def test_a_signed_job_is_not_answered_with_an_older_one(liar, monkeypatch):
+    older = {"id": "job-older", "state": "succeeded", "requester": "ana", "approvals": {}, "interruptions": []}
+    older |= {"created": 0, "expires": 0} | dict.fromkeys(["progress", "error", "started", "finished"])
+    monkeypatch.setattr(liar.deployment.client, "_call", lambda *_, **__: json.dumps(older))
+    with pytest.raises(ServiceError, match="job-older, which is another job"):
+        liar.deployment.submit(QUICK, KEY)
 
 
 def test_the_analyst_notices_the_result_of_another_job(liar, monkeypatch):

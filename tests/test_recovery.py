@@ -95,6 +95,21 @@ def test_a_party_on_another_version_is_refused_before_the_job_starts_and_is_then
     assert_right(deployment.result(deployment.submit()))
 
 
+def test_a_request_that_a_node_has_lost_is_sent_again(deployment):
+    north = deployment.homes["north"]
+    deployment.set_policy("north", "")
+    deployment.kill("north")
+    earlier = (north.path / "node.db").read_bytes()
+    deployment.start("north")
+    job_id = deployment.submit()
+    eventually(lambda: Requests(north).newest(1, pending=True) and not Requests(north).answers())
+    deployment.kill("north")
+    north.write("node.db", earlier)
+    deployment.set_policy("north", "auto_approve: all")
+    deployment.start("north")
+    assert_right(deployment.result(job_id))
+
+
 def test_a_backup_cannot_write_outside_the_folder(deployment, tmp_path):
     with tarfile.open(archive := tmp_path / "odd.tar.gz", "w:gz") as tar:
         for name in ("../outside", "card.json"):
@@ -140,7 +155,9 @@ def test_a_resumed_job_has_fresh_masks_and_gives_the_same_model(clusters, spec):
 
         return cluster.on_nodes(task)
 
-    first, second = attempt("first"), attempt("second")
+    first = attempt("first")
+    assert "gave two attempts one name" in work(cluster.homes[0], plan, "first").failure.message
+    second = attempt("second")
     assert all(outcome.failure for outcome, *_ in first[:2])
     assert [outcome.usage.first_step for outcome, *_ in second] == [first[1][2][1]] * 3
     _, resumed = assemble(plan, [outcome.share for outcome, *_ in second[:2]])

@@ -183,6 +183,12 @@ def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):
     eventually(lambda: not deployment.workers("north"))
 
 
+def test_an_error_that_quotes_an_odd_character_is_stored(deployment):
+    label = {"column": "y", "type": "category", "values": [0, 1, "x\0"]}
+    status = deployment.ended(deployment.submit(job("logistic", label, training={"iterations": 1}, features=FEATURES)))
+    assert r"equal to x\x00" in status.error.message
+
+
 def test_a_quote_has_the_rounds_and_bytes_of_the_run(deployment):
     spec = job("mlp", features=FEATURES, holdout=0.2, training={"epochs": 2, "batch_size": 50})
     quote = deployment.client.quote(Job.model_validate(spec))

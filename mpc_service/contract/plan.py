@@ -70,12 +70,17 @@ class Plan(BaseModel):
     def parameters(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.layers))
 
-    @property
-    def least_memory(self) -> int:
-        """A floor for each party's bytes: the table, and a share and an opening of each value and its gradient."""
+    def check_memory(self, node: str, memory: int) -> None:
+        """The floor is a party's table, and at the dealer too a share and an opening of each value and its gradient."""
         batch = min(self.job.training.batch_size or 0, sum(self.training_slots))
         step = self.parameters + batch * sum(self.layers[1:])
-        return WORKER_BYTES + 8 * (sum(self.training_slots) * self.design.width + 4 * step)
+        table = sum(self.training_slots) * self.design.width * (node in self.rows)
+        if (least := WORKER_BYTES + 8 * (table + 4 * step)) > memory:
+            message = (
+                f"the job needs at least {least / 1e9:.2f} GB, and the limit at {node} is {memory / 1e9:.2f} GB; "
+                "use a smaller model, smaller batches or fewer features"
+            )
+            raise JobError(("model", message))
 
     @property
     def hash(self) -> str:

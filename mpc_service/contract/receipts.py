@@ -102,6 +102,8 @@ def _worked_out(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
 def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> None:
     if [entry.node for entry in receipts.entries] != plan.parties:
         raise VerificationError("it lacks a party's receipt")
+    if strangers := set(plan.parties) - {member.name for member in receipts.roster.having("party")}:
+        raise VerificationError(f"its roster has no party called {', '.join(sorted(strangers))}")
     signed = receipts.entries[0].details.get("result_hash")
     for entry in receipts.entries:
         if entry.event != "opened" or not entry.is_signed_by(_key_of(receipts.roster, entry.node)):

@@ -52,7 +52,7 @@ class SignedJob(BaseModel):
 
 def departure(asked: Job, planned: Job) -> str | None:
     """The first key at which a plan does more than fill in what the job left open, if there is one."""
-    wanted, given = asked.model_dump(exclude_none=True), planned.model_dump()
+    wanted, given = Job.model_validate(asked.model_dump()).model_dump(exclude_none=True), planned.model_dump()
     features = given["data"]["features"] or {}
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:
         return "data.exclude"
@@ -69,6 +69,6 @@ def _difference(wanted: dict[str, Any], given: dict[str, Any]) -> str | None:
         if isinstance(value, dict) and isinstance(given.get(key), dict):
             if inner := _difference(value, given[key]):
                 return f"{key}.{inner}"
-        elif value != given.get(key):
+        elif canonical(value) != canonical(given.get(key)):  # To Python, 0 is False. To a job, it is not.
             return key
     return None

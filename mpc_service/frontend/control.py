@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 import grpc
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -26,6 +26,7 @@ _OUTCOME_BYTES = 16 * limits.PARAMETERS
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
 _MOST_REQUESTS = 50
 _MOST_ENDED = 200
+_WAITS = AskRow.job.in_(select(JobRow.id).filter_by(state="awaiting_approval"))
 
 
 class Control(ControlServicer):
@@ -56,6 +57,9 @@ class Control(ControlServicer):
             body += chunk.data
             if len(body) > _OUTCOME_BYTES:
                 context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"an outcome is at most {_OUTCOME_BYTES} bytes")
+            with self._session(context) as session:  # The node makes no other call meanwhile.
+                session.execute(update(NodeRow).filter_by(name=member.name).values(seen=time.time()))
+                session.commit()
         with self._session(context) as session:
             outcome = Outcome.model_validate_json(body)
             if outcome.failure:
@@ -79,11 +83,19 @@ class Control(ControlServicer):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"the message is not valid in version {VERSION}")
 
 
+def ask_again(session: Session, *which: ColumnElement[bool]) -> None:
+    """Send the unanswered requests once more. A member that starts may have come back from a backup."""
+    session.execute(
+        update(AskRow).where(*which).filter_by(verdict="pending", due="nothing").where(_WAITS).values(due="plan")
+    )
+
+
 def _note_node(session: Session, name: str, status: Status) -> None:
     node, now = session.get(NodeRow, name) or NodeRow(name=name, catalogue="{}", links="{}"), time.time()
     if node.boot != status.boot:
         node.version, node.boot, node.memory, node.seen = one_line(status.version[:40]), status.boot, status.memory, now
         session.add(node)
+        ask_again(session, AskRow.node == name)
     if abs(now - node.seen) > _SEEN_SECONDS:
         node.seen = now
     if status.version == VERSION and status.HasField("catalogue"):

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
+from mpc_service.contract.process import printable
 from mpc_service.frontend.tables import AskRow, JobRow, PartRow
 from mpc_service.views import State
 
@@ -29,8 +30,9 @@ def requeue(session: Session, job: JobRow, cause: str, pause: float) -> None:
     _move(session, job, "queued", started=None, ready=time.time() + pause, interruptions=[*job.interruptions, cause])
 
 
-def end(session: Session, job: JobRow, state: State, **values: Any) -> bool:
-    if moved := _move(session, job, state, finished=time.time(), **values):
+def end(session: Session, job: JobRow, state: State, error: str = "", **values: Any) -> bool:
+    """An `error` may quote the job, and PostgreSQL cannot store every character."""
+    if moved := _move(session, job, state, finished=time.time(), error=printable(error) or None, **values):
         session.execute(update(AskRow).filter_by(job=job.id).values(due="end"))
     return moved
 
@@ -43,7 +45,7 @@ def _move(session: Session, job: JobRow, state: State, **values: Any) -> bool:
     if session.scalar(change.values(cleared | values).returning(JobRow.id)) is None:
         return False
     session.execute(delete(PartRow).filter_by(attempt=attempt))
-    told: dict[str, Any] = {name: values[name] for name in ("attempt", "error", "interruptions") if name in values}
+    told: dict[str, Any] = {name: values[name] for name in ("attempt", "error", "interruptions") if values.get(name)}
     _log.info(
         f"The job's state is now {state}.", extra={"job": job.id, "state": state, "requester": job.requester, **told}
     )

@@ -18,7 +18,7 @@ from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import Roster
 from mpc_service.contract.stubs.control_pb2_grpc import add_ControlServicer_to_server
 from mpc_service.frontend.app import make_app
-from mpc_service.frontend.control import Control
+from mpc_service.frontend.control import Control, ask_again
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.scheduler import Scheduler
@@ -48,6 +48,8 @@ def serve(home: Home, database: str | None, endpoints: Endpoints, settings: Sett
     if home.roster().only("frontend") != home.identity().member:
         raise InputError(f"{home.path} is not the front end's folder. A node is run by `mpc-party serve`.")
     service = Service(home, open_database(home, database), settings)
+    with service.database.begin() as session:
+        ask_again(session)
     certificate, key = _tls_files(home, endpoints, listener)
     config = uvicorn.Config(
         make_app(service),

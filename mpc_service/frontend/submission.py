@@ -75,11 +75,7 @@ def plan_for_nodes(session: Session, roster: Roster, job: Job, origin: Origin) -
         message = f"with their ranges and values, the job passes the limit of {limits.PLAN_BYTES:,} bytes; use fewer"
         raise JobError(("data.features", message))
     nodes = known_nodes(session)
-    smallest = min((nodes[party] for party in plan.parties), key=lambda node: node.memory)
-    if plan.least_memory > smallest.memory:
-        message = (
-            f"the job needs at least {plan.least_memory / 1e9:.2f} GB at each party, and the limit at {smallest.name} "
-            f"is {smallest.memory / 1e9:.2f} GB; use a smaller model, smaller batches or fewer features"
-        )
-        raise JobError(("model", message))
+    for member in roster.workers(plan.parties):
+        if member.name in nodes:
+            plan.check_memory(member.name, nodes[member.name].memory)
     return plan

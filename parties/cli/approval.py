@@ -28,11 +28,16 @@ def list_jobs(
     home: Path = HOME,
 ) -> None:
     """List requests, the newest first."""
-    requests = _requests(home).newest(limit, pending)
+    requests, policy = _requests(home).newest(limit, pending), read_policy(Home(home))
     for request in requests:
         job, received = request.parsed.job, datetime.fromtimestamp(request.received, UTC)
         what = f"{job.task} {job.model.kind} on {job.data.dataset}"
-        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {what}, for {request.parsed.requester}")
+        who = (
+            f"signed by {signer}"
+            if (signer := policy.signer(request.parsed))
+            else f"said to be for {request.parsed.requester}"
+        )
+        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {what}, {who}")
     if not requests:
         typer.echo("There are no such requests.", err=True)
 

@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 
+from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from parties.engine.ring import Ring
 
@@ -31,6 +32,8 @@ class Checkpoints:
         self._last: str | None = None
         self.held: dict[str, dict[str, Ring]] = {}
         for path in home.path.glob(f"{self._folder}/*.npz"):
+            if path.stem.partition("-")[2] == attempt:
+                raise ServiceError("the front end gave two attempts one name; submit the job again")
             # One that is damaged or of another format is not offered, and the job goes back to an earlier one.
             with contextlib.suppress(zipfile.BadZipFile, ValueError, KeyError, EOFError), np.load(path) as file:
                 if file["format"] == _FORMAT:

@@ -19,6 +19,7 @@ from mpc_service.contract.schema import CATALOGUE
 from mpc_service.contract.stubs.control_pb2 import Answer, Chunk, Order, Status
 from mpc_service.contract.version import VERSION
 from parties.node import log
+from parties.node.admission import read_plan
 from parties.node.presence import Presence
 from parties.node.requests import Requests
 from parties.node.supervisor import Attempt, Quote, Work, start_fork_server
@@ -121,6 +122,7 @@ class Daemon:
     def _receive(self, order: Order) -> None:
         for request in order.requests:
             try:
+                read_plan(request.plan).check_memory(self._presence.identity.member.name, self._memory)
                 self._requests.receive(request.id, request.plan)
             except ServiceError as error:
                 _log.warning(f"A request was refused: {error}.", extra={"job": request.id})

@@ -94,4 +94,7 @@ def _opened(plan: Plan) -> list[str]:
 def _recipients(plan: Plan) -> str:
     if plan.job.release == "analyst":
         return "The analyst who asks, the front end's operator, and its admins."
-    return f"The nodes of {', '.join(plan.job.release)} alone. The analyst learns the cost, and whether it failed."
+    return (
+        f"The nodes of {', '.join(plan.job.release)} alone. "
+        "The analyst learns the cost, whether it failed, and which column, if any, does not fit."
+    )

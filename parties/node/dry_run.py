@@ -15,15 +15,15 @@ from parties.tensor import computing
 
 
 def dry_run(plan: Plan) -> DryRun:
-    session, started = Rehearsal(len(plan.parties)), time.perf_counter()
+    """The program runs twice, since following its memory makes it several times slower."""
     tracemalloc.start()
     try:
-        with computing(session):
-            outputs = train(plan, NoRows(plan.design), Course(), nullcontext())
-            release(session, plan, output_share(session, plan, outputs), lambda _: None)
+        _rehearse(plan)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
+    started = time.perf_counter()
+    session = _rehearse(plan)
     # A party also holds its own file: up to a number for each cell.
     own = 8 * max(plan.rows.values()) * plan.design.width
     return DryRun(
@@ -33,3 +33,10 @@ def dry_run(plan: Plan) -> DryRun:
         seconds=time.perf_counter() - started + session.skipped_seconds,
         memory_bytes=WORKER_BYTES + own + peak,
     )
+
+
+def _rehearse(plan: Plan) -> Rehearsal:
+    with computing(session := Rehearsal(len(plan.parties))):
+        outputs = train(plan, NoRows(plan.design), Course(), nullcontext())
+        release(session, plan, output_share(session, plan, outputs), lambda _: None)
+    return session

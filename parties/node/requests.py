@@ -110,7 +110,7 @@ class Requests:
             raise InputError(f"Give a reason of 1 to {limits.REASON_LETTERS} characters. The analyst will read it.")
         with transaction(self._home) as database:
             request = _found(database, job)
-            if request.state not in ("pending", "approved"):
+            if request.state not in ("pending", "approved", "expired"):  # An attempt may outlast the request.
                 raise InputError(f"{job} is {request.state}, so it is too late to reject it.")
             self._reject(database, request, reason.strip(), by)
 
