@@ -23,6 +23,7 @@ FILLER_BYTES = 2 << 20
 
 # gRPC's own resolver waits for a name server even if /etc/hosts has the name. The system's agrees with other programs.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it logs a line, not in JSON, for each port check.
 
 # gRPC's own threads send and answer the pings, so a node that is busy computing does not look dead.
 _KEEPALIVE: list[tuple[str, Any]] = [
