@@ -14,10 +14,11 @@ import httpx
 from pydantic import TypeAdapter
 
 from mpc_service.contract import receipts, signed_jobs
+from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job import Job
 from mpc_service.contract.result import Result
-from mpc_service.views import UNFINISHED, JobStatus, Node, Quote
+from mpc_service.views import UNFINISHED, Invitations, JobStatus, Node, Quote
 
 _RECONNECT_SECONDS = 60  # How long to wait for a front end that went away while a job was followed.
 _EXPIRED, _WRONG_HOST = (9, 10), (62, 64)  # OpenSSL's reasons for refusing a certificate.
@@ -28,9 +29,12 @@ class UnreachableError(ServiceError):
 
 
 class Client:
-    """`ca` is a file of certificates to trust in place of the system's, such as the front end's certificate.pem."""
+    """`ca` is a file of certificates to trust in place of the system's, such as the front end's certificate.pem.
 
-    def __init__(self, url: str, token: str, ca: Path | None = None) -> None:
+    `also` is one more certificate, in PEM.
+    """
+
+    def __init__(self, url: str, token: str, ca: Path | None = None, also: str | None = None) -> None:
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL:
@@ -43,6 +47,8 @@ class Client:
             raise InputError("That is not a token. Copy the one that `up` or `token` printed.")
         try:
             trusted = ssl.create_default_context(cafile=ca)
+            if also:
+                trusted.load_verify_locations(cadata=also)
         except OSError:
             raise InputError(f"{ca} holds no certificate. Give --ca the front end's certificate.pem.") from None
         self._http = httpx.Client(
@@ -108,6 +114,14 @@ class Client:
 
     def nodes(self) -> list[Node]:
         return TypeAdapter(list[Node]).validate_json(self._call("GET", "/v1/parties"))
+
+    def invite(self, terms: Terms, count: int, rows: int, days: float) -> Invitations:
+        path = f"/v1/invitations?count={count}&rows={rows}&days={days:f}"
+        return Invitations.model_validate_json(self._post(path, terms.model_dump_json(), {}))
+
+    def contribute(self, upload: Upload) -> None:
+        """The client's token is then an invitation's code."""
+        self._post("/v1/contributions", upload.model_dump_json(), {})
 
     def _post(self, path: str, text: str, headers: dict[str, str]) -> bytes:
         return self._call("POST", path, content=text, headers={"Content-Type": "application/json", **headers})

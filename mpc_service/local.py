@@ -19,7 +19,7 @@ from mpc_service.contract import channels, limits
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
-from mpc_service.contract.roster import NAME_PATTERN, Role, Roster
+from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Role, Roster
 
 _START_SECONDS = 120
 _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
@@ -35,9 +35,10 @@ class LocalConsortium:
         self, files: dict[str, Path], dataset: str, home: Path | None = None, port: int = 0, options: Sequence[str] = ()
     ) -> None:
         for name in files:
-            if not re.fullmatch(NAME_PATTERN, name) or name.lower() in [*_OTHERS, "analyst"]:
+            if not re.fullmatch(NAME_PATTERN, name) or name.lower() in [*_OTHERS, *RESERVED]:
                 raise InputError(
-                    f"{name!r} cannot name a party. Use letters, digits and dashes, not dealer, frontend or analyst."
+                    f"{name!r} cannot name a party. Use letters, digits and dashes, "
+                    f"and none of {', '.join([*_OTHERS, *RESERVED])}."
                 )
         if not 2 <= len({name.lower() for name in files}) == len(files) <= limits.PARTIES:
             raise InputError(f"Give 2 to {limits.PARTIES} parties with different names, each as --party NAME=FILE.")
@@ -98,7 +99,7 @@ class LocalConsortium:
     def _prepare(self) -> str:
         """Register the files, each in its owner's own process, and get a token."""
         commands = {
-            name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}"]
+            name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
             for name, file in self._files.items()
         }
         for name, command in (commands | {"frontend": ["mpc_service", "token", "--admin"]}).items():

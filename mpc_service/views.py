@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from mpc_service.contract.roster import Role
+from mpc_service.contract.roster import Role, Roster
 from mpc_service.contract.schema import Schema
 
 State = Literal["awaiting_approval", "queued", "running", "succeeded", "failed", "rejected", "cancelled"]
@@ -82,4 +82,11 @@ class Node(BaseModel):
 
 class Dataset(BaseModel):
     name: str = Field(examples=["heart"])
-    parties: dict[str, Schema]
+    parties: dict[str, Schema] = Field(description="Contributed rows are listed as the party `contributors`.")
+
+
+class Invitations(BaseModel):
+    codes: list[str]
+    expires: datetime
+    most_rows: int
+    roster: Roster

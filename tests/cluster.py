@@ -19,8 +19,11 @@ from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.job import Job
+from mpc_service.contract.reading.reader import read_source
+from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.roster import Roster
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
+from parties.data.draft import draft_schema
 from parties.engine.session import Session
 from parties.node.requests import Requests
 from parties.node.vault import Vault
@@ -58,13 +61,19 @@ def enrol(folder, stack, roles):
     return homes
 
 
+def offer(home, dataset, path, **settings):
+    """The schema, once the file is offered as `data add` would."""
+    source = read_source(reading := Settings(file=path, **settings))
+    return Vault(home).add(dataset, source, reading, draft_schema(source)).published
+
+
 def enrol_with_data(folder, north, south):
     """The folders of north, south, the dealer and the front end, none of which runs."""
     with contextlib.ExitStack() as stack:
         homes = enrol(folder, stack, {"north": "party", "south": "party", "dealer": "dealer", "frontend": "frontend"})
     for home, table in zip(homes, (north, south), strict=False):
         table.to_csv(folder / "given.csv", index=False)
-        Vault(home).add("data", folder / "given.csv")
+        offer(home, "data", folder / "given.csv")
     return homes
 
 
@@ -72,22 +81,25 @@ def routes_of(home):
     return Routes(home.card().address)
 
 
-def mesh_of(home, attempt="1", **request):
-    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home))
+def mesh_of(home, attempt="1", linking=False, **request):
+    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home), linking)
 
 
-def plan_of(job, catalogues, job_id="job-test", signed=None):
+def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None):
     from mpc_service.frontend.planning import Origin, make_plan
 
     expires = datetime.now(UTC) + timedelta(hours=1)
     return make_plan(
-        Origin(signed.job_id if signed else job_id, "ana", expires, signed), Job.model_validate(job), catalogues
+        Origin(signed.job_id if signed else job_id, "ana", expires, signed),
+        Job.model_validate(job),
+        catalogues,
+        contributed,
     )
 
 
 def work(home, plan, attempt="1"):
-    """The outcome of a node's own worker, once the node has had the request. The holdout is always the same."""
-    with mock.patch("parties.node.requests.secrets", token_hex=lambda _: home.path.name.encode().hex()):
+    """The outcome of a node's own worker, once the node has had the request. The holdout follows from the job's ID."""
+    with mock.patch("parties.node.requests.secrets", token_hex=lambda _: f"{plan.id} {home.path.name}"):
         Requests(home).receive(plan.id, plan.model_dump_json())
     return attempt_job(home, plan.id, attempt, routes_of(home), lambda *_: None)
 
@@ -164,12 +176,12 @@ class Cluster:
             raise NodeError("\n".join(errors))
         return [value for value, _ in answers]
 
-    def in_session(self, program):
+    def in_session(self, program, linking=False):
         """What program(session) gives at each node."""
         attempt = secrets.token_hex(4)
 
         def task(home):
-            with mesh_of(home, attempt) as mesh:
+            with mesh_of(home, attempt, linking) as mesh:
                 session = Session(mesh)
                 with computing(session):
                     return _shares(program(session))
@@ -180,31 +192,32 @@ class Cluster:
         """What program() gives, with its tensors added up from the parties' shares."""
         return _added(self.in_session(lambda _: program())[:-1])
 
-    def plan(self, job, tables):
-        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job.
-
-        The nodes forget their earlier jobs, so that the ID, from which a network's start follows, is always the same.
-        """
-        job, catalogues = Job.model_validate(job), {}
+    def forget(self):
+        """The nodes forget their jobs, so that an ID, from which a network's start follows, can be used again."""
         for home in self.homes:
             (home.path / "node.db").unlink(missing_ok=True)
             shutil.rmtree(home.path / "checkpoints", ignore_errors=True)
+
+    def plan(self, job, tables, job_id="job-test"):
+        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job."""
+        job, catalogues = Job.model_validate(job), {}
+        self.forget()
         for home, table in zip(self.homes[:-1], tables, strict=True):
             path = table
             if isinstance(table, dict):
                 np.savez(path := home.path / "given.npz", **table)
             elif hasattr(table, "to_csv"):
                 table.to_csv(path := home.path / "given.csv", index=False)
-            catalogues[home.path.name] = {job.data.dataset: Vault(home).add(job.data.dataset, path)}
-        return plan_of(job, catalogues)
+            catalogues[home.path.name] = {job.data.dataset: offer(home, job.data.dataset, path)}
+        return plan_of(job, catalogues, job_id)
 
     def attempt(self, plan):
         attempt = secrets.token_hex(4)
         return self.on_nodes(lambda home: work(home, plan, attempt))
 
-    def train(self, job, tables):
+    def train(self, job, tables, job_id="job-test"):
         """The result and the ONNX model of a job that the nodes' own workers run."""
-        plan = self.plan(job, tables)
+        plan = self.plan(job, tables, job_id)
         outcomes = self.attempt(plan)
         failures = sorted((outcome.failure for outcome in outcomes if outcome.failure), key=lambda f: bool(f.peer))
         if failures:

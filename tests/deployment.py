@@ -19,9 +19,12 @@ from mpc_service.contract import channels
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.job import Job
+from mpc_service.contract.reading.reader import read_source
+from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.roster import Roster
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.tokens import issue_token
+from parties.data.draft import draft_schema
 from parties.node import log
 from parties.node.vault import Vault
 
@@ -115,7 +118,8 @@ class Deployment(contextlib.ExitStack):
 
     def offer(self, name, table, dataset="data"):
         table.to_csv(path := self.folder / f"{name}.csv", index=False)
-        Vault(self.homes[name]).add(dataset, path)
+        source = read_source(settings := Settings(file=path))
+        Vault(self.homes[name]).add(dataset, source, settings, draft_schema(source))
 
     def set_policy(self, name, text):
         self.homes[name].write("policy.yaml", text.encode())

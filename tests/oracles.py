@@ -26,7 +26,7 @@ def deal(frame, *shares):
     return [frame.iloc[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def pooled_fit(kind, inputs, label):
+def pooled_fit(kind, inputs, label, groups=None):
     """statsmodels' coefficients and standard errors by name, and its fit. It gets standardised columns, to be exact."""
     inputs = inputs.astype(float)
     centres, scales = inputs.mean().to_numpy(), inputs.std().to_numpy()
@@ -34,7 +34,12 @@ def pooled_fit(kind, inputs, label):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         label = np.asarray(label, float)
-        fit = sm.OLS(label, design).fit() if kind == "linear" else sm.Logit(label, design).fit(disp=0, maxiter=30)
+        how = {} if groups is None else {"cov_type": "cluster", "cov_kwds": {"groups": np.asarray(groups)}}
+        fit = (
+            sm.OLS(label, design).fit(**how)
+            if kind == "linear"
+            else sm.Logit(label, design).fit(disp=0, maxiter=30, **how)
+        )
     back = np.diag([1, *(1 / scales)])
     back[0, 1:] = -centres / scales
     names = ["intercept", *inputs.columns]

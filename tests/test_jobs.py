@@ -31,6 +31,14 @@ def test_yaml_means_what_it_says_however_it_was_saved(saved):
     assert parsed.model.l2 == 0.001
 
 
+def test_json_from_a_windows_editor_is_the_same_job():
+    text = json.dumps(EXAMPLE, indent="\t").replace("\n", "\r\n")
+    assert (
+        len({parse_job(text.encode(way), is_json=True).model_dump_json() for way in ("ascii", "utf-8-sig", "utf-16")})
+        == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -51,12 +59,22 @@ def test_yaml_means_what_it_says_however_it_was_saved(saved):
         ("model:", "data: {}\nmodel:", r"job: .*line 5.*duplicate key"),
         ("120]}", "120}", r"job: it is not valid YAML: line 3"),
         ("1e-3", "!!python/object/apply:os.getcwd []", r"job: it is not valid YAML"),
+        ("  label", "  where: [{column: a}]\n  label", r"data.where.0: give in, not_in"),
+        (
+            "  label",
+            "  holdout: {column: a, at_most: 1/2/2020}\n  label",
+            r"data.holdout.at_most: give a number, or a date",
+        ),
+        ("  label", "  holdout: 2\n  label", r"data.holdout: it should be less"),
+        ("  label", "  split: columns\n  label", r"data: split: columns and id"),
+        ("  label", "  group: AGE\n  label", r"data: 'AGE' is the id or the group"),
+        ("120]", "120], bins: [5, 3]", r"data.features.age: give bins as rising edges"),
         (GOOD, "", r"job: write this as keys with values"),
         (GOOD, BOMB, r"job: .*more than 200,000 values"),
         (GOOD, "[" * 5000, r"job: .*more than 16 levels"),
         (GOOD, "#" * (2**20 + 1), r"job: .*limit of 1,048,576 bytes"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_a_wrong_job_names_the_key_and_the_mend(old, new, message):
     with pytest.raises(JobError, match=message):
@@ -116,3 +134,12 @@ def test_features_come_from_all_the_schemas():
 def test_a_job_that_does_not_fit_the_schemas(spec, published, message):
     with pytest.raises(JobError, match=message):
         plan_of(spec, published)
+
+
+def test_sites_with_nothing_in_common_and_rules_that_match_nothing_are_noted():
+    south = {"age": Column(type="number", range=(240, 960)), "sex": Column(type="category", values=["f", "m"])}
+    published = offers(south=south, sex=Column(type="category", values=["female", "male"]))
+    notes = plan_of(job("logistic", where=[{"column": "sex", "not_in": ["femal"]}]), published).notes
+    assert ["'age' in common" in notes[0], "'sex' in common" in notes[1], "did you mean 'female'" in notes[2]] == [
+        True
+    ] * 3

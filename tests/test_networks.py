@@ -1,7 +1,5 @@
 """Models that are trained by gradient descent, and the metrics of every model."""
 
-from unittest import mock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +8,10 @@ from oracles import BINARY, NUMBER, deal, job, run_onnx
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mpc_service.contract.assembly import _metrics, assemble
+from mpc_service.contract.assembly import _metrics
 from mpc_service.contract.errors import ServiceError
 from parties.learning.metrics import evaluate
 from parties.learning.table import Table
-from parties.node.worker import attempt_job
 from parties.tensor import RowStore
 
 CLASSES = {"column": "y", "type": "category"}
@@ -132,16 +129,16 @@ def test_the_exported_model_predicts_what_the_shares_do(clusters):
     """With a holdout that the test chooses, the count that is right on shares must be onnxruntime's."""
     digits = datasets.load_digits()
     sites = [{"x": digits.images[start:1600:2], "y": digits.target[start:1600:2]} for start in range(2)]
-    cluster = clusters(2)
-    plan = cluster.plan(job("mlp", CLASSES, {"hidden": [16, 16]}, {"epochs": 4, "batch_size": 128}, holdout=0.5), sites)
-    text = plan.model_dump_json()
-
-    def task(home):
-        with mock.patch("secrets.randbits", return_value=7):
-            return attempt_job(home, "export", text, lambda *_: None).share
-
-    result, onnx = assemble(plan, cluster.on_nodes(task)[:-1])
-    held = np.random.default_rng(7).permutation(800)[:400]
+    held = np.arange(800) % 2 == 0
+    spec = job(
+        "mlp",
+        CLASSES,
+        {"hidden": [16, 16]},
+        {"epochs": 4, "batch_size": 256},
+        holdout={"column": "held", "in": [1]},
+        exclude=["held"],
+    )
+    result, onnx = clusters(2).train(spec, [site | {"held": held} for site in sites])
     right = [run_onnx(onnx, {"x": site["x"][held]})["label"] == site["y"][held] for site in sites]
     assert 0.2 < result.metrics.accuracy < 0.95
     assert result.metrics.accuracy == pytest.approx(np.mean(right), abs=1.1 / 800)  # One row may be a near tie.

@@ -1,5 +1,7 @@
 """Whole public data sets, with nothing tuned."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,4 +72,61 @@ def test_networks_with_every_default(clusters, reference, file, label, metric, l
     table = pd.read_csv(reference / "data" / file)
     result, _ = clusters(2).train(job("mlp", label, holdout=0.2, missing=["?"]), deal(table, 1, 1))
     print(result.metrics)
+    assert getattr(result.metrics, metric) > least
+
+
+def credit_owners(reference):
+    table = pd.read_csv(reference / "data/credit/credit.csv")
+    paying = [name for name in table if name.startswith("PAY")]
+    bank, bureau = (table.sample(frac=0.95, random_state=seed) for seed in range(2))
+    return bank.drop(columns=paying), bureau[["ID", *paying]]
+
+
+def test_a_bank_and_a_bureau_get_the_fit_of_the_joined_table(clusters, reference):
+    bank, bureau = credit_owners(reference)
+    spec = parse_job((reference / "jobs/credit-columns.yaml").read_bytes(), False)
+    metrics = clusters(2).train(spec, [bank, bureau])[0].metrics
+    print(metrics)
+    assert metrics.auc == pytest.approx(0.725, abs=0.03)
+
+    spec = spec.model_copy(update={"data": spec.data.model_copy(update={"holdout": 0})})
+    result, _ = clusters(3).train(spec, [bank, bureau.iloc[:, :7], bureau.drop(columns=bureau.columns[1:7])])
+    joined = bank.merge(bureau).drop(columns="ID")
+    label = joined.pop(spec.data.label.column)
+    assert result.rows == len(joined)
+    assert_pooled(result.model, *pooled_fit("logistic", joined, label)[:2])
+
+
+def halves(path, folder):
+    """The file's own lines, dealt to two files under its header."""
+    header, *lines = (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes()).splitlines(keepends=True)
+    for rank in range(2):
+        (folder / f"{rank}.csv").write_bytes(b"".join([header, *lines[rank::2]]))
+        yield folder / f"{rank}.csv"
+
+
+@pytest.mark.parametrize(
+    ("files", "label", "metric", "least"),
+    [
+        ("heart/*.csv", {"column": "num", "type": "binary", "positive": [1, 2, 3, 4]}, "auc", 0.8),
+        ("parkinsons/*.csv", {"column": "total_UPDRS", "type": "number"}, "r2", 0.85),
+        ("california-housing/*.csv", {"column": "median_house_value", "type": "number"}, "r2", 0.6),
+        ("credit/*.csv", {"column": "default.payment.next.month", "type": "binary"}, "auc", 0.69),
+        (
+            "adult/*.csv",
+            {"column": "income", "type": "binary", "negative": ["<=50K", "<=50K."], "positive": [">50K", ">50K."]},
+            "auc",
+            0.89,
+        ),
+        ("diabetes-130/*.gz", {"column": "readmitted", "type": "category"}, "accuracy", 0.56),
+    ],
+    ids=lambda value: value.partition("/")[0] if isinstance(value, str) else "",
+)
+def test_each_table_trains_as_it_stands(clusters, reference, tmp_path, files, label, metric, least):
+    paths = sorted((reference / "data").glob(files))
+    paths = paths if len(paths) > 1 else list(halves(paths[0], tmp_path))
+    model = {"kind": "linear" if label["type"] == "number" else "logistic"}
+    result, _ = clusters(len(paths)).train({"data": {"label": label, "missing": ["?"]}, "model": model}, paths)
+    print(result.metrics, result.warnings)
+    assert result.rows == sum(len(pd.read_csv(path)) for path in paths)
     assert getattr(result.metrics, metric) > least

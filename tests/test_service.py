@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,7 +88,7 @@ def test_parties_and_data_sets(http):
 def test_every_route_but_health_needs_a_token(deployment):
     document = httpx.get(f"{deployment.url}/openapi.json").json()
     routes = [(method, path) for path, methods in document["paths"].items() for method in methods]
-    assert len(routes) == 13
+    assert len(routes) == 15
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer mpc_wrong"}):
             answer = httpx.request(method, deployment.url + path, headers=headers)
@@ -153,7 +154,7 @@ def test_too_many_requests_are_refused_for_their_sender_alone(deployment):
 
 
 def test_schemathesis_finds_no_server_error(deployment, tmp_path):
-    token = deployment.issue("fuzzer")
+    token = deployment.issue("fuzzer", admin=True)
     client = Client(deployment.url, token)
     *_, finished = client.follow(client.submit(Job.model_validate(QUICK)).id)
     assert finished.state == "succeeded"
@@ -161,7 +162,7 @@ def test_schemathesis_finds_no_server_error(deployment, tmp_path):
     options = ["--checks=not_a_server_error", "--max-examples=15", "--seed=1", "--suppress-health-check=all"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "Tested: 13" in done.stdout
+    assert "Tested: 15" in done.stdout
 
 
 def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):
@@ -203,6 +204,12 @@ def test_a_marked_cell_stays_with_its_owner(deployment, http):
     error = deployment.ended(job_id).error
     assert error.kind == "input"
     assert "At party south: column 'dirty' holds text" in error.message
+    label = {"column": "y", "type": "binary", "positive": [2]}
+    both = deployment.ended(deployment.submit(job("logistic", label))).error.message.splitlines()
+    assert [re.findall(r"party (\w+)|column '(\w+)'", line) for line in both] == [
+        [("north", ""), ("", "y")],
+        [("south", ""), ("", "dirty"), ("", "y")],
+    ]
     for path in ("/v1/jobs", f"/v1/jobs/{job_id}/result", f"/v1/jobs/{job_id}/events", "/v1/datasets", "/metrics"):
         assert MARKER not in http.get(path).text
     assert MARKER not in deployment.call("south", "log", "export")

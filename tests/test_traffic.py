@@ -29,6 +29,7 @@ JOBS = {
         holdout=0.25,
     ),
 }
+LINKED = job("linear", {"column": "y", **FEATURES["b"]}, features={"a": FEATURES["a"]}, split="columns", id="id")
 # Every function of the engine that draws a mask.
 MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask"]
 
@@ -61,7 +62,7 @@ def sabotage(fault):
 
 def record(cluster, kind, tables, fault=None):
     """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
-    plan = cluster.plan(JOBS[kind], tables)
+    plan = cluster.plan((JOBS | {"linked": LINKED})[kind], tables)
 
     def task(home):
         opened, requests, open_, pull = [], [], Session.open, Mesh.Pull

@@ -14,7 +14,7 @@ from mpc_service.client import Client
 from mpc_service.contract import limits, receipts, signing
 from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.job import Job
-from mpc_service.contract.parsing import parse_job
+from mpc_service.contract.parsing import Written, parse
 from mpc_service.local import LocalConsortium
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ Fingerprint = Annotated[
     str | None, typer.Option(envvar="MPC_SERVICE_FINGERPRINT", help="The roster's, as a party has told it to you.")
 ]
 
-_DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_URL = "http://127.0.0.1:8000"
 _ONE_TRY = ("--attempts=1", "--patience=60", "--expiry=300")  # Under `run`, nobody starts a dead member again.
 
 
@@ -53,7 +53,7 @@ def demo(as_json: AsJson = False, out: Out = None) -> None:
 @app.command()
 def run(job: JobFile, party: Parties = None, as_json: AsJson = False, out: Out = None, home: Kept = None) -> None:
     """Start a consortium on this machine, run one job, and stop."""
-    parsed = _read_job(job)
+    parsed = read_given(job, Job)
     if parsed.release != "analyst" and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
     _run_locally(parsed, _files(party or []), home, as_json, out)
@@ -90,7 +90,7 @@ def up(
 def submit(
     job: JobFile,
     token: Token,
-    url: Url = _DEFAULT_URL,
+    url: Url = DEFAULT_URL,
     ca: Authority = None,
     key: Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_KEY", help="Sign with this, from `keygen`.")] = None,
     fingerprint: Fingerprint = None,
@@ -98,15 +98,15 @@ def submit(
     out: Out = None,
 ) -> None:
     """Send a job to a running front end, follow it, and verify its result. Ctrl-C cancels the job."""
-    parsed = _read_job(job)
-    _make_folder(out)
+    parsed = read_given(job, Job)
+    make_folder(out)
     _complete(Client(url, token, ca), parsed, as_json, out, _read_key(key) if key else None, fingerprint)
 
 
 @app.command()
-def quote(job: JobFile, token: Token, url: Url = _DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
+def quote(job: JobFile, token: Token, url: Url = DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
     """Say what a job would cost, without running it."""
-    answer = Client(url, token, ca).quote(_read_job(job))
+    answer = Client(url, token, ca).quote(read_given(job, Job))
     print(answer.model_dump_json(indent=2) if as_json else display.describe_quote(answer))
 
 
@@ -134,8 +134,8 @@ def keygen(file: Annotated[Path, typer.Argument(help="Where to keep the secret k
 
 
 def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: bool, out: Path | None) -> None:
-    _make_folder(out)
-    _make_folder(home)
+    make_folder(out)
+    make_folder(home)
     _stop_on_signals()
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
     with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY) as consortium:
@@ -171,12 +171,12 @@ def _complete(
             (out / "model.onnx").write_bytes(onnx)
 
 
-def _read_job(path: Path) -> Job:
+def read_given(path: Path, kind: type[Written]) -> Written:
     try:
         with path.open("rb") as file:
-            return parse_job(file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
+            return parse(kind, file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
     except OSError as error:
-        raise InputError(f"Cannot read the job {path}: {error.strerror}. Check its path.") from None
+        raise InputError(f"Cannot read the {kind.__name__.lower()} {path}: {error.strerror}. Check its path.") from None
 
 
 def _read_key(path: Path) -> bytes:
@@ -198,7 +198,7 @@ def _files(parties: list[str]) -> dict[str, Path]:
     return files
 
 
-def _make_folder(path: Path | None) -> None:
+def make_folder(path: Path | None) -> None:
     try:
         if path:
             path.mkdir(parents=True, exist_ok=True)

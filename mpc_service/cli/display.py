@@ -66,6 +66,8 @@ def show_result(result: Result) -> None:
         _show_model(console, model)
     if result.metrics:
         console.print(_metrics(result.metrics))
+    if result.data and result.data.matched_rows:
+        console.print(f"The parties have {result.data.matched_rows:,} IDs in common.")
     if result.data and (result.data.dropped_rows or result.data.imputed_cells):
         console.print(f"Dropped {result.data.dropped_rows:,} rows, and imputed {result.data.imputed_cells:,} cells.")
     if cost := result.cost:
@@ -83,6 +85,8 @@ def _show_model(console: Console, model: FittedModel) -> None:
             return
         if estimates.coefficients:
             console.print(_table(estimates, name and f"{printable(name)} against the first class"))
+    if model.groups:
+        console.print(f"Standard errors are clustered by {model.groups:,} groups.")
     if model.log_likelihood is not None:
         console.print(f"Log-likelihood {model.log_likelihood:,.3f}.")
 

@@ -19,6 +19,8 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
 
     opened = reconstruct(plan, shares)
     _raise_fault(plan, opened)
+    if plan.by_columns:
+        plan = plan.linked(int(opened["matches"]))
     tally = dict(zip(TALLIES, map(int, opened["tallies"]), strict=True))
     warnings = list(plan.notes)
     model = FittedModel(id=f"model-{plan.id.removeprefix('job-')}", kind=plan.job.model.kind)
@@ -33,15 +35,23 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         )
     if tally["clamped"]:
         warnings.append(f"{tally['clamped']:,} values lay outside their columns' ranges and were clamped.")
-    if opened.get("wild"):
+    if plan.job.data.holdout and not tally["holdout"]:
+        warnings.append("No row was held out, so there are no metrics. Check data.holdout.")
+    elif opened.get("wild"):
         warnings.append("A holdout row was missed by over 1,024 deviations of the label, too far to give RMSE and R2.")
     result = Result(
         id=plan.id,
         parties=plan.parties,
         rows=tally["training"] + tally["holdout"],
         model=model,
-        metrics=_metrics(plan, opened, tally["holdout"]) if plan.job.data.holdout else None,
-        data=DataCounts(dropped_rows=tally["dropped"], imputed_cells=tally["imputed"], clamped_cells=tally["clamped"]),
+        metrics=_metrics(plan, opened, tally["holdout"]) if tally["holdout"] else None,
+        data=DataCounts(
+            dropped_rows=tally["dropped"],
+            imputed_cells=tally["imputed"],
+            clamped_cells=tally["clamped"],
+            matched_rows=plan.matches,
+            contributed_rows=plan.contributed and plan.contributed.rows,
+        ),
         warnings=warnings,
     )
     return result, export_model(plan, opened)
@@ -49,6 +59,11 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
 
 def _raise_fault(plan: Plan, opened: Opened) -> None:
     design, label = plan.design, plan.job.data.label.column
+    if "fault:few" in opened and opened["fault:few"].any():
+        parties = ", ".join(plan.parties[rank] for rank in np.flatnonzero(opened["fault:few"]))
+        raise InputError(
+            f"The job has fewer training rows than the policy of {parties} asks for. Hold out or drop fewer."
+        )
     if opened["fault:range"].any():
         names = dict.fromkeys(repr(design.groups[place].column) for place in np.flatnonzero(opened["fault:range"]))
         raise InputError(
@@ -56,7 +71,9 @@ def _raise_fault(plan: Plan, opened: Opened) -> None:
             "Declare a range nearer to the values."
         )
     if opened["fault:rows"]:
-        raise InputError("There are too few training rows for this model. Use fewer features, or set model.l2.")
+        raise InputError(
+            "There are too few training rows for this model. Use fewer features or rules, or set model.l2."
+        )
     if opened["fault:label"]:
         raise InputError(
             f"The label {label!r} is the same in all training rows. Check its values and range in the job."
@@ -66,6 +83,8 @@ def _raise_fault(plan: Plan, opened: Opened) -> None:
         raise InputError(f"No training row has {label!r} equal to {', '.join(absent)}. Remove that from its values.")
     if opened.get("fault:collinear"):
         raise ServiceError("The table is too nearly singular to fit. Leave out some related columns, or set model.l2.")
+    if opened.get("fault:groups"):
+        raise InputError("All training rows are in one group, which gives no standard errors. Check data.group.")
     if opened.get("fault:newton"):
         raise ServiceError(
             f"Newton's method did not converge in {plan.steps} iterations, most likely because the features separate "
@@ -83,7 +102,7 @@ def _metrics(plan: Plan, opened: Opened, rows: int) -> Metrics:
     if label := plan.design.label:
         if not opened["wild"]:
             error, deviation = max(0.0, float(opened["squared_error"])), float(opened["squared_deviation"])
-            mean_square = error * padded_size(sum(plan.holdout_slots)) / rows
+            mean_square = error * padded_size(plan.slots("holdout")) / rows
             metrics.rmse = math.sqrt(mean_square) * label.unit / float(opened["gains"][-1])
             metrics.r2 = 1 - error / deviation if deviation > 1e-9 else None
         return metrics

@@ -5,15 +5,24 @@ one for each class otherwise. An owner encodes a value as (value - origin) / uni
 is then taken off on shares, and the rest multiplied by a gain near the reciprocal of the pooled deviation.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal, Self, TypeVar
 
 import numpy as np
 
+from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import ArrayFeature, BinaryLabel, CategoryFeature, Feature, Job, NumberLabel
-from mpc_service.contract.levels import Level, level_key
+from mpc_service.contract.job import (
+    BinaryLabel,
+    CategoryFeature,
+    Feature,
+    Job,
+    NumberFeature,
+    NumberLabel,
+)
+from mpc_service.contract.levels import Level, fold, level_key
 
 SPAN = 1024.0
 
@@ -29,6 +38,7 @@ class Group:
     kind: Literal["number", "array", "level", "other", "missing"]
     bounds: tuple[float, float] = (0, 1)
     width: int = 1
+    factors: tuple[int, int] | None = None  # For an interaction: the groups, by index, whose product it is.
 
     @property
     def origin(self) -> float:
@@ -49,26 +59,49 @@ class Design:
     features: list[Group]
     label: Group | None  # For a number.
     class_values: list[list[Level]]  # For classes: the label's values that mean each.
+    imputes: bool
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        data, label = job.data, job.data.label
+        data, label, imputes = job.data, job.data.label, job.data.incomplete == "impute"
         features = [
             group
             for column, feature in declared(data.features).items()
-            for group in _groups(column, feature, data.incomplete == "impute", job.training.iterations is not None)
+            for group in _groups(column, feature, imputes, job.training.iterations is not None)
         ]
         if not features:
             raise JobError(("data.features", "no feature has more than one value; add one that does"))
+        features += [product for pair in data.interactions for product in _products(features, pair)]
+        if len({group.name for group in features}) < len(features):
+            raise JobError(
+                ("data.features", "two of the model's inputs would have one name; rename or remove a column")
+            )
         if isinstance(label, NumberLabel):
-            return cls(features, Group(label.column, label.column, "number", declared(label.range)), [])
+            return cls(features, Group(label.column, label.column, "number", declared(label.range)), [], imputes)
         if isinstance(label, BinaryLabel):
-            return cls(features, None, [list(label.negative), list(label.positive)])
-        return cls(features, None, [[value] for value in declared(label.values)])
+            return cls(features, None, [list(label.negative), list(label.positive)], imputes)
+        return cls(features, None, [[value] for value in declared(label.values)], imputes)
 
     @property
     def groups(self) -> list[Group]:
         return [*self.features, *([self.label] if self.label else [])]
+
+    @property
+    def mains(self) -> list[Group]:
+        """The features that come from one column each. The interactions follow them."""
+        return [group for group in self.features if not group.factors]
+
+    @property
+    def nullable(self) -> list[int]:
+        """The main groups in which a row that is used can lack a value."""
+        return [place for place, group in enumerate(self.mains) if group.kind == "number" and self.imputes]
+
+    @property
+    def factor_columns(self) -> np.ndarray:
+        """The two inputs that each interaction multiplies, as two rows."""
+        starts = np.cumsum([0, *(group.width for group in self.features)])
+        pairs = np.array([group.factors for group in self.features if group.factors], int)
+        return np.asarray(starts[pairs.reshape(-1, 2).T])
 
     @property
     def classes(self) -> int:
@@ -107,13 +140,49 @@ def level_name(value: Level) -> str:
     return value.strip() if isinstance(value, str) else level_key(value)
 
 
+def bin_edges(feature: NumberFeature) -> list[float]:
+    """The range's ends join the edges if they lie beyond them. The last bin includes its top."""
+    edges, (low, high) = declared(feature.bins), declared(feature.range)
+    return [*([low] if low < edges[0] else []), *edges, *([high] if high > edges[-1] else [])]
+
+
+def _products(features: list[Group], pair: tuple[str, str]) -> list[Group]:
+    """A missing category counts as its reference level here, beside its own main effect."""
+    sides = [
+        [place for place, group in enumerate(features) if fold(group.column) == fold(name) and group.kind != "missing"]
+        for name in pair
+    ]
+    for name, places in zip(pair, sides, strict=True):
+        if not places or features[places[0]].kind == "array" or features[places[0]].name.endswith("[0]"):
+            raise JobError(("data.interactions", f"{name!r} is not a number or a category among the features; add it"))
+    if math.prod(map(len, sides)) > limits.COLUMNS // 10 or (
+        sides[0] == sides[1] and features[sides[0][0]].is_indicator
+    ):
+        raise JobError(("data.interactions", f"{pair[0]!r} and {pair[1]!r} are one category, or have too many levels"))
+    products = []
+    for factors in itertools.product(sides[0], sides[1]):
+        left, right = (features[place] for place in factors)
+        corners = [first * second for first in left.bounds for second in right.bounds]
+        name, is_level = f"{left.name}:{right.name}", left.is_indicator and right.is_indicator
+        bounds = min(corners), max(corners)
+        products.append(Group(name, name, "level" if is_level else "number", bounds, factors=factors))
+    return products
+
+
 def _groups(column: str, feature: Feature, imputes: bool, cell_by_cell: bool) -> list[Group]:
+    spare = [Group(f"{column}=(missing)", column, "missing")] * imputes
     if isinstance(feature, CategoryFeature):
         groups = [Group(f"{column}={level_name(value)}", column, "level") for value in declared(feature.values)[1:]]
-        groups += [Group(f"{column}=(other)", column, "other")] * feature.other
-        return groups + [Group(f"{column}=(missing)", column, "missing")] * imputes
-    if not isinstance(feature, ArrayFeature):
-        return [Group(column, column, "number", declared(feature.range))]
+        return groups + [Group(f"{column}=(other)", column, "other")] * feature.other + spare
+    if isinstance(feature, NumberFeature):
+        if feature.bins:
+            bins = list(itertools.pairwise(map(level_key, bin_edges(feature))))
+            return [Group(f"{column}=[{start},{stop})", column, "level") for start, stop in bins[1:]] + spare
+        if not feature.transform:
+            return [Group(column, column, "number", declared(feature.range))]
+        # Rounded outward, since machines differ in a logarithm's last digit and all nodes need the same numbers.
+        low, high = (math.log(end) * 1024 for end in declared(feature.range))
+        return [Group(f"log({column})", column, "number", (math.floor(low) / 1024, math.ceil(high) / 1024))]
     cells = math.prod(declared(feature.shape))
     if cell_by_cell:
         return [Group(f"{column}[{cell}]", column, "number", declared(feature.range)) for cell in range(cells)]

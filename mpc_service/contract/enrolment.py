@@ -8,14 +8,16 @@ from pydantic import ValidationError
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home, read_document
 from mpc_service.contract.identity import Identity
-from mpc_service.contract.roster import NAME_PATTERN, Member, Role, Roster
+from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Member, Role, Roster
 
 
 def initialise(home: Home, name: str, role: Role, address: str | None) -> str:
     if home.exists():
         raise InputError(f"{home.path} already belongs to {home.card().name}. Give --home a new folder, or `renew`.")
-    if not re.fullmatch(NAME_PATTERN, name) or name.lower() == "analyst":
-        raise InputError(f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, and not analyst.")
+    if not re.fullmatch(NAME_PATTERN, name) or name.lower() in RESERVED:
+        raise InputError(
+            f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, not analyst or contributors."
+        )
     home.save_identity(Identity.create(name, role, address))
     home.path.chmod(0o700)
     reached = f"is reached at {address}" if address else "has no address, and will be reached through a relay"
@@ -77,7 +79,8 @@ def _change(member: Member, before: Roster | None) -> str:
         return ""
     if old is None:
         return " (NEW)"
-    return " (renewed)" if (old.public_key, old.role) == (member.public_key, member.role) else " (NEW KEY OR ROLE)"
+    is_same = (old.public_key, old.sealing_key, old.role) == (member.public_key, member.sealing_key, member.role)
+    return " (renewed)" if is_same else " (NEW KEY OR ROLE)"
 
 
 def _send_card(home: Home) -> str:

@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.signing import canonical, is_signed, sign
 
-Event = Literal["enrolled", "published", "approved", "rejected", "failed", "opened", "dealt", "restored", "end"]
+Event = Literal[
+    "enrolled", "published", "withdrawn", "approved", "rejected", "failed", "opened", "dealt", "restored", "end"
+]
 
 
 class Entry(BaseModel):

@@ -15,3 +15,11 @@ class JobError(InputError):
     def __init__(self, *faults: tuple[str, str]) -> None:
         super().__init__("\n".join(f"{key}: {message}" for key, message in faults))
         self.faults = faults
+
+
+class DataError(InputError):
+    """A fault in an owner's data. The message holds no cell's value or place: `private` does, for the owner alone."""
+
+    def __init__(self, message: str, private: str = "") -> None:
+        super().__init__(message)
+        self.private = private

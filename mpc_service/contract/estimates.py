@@ -39,18 +39,25 @@ def add_estimates(model: FittedModel, plan: Plan, opened: Opened) -> list[str]:
     errors, freedom, warnings = None, math.inf, []
     if plan.by_newton:
         kept = opened["kept"] > 0
-        rows, size = opened["tallies"][0], padded_size(sum(plan.rows.values()))
+        rows, size = opened["tallies"][0], padded_size(plan.size)
         errors = opened["spread"] * [opened["intercept_scale"] * intercept_divisor(plan), *gains[groups]]
         errors[:, ~kept] = np.nan
         if design.label:
             squares, freedom = max(float(opened["fit"]), 2.0**-40) * size, max(1, rows - kept.sum())
-            errors *= math.sqrt(squares / freedom / size) / label_gain
+            scale = math.sqrt(squares / freedom / size) / label_gain
             model.log_likelihood = -rows / 2 * (math.log(2 * math.pi * squares / rows / label_gain**2) + 1)
             warnings += _rounding_warning(plan, opened, squares / rows, size / rows)
         else:
-            errors *= math.sqrt(INVERSE_UNIT / size)
+            scale = math.sqrt(INVERSE_UNIT / size)
             model.log_likelihood = float(opened["fit"])
             model.separated = names[opened["separated"].any(0) & kept].tolist()
+        if plan.job.data.group:  # With the small-sample correction of Stata and statsmodels.
+            model.groups = count = int(opened["groups"])
+            correction = count / (count - 1) * (rows - 1) / max(1, rows - kept.sum() * len(values))
+            scale = 2 * math.sqrt(correction / size) * (1 / label_gain if design.label else INVERSE_UNIT)
+            freedom = count - 1 if design.label else freedom
+            warnings += [f"With only {count} groups, clustered standard errors tend to be too small."] * (count < 30)
+        errors *= scale
         model.redundant = names[shown & ~kept].tolist()
         model.converged = not model.separated
 

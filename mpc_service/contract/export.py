@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
-from mpc_service.contract.design import declared, level_name
-from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
+from mpc_service.contract.design import bin_edges, declared, level_name
+from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature, NumberFeature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
 from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
 from mpc_service.contract.plan import Plan
@@ -25,8 +25,8 @@ class _Graph:
         self.outputs: list[ValueInfoProto] = []
 
     def input(self, name: str, kind: int, shape: list[int]) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
-        return name
+        self.inputs.append(helper.make_tensor_value_info(name.strip(), kind, ["rows", *shape]))
+        return name.strip()
 
     def output(self, name: str, source: str, kind: int, shape: list[int]) -> None:
         while any(value.name == name for value in self.inputs):
@@ -59,10 +59,13 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
         if group.kind == "missing" and not idle
     }
     columns = [
-        _column(graph, name.strip(), features[name], name in with_missing_level, plan)
-        for name in dict.fromkeys(group.column for group in design.features)
+        _column(graph, name, features[name], name in with_missing_level, plan)
+        for name in dict.fromkeys(group.column for group in design.mains)
     ]
     raw = graph("Concat", *columns, axis=1)
+    if design.factor_columns.size:
+        left, right = (graph("Gather", raw, side, axis=1) for side in design.factor_columns)
+        raw = graph("Concat", raw, graph("Mul", left, right), axis=1)
     scaled = graph("Mul", graph("Sub", raw, centres[design.input_groups]), gains[design.input_groups])
     values = graph("Where", graph("IsNaN", raw), np.zeros(1), scaled)
 
@@ -98,9 +101,19 @@ def _column(graph: _Graph, name: str, feature: Feature, has_missing_level: bool,
         missing = graph("IsNaN", values)
     else:
         values = graph.as_double(graph.input(name, TensorProto.DOUBLE, []), 1)
-        missing = _is_missing(graph, values, data.missing, as_text=False)
+        missing = _is_missing(graph, values, data.missing_codes(name), as_text=False)
     low, high = (np.array(end, np.float64) for end in declared(feature.range))
-    return graph("Where", missing, np.full(1, np.nan), graph("Clip", values, low, high))
+    values = graph("Clip", values, low, high)
+    if isinstance(feature, NumberFeature) and feature.bins:
+        starts = np.array(bin_edges(feature)[1:-1])
+        inside = graph(
+            "And", graph("GreaterOrEqual", values, starts), graph("Less", values, np.append(starts, np.inf)[1:])
+        )
+        matches = [graph("And", inside, graph("Not", missing))] if len(starts) else []
+        return _indicators(graph, matches, missing, has_missing_level, plan)
+    if isinstance(feature, NumberFeature) and feature.transform:
+        values = graph("Log", values)
+    return graph("Where", missing, np.full(1, np.nan), values)
 
 
 def _levels(graph: _Graph, name: str, feature: CategoryFeature, has_missing_level: bool, plan: Plan) -> str:
@@ -111,12 +124,15 @@ def _levels(graph: _Graph, name: str, feature: CategoryFeature, has_missing_leve
     matches = [_is_any(graph, source, [value], as_text) for value in values]
     unknown = graph("Not", _is_any(graph, source, values, as_text))
     if feature.other:
-        missing = _is_missing(graph, source, plan.job.data.missing, as_text)
+        missing = _is_missing(graph, source, plan.job.data.missing_codes(name), as_text)
         matches.append(graph("And", unknown, graph("Not", missing)))
         unknown = graph("And", unknown, missing)
-    if plan.job.data.incomplete == "impute":
-        matches.append(unknown)
-    indicators = graph("Cast", graph("Concat", *matches[1:], axis=1), to=TensorProto.DOUBLE)
+    return _indicators(graph, matches[1:], unknown, has_missing_level, plan)
+
+
+def _indicators(graph: _Graph, matches: list[str], unknown: str, has_missing_level: bool, plan: Plan) -> str:
+    spare = [unknown] * (plan.job.data.incomplete == "impute")
+    indicators = graph("Cast", graph("Concat", *matches, *spare, axis=1), to=TensorProto.DOUBLE)
     return indicators if has_missing_level else graph("Where", unknown, np.full(1, np.nan), indicators)
 
 

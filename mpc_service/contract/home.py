@@ -90,13 +90,13 @@ class Home:
 
 
 def read_document(path: Path, kind: type[Stored]) -> Stored:
-    """A card or a roster."""
+    """A card, a roster or an invitation."""
     try:
         document: Stored = _parsed(path.read_bytes(), kind)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its path.") from None
     except ValidationError as error:
-        what, fault = "card" if kind is Member else "roster", error.errors()[0]
+        what, fault = "card" if kind is Member else kind.__name__.lower(), error.errors()[0]
         where = "".join(f"{key}: " for key in fault["loc"])
         raise InputError(f"{path} is not a sound {what} ({where}{fault['msg']}). Get an unchanged copy.") from None
     return document

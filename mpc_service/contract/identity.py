@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from mpc_service.contract.roster import Member, Role, split_address
+from mpc_service.contract.sealing import public_sealing_key
 from mpc_service.contract.signing import load_key, new_key
 
 # A member trusts one exact certificate, so the host name proves nothing and every certificate has this one.
@@ -43,7 +44,9 @@ class Identity:
             .sign(private, hashes.SHA256())
         )
         pem = certificate.public_bytes(serialization.Encoding.PEM).decode()
-        return cls(Member(name=name, role=role, address=address, certificate=pem), key)
+        return cls(
+            Member(name=name, role=role, address=address, certificate=pem, sealing_key=public_sealing_key(key)), key
+        )
 
 
 def _host(name: str) -> x509.GeneralName:

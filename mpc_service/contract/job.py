@@ -1,6 +1,8 @@
 """A job: what to learn, from which columns, and who gets the result. docs/jobs.md describes each key."""
 
+import datetime
 import math
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -8,8 +10,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     FiniteFloat,
+    Tag,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
@@ -58,19 +62,79 @@ Values = Annotated[list[Value], Field(min_length=1, max_length=limits.LEVELS), A
 Parties = Annotated[list[Name], Field(min_length=1, max_length=limits.PARTIES), AfterValidator(_check_distinct)]
 
 
+def _check_bound(bound: float | str) -> float | str:
+    if isinstance(bound, str) and not (re.fullmatch(r"\d{4}-\d\d-\d\d", bound) and datetime.date.fromisoformat(bound)):
+        raise ValueError
+    return bound
+
+
+Codes = Annotated[list[Value], Field(max_length=limits.LEVELS)]
+Bound = Annotated[
+    FiniteFloat | str, AfterValidator(_check_bound), _one_message("give a number, or a date like 2024-01-31")
+]
+PARTY = "party"  # The built-in column.
+CONTRIBUTORS = "contributors"  # Its value in contributed rows.
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
+
+
+class Rule(Section):
+    """It holds for a row whose value is present and passes every test that is given."""
+
+    column: ColumnName
+    among: Values | None = Field(None, alias="in")
+    not_in: Values | None = None
+    at_least: Bound | None = None
+    at_most: Bound | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """A date is the number YYYYMMDD."""
+        low, high = (
+            float(end.replace("-", "")) if isinstance(end, str) else end for end in (self.at_least, self.at_most)
+        )
+        if low is None and high is None:
+            return None
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    @property
+    def is_on_dates(self) -> bool:
+        return isinstance(self.at_least, str) or isinstance(self.at_most, str)
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not (self.among or self.not_in or self.bounds):
+            raise ValueError("give in, not_in, at_least or at_most")
+        if {type(self.at_least), type(self.at_most)} == {float, str} or (
+            self.bounds and self.bounds[0] > self.bounds[1]
+        ):
+            raise ValueError("give at_least and at_most as two numbers or two dates, the lower first")
+        return self
 
 
 class NumberFeature(Section):
     type: Literal["number"]
     range: Range | None = None
+    missing: Codes = []
+    transform: Literal["log"] | None = None
+    bins: Annotated[list[FiniteFloat], Field(min_length=1, max_length=limits.LEVELS)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_done(self) -> Self:
+        if self.bins and (self.transform or self.bins != sorted(set(self.bins))):
+            raise ValueError("give bins as rising edges, and without a transform")
+        if self.transform and self.range and self.range[0] <= 0:
+            raise ValueError("log needs a range that starts above 0; declare one")
+        return self
 
 
 class CategoryFeature(Section):
     type: Literal["category"]
     values: Values | None = None
     other: bool = False
+    missing: Codes = []
 
 
 class ArrayFeature(Section):
@@ -116,13 +180,55 @@ Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel, Field(discriminator
 class Data(Section):
     dataset: Name = "data"
     parties: Annotated[Parties, Field(min_length=2)] | None = None
-    split: Literal["rows"] = "rows"
-    missing: Annotated[list[Value], Field(max_length=limits.LEVELS)] = []
+    split: Literal["rows", "columns"] = "rows"
+    id: Annotated[
+        ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=8)] | None,
+        _one_message("name a column, or list up to 8"),
+    ] = None
+    contributions: bool = True
+    missing: Codes = []
     incomplete: Literal["impute", "drop"] = "impute"
-    holdout: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    where: Annotated[list[Rule], Field(max_length=limits.RULES)] = []
+    group: ColumnName | None = None
+    holdout: Annotated[
+        Annotated[float, Field(ge=0, le=0.9), Tag("share")] | Annotated[Rule, Tag("rule")],
+        Discriminator(lambda value: "rule" if isinstance(value, dict | Rule) else "share"),
+    ] = 0.2
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     features: Annotated[dict[ColumnName, Feature], Field(min_length=1, max_length=limits.COLUMNS)] | None = None
     exclude: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] = []
+    interactions: Annotated[list[tuple[ColumnName, ColumnName]], Field(max_length=limits.INTERACTIONS)] = []
     label: Label
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.id] if isinstance(self.id, str) else self.id or []
+
+    @property
+    def identifiers(self) -> list[str]:
+        return [*self.keys, *([self.group] if self.group else [])]
+
+    @property
+    def holdout_rule(self) -> Rule | None:
+        return self.holdout if isinstance(self.holdout, Rule) else None
+
+    @property
+    def holdout_share(self) -> float:
+        return 0 if isinstance(self.holdout, Rule) else self.holdout
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [*self.where, *([self.holdout_rule] if self.holdout_rule else [])]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that the job reads, once."""
+        names = [*(self.features or {}), self.label.column, *(rule.column for rule in self.rules), *self.identifiers]
+        return list({fold(name): name for name in names}.values())
+
+    def missing_codes(self, column: str) -> list[Level]:
+        own = (feature for name, feature in (self.features or {}).items() if fold(name) == fold(column))
+        return [*self.missing, *getattr(next(own, None), "missing", [])]
 
     @model_validator(mode="after")
     def _each_column_once(self) -> Self:
@@ -133,6 +239,12 @@ class Data(Section):
             raise ValueError("two features differ only in letter case or spaces; keep one")
         if "intercept" in (self.features or {}):
             raise ValueError("a feature cannot be called intercept, which names the model's own; leave it out")
+        if used := [name for name in self.identifiers if fold(name) in [*names, fold(self.label.column)]]:
+            raise ValueError(f"{used[0]!r} is the id or the group, so it cannot be a feature or the label; take it out")
+        if bool(self.id) != (self.split == "columns"):
+            raise ValueError("split: columns and id, the key that links the rows, go together; give both or neither")
+        if len({frozenset(map(fold, pair)) for pair in self.interactions}) < len(self.interactions):
+            raise ValueError("an interaction is listed twice; keep one")
         if self.features and self.exclude:
             raise ValueError("exclude applies only when features is left out; give one of the two")
         return self

@@ -1,16 +1,22 @@
 """When two spellings are the same name or the same category."""
 
 import re
+import unicodedata
 
 Level = str | bool | int | float
 
 NUMBER_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-ALWAYS_MISSING = ("", "na", "n/a", "nan", "null")
+ALWAYS_MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
+
+
+def composed(text: str) -> str:
+    """An accent can be stored with its letter or after it."""
+    return unicodedata.normalize("NFC", text)
 
 
 def fold(text: str) -> str:
     """Letter case and surrounding spaces never matter."""
-    return text.strip().lower()
+    return composed(text).strip().lower()
 
 
 def level_key(value: Level) -> str:

@@ -15,6 +15,7 @@ class Usage(BaseModel):
     bytes: int = 0
     training_bytes: int = 0
     first_step: int = 0
+    steps: int = 0  # If they are known, and fewer than planned because linking left fewer rows.
 
 
 class DryRun(BaseModel):

@@ -28,6 +28,7 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     design = plan.design
     groups = len(design.groups)
     outputs = {
+        **({"fault:few": Output((len(plan.parties),))} if plan.shared_rows else {}),
         "fault:range": Output((groups,)),
         "fault:rows": Output(()),
         "fault:label": Output(()),
@@ -35,6 +36,8 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
         "means": Output((groups,), 32),
         "gains": Output((groups,), 18),
     }
+    if plan.by_columns:
+        outputs["matches"] = Output(())
     for layer, (inputs, units) in enumerate(zip(plan.layers, plan.layers[1:], strict=False)):
         outputs[f"weight:{layer}"] = Output((units, inputs), 40 if plan.by_newton else 20)
         outputs[f"bias:{layer}"] = Output((units,), 40 if plan.by_newton else 20)
@@ -47,6 +50,8 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
             "intercept_scale": Output((), 40),
             "fit": Output((), 40),
         }
+        if plan.job.data.group:
+            outputs |= {"fault:groups": Output(()), "groups": Output(())}
         if design.classes:
             outputs |= {
                 "fault:class": Output((design.classes,)),
@@ -100,7 +105,7 @@ def padded_size(rows: int) -> int:
 
 def table_precision(plan: Plan) -> int:
     """The table's fractional bits. For Newton's method, the most that lets sums of squares over all rows be exact."""
-    return min(24, (61 - padded_size(sum(plan.rows.values())).bit_length()) // 2) if plan.by_newton else 20
+    return min(24, (61 - padded_size(plan.size).bit_length()) // 2) if plan.by_newton else 20
 
 
 def intercept_divisor(plan: Plan) -> float:

@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -14,6 +14,8 @@ from ruamel.yaml.error import YAMLError
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job, Section
+
+Written = TypeVar("Written", bound=Section)
 
 _TYPES = {"number", "category", "array", "binary"}
 _MOST_FAULTS = 20
@@ -27,6 +29,10 @@ _DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 
 
 def parse_job(content: bytes, is_json: bool) -> Job:
+    return parse(Job, content, is_json)
+
+
+def parse(kind: type[Written], content: bytes, is_json: bool) -> Written:
     if len(content) > limits.JOB_BYTES:
         raise JobError(("job", f"it is longer than the limit of {limits.JOB_BYTES:,} bytes; shorten it"))
     try:
@@ -42,7 +48,7 @@ def parse_job(content: bytes, is_json: bool) -> Job:
     if any(isinstance(item, dict | list) for item in level):
         raise _too_deep()
     try:
-        return Job.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as error:
         raise explain(error) from None
 
@@ -105,10 +111,13 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
     type_at = {"features": 3, "label": 2}.get(path[1], 0) if len(path) > 2 and path[0] == "data" else 0
     if type_at and path[type_at : type_at + 1] and path[type_at] in _TYPES:
         del path[type_at]
+    if path[:2] == ["data", "holdout"]:
+        del path[2:3]  # Which of its two forms was meant.
     context = fault.get("ctx", {})
     match fault["type"]:
         case "extra_forbidden":
-            keys = {key for section in Section.__subclasses__() for key in section.model_fields} - {path[-1]}
+            fields = (item for section in Section.__subclasses__() for item in section.model_fields.items())
+            keys = {field.alias or key for key, field in fields} - {path[-1]}
             message = f"this version has no such key here; remove it{near(path[-1], keys)}"
         case "missing":
             message = "this is required; add it"

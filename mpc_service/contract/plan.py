@@ -9,12 +9,17 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
+from mpc_service.contract.contributions import Contributed
 from mpc_service.contract.design import Design
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job
+from mpc_service.contract.levels import fold
 from mpc_service.contract.roster import Member, Name
 from mpc_service.contract.signed_jobs import SignedJob
 from mpc_service.contract.signing import sha256
+
+Part = Literal["training", "holdout"]
+PARTS: tuple[Part, Part] = "training", "holdout"
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
@@ -25,7 +30,10 @@ class Plan(BaseModel):
     format: Literal[1] = 1
     id: Name
     job: Job
-    rows: dict[Name, Annotated[int, Field(ge=1)]] = Field(description="Each party's published size, in rank order.")
+    rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
+    owners: dict[str, Name] = Field({}, description="Under a column split, who brings each column but the ID's.")
+    contributed: Contributed | None = None
+    matches: int | None = Field(None, exclude=True)  # See `linked`.
     notes: list[str] = Field([], description="What the analyst should know about how the job was completed.")
     requester: Name = Field(description="Only the front end's word.")
     expires: AwareDatetime = Field(description="No attempt starts after this.")
@@ -40,13 +48,57 @@ class Plan(BaseModel):
         return Design.of(self.job)
 
     @property
-    def holdout_slots(self) -> list[int]:
-        """How many rows each party brings to the holdout, padding included."""
-        return [math.ceil(rows * self.job.data.holdout) for rows in self.rows.values()]
+    def by_columns(self) -> bool:
+        return self.job.data.split == "columns"
+
+    def linked(self, matches: int) -> Self:
+        """The plan at the size that linking gave. Until then, it is that of the largest overlap."""
+        return self.model_copy(update={"matches": matches})
+
+    def owner(self, column: str) -> str:
+        return self.owners[fold(column)]
+
+    def columns_of(self, party: str) -> list[str]:
+        data = self.job.data
+        if not self.by_columns:
+            return data.columns if self.rows[party] else []
+        return [name for name in data.columns if self.owners.get(fold(name), party) == party]
 
     @property
-    def training_slots(self) -> list[int]:
-        return [rows - math.floor(rows * self.job.data.holdout) for rows in self.rows.values()]
+    def shared_rows(self) -> int:
+        """Those that no party has in the clear: linked rows, or contributed ones."""
+        if self.by_columns:
+            return min(self.rows.values()) if self.matches is None else self.matches
+        return self.contributed.rows if self.contributed else 0
+
+    @property
+    def size(self) -> int:
+        """The rows of the pooled table, padding included."""
+        return self.shared_rows + (0 if self.by_columns else sum(self.rows.values()))
+
+    @property
+    def flags_holdout(self) -> bool:
+        """Whether each shared row says which part it is in, and so has a slot in both. Else the last are held out."""
+        data = self.job.data
+        is_owners_choice = self.by_columns and (data.group or data.seed is not None)
+        return bool(data.holdout and (data.holdout_rule or is_owners_choice))
+
+    def own_slots(self, part: Part) -> list[int]:
+        """How many rows each party brings to this part in the clear, padding included."""
+        data, sizes = self.job.data, [0 if self.by_columns else rows for rows in self.rows.values()]
+        if data.holdout_rule or (data.group and part == "training"):
+            return sizes
+        if part == "holdout":
+            return [math.ceil(rows * data.holdout_share) for rows in sizes]
+        return [rows - math.floor(rows * data.holdout_share) for rows in sizes]
+
+    def shared_slots(self, part: Part) -> range:
+        rows = self.shared_rows
+        edge = rows - math.ceil(rows * self.job.data.holdout_share)
+        return range(rows) if self.flags_holdout else range(edge) if part == "training" else range(edge, rows)
+
+    def slots(self, part: Part) -> int:
+        return sum(self.own_slots(part)) + len(self.shared_slots(part))
 
     @property
     def by_newton(self) -> bool:
@@ -63,7 +115,7 @@ class Plan(BaseModel):
     def steps(self) -> int:
         training = self.job.training
         if training.epochs and training.batch_size:
-            return training.epochs * math.ceil(sum(self.training_slots) / training.batch_size)
+            return training.epochs * math.ceil(self.slots("training") / training.batch_size)
         return training.iterations or 0
 
     @property
@@ -72,9 +124,9 @@ class Plan(BaseModel):
 
     def check_memory(self, node: str, memory: int) -> None:
         """The floor is a party's table, and at the dealer too a share and an opening of each value and its gradient."""
-        batch = min(self.job.training.batch_size or 0, sum(self.training_slots))
+        batch = min(self.job.training.batch_size or 0, self.slots("training"))
         step = self.parameters + batch * sum(self.layers[1:])
-        table = sum(self.training_slots) * self.design.width * (node in self.rows)
+        table = self.slots("training") * self.design.width * (node in self.rows)
         if (least := WORKER_BYTES + 8 * (table + 4 * step)) > memory:
             message = (
                 f"the job needs at least {least / 1e9:.2f} GB, and the limit at {node} is {memory / 1e9:.2f} GB; "
@@ -91,17 +143,18 @@ class Plan(BaseModel):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        job, rows = self.job, sum(self.rows.values())
+        job, rows = self.job, max(self.size, *self.rows.values())
         training = job.training
         if job.data.parties != self.parties:
             raise JobError(("data.parties", "the plan's sizes are not those of these parties"))
+        self._check_sources()
         if job.release != "analyst" and not set(job.release) <= set(self.parties):
             raise JobError(("release", f"only the job's parties can receive the result: {', '.join(self.parties)}"))
         if not (self.by_newton or all([training.epochs, training.batch_size, training.learning_rate])):
             raise JobError(("training", "the plan does not say how to train"))
         if self.by_newton and job.model.kind == "mlp":
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
-        if self.by_newton and not suits_newton(self.design, rows):
+        if self.by_newton and not suits_newton(self.design, self.size):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
         for key, what, size, limit, mend in [
             ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
@@ -113,6 +166,18 @@ class Plan(BaseModel):
             if size > limit:
                 raise JobError((key, f"the job has {size:,} {what} and the limit is {limit:,}: {mend}"))
         return self
+
+    def _check_sources(self) -> None:
+        data, contributed = self.job.data, self.contributed
+        if self.matches is not None or not all(self.rows.values() if not contributed else [True]):
+            raise JobError(("data", "the plan's sizes are not valid"))
+        needing = {fold(name) for name in data.columns} - set(map(fold, data.keys)) if self.by_columns else set()
+        if self.owners.keys() != needing or not set(self.owners.values()) <= set(self.parties):
+            raise JobError(("data", "the plan does not say who brings each column"))
+        if idle := [party for party in self.parties if self.by_columns and party not in self.owners.values()]:
+            raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
+        if contributed:
+            contributed.terms.check(self.job)
 
 
 def suits_newton(design: Design, rows: int) -> bool:

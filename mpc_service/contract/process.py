@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from pythonjsonlogger.json import JsonFormatter
 
-from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.errors import DataError, InputError, ServiceError
 
 Lifeline = Annotated[bool, typer.Option(hidden=True, help="Exit when standard input closes.")]
 
@@ -27,7 +27,8 @@ def run_command(app: Callable[[], object]) -> None:
     try:
         app()
     except ServiceError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        told = f"{error}\n{error.private}".strip() if isinstance(error, DataError) else str(error)  # To its owner.
+        print(f"Error: {printable(told)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         if not error.filename:

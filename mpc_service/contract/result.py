@@ -27,6 +27,7 @@ class FittedModel(Estimates):
     classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
     log_likelihood: float | None = None
     converged: bool | None = None
+    groups: int | None = Field(None, description="How many the standard errors are clustered by.")
     redundant: list[str] = Field([], description="Columns that are constant or follow from earlier ones.")
     separated: list[str] = Field([], description="Coefficients that have no finite estimate.")
     layers: list[int] | None = None
@@ -47,9 +48,11 @@ class Metrics(BaseModel):
 class DataCounts(BaseModel):
     """Pooled over the parties."""
 
-    dropped_rows: int
+    dropped_rows: int = Field(description="By `where`, or for a missing label or value.")
     imputed_cells: int
     clamped_cells: int
+    matched_rows: int | None = None
+    contributed_rows: int | None = None
 
 
 class Cost(BaseModel):

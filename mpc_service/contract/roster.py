@@ -16,6 +16,7 @@ from mpc_service.contract.signing import public_text
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+RESERVED = ("analyst", "contributors")
 Role = Literal["party", "dealer", "frontend", "relay"]
 
 
@@ -36,6 +37,7 @@ class Member(BaseModel):
     role: Role
     address: str | None
     certificate: str
+    sealing_key: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None  # For contributors.
 
     @property
     def parsed(self) -> x509.Certificate:
@@ -80,7 +82,10 @@ class Roster(BaseModel):
     @property
     def fingerprint(self) -> str:
         """160 bits of SHA-256, in groups to read aloud. The order of the members makes no difference."""
-        cards = sorted([member.name, member.role, member.address or "", member.certificate] for member in self.members)
+        cards = sorted(
+            [member.name, member.role, member.address or "", member.certificate + (member.sealing_key or "")]
+            for member in self.members
+        )
         return "-".join(textwrap.wrap(hashlib.sha256(json.dumps(cards).encode()).hexdigest()[:40], 5))
 
     def matches(self, fingerprint: str) -> bool:

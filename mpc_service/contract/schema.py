@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mpc_service.contract.levels import fold
 from mpc_service.contract.roster import Name
@@ -11,8 +11,8 @@ from mpc_service.contract.roster import Name
 class Column(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    type: Literal["number", "category", "array", "text", "empty"]
-    range: tuple[float, float] | None = None
+    type: Literal["number", "category", "array", "date", "id", "text", "empty"]
+    range: tuple[FiniteFloat, FiniteFloat] | None = None
     values: list[str] | None = Field(None, description="The values that are not rare, if there are few kinds.")
     other: bool = Field(False, description="Whether there are values besides those.")
     shape: list[int] | None = None
@@ -22,7 +22,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     rows: Annotated[int, Field(ge=1, description="At least the number of rows. Jobs pad the party's table to it.")]
-    columns: dict[str, Column]
+    columns: Annotated[dict[str, Column], Field(min_length=1)]
 
     def find(self, name: str) -> Column | None:
         if name in self.columns:

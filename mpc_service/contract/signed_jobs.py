@@ -52,8 +52,8 @@ class SignedJob(BaseModel):
 
 def departure(asked: Job, planned: Job) -> str | None:
     """The first key at which a plan does more than fill in what the job left open, if there is one."""
-    wanted, given = Job.model_validate(asked.model_dump()).model_dump(exclude_none=True), planned.model_dump()
-    features = given["data"]["features"] or {}
+    wanted, given = (Job.model_validate(job.model_dump()).model_dump(exclude_none=True) for job in (asked, planned))
+    features = given["data"].get("features", {})
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:
         return "data.exclude"
     if asked.data.features and asked.data.features.keys() != features.keys():

@@ -6,9 +6,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
 from sqlalchemy import select
 
+from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.job import Job
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import catalogue_routes, job_routes, quote_routes
+from mpc_service.frontend import catalogue_routes, contribution_routes, job_routes, quote_routes
 from mpc_service.frontend.dependencies import Service, caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
 from mpc_service.frontend.problems import Problem, answer_with_problems, documented
@@ -21,7 +22,7 @@ def make_app(service: Service) -> FastAPI:
     registry = make_registry(service)
     app.add_middleware(TimeRequests, registry)
     guarded = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
-    for routes in (job_routes, quote_routes, catalogue_routes):
+    for routes in (job_routes, quote_routes, catalogue_routes, contribution_routes):
         guarded.include_router(routes.router, prefix="/v1")
 
     @guarded.get("/metrics", tags=["operation"], response_class=PlainTextResponse)
@@ -30,6 +31,7 @@ def make_app(service: Service) -> FastAPI:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(guarded)
+    app.include_router(contribution_routes.invited_router, prefix="/v1")
 
     @app.get("/healthz", tags=["operation"], responses=documented(503))
     def check_health() -> dict[str, str]:
@@ -37,9 +39,10 @@ def make_app(service: Service) -> FastAPI:
             session.execute(select(1))
         return {"status": "ok", "version": VERSION}
 
-    # Jobs are parsed, and problems written, outside FastAPI's own models, so it cannot find these two itself.
+    # Bodies are parsed, and problems written, outside FastAPI's own models, so it cannot find these itself.
     _, schemas = models_json_schema(
-        [(Job, "validation"), (Problem, "serialization")], ref_template="#/components/schemas/{model}"
+        [(Job, "validation"), (Terms, "validation"), (Upload, "validation"), (Problem, "serialization")],
+        ref_template="#/components/schemas/{model}",
     )
     app.openapi()["components"]["schemas"].update(schemas["$defs"])
     return app

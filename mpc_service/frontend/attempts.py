@@ -29,10 +29,19 @@ def outcomes_of(session: Session, job: JobRow, since: float) -> list[Outcome] | 
     parts = session.execute(columns.filter_by(attempt=job.attempt).order_by(PartRow.rank)).all()
     outcomes = {part.node: Outcome.model_validate_json(part.outcome) for part in parts if part.outcome}
     failures = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
+    if faults := [failure.message for failure in failures.values() if failure.is_input]:
+        # Each party checks its own rows, and the analyst should hear of all their faults at once.
+        if any(
+            not part.reported
+            and now - nodes[part.node].seen < SILENCE_SECONDS
+            and part.boot in (None, nodes[part.node].boot)
+            for part in parts
+        ):
+            return None
+        raise InputError("\n".join(faults))
     for failure in sorted(failures.values(), key=lambda failure: failure.may_pass):
         if not failure.peer:
-            kind = InterruptionError if failure.may_pass else InputError if failure.is_input else ServiceError
-            raise kind(failure.message)
+            raise (InterruptionError if failure.may_pass else ServiceError)(failure.message)
     pending = [(nodes[part.node], part.boot) for part in parts if not part.reported]
     if restarted := [node.name for node, boot in pending if boot and boot != node.boot]:
         raise InterruptionError(f"{', '.join(restarted)} died during the job, and started again.")
@@ -51,7 +60,7 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome]) -
     cost = Cost(
         seconds=time.time() - (job.started or 0),
         training_seconds=max(usage.training_seconds for usage in usages[:-1]),
-        steps=plan.steps,
+        steps=usages[0].steps or plan.steps,
         rounds=usages[0].rounds,
         bytes=sum(usage.bytes for usage in usages),
         training_rounds=usages[0].training_rounds,

@@ -1,4 +1,4 @@
-"""A job as the body of a request."""
+"""A job or another document as the body of a request."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -10,8 +10,15 @@ from mpc_service.contract import limits
 from mpc_service.contract.job import EXAMPLE, Job
 from mpc_service.contract.parsing import parse_job
 
-_JOB = {"schema": {"$ref": "#/components/schemas/Job"}, "example": EXAMPLE}
-TAKES_A_JOB = {"requestBody": {"required": True, "content": {"application/json": _JOB, "application/yaml": _JOB}}}
+
+def takes(schema: str, **more: object) -> dict[str, object]:
+    """The `openapi_extra` of a route that reads its body itself."""
+    body = {"schema": {"$ref": f"#/components/schemas/{schema}"}, **more}
+    kinds = ["application/json", *["application/yaml"] * (schema != "Upload")]
+    return {"requestBody": {"required": True, "content": dict.fromkeys(kinds, body)}}
+
+
+TAKES_A_JOB = takes("Job", example=EXAMPLE)
 
 
 @dataclass(frozen=True)
@@ -23,16 +30,20 @@ class Body:
         return parse_job(self.content, self.is_json)
 
 
-async def _body(request: Request) -> Body:
+async def read_body(request: Request, most: int) -> bytes:
     content = bytearray()
     try:
         async for chunk in request.stream():
             content += chunk
-            if len(content) > limits.JOB_BYTES:
-                raise HTTPException(413, f"A job is at most {limits.JOB_BYTES:,} bytes. Shorten it.")
+            if len(content) > most:
+                raise HTTPException(413, f"The body is at most {most:,} bytes. Shorten it.")
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut off.") from None
-    return Body(bytes(content), "json" in request.headers.get("content-type", ""))
+    return bytes(content)
+
+
+async def _body(request: Request) -> Body:
+    return Body(await read_body(request, limits.JOB_BYTES), "json" in request.headers.get("content-type", ""))
 
 
 JobBody = Annotated[Body, Depends(_body)]

@@ -3,10 +3,12 @@
 from fastapi import APIRouter, HTTPException, Response
 from sqlalchemy import select
 
+from mpc_service.contract.job import CONTRIBUTORS
 from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
 from mpc_service.frontend.nodes import catalogues, is_online, known_nodes
 from mpc_service.frontend.problems import documented
 from mpc_service.frontend.tables import ModelRow
+from mpc_service.frontend.uploads import all_contributed
 from mpc_service.views import Dataset, ModelPage, Node, StoredModel
 
 router = APIRouter(tags=["catalogue"])
@@ -59,6 +61,7 @@ def list_datasets(service: TheService) -> list[Dataset]:
     """Each data set, with the schema that each party publishes for it."""
     with service.database() as session:
         offers = catalogues(session, service.home.roster())
+        offers[CONTRIBUTORS] = {name: got.terms.schema_at(got.rows) for name, got in all_contributed(session).items()}
     return [
         Dataset(name=name, parties={party: offer[name] for party, offer in offers.items() if name in offer})
         for name in sorted({name for offer in offers.values() for name in offer})

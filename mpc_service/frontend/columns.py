@@ -1,20 +1,25 @@
-"""Fills in each column's declaration from what all the parties publish, and collects the faults."""
+"""Fills in each column's declaration from what the parties publish, and collects the faults."""
 
+import itertools
 import math
 from typing import Any
 
-from mpc_service.contract.job import Job
+from mpc_service.contract.job import CONTRIBUTORS, PARTY, Job
 from mpc_service.contract.levels import fold, level_key, level_order
 from mpc_service.contract.parsing import near
 from mpc_service.contract.schema import Column, Schema
 
 Spec = dict[str, Any]
 
+_NO_VALUES = "it is empty, or holds names or text with few repeated values"
+
 
 class Columns:
     def __init__(self, job: Job, schemas: dict[str, Schema]) -> None:
         self._data = job.data
         self._schemas = schemas
+        self._by_columns = job.data.split == "columns"
+        self._owners: dict[str, str] = {}
         self.faults: list[tuple[str, str]] = []
         self.notes: list[str] = []
 
@@ -28,6 +33,50 @@ class Columns:
             self.faults.append(("data.label.values", "the schemas leave out rare values of the label; list them all"))
         return spec
 
+    def owners(self) -> dict[str, str]:
+        """Checks the other columns that the job names. Under a column split, gives who brings each but the ID's."""
+        data = self._data
+        for name in data.keys:
+            self._found("data.id", name)
+        if data.group:
+            self._found("data.group", data.group)
+        for place, rule in enumerate(data.rules):
+            key = f"data.where.{place}" if place < len(data.where) else "data.holdout"
+            found = self._found(key, rule.column)
+            wanted = "date" if rule.is_on_dates else "number"
+            for party, column in found.items():
+                if column.type == "array" or (rule.bounds and (column.type == "date") != (wanted == "date")):
+                    self.faults.append((key, f"column {rule.column!r} is {column.type} at {party}; change the rule"))
+            known = [value for column in found.values() for value in column.values or []]
+            is_whole = all(column.values and not column.other for column in found.values())
+            for value in [*(rule.among or []), *(rule.not_in or [])] if found and is_whole else []:
+                if level_key(value) not in map(level_key, known):
+                    self.notes.append(
+                        f"{key}: no party publishes {value!r} for {rule.column!r}{near(str(value), known)}."
+                    )
+        return self._owners
+
+    def _found(self, key: str, name: str) -> dict[str, Column]:
+        """The column at each party that brings it, or nothing if that is a fault."""
+        found = {party: column for party, schema in self._schemas.items() if (column := schema.find(name))}
+        if not found and fold(name) == PARTY and not self._by_columns:
+            return {party: Column(type="category", values=[party]) for party in self._schemas}
+        is_everyones = not self._by_columns or fold(name) in map(fold, self._data.keys)
+        lacking = [party for party in self._schemas if party not in found]
+        if lacking and (is_everyones or not found):
+            hint = near(name, [own for party in lacking for own in self._schemas[party].columns])
+            is_named = self._data.features or not key.startswith("data.features")
+            mend = "correct the name" if is_named else "add it to data.exclude"
+            self.faults.append((key, f"there is no column {name!r} at {', '.join(lacking)}; {mend}{hint}"))
+            return {}
+        if not is_everyones:
+            if len(found) > 1:
+                message = f"{' and '.join(found)} each have a column {name!r}; leave it out, or have an owner rename it"
+                self.faults.append((key, f"{message} (`data update --map`)"))
+                return {}
+            self._owners[fold(name)] = next(iter(found))
+        return found
+
     def _rest(self) -> dict[str, Spec]:
         """Every column but the label and those excluded, with the type that the parties give it."""
         names = {fold(name): name for schema in reversed(self._schemas.values()) for name in schema.columns}
@@ -35,13 +84,14 @@ class Columns:
         for name in self._data.exclude:
             if fold(name) not in names:
                 self.faults.append(("data.exclude", f"no party has a column {name!r}{near(name, names.values())}"))
-        left_out = {fold(name) for name in [*self._data.exclude, self._data.label.column]}
+        left_out = {fold(name) for name in [*self._data.exclude, self._data.label.column, *self._data.identifiers]}
         specs: dict[str, Spec] = {}
         for name in (names[key] for key in order if key not in left_out):
             types = {party: column.type for party, schema in self._schemas.items() if (column := schema.find(name))}
             kinds = set(types.values()) - {"empty"}
-            if kinds <= {"text"}:
-                self.notes.append(f"The column {name!r} was left out: it is empty, or text with few repeated values.")
+            if kinds <= {"text"} or kinds & {"id", "date"}:
+                what = "it holds dates" if "date" in kinds else "it looks like an ID" if "id" in kinds else _NO_VALUES
+                self.notes.append(f"The column {name!r} was left out: {what}.")
             elif len(kinds) == 1 or kinds == {"category", "text"}:
                 specs[name] = (
                     {"type": min(kinds), "other": "text" in kinds} if "category" in kinds else {"type": min(kinds)}
@@ -55,13 +105,9 @@ class Columns:
         return specs
 
     def _completed(self, key: str, name: str, spec: Spec) -> Spec | None:
-        found = {party: schema.find(name) for party, schema in self._schemas.items()}
-        if lacking := [party for party, column in found.items() if column is None]:
-            hint = near(name, self._schemas[lacking[0]].columns)
-            mend = "correct the name" if self._data.features or key == "data.label" else "add it to data.exclude"
-            self.faults.append((key, f"there is no column {name!r} at {', '.join(lacking)}; {mend}{hint}"))
+        if not (found := self._found(key, name)):
             return None
-        columns = {party: column for party, column in found.items() if column and column.type != "empty"}
+        columns = {party: column for party, column in found.items() if column.type != "empty"}
         if odd := [party for party, column in columns.items() if (column.type == "array") != (spec["type"] == "array")]:
             self.faults.append((f"{key}.type", f"column {name!r} is {columns[odd[0]].type} at {odd[0]}; use that type"))
             return None
@@ -79,7 +125,30 @@ class Columns:
             if math.prod(column.shape or []) != math.prod(spec.get("shape") or []):
                 message = f"column {name!r} has the shape {column.shape} at {party}; make them agree"
                 self.faults.append((f"{key}.shape", message))
+        self._compare(key, name, spec, columns)
         return spec
+
+    def _compare(self, key: str, name: str, spec: Spec, columns: dict[str, Column]) -> None:
+        """Sites whose values have nothing in common may be using other codes or units."""
+        for (first, ours), (second, theirs) in itertools.combinations(columns.items(), 2):
+            if ours.type == theirs.type == "category" and fold(name) != PARTY:
+                keys = [set(map(level_key, column.values or [])) for column in (ours, theirs)]
+                differ = min(map(len, keys)) > 1 and not keys[0] & keys[1]
+            else:
+                ranges = ours.range, theirs.range
+                differ = bool(
+                    ranges[0] and ranges[1] and max(ranges[0][0], ranges[1][0]) > min(ranges[0][1], ranges[1][1])
+                )
+            if differ:
+                self.notes.append(
+                    f"{first} and {second} have no value of {name!r} in common. Compare their codes and units."
+                )
+                break
+        listed = [value for field in ("values", "negative", "positive") for value in spec.get(field) or []]
+        if listed and not spec.get("other") and (invited := columns.get(CONTRIBUTORS)):  # No owner can check these.
+            known = set(map(level_key, [*listed, *self._data.missing_codes(name)]))
+            if unlisted := [value for value in invited.values or [] if level_key(value) not in known]:
+                self.faults.append((key, f"contributors can give {', '.join(map(repr, unlisted))}; list that too"))
 
     def _pooled(self, field: str, columns: list[Column], spec: Spec) -> Spec:
         if field == "range":
@@ -87,7 +156,7 @@ class Columns:
             return {"range": (min(ends), max(ends))}
         if field == "shape":
             return {"shape": columns[0].shape}
-        missing = {level_key(code) for code in self._data.missing}
+        missing = {level_key(code) for code in [*self._data.missing, *spec.get("missing", [])]}
         spelt = {level_key(value): value for column in reversed(columns) for value in column.values or []}
         values = sorted((value for key, value in spelt.items() if key not in missing), key=level_order)
         return {"values": values, "other": spec.get("other") or any(column.other for column in columns)}

@@ -12,15 +12,17 @@ from sqlalchemy.orm import Session
 from mpc_service.contract import channels, limits
 from mpc_service.contract.links import LINKS
 from mpc_service.contract.outcome import Outcome
+from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
 from mpc_service.contract.schema import CATALOGUE
-from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Status, Taken
+from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Request, Status, Taken
 from mpc_service.contract.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.version import VERSION
 from mpc_service.frontend import quotes
 from mpc_service.frontend.database import cause_of
 from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
+from mpc_service.frontend.uploads import uploads_for
 
 _OUTCOME_BYTES = 16 * limits.PARAMETERS
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
@@ -71,6 +73,14 @@ class Control(ControlServicer):
             session.commit()
         self._service.changed.set()
         return Taken()
+
+    def Fetch(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
+        member = channels.caller(context, self._service.home.roster().having("party"))
+        with self._session(context) as session:
+            own = select(JobRow.plan).join(AskRow).where(JobRow.id == request.id, AskRow.node == member.name)
+            if (text := session.scalar(own)) and (wanted := Plan.model_validate_json(text).contributed):
+                for upload in uploads_for(session, wanted, member.name):
+                    yield Chunk(data=upload.model_dump_json().encode())
 
     @contextlib.contextmanager
     def _session(self, context: grpc.ServicerContext) -> Iterator[Session]:

@@ -42,19 +42,23 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
-_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def caller(service: TheService, request: Request, credentials: _Credentials) -> TokenRow:
-    """Calls without a valid token are counted by their address, and so use up nobody's rate."""
+def caller(service: TheService, request: Request, credentials: Credentials) -> TokenRow:
     with service.database() as session:
         token = find_token(session, credentials.credentials) if credentials else None
     if token and state_of(token) == "valid":
         _count(service, "name", token.name)
         return token
-    _count(service, "address", request.client.host if request.client else "")
     fault = f"This token is {state_of(token)}" if token else "Send a valid token as 'Authorization: Bearer TOKEN'"
-    raise HTTPException(401, f"{fault}. `mpc-service token` makes one.", {"WWW-Authenticate": "Bearer"})
+    raise refusal(service, request, f"{fault}. `mpc-service token` makes one.")
+
+
+def refusal(service: Service, request: Request, message: str) -> HTTPException:
+    """Calls without a valid token are counted by their address, and so use up nobody's rate."""
+    _count(service, "address", request.client.host if request.client else "")
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 def _count(service: Service, *who: str) -> None:

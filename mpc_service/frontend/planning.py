@@ -7,9 +7,10 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from mpc_service.contract import limits
+from mpc_service.contract.contributions import Contributed
 from mpc_service.contract.design import Design
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import Job, Model, Training
+from mpc_service.contract.job import CONTRIBUTORS, Job, Model, Training
 from mpc_service.contract.parsing import explain
 from mpc_service.contract.plan import Plan, suits_newton
 from mpc_service.contract.schema import Schema
@@ -29,30 +30,42 @@ class Origin(NamedTuple):
     signed: SignedJob | None = None
 
 
-def make_plan(origin: Origin, job: Job, catalogues: dict[str, dict[str, Schema]]) -> Plan:
-    schemas = _schemas(job, catalogues)
+def make_plan(
+    origin: Origin, job: Job, catalogues: dict[str, dict[str, Schema]], contributed: Contributed | None = None
+) -> Plan:
+    holders = contributed.terms.parties if contributed else []
+    if not job.data.contributions or job.data.split == "columns":
+        contributed, holders = None, []
+    parties = _parties(job, catalogues, holders)
+    schemas = {party: schema for party in parties if (schema := catalogues.get(party, {}).get(job.data.dataset))}
+    rows = {party: schemas[party].rows if party in schemas else 0 for party in parties}
+    if contributed:
+        schemas[CONTRIBUTORS] = contributed.terms.schema_at(contributed.rows)
     columns = Columns(job, schemas)
-    features, label = columns.features(), columns.label()
+    features, label, owners = columns.features(), columns.label(), columns.owners()
     if columns.faults:
-        raise JobError(*columns.faults[:50])
-    data = job.data.model_dump() | {"parties": list(schemas), "features": features, "exclude": [], "label": label}
+        raise JobError(*list(dict.fromkeys(columns.faults))[:50])
+    data = job.data.model_dump() | {"parties": parties, "features": features, "exclude": [], "label": label}
     try:
         job = Job.model_validate(job.model_dump() | {"data": data})
     except ValidationError as error:
         raise explain(error) from None
-    rows = {party: schema.rows for party, schema in schemas.items()}
     model = job.model
     if model.kind == "mlp":
         model = Model(kind="mlp", l2=model.l2, hidden=model.hidden or [64], activation=model.activation or "relu")
     job = job.model_copy(update={"model": model})
-    training, notes = _training(job, sum(rows.values()))
+    sizes = [schema.rows for schema in schemas.values()]
+    training, notes = _training(job, min(sizes) if job.data.split == "columns" else sum(sizes))
     job = job.model_copy(update={"training": training})
-    return Plan(job=job, rows=rows, notes=columns.notes + notes, **origin._asdict())
+    return Plan(
+        job=job, rows=rows, owners=owners, contributed=contributed, notes=columns.notes + notes, **origin._asdict()
+    )
 
 
-def _schemas(job: Job, catalogues: dict[str, dict[str, Schema]]) -> dict[str, Schema]:
+def _parties(job: Job, catalogues: dict[str, dict[str, Schema]], holders: list[str]) -> list[str]:
+    """`holders` have shares of contributed rows."""
     name = job.data.dataset
-    offering = sorted(party for party, catalogue in catalogues.items() if name in catalogue)
+    offering = sorted({party for party, catalogue in catalogues.items() if name in catalogue} | set(holders))
     if not offering:
         names = sorted({dataset for catalogue in catalogues.values() for dataset in catalogue})
         raise JobError(("data.dataset", f"no party offers {name!r}; choose from: {', '.join(names) or 'none yet'}"))
@@ -65,7 +78,10 @@ def _schemas(job: Job, catalogues: dict[str, dict[str, Schema]]) -> dict[str, Sc
         raise JobError(
             ("data.parties", f"a job takes 2 to {limits.PARTIES} parties, and {name!r} has {len(parties)}; change that")
         )
-    return {party: catalogues[party][name] for party in parties}
+    if absent := [party for party in holders if party not in parties]:
+        message = f"contributed rows need {', '.join(absent)}; add that, or set data.contributions to false"
+        raise JobError(("data.parties", message))
+    return list(parties)
 
 
 def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
@@ -84,7 +100,7 @@ def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
             return Training(iterations=max(13, round(math.log(rows)) + 8) if design.classes else 2), []
         notes.append(f"Fitted by gradient descent, approximately and without standard errors, because {reason}.")
     batch_size = given.batch_size or min(128, max(16, rows // 32))
-    epochs = min(_MOST_DEFAULT_EPOCHS, math.ceil(_DESCENT_STEPS * batch_size / (rows * (1 - job.data.holdout))))
+    epochs = min(_MOST_DEFAULT_EPOCHS, math.ceil(_DESCENT_STEPS * batch_size / (rows * (1 - job.data.holdout_share))))
     # A squared error's curvature grows with the width of the layers, and nothing saturates to tame a large step.
     rate = 0.1 if design.classes else min(0.03, 0.5 / design.inputs, 1.5 / max(job.model.hidden or [1]))
     return Training(

@@ -85,6 +85,8 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
     else:
         *among, from_dealer = (links[party][peer] for party, peer in pairs)
         seconds = estimate_seconds(run, len(plan.parties), among, from_dealer)
+    if plan.by_columns:
+        notes.append(f"This is the cost if {plan.shared_rows:,} rows match. Fewer cost less.")
     if short := [party for party in plan.parties if nodes[party].memory < run.memory_bytes]:
         notes.append(f"The job may run out of memory at {', '.join(short)}.")
     return Quote(

@@ -20,6 +20,7 @@ from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.nodes import catalogues, known_nodes
 from mpc_service.frontend.planning import Origin, make_plan
 from mpc_service.frontend.tables import AskRow, JobRow
+from mpc_service.frontend.uploads import contributed
 from mpc_service.views import UNFINISHED
 
 MOST_UNFINISHED = 100
@@ -70,7 +71,7 @@ def submit(service: Service, job: Job, requester: str, key: str | None, signed: 
 
 
 def plan_for_nodes(session: Session, roster: Roster, job: Job, origin: Origin) -> Plan:
-    plan = make_plan(origin, job, catalogues(session, roster))
+    plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset))
     if len(plan.model_dump_json().encode()) > limits.PLAN_BYTES:
         message = f"with their ranges and values, the job passes the limit of {limits.PLAN_BYTES:,} bytes; use fewer"
         raise JobError(("data.features", message))

@@ -123,3 +123,31 @@ class QuoteRow(Base):
     created: Mapped[float]
     asked: Mapped[float]
     outcome: Mapped[str | None]
+
+
+class TermsRow(Base):
+    __tablename__ = "terms"
+
+    dataset: Mapped[str] = mapped_column(primary_key=True)
+    terms: Mapped[str]
+    uploads: Mapped[int]
+
+
+class InvitationRow(Base):
+    __tablename__ = "invitations"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    dataset: Mapped[str]
+    most_rows: Mapped[int]
+    expires: Mapped[float]
+
+
+class UploadRow(Base):
+    __tablename__ = "uploads"
+
+    dataset: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    invitation: Mapped[str] = mapped_column(unique=True)
+    rows: Mapped[int]
+    content: Mapped[str] = mapped_column(deferred=True)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,19 +11,16 @@ import typer
 from mpc_service.contract import enrolment
 from mpc_service.contract.design import declared
 from mpc_service.contract.entries import Event
-from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
-from mpc_service.contract.roster import NAME_PATTERN
-from parties.cli import approval, audit
+from parties.cli import approval, audit, data
 from parties.cli.options import HOME
-from parties.data.errors import DataError
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
-from parties.node.vault import Vault
 from parties.transport.relay import start_relay
 
 app = typer.Typer(
@@ -33,7 +29,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-data = typer.Typer(help="The data sets that this party offers.", no_args_is_help=True)
 
 
 @app.command()
@@ -85,24 +80,6 @@ def doctor(home: Path = HOME) -> None:
         raise ServiceError(f"Found {problems} problem{'s' * (problems > 1)}. Each line above says how to mend it.")
 
 
-@data.command()
-def add(
-    file: Annotated[Path, typer.Argument(help="A CSV or .npz file.")],
-    name: Annotated[str, typer.Option(help="The name that jobs use for it.")] = "data",
-    home: Path = HOME,
-) -> None:
-    """Offer a file to the consortium, and print the schema that is published for it."""
-    card = Home(home).card()
-    if card.role != "party":
-        raise InputError(f"{card.name} is the {card.role}, which holds no data. Add the file at a party.")
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
-    try:
-        print(Vault(Home(home)).add(name, file).model_dump_json(indent=2, exclude_defaults=True))
-    except DataError as error:
-        raise DataError(f"At party {card.name}: {error}. ({file})", error.private) from None
-
-
 def _note(home: Home, event: Event) -> None:
     if event == "restored":  # Approvals in the backup may have been used since.
         Requests(home).expire(running="", everything="its node was restored from a backup; submit the job again")
@@ -111,7 +88,7 @@ def _note(home: Home, event: Event) -> None:
         log.record(home, event, fingerprint=home.roster().fingerprint, roster=home.roster().model_dump_json())
 
 
-app.add_typer(data, name="data")
+app.add_typer(data.app, name="data")
 app.add_typer(approval.app)
 app.add_typer(audit.app, name="log")
 add_member_commands(app, HOME, _note)

@@ -1,30 +1,56 @@
 """The schema that a party publishes for a file. It is coarse, so that no one row shows in it."""
 
 import math
+import re
 from collections import Counter
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract import limits
+from mpc_service.contract.errors import InputError
 from mpc_service.contract.levels import level_order
+from mpc_service.contract.reading.cells import Cells, Flags
+from mpc_service.contract.reading.source import Source
 from mpc_service.contract.schema import Column, Schema
-from parties.data.cells import Cells, Flags
-from parties.data.files import Source
 
 COMMON = 5  # A value is published only if at least this many rows have it.
 _MOST_CODES = 100  # A column of numbers with no more kinds of value than this may serve as a category too.
+_MOST_MARKS = 3  # A column of numbers may have this many kinds of word, for a job to list as missing.
+# These are matched with a column's name, in lower case and with a space between its words.
+_PERSONAL = re.compile(
+    r"\b((sur|first|last|full|fore|vor|nach|user)?name|nom|prénom|e ?mail|(tele)?phone|mobile|address|street|iban)\b"
+)
+_PERSON = "(patient|subject|person|participant|customer|client|member|account|employee|user|household)"
+_KEY = "(id|key|nbr|nr|no|num|number|#)"
+_ALWAYS_ID = re.compile(rf"^(id|mrn|ssn|uuid|guid|{_PERSON}( ?{_KEY})?)$")
+_MAYBE_ID = re.compile(rf"\b{_KEY}$|#$")
 
 
 def draft_schema(source: Source) -> Schema:
-    rows = len(next(iter(source.values())))
+    rows = len(source.lines)
     step = max(10, 10 ** (len(str(rows)) - 2))
     columns = {
-        name: _of_cells(column) if isinstance(column, Cells) else _of_array(column) for name, column in source.items()
+        name: _of_cells(name, column) if isinstance(column, Cells) else _of_array(column)
+        for name, column in source.columns.items()
     }
     return Schema(rows=-(-rows // step) * step, columns=columns)
+
+
+def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
+    """An owner may publish less than the draft, or other ranges and values, but nothing that the table cannot be."""
+    faults = [f"rows must be at least {rows:,}"] * (edited.rows < rows)
+    for name, column in edited.columns.items():
+        if not (actual := drafted.find(name)):
+            faults.append(f"the table has no column {name!r}")
+        elif column.shape != actual.shape or (column.type == "array") != (actual.type == "array"):
+            faults.append(f"{name!r} has the type {actual.type} and the shape {actual.shape}")
+        elif column.range and column.range[0] >= column.range[1]:
+            faults.append(f"the range of {name!r} must be [low, high]")
+    if faults:
+        raise InputError(f"The schema does not fit the table: {'; '.join(faults)}. Give --schema one that does.")
 
 
 def _of_array(array: NDArray[Any]) -> Column:
@@ -33,12 +59,16 @@ def _of_array(array: NDArray[Any]) -> Column:
     return Column(type="array", shape=list(array.shape[1:]), range=bounds)
 
 
-def _of_cells(cells: Cells) -> Column:
+def _of_cells(name: str, cells: Cells) -> Column:
     """Marks such as `?` may be a job's code for missing, so they do not stop a column from being one of numbers."""
     present = ~cells.missing()
     numeric = ~np.isnan(cells.numbers)
-    words = present & ~numeric & cells.matching(r"[\pL\pN]")
-    if cells.counts[numeric].sum() > cells.counts[words].sum():
+    words = present & ~numeric
+    if words.any():
+        words &= cells.matching(r"[\pL\pN]")
+    if hidden := _hidden_type(name, cells, numeric, words):
+        return Column(type=hidden)
+    if cells.counts[numeric].sum() > cells.counts[words].sum() and words.sum() <= _MOST_MARKS:
         bounds = _outward(float(cells.numbers[numeric].min()), float(cells.numbers[numeric].max()))
         is_coded = numeric.sum() <= _MOST_CODES and (cells.numbers[numeric] % 1 == 0).all()
         values, other = _common_values(cells, numeric) if is_coded else (None, False)
@@ -50,6 +80,22 @@ def _of_cells(cells: Cells) -> Column:
         return Column(type="text")
     values, other = _common_values(cells, present)
     return Column(type="category", values=values, other=other)
+
+
+def _hidden_type(name: str, cells: Cells, numeric: Flags, words: Flags) -> Literal["date", "id", "text"] | None:
+    """The types of which nothing is published. A person with several rows makes a name or an ID a common value."""
+    title = " ".join(re.findall(r"[^\W\d_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    kinds, rows, numbers = (numeric | words).sum(), cells.counts[numeric | words].sum(), cells.numbers[numeric]
+    if words.any() and 2 * cells.counts[~np.isnan(cells.days)].sum() > rows:
+        return "date"
+    if kinds <= 2 or (numbers % 1).any():
+        return None
+    if _PERSONAL.search(title) and (words.any() or np.abs(numbers).min() > 1e4):
+        return "text"
+    if _ALWAYS_ID.search(title) or (_MAYBE_ID.search(title) and kinds > min(_MOST_CODES, rows / 2)):
+        return "id"
+    is_counter = kinds == rows > _MOST_CODES and not words.any() and np.ptp(numbers) < 2 * rows
+    return "id" if is_counter else None
 
 
 def _common_values(cells: Cells, among: Flags) -> tuple[list[str], bool]:

@@ -1,150 +1,181 @@
-"""An owner's rows, checked against a job and encoded as `contract.design` lays them out."""
+"""An owner's table, checked against a job and encoded as `contract.design` lays it out."""
 
+import contextlib
 import logging
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpc_service.contract.design import SPAN, Group, declared
-from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature
-from mpc_service.contract.levels import Level, fold, is_number, level_key
-from mpc_service.contract.plan import Plan
-from parties.data.cells import Cells, Flags
-from parties.data.errors import DataError
-from parties.data.files import Source
+from mpc_service.contract.errors import DataError
+from mpc_service.contract.job import PARTY, ArrayFeature, CategoryFeature, Feature, NumberFeature
+from mpc_service.contract.levels import fold
+from mpc_service.contract.plan import Part, Plan
+from mpc_service.contract.reading.cells import Cells, Index
+from parties.data import selection
+from parties.data.columns import Checker, Column, Floats
+from parties.data.snapshot import Snapshot
+from parties.learning.inputs import Inputs, OwnColumns
 
-Floats = NDArray[np.float64]
-Index = NDArray[np.int64]
+_MOST_FAULTS = 20
 
 _log = logging.getLogger(__name__)
 
 
-class _Column:
-    """One column of the job: which rows lack it, how many of each row's values were clamped, and its encoding."""
+def encode_table(plan: Plan, party: str, snapshot: Snapshot, secret: str) -> Inputs:
+    """The order of the rows follows from `secret`, and so does the holdout unless the job has a seed."""
+    if len(snapshot) > plan.rows[party]:
+        raise DataError("the file has more rows than its published schema says; add it again")
+    table = _Checked(plan, party, snapshot, secret)
+    if plan.by_columns:
+        return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
+    rows = _EncodedRows(plan, table, selection.shuffled(len(snapshot), table.holdout_secret + " order"))
+    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[rows.parts["training"]])
 
-    def __init__(self, missing: Flags, clamped: NDArray[Any], encode: Callable[[Index], Floats]) -> None:
-        self.missing = missing
-        self.clamped = clamped
-        self.encode = encode
 
+class _Checked:
+    """The party's columns of the job. All their faults are raised together."""
 
-class EncodedRows:
-    """The usable rows, dealt at random into training and holdout. They are encoded a few at a time, to save memory."""
+    def __init__(self, plan: Plan, party: str, snapshot: Snapshot, secret: str) -> None:
+        self._party, self._snapshot, self._faults = party, snapshot, list[DataError]()
+        self._data = data = plan.job.data
+        own = set(map(fold, plan.columns_of(party)))
+        self._included = np.ones(len(snapshot), bool)
+        for rule in data.where:
+            if fold(rule.column) in own:
+                with self._noting():
+                    self._included &= selection.holds(rule, self._cells(rule.column), data, self._included)
 
-    def __init__(self, plan: Plan, party: str, source: Source, split: int) -> None:
-        """`split` is the owner's secret, from which the holdout is drawn."""
-        if any(len(column) > plan.rows[party] for column in source.values()):
-            raise DataError("the file has more rows than its published schema says; add it again")
-        data, design = plan.job.data, plan.design
-        self._source = {fold(name): column for name, column in source.items()}
-        self._missing = data.missing
-        groups: dict[str, Group] = {group.column: group for group in design.features}
-        features = {
-            name: self._feature(name, feature, groups.get(name), data.incomplete == "impute")
-            for name, feature in declared(data.features).items()
-        }
-        name = data.label.column
-        label = self._number(name, design.label) if design.label else self._label(name, design.class_values)
-        self._columns = [*features.values(), label]
+        self.features: dict[str, Column] = {}
+        self.label: dict[str, Column] = {}
+        for name, feature in declared(data.features).items():
+            if fold(name) in own:
+                with self._noting():
+                    self.features[name] = self._feature(name, feature)
+        if fold(name := data.label.column) in own:
+            with self._noting():
+                self.label[name] = self._label(name, plan)
 
-        gaps = np.sum([column.missing for column in features.values()], axis=0)
-        usable = ~label.missing & ((gaps == 0) | (data.incomplete == "impute"))
-        rows = np.random.default_rng(split).permutation(np.flatnonzero(usable))
-        if not len(rows):
+        self.ids: list[bytes] = []
+        self.groups: Index | None = None
+        self.held = np.zeros(len(snapshot), bool)
+        with self._noting():
+            self.ids = selection.linking_ids({key: self._cells(key) for key in data.keys}, data) if data.keys else []
+        if data.group and fold(data.group) in own:
+            with self._noting():
+                names = selection.identities(data.group, self._cells(data.group), data, self._included)
+                self.groups = pc.dictionary_encode(names).indices.to_numpy().astype(np.int64)
+        if (period := data.holdout_rule) and fold(period.column) in own:
+            with self._noting():
+                self.held = selection.holds(period, self._cells(period.column), data, self._included)
+        if faults := self._faults[:_MOST_FAULTS]:
+            raise DataError(
+                ". Also, ".join(map(str, faults)), "\n".join(f"{fault}: {fault.private}" for fault in faults)
+            )
+
+        self.gaps = sum((column.missing for column in self.features.values()), np.zeros(len(snapshot), np.int64))
+        self.usable = self._included & ((self.gaps == 0) | (data.incomplete == "impute"))
+        for column in self.label.values():
+            self.usable &= ~column.missing
+        if self._included.any() and not self.usable.any():
             raise DataError("no row has a label and, under incomplete: drop, every feature; check those columns")
-        held = math.ceil(len(rows) * data.holdout)
-        self._parts = {"holdout": rows[:held], "training": rows[held:]}
-
-        clamped = {name: int(column.clamped[usable].sum()) for name, column in [*features.items(), (name, label)]}
-        for name, count in clamped.items():
-            if count:
+        self.holdout_secret = secret + " holdout" if data.seed is None else f"{data.seed} {party}"
+        chooses = not plan.by_columns or (plan.flags_holdout and plan.owner(data.group or data.label.column) == party)
+        if chooses and not data.holdout_rule:
+            self.held = selection.drawn_holdout(self.usable, self.groups, data.holdout_share, self.holdout_secret)
+        self.clamped = np.zeros(len(snapshot), np.int64)
+        for name, column in (self.features | self.label).items():
+            self.clamped += column.clamped
+            if count := int(column.clamped[self.usable].sum()):
                 _log.warning(
-                    "%d values of %r lie outside its range, and were clamped.", count, name, extra={"job": plan.id}
+                    f"{count} values of {name!r} lie outside its range, and were clamped.", extra={"job": plan.id}
                 )
-        counts = [len(rows) - held, held, (~usable).sum(), gaps[usable].sum(), sum(clamped.values())]
-        self.tallies = np.array(counts, np.float64)
 
-    def encoded(self, part: str, index: slice) -> Floats:
-        rows = self._parts[part][index]
-        return np.concatenate([column.encode(rows) for column in self._columns], axis=1)
+    def raw(self, rows: Index) -> Floats:
+        columns = (self.features | self.label).values()
+        return np.concatenate([np.zeros((len(rows), 0)), *(column.raw(rows) for column in columns)], axis=1)
 
-    def _feature(self, name: str, feature: Feature, group: Group | None, imputes: bool) -> _Column:
-        if isinstance(feature, CategoryFeature):
-            values = declared(feature.values)
-            cells, missing, places = self._places(name, [[value] for value in values], feature.other)
-            count = len(values) + feature.other + imputes
-            return _indicators(cells, missing, np.where(missing, count - 1, places), np.arange(1, count))
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as fault:
+            self._faults.append(fault)
+
+    def _checker(self, name: str) -> Checker:
+        return Checker(name, self._data.missing_codes(name), self._included, self._data.incomplete == "impute")
+
+    def _feature(self, name: str, feature: Feature) -> Column:
         if isinstance(feature, ArrayFeature):
-            return self._array(name, declared(feature.shape), declared(group))
-        return self._number(name, declared(group))
+            return self._checker(name).array(self._snapshot[name], feature)
+        if isinstance(feature, CategoryFeature):
+            return self._checker(name).category(self._cells(name), feature)
+        return self._checker(name).number(self._cells(name), feature)
 
-    def _label(self, name: str, classes: list[list[Level]]) -> _Column:
-        return _indicators(*self._places(name, classes, other=False), np.arange(len(classes)))
-
-    def _number(self, name: str, group: Group) -> _Column:
-        cells = self._cells(name)
-        missing = cells.missing(self._missing)
-        if (text := ~missing & np.isnan(cells.numbers)).any():
-            raise DataError(
-                f"column {name!r} holds text or infinity where numbers are expected; correct the file (decimals take "
-                "a point), list that text under data.missing, or declare the column a category",
-                cells.evidence(text),
-            )
-        values = np.where(missing, np.nan, cells.numbers)[cells.codes, None]
-        outside = (values < group.bounds[0]) | (values > group.bounds[1])
-        return _Column(missing[cells.codes], outside, lambda rows: _scaled(values[rows], group))
-
-    def _array(self, name: str, shape: Sequence[int], group: Group) -> _Column:
-        array = self._find(name)
-        if isinstance(array, Cells) or math.prod(array.shape[1:]) != math.prod(shape):
-            raise DataError(f"column {name!r} does not hold arrays of shape {list(shape)}; correct the shape")
-        values = array.reshape(len(array), -1)
-        codes = [float(level_key(code)) for code in self._missing if is_number(code)]
-        if (gappy := (~np.isfinite(values)).any(1) | np.any([(values == code).any(1) for code in codes], 0)).any():
-            raise DataError(
-                f"array {name!r} holds NaN, infinity or a code in data.missing, and arrays are not imputed; replace "
-                "those values or remove their rows",
-                f"the first is at index {gappy.argmax()}",
-            )
-        outside = (values < group.bounds[0]).sum(1) + (values > group.bounds[1]).sum(1)
-        return _Column(gappy, outside, lambda rows: _scaled(values[rows].astype(np.float64), group))
-
-    def _places(self, name: str, kinds: list[list[Level]], other: bool) -> tuple[Cells, Flags, Index]:
-        """For each spelling, whether it is missing, and its place among `kinds`. A listed value is never missing."""
-        cells = self._cells(name)
-        known = {level_key(value): place for place, values in enumerate(kinds) for value in values}
-        places = np.array([known.get(key, len(kinds)) for key in cells.keys])
-        missing = cells.missing(self._missing) & (places == len(kinds))
-        if not other and (unlisted := ~missing & (places == len(kinds))).any():
-            raise DataError(
-                f"column {name!r} holds a value that the job does not list; add it to the column's values or to "
-                "data.missing, or correct the file",
-                cells.evidence(unlisted),
-            )
-        return cells, missing, places
+    def _label(self, name: str, plan: Plan) -> Column:
+        if label := plan.design.label:
+            return self._feature(name, NumberFeature(type="number", range=label.bounds))
+        return self._checker(name).classes(self._cells(name), plan.design.class_values)
 
     def _cells(self, name: str) -> Cells:
-        column = self._find(name)
-        if not isinstance(column, Cells):
+        if fold(name) == PARTY and name not in self._snapshot:
+            own = pa.array([self._party], pa.large_string())
+            return Cells(own, np.zeros(len(self._snapshot), np.int32), self._snapshot.lines)
+        if not isinstance(column := self._snapshot[name], Cells):
             raise DataError(f"column {name!r} holds arrays; give it type: array")
         return column
 
-    def _find(self, name: str) -> Cells | NDArray[Any]:
-        if fold(name) not in self._source:
-            raise DataError(f"there is no column {name!r}; correct its name in the job")
-        return self._source[fold(name)]
+
+class _EncodedRows:
+    """The usable rows in a random order. They are encoded a few at a time, to save memory."""
+
+    def __init__(self, plan: Plan, table: _Checked, order: Index) -> None:
+        self._table, self._design = table, plan.design
+        self._origins, self._units = _scales(plan.design.groups, plan.design.classes)
+        self._factors = plan.design.factor_columns
+        usable, held = table.usable, table.held
+        self.parts = {"training": order[(usable & ~held)[order]], "holdout": order[(usable & held)[order]]}
+        counts = [
+            *map(len, self.parts.values()),
+            (~usable).sum(),
+            table.gaps[usable].sum(),
+            table.clamped[usable].sum(),
+        ]
+        self.tallies = np.array(counts, np.float64)
+
+    def encoded(self, part: Part, index: slice) -> Floats:
+        values = self._table.raw(self.parts[part][index])
+        if self._factors.size:
+            products, label = values[:, self._factors[0]] * values[:, self._factors[1]], max(1, self._design.classes)
+            values = np.concatenate([values[:, :-label], products, values[:, -label:]], axis=1)
+        values -= self._origins
+        values /= self._units
+        return values
 
 
-def _scaled(values: Floats, group: Group) -> Floats:
-    np.clip(values, *group.bounds, out=values)
-    values -= group.origin
-    values /= group.unit
-    return values
+def _own_columns(plan: Plan, table: _Checked, order: Index) -> Inputs:
+    """Slot i holds row order[i], or padding if there is no such row. Padding matches nothing, so any values do."""
+    design, is_row = plan.design, order < len(table.usable)
+    rows = np.where(is_row, order, 0)
+    groups = [group for group in design.mains if group.column in table.features]
+    origins, units = _scales(
+        [*groups, design.label] if table.label and design.label else groups, design.classes * len(table.label)
+    )
+    values = table.raw(rows)
+    values -= origins
+    values /= units
+    nullable = [design.mains[place].column for place in design.nullable]
+    present = [~table.features[name].missing for name in nullable if name in table.features]
+    flags = np.column_stack([*present, table.usable, table.held, table.gaps, table.clamped]).astype(np.float32)[rows]
+    ids = [table.ids[row] if row < len(table.ids) else None for row in order.tolist()]
+    own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
+    return Inputs(columns=own, groups=None if table.groups is None else np.where(is_row, table.groups[rows], -1))
 
 
-def _indicators(cells: Cells, missing: Flags, places: Index, wanted: Index) -> _Column:
-    by_row = places[cells.codes, None]
-    return _Column(missing[cells.codes], np.zeros(len(cells), bool), lambda rows: SPAN * (by_row[rows] == wanted))
+def _scales(groups: list[Group], classes: int) -> tuple[Floats, Floats]:
+    """The origin and unit of each column."""
+    scales = [(group.origin, group.unit) for group in groups for _ in range(group.width)] + [(0, 1 / SPAN)] * classes
+    origins, units = np.array(scales, np.float64).reshape(-1, 2).T
+    return origins, units

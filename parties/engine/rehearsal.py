@@ -52,6 +52,14 @@ class Rehearsal(Session):
         self.opened += sum(8 * math.prod(shape) * len(set(to) - {rank}) for rank, shape in enumerate(shapes))
         return super().announce(tag, own, shapes, to)
 
+    def confide(self, tag: str, own: Ring, shapes: Sequence[Shape]) -> list[Ring]:
+        self.opened += sum(8 * math.prod(shape) for shape in shapes)
+        return super().confide(tag, own, shapes)
+
+    def hand(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
+        self.dealt += 8 * math.prod(shape) * len(to)
+        return super().hand(make, shape, to)
+
     def alike(self, items: Iterable[Item], kind: Callable[[Item], Hashable]) -> Iterator[Item]:
         """Only two of each kind are worked through. The first fills caches, and the rest cost what the second did."""
         seen: Counter[Hashable] = Counter()

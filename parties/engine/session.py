@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from parties.engine.randomness import KEY_BYTES, Stream
-from parties.engine.ring import Array, Ring, Shape
+from parties.engine.ring import Array, Ring, Shape, blank
 
 Item = TypeVar("Item")
 
@@ -110,6 +110,23 @@ class Session:
         return [
             own if rank == self.rank else self._receive(rank, tag, shape, np.int64) for rank, shape in enumerate(shapes)
         ]
+
+    def confide(self, tag: str, own: Ring, shapes: Sequence[Shape]) -> list[Ring]:
+        """Each party sends its array to the dealer, who gets all in order. Only linkage does this."""
+        if not self.is_dealer:
+            self.mesh.send(self.parties, tag, _bytes_of(own))
+        self._end_round()
+        return [self._receive(rank, tag, shape, np.int64) for rank, shape in enumerate(shapes) if self.is_dealer]
+
+    def hand(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
+        """What the dealer works out with `make`, in the clear, at the dealer and the parties in `to`."""
+        if not self.is_dealer:
+            return self._receive(self.parties, "hand", shape, np.int64) if self.rank in to else blank(shape)
+        value = make()
+        for rank in to:
+            self.mesh.send(rank, "hand", _bytes_of(value))
+        self.mesh.flush()
+        return value
 
     def zero(self, shape: Shape) -> Ring:
         """A party's share of zero, which is uniform to everyone who lacks one of its pairwise keys."""

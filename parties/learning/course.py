@@ -18,6 +18,7 @@ class Course:
     offer: Callable[[int, Shares], None] = lambda *_: None  # Hears of each point that the job could resume from.
     first_step: int = 0
     saved: Shares = field(default_factory=dict)
+    steps: int = 0  # How many the job has, once that is known.
     _held: dict[str, SecretTensor] = field(default_factory=dict)
 
     def hold(self, **tensors: SecretTensor) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mpc_service.contract.outputs import INVERSE_UNIT
-from parties.tensor import SecretTensor
+from parties.learning.table import Table, by_length, chunks
+from parties.tensor import RowStore, SecretTensor
 
 PRECISION = 40
 REDUNDANT_BITS = -26  # A column is redundant if the earlier ones leave less than this of its variance: 1.5e-8.
@@ -69,3 +70,15 @@ def invert(matrix: SecretTensor, least: float, most: float, error: float) -> Sec
         low = low * gain * (2 - low * gain)
         high = 1.0 + 2.0**-34 / low if low < 0.25 else 1.0  # Rounding must never carry an eigenvalue past the top.
     return (pair[size:] * (2 / (low + high))).at(PRECISION)
+
+
+def whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:
+    """The whitened inputs beside the label. No value exceeds the square root of `size`."""
+    source, columns = table.store, len(factor)
+    store = RowStore(source.rows, source.width, min(20, 29 - size.bit_length() // 2))
+    rounded = factor.at(24)
+    for index in by_length(chunks(source.rows, source.width)):
+        block = source.read(index)
+        white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(store.precision)
+        store.append(SecretTensor.cat([white, block[:, columns:].at(store.precision)], 1))
+    return store

@@ -8,9 +8,10 @@ import itertools
 import numpy as np
 
 from mpc_service.contract.outputs import INVERSE_UNIT
-from parties.learning.linear_algebra import PRECISION, invert
+from parties.learning.clusters import Clusters
+from parties.learning.linear_algebra import PRECISION, invert, whitened
 from parties.learning.table import Table, by_length, chunks, total
-from parties.tensor import RowStore, SecretTensor
+from parties.tensor import SecretTensor
 
 _COEFFICIENT_PRECISION = 20
 _PROBABILITY_PRECISION = 30
@@ -36,7 +37,7 @@ class Newton:
         self._size = size
         self._pairs = np.array(list(itertools.combinations(range(self._classes), 2)))
         self._chunks = chunks(table.store.rows, max(32, self._columns * len(self._pairs)))
-        self._white = _whitened(table, factor, size)
+        self._white = whitened(table, factor, size)
         self._penalty = None if penalty is None else factor.t() @ (penalty @ factor)
         self.coefficients = SecretTensor(np.zeros((self._columns, self._classes - 1)), precision=PRECISION)
         idle = (kept.neg() + 1) * (0.125 * np.eye(self._columns))  # Dropped columns would leave the Hessian singular.
@@ -73,6 +74,20 @@ class Newton:
         flat = variance.gt(norms * (_UNKNOWABLE / INVERSE_UNIT))
         moving = move.square().gt(norms * (0.1 / self._size))
         return variance.sqrt(), (flat + moving).gt(0)
+
+    def clustered(
+        self, directions: SecretTensor, clusters: Clusters, table: Table
+    ) -> tuple[SecretTensor, SecretTensor]:
+        """By class and direction: the standard error over 2 INVERSE_UNIT / sqrt(size). And the number of groups."""
+        coefficients = self.coefficients.at(_COEFFICIENT_PRECISION)
+
+        def residuals(index: slice) -> SecretTensor:
+            white, label = self._read(index)
+            return (label - self._chances(white, coefficients))[:, 1:]
+
+        meat, blocks = clusters.meat(table, self._white, residuals), range(0, len(self._inverse), self._columns)
+        bread = SecretTensor.cat([directions @ self._inverse[start : start + self._columns] for start in blocks])
+        return meat.deviations(bread).reshape(len(blocks), -1), meat.groups
 
     def log_likelihood(self) -> SecretTensor:
         coefficients = self.coefficients.at(_COEFFICIENT_PRECISION)
@@ -112,19 +127,20 @@ class Newton:
     def _sums(self, index: slice, coefficients: SecretTensor) -> SecretTensor:
         """The rows' part of the gradient, beside their part of each pair's block. Padding is all zero and adds none."""
         white, label = self._read(index)
-        logits = self._logits(white, coefficients)
-        if self._classes == 2:
-            positive = logits.sigmoid()
-            chances = SecretTensor.cat([positive.neg() + 1, positive], 1)
-        else:
-            chances = _with_reference(logits).softmax(1)
-        chances = chances.masked()
+        chances = self._chances(white, coefficients).masked()
         weights = chances[:, self._pairs[:, 0]].mul(chances[:, self._pairs[:, 1]], bound=2)
         weighted = weights.unsqueeze(2).mul(white.unsqueeze(1), bound=2.0**12).reshape(len(white), -1)
         # No sum exceeds `size`, by Cauchy-Schwarz, so this many bits keep the product exact.
         precision = min(_PROBABILITY_PRECISION, 62 - self._white.precision - self._size.bit_length())
         right = SecretTensor.cat([(label - chances)[:, 1:], weighted], 1).at(precision)
         return white.t().matmul(right, bound=2 * self._size)
+
+    def _chances(self, white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
+        logits = self._logits(white, coefficients)
+        if self._classes > 2:
+            return _with_reference(logits).softmax(1)
+        positive = logits.sigmoid()
+        return SecretTensor.cat([positive.neg() + 1, positive], 1)
 
     def _read(self, index: slice) -> tuple[SecretTensor, SecretTensor]:
         block = self._white.read(index)
@@ -137,15 +153,3 @@ class Newton:
 
 def _with_reference(logits: SecretTensor) -> SecretTensor:
     return SecretTensor.cat([logits[:, :1] * 0, logits], 1)
-
-
-def _whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:
-    """The whitened inputs beside the label. No value exceeds the square root of `size`."""
-    source, columns = table.store, len(factor)
-    store = RowStore(source.rows, source.width, min(20, 29 - size.bit_length() // 2))
-    rounded = factor.at(24)
-    for index in by_length(chunks(source.rows, source.width)):
-        block = source.read(index)
-        white = block[:, :columns].matmul(rounded, bound=2 * np.sqrt(size)).at(store.precision)
-        store.append(SecretTensor.cat([white, block[:, columns:].at(store.precision)], 1))
-    return store

@@ -1,7 +1,6 @@
 """Models that are trained by gradient descent: `crypten.nn` modules under CrypTen's autograd and optimiser."""
 
 import functools
-import hashlib
 import itertools
 import math
 from typing import Any
@@ -11,10 +10,9 @@ import torch
 
 from mpc_service.contract.design import declared
 from mpc_service.contract.plan import Plan
-from parties.engine.randomness import KEY_BYTES, Stream
 from parties.engine.ring import Ring
 from parties.learning.course import Course
-from parties.learning.table import Outputs, Rows, Table
+from parties.learning.table import Outputs, Rows, Table, public_stream
 from parties.tensor import SecretTensor, alike, crypten
 
 _COOLING = 0.3  # The learning rate falls towards zero over this last part of the steps.
@@ -30,16 +28,16 @@ class Tanh(crypten.nn.Module):  # type: ignore[misc]
 
 
 class Network:
-    """A model in training. The start and the order of the rows are no secret: both follow from the job's ID."""
+    """A model in training. The start and the order of the rows are no secret."""
 
     def __init__(self, plan: Plan, table: Table) -> None:
         self._plan = plan
         self._table = table
         self._size = declared(plan.job.training.batch_size)
         self._per_epoch = math.ceil(table.store.rows / self._size)
-        self._order = functools.lru_cache(1)(lambda epoch: self._public(epoch).permutation(table.store.rows))
+        self._order = functools.lru_cache(1)(lambda epoch: public_stream(plan, epoch).permutation(table.store.rows))
         self._layers = [crypten.nn.Linear(*widths) for widths in itertools.pairwise(plan.layers)]
-        self._start(torch.Generator().manual_seed(int(self._public("start").draw((1,), np.uint32)[0])))
+        self._start(torch.Generator().manual_seed(int(public_stream(plan, "start").draw((1,), np.uint32)[0])))
         activation = Tanh if plan.job.model.activation == "tanh" else crypten.nn.ReLU
         modules = [module for layer in self._layers for module in (layer, activation())][:-1]
         self._module = crypten.nn.Sequential(*modules).encrypt()
@@ -92,9 +90,6 @@ class Network:
             for number, layer in enumerate(self._layers)
             for name in ("weight", "bias")
         }
-
-    def _public(self, purpose: str | int) -> Stream:
-        return Stream(hashlib.sha256(f"{self._plan.id} {purpose}".encode()).digest()[:KEY_BYTES])
 
     def _batch(self, step: int) -> Ring:
         """Each epoch shuffles the slots of all parties together."""

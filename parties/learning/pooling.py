@@ -2,23 +2,27 @@
 
 import numpy as np
 
-from mpc_service.contract.design import SPAN, Design
+from mpc_service.contract.design import SPAN, Design, declared
 from mpc_service.contract.outputs import table_precision
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.plan import Part, Plan
 from parties.learning.course import Report
-from parties.learning.scaling import GAIN_PRECISION, VALUE_PRECISION, Scaling
-from parties.learning.table import Floats, OwnRows, Part, Table, by_length, chunks
+from parties.learning.inputs import Floats, OwnRows
+from parties.learning.scaling import GAIN_PRECISION, Scaling
+from parties.learning.shared_rows import SharedRows
+from parties.learning.table import VALUE_PRECISION, Table, by_length, chunks
 from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
 
 _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
 
 
-def pool_table(plan: Plan, own: OwnRows | None, scaling: Scaling, part: Part, report: Report) -> Table:
-    design, rank = plan.design, own_rank()
-    slots = plan.training_slots if part == "training" else plan.holdout_slots
+def pool_table(
+    plan: Plan, own: OwnRows | None, shared: SharedRows | None, scaling: Scaling, part: Part, report: Report
+) -> Table:
+    """The parties' slots in rank order, and then the shared rows."""
+    design, rank, slots = plan.design, own_rank(), plan.own_slots(part)
     ends = np.cumsum(slots)
     starts = ends - slots
-    store = RowStore(sum(slots), design.width, table_precision(plan))
+    store = RowStore(plan.slots(part), design.width, table_precision(plan))
 
     # The weight and the classes form a last group, which keeps its 0 and 1.
     group_of = _column_groups(design)
@@ -26,17 +30,20 @@ def pool_table(plan: Plan, own: OwnRows | None, scaling: Scaling, part: Part, re
     means = SecretTensor.cat([scaling.means, SecretTensor([0], precision=VALUE_PRECISION)]).masked()
     gains = SecretTensor.cat([scaling.gains, SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
 
-    for index in by_length(chunks(store.rows, store.width)):
+    def append(values: SecretTensor, present: SecretTensor, done: int) -> None:
+        """A missing value enters as 0 and has no mean taken off, which imputes the mean."""
+        centred = values - (present * means).masked()[:, group_of]
+        store.append(centred.mul(gains, bound=_STANDARDISED_BOUND))
+        report(f"sharing {part} rows", done, store.rows)
+
+    for index in by_length(chunks(sum(slots), store.width)):
         first, last = (np.clip(edge, starts, ends) - starts for edge in (index.start, index.stop))
         counts = (last - first).tolist()
-        values, present = np.zeros((0, design.width)), np.zeros((0, len(firsts)))
-        if own:
-            values, present = _padded(own.encoded(part, slice(first[rank], last[rank])), counts[rank], firsts)
-        # A missing value enters as 0 and has no mean taken off, which imputes the mean.
-        centres = (pool_rows(present, counts, 0) * means).masked()
-        centred = pool_rows(values, counts, VALUE_PRECISION) - centres[:, group_of]
-        store.append(centred.mul(gains, bound=_STANDARDISED_BOUND))
-        report(f"sharing {part} rows", index.stop, store.rows)
+        rows = own.encoded(part, slice(first[rank], last[rank])) if own else np.zeros((0, design.width - 1))
+        values, present = _padded(rows, sum(counts[rank : rank + 1]), firsts)
+        append(pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0), index.stop)
+    for index in by_length(chunks(store.rows - sum(slots), store.width)):
+        append(*declared(shared).read(part, index), sum(slots) + index.stop)
     return Table(store, design)
 
 

@@ -6,29 +6,47 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
+from mpc_service.contract import limits
 from mpc_service.contract.outputs import FAULT
 from mpc_service.contract.plan import Plan
 from parties.learning import metrics, network, regression
+from parties.learning.clusters import Clusters
+from parties.learning.contributed_rows import ContributedRows
 from parties.learning.course import Course
+from parties.learning.inputs import Inputs
+from parties.learning.linked_rows import LinkedRows
 from parties.learning.pooling import pool_table
 from parties.learning.scaling import Scaling, pool_scaling
-from parties.learning.table import Outputs, OwnRows, Table, total
-from parties.tensor import SecretTensor
+from parties.learning.shared_rows import SharedRows
+from parties.learning.table import Outputs, Table, total
+from parties.tensor import SecretTensor, one_each
 
 
-def train(plan: Plan, own: OwnRows | None, course: Course, timed: AbstractContextManager[object]) -> Outputs:
+def train(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
     """The outputs that `contract.outputs` names. `timed` is entered around the training steps alone."""
-    scaling = pool_scaling(plan, own)
+    shared, join, outputs = None, None, Outputs()
+    if plan.by_columns:
+        linked = LinkedRows(plan, own.columns, course.report)
+        plan, join, shared = linked.plan, linked.join, SharedRows(linked.plan, linked.read, course.report)
+        outputs["matches"] = SecretTensor(join.matches, precision=0)
+        del linked
+    elif plan.contributed:
+        shared = SharedRows(plan, ContributedRows(plan, own.shares).read, course.report)
+    course.steps = plan.steps
+    scaling = pool_scaling(plan, own.rows, shared)
+    if shared:  # No owner can count these rows for its own policy.
+        least = one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0)
+        outputs["fault:few"] = least.gt(scaling.tallies[0])
     # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
     course.hold(means=scaling.means, gains=scaling.gains)
-    table = pool_table(plan, own, scaling, "training", course.report)
-    outputs = {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
+    table = pool_table(plan, own.rows, shared, scaling, "training", course.report)
+    outputs |= {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
     outputs |= _table_faults(plan, table, scaling)
 
     predict: Callable[[SecretTensor], SecretTensor]
     if plan.by_newton:
         with timed:
-            outputs |= regression.fit(plan, table, scaling, course)
+            outputs |= regression.fit(plan, table, scaling, course, Clusters(plan, own.groups, join))
         predict = functools.partial(regression.predict, outputs)
     else:
         model = network.Network(plan, table)
@@ -38,7 +56,7 @@ def train(plan: Plan, own: OwnRows | None, course: Course, timed: AbstractContex
         predict = model.predict
 
     if plan.job.data.holdout:
-        holdout = pool_table(plan, own, scaling, "holdout", course.report)
+        holdout = pool_table(plan, own.rows, shared, scaling, "holdout", course.report)
         course.report("evaluating", 0, 1)
         outputs |= metrics.evaluate(holdout, predict, max(plan.layers))
     return _withheld_on_fault(outputs)

@@ -9,15 +9,16 @@ import numpy as np
 from mpc_service.contract.outputs import intercept_divisor, padded_size
 from mpc_service.contract.plan import Plan
 from parties.learning import logistic
+from parties.learning.clusters import Clusters
 from parties.learning.course import Course
-from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitening
+from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitened, whitening
 from parties.learning.scaling import Scaling
 from parties.learning.table import Outputs, Table, by_length, chunks, total
 from parties.tensor import SecretTensor
 
 
-def fit(plan: Plan, table: Table, scaling: Scaling, course: Course) -> Outputs:
-    size = padded_size(sum(plan.rows.values()))
+def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> Outputs:
+    size = padded_size(plan.size)
     columns = 1 + plan.design.inputs
     course.report("training", course.first_step, plan.steps)
     gram = _gram(table, columns + (plan.design.label is not None), size)
@@ -40,6 +41,8 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course) -> Outputs:
         coefficients = factor @ newton.coefficients
         deviations, separated = newton.deviations(directions)
         outputs = {"fit": newton.log_likelihood(), "fault:newton": newton.unfinished(), "separated": separated}
+        if plan.job.data.group:
+            deviations, outputs["groups"] = newton.clustered(directions, clusters, table)
     else:
         coefficients = SecretTensor(np.zeros((columns, 1)), precision=PRECISION)
         for step in range(plan.steps):  # The first step solves it, and the others mend its rounding.
@@ -48,6 +51,11 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course) -> Outputs:
         residual = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
         deviations = directions.square().sum(1).sqrt().unsqueeze(0)
         outputs = {"fit": (residual.t() @ (gram @ residual))[0, 0]}
+        if plan.job.data.group:
+            meat = clusters.meat(table, whitened(table, factor, size), lambda index: table.store.read(index) @ residual)
+            deviations, outputs["groups"] = meat.deviations(directions).unsqueeze(0), meat.groups
+    if plan.job.data.group:
+        outputs["fault:groups"] = outputs["groups"].lt(2)
     return outputs | {
         "weight:0": coefficients[1:].t(),
         "bias:0": coefficients[0],

@@ -10,12 +10,13 @@ import numpy as np
 
 from mpc_service.contract.design import SPAN
 from mpc_service.contract.outputs import TALLIES, padded_size
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.plan import Part, Plan
+from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
-from parties.learning.table import Floats, OwnRows, Part, chunks
-from parties.tensor import SecretTensor, pool_rows
+from parties.learning.shared_rows import SharedRows
+from parties.learning.table import VALUE_PRECISION, chunks
+from parties.tensor import SecretTensor, one_each
 
-VALUE_PRECISION = 32
 GAIN_PRECISION = 18
 # The least deviation, in encoded units, that leaves a standardised column enough digits, and an array in range.
 _LEAST_COLUMN_BITS = -18
@@ -32,13 +33,12 @@ class Scaling:
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
 
 
-def pool_scaling(plan: Plan, own: OwnRows | None) -> Scaling:
-    groups = plan.design.groups
-    size = padded_size(sum(plan.rows.values()))
-    each = [1] * len(plan.parties)
-    tallies = pool_rows(own.tallies[None] if own else np.zeros((0, len(TALLIES))), each, 0).sum(0)
-    summaries = _summarise(plan, own, size)[None] if own else np.zeros((0, 6, len(groups)))
-    pooled = pool_rows(summaries, each, PRECISION)
+def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None) -> Scaling:
+    groups, size = plan.design.groups, padded_size(plan.size)
+    tallies = one_each(own.tallies if own else np.zeros(len(TALLIES)), 0).sum(0)
+    pooled = one_each(_summarise(plan, own, size) if own else np.zeros((6, len(groups))), PRECISION)
+    if shared:
+        tallies, pooled = tallies + shared.tallies, SecretTensor.cat([pooled, shared.summary().unsqueeze(0)])
     shares, sums, root_shares, own_means, own_spreads, varies = (pooled[:, row] for row in range(6))
 
     share, summed = shares.sum(0), sums.sum(0)

@@ -1,47 +1,24 @@
-"""The pooled table on shares, and the way that an owner's rows enter it. `contract.design` gives its columns."""
+"""The pooled table on shares. `contract.design` gives its columns."""
 
 import functools
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.design import Design
-from mpc_service.contract.outputs import TALLIES
+from mpc_service.contract.plan import Plan
+from parties.engine.randomness import KEY_BYTES, Stream
 from parties.tensor import RowStore, SecretTensor, alike
 
-Floats = NDArray[np.float64]
-Part = Literal["training", "holdout"]
 Outputs = dict[str, SecretTensor]
 
+VALUE_PRECISION = 32  # Of an encoded value, before it is standardised.
 _CHUNK_CELLS = 1 << 17
-
-
-class OwnRows(Protocol):
-    """A node's own rows, in the clear."""
-
-    @property
-    def tallies(self) -> Floats:
-        """Its count of each of `contract.outputs.TALLIES`."""
-
-    def encoded(self, part: Part, index: slice) -> Floats:
-        """Inputs and label for those of the slots `index` that hold a row. NaN is a missing value."""
-
-
-@dataclass(frozen=True)
-class NoRows:
-    """What a dry run brings: padding alone."""
-
-    design: Design
-
-    @property
-    def tallies(self) -> Floats:
-        return np.zeros(len(TALLIES))
-
-    def encoded(self, part: Part, index: slice) -> Floats:
-        return np.zeros((0, self.design.width - 1))
+_BLOCK_CELLS = 1 << 22
 
 
 class Rows(NamedTuple):
@@ -67,6 +44,18 @@ def chunks(rows: int, width: int) -> list[slice]:
     """Runs of rows that keep the work on `width` columns small in memory."""
     step = max(128, _CHUNK_CELLS // width)
     return [slice(start, min(rows, start + step)) for start in range(0, rows, step)]
+
+
+def column_blocks(rows: int, width: int) -> list[slice]:
+    """Runs of columns, for work that needs all the rows at once."""
+    step = max(4, _BLOCK_CELLS // rows)
+    return [slice(start, min(width, start + step)) for start in range(0, width, step)]
+
+
+def public_stream(plan: Plan, purpose: str | int) -> Stream:
+    """Randomness that is no secret. It follows from the job's seed, or else from its ID."""
+    source = plan.id if plan.job.data.seed is None else plan.job.data.seed
+    return Stream(hashlib.sha256(f"{source} {purpose}".encode()).digest()[:KEY_BYTES])
 
 
 def by_length(runs: Iterable[slice]) -> Iterator[slice]:

@@ -2,9 +2,10 @@
 
 from pydantic import ValidationError
 
-from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
+from mpc_service.contract.job import PARTY
+from mpc_service.contract.levels import fold
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.signed_jobs import departure
@@ -32,14 +33,19 @@ def admit(home: Home, plan: Plan) -> None:
         changed = departure(parse_job(plan.signed.text.encode(), is_json=True), plan.job)
         if changed or plan.id != plan.signed.job_id:
             raise InputError(f"the front end changed {changed or 'the ID'} after the job was signed; do not trust it")
-    policy = read_policy(home)
-    policy.check(plan)
-    schema = Vault(home).catalogue().get(data.dataset)
+    policy, schema = read_policy(home), Vault(home).catalogue().get(data.dataset)
+    published = [name for name in data.columns if schema and schema.find(name)]
+    # Under a row split the party's name is a column too, which needs no leave unless the file has one of that name.
+    own = [name for name in plan.columns_of(me.name) if name in published or plan.by_columns or fold(name) != PARTY]
+    policy.check(plan, own if plan.rows[me.name] else [name for name in data.columns if fold(name) != PARTY])
+    if not plan.rows[me.name]:
+        return
     if schema is None:
         raise InputError(f"it offers no data set {data.dataset!r}; name another, or leave this party out")
     if schema.rows != plan.rows[me.name]:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
-    for name in [*declared(data.features), data.label.column]:
-        if schema.find(name) is None:
-            raise InputError(f"it publishes no column {name!r}; correct the name in the job")
-    policy.check_rows(plan.training_slots[plan.parties.index(me.name)])
+    if lacking := [name for name in own if name not in published]:
+        raise InputError(f"it publishes no column {lacking[0]!r}; correct the name in the job")
+    policy.check_rows(
+        plan.slots("training") if plan.by_columns else plan.own_slots("training")[plan.parties.index(me.name)]
+    )

@@ -8,14 +8,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
-from mpc_service.contract.design import declared
-from mpc_service.contract.errors import InputError
+from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import Home
 from mpc_service.contract.levels import fold
 from mpc_service.contract.parsing import near
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.signing import load_public, public_text
-from parties.data.errors import DataError
 
 PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
 
@@ -35,13 +33,14 @@ class Policy(BaseModel):
     signers: dict[str, PublicKey] = {}
     auto_approve: Literal["none", "signed", "all"] = "none"
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: Plan, used: list[str]) -> None:
+        """`used` are the columns that this party brings."""
         job = plan.job
         columns = self.columns and [fold(name) for name in self.columns]
         rules: list[tuple[str, Sequence[str], Sequence[str] | None]] = [
             ("the data set", [job.data.dataset], self.datasets),
             ("the task", [job.task], self.tasks),
-            ("the column", [fold(name) for name in [*declared(job.data.features), job.data.label.column]], columns),
+            ("the column", [fold(name) for name in used], columns),
             ("a release to", [job.release] if job.release == "analyst" else job.release, self.recipients),
         ]
         for what, wanted, allowed in rules:

@@ -17,11 +17,10 @@ from pydantic import BaseModel
 
 from mpc_service.contract import limits
 from mpc_service.contract.entries import Entry, Event
-from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.stubs.control_pb2 import Answer
-from parties.data.errors import DataError
 from parties.node import log
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
@@ -184,7 +183,7 @@ class Requests:
             _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
 
     def _approve(self, database: sqlite3.Connection, plan: Plan, by: str) -> None:
-        snapshot = Vault(self._home).snapshot(plan.job.data.dataset)
+        snapshot = Vault(self._home).fingerprint(plan.job.data.dataset)
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
         database.execute(change, [snapshot, plan.id])
         details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}

@@ -1,32 +1,35 @@
-"""The data sets that a party offers: a copy of each file, and the schema that is published for it."""
+"""The data sets that a party offers: a snapshot of each, how it was read, and the schema that is published for it."""
 
 import hashlib
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from mpc_service.contract import limits
+from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import Home
+from mpc_service.contract.parsing import near
+from mpc_service.contract.reading.settings import Settings
+from mpc_service.contract.reading.source import Source
 from mpc_service.contract.schema import CATALOGUE, Schema
-from parties.data.draft import draft_schema
-from parties.data.errors import DataError
-from parties.data.files import Source, read_file
+from parties.data.snapshot import Snapshot, snapshot_of
 from parties.node import log
 
 
-class _Entry(BaseModel):
-    file: str
+class Offer(BaseModel):
+    fingerprint: str  # The SHA-256 of the snapshot.
+    settings: Settings
     published: Schema
+    is_edited: bool  # Whether the owner wrote the schema, which an update then keeps.
 
     @property
-    def hash(self) -> str:
-        return Path(self.file).stem
+    def file(self) -> str:
+        return f"data/{self.fingerprint}.arrow"
 
 
 class _Index(BaseModel):
     format: Literal[1] = 1
-    datasets: dict[str, _Entry] = {}
+    datasets: dict[str, Offer] = {}
 
 
 class Vault:
@@ -34,42 +37,52 @@ class Vault:
         self._home = home
         self._path = home.path / "datasets.json"
 
-    def add(self, name: str, path: Path) -> Schema:
-        """Offer a file under `name`, in place of any before it. Later changes to the original have no effect."""
-        schema = draft_schema(read_file(path))
-        content = path.read_bytes()
-        entry = _Entry(
-            file=f"data/{hashlib.sha256(content).hexdigest()}{''.join(path.suffixes[-1:])}", published=schema
-        )
-        index = self._index()
-        index.datasets[name] = entry
+    def add(self, name: str, source: Source, settings: Settings, schema: Schema, is_edited: bool = False) -> Offer:
+        """Offer a table under `name`, in place of any before it. Later changes to the original have no effect."""
         if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
             raise DataError(f"its schemas would pass {limits.CATALOGUE_BYTES:,} bytes in all; offer fewer columns")
-        self._home.write(entry.file, content)
+        content = snapshot_of(source)
+        fingerprint = hashlib.sha256(content).hexdigest()
+        offer = Offer(fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited)
+        self._home.write(offer.file, content)
         published = schema.model_dump_json(exclude_defaults=True)
-        log.record(self._home, "published", dataset=name, file_hash=entry.hash, schema=published)
-        self._home.write(self._path.name, index.model_dump_json(indent=2).encode())
-        for unused in set(self._home.path.glob("data/*")) - {self._home.path / e.file for e in index.datasets.values()}:
-            unused.unlink()
-        return schema
+        log.record(self._home, "published", dataset=name, file_hash=fingerprint, schema=published)
+        self._keep(self.offers() | {name: offer})
+        return offer
+
+    def remove(self, name: str) -> None:
+        log.record(self._home, "withdrawn", dataset=name, file_hash=self.find(name).fingerprint)
+        self._keep({other: offer for other, offer in self.offers().items() if other != name})
+
+    def offers(self) -> dict[str, Offer]:
+        return _Index.model_validate_json(self._path.read_bytes()).datasets if self._path.exists() else {}
+
+    def find(self, name: str) -> Offer:
+        if offer := (offers := self.offers()).get(name):
+            return offer
+        raise InputError(f"This party offers no data set {name!r}{near(name, offers)}. `data list` shows them.")
 
     def catalogue(self) -> dict[str, Schema]:
-        return {name: entry.published for name, entry in self._index().datasets.items()}
+        return {name: offer.published for name, offer in self.offers().items()}
 
     def revision(self) -> int:
         """Changes whenever the catalogue does."""
         return self._path.stat().st_mtime_ns if self._path.exists() else 0
 
-    def snapshot(self, name: str) -> str | None:
-        """The SHA-256 of the file that is offered under this name."""
-        entry = self._index().datasets.get(name)
-        return entry.hash if entry else None
+    def fingerprint(self, name: str) -> str | None:
+        offer = self.offers().get(name)
+        return offer.fingerprint if offer else None
 
-    def read(self, name: str, snapshot: str | None) -> Source:
-        entry = self._index().datasets[name]
-        if entry.hash != snapshot:
+    def read(self, name: str, approved: str | None) -> Snapshot:
+        offer = self.offers().get(name)
+        if not offer or offer.fingerprint != approved:
             raise DataError(f"its data set {name!r} has changed since the job was approved; submit it again")
-        return read_file(self._home.path / entry.file)
+        with (path := self._home.path / offer.file).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != approved:
+                raise DataError(f"its copy of {name!r} is damaged; its operator must run `data update`")
+        return Snapshot(path)
 
-    def _index(self) -> _Index:
-        return _Index.model_validate_json(self._path.read_bytes()) if self._path.exists() else _Index()
+    def _keep(self, offers: dict[str, Offer]) -> None:
+        self._home.write(self._path.name, _Index(datasets=offers).model_dump_json(indent=2).encode())
+        for unused in set(self._home.path.glob("data/*.arrow")) - {self._home.path / o.file for o in offers.values()}:
+            unused.unlink()

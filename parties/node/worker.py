@@ -1,6 +1,7 @@
 """One attempt at one job on one node. It has a process to itself, because CrypTen keeps process-wide state."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpc_service.contract.entries import Entry
-from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.outcome import Failure, Outcome, Usage
 from mpc_service.contract.outputs import outputs_of
@@ -16,17 +17,18 @@ from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import seal
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from mpc_service.contract.version import VERSION
-from parties.data.encoding import EncodedRows
-from parties.data.errors import DataError
+from parties.data.encoding import encode_table
 from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.course import Course, Report, Shares
+from parties.learning.inputs import Inputs
 from parties.learning.program import train
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
 from parties.node.policy import read_policy
 from parties.node.release import Released, output_share, release
 from parties.node.requests import Request, Requests
+from parties.node.uploads import fetch_shares
 from parties.node.vault import Vault
 from parties.tensor import computing
 from parties.transport.errors import PeerLostError
@@ -85,7 +87,7 @@ class _Attempt:
             attempt=self._attempt, digest=plan.digest(members), version=VERSION, checkpoints=self._checkpoints.held
         )
         released = Released([], [])
-        with Mesh(self._home, members, hello, routes) as mesh:
+        with Mesh(self._home, members, hello, routes, plan.by_columns) as mesh:
             session = Session(mesh)
             share = self._share(session, latest(mesh.common_checkpoints))
             if session.is_dealer:
@@ -115,19 +117,24 @@ class _Attempt:
                 saved_at = session.rounds
 
         self._report("reading", 0, 1)
-        own = None if session.is_dealer else self._read()
+        own = Inputs() if session.is_dealer else self._read()
         with computing(session):
             course = Course(self._report, offer, first_step, saved)
             share = output_share(session, self._plan, train(self._plan, own, course, self._training(session)))
+        self._usage.steps = course.steps
         if not session.is_dealer:
             self._checkpoints.save(self._last_step, {"outputs": share})
         return share
 
-    def _read(self) -> EncodedRows:
-        source = Vault(self._home).read(self._plan.job.data.dataset, self._request.snapshot)
-        own = EncodedRows(self._plan, self._home.card().name, source, int(self._request.split, 16))
-        read_policy(self._home).check_rows(own.tallies[0])
-        return own
+    def _read(self) -> Inputs:
+        plan, name, policy, own = self._plan, self._home.card().name, read_policy(self._home), Inputs()
+        if plan.rows[name]:
+            snapshot = Vault(self._home).read(plan.job.data.dataset, self._request.snapshot)
+            own = encode_table(plan, name, snapshot, self._request.split)
+        if own.rows:
+            policy.check_rows(own.rows.tallies[0])
+        shares = fetch_shares(self._home, plan.id, plan.contributed) if plan.contributed else None
+        return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows)
 
     def _record(self, result_hash: str) -> Entry:
         plan = self._plan

@@ -4,19 +4,29 @@ from parties.tensor import gradients
 from parties.tensor.context import alike, computing, own_rank
 from parties.tensor.patches import crypten, install
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
-from parties.tensor.store import RowStore, pool_rows, restore_share, share_of
+from parties.tensor.sheets import WORD_PRECISION, Join, Sheet, all_agree, from_words, linear, own_order, reaches
+from parties.tensor.store import RowStore, one_each, pool_rows, restore_share, share_of
 
 install(SecretTensor, gradients.FUNCTIONS)
 
 __all__ = [
+    "WORD_PRECISION",
+    "Join",
     "RowStore",
     "SecretTensor",
+    "Sheet",
     "UnsupportedOperationError",
     "alike",
+    "all_agree",
     "computing",
     "crypten",
+    "from_words",
+    "linear",
+    "one_each",
+    "own_order",
     "own_rank",
     "pool_rows",
+    "reaches",
     "restore_share",
     "share_of",
 ]

@@ -18,6 +18,12 @@ def pool_rows(own: Array, counts: Sequence[int], precision: int) -> SecretTensor
     return SecretTensor(Fixed(share_rows(SESSION.get(), encode(own, precision), counts), precision, precision))
 
 
+def one_each(own: Array, precision: int) -> SecretTensor:
+    """Every party's private array, stacked in rank order. The dealer passes only the shape."""
+    session = SESSION.get()
+    return pool_rows(own[None][: not session.is_dealer], [1] * session.parties, precision)
+
+
 def share_of(tensor: SecretTensor) -> Ring:
     """This node's share of a settled tensor, with its precision in front."""
     return np.concatenate([[tensor.number.precision], tensor.number.ring.share.reshape(-1)])

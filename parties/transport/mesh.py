@@ -1,4 +1,4 @@
-"""The links of one attempt: a long-lived stream from every node to every party. Nothing is sent to the dealer."""
+"""The links of one attempt: a long-lived stream from every node to every party."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -24,9 +24,14 @@ _PATIENT_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, gr
 
 
 class Mesh(peer_pb2_grpc.PeerServicer):
-    """Links among `members`, the parties in rank order and then the dealer, whose requests must all agree."""
+    """Links among `members`, the parties in rank order and then the dealer, whose requests must all agree.
 
-    def __init__(self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes) -> None:
+    Only for `linking` is there a stream to the dealer.
+    """
+
+    def __init__(
+        self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes, linking: bool = False
+    ) -> None:
         self._identity = home.identity()
         self.rank = members.index(self._identity.member)
         self.parties = len(members) - 1
@@ -36,7 +41,8 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         self._heard = {self.rank: request} if self.rank < self.parties else {}
         self._refusal: ServiceError | None = None
         window = DEALER_WINDOW if self.rank == self.parties else None
-        self._outboxes = {rank: Outbox(members[rank].name, window) for rank in range(self.parties) if rank != self.rank}
+        self._readers = range(self.parties + linking)
+        self._outboxes = {rank: Outbox(members[rank].name, window) for rank in self._readers if rank != self.rank}
         self._inboxes: dict[int, Inbox] = {}
         self._channels: list[grpc.Channel] = []
         self._callers = [members[rank] for rank in self._outboxes]
@@ -48,7 +54,7 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         self._server.start()
         deadline = time.monotonic() + CONNECT_SECONDS
         try:
-            if self.rank < self.parties:
+            if self.rank in self._readers:
                 for rank, member in enumerate(self._members):
                     if rank != self.rank:
                         self._inboxes[rank] = self._connect(member, deadline)
@@ -96,7 +102,8 @@ class Mesh(peer_pb2_grpc.PeerServicer):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, self._request.version)
         if not outbox.claimed.acquire(blocking=False):
             context.abort(grpc.StatusCode.ALREADY_EXISTS, "this stream was taken")
-        self._heard[rank] = request
+        if rank < self.parties:
+            self._heard[rank] = request
         if not context.add_callback(outbox.end):
             outbox.end()
         return outbox.frames()

@@ -44,6 +44,11 @@ class ControlStub:
                 request_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
                 response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.FromString,
                 _registered_method=True)
+        self.Fetch = channel.unary_stream(
+                '/mpc.v1.Control/Fetch',
+                request_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
+                response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
+                _registered_method=True)
 
 
 class ControlServicer:
@@ -63,6 +68,13 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Fetch(self, request, context):
+        """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +87,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Report,
                     request_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
                     response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.SerializeToString,
+            ),
+            'Fetch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Fetch,
+                    request_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.FromString,
+                    response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +148,33 @@ class Control:
             '/mpc.v1.Control/Report',
             mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
             mpc__service_dot_contract_dot_stubs_dot_control__pb2.Taken.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fetch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mpc.v1.Control/Fetch',
+            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
+            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

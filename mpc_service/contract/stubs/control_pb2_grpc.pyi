@@ -35,6 +35,8 @@ class ControlStub:
     """A node says what it is doing and learns what it should be doing. Also its heartbeat."""
     Report: _grpc.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
+    Fetch: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
+    """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -43,6 +45,8 @@ class ControlAsyncStub(ControlStub):
     """A node says what it is doing and learns what it should be doing. Also its heartbeat."""
     Report: _aio.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]  # type: ignore[assignment]
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
+    Fetch: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
+    """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -60,5 +64,13 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Taken, _abc.Awaitable[_control_pb2.Taken]]:
         """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
+
+    @_abc_1.abstractmethod
+    def Fetch(
+        self,
+        request: _control_pb2.Request,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.Chunk], _abc.AsyncIterator[_control_pb2.Chunk]]:
+        """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,84 @@
+"""Inviting contributors, and contributing."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mpc_service.cli.commands import DEFAULT_URL, Authority, Fingerprint, Token, Url, make_folder, read_given
+from mpc_service.client import Client, UnreachableError
+from mpc_service.contract import limits
+from mpc_service.contract.contributions import Invitation, Terms, Upload
+from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.home import read_document
+from mpc_service.contract.process import one_line
+from mpc_service.contract.reading.options import reads_a_table
+from mpc_service.contract.reading.settings import Settings
+
+app = typer.Typer()
+
+_TRIES = 3
+
+
+@app.command()
+def invite(
+    terms: Annotated[Path, typer.Argument(help="The data set, the parties and the columns, in YAML or JSON.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write the invitations here.")],
+    token: Token,
+    url: Url = DEFAULT_URL,
+    ca: Authority = None,
+    count: Annotated[int, typer.Option(min=1, max=limits.INVITATIONS, help="One for each contributor.")] = 1,
+    rows: Annotated[int, typer.Option(min=1, max=limits.UPLOAD_CELLS, help="The most rows from each.")] = 1000,
+    days: Annotated[float, typer.Option(min=0, max=365, help="How long they are valid.")] = 30,
+) -> None:
+    """Make invitations, each good for one upload, and print their paths. This takes an admin's token."""
+    asked = read_given(terms, Terms)
+    make_folder(out)
+    made = Client(url, token, ca).invite(asked, count, rows, days)
+    for code in made.codes:
+        invitation = Invitation(url=url, code=code, terms=asked, **made.model_dump(exclude={"codes"}))
+        with tempfile.NamedTemporaryFile(
+            "w", prefix="invitation-", suffix=".json", dir=out, delete=False, encoding="utf-8"
+        ) as file:
+            file.write(invitation.model_dump_json(indent=2))
+        print(file.name)
+
+
+@app.command()
+@reads_a_table
+def contribute(
+    reading: dict[str, Any],
+    invitation: Annotated[Path, typer.Option(metavar="FILE", help="From `invite`.")],
+    file: Annotated[Path | None, typer.Argument(help="CSV or TSV, also in gzip; .xlsx; Parquet; or .npz.")] = None,
+    fingerprint: Fingerprint = None,
+    ca: Authority = None,
+) -> None:
+    """Split a table into shares on this machine, encrypt one for each party, and send them."""
+    from mpc_service.contract.reading.reader import read_source
+    from mpc_service.contributor import words_of
+
+    invited = read_document(invitation, Invitation)
+    terms, roster = invited.terms, invited.roster
+    if fingerprint is not None and not roster.matches(fingerprint):
+        raise InputError(f"The invitation's roster has the fingerprint {roster.fingerprint}. Do not use it.")
+    source = read_source(Settings().changed(file=file, **reading))
+    for line, why in source.failed:
+        print(f"Left out: line {line} {why}.")
+    if len(source.lines) > invited.most_rows:
+        raise DataError(f"The invitation's limit is {invited.most_rows:,} rows. Ask for a larger one.")
+    upload = Upload.create(terms, roster, words_of(source, terms))
+    client = Client(invited.url, invited.code, ca, also=roster.only("frontend").certificate)
+    for left in reversed(range(_TRIES)):
+        try:
+            client.contribute(upload)
+            break
+        except UnreachableError:
+            if not left:
+                raise
+            time.sleep(2)
+    print(one_line(f"Sent {upload.rows:,} rows of {', '.join(terms.columns)} to {terms.dataset!r}."))
+    print(f"It takes all of {', '.join(terms.parties)} together, or one of them with the dealer, to read them.")
+    if fingerprint is None:
+        print(f"That holds if their roster has the fingerprint {roster.fingerprint}. --fingerprint checks it first.")

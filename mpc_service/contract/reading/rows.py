@@ -1,0 +1,102 @@
+"""From numbered rows of text to columns: finding the header, and setting aside the rows that do not fit it."""
+
+import datetime
+import itertools
+import re
+import statistics
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mpc_service.contract.errors import DataError
+from mpc_service.contract.levels import composed, is_number
+from mpc_service.contract.reading.cells import Cells
+from mpc_service.contract.reading.source import Source, check_bytes, check_names, check_size
+
+Row = tuple[int, list[str]]
+
+_LOOK_AHEAD = 50
+_BLOCK_CELLS = 1 << 16
+_MOST_FAILED = 10_000
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
+
+
+def collect(given: Iterable[Row], header_line: int | None) -> Source:
+    rows = (row for row in given if any(map(str.strip, row[1])) and row[0] >= (header_line or 0))
+    if not (first := list(itertools.islice(rows, _LOOK_AHEAD))):
+        raise DataError("the file is empty; give one with a header and rows")
+    start = 0 if header_line else _header_place([values for _, values in first])
+    (line, header), failed = first[start], list[tuple[int, str]]()
+    names = _names(header)
+    fitting = _fitting(itertools.chain(first[start + 1 :], rows), header, len(names), failed)
+
+    lines, blocks, size = list[int](), [list[Any]() for _ in names], 0
+    while block := list(itertools.islice(fitting, max(1, _BLOCK_CELLS // len(names)))):
+        numbers, values = zip(*block, strict=True)
+        lines += numbers
+        for column, texts in zip(blocks, zip(*values, strict=False), strict=False):
+            column.append(pa.array(texts, pa.large_string()))
+            size += column[-1].nbytes - 8 * len(texts)
+        check_size(len(lines), len(names))
+        check_bytes(size)
+    source = Source({}, np.array(lines, np.int64), {"header-line": str(line)}, failed)
+    for place, (name, column) in enumerate(zip(names, blocks, strict=True) if lines else ()):
+        cells = Cells.of(pa.concat_arrays(column), source.lines)
+        column.clear()
+        if name:
+            source.columns[name] = cells
+        elif place and not cells.missing().all():  # A first column without a name numbers the rows.
+            raise DataError(f"column {place + 1} has values and no name; name it, or set --header-line", f"line {line}")
+    return source
+
+
+def text_of(value: object) -> str:
+    """A value from a sheet or a database. A number gets a spelling that has only one reading."""
+    if isinstance(value, float | Decimal) and re.fullmatch(r"-?\d{1,3}\.\d{3}", str(value)):
+        return f"{value}0"
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
+
+
+def _header_place(rows: list[list[str]]) -> int:
+    """A title or a note above the header has one or two values, and fewer than the table has."""
+    filled = [sum(bool(value.strip()) for value in row) for row in rows]
+    least = min(3, max(statistics.multimode(filled[len(filled) // 2 :])))
+    return next(place for place, row in enumerate(rows) if filled[place] + _has_index(row) >= least)
+
+
+def _has_index(row: list[str]) -> bool:
+    return not row[0].strip() and all(map(str.strip, row[1:])) and len(row) > 2
+
+
+def _names(header: list[str]) -> list[str]:
+    """The names are published, so a line that looks like a person's row is refused."""
+    names = [composed(" ".join(name.split())) for name in header]
+    while not names[-1]:
+        names.pop()
+    if any(map(is_number, names)):
+        raise DataError("the first row is not a header, since it holds a number; add one, or set --header-line")
+    check_names([name for name in names if name])
+    return names
+
+
+def _fitting(rows: Iterator[Row], header: list[str], width: int, failed: list[tuple[int, str]]) -> Iterator[Row]:
+    for row, following in itertools.pairwise(itertools.chain(rows, [None])):
+        line, values = row or (0, [])
+        if len(values) < width or (len(values) > width and any(map(str.strip, values[width:]))):
+            failed.append((line, f"has {len(values)} values under {width} names"))
+        elif values == header:
+            failed.append((line, "repeats the header"))
+        elif not following and _TOTAL.fullmatch(next(filter(str.strip, values))):
+            failed.append((line, "looks like a total"))
+        else:
+            yield line, values
+        if len(failed) > _MOST_FAILED:
+            raise DataError(
+                f"over {_MOST_FAILED:,} lines do not fit the header; set --separator, --quote or --header-line",
+                "line {} {}".format(*failed[0]),
+            )

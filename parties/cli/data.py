@@ -1,0 +1,126 @@
+"""The data sets that a party offers."""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import TypeAdapter
+
+from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.home import Home
+from mpc_service.contract.process import one_line, printable
+from mpc_service.contract.reading.options import reads_a_table
+from mpc_service.contract.reading.reader import read_source
+from mpc_service.contract.reading.settings import Settings, read_yaml
+from mpc_service.contract.roster import NAME_PATTERN
+from mpc_service.contract.schema import Schema
+from parties.cli.options import HOME
+from parties.data.draft import check_schema, draft_schema
+from parties.data.report import describe_schema, report
+from parties.node.vault import Vault
+
+app = typer.Typer(help="The data sets that this party offers.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The name that jobs use for it.")]
+File = Annotated[Path | None, typer.Argument(help="CSV or TSV, also in gzip; .xlsx; Parquet; or .npz.")]
+Draft = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the draft schema here, and publish nothing.")]
+Edited = Annotated[Path | None, typer.Option("--schema", metavar="FILE", help="Publish this in place of the draft.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before publishing.")]
+
+
+@app.command()
+@reads_a_table
+def add(
+    reading: dict[str, Any],
+    file: File = None,
+    name: Annotated[str, typer.Option(help="The name that jobs use for it.")] = "data",
+    draft: Draft = None,
+    schema: Edited = None,
+    yes: Yes = False,
+    home: Path = HOME,
+) -> None:
+    """Read a table, show what was read and what the others will see of it, and offer a snapshot."""
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
+    _offer(Home(home), name, Settings().changed(file=file, **reading), draft, _edited(schema), yes)
+
+
+@app.command()
+@reads_a_table
+def update(
+    reading: dict[str, Any],
+    name: Name,
+    file: File = None,
+    draft: Draft = None,
+    schema: Edited = None,
+    yes: Yes = False,
+    home: Path = HOME,
+) -> None:
+    """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
+    old = _vault(Home(home)).find(name)
+    edited = _edited(schema) or (old.published if old.is_edited else None)
+    _offer(Home(home), name, old.settings.changed(file=file, **reading), draft, edited, yes)
+
+
+@app.command("list")
+def list_offers(home: Path = HOME) -> None:
+    """List the data sets, with their fingerprints."""
+    for name, offer in _vault(Home(home)).offers().items():
+        schema = offer.published
+        print(f"{name}  {offer.fingerprint[:16]}  up to {schema.rows:,} rows, {len(schema.columns):,} columns")
+
+
+@app.command()
+def show(name: Name, home: Path = HOME) -> None:
+    """Show where a data set came from, and what the others see of it."""
+    offer = _vault(Home(home)).find(name)
+    settings = offer.settings.model_dump(mode="json", exclude={"database"}, exclude_defaults=True)
+    _print([f"fingerprint: {offer.fingerprint}", *(f"{key}: {value}" for key, value in settings.items())])
+    _print(describe_schema(offer.published))
+
+
+@app.command()
+def remove(name: Name, home: Path = HOME) -> None:
+    """Withdraw a data set, and delete the node's copy."""
+    _vault(Home(home)).remove(name)
+    print(f"Removed {name}.")
+
+
+def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited: Schema | None, yes: bool) -> None:
+    vault = _vault(home)
+    try:
+        source = read_source(settings)
+    except DataError as error:
+        where = one_line(str(settings.file or "the query"))
+        raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None
+    drafted = draft_schema(source)
+    _print(report(source, drafted))
+    if draft:
+        draft.write_text(drafted.model_dump_json(indent=2, exclude_defaults=True) + "\n", encoding="utf-8")
+        print(f"Wrote {draft}, and published nothing. Edit it, and run this again with --schema in place of --draft.")
+        return
+    if edited:
+        check_schema(edited, drafted, len(source.lines))
+    _print(describe_schema(edited or drafted))
+    if not yes and sys.stdin.isatty():
+        typer.confirm("Publish that?", abort=True)
+    offer = vault.add(name, source, settings, edited or drafted, is_edited=bool(edited))
+    print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
+
+
+def _edited(path: Path | None) -> Schema | None:
+    return read_yaml(path, TypeAdapter(Schema)) if path else None
+
+
+def _vault(home: Home) -> Vault:
+    if (card := home.card()).role != "party":
+        raise InputError(f"{card.name} is the {card.role}, which holds no data. Do this at a party.")
+    return Vault(home)
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line).replace("\n", r"\n"))

@@ -1,0 +1,67 @@
+"""Which of an owner's rows a job's rules take, which go together, and which are held out."""
+
+import hashlib
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpc_service.contract.errors import DataError
+from mpc_service.contract.job import Data, Rule
+from mpc_service.contract.reading.cells import Cells, Flags, Index
+from parties.engine.randomness import KEY_BYTES, Stream
+
+
+def holds(rule: Rule, cells: Cells, data: Data, among: Flags) -> Flags:
+    """By row. Only the rows `among` are checked for values that the rule cannot judge."""
+    passes = ~cells.missing(data.missing_codes(rule.column))
+    if rule.bounds:
+        numbers = cells.days if rule.is_on_dates else cells.numbers
+        if (odd := (passes & np.isnan(numbers))[cells.codes] & among).any():
+            raise DataError(
+                f"column {rule.column!r} holds text where a rule expects {'dates' if rule.is_on_dates else 'numbers'}; "
+                "correct the file, or list that text under data.missing",
+                cells.evidence(odd),
+            )
+        passes &= (numbers >= rule.bounds[0]) & (numbers <= rule.bounds[1])
+    if rule.among:
+        passes &= cells.among(rule.among)
+    return (passes & ~cells.among(rule.not_in or []))[cells.codes]
+
+
+def identities(name: str, cells: Cells, data: Data, among: Flags) -> pa.Array:
+    """Each row's ID or group in its one spelling: lower case, and a whole number without a plus or spare zeros."""
+    if (empty := cells.missing(data.missing)[cells.codes] & among).any():
+        raise DataError(f"column {name!r} is empty in some rows; fill it in, or remove them", cells.evidence(empty))
+    plain = pc.replace_substring_regex(cells.spellings, r"^(?:\+|(-))?0*([0-9]+)(?:\.0*)?$", r"\1\2")
+    return pc.utf8_lower(plain).take(cells.codes)
+
+
+def linking_ids(columns: dict[str, Cells], data: Data) -> list[bytes]:
+    """The columns' lengths go in too, so that (1, 23) and (12, 3) differ."""
+    first = next(iter(columns.values()))
+    parts = [identities(name, cells, data, np.ones(len(first), bool)) for name, cells in columns.items()]
+    measured = [text for part in parts for text in (pc.binary_length(part).cast(pa.large_string()), part)]
+    joined = pc.binary_join_element_wise(*measured, pa.scalar(":", pa.large_string()))
+    codes = pc.dictionary_encode(joined).indices.to_numpy()
+    if (twice := np.bincount(codes)[codes] > 1).any():
+        raise DataError(
+            f"an ID in {', '.join(map(repr, columns))} is on more than one row; keep one row for each",
+            first.evidence(twice),
+        )
+    ids: list[bytes] = joined.cast(pa.large_binary()).to_pylist()
+    return ids
+
+
+def shuffled(count: int, secret: str) -> Index:
+    return Stream(hashlib.sha256(secret.encode()).digest()[:KEY_BYTES]).permutation(count)
+
+
+def drawn_holdout(usable: Flags, groups: Index | None, share: float, secret: str) -> Flags:
+    """That share of the usable rows or, of whole groups in a random order, as many as fit in it."""
+    units = np.arange(len(usable)) if groups is None else groups
+    order = shuffled(int(units.max()) + 1, secret)
+    is_held = np.zeros(len(order), bool)
+    is_held[order] = np.cumsum(np.bincount(units, usable)[order]) <= math.ceil(usable.sum() * share)
+    return is_held[units] & usable

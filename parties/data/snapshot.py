@@ -1,0 +1,64 @@
+"""A table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import feather
+
+from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.levels import fold
+from mpc_service.contract.reading.cells import Cells
+from mpc_service.contract.reading.source import Source, Values
+
+_FORMAT = {b"format": b"1"}
+
+
+def snapshot_of(source: Source) -> bytes:
+    """The rows' lines come first. A column of cells is a dictionary of spellings, each with its number."""
+    fields, arrays = [pa.field("", pa.int64())], [pa.array(source.lines)]
+    for name, column in source.columns.items():
+        if isinstance(column, Cells):
+            spellings = pa.StructArray.from_arrays([column.spellings, pa.array(column.numbers)], ["text", "number"])
+            arrays.append(pa.DictionaryArray.from_arrays(column.codes, spellings))
+            fields.append(pa.field(name, arrays[-1].type))
+        else:
+            flat = column.astype(column.dtype.newbyteorder("="), copy=False).reshape(-1)
+            arrays.append(pa.FixedSizeListArray.from_arrays(flat, column[0].size))
+            fields.append(pa.field(name, arrays[-1].type, metadata={"shape": json.dumps(column.shape[1:])}))
+    table, sink = pa.table(arrays, pa.schema(fields, _FORMAT)), pa.BufferOutputStream()
+    feather.write_feather(table, sink, compression="lz4", chunksize=len(table))
+    return bytes(sink.getvalue())
+
+
+class Snapshot:
+    """Columns are read one at a time, as they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = pa.OSFile(str(path))
+        self._schema = pa.ipc.open_file(self._file).schema
+        if self._schema.metadata != _FORMAT:
+            raise ServiceError("its data was stored by a later release; run that release")
+        self._places = {fold(name): place for place, name in enumerate(self._schema.names) if place}
+        self.lines = self._read(0).to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._places
+
+    def __getitem__(self, name: str) -> Values:
+        if name not in self:
+            raise DataError(f"there is no column {name!r}; correct its name in the job")
+        stored = self._read(place := self._places[fold(name)])
+        if about := self._schema.field(place).metadata:
+            return np.asarray(stored.values).reshape(-1, *json.loads(about[b"shape"]))
+        cells = Cells(stored.dictionary.field("text"), stored.indices.to_numpy(), self.lines)
+        cells.numbers = stored.dictionary.field("number").to_numpy()
+        return cells
+
+    def _read(self, place: int) -> pa.Array:
+        options = pa.ipc.IpcReadOptions(included_fields=[place], use_threads=False)
+        return pa.ipc.open_file(self._file, options=options).get_batch(0).column(0)

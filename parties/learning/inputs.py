@@ -1,0 +1,47 @@
+"""What a node brings to a job, in the clear or as its own shares. The dealer, and a dry run, bring none of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpc_service.contract.plan import Part
+
+Floats = NDArray[np.float64]
+Index = NDArray[np.int64]
+
+
+class OwnRows(Protocol):
+    """Under a row split."""
+
+    tallies: Floats  # Its count of each of `contract.outputs.TALLIES`.
+
+    def encoded(self, part: Part, index: slice) -> Floats:
+        """Inputs and label for those of the slots `index` that hold a row. NaN is a missing value."""
+
+
+class OwnColumns(NamedTuple):
+    """Under a column split, by slot. `learning.linked_rows` lays out the two matrices."""
+
+    ids: Sequence[bytes | None]
+    values: Floats
+    flags: NDArray[np.float32]
+
+
+class OwnShares(NamedTuple):
+    """Of the contributed rows."""
+
+    words: Index
+    sizes: Index  # The rows of each upload.
+    is_sound: NDArray[np.bool_]  # Whether this party could open each.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    rows: OwnRows | None = None
+    columns: OwnColumns | None = None
+    shares: OwnShares | None = None
+    groups: Index | None = None  # A number for the group in each of its first training slots.
+    least_rows: int = 0
