@@ -6,7 +6,7 @@ STUBS_OUT ?= .
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-.PHONY: demo test test-slow test-hosts test-containers chaos lint bench bench-load stubs check-stubs lock
+.PHONY: demo test test-slow test-hosts test-containers chaos lint bench bench-load bench-tables stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -37,6 +37,9 @@ bench: .venv/ready .venv-spu/ready
 
 bench-load: .venv/ready
 	$(BIN)/python benchmarks/load.py $(BENCH_FLAGS)
+
+bench-tables: .venv/ready
+	$(BIN)/python benchmarks/tables.py $(BENCH_FLAGS)
 
 stubs: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from steps import node_memory
+from memory import node_memory
 
 from mpc_service.cli.demo import JOB, write_clinics
 from mpc_service.contract.home import Home

@@ -4,17 +4,15 @@ Our figures are those of ordinary jobs, submitted over REST to a local consortiu
 """
 
 import argparse
-import contextlib
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 import numpy as np
-import psutil
+from memory import peak_memory
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -93,31 +91,10 @@ def time_case(folder, case, options):
     ]
 
 
-def node_memory(pid):
-    """What the node's processes would hold on a machine of their own: each page of theirs counted once."""
-    files, own = {}, 0
-    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            for region in process.memory_maps():
-                if region.path.startswith("/"):
-                    files[region.path] = max(files.get(region.path, 0), region.rss)
-                else:
-                    own += region.pss
-    return own + sum(files.values())
-
-
 def measure_whole_job(folder):
-    with LocalConsortium(write_files(folder, NETWORK, 2, 60_000), "data") as consortium:
-        peaks, finished = dict.fromkeys(consortium.processes, 0), threading.Event()
-
-        def sample():
-            while not finished.wait(1):
-                for name, process in consortium.processes.items():
-                    peaks[name] = max(peaks[name], node_memory(process.pid))
-
-        threading.Thread(target=sample, daemon=True).start()
+    files = write_files(folder, NETWORK, 2, 60_000)
+    with LocalConsortium(files, "data") as consortium, peak_memory(consortium) as peaks:
         cost = run_job(consortium, NETWORK, holdout=0.1)
-        finished.set()
     memory = ", ".join(f"{name} {peak / 1e9:.2f} GB" for name, peak in peaks.items())
     return f"A whole job of 60,000 rows: {cost.seconds:.0f} s, {cost.bytes / 1e9:.1f} GB sent. Peak memory: {memory}."
 
