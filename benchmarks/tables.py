@@ -98,7 +98,8 @@ def regress(folder, rows):
     result, adding, _, whole, memory = run(folder, files, {"label": {"column": "y", "type": "binary"}}, "logistic")
     print(
         f"Logistic regression on {rows:,} rows of 50 columns: {adding:.1f} s to read and {whole:.0f} s for the job's "
-        f"{result.cost.steps} steps, {whole / plain:.0f} times statsmodels' {plain:.2f} s. {compare(result, fit)} {memory}"
+        f"{result.cost.steps} steps, {whole / plain:.0f} times statsmodels' {plain:.2f} s. "
+        f"{compare(result, fit)} {memory}"
     )
 
 

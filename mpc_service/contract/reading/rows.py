@@ -1,10 +1,11 @@
 """From numbered rows of text to columns: finding the header, and setting aside the rows that do not fit it."""
 
+import array
 import datetime
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableSequence
 from decimal import Decimal
 from typing import Any
 
@@ -25,23 +26,21 @@ _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
 
 
 def collect(given: Iterable[Row], header_line: int | None) -> Source:
-    rows = (row for row in given if any(map(str.strip, row[1])) and row[0] >= (header_line or 0))
+    rows = itertools.dropwhile(
+        lambda row: row[0] < (header_line or 0), (row for row in given if "".join(row[1]).strip())
+    )
     if not (first := list(itertools.islice(rows, _LOOK_AHEAD))):
         raise DataError("the file is empty; give one with a header and rows")
     start = 0 if header_line else _header_place([values for _, values in first])
-    (line, header), failed = first[start], list[tuple[int, str]]()
+    (line, header), failed, lines = first[start], list[tuple[int, str]](), array.array("q")
     names = _names(header)
-    fitting = _fitting(itertools.chain(first[start + 1 :], rows), header, len(names), failed)
-
-    lines, blocks, size = list[int](), [list[Any]() for _ in names], 0
-    while block := list(itertools.islice(fitting, max(1, _BLOCK_CELLS // len(names)))):
-        numbers, values = zip(*block, strict=True)
-        lines += numbers
-        for column, texts in zip(blocks, zip(*values, strict=False), strict=False):
-            column.append(pa.array(texts, pa.large_string()))
-            size += column[-1].nbytes - 8 * len(texts)
+    blocks, size = [list[Any]() for _ in names], 0
+    for texts in _fitting(itertools.chain(first[start + 1 :], rows), header, len(names), lines, failed):
+        block = pa.array(texts, pa.large_string())
         check_size(len(lines), len(names))
-        check_bytes(size)
+        check_bytes(size := size + block.nbytes - 8 * len(block))
+        for place, column in enumerate(blocks):
+            column.append(block.take(np.arange(place, len(block), len(names))))
     source = Source({}, np.array(lines, np.int64), {"header-line": str(line)}, failed)
     for place, (name, column) in enumerate(zip(names, blocks, strict=True) if lines else ()):
         cells = Cells.of(pa.concat_arrays(column), source.lines)
@@ -84,19 +83,29 @@ def _names(header: list[str]) -> list[str]:
     return names
 
 
-def _fitting(rows: Iterator[Row], header: list[str], width: int, failed: list[tuple[int, str]]) -> Iterator[Row]:
-    for row, following in itertools.pairwise(itertools.chain(rows, [None])):
-        line, values = row or (0, [])
-        if len(values) < width or (len(values) > width and any(map(str.strip, values[width:]))):
+def _fitting(
+    rows: Iterator[Row], header: list[str], width: int, lines: MutableSequence[int], failed: list[tuple[int, str]]
+) -> Iterator[list[str]]:
+    """The values of the rows that fit, end to end and in blocks. Each row's line goes to `lines` or to `failed`."""
+    texts, line, most = list[str](), 0, max(_BLOCK_CELLS, 256 * width)
+    for line, values in rows:
+        if len(values) != width and (len(values) < width or any(map(str.strip, values[width:]))):
             failed.append((line, f"has {len(values)} values under {width} names"))
         elif values == header:
             failed.append((line, "repeats the header"))
-        elif not following and _TOTAL.fullmatch(next(filter(str.strip, values))):
-            failed.append((line, "looks like a total"))
         else:
-            yield line, values
+            if len(texts) >= most:
+                yield texts
+                texts = []
+            texts += values[:width]
+            lines.append(line)
+            continue
         if len(failed) > _MOST_FAILED:
             raise DataError(
                 f"over {_MOST_FAILED:,} lines do not fit the header; set --separator, --quote or --header-line",
                 "line {} {}".format(*failed[0]),
             )
+    if lines and lines[-1] == line and _TOTAL.fullmatch(next(filter(str.strip, texts[-width:]))):
+        failed.append((lines.pop(), "looks like a total"))
+        del texts[-width:]
+    yield texts
