@@ -67,6 +67,15 @@ def test_groups_and_a_held_out_period_on_a_key_of_two_columns(clusters):
     assert_pooled(result.model, *pooled_fit("linear", training[["age", "site"]], training.y, training.family)[:2])
 
 
+def test_the_columns_of_the_key_can_name_the_groups_and_the_period(clusters):
+    table = people(200).assign(person=lambda own: own.id // 4, year=lambda own: own.id % 4)
+    parts, joined = split(table, ["age"], ["y"], keys=("person", "year"))
+    spec = linked("linear", id=["person", "year"], group="person", holdout={"column": "year", "in": [3]})
+    result, training = clusters(2).train(spec, parts)[0], joined[joined.year < 3]
+    assert result.metrics.rows == len(joined) - len(training)
+    assert_pooled(result.model, *pooled_fit("linear", training[["age"]], training.y, training.person)[:2])
+
+
 def test_scales_come_from_the_matched_rows_alone(clusters):
     random = np.random.default_rng(0)
     table = pd.DataFrame(

@@ -39,9 +39,11 @@ def test_the_schema_shows_no_single_row_and_no_person(tmp_path):
             "remark": [f"{MARKER}{row}" for row in rows],
             "LastName": [f"{MARKER}{'abcd'[row % 4]}" for row in rows],
             "subject#": rows // 20,
-            "stay_id": rows * 7919,
+            "study_id": rows // 10,
+            "USUBJID": [f"{MARKER}{row // 10}" for row in rows],
+            "stay_no": rows * 7919,
             "row": rows[::-1],
-            "ward_id": rows % 3,
+            "ward_no": rows % 3,
             "born": np.datetime64("1960-01-01") + rows // 10,
             "gaps": "?",
         }
@@ -54,11 +56,11 @@ def test_the_schema_shows_no_single_row_and_no_person(tmp_path):
             "ward": {"type": "category", "values": ["east", "west"], "other": True},
             "y": {"type": "number", "range": [0, 1], "values": ["0", "1"]},
             "income": {"type": "number", "range": [0, 200_000]},
-            "ward_id": {"type": "number", "range": [0, 2], "values": ["0", "1", "2"]},
+            "ward_no": {"type": "number", "range": [0, 2], "values": ["0", "1", "2"]},
             "born": {"type": "date"},
             "gaps": {"type": "empty"},
             **{name: {"type": "text"} for name in ("remark", "LastName")},
-            **{name: {"type": "id"} for name in ("subject#", "stay_id", "row")},
+            **{name: {"type": "id"} for name in ("subject#", "study_id", "USUBJID", "stay_no", "row")},
         },
     }
 
@@ -95,6 +97,7 @@ def test_a_data_set_is_reviewed_offered_updated_and_removed(north, tmp_path):
     assert len(Vault(home).read("stays", first)) == 5
     second = data("update", "stays").split()[-1].rstrip(".")
     assert (len(Vault(home).read("stays", second)), list(Vault(home).catalogue()["stays"].columns)) == (6, ["age", "y"])
+    assert "ward" not in Vault(home).read("stays", second)
     with pytest.raises(DataError, match="has changed since"):
         Vault(home).read("stays", first)
     with (tmp_path / "t.csv").open("a") as file:

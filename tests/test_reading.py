@@ -81,6 +81,8 @@ WAYS = {
     "day first.csv": dated("%d.%m.%Y"),
     "month first.csv": dated("%m/%d/%y"),
     "month names.csv": dated("%b %d, %Y"),
+    "midnight.csv": dated("%Y-%m-%dT00:00:00"),
+    "stamped.parquet": TABLE.assign(seen=pd.to_datetime(TABLE.seen)).to_parquet(),
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "book.xlsx": workbook(table=[["Admissions"], [], *ROWS]),
     "columns.parquet": TABLE.to_parquet(),
@@ -185,9 +187,14 @@ def test_a_random_table_in_a_random_dialect_reads_back(tmp_path, seed):
         ("a,y\n1,0\n2,1,3\n4,1\n5,0\n", "cannot be read .* --skip-failed", {"skip_failed": True}, "1"),
         ("a,y\n1,0\na,y\n4,1\n", "cannot be read .* --skip-failed", {"skip_failed": True}, "1"),
         ("a,y\nx,0\nz,1\nTotal,1\n", "cannot be read .* --skip-failed", {"skip_failed": True}, "x"),
+        ("a,y\nx,0\nTotal,1\nSource: z,\n", "cannot be read .* --skip-failed", {"skip_failed": True}, "x"),
+        ('a,y\n3.250,"1,2"\n2.980,3\n', "column 'a' has numbers .* --decimal", {"decimal": "point"}, "3.25"),
+        ("a,y\n23-04-15,0\n24-11-02,1\n", "column 'a' has dates .* --dates", {"dates": "year-first"}, "2023-04-15"),
+        ('y\ta\nu\t"so\n\nv\tit goes"\n', "stray quote mark.* --quote", {"quote": "none"}, '"so'),
+        ("a;71,5\n1;2\n", "not a header.* --header-line", {"header_line": 1}, "1"),
         ("from,2020,2024\na,b,y\n1,2,0\n", "not a header.* --header-line", {"header_line": 2}, "1"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_what_is_ambiguous_names_the_setting_that_decides_it(tmp_path, content, message, setting, value):
     with pytest.raises(DataError, match=message):
@@ -202,6 +209,16 @@ def test_the_owner_can_override_the_other_guesses(tmp_path):
     with pytest.raises(DataError, match="name one with --sheet"):
         read(tmp_path, book, "t.xlsx")
     assert cells_of(read(tmp_path, book, "t.xlsx", sheet="New")) == {"a": ["1.234"], "b": ["1.5"], "y": ["2"]}
+
+
+def test_values_keep_what_rules_and_ids_need(tmp_path):
+    ids = read(tmp_path, pd.DataFrame({"id": [12345678901.0, 0.5, np.inf]}).to_parquet(), "t.parquet").columns["id"]
+    assert ids.spellings.to_pylist() == ["12345678901", "0.5", "inf"]
+    towns = read(tmp_path, "\n".join(["town", "İzmir", "ΒΟΛΟΣ", "Zürich"])).columns["town"]
+    assert list(towns.among(["İzmir", "ΒΟΛΟΣ"])) == [True, True, False]
+    assert len(read(tmp_path, "kind,y\ntotal,1\npartial,0\ntotal,0\n").lines) == 3
+    with pytest.raises(DataError, match="--decimal"):
+        read(tmp_path, workbook(table=[["a", "b"], [1.5, "1,234"]]), "t.xlsx")
 
 
 def test_each_line_that_fails_is_named(tmp_path):

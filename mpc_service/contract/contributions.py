@@ -128,7 +128,7 @@ class Invitation(BaseModel):
 
 
 class Upload(BaseModel):
-    """The ID is the hash of a salt inside every share, so nobody but the contributor can make a share that passes."""
+    """The ID is the hash of a salt inside every share, so the front end cannot make a share that passes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 

@@ -56,7 +56,8 @@ class Plan(BaseModel):
         return self.model_copy(update={"matches": matches})
 
     def owner(self, column: str) -> str:
-        return self.owners[fold(column)]
+        """All have the ID's columns, and the first party speaks for those."""
+        return self.owners.get(fold(column), self.parties[0])
 
     def columns_of(self, party: str) -> list[str]:
         data = self.job.data

@@ -125,6 +125,8 @@ class Columns:
             if math.prod(column.shape or []) != math.prod(spec.get("shape") or []):
                 message = f"column {name!r} has the shape {column.shape} at {party}; make them agree"
                 self.faults.append((f"{key}.shape", message))
+        if spec.get("bins") and spec["range"] and spec["bins"][-1] == (top := spec["range"][1]):
+            self.notes.append(f"The last bin of {name!r} includes {top:g}. A wider range gives that a bin of its own.")
         self._compare(key, name, spec, columns)
         return spec
 

@@ -13,8 +13,7 @@ from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeatur
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from mpc_service.contract.reading.source import Values
-
-Floats = NDArray[np.float64]
+from parties.learning.inputs import Floats
 
 
 class Column(NamedTuple):

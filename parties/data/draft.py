@@ -25,7 +25,7 @@ _PERSONAL = re.compile(
 )
 _PERSON = "(patient|subject|person|participant|customer|client|member|account|employee|user|household)"
 _KEY = "(id|key|nbr|nr|no|num|number|#)"
-_ALWAYS_ID = re.compile(rf"^(id|mrn|ssn|uuid|guid|{_PERSON}( ?{_KEY})?)$")
+_ALWAYS_ID = re.compile(rf"\b((p|pat|u?subj|study|case|record)?id|mrn|ssn|uuid|guid|{_PERSON} ?{_KEY})$|^{_PERSON}$")
 _MAYBE_ID = re.compile(rf"\b{_KEY}$|#$")
 
 

@@ -15,9 +15,9 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import Part, Plan
 from mpc_service.contract.reading.cells import Cells, Index
 from parties.data import selection
-from parties.data.columns import Checker, Column, Floats
+from parties.data.columns import Checker, Column
 from parties.data.snapshot import Snapshot
-from parties.learning.inputs import Inputs, OwnColumns
+from parties.learning.inputs import Floats, Inputs, OwnColumns
 
 _MOST_FAULTS = 20
 
@@ -67,7 +67,7 @@ class _Checked:
             with self._noting():
                 names = selection.identities(data.group, self._cells(data.group), data, self._included)
                 self.groups = pc.dictionary_encode(names).indices.to_numpy().astype(np.int64)
-        if (period := data.holdout_rule) and fold(period.column) in own:
+        if (period := data.holdout_rule) and (not plan.by_columns or plan.owner(period.column) == party):
             with self._noting():
                 self.held = selection.holds(period, self._cells(period.column), data, self._included)
         if faults := self._faults[:_MOST_FAULTS]:

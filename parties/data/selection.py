@@ -33,7 +33,10 @@ def holds(rule: Rule, cells: Cells, data: Data, among: Flags) -> Flags:
 def identities(name: str, cells: Cells, data: Data, among: Flags) -> pa.Array:
     """Each row's ID or group in its one spelling: lower case, and a whole number without a plus or spare zeros."""
     if (empty := cells.missing(data.missing)[cells.codes] & among).any():
-        raise DataError(f"column {name!r} is empty in some rows; fill it in, or remove them", cells.evidence(empty))
+        raise DataError(
+            f"column {name!r} is empty in some rows, or has a code of data.missing; fill it in, or remove them",
+            cells.evidence(empty),
+        )
     plain = pc.replace_substring_regex(cells.spellings, r"^(?:\+|(-))?0*([0-9]+)(?:\.0*)?$", r"\1\2")
     return pc.utf8_lower(plain).take(cells.codes)
 

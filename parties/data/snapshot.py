@@ -1,6 +1,7 @@
 """A table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,17 @@ def snapshot_of(source: Source) -> bytes:
 
 
 class Snapshot:
-    """Columns are read one at a time, as they are asked for."""
+    """Only the `published` columns can be read, one at a time as they are asked for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, published: Iterable[str]) -> None:
         self._file = pa.OSFile(str(path))
         self._schema = pa.ipc.open_file(self._file).schema
         if self._schema.metadata != _FORMAT:
             raise ServiceError("its data was stored by a later release; run that release")
-        self._places = {fold(name): place for place, name in enumerate(self._schema.names) if place}
+        names = set(map(fold, published))
+        self._places = {
+            fold(name): place for place, name in enumerate(self._schema.names) if place and fold(name) in names
+        }
         self.lines = self._read(0).to_numpy()
 
     def __len__(self) -> int:

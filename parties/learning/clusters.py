@@ -14,7 +14,7 @@ import numpy as np
 from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import padded_size
 from mpc_service.contract.plan import Plan
-from parties.learning.inputs import Index
+from mpc_service.contract.reading.cells import Index
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.table import Table, by_length, chunks, column_blocks, total
 from parties.tensor import Join, RowStore, SecretTensor, Sheet, linear, own_order, own_rank, pool_rows

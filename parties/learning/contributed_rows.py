@@ -15,8 +15,9 @@ from mpc_service.contract.design import SPAN, Group, bin_edges, declared
 from mpc_service.contract.job import CONTRIBUTORS, CategoryFeature, NumberFeature, Rule
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.reading.cells import Index
 from parties.engine.ring import blank
-from parties.learning.inputs import Index, OwnShares
+from parties.learning.inputs import OwnShares
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.shared_rows import RawRows
 from parties.learning.table import VALUE_PRECISION, public_stream, total

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.plan import Part
+from mpc_service.contract.reading.cells import Index
 
 Floats = NDArray[np.float64]
-Index = NDArray[np.int64]
 
 
 class OwnRows(Protocol):

@@ -80,7 +80,7 @@ class Vault:
         with (path := self._home.path / offer.file).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != approved:
                 raise DataError(f"its copy of {name!r} is damaged; its operator must run `data update`")
-        return Snapshot(path)
+        return Snapshot(path, offer.published.columns)
 
     def _keep(self, offers: dict[str, Offer]) -> None:
         self._home.write(self._path.name, _Index(datasets=offers).model_dump_json(indent=2).encode())

@@ -29,7 +29,7 @@ class Cells:
     def of(cls, values: Any, lines: Index) -> Self:
         """From an Arrow array of anything that has a text. A null is blank."""
         encoded = pc.dictionary_encode(values)
-        text = pa.concat_arrays([encoded.dictionary.cast(pa.large_string()), pa.array([""], pa.large_string())])
+        text = pa.concat_arrays([_texts(encoded.dictionary), pa.array([""], pa.large_string())])
         codes = encoded.indices.cast(pa.int32()).fill_null(len(text) - 1).to_numpy()
         used = np.bincount(codes, minlength=len(text)) > 0
         return cls(text.filter(used), (np.cumsum(used, dtype=np.int32) - 1)[codes], lines).respelt()
@@ -77,8 +77,11 @@ class Cells:
     def among(self, values: Iterable[Level]) -> Flags:
         keys = {level_key(value) for value in values}
         found: Flags = np.asarray(pc.is_in(pc.utf8_lower(self.spellings), pa.array([*keys], pa.large_string())))
-        # Long whole numbers that differ can be equal as floats.
-        for place in np.flatnonzero(np.isin(self.numbers, [float(key) for key in keys if is_number(key)])):
+        # Long whole numbers that differ can be equal as floats, and Arrow lowers a few letters unlike Python.
+        unsure = np.isin(self.numbers, [float(key) for key in keys if is_number(key)])
+        if not all(map(str.isascii, keys)):
+            unsure |= self.matching("[^ -~]")
+        for place in np.flatnonzero(unsure):
             found[place] = level_key(self.spellings[place].as_py()) in keys
         return found
 
@@ -90,3 +93,13 @@ class Cells:
         rows = np.flatnonzero(faulty)
         shown = (f"line {self.lines[row]} has {self.spellings[self.codes[row]].as_py()[:80]!r}" for row in rows[:10])
         return f"{len(rows):,} in all: {', '.join(shown)}"
+
+
+def _texts(values: Any) -> Any:
+    """A whole float may be an ID, and so gets all its digits."""
+    texts = values.cast(pa.large_string())
+    if not pa.types.is_floating(values.type):
+        return texts
+    numbers = values.cast(pa.float64())
+    is_whole = pc.and_(pc.equal(numbers, pc.floor(numbers)), pc.less(pc.abs(numbers), 2.0**53))
+    return pc.if_else(is_whole, pc.if_else(is_whole, numbers, 0.0).cast(pa.int64()).cast(texts.type), texts)

@@ -38,14 +38,17 @@ def respell_numbers(source: Source, given: str | None) -> None:
         for name, cells in source.columns.items()
         if isinstance(cells, Cells) and name not in source.typed and (column := _of_numbers(cells))
     }
-    in_file = {style for column in found.values() for style in column.shows}
+    separator = source.guesses.get("separator")  # A sheet's or a query's own numbers say nothing of its texts.
+    in_file = {style for column in found.values() for style in column.shows if separator}
     for name, column in found.items():
         cells, styles = column.cells, {given} if given else column.shows or in_file
         marked = cells.matching("[.,]") & (column.fits["point"] | column.fits["comma"])
-        is_plain = not (marked & np.isnan(cells.numbers)).any() and source.guesses.get("separator") != ";"
+        is_plain = not (marked & np.isnan(cells.numbers)).any() and separator != ";"
         if not marked.any() or (not styles and is_plain):
             styles = {"point"}
-        if len(styles) != 1:
+        # Another column's `1,2` may be a list, which is too little to multiply this one by 1,000.
+        is_rash = is_plain and styles == {"comma"} and not given and not column.shows
+        if len(styles) != 1 or is_rash:
             raise DataError(
                 f"column {name!r} has numbers that can be read two ways; set --decimal to point or comma",
                 cells.evidence(marked[cells.codes]),

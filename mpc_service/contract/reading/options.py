@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 
-def _option(name: str, kind: Any, meaning: str, **more: Any) -> inspect.Parameter:
-    annotation = Annotated[kind | None, typer.Option(help=meaning, rich_help_panel="Reading", **more)]
+def _option(name: str, kind: Any, meaning: str) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(help=meaning, rich_help_panel="Reading")]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 _OPTIONS = [
-    _option("database", str, "A PostgreSQL or SQLite URL, in place of a file.", envvar="MPC_SOURCE_DATABASE"),
+    _option("database", str, "A PostgreSQL or SQLite URL, in place of a file. Or set MPC_SOURCE_DATABASE."),
     _option("query", str, "The SQL that gives the table."),
     _option("sheet", str, "The workbook's sheet."),
     _option("encoding", str, "Such as utf-8 or cp1252."),
@@ -23,7 +23,7 @@ _OPTIONS = [
     _option("quote", Literal["double", "single", "none"], "The marks around values."),
     _option("header_line", int, "The line with the columns' names."),
     _option("decimal", Literal["point", "comma"], "The decimal mark."),
-    _option("dates", Literal["day-first", "month-first"], "How to read 01/02/2024."),
+    _option("dates", Literal["day-first", "month-first", "year-first"], "How to read 01/02/2024."),
     _option("skip_failed", bool, "Leave out the lines that cannot be read."),
     _option("map", Path, "A YAML file that converts names, codes and units."),
 ]

@@ -1,7 +1,6 @@
 """From numbered rows of text to columns: finding the header, and setting aside the rows that do not fit it."""
 
 import array
-import datetime
 import itertools
 import re
 import statistics
@@ -20,6 +19,7 @@ from mpc_service.contract.reading.source import Source, check_bytes, check_names
 Row = tuple[int, list[str]]
 
 _LOOK_AHEAD = 50
+_FOOT = 5  # The last rows, among which a total is looked for.
 _BLOCK_CELLS = 1 << 16
 _MOST_FAILED = 10_000
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
@@ -33,7 +33,7 @@ def collect(given: Iterable[Row], header_line: int | None) -> Source:
         raise DataError("the file is empty; give one with a header and rows")
     start = 0 if header_line else _header_place([values for _, values in first])
     (line, header), failed, lines = first[start], list[tuple[int, str]](), array.array("q")
-    names = _names(header)
+    names = _names(header, is_guessed=not header_line)
     blocks, size = [list[Any]() for _ in names], 0
     for texts in _fitting(itertools.chain(first[start + 1 :], rows), header, len(names), lines, failed):
         block = pa.array(texts, pa.large_string())
@@ -47,7 +47,9 @@ def collect(given: Iterable[Row], header_line: int | None) -> Source:
         column.clear()
         if name:
             source.columns[name] = cells
-        elif place and not cells.missing().all():  # A first column without a name numbers the rows.
+        elif not place:  # As pandas and R write their rows' labels.
+            source.guesses["left out"] = "the first column, which has no name"
+        elif not cells.missing().all():
             raise DataError(f"column {place + 1} has values and no name; name it, or set --header-line", f"line {line}")
     return source
 
@@ -56,8 +58,6 @@ def text_of(value: object) -> str:
     """A value from a sheet or a database. A number gets a spelling that has only one reading."""
     if isinstance(value, float | Decimal) and re.fullmatch(r"-?\d{1,3}\.\d{3}", str(value)):
         return f"{value}0"
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
     return "" if value is None else str(value)
 
 
@@ -72,13 +72,15 @@ def _has_index(row: list[str]) -> bool:
     return not row[0].strip() and all(map(str.strip, row[1:])) and len(row) > 2
 
 
-def _names(header: list[str]) -> list[str]:
+def _names(header: list[str], is_guessed: bool) -> list[str]:
     """The names are published, so a line that looks like a person's row is refused."""
     names = [composed(" ".join(name.split())) for name in header]
     while not names[-1]:
         names.pop()
-    if any(map(is_number, names)):
-        raise DataError("the first row is not a header, since it holds a number; add one, or set --header-line")
+    if is_guessed and any(is_number(name) or re.fullmatch(r"\W*\d[\W\d]*", name) for name in names):
+        raise DataError(
+            "the first row is not a header, since it holds a number or a date; add one, or set --header-line"
+        )
     check_names([name for name in names if name])
     return names
 
@@ -87,7 +89,7 @@ def _fitting(
     rows: Iterator[Row], header: list[str], width: int, lines: MutableSequence[int], failed: list[tuple[int, str]]
 ) -> Iterator[list[str]]:
     """The values of the rows that fit, end to end and in blocks. Each row's line goes to `lines` or to `failed`."""
-    texts, line, most = list[str](), 0, max(_BLOCK_CELLS, 256 * width)
+    texts, most = list[str](), max(_BLOCK_CELLS, 256 * width)
     for line, values in rows:
         if len(values) != width and (len(values) < width or any(map(str.strip, values[width:]))):
             failed.append((line, f"has {len(values)} values under {width} names"))
@@ -95,8 +97,8 @@ def _fitting(
             failed.append((line, "repeats the header"))
         else:
             if len(texts) >= most:
-                yield texts
-                texts = []
+                yield texts[: -_FOOT * width]
+                del texts[: -_FOOT * width]
             texts += values[:width]
             lines.append(line)
             continue
@@ -105,7 +107,11 @@ def _fitting(
                 f"over {_MOST_FAILED:,} lines do not fit the header; set --separator, --quote or --header-line",
                 "line {} {}".format(*failed[0]),
             )
-    if lines and lines[-1] == line and _TOTAL.fullmatch(next(filter(str.strip, texts[-width:]))):
-        failed.append((lines.pop(), "looks like a total"))
-        del texts[-width:]
+    for start in range(0, len(texts), width)[-_FOOT:]:
+        first = next(filter(str.strip, texts[start : start + width]))
+        if _TOTAL.fullmatch(first) and texts.count(first) == 1:
+            foot = (len(texts) - start) // width
+            failed += [(line, "looks like a total, or follows one") for line in lines[-foot:]]
+            del texts[start:], lines[-foot:]
+            break
     yield texts

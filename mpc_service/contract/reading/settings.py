@@ -1,6 +1,7 @@
 """How to read a source. What is left out is guessed. docs/data.md describes each setting."""
 
 import codecs
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -46,7 +47,7 @@ class Settings(BaseModel):
     header_line: Annotated[int, Field(ge=1)] | None = None
     sheet: str | None = None
     decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
     skip_failed: bool = False
     map: dict[str, Conversion] = {}
 
@@ -58,7 +59,7 @@ class Settings(BaseModel):
         if isinstance(path := given.get("file"), Path):
             given = {"database": None, "query": None} | given | {"file": path.absolute()}
         elif "query" in given:
-            given["file"] = None
+            given = {"database": self.database or os.environ.get("MPC_SOURCE_DATABASE")} | given | {"file": None}
         try:
             settings = self.model_validate(dict(self) | given)
         except ValidationError as error:

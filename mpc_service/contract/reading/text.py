@@ -96,8 +96,8 @@ def _rows(file: IO[str], separator: str, quote: str | None) -> Iterator[Row]:
 
 def _are_rows(values: list[str], separator: str) -> bool:
     """Whether the lines of one row would each be a whole row, and have digits where it has a number."""
-    lines = [line.split(separator) for line in separator.join(values).splitlines()]
-    if len(values) == 1 or any(len(line) != len(values) for line in lines):
+    lines = [line.split(separator) for line in separator.join(values).splitlines() if line.strip()]
+    if 1 in (len(values), len(lines)) or any(len(line) != len(values) for line in lines):
         return False
     numeric = [place for place, value in enumerate(values) if re.fullmatch(r" *[-+]?[0-9][-+0-9.,e]*", value)]
     return not numeric or any(sum(bool(re.search("[0-9]", line[place])) for line in lines) > 1 for place in numeric)
