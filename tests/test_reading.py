@@ -216,6 +216,7 @@ def test_values_keep_what_rules_and_ids_need(tmp_path):
     assert ids.spellings.to_pylist() == ["12345678901", "0.5", "inf"]
     towns = read(tmp_path, "\n".join(["town", "İzmir", "ΒΟΛΟΣ", "Zürich"])).columns["town"]
     assert list(towns.among(["İzmir", "ΒΟΛΟΣ"])) == [True, True, False]
+    assert len(read(tmp_path, CSV.replace("east", "ea\0st", 1)).lines) == len(TABLE)
     assert len(read(tmp_path, "kind,y\ntotal,1\npartial,0\ntotal,0\n").lines) == 3
     with pytest.raises(DataError, match="--decimal"):
         read(tmp_path, workbook(table=[["a", "b"], [1.5, "1,234"]]), "t.xlsx")

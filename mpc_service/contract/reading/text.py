@@ -53,9 +53,8 @@ def _encoding(sample: bytes) -> str:
 
 
 def _separator(sample: str) -> str:
-    dialect = (
-        clevercsv.Detector().detect(sample.rpartition("\n")[0] or sample, delimiters=_SEPARATORS) if sample else None
-    )
+    lines = (sample.rpartition("\n")[0] or sample).replace("\0", "")  # The detector raises on a NUL.
+    dialect = clevercsv.Detector().detect(lines, delimiters=_SEPARATORS) if lines else None
     return str(dialect and dialect.delimiter) if dialect and dialect.delimiter in _SEPARATORS else ","
 
 
