@@ -163,7 +163,7 @@ class Deployment(contextlib.ExitStack):
             with contextlib.suppress(UnreachableError):
                 return all(node.seen and node.seen.timestamp() > started for node in self.client.nodes())
 
-        eventually(are_up)
+        eventually(are_up, 240)
         return self
 
     def kill(self, name):

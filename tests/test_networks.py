@@ -100,7 +100,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
     label = random.integers(classes, size=rows) if classes else np.round(random.normal(size=rows) * 64) / 64
     columns = np.eye(classes)[label] if classes else label[:, None]
     scores = np.round(2 * (columns[:, -outputs:] + random.normal(size=(rows, outputs)))) / 2
-    frame = pd.DataFrame(np.zeros((125, outputs))).add_prefix("x").assign(y=np.arange(125) % (classes or 125))
+    frame = pd.DataFrame(np.zeros((125, outputs))).add_prefix("x").assign(y=np.arange(125) % (classes or 100))
     cluster = clusters(3)
     plan = cluster.plan(job("mlp", {0: NUMBER, 2: BINARY, 4: CLASSES}[classes], holdout=0.5), [frame] * 3)
     padded = np.zeros((slots, plan.design.width))

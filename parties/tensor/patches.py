@@ -5,10 +5,10 @@ import sys
 import types
 from typing import Any
 
-# CrypTen's ONNX importer, which is never used here, reads this module of torch's at import. Newer torch lacks it.
-_registration = types.ModuleType("torch.onnx._internal.registration")
-vars(_registration)["registry"] = None
-sys.modules.setdefault(_registration.__name__, _registration)
+# CrypTen's importer of models is never used here. It fails to load beside a newer torch, and its onnx takes a second.
+_importer = types.ModuleType("crypten.nn.onnx_converter")
+vars(_importer).update(dict.fromkeys(["from_onnx", "from_pytorch", "from_tensorflow", "TF_AND_TF2ONNX"]))
+sys.modules.setdefault(_importer.__name__, _importer)
 
 import crypten  # noqa: E402
 from crypten.common import functions  # noqa: E402
