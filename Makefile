@@ -6,16 +6,19 @@ STUBS_OUT ?= .
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-.PHONY: demo test test-slow test-hosts test-containers chaos lint bench bench-load bench-tables stubs check-stubs lock
+.PHONY: demo test test-slow test-data test-hosts test-containers chaos lint bench bench-load bench-tables stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 --dist loadfile -m "not (slow or hosts or chaos or containers)"
+	$(BIN)/pytest -n 3 --dist loadfile -m "not (slow or data or hosts or chaos or containers)"
 
 test-slow: .venv/ready
 	$(BIN)/pytest -n 2 -m slow
+
+test-data: .venv/ready
+	$(BIN)/pytest -n 2 -m data
 
 test-hosts: .venv/ready
 	$(ROUTER) $(BIN)/pytest -n 2 --dist loadfile -m hosts

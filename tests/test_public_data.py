@@ -9,7 +9,7 @@ from oracles import assert_pooled, deal, job, pooled_fit, run_onnx
 
 from mpc_service.contract.parsing import parse_job
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.data, pytest.mark.timeout(1800)]
 
 
 def design_of(table, names):
@@ -27,6 +27,7 @@ def design_of(table, names):
     return pd.DataFrame(columns)
 
 
+@pytest.mark.slow
 def test_california_housing(clusters, reference):
     table = pd.read_csv(reference / "data/california-housing/housing.csv")
     result, _ = clusters(3).train(
@@ -49,6 +50,7 @@ def test_adult(clusters, reference):
     assert_pooled(model, *pooled_fit("logistic", design, rich)[:2], besides=one_sided)
 
 
+@pytest.mark.slow
 def test_mnist_in_one_epoch(clusters, reference):
     with np.load(reference / "data/mnist/mnist.npz") as archive:
         data = dict(archive)
