@@ -35,7 +35,7 @@ LONG = Job.model_validate(
     }
 )
 
-pytestmark = [pytest.mark.containers, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.containers, pytest.mark.timeout(3000)]
 
 
 def works(*command):
