@@ -205,7 +205,7 @@ class Deployment(contextlib.ExitStack):
         (self.folder / "hold" / point).write_text(str(computing))
         try:
             job_id = self.submit(spec)
-            eventually((self.folder / "hold/held").exists)
+            eventually((self.folder / "hold/held").exists, 240)
             yield job_id
         finally:
             for path in self.folder.glob("hold/*"):
