@@ -25,7 +25,7 @@ PARTIES = ["north", "south", "west"]
 HOSTS = [*PARTIES, "dealer", "hub", "analyst"]
 _DONE = "-- status"
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.timeout(900)]
 
 
 class Shell(contextlib.ExitStack):
