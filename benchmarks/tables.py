@@ -1,6 +1,6 @@
 """Times linking and a logistic regression on large CSV files, beside pandas and statsmodels.
 
-It ends with status 1 if a fit differs from the plaintext one. docs/benchmark.md has the method.
+It ends with status 1 if a fit differs from the plaintext one.
 """
 
 import argparse
