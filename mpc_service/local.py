@@ -28,11 +28,18 @@ _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
 class LocalConsortium:
     """Each member has a folder of its name under `home`, with its log. Without `home`, nothing is kept.
 
-    `options` go to the front end's `serve`. A party without a policy is given one that approves every job.
+    `options` go to the front end's `serve`. A party without a policy is given one that approves every job. One
+    without a budget has no limit, and the privacy `unit` that is given.
     """
 
     def __init__(
-        self, files: dict[str, Path], dataset: str, home: Path | None = None, port: int = 0, options: Sequence[str] = ()
+        self,
+        files: dict[str, Path],
+        dataset: str,
+        home: Path | None = None,
+        port: int = 0,
+        options: Sequence[str] = (),
+        unit: str | None = None,
     ) -> None:
         for name in files:
             if not re.fullmatch(NAME_PATTERN, name) or name.lower() in [*_OTHERS, *RESERVED]:
@@ -47,6 +54,7 @@ class LocalConsortium:
         self._given_home = home
         self._port = port
         self._options = options
+        self._unit = unit
         self._cleanup = contextlib.ExitStack()
         self._commands: dict[str, list[str]] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -102,7 +110,16 @@ class LocalConsortium:
             name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
             for name, file in self._files.items()
         }
-        for name, command in (commands | {"frontend": ["mpc_service", "token", "--admin"]}).items():
+        token = self._complete(commands | {"frontend": ["mpc_service", "token", "--admin"]})["frontend"]
+        if self._unit:
+            fixing = ["parties", "budget", "set", self._dataset, "--epsilon=inf", f"--unit={self._unit}", "--if-unset"]
+            self._complete(dict.fromkeys(self._files, fixing))
+        return token
+
+    def _complete(self, commands: dict[str, list[str]]) -> dict[str, str]:
+        """What each member's command prints."""
+        self.processes.clear()
+        for name, command in commands.items():
             self._spawn(name, command, subprocess.PIPE)
         outputs = {name: process.communicate() for name, process in self.processes.items()}
         if failed := [name for name, process in self.processes.items() if process.returncode]:
@@ -115,7 +132,7 @@ class LocalConsortium:
             raise InputError(
                 "\n".join(outputs[name][1].decode().splitlines()[0].removeprefix("Error: ") for name in failed)
             )
-        return outputs["frontend"][0].decode().strip()
+        return {name: printed.decode().strip() for name, (printed, _) in outputs.items()}
 
     def _start(self) -> None:
         nodes = [*self._files, "dealer"]

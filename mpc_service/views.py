@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from mpc_service.contract.result import Guarantee
 from mpc_service.contract.roster import Role, Roster
 from mpc_service.contract.schema import Schema
 
@@ -57,6 +58,8 @@ class Quote(BaseModel):
     bytes: int = Field(description="On all links together.")
     memory_bytes: int = Field(description="An estimate, for each party.")
     seconds: float | None = Field(description="An estimate, from the dealer's speed and the measured links.")
+    privacy: Guarantee | None = None
+    charges: dict[str, float] | None = Field(None, description="The epsilon that each party's budget would be charged.")
     warnings: list[str]
 
 

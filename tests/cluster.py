@@ -22,6 +22,7 @@ from mpc_service.contract.job import Job
 from mpc_service.contract.reading.reader import read_source
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.roster import Roster
+from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from parties.data.draft import draft_schema
 from parties.engine.session import Session
@@ -97,11 +98,11 @@ def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None):
     )
 
 
-def work(home, plan, attempt="1"):
+def work(home, plan, attempt="1", report=lambda *_: None):
     """The outcome of a node's own worker, once the node has had the request. The holdout follows from the job's ID."""
     with mock.patch("parties.node.requests.secrets", token_hex=lambda _: f"{plan.id} {home.path.name}"):
         Requests(home).receive(plan.id, plan.model_dump_json())
-    return attempt_job(home, plan.id, attempt, routes_of(home), lambda *_: None)
+    return attempt_job(home, plan.id, attempt, routes_of(home), report)
 
 
 def secret(values, precision=20, requires_grad=False):
@@ -209,6 +210,8 @@ class Cluster:
             elif hasattr(table, "to_csv"):
                 table.to_csv(path := home.path / "given.csv", index=False)
             catalogues[home.path.name] = {job.data.dataset: offer(home, job.data.dataset, path)}
+            if job.privacy and job.privacy.unit:
+                Vault(home).set_budget(job.data.dataset, Budget(unit=job.privacy.unit), "its owner")
         return plan_of(job, catalogues, job_id)
 
     def attempt(self, plan):

@@ -20,6 +20,14 @@ def job(kind, label=None, model=None, training=None, **data):
     }
 
 
+def private(spec, epsilon=1, **privacy):
+    return spec | {"privacy": {"epsilon": epsilon, **privacy}}
+
+
+def statistics(asked, **data):
+    return {"task": "statistics", "data": data, "statistics": asked}
+
+
 def deal(frame, *shares):
     """The rows in order, cut in these proportions."""
     ends = np.round(np.cumsum([0, *shares]) / sum(shares) * len(frame)).astype(int)

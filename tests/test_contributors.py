@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from deployment import Deployment, eventually
-from oracles import assert_pooled, job, pooled_fit
+from oracles import assert_pooled, job, pooled_fit, private, statistics
 from studies import DESIGN, people, study_inputs
 
 from mpc_service.client import Client
@@ -82,6 +82,19 @@ def test_small_clinics_take_part_beside_a_party(deployment):
     assert_pooled(result.model, values, errors)
     misses = table.y[300:] - values["intercept"] - values["age"] * table.age[300:]
     assert result.metrics.rmse == pytest.approx(np.sqrt((misses**2).mean()), rel=1e-4)
+
+    asked = {"rows": {"kind": "count", "by": "party"}, "age": {"kind": "quantiles", "column": "age"}}
+    spec = statistics(asked | {"mean": {"kind": "mean", "column": "age"}}, dataset="study")
+    exact = deployment.result(deployment.submit(spec), spec).statistics
+    assert exact["rows"].value == {"north": 300, "contributors": 600}
+    assert [exact["mean"].value, *exact["age"].value.values()] == pytest.approx(
+        [table.age.mean(), *table.age.quantile([0.25, 0.5, 0.75])]
+    )
+    result = deployment.result(deployment.submit(spec := private(spec, 30)), spec)
+    assert result.statistics["mean"].value == pytest.approx(table.age.mean(), abs=1)
+    assert "Who contributed, and how many rows." in result.privacy.outside
+    spec = private(job("logistic", dataset="study", training={"epochs": 5}, **DESIGN), 50)
+    assert deployment.result(deployment.submit(spec), spec).model.coefficients["age"] > 0
 
 
 def test_wild_values_are_clamped_and_an_upload_counts_at_all_parties_or_at_none(deployment):

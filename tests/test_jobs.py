@@ -52,7 +52,7 @@ def test_json_from_a_windows_editor_is_the_same_job():
         ("l2: 1e-3", "hidden: [4]", r"model: hidden and activation belong to kind: mlp"),
         ("[yes]", "[' no']", r"data.label: a value is listed twice"),
         ("age:", "ILL:", r"data: the label 'ill' is also a feature"),
-        ("model:", "privacy: {epsilon: 1}\nmodel:", r"privacy: this version has no such key"),
+        ("model:", "privacy: {epsilon: 1, detla: 0}\nmodel:", r"privacy.detla: .* no such key.*'delta'"),
         ("model:", "release: everyone\nmodel:", r"release: write analyst, or a list of parties"),
         ("model:", "training: {epochs: 0}\nmodel:", r"training.epochs: .*greater than or equal to 1"),
         ("model: {kind: logistic, l2: 1e-3}", "", r"model: this is required"),

@@ -1,11 +1,14 @@
 """Whole public data sets, with nothing tuned."""
 
 import gzip
+import statistics
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_pooled, deal, job, pooled_fit, run_onnx
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 from mpc_service.contract.parsing import parse_job
 
@@ -132,3 +135,54 @@ def test_each_table_trains_as_it_stands(clusters, reference, tmp_path, files, la
     print(result.metrics, result.warnings)
     assert result.rows == sum(len(pd.read_csv(path)) for path in paths)
     assert getattr(result.metrics, metric) > least
+
+
+def private_runs(cluster, spec, tables):
+    """Five results, each with its own holdout, start and noise."""
+    runs = [cluster.train(spec, tables, f"job-{run}") for run in range(5)]
+    for result, _ in runs:
+        print(result.metrics)
+    return runs
+
+
+def median(runs, metric):
+    print("median", metric, found := statistics.median(getattr(result.metrics, metric) for result, _ in runs))
+    return found
+
+
+def given_job(reference, name):
+    return parse_job((reference / "jobs" / name).read_bytes(), False).model_dump(exclude_unset=True)
+
+
+def test_adult_at_epsilon_1(clusters, reference):
+    tables = deal(pd.read_csv(reference / "data/adult/train.csv"), 1, 1, 1)
+    assert median(private_runs(clusters(3), given_job(reference, "adult-private.yaml"), tables), "accuracy") >= 0.84
+
+
+def test_a_bank_and_a_bureau_at_epsilon_1(clusters, reference):
+    runs = private_runs(clusters(2), given_job(reference, "credit-private.yaml"), credit_owners(reference))
+    assert median(runs, "auc") >= 0.70
+
+
+def test_diabetes_with_the_patient_as_the_unit(clusters, reference):
+    """Both fits are scored on the same patients, whom neither has seen."""
+    table = pd.read_csv(reference / "data/diabetes-130/diabetic_data.csv.gz", keep_default_na=False)
+    spec, part = given_job(reference, "diabetes-private.yaml"), pd.factorize(table.patient_nbr)[0] % 15
+    median(private_runs(clusters(3), spec, [table[part % 3 == rank] for rank in range(3)]), "auc")
+
+    spec["data"]["holdout"], is_test, ill = 0, part >= 12, table.readmitted == "<30"
+    tables = [table[(part % 3 == rank) & ~is_test] for rank in range(3)]
+    models = [onnx for _, onnx in private_runs(clusters(3), spec, tables)]
+    ours = [roc_auc_score(ill[is_test], run_onnx(onnx, table[is_test])["probabilities"][:, 1]) for onnx in models]
+    inputs = pd.get_dummies(table.drop(columns=[*spec["data"]["exclude"], "patient_nbr", "readmitted"]), dtype=float)
+    inputs = (inputs - inputs.mean()) / (inputs.std() + 0.1)
+    fit = LogisticRegression(max_iter=1000).fit(inputs[~is_test], ill[~is_test])
+    print(sorted(ours), plain := roc_auc_score(ill[is_test], fit.decision_function(inputs[is_test])))
+    assert statistics.median(ours) >= plain - 0.015
+
+
+def test_mnist_at_epsilon_3(clusters, reference):
+    with np.load(reference / "data/mnist/mnist.npz") as archive:
+        sites = [{"x": archive["x_train"][start::2], "y": archive["y_train"][start::2]} for start in range(2)]
+    spec = given_job(reference, "mnist.yaml") | {"training": {}, "privacy": {"epsilon": 3}}
+    assert median(private_runs(clusters(2), spec, sites), "accuracy") >= 0.94

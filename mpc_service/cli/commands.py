@@ -64,6 +64,7 @@ def up(
     party: Parties = None,
     dataset: Annotated[str, typer.Option(help="The name that the files are offered under.")] = "data",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port for REST; 0 takes a free one.")] = 8000,
+    unit: Annotated[str | None, typer.Option(metavar="COLUMN", help="The unit of private jobs, if not a row.")] = None,
     home: Kept = None,
 ) -> None:
     """Start a consortium on this machine and serve REST until Ctrl-C. Without --party, it is the demo's clinics."""
@@ -72,7 +73,7 @@ def up(
     _stop_on_signals()
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
         files = _files(party) if party else write_clinics(Path(folder))
-        with LocalConsortium(files, dataset, home, port) as consortium:
+        with LocalConsortium(files, dataset, home, port, unit=unit) as consortium:
             print(f"export MPC_SERVICE_URL={consortium.url}\nexport MPC_SERVICE_TOKEN={consortium.token}", flush=True)
             print(
                 f"{', '.join(files)} offer {dataset!r}. The API is described at {consortium.url}/docs.", file=sys.stderr
@@ -138,7 +139,9 @@ def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: b
     make_folder(home)
     _stop_on_signals()
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
-    with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY) as consortium:
+    with LocalConsortium(
+        files, job.data.dataset, home, options=_ONE_TRY, unit=job.privacy.unit if job.privacy else None
+    ) as consortium:
         try:
             _complete(consortium.client, job, as_json, out)
         except ServiceError as error:
@@ -167,7 +170,7 @@ def _complete(
         display.show_result(result)
     if out:
         (out / "result.json").write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        if result.model:
+        if onnx:
             (out / "model.onnx").write_bytes(onnx)
 
 

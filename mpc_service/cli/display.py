@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -9,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 from mpc_service.contract.process import printable
-from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result
+from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result, StatisticResult
 from mpc_service.views import JobStatus, Quote
 
 _KINDS = {"linear": "Linear regression", "logistic": "Logistic regression", "mlp": "Neural network"}
@@ -51,6 +52,9 @@ def describe_quote(quote: Quote) -> str:
         f"{quote.steps:,} steps, {quote.rounds:,} rounds and {quote.bytes / 1e6:,.1f} MB among {parties}. "
         f"About {quote.memory_bytes / 1e9:.1f} GB of memory at each party{time}."
     )
+    if quote.privacy and quote.charges:
+        charges = ", ".join(f"{epsilon:.3g} at {party}" for party, epsilon in quote.charges.items())
+        cost += f"\nThe charge is epsilon {charges}. {quote.privacy.statement}"
     return printable("\nNote: ".join([cost, *quote.warnings]))
 
 
@@ -58,14 +62,16 @@ def show_result(result: Result) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
+    source = f"{f'{result.rows:,} ' if result.rows else ''}rows from {', '.join(result.parties)}"
     if model := result.model:
         layers = f" ({'-'.join(map(str, model.layers))})" if model.layers else ""
-        console.print(
-            f"\n{_KINDS[model.kind]}{layers} on {result.rows:,} rows from {', '.join(result.parties)}", style="bold"
-        )
+        console.print(f"\n{_KINDS[model.kind]}{layers} on {source}", style="bold")
         _show_model(console, model)
+    if result.statistics:
+        console.print(f"\nStatistics on {source}", style="bold")
+        console.print(_statistics(result.statistics, is_noisy=bool(result.privacy)))
     if result.metrics:
-        console.print(_metrics(result.metrics))
+        console.print(_metrics(result.metrics, is_noisy=bool(result.privacy)))
     if result.data and result.data.matched_rows:
         console.print(f"The parties have {result.data.matched_rows:,} IDs in common.")
     if result.data and (result.data.dropped_rows or result.data.imputed_cells):
@@ -74,8 +80,26 @@ def show_result(result: Result) -> None:
         console.print(
             f"Took {cost.seconds:.1f} s: {cost.steps:,} steps, {cost.rounds:,} rounds, {cost.bytes / 1e6:,.1f} MB."
         )
+    if privacy := result.privacy:
+        console.print(printable("\n  ".join([f"Privacy: {privacy.statement} Not covered:", *privacy.outside])))
     for warning in result.warnings:
         console.print(f"Note: {printable(warning)}", style="yellow")
+
+
+def _statistics(statistics: dict[str, StatisticResult], is_noisy: bool) -> Table:
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in ["value", *["95% interval"] * is_noisy]:
+        table.add_column(heading, justify="right", overflow="fold")
+
+    def add(name: str, value: Any, interval: Any) -> None:
+        if not isinstance(value, dict):
+            table.add_row(printable(name), _figure(value, 6 if is_noisy else 12), *[_figure(interval, 7)] * is_noisy)
+        for key in value if isinstance(value, dict) else ():
+            add(f"{name}  {key}", value[key], interval and interval[key])
+
+    for name, statistic in statistics.items():
+        add(name, statistic.value, statistic.interval)
+    return table
 
 
 def _show_model(console: Console, model: FittedModel) -> None:
@@ -116,7 +140,7 @@ def _figure(value: float | tuple[float, float] | None, digits: int) -> str:
     return "-" if value is None else f"{value:.{digits}g}"
 
 
-def _metrics(metrics: Metrics) -> str:
+def _metrics(metrics: Metrics, is_noisy: bool) -> str:
     figures = []
     if metrics.accuracy is not None:
         figures.append(f"accuracy {metrics.accuracy:.1%}")
@@ -126,4 +150,5 @@ def _metrics(metrics: Metrics) -> str:
         figures.append(f"RMSE {metrics.rmse:.5g}")
     if metrics.r2 is not None:
         figures.append(f"R2 {metrics.r2:.3f}")
-    return f"On {metrics.rows:,} held-out rows: {', '.join(figures) or 'no figures'}."
+    where = f"{'With noise, on about' if is_noisy else 'On'} {metrics.rows:,} held-out rows"
+    return f"{where}: {', '.join(figures) or 'no figures'}."

@@ -9,8 +9,9 @@ from pathlib import Path
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
 
+RESTORED = "restored"  # Every archive has this file, so a folder that came from one shows it, however it was unpacked.
 # Checkpoints are of no use once the peers have moved on, and a database's copy has taken in its journal.
-_LEFT_OUT = ("checkpoints", "lock", ".*", "*.db-*")
+_LEFT_OUT = ("checkpoints", "lock", ".*", "*.db-*", RESTORED)
 
 
 def back_up(home: Home, archive: Path) -> None:
@@ -22,6 +23,7 @@ def back_up(home: Home, archive: Path) -> None:
         archive.touch(0o600)
         stack.push(lambda failed, *_: archive.unlink() if failed else None)
         tar = stack.enter_context(tarfile.open(archive, "w:gz"))
+        tar.addfile(tarfile.TarInfo(RESTORED))
         for path in sorted(home.path.iterdir()):
             if path.suffix == ".db":
                 copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=archive.parent)).name

@@ -82,10 +82,12 @@ class Terms(Section):
         if not data.contributions or data.dataset != self.dataset or not set(self.parties) <= set(data.parties or []):
             raise JobError(("data.contributions", "the plan has contributed rows that are not for this job"))
         if data.group or data.split != "rows":
-            raise JobError(("data.group", f"contributed rows cannot be grouped or linked; remove that, {mend}"))
+            raise JobError(
+                ("data.group", f"contributed rows cannot be grouped, linked or in units; remove that, {mend}")
+            )
         if lacking := [name for name in data.columns if fold(name) not in [*questions, PARTY]]:
             raise JobError(("data.features", f"contributors give no {lacking[0]!r}; leave it out, {mend}"))
-        for name, spec in [*declared(data.features).items(), (data.label.column, data.label)]:
+        for name, spec in [*declared(data.features).items(), *((name, declared(data.label)) for name in data.labels)]:
             is_listed = isinstance(spec, CategoryFeature) or spec.type in ("binary", "category")
             if not is_listed and (
                 spec.type == "array" or not (fold(name) in questions and questions[fold(name)].range)

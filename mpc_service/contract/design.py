@@ -1,6 +1,6 @@
 """How a job's columns become the columns of the table on shares.
 
-That table has a weight (1 for a row, 0 for padding), the model's inputs, and the label: one column for a number, and
+That table has a weight (1 for a row, 0 for padding), the model's inputs, and any label: one column for a number, and
 one for each class otherwise. An owner encodes a value as (value - origin) / unit, within SPAN of zero. The pooled mean
 is then taken off on shares, and the rest multiplied by a gain near the reciprocal of the pooled deviation.
 """
@@ -50,6 +50,18 @@ class Group:
         return max(self.origin - self.bounds[0], self.bounds[1] - self.origin) / SPAN
 
     @property
+    def half(self) -> float:
+        """Half of the range, encoded."""
+        return (self.bounds[1] - self.bounds[0]) / 2 / self.unit
+
+    @property
+    def middle(self) -> float:
+        return self.encoded(self.bounds[0]) + self.half
+
+    def encoded(self, value: float) -> float:
+        return (value - self.origin) / self.unit
+
+    @property
     def is_indicator(self) -> bool:
         return self.kind not in ("number", "array")
 
@@ -66,7 +78,7 @@ class Design:
         data, label, imputes = job.data, job.data.label, job.data.incomplete == "impute"
         features = [
             group
-            for column, feature in declared(data.features).items()
+            for column, feature in job.encoded_features.items()
             for group in _groups(column, feature, imputes, job.training.iterations is not None)
         ]
         if not features:
@@ -80,7 +92,7 @@ class Design:
             return cls(features, Group(label.column, label.column, "number", declared(label.range)), [], imputes)
         if isinstance(label, BinaryLabel):
             return cls(features, None, [list(label.negative), list(label.positive)], imputes)
-        return cls(features, None, [[value] for value in declared(label.values)], imputes)
+        return cls(features, None, [[value] for value in declared(label.values)] if label else [], imputes)
 
     @property
     def groups(self) -> list[Group]:
@@ -112,8 +124,12 @@ class Design:
         return sum(group.width for group in self.features)
 
     @property
+    def label_width(self) -> int:
+        return 1 if self.label else self.classes
+
+    @property
     def width(self) -> int:
-        return 1 + self.inputs + max(1, self.classes)
+        return 1 + self.inputs + self.label_width
 
     @property
     def input_groups(self) -> np.ndarray:

@@ -7,7 +7,19 @@ from pydantic import BaseModel, ConfigDict, Field
 from mpc_service.contract.signing import canonical, is_signed, sign
 
 Event = Literal[
-    "enrolled", "published", "withdrawn", "approved", "rejected", "failed", "opened", "dealt", "restored", "end"
+    "enrolled",
+    "published",
+    "withdrawn",
+    "approved",
+    "rejected",
+    "failed",
+    "opened",
+    "dealt",
+    "restored",
+    "budgeted",
+    "charged",
+    "confirmed",
+    "end",
 ]
 
 

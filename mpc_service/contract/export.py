@@ -10,6 +10,7 @@ from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from mpc_service.contract.design import bin_edges, declared, level_name
 from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature, NumberFeature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
+from mpc_service.contract.mechanisms import ACTIVATION_CAP
 from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
 from mpc_service.contract.plan import Plan
 
@@ -71,8 +72,9 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
 
     for layer in range(len(plan.layers) - 1):
         if layer:
-            activation = "Tanh" if plan.job.model.activation == "tanh" else "Relu"
-            values = graph(activation, values)
+            values = graph("Tanh" if plan.model.activation == "tanh" else "Relu", values)
+            if plan.job.privacy:
+                values = graph("Min", values, np.array([ACTIVATION_CAP]))
         values = graph("Add", graph("MatMul", values, opened[f"weight:{layer}"].T), opened[f"bias:{layer}"])
 
     if design.label:
@@ -173,7 +175,9 @@ def _classify(graph: _Graph, logits: str, plan: Plan) -> None:
     if plan.layers[-1] < design.classes:
         logits = graph("Pad", logits, np.array([0, 1, 0, 0]))
     names = (
-        ["0", "1"] if plan.job.data.label.type == "binary" else [level_name(kind[0]) for kind in design.class_values]
+        ["0", "1"]
+        if declared(plan.job.data.label).type == "binary"
+        else [level_name(kind[0]) for kind in design.class_values]
     )
     whole = all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
     labels = np.array([int(name) for name in names]) if whole else np.array(names, object)

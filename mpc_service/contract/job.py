@@ -16,11 +16,11 @@ from pydantic import (
     Tag,
     ValidatorFunctionWrapHandler,
     WrapValidator,
-    field_validator,
     model_validator,
 )
 
 from mpc_service.contract import limits
+from mpc_service.contract.errors import JobError
 from mpc_service.contract.levels import Level, fold, level_key
 from mpc_service.contract.roster import Name
 
@@ -198,7 +198,7 @@ class Data(Section):
     features: Annotated[dict[ColumnName, Feature], Field(min_length=1, max_length=limits.COLUMNS)] | None = None
     exclude: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] = []
     interactions: Annotated[list[tuple[ColumnName, ColumnName]], Field(max_length=limits.INTERACTIONS)] = []
-    label: Label
+    label: Label | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -207,6 +207,11 @@ class Data(Section):
     @property
     def identifiers(self) -> list[str]:
         return [*self.keys, *([self.group] if self.group else [])]
+
+    @property
+    def labels(self) -> list[str]:
+        """The label's column, if there is one."""
+        return [self.label.column] if self.label else []
 
     @property
     def holdout_rule(self) -> Rule | None:
@@ -223,7 +228,7 @@ class Data(Section):
     @property
     def columns(self) -> list[str]:
         """Every column that the job reads, once."""
-        names = [*(self.features or {}), self.label.column, *(rule.column for rule in self.rules), *self.identifiers]
+        names = [*(self.features or {}), *self.labels, *(rule.column for rule in self.rules), *self.identifiers]
         return list({fold(name): name for name in names}.values())
 
     def missing_codes(self, column: str) -> list[Level]:
@@ -233,14 +238,14 @@ class Data(Section):
     @model_validator(mode="after")
     def _each_column_once(self) -> Self:
         names = [fold(name) for name in self.features or {}]
-        if fold(self.label.column) in names:
+        if self.label and fold(self.label.column) in names:
             raise ValueError(f"the label {self.label.column!r} is also a feature; take it out of features")
         if len(set(names)) < len(names):
             raise ValueError("two features differ only in letter case or spaces; keep one")
         if "intercept" in (self.features or {}):
             raise ValueError("a feature cannot be called intercept, which names the model's own; leave it out")
-        if used := [name for name in self.identifiers if fold(name) in [*names, fold(self.label.column)]]:
-            raise ValueError(f"{used[0]!r} is the id or the group, so it cannot be a feature or the label; take it out")
+        if used := [name for name in self.identifiers if fold(name) in [*names, *map(fold, self.labels)]]:
+            raise ValueError(f"{used[0]!r} is the id, the group or the unit, so it cannot be learnt from; take it out")
         if bool(self.id) != (self.split == "columns"):
             raise ValueError("split: columns and id, the key that links the rows, go together; give both or neither")
         if len({frozenset(map(fold, pair)) for pair in self.interactions}) < len(self.interactions):
@@ -264,11 +269,12 @@ class Model(Section):
 
 
 class Training(Section):
-    mode: Literal["shared"] = "shared"
+    mode: Literal["shared", "federated"] | None = None
     iterations: Annotated[int, Field(ge=1, le=100)] | None = None
     epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
-    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = None
     learning_rate: Annotated[float, Field(ge=1e-8, le=1e4)] | None = None
+    clip: Annotated[float, Field(ge=0.25, le=64)] | None = None
 
     @property
     def asks_for_descent(self) -> bool:
@@ -279,6 +285,39 @@ class Training(Section):
         if self.iterations and self.asks_for_descent:
             raise ValueError("iterations is for Newton's method and the other keys for gradient descent; keep one kind")
         return self
+
+
+class Statistic(Section):
+    kind: Literal["count", "sum", "mean", "variance", "histogram", "quantiles", "correlation"]
+    column: Annotated[ColumnName | tuple[ColumnName, ColumnName] | None, _one_message("name a column, or list 2")] = (
+        None
+    )
+    by: ColumnName | None = None
+    at: Annotated[list[Annotated[float, Field(ge=0.01, le=0.99)]], Field(min_length=1, max_length=9)] | None = None
+
+    @property
+    def measured(self) -> list[str]:
+        return [self.column] if isinstance(self.column, str) else list(self.column or [])
+
+    @property
+    def thousandths(self) -> list[int]:
+        return [round(1000 * share) for share in self.at or [0.25, 0.5, 0.75]]
+
+    @model_validator(mode="after")
+    def _has_its_columns(self) -> Self:
+        if len(self.measured) not in {"count": (0, 1), "correlation": (2,)}.get(self.kind, (1,)):
+            raise ValueError(f"give column as {'two names, like [a, b]' if self.kind == 'correlation' else 'one name'}")
+        if self.at and (self.kind != "quantiles" or self.at != sorted({part / 1000 for part in self.thousandths})):
+            raise ValueError("at is for quantiles, and lists rising shares with up to three decimals")
+        return self
+
+
+class Privacy(Section):
+    epsilon: Annotated[float, Field(ge=0.01, le=50)]
+    delta: Annotated[float, Field(ge=1e-10, le=0.01)] | None = None
+    unit: ColumnName | None = None
+    sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] | None = None
+    rows_per_unit: Annotated[int, Field(ge=1, le=1000)] | None = None
 
 
 EXAMPLE: dict[str, Any] = {
@@ -295,17 +334,76 @@ EXAMPLE: dict[str, Any] = {
 class Job(Section):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
-    task: Literal["train"] = "train"
-    data: Data
-    model: Model
+    task: Literal["train", "statistics"] = "train"
+    data: Data = Data()
+    model: Model | None = None
     training: Training = Training()
-    release: Annotated[Literal["analyst"] | Parties, _one_message("write analyst, or a list of parties")] = "analyst"
+    statistics: Annotated[dict[ColumnName, Statistic], Field(max_length=limits.STATISTICS)] = {}
+    privacy: Privacy | None = None
+    release: Annotated[
+        Literal["analyst", "none"] | Parties, _one_message("write analyst, none, or a list of parties")
+    ] = "analyst"
 
-    @field_validator("model")
+    @property
+    def summary(self) -> str:
+        return f"train {self.model.kind}" if self.model else "statistics"
+
+    @property
+    def to_parties(self) -> list[str]:
+        """Those who get the result in the analyst's place."""
+        return [] if isinstance(self.release, str) else self.release
+
+    @property
+    def encoded_features(self) -> dict[str, Feature]:
+        """A statistic bins a number when it measures it, so that one column can have a mean and a histogram."""
+        return {
+            name: feature.model_copy(update={"bins": None}) if self.statistics and feature.type == "number" else feature
+            for name, feature in (self.data.features or {}).items()
+        }
+
+    @model_validator(mode="before")
     @classmethod
-    def _fits_the_label(cls, model: Model, info: Any) -> Model:
-        if data := info.data.get("data"):
+    def _statistics_hold_nothing_out(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("task") != "statistics":
+            return given
+        data = given.get("data", {})
+        data = data.model_dump(exclude_unset=True) if isinstance(data, Data) else data
+        return given | {"data": {"holdout": 0} | data} if isinstance(data, dict) else given
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        data, training, model = self.data, self.training, self.model
+        given = {
+            "data.label": data.label,
+            "model": model,
+            "statistics": self.statistics,
+            "data.holdout": data.holdout,
+            "data.interactions": data.interactions,
+            "training": training != Training(),
+        }
+        needed = ["statistics"] if self.task == "statistics" else ["data.label", "model"]
+        barred = given.keys() - needed if self.task == "statistics" else ["statistics"]
+        faults = [(key, "this is required; add it") for key in needed if not given[key]]
+        faults += [(key, f"task: {self.task} has no use for this; remove it") for key in sorted(barred) if given[key]]
+        if model and data.label:
             fitting = "linear" if data.label.type == "number" else "logistic"
             if model.kind not in (fitting, "mlp"):
-                raise ValueError(f"kind {model.kind} cannot learn a {data.label.type} label; use {fitting} or mlp")
-        return model
+                faults.append(
+                    ("model", f"kind {model.kind} cannot learn a {data.label.type} label; use {fitting} or mlp")
+                )
+        if not self.privacy:
+            if training.mode == "federated":
+                faults.append(("training.mode", "gradients reveal rows, so federated needs privacy; add it"))
+            if training.clip or (training.batch_size or 0) > 4096:
+                faults.append(("training", "clip, and a batch_size over 4,096, are only for jobs with privacy"))
+        elif data.seed is not None:
+            faults.append(("data.seed", "others could repeat a seeded draw, so privacy allows none; remove it"))
+        elif training.iterations:
+            faults.append(("training.iterations", "private training is by gradient descent; set epochs instead"))
+        elif data.group and (data.id or fold(data.group) != fold(self.privacy.unit or "")):
+            faults.append(("data.group", "under privacy the unit groups the rows; name this as privacy.unit"))
+        if self.release == "none" and not (self.privacy and model):
+            faults.append(("release", "only a model that is trained with privacy can stay as shares; name a recipient"))
+        if faults:
+            raise JobError(*faults)
+        return self

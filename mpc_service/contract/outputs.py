@@ -1,5 +1,6 @@
 """Everything that a job opens. A party sends shares of exactly these, and the recipient adds them up."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.tabulation import tabulations
 
 Opened = dict[str, NDArray[np.float64]]
 
 TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
+SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.
+EXACT_PRECISION = 40
+PRIVATE_PRECISION = 12  # Of a layer's inputs in private training.
 SALT_BYTES = 32  # A share ends in this many random bytes.
 INVERSE_UNIT = 2.0**16  # Inverse Hessians are held in multiples of this, since they can pass the engine's range.
 
@@ -25,22 +31,20 @@ class Output(NamedTuple):
 
 def outputs_of(plan: Plan) -> dict[str, Output]:
     """The outputs by name, in the order in which they travel. Models are in the units of the standardised table."""
+    matches = {"matches": Output(())} if plan.by_columns else {}
+    few = {"fault:few": Output((len(plan.parties),))} if plan.shared_rows and not plan.job.privacy else {}
+    if plan.job.statistics:
+        return few | matches | _of_statistics(plan)
     design = plan.design
     groups = len(design.groups)
-    outputs = {
-        **({"fault:few": Output((len(plan.parties),))} if plan.shared_rows else {}),
-        "fault:range": Output((groups,)),
-        "fault:rows": Output(()),
-        "fault:label": Output(()),
-        "tallies": Output((len(TALLIES),)),
-        "means": Output((groups,), 32),
-        "gains": Output((groups,), 18),
-    }
-    if plan.by_columns:
-        outputs["matches"] = Output(())
-    for layer, (inputs, units) in enumerate(zip(plan.layers, plan.layers[1:], strict=False)):
-        outputs[f"weight:{layer}"] = Output((units, inputs), 40 if plan.by_newton else 20)
-        outputs[f"bias:{layer}"] = Output((units,), 40 if plan.by_newton else 20)
+    scaling = {"means": Output((groups,), 32), "gains": Output((groups,), 18)}
+    if plan.job.privacy:
+        outputs = {"fault:diverged": Output(()), "rows": Output(())} | scaling | matches
+        if plan.job.data.holdout:
+            outputs["metrics"] = Output(({0: 4, 2: 6}.get(design.classes, 2),), SUM_PRECISION)
+        return outputs | (weights_of(plan) if plan.releases_model else {})
+    faults = few | {"fault:range": Output((groups,)), "fault:rows": Output(()), "fault:label": Output(())}
+    outputs = faults | {"tallies": Output((len(TALLIES),))} | scaling | matches | weights_of(plan)
     if plan.by_newton:
         per_coefficient = (plan.layers[-1], 1 + design.inputs)
         outputs |= {
@@ -70,6 +74,30 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     return outputs
 
 
+def weights_of(plan: Plan) -> dict[str, Output]:
+    return {
+        f"{name}:{layer}": Output(shape, 40 if plan.by_newton else 20)
+        for layer, (inputs, units) in enumerate(itertools.pairwise(plan.layers))
+        for name, shape in (("weight", (units, inputs)), ("bias", (units,)))
+    }
+
+
+def _of_statistics(plan: Plan) -> dict[str, Output]:
+    shapes = {name: (table.lines, table.cells) for name, table in tabulations(plan).items()}
+    if plan.job.privacy:
+        return {name: Output(shape, SUM_PRECISION) for name, shape in shapes.items()}
+    outputs = {name: Output(shape, EXACT_PRECISION) for name, shape in shapes.items()}
+    return (
+        outputs | {name + SHOWN: Output(shape) for name, shape in shapes.items()} | {"tallies": Output((len(TALLIES),))}
+    )
+
+
+def check_outputs(plan: Plan) -> None:
+    """Raises unless all that the job opens can be worked out, within the limits."""
+    outputs_of(plan)
+    releases_of(plan)
+
+
 def size_of(plan: Plan) -> int:
     return sum(math.prod(output.shape) for output in outputs_of(plan).values())
 
@@ -95,7 +123,7 @@ def raw_scaling(plan: Plan, opened: Opened) -> tuple[NDArray[np.float64], NDArra
 def unused_levels(plan: Plan, opened: Opened) -> NDArray[np.bool_]:
     """For each group of features, whether it stands ready for missing or unlisted values that no training row has."""
     spare = np.array([group.kind in ("missing", "other") for group in plan.design.features])
-    return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < 1e-6))
+    return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < 1e-6) & (not plan.job.privacy))
 
 
 def padded_size(rows: int) -> int:
@@ -105,6 +133,8 @@ def padded_size(rows: int) -> int:
 
 def table_precision(plan: Plan) -> int:
     """The table's fractional bits. For Newton's method, the most that lets sums of squares over all rows be exact."""
+    if plan.job.privacy:
+        return PRIVATE_PRECISION
     return min(24, (61 - padded_size(plan.size).bit_length()) // 2) if plan.by_newton else 20
 
 

@@ -10,9 +10,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validato
 
 from mpc_service.contract import limits
 from mpc_service.contract.contributions import Contributed
-from mpc_service.contract.design import Design
+from mpc_service.contract.design import Design, declared
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import Job
+from mpc_service.contract.job import Job, Model
 from mpc_service.contract.levels import fold
 from mpc_service.contract.roster import Member, Name
 from mpc_service.contract.signed_jobs import SignedJob
@@ -24,6 +24,15 @@ PARTS: tuple[Part, Part] = "training", "holdout"
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
 
+class Noise(BaseModel):
+    """For each release, its noise over its sensitivity. Every party works out for itself what that costs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: Literal["laplace", "gaussian"]
+    multipliers: dict[str, Annotated[float, Field(ge=0.01, le=1e9)]]
+
+
 class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -33,6 +42,7 @@ class Plan(BaseModel):
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
     owners: dict[str, Name] = Field({}, description="Under a column split, who brings each column but the ID's.")
     contributed: Contributed | None = None
+    noise: Noise | None = None
     matches: int | None = Field(None, exclude=True)  # See `linked`.
     notes: list[str] = Field([], description="What the analyst should know about how the job was completed.")
     requester: Name = Field(description="Only the front end's word.")
@@ -46,6 +56,22 @@ class Plan(BaseModel):
     @cached_property
     def design(self) -> Design:
         return Design.of(self.job)
+
+    @property
+    def model(self) -> Model:
+        return declared(self.job.model)
+
+    @property
+    def model_id(self) -> str:
+        return f"model-{self.id.removeprefix('job-')}"
+
+    @property
+    def releases_model(self) -> bool:
+        return bool(self.job.model) and self.job.release != "none"
+
+    @property
+    def is_federated(self) -> bool:
+        return self.job.training.mode == "federated"
 
     @property
     def by_columns(self) -> bool:
@@ -87,7 +113,7 @@ class Plan(BaseModel):
     def own_slots(self, part: Part) -> list[int]:
         """How many rows each party brings to this part in the clear, padding included."""
         data, sizes = self.job.data, [0 if self.by_columns else rows for rows in self.rows.values()]
-        if data.holdout_rule or (data.group and part == "training"):
+        if data.holdout_rule or (data.group and part == "training") or (self.job.privacy and data.holdout):
             return sizes
         if part == "holdout":
             return [math.ceil(rows * data.holdout_share) for rows in sizes]
@@ -102,21 +128,29 @@ class Plan(BaseModel):
         return sum(self.own_slots(part)) + len(self.shared_slots(part))
 
     @property
+    def expected_rows(self) -> int:
+        """For training, if the published sizes were exact."""
+        return max(1, round(self.size * (1 - self.job.data.holdout_share)))
+
+    @property
     def by_newton(self) -> bool:
         return self.job.training.iterations is not None
 
     @property
     def layers(self) -> list[int]:
         """The widths of the model's layers, from its inputs to its outputs."""
+        if not self.job.model:
+            return []
         classes = self.design.classes
         outputs = classes if classes > 2 and not self.by_newton else max(1, classes - 1)
-        return [self.design.inputs, *(self.job.model.hidden or []), outputs]
+        return [self.design.inputs, *(self.model.hidden or []), outputs]
 
     @property
     def steps(self) -> int:
         training = self.job.training
         if training.epochs and training.batch_size:
-            return training.epochs * math.ceil(self.slots("training") / training.batch_size)
+            rows = self.expected_rows if self.is_federated else self.slots("training")
+            return training.epochs * math.ceil(rows / training.batch_size)
         return training.iterations or 0
 
     @property
@@ -125,7 +159,7 @@ class Plan(BaseModel):
 
     def check_memory(self, node: str, memory: int) -> None:
         """The floor is a party's table, and at the dealer too a share and an opening of each value and its gradient."""
-        batch = min(self.job.training.batch_size or 0, self.slots("training"))
+        batch = 0 if self.job.privacy else min(self.job.training.batch_size or 0, self.slots("training"))
         step = self.parameters + batch * sum(self.layers[1:])
         table = self.slots("training") * self.design.width * (node in self.rows)
         if (least := WORKER_BYTES + 8 * (table + 4 * step)) > memory:
@@ -149,11 +183,13 @@ class Plan(BaseModel):
         if job.data.parties != self.parties:
             raise JobError(("data.parties", "the plan's sizes are not those of these parties"))
         self._check_sources()
-        if job.release != "analyst" and not set(job.release) <= set(self.parties):
+        self._check_privacy()
+        if not set(job.to_parties) <= set(self.parties):
             raise JobError(("release", f"only the job's parties can receive the result: {', '.join(self.parties)}"))
-        if not (self.by_newton or all([training.epochs, training.batch_size, training.learning_rate])):
+        descends = all([training.epochs, training.batch_size, training.learning_rate, training.clip or not job.privacy])
+        if job.model and not (self.by_newton or descends):
             raise JobError(("training", "the plan does not say how to train"))
-        if self.by_newton and job.model.kind == "mlp":
+        if self.by_newton and self.model.kind == "mlp":
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
         if self.by_newton and not suits_newton(self.design, self.size):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
@@ -179,6 +215,25 @@ class Plan(BaseModel):
             raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
         if contributed:
             contributed.terms.check(self.job)
+
+    def _check_privacy(self) -> None:
+        job, data = self.job, self.job.data
+        if not (privacy := job.privacy):
+            return
+        if privacy.delta and privacy.delta * self.size >= 1:
+            message = f"with {self.size:,} rows, that would allow one to be published; set it below {1 / self.size:.1e}"
+            raise JobError(("privacy.delta", message))
+        if self.by_columns and privacy.unit and [fold(privacy.unit)] != list(map(fold, data.keys)):
+            raise JobError(("privacy.unit", "under a column split the unit is the linked row; name the id, or none"))
+        if (not self.by_columns and privacy.unit and not data.group) or not (privacy.sites and privacy.rows_per_unit):
+            raise JobError(("privacy", "the plan does not say how the unit is bounded"))
+        if self.is_federated and self.shared_rows:
+            raise JobError(("training.mode", "no party can take gradients of linked or contributed rows; use shared"))
+        if self.is_federated and job.release != "analyst" and set(job.to_parties) != set(self.parties):
+            raise JobError(("training.mode", "every party learns a federated model; use shared, or change release"))
+        if job.model and data.group and not self.is_federated:
+            message = "training on shares bounds single rows only; use federated training, which all parties learn"
+            raise JobError(("privacy.unit", message))
 
 
 def suits_newton(design: Design, rows: int) -> bool:

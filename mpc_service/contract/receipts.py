@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from mpc_service.contract.assembly import assemble
 from mpc_service.contract.entries import Entry
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.guarantee import guarantee_of
 from mpc_service.contract.home import Home
 from mpc_service.contract.parsing import without_repeats
 from mpc_service.contract.plan import Plan
@@ -93,10 +94,10 @@ def verify(content: bytes, fingerprint: str | None = None) -> Verified:
 
 
 def _worked_out(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
-    if shares or plan.job.release == "analyst":
+    if shares or not plan.job.to_parties:
         return assemble(plan, shares)
-    told = f"The result went to {', '.join(plan.job.release)} alone, and is in results/{plan.id} on the node."
-    return Result(id=plan.id, parties=plan.parties, warnings=[*plan.notes, told]), b""
+    told = f"The result went to {', '.join(plan.job.to_parties)} alone, and is in results/{plan.id} on the node."
+    return Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=[*plan.notes, told]), b""
 
 
 def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> None:
@@ -112,7 +113,7 @@ def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> N
             raise VerificationError(f"{entry.node} ran a different job")
         if entry.details.get("result_hash") != signed:
             raise VerificationError("the parties signed different results")
-    if (shares or plan.job.release == "analyst") and result_hash([commitment(share) for share in shares]) != signed:
+    if (shares or not plan.job.to_parties) and result_hash([commitment(share) for share in shares]) != signed:
         raise VerificationError("its shares are not those that the parties signed")
 
 

@@ -34,13 +34,13 @@ class FittedModel(Estimates):
 
 
 class Metrics(BaseModel):
-    """On the holdout."""
+    """On the holdout. Under privacy they are noisy, and a unit weighs no more than `rows_per_unit` rows."""
 
     rows: int
     positives: int | None = None
     accuracy: float | None = None
     auc: float | None = None
-    auc_interval: Interval | None = Field(None, description="95%, by Hanley and McNeil's formula.")
+    auc_interval: Interval | None = Field(None, description="95%, by Hanley and McNeil's formula and any noise.")
     rmse: float | None = None
     r2: float | None = None
 
@@ -53,6 +53,26 @@ class DataCounts(BaseModel):
     clamped_cells: int
     matched_rows: int | None = None
     contributed_rows: int | None = None
+
+
+Values = float | dict[str, float | dict[str, float | None] | None] | None
+Intervals = Interval | dict[str, Interval | dict[str, Interval] | None] | None
+
+
+class StatisticResult(BaseModel):
+    """Keyed by the levels of `by`, and then by a histogram's levels or by quantile. Null is hidden or undefined."""
+
+    value: Values
+    interval: Intervals = Field(None, description="Covers the value without noise 95% of the time.")
+
+
+class Guarantee(BaseModel):
+    epsilon: float
+    delta: float
+    unit: str
+    noise: Literal["laplace", "gaussian"]
+    statement: str = Field(description="What is guaranteed, and against whom.")
+    outside: list[str] = Field(description="What the guarantee does not cover.")
 
 
 class Cost(BaseModel):
@@ -105,11 +125,11 @@ class Result(BaseModel):
     id: str
     state: Literal["succeeded"] = "succeeded"
     parties: list[str]
-    rows: int | None = Field(None, description="The rows used, holdout included.")
+    rows: int | None = Field(None, description="The rows used, holdout included. Null under privacy.")
     model: FittedModel | None = None
     metrics: Metrics | None = None
-    statistics: None = None
-    privacy: None = None
+    statistics: dict[str, StatisticResult] | None = None
+    privacy: Guarantee | None = None
     data: DataCounts | None = None
     warnings: list[str] = []
     cost: Cost | None = None

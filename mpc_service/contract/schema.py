@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
+from mpc_service.contract import limits
 from mpc_service.contract.levels import fold
 from mpc_service.contract.roster import Name
 
@@ -18,11 +19,25 @@ class Column(BaseModel):
     shape: list[int] | None = None
 
 
+class Budget(BaseModel):
+    """What an owner fixes for a data set. docs/privacy.md describes each term."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = Field(None, description="For all jobs together.")
+    delta: Annotated[float, Field(ge=1e-9, le=0.01)] = 1e-5
+    unit: Annotated[str, Field(min_length=1, max_length=200)] | None = Field(None, description="Null for a row.")
+    hides: Literal["presence", "values"] | None = Field(None, description="Null allows either.")
+    sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] = 1
+    exceptions: bool = Field(False, description="Whether a job that does not fit goes to the owner.")
+
+
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     rows: Annotated[int, Field(ge=1, description="At least the number of rows. Jobs pad the party's table to it.")]
     columns: Annotated[dict[str, Column], Field(min_length=1)]
+    budget: Budget | None = None
 
     def find(self, name: str) -> Column | None:
         if name in self.columns:

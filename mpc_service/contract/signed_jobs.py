@@ -56,7 +56,8 @@ def departure(asked: Job, planned: Job) -> str | None:
     features = given["data"].get("features", {})
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:
         return "data.exclude"
-    if asked.data.features and asked.data.features.keys() != features.keys():
+    # The columns of statistics need no declaring, and the front end declares them.
+    if asked.data.features and asked.data.features.keys() != features.keys() and not asked.statistics:
         return "data.features"
     for feature in wanted["data"].get("features", {}).values():
         if "values" not in feature and not feature.get("other"):  # It then follows from the schemas, as they do.

@@ -67,9 +67,9 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome]) -
         training_bytes=sum(usage.training_bytes for usage in usages),
         resumed_steps=usages[0].first_step,
     )
-    shares = [outcome.share for outcome in parties] if plan.job.release == "analyst" else []
+    shares = [] if plan.job.to_parties else [outcome.share for outcome in parties]
     result, onnx = seal(home, plan, shares, [outcome.receipt for outcome in parties if outcome.receipt], cost)
-    if jobs.end(session, job, "succeeded", result=result.model_dump_json()) and (model := result.model):
+    if jobs.end(session, job, "succeeded", result=result.model_dump_json()) and onnx and (model := result.model):
         session.add(
             ModelRow(id=model.id, job=job.id, requester=job.requester, kind=model.kind, created=time.time(), onnx=onnx)
         )

@@ -11,12 +11,15 @@ from mpc_service.contract.schema import Column, Schema
 
 Spec = dict[str, Any]
 
+_MOST_CODES = 20
 _NO_VALUES = "it is empty, or holds names or text with few repeated values"
 
 
 class Columns:
     def __init__(self, job: Job, schemas: dict[str, Schema]) -> None:
         self._data = job.data
+        self._statistics = list(job.statistics.values())
+        self._is_private = bool(job.privacy)
         self._schemas = schemas
         self._by_columns = job.data.split == "columns"
         self._owners: dict[str, str] = {}
@@ -24,10 +27,13 @@ class Columns:
         self.notes: list[str] = []
 
     def features(self) -> dict[str, Spec | None]:
-        specs = {name: feature.model_dump() for name, feature in (self._data.features or {}).items()} or self._rest()
+        specs = {name: feature.model_dump() for name, feature in (self._data.features or {}).items()}
+        specs = self._with_measured(specs) if self._statistics else specs or self._rest()
         return {name: self._completed(f"data.features.{name}", name, spec) for name, spec in specs.items()}
 
     def label(self) -> Spec | None:
+        if not self._data.label:
+            return None
         spec = self._completed("data.label", self._data.label.column, self._data.label.model_dump())
         if spec and spec.pop("other", False):
             self.faults.append(("data.label.values", "the schemas leave out rare values of the label; list them all"))
@@ -39,7 +45,7 @@ class Columns:
         for name in data.keys:
             self._found("data.id", name)
         if data.group:
-            self._found("data.group", data.group)
+            self._found("privacy.unit" if self._is_private else "data.group", data.group)
         for place, rule in enumerate(data.rules):
             key = f"data.where.{place}" if place < len(data.where) else "data.holdout"
             found = self._found(key, rule.column)
@@ -65,7 +71,7 @@ class Columns:
         lacking = [party for party in self._schemas if party not in found]
         if lacking and (is_everyones or not found):
             hint = near(name, [own for party in lacking for own in self._schemas[party].columns])
-            is_named = self._data.features or not key.startswith("data.features")
+            is_named = self._data.features or self._statistics or not key.startswith("data.features")
             mend = "correct the name" if is_named else "add it to data.exclude"
             self.faults.append((key, f"there is no column {name!r} at {', '.join(lacking)}; {mend}{hint}"))
             return {}
@@ -77,6 +83,21 @@ class Columns:
             self._owners[fold(name)] = next(iter(found))
         return found
 
+    def _with_measured(self, specs: dict[str, Spec]) -> dict[str, Spec]:
+        """Adds the statistics' columns. One of a few codes is a category, unless a statistic needs its numbers."""
+        numeric = [name for s in self._statistics if s.kind not in ("count", "histogram") for name in s.measured]
+        for name in (name for statistic in self._statistics for name in [*statistic.measured, statistic.by] if name):
+            if fold(name) not in map(fold, specs):
+                found = [
+                    column for column in self._found(f"data.features.{name}", name).values() if column.type != "empty"
+                ]
+                is_number = fold(name) in map(fold, numeric) or any(
+                    column.type == "number" and (not column.values or len(column.values) > _MOST_CODES)
+                    for column in found
+                )
+                specs[name] = {"type": "number" if is_number else "category"}
+        return specs or {PARTY: {"type": "category"}}  # A bare count still needs a column to hold its rows.
+
     def _rest(self) -> dict[str, Spec]:
         """Every column but the label and those excluded, with the type that the parties give it."""
         names = {fold(name): name for schema in reversed(self._schemas.values()) for name in schema.columns}
@@ -84,7 +105,7 @@ class Columns:
         for name in self._data.exclude:
             if fold(name) not in names:
                 self.faults.append(("data.exclude", f"no party has a column {name!r}{near(name, names.values())}"))
-        left_out = {fold(name) for name in [*self._data.exclude, self._data.label.column, *self._data.identifiers]}
+        left_out = {fold(name) for name in [*self._data.exclude, *self._data.labels, *self._data.identifiers]}
         specs: dict[str, Spec] = {}
         for name in (names[key] for key in order if key not in left_out):
             types = {party: column.type for party, schema in self._schemas.items() if (column := schema.find(name))}

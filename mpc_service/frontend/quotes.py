@@ -9,10 +9,13 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from mpc_service.contract.charges import charge_for, misfit
+from mpc_service.contract.guarantee import guarantee_of
 from mpc_service.contract.job import Job
 from mpc_service.contract.links import LINKS, estimate_seconds
 from mpc_service.contract.outcome import DryRun, Outcome
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.schema import CATALOGUE, Budget
 from mpc_service.contract.signing import sha256
 from mpc_service.contract.version import VERSION
 from mpc_service.frontend.dependencies import Service
@@ -89,7 +92,14 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
         notes.append(f"This is the cost if {plan.shared_rows:,} rows match. Fewer cost less.")
     if short := [party for party in plan.parties if nodes[party].memory < run.memory_bytes]:
         notes.append(f"The job may run out of memory at {', '.join(short)}.")
+    offered = {
+        party: CATALOGUE.validate_json(nodes[party].catalogue).get(plan.job.data.dataset) for party in plan.parties
+    }
+    budgets = {party: (schema and schema.budget) or Budget() for party, schema in offered.items()}
+    notes += [f"{party} would refuse: {why}." for party, budget in budgets.items() if (why := misfit(plan, budget))]
     return Quote(
+        privacy=guarantee_of(plan),
+        charges={party: charge_for(plan, own).epsilon for party, own in budgets.items()} if plan.job.privacy else None,
         rows=plan.rows,
         steps=plan.steps,
         rounds=run.rounds,

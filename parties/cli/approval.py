@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-import psutil
 import typer
 
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
-from parties.cli.options import HOME, JobId
+from parties.cli.options import HOME, JobId, operator
+from parties.node.database import transaction
 from parties.node.describe import describe, describe_cost
+from parties.node.ledger import Ledger
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
 from parties.node.supervisor import Quote, Work, start_fork_server
@@ -31,7 +32,7 @@ def list_jobs(
     requests, policy = _requests(home).newest(limit, pending), read_policy(Home(home))
     for request in requests:
         job, received = request.parsed.job, datetime.fromtimestamp(request.received, UTC)
-        what = f"{job.task} {job.model.kind} on {job.data.dataset}"
+        what = f"{job.summary} on {job.data.dataset}"
         who = (
             f"signed by {signer}"
             if (signer := policy.signer(request.parsed))
@@ -46,7 +47,9 @@ def list_jobs(
 def show(job: JobId, home: Path = HOME) -> None:
     """Say who asks, which columns are used, what is opened to whom, and at what cost."""
     request = _requests(home).find(job)
-    for heading, lines in describe(request, read_policy(Home(home))):
+    with transaction(Home(home)) as database:
+        account = Ledger(database, Home(home)).account(request.parsed.job.data.dataset)
+    for heading, lines in describe(request, read_policy(Home(home)), account):
         print(heading, *lines, sep="\n  ")
     print("Cost", flush=True)
     start_fork_server(threads=1)
@@ -60,9 +63,15 @@ def show(job: JobId, home: Path = HOME) -> None:
 
 
 @app.command()
-def approve(job: JobId, home: Path = HOME) -> None:
+def approve(
+    job: JobId,
+    exception: Annotated[
+        str, typer.Option(metavar="REASON", help="Allow a job that does not fit the budget's terms.")
+    ] = "",
+    home: Path = HOME,
+) -> None:
     """Let this job, exactly as `jobs show` gives it, run once on the data as it is now."""
-    _requests(home).approve(job, _operator())
+    _requests(home).approve(job, operator(), exception)
     print(f"Approved {job}.")
 
 
@@ -71,14 +80,10 @@ def reject(
     job: JobId, reason: Annotated[str, typer.Option(help="The analyst will read this.")], home: Path = HOME
 ) -> None:
     """Refuse a job, or take back its approval before its result is opened."""
-    _requests(home).reject(job, reason, _operator())
+    _requests(home).reject(job, reason, operator())
     print(f"Rejected {job}.")
 
 
 def _requests(home: Path) -> Requests:
     Home(home).card()
     return Requests(Home(home))
-
-
-def _operator() -> str:
-    return f"the user {psutil.Process().username()}"

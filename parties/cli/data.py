@@ -17,7 +17,7 @@ from mpc_service.contract.reading.reader import read_source
 from mpc_service.contract.reading.settings import Settings, read_yaml
 from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.contract.schema import Schema
-from parties.cli.options import HOME
+from parties.cli.options import HOME, party
 from parties.data.draft import check_schema, draft_schema
 from parties.data.report import describe_schema, report
 from parties.node.vault import Vault
@@ -45,7 +45,7 @@ def add(
     """Read a table, show what was read and what the others will see of it, and offer a snapshot."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
-    _offer(Home(home), name, Settings().changed(file=file, **reading), draft, _edited(schema), yes)
+    _offer(party(home), name, Settings().changed(file=file, **reading), draft, _edited(schema), yes)
 
 
 @app.command()
@@ -60,15 +60,15 @@ def update(
     home: Path = HOME,
 ) -> None:
     """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
-    old = _vault(Home(home)).find(name)
+    old = Vault(party(home)).find(name)
     edited = _edited(schema) or (old.published if old.is_edited else None)
-    _offer(Home(home), name, old.settings.changed(file=file, **reading), draft, edited, yes)
+    _offer(party(home), name, old.settings.changed(file=file, **reading), draft, edited, yes)
 
 
 @app.command("list")
 def list_offers(home: Path = HOME) -> None:
     """List the data sets, with their fingerprints."""
-    for name, offer in _vault(Home(home)).offers().items():
+    for name, offer in Vault(party(home)).offers().items():
         schema = offer.published
         print(f"{name}  {offer.fingerprint[:16]}  up to {schema.rows:,} rows, {len(schema.columns):,} columns")
 
@@ -76,7 +76,7 @@ def list_offers(home: Path = HOME) -> None:
 @app.command()
 def show(name: Name, home: Path = HOME) -> None:
     """Show where a data set came from, and what the others see of it."""
-    offer = _vault(Home(home)).find(name)
+    offer = Vault(party(home)).find(name)
     settings = offer.settings.model_dump(mode="json", exclude={"database"}, exclude_defaults=True)
     _print([f"fingerprint: {offer.fingerprint}", *(f"{key}: {value}" for key, value in settings.items())])
     _print(describe_schema(offer.published))
@@ -85,12 +85,12 @@ def show(name: Name, home: Path = HOME) -> None:
 @app.command()
 def remove(name: Name, home: Path = HOME) -> None:
     """Withdraw a data set, and delete the node's copy."""
-    _vault(Home(home)).remove(name)
+    Vault(party(home)).remove(name)
     print(f"Removed {name}.")
 
 
 def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited: Schema | None, yes: bool) -> None:
-    vault = _vault(home)
+    vault = Vault(home)
     try:
         source = read_source(settings)
     except DataError as error:
@@ -109,16 +109,12 @@ def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited
         typer.confirm("Publish that?", abort=True)
     offer = vault.add(name, source, settings, edited or drafted, is_edited=bool(edited))
     print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
+    if not ((budget := vault.with_budgets()[name].budget) and budget.epsilon):
+        print("No privacy budget limits the jobs on it. `mpc-party budget set` sets one.")
 
 
 def _edited(path: Path | None) -> Schema | None:
     return read_yaml(path, TypeAdapter(Schema)) if path else None
-
-
-def _vault(home: Home) -> Vault:
-    if (card := home.card()).role != "party":
-        raise InputError(f"{card.name} is the {card.role}, which holds no data. Do this at a party.")
-    return Vault(home)
 
 
 def _print(lines: Iterable[str]) -> None:

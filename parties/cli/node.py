@@ -15,7 +15,7 @@ from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
-from parties.cli import approval, audit, data
+from parties.cli import approval, audit, budget, data
 from parties.cli.options import HOME
 from parties.node import log
 from parties.node.daemon import Daemon
@@ -84,11 +84,14 @@ def _note(home: Home, event: Event) -> None:
     if event == "restored":  # Approvals in the backup may have been used since.
         Requests(home).expire(running="", everything="its node was restored from a backup; submit the job again")
         log.record(home, event)
+        if home.card().role == "party":
+            print("No private job runs until you have checked `mpc-party budget` and run `mpc-party budget confirm`.")
     else:
         log.record(home, event, fingerprint=home.roster().fingerprint, roster=home.roster().model_dump_json())
 
 
 app.add_typer(data.app, name="data")
+app.add_typer(budget.app, name="budget")
 app.add_typer(approval.app)
 app.add_typer(audit.app, name="log")
 add_member_commands(app, HOME, _note)

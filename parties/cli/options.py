@@ -3,7 +3,21 @@
 from pathlib import Path
 from typing import Annotated
 
+import psutil
 import typer
+
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.home import Home
 
 HOME = typer.Option(Path("mpc-party-home"), "--home", envvar="MPC_PARTY_HOME", help="The node's folder.")
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's ID, from `jobs list`.")]
+
+
+def operator() -> str:
+    return f"the user {psutil.Process().username()}"
+
+
+def party(home: Path) -> Home:
+    if (card := Home(home).card()).role != "party":
+        raise InputError(f"{card.name} is the {card.role}, which holds no data. Do this at a party.")
+    return Home(home)

@@ -13,6 +13,7 @@ from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeatur
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from mpc_service.contract.reading.source import Values
+from parties.data.selection import Blame
 from parties.learning.inputs import Floats
 
 
@@ -31,11 +32,13 @@ class Checker(NamedTuple):
     codes: Sequence[Level]
     included: Flags
     imputes: bool
+    blame: Blame
 
     def number(self, cells: Cells, feature: NumberFeature) -> Column:
         missing = cells.missing(self.codes)
         if (text := (~missing & np.isnan(cells.numbers))[cells.codes] & self.included).any():
-            raise DataError(
+            self.blame(
+                text,
                 f"column {self.name!r} holds text or infinity where numbers are expected; correct the file, list that "
                 "text under data.missing, or declare the column a category",
                 cells.evidence(text),
@@ -69,7 +72,8 @@ class Checker(NamedTuple):
         codes = [float(level_key(code)) for code in self.codes if is_number(code)]
         gappy = (~np.isfinite(values)).any(1) | np.any([(values == code).any(1) for code in codes], 0)
         if (gappy & self.included).any():
-            raise DataError(
+            self.blame(
+                gappy & self.included,
                 f"array {self.name!r} holds NaN, infinity or a code in data.missing, and arrays are not imputed; "
                 "replace those values or remove their rows",
                 f"the first is at index {(gappy & self.included).argmax()}",
@@ -83,7 +87,8 @@ class Checker(NamedTuple):
         places = np.array([known.get(key, len(kinds)) for key in cells.keys])
         missing = cells.missing(self.codes) & (places == len(kinds))
         if not other and (unlisted := (~missing & (places == len(kinds)))[cells.codes] & self.included).any():
-            raise DataError(
+            self.blame(
+                unlisted,
                 f"column {self.name!r} holds a value that the job does not list; add it to the column's values or to "
                 "data.missing, or correct the file",
                 cells.evidence(unlisted),

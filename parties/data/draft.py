@@ -26,6 +26,7 @@ _PERSONAL = re.compile(
 _PERSON = "(patient|subject|person|participant|customer|client|member|account|employee|user|household)"
 _KEY = "(id|key|nbr|nr|no|num|number|#)"
 _ALWAYS_ID = re.compile(rf"\b((p|pat|u?subj|study|case|record)?id|mrn|ssn|uuid|guid|{_PERSON} ?{_KEY})$|^{_PERSON}$")
+_CODE = re.compile(r"\b(type|kind|class|category|status|source|reason|disposition) id$")  # Of a thing, not of a person.
 _MAYBE_ID = re.compile(rf"\b{_KEY}$|#$")
 
 
@@ -42,6 +43,7 @@ def draft_schema(source: Source) -> Schema:
 def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
     """An owner may publish less than the draft, or other ranges and values, but nothing that the table cannot be."""
     faults = [f"rows must be at least {rows:,}"] * (edited.rows < rows)
+    faults += ["it has a budget, which `mpc-party budget set` sets"] * bool(edited.budget)
     for name, column in edited.columns.items():
         if not (actual := drafted.find(name)):
             faults.append(f"the table has no column {name!r}")
@@ -92,7 +94,9 @@ def _hidden_type(name: str, cells: Cells, numeric: Flags, words: Flags) -> Liter
         return None
     if _PERSONAL.search(title) and (words.any() or np.abs(numbers).min() > 1e4):
         return "text"
-    if _ALWAYS_ID.search(title) or (_MAYBE_ID.search(title) and kinds > min(_MOST_CODES, rows / 2)):
+    if (_ALWAYS_ID.search(title) and not _CODE.search(title)) or (
+        _MAYBE_ID.search(title) and kinds > min(_MOST_CODES, rows / 2)
+    ):
         return "id"
     is_counter = kinds == rows > _MOST_CODES and not words.any() and np.ptp(numbers) < 2 * rows
     return "id" if is_counter else None

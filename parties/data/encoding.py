@@ -13,13 +13,14 @@ from mpc_service.contract.errors import DataError
 from mpc_service.contract.job import PARTY, ArrayFeature, CategoryFeature, Feature, NumberFeature
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import Part, Plan
-from mpc_service.contract.reading.cells import Cells, Index
+from mpc_service.contract.reading.cells import Cells, Flags, Index
 from parties.data import selection
 from parties.data.columns import Checker, Column
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats, Inputs, OwnColumns
 
 _MOST_FAULTS = 20
+_ALL = slice(None)
 
 _log = logging.getLogger(__name__)
 
@@ -31,60 +32,72 @@ def encode_table(plan: Plan, party: str, snapshot: Snapshot, secret: str) -> Inp
     table = _Checked(plan, party, snapshot, secret)
     if plan.by_columns:
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
-    rows = _EncodedRows(plan, table, selection.shuffled(len(snapshot), table.holdout_secret + " order"))
-    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[rows.parts["training"]])
+    slots = plan.rows[party] if plan.job.privacy else len(snapshot)
+    rows = _EncodedRows(plan, table, selection.shuffled(slots, table.holdout_secret + " order"))
+    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[rows.filled("training")])
 
 
 class _Checked:
-    """The party's columns of the job. All their faults are raised together."""
+    """The party's columns of the job. All their faults are raised together.
+
+    Under privacy, a fault that depends on the rows is only logged, and those rows are left out.
+    """
 
     def __init__(self, plan: Plan, party: str, snapshot: Snapshot, secret: str) -> None:
         self._party, self._snapshot, self._faults = party, snapshot, list[DataError]()
         self._data = data = plan.job.data
+        self._plan, self._faulty = plan, np.zeros(len(snapshot), bool)
         own = set(map(fold, plan.columns_of(party)))
         self._included = np.ones(len(snapshot), bool)
         for rule in data.where:
             if fold(rule.column) in own:
                 with self._noting():
-                    self._included &= selection.holds(rule, self._cells(rule.column), data, self._included)
+                    self._included &= selection.holds(rule, self._cells(rule.column), data, self._included, self._blame)
 
         self.features: dict[str, Column] = {}
         self.label: dict[str, Column] = {}
-        for name, feature in declared(data.features).items():
+        for name, feature in plan.job.encoded_features.items():
             if fold(name) in own:
                 with self._noting():
                     self.features[name] = self._feature(name, feature)
-        if fold(name := data.label.column) in own:
+        if data.label and fold(name := data.label.column) in own:
             with self._noting():
                 self.label[name] = self._label(name, plan)
 
-        self.ids: list[bytes] = []
+        self.ids: list[bytes | None] = []
         self.groups: Index | None = None
         self.held = np.zeros(len(snapshot), bool)
-        with self._noting():
-            self.ids = selection.linking_ids({key: self._cells(key) for key in data.keys}, data) if data.keys else []
+        # A job that called one person's ID missing would learn from the number of matches whether they are there.
+        codes = [] if plan.job.privacy else data.missing
+        if data.keys:
+            with self._noting():
+                self.ids = selection.linking_ids({key: self._cells(key) for key in data.keys}, codes, self._blame)
         if data.group and fold(data.group) in own:
             with self._noting():
-                names = selection.identities(data.group, self._cells(data.group), data, self._included)
+                names = selection.identities(
+                    data.group, self._cells(data.group), data.missing, self._included, self._blame
+                )
                 self.groups = pc.dictionary_encode(names).indices.to_numpy().astype(np.int64)
         if (period := data.holdout_rule) and (not plan.by_columns or plan.owner(period.column) == party):
             with self._noting():
-                self.held = selection.holds(period, self._cells(period.column), data, self._included)
+                self.held = selection.holds(period, self._cells(period.column), data, self._included, self._blame)
         if faults := self._faults[:_MOST_FAULTS]:
             raise DataError(
                 ". Also, ".join(map(str, faults)), "\n".join(f"{fault}: {fault.private}" for fault in faults)
             )
 
         self.gaps = sum((column.missing for column in self.features.values()), np.zeros(len(snapshot), np.int64))
-        self.usable = self._included & ((self.gaps == 0) | (data.incomplete == "impute"))
+        self.usable = self._included & ~self._faulty & ((self.gaps == 0) | (data.incomplete == "impute"))
         for column in self.label.values():
             self.usable &= ~column.missing
         if self._included.any() and not self.usable.any():
-            raise DataError("no row has a label and, under incomplete: drop, every feature; check those columns")
+            message = "no row has a label and, under incomplete: drop, every feature; check those columns"
+            self._blame(self._included, message, "")
         self.holdout_secret = secret + " holdout" if data.seed is None else f"{data.seed} {party}"
-        chooses = not plan.by_columns or (plan.flags_holdout and plan.owner(data.group or data.label.column) == party)
+        chooses = not plan.by_columns or (plan.flags_holdout and plan.owner(data.group or data.labels[0]) == party)
         if chooses and not data.holdout_rule:
-            self.held = selection.drawn_holdout(self.usable, self.groups, data.holdout_share, self.holdout_secret)
+            choose = selection.tossed_holdout if plan.job.privacy else selection.drawn_holdout
+            self.held = choose(self.usable, self.groups, data.holdout_share, self.holdout_secret)
         self.clamped = np.zeros(len(snapshot), np.int64)
         for name, column in (self.features | self.label).items():
             self.clamped += column.clamped
@@ -97,6 +110,12 @@ class _Checked:
         columns = (self.features | self.label).values()
         return np.concatenate([np.zeros((len(rows), 0)), *(column.raw(rows) for column in columns)], axis=1)
 
+    def _blame(self, rows: Flags, message: str, private: str) -> None:
+        if not self._plan.job.privacy:
+            raise DataError(message, private)
+        self._faulty |= rows
+        _log.warning(f"{rows.sum():,} rows were left out: {message}. {private}", extra={"job": self._plan.id})
+
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
         try:
@@ -105,7 +124,8 @@ class _Checked:
             self._faults.append(fault)
 
     def _checker(self, name: str) -> Checker:
-        return Checker(name, self._data.missing_codes(name), self._included, self._data.incomplete == "impute")
+        imputes = self._data.incomplete == "impute"
+        return Checker(name, self._data.missing_codes(name), self._included, imputes, self._blame)
 
     def _feature(self, name: str, feature: Feature) -> Column:
         if isinstance(feature, ArrayFeature):
@@ -129,26 +149,39 @@ class _Checked:
 
 
 class _EncodedRows:
-    """The usable rows in a random order. They are encoded a few at a time, to save memory."""
+    """The usable rows in a random order. They are encoded a few at a time, to save memory.
+
+    Under privacy each row keeps its place among all the published slots, so that no row moves another.
+    """
 
     def __init__(self, plan: Plan, table: _Checked, order: Index) -> None:
         self._table, self._design = table, plan.design
         self._origins, self._units = _scales(plan.design.groups, plan.design.classes)
         self._factors = plan.design.factor_columns
-        usable, held = table.usable, table.held
-        self.parts = {"training": order[(usable & ~held)[order]], "holdout": order[(usable & held)[order]]}
-        counts = [
-            *map(len, self.parts.values()),
-            (~usable).sum(),
-            table.gaps[usable].sum(),
-            table.clamped[usable].sum(),
-        ]
-        self.tallies = np.array(counts, np.float64)
+        usable, held, privacy = table.usable, table.held, plan.job.privacy
+        self._slots, self._weights = dict[str, Index](), dict[str, Floats]()
+        for part, is_in in (("training", usable & ~held), ("holdout", usable & held)):
+            is_filled = np.pad(is_in, (0, len(order) - len(is_in)))[order]
+            self._slots[part] = np.where(is_filled, order, -1) if privacy else order[is_filled]
+            self._weights[part] = (self._slots[part] >= 0).astype(np.float64)
+            if privacy and table.groups is not None:
+                units = table.groups[self.filled(part)]
+                shares = declared(privacy.rows_per_unit) / np.bincount(units)[units]
+                self._weights[part][is_filled] = np.minimum(1, shares)
+        counts = [usable & ~held, usable & held, ~usable, table.gaps[usable], table.clamped[usable]]
+        self.tallies = np.array([count.sum() for count in counts], np.float64)
+
+    def filled(self, part: str, index: slice = _ALL) -> Index:
+        slots = self._slots[part][index]
+        return slots[slots >= 0]
+
+    def weights(self, part: Part, index: slice) -> Floats:
+        return self._weights[part][index]
 
     def encoded(self, part: Part, index: slice) -> Floats:
-        values = self._table.raw(self.parts[part][index])
+        values = self._table.raw(self.filled(part, index))
         if self._factors.size:
-            products, label = values[:, self._factors[0]] * values[:, self._factors[1]], max(1, self._design.classes)
+            products, label = values[:, self._factors[0]] * values[:, self._factors[1]], self._design.label_width
             values = np.concatenate([values[:, :-label], products, values[:, -label:]], axis=1)
         values -= self._origins
         values /= self._units

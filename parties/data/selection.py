@@ -2,24 +2,28 @@
 
 import hashlib
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpc_service.contract.errors import DataError
 from mpc_service.contract.job import Data, Rule
+from mpc_service.contract.levels import Level
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from parties.engine.randomness import KEY_BYTES, Stream
 
+Blame = Callable[[Flags, str, str], None]  # Hears of the rows at fault, and what a DataError would say. It may raise.
 
-def holds(rule: Rule, cells: Cells, data: Data, among: Flags) -> Flags:
+
+def holds(rule: Rule, cells: Cells, data: Data, among: Flags, blame: Blame) -> Flags:
     """By row. Only the rows `among` are checked for values that the rule cannot judge."""
     passes = ~cells.missing(data.missing_codes(rule.column))
     if rule.bounds:
         numbers = cells.days if rule.is_on_dates else cells.numbers
         if (odd := (passes & np.isnan(numbers))[cells.codes] & among).any():
-            raise DataError(
+            blame(
+                odd,
                 f"column {rule.column!r} holds text where a rule expects {'dates' if rule.is_on_dates else 'numbers'}; "
                 "correct the file, or list that text under data.missing",
                 cells.evidence(odd),
@@ -30,10 +34,11 @@ def holds(rule: Rule, cells: Cells, data: Data, among: Flags) -> Flags:
     return (passes & ~cells.among(rule.not_in or []))[cells.codes]
 
 
-def identities(name: str, cells: Cells, data: Data, among: Flags) -> pa.Array:
+def identities(name: str, cells: Cells, codes: Sequence[Level], among: Flags, blame: Blame) -> pa.Array:
     """Each row's ID or group in its one spelling: lower case, and a whole number without a plus or spare zeros."""
-    if (empty := cells.missing(data.missing)[cells.codes] & among).any():
-        raise DataError(
+    if (empty := cells.missing(codes)[cells.codes] & among).any():
+        blame(
+            empty,
             f"column {name!r} is empty in some rows, or has a code of data.missing; fill it in, or remove them",
             cells.evidence(empty),
         )
@@ -41,24 +46,26 @@ def identities(name: str, cells: Cells, data: Data, among: Flags) -> pa.Array:
     return pc.utf8_lower(plain).take(cells.codes)
 
 
-def linking_ids(columns: dict[str, Cells], data: Data) -> list[bytes]:
+def linking_ids(columns: dict[str, Cells], codes: Sequence[Level], blame: Blame) -> list[bytes | None]:
     """The columns' lengths go in too, so that (1, 23) and (12, 3) differ."""
     first = next(iter(columns.values()))
-    parts = [identities(name, cells, data, np.ones(len(first), bool)) for name, cells in columns.items()]
+    parts = [identities(name, cells, codes, np.ones(len(first), bool), blame) for name, cells in columns.items()]
     measured = [text for part in parts for text in (pc.binary_length(part).cast(pa.large_string()), part)]
     joined = pc.binary_join_element_wise(*measured, pa.scalar(":", pa.large_string()))
-    codes = pc.dictionary_encode(joined).indices.to_numpy()
-    if (twice := np.bincount(codes)[codes] > 1).any():
-        raise DataError(
+    kinds = pc.dictionary_encode(joined).indices.to_numpy()
+    if (twice := np.bincount(kinds)[kinds] > 1).any():
+        blame(
+            twice,
             f"an ID in {', '.join(map(repr, columns))} is on more than one row; keep one row for each",
             first.evidence(twice),
         )
-    ids: list[bytes] = joined.cast(pa.large_binary()).to_pylist()
+    is_void = np.any([twice, *(cells.missing(codes)[cells.codes] for cells in columns.values())], axis=0)
+    ids: list[bytes | None] = pc.if_else(is_void, None, joined.cast(pa.large_binary())).to_pylist()
     return ids
 
 
 def shuffled(count: int, secret: str) -> Index:
-    return Stream(hashlib.sha256(secret.encode()).digest()[:KEY_BYTES]).permutation(count)
+    return _stream(secret).permutation(count)
 
 
 def drawn_holdout(usable: Flags, groups: Index | None, share: float, secret: str) -> Flags:
@@ -68,3 +75,13 @@ def drawn_holdout(usable: Flags, groups: Index | None, share: float, secret: str
     is_held = np.zeros(len(order), bool)
     is_held[order] = np.cumsum(np.bincount(units, usable)[order]) <= math.ceil(usable.sum() * share)
     return is_held[units] & usable
+
+
+def tossed_holdout(usable: Flags, groups: Index | None, share: float, secret: str) -> Flags:
+    """Each row or group by its own coin, so that where one goes depends on no other."""
+    is_held = _stream(secret).draw(usable.shape, np.uint32) < share * 2**32
+    return (is_held if groups is None else is_held[groups]) & usable
+
+
+def _stream(secret: str) -> Stream:
+    return Stream(hashlib.sha256(secret.encode()).digest()[:KEY_BYTES])

@@ -22,6 +22,7 @@ LIMIT_BITS = 22
 LIMIT = 2.0**LIMIT_BITS
 MAX_PRECISION = 62 - LIMIT_BITS
 _LIMB = MAX_PRECISION // 2
+_TAMING_SCALE = 66 - LIMIT_BITS  # Truncating any word by k bits leaves less than 2^(65 - k).
 
 Left = TypeVar("Left")
 Right = TypeVar("Right")
@@ -62,6 +63,11 @@ class Fixed:
         if precision == self.precision and self.exponent == 0 and self.scale >= precision:
             return self.reduced()
         return Fixed(_rescaled(self.ring, self.scale - self.exponent, precision), precision, precision)
+
+    def tamed(self, precision: int) -> "Fixed":
+        """As `at`, for magnitudes below 2^18. Whatever word the ring holds, the result is below half of LIMIT."""
+        ring = self.ring << (_TAMING_SCALE - self.scale + self.exponent)
+        return Fixed(_rescaled(ring, _TAMING_SCALE, precision), precision, precision)
 
     def settled(self) -> "Fixed":
         return self.at(self.precision)

@@ -30,6 +30,15 @@ def select(bit: Bit, number: Fixed) -> Fixed:
     return replace(number, ring=comparison.select(bit, number.ring))
 
 
+def clamp(number: Fixed, low: float, high: float) -> tuple[Fixed, Bit]:
+    """The nearest number from `low` to `high`, and whether it was at least `low`."""
+    number = number.settled()
+    under, ends = below(number, [low, high]), encode([low, high], number.scale)
+    moves = comparison.select(under, number.ring) - under.value().linear(lambda share: (share.T * ends).T)
+    inside = replace(number, ring=moves.linear(lambda share: np.subtract(share[1], share[0])))
+    return inside + high, ~under.rearrange(lambda bits: bits[0, ...])
+
+
 def maximum(number: Fixed) -> Fixed:
     """The largest along the last axis, which is kept with length 1."""
     number = number.settled()

@@ -53,3 +53,4 @@ def _matmul_shape(left: Shape, right: Shape) -> Shape:
 
 ELEMENTWISE = Bilinear(np.multiply, np.broadcast_shapes)
 MATMUL = Bilinear(_matmul, _matmul_shape)
+ROWWISE = Bilinear(functools.partial(np.einsum, "ij,ij->i"), lambda left, _: left[:1])

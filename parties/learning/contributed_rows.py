@@ -87,7 +87,7 @@ class _Answers:
         if not feature.transform:
             return (beyond * (step / group.unit) + (base - group.origin) / group.unit).unsqueeze(1), outside
         logarithm = (beyond * (step * SPAN / high) + base * SPAN / high).log() + (math.log(high / SPAN) - group.origin)
-        return (logarithm * (1 / group.unit)).unsqueeze(1), outside
+        return (logarithm * (1 / group.unit)).clamp(*map(group.encoded, group.bounds)).unsqueeze(1), outside
 
     def _words(self, values: Sequence[Level]) -> set[int]:
         keys = set(map(level_key, values))
@@ -111,7 +111,7 @@ class ContributedRows:
         groups = {group.column: group for group in design.mains}
         zeros, imputes = SecretTensor(np.zeros(len(rows)), precision=0), data.incomplete == "impute"
         values, present, gaps, clamped = [], [zeros.unsqueeze(1)[:, :0]], zeros, zeros
-        for name, feature in declared(data.features).items():
+        for name, feature in self._plan.job.encoded_features.items():
             column, codes = answers(self._terms.place(name)), data.missing_codes(name)
             if isinstance(feature, NumberFeature):
                 given = column.given(codes)
@@ -128,20 +128,26 @@ class ContributedRows:
             values.append(encoded.at(VALUE_PRECISION))
             gaps = gaps - given + 1
 
-        column = answers(self._terms.place(data.label.column))
-        if design.label:
-            label, outside = column.number(NumberFeature(type="number", range=design.label.bounds), design.label)
-            tests, clamped = [column.given(data.missing)], clamped + outside + column.clamped - outside * column.clamped
-        else:
-            label, given = column.levels(design.class_values, False, [])
-            label, tests = label * SPAN, [given]
+        tests = [zeros + 1]
+        for name in data.labels:
+            column = answers(self._terms.place(name))
+            if design.label:
+                label, outside = column.number(NumberFeature(type="number", range=design.label.bounds), design.label)
+                given, clamped = (
+                    column.given(data.missing),
+                    clamped + outside + column.clamped - outside * column.clamped,
+                )
+            else:
+                label, given = column.levels(design.class_values, False, [])
+                label = label * SPAN
+            values, tests = [*values, label.at(VALUE_PRECISION)], [given]
         tests += [gaps.le(0)] * (not imputes)
         holding = [
             answers(self._terms.place(rule.column)).holds(rule, data.missing_codes(rule.column)) for rule in data.rules
         ]
         usable = functools.reduce(SecretTensor.__mul__, tests + holding[: len(data.where)])
         return RawRows(
-            SecretTensor.cat([*values, label.at(VALUE_PRECISION)], 1),
+            SecretTensor.cat(values, 1),
             SecretTensor.cat(present, 1),
             linear(usable, lambda ring: ring * self._is_sound[rows]),
             total(iter([zeros, *holding[len(data.where) :]])),

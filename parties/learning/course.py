@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from parties.engine.ring import Ring
+from parties.engine.ring import Array
 from parties.tensor import SecretTensor, restore_share, share_of
 
 Report = Callable[[str, int, int], None]  # The stage, and how much of it is done out of how much.
-Shares = dict[str, Ring]
+Shares = dict[str, Array]
 
 
 @dataclass
@@ -16,9 +16,14 @@ class Course:
 
     report: Report = lambda *_: None
     offer: Callable[[int, Shares], None] = lambda *_: None  # Hears of each point that the job could resume from.
+    save: Callable[[int, Shares], None] = lambda *_: None  # Writes a checkpoint at once.
+    # Records for good how far the parties may open noisy sums: 1 for the scaling, and 1 more for each step.
+    spend: Callable[[int], None] = lambda _: None
+    spent: int = 0  # The furthest that any party had recorded before this attempt, if it resumes.
     first_step: int = 0
     saved: Shares = field(default_factory=dict)
     steps: int = 0  # How many the job has, once that is known.
+    opened: Shares = field(default_factory=dict)  # Noisy sums that go in every checkpoint, so none is opened twice.
     _held: dict[str, SecretTensor] = field(default_factory=dict)
 
     def hold(self, **tensors: SecretTensor) -> None:
@@ -31,5 +36,5 @@ class Course:
     def reached(self, step: int, steps: int) -> None:
         """After a step. Whether a checkpoint is then written makes no difference to what is sent."""
         SecretTensor.settle(list(self._held.values()))
-        self.offer(step, {name: share_of(tensor) for name, tensor in self._held.items()})
+        self.offer(step, self.opened | {name: share_of(tensor) for name, tensor in self._held.items()})
         self.report("training", step, steps)

@@ -18,6 +18,9 @@ class OwnRows(Protocol):
 
     tallies: Floats  # Its count of each of `contract.outputs.TALLIES`.
 
+    def weights(self, part: Part, index: slice) -> Floats:
+        """For the first of the slots `index`: 0 if it is empty, and below 1 if its unit has too many rows."""
+
     def encoded(self, part: Part, index: slice) -> Floats:
         """Inputs and label for those of the slots `index` that hold a row. NaN is a missing value."""
 
@@ -43,5 +46,6 @@ class Inputs:
     rows: OwnRows | None = None
     columns: OwnColumns | None = None
     shares: OwnShares | None = None
-    groups: Index | None = None  # A number for the group in each of its first training slots.
+    groups: Index | None = None  # A number for the group of each of its training rows.
     least_rows: int = 0
+    least_count: int = 0

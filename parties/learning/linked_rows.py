@@ -34,7 +34,7 @@ class LinkedRows:
         value_owners = [
             owner for owner, group in zip(main_owners, design.mains, strict=True) for _ in range(group.width)
         ]
-        value_owners += [plan.owner(plan.job.data.label.column)] * max(1, design.classes)
+        value_owners += [plan.owner(name) for name in plan.job.data.labels] * design.label_width
         flag_owners = [main_owners[place] for place in design.nullable] + [
             party for party in plan.parties for _ in FLAGS
         ]

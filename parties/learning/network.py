@@ -27,6 +27,22 @@ class Tanh(crypten.nn.Module):  # type: ignore[misc]
         return inputs.tanh()
 
 
+def starting_weights(plan: Plan) -> list[torch.Tensor]:
+    """He's start for the hidden layers. The last starts at zero if it is the only one, and else small.
+
+    Under privacy it starts large, or little of a clipped gradient would reach the layers before it.
+    """
+    generator = torch.Generator().manual_seed(int(public_stream(plan, "start").draw((1,), np.uint32)[0]))
+    hidden = len(plan.layers) - 2
+    gains = [1 if plan.model.activation == "tanh" else 2] * hidden + [
+        0 if not hidden else 4 if plan.job.privacy and plan.design.classes else 0.25
+    ]
+    return [
+        torch.empty(outputs, inputs).normal_(0, math.sqrt(gain / inputs), generator=generator)
+        for (inputs, outputs), gain in zip(itertools.pairwise(plan.layers), gains, strict=True)
+    ]
+
+
 class Network:
     """A model in training. The start and the order of the rows are no secret."""
 
@@ -37,8 +53,10 @@ class Network:
         self._per_epoch = math.ceil(table.store.rows / self._size)
         self._order = functools.lru_cache(1)(lambda epoch: public_stream(plan, epoch).permutation(table.store.rows))
         self._layers = [crypten.nn.Linear(*widths) for widths in itertools.pairwise(plan.layers)]
-        self._start(torch.Generator().manual_seed(int(public_stream(plan, "start").draw((1,), np.uint32)[0])))
-        activation = Tanh if plan.job.model.activation == "tanh" else crypten.nn.ReLU
+        for layer, weight in zip(self._layers, starting_weights(plan), strict=True):
+            layer.weight.data.copy_(weight)
+            layer.bias.data.zero_()
+        activation = Tanh if plan.model.activation == "tanh" else crypten.nn.ReLU
         modules = [module for layer in self._layers for module in (layer, activation())][:-1]
         self._module = crypten.nn.Sequential(*modules).encrypt()
         self._sample = table.read(self._order("sample")[:_CHECKED_ROWS])
@@ -54,7 +72,7 @@ class Network:
         groups = [{"params": [getattr(layer, name) for layer in self._layers]} for name in ("weight", "bias")]
         optimiser = crypten.optim.SGD(groups, lr=1)
         # As under Newton's method, l2 weighs against the sum of squares, or against twice the negative log-likelihood.
-        decay = plan.job.model.l2 / self._table.store.rows * (1 if plan.design.classes else 2)
+        decay = plan.model.l2 / self._table.store.rows * (1 if plan.design.classes else 2)
         for step in alike(range(course.first_step, plan.steps), self._size_and_rate):
             index, (_, rate) = self._batch(step), self._size_and_rate(step)
             optimiser.param_groups[0]["weight_decay"] = rate * decay
@@ -75,14 +93,6 @@ class Network:
         loss, guessing = self._sample_loss(self.predict(self._sample.inputs)), self._sample_loss(self._best_guess())
         worse = loss.gt(self._first_loss * 1.1) * loss.gt(guessing * 1.1)
         return outputs | {"fault:diverged": (huge + worse).gt(0), "learnt": loss.lt(guessing * 0.99)}
-
-    def _start(self, generator: torch.Generator) -> None:
-        """He's start for the hidden layers. The last starts small, or at zero if it is the only one."""
-        hidden_gain = 1 if self._plan.job.model.activation == "tanh" else 2
-        gains = [hidden_gain] * (len(self._layers) - 1) + [0.25 if len(self._layers) > 1 else 0]
-        for layer, gain in zip(self._layers, gains, strict=True):
-            layer.weight.data.normal_(0, math.sqrt(gain / layer.weight.shape[1]), generator=generator)
-            layer.bias.data.zero_()
 
     def _parameters(self) -> Outputs:
         return {

@@ -1,5 +1,7 @@
 """Bringing the owners' rows onto shares, standardised and imputed. Every party fills all its slots, with padding."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mpc_service.contract.design import SPAN, Design, declared
@@ -7,7 +9,7 @@ from mpc_service.contract.outputs import table_precision
 from mpc_service.contract.plan import Part, Plan
 from parties.learning.course import Report
 from parties.learning.inputs import Floats, OwnRows
-from parties.learning.scaling import GAIN_PRECISION, Scaling
+from parties.learning.scaling import GAIN_PRECISION
 from parties.learning.shared_rows import SharedRows
 from parties.learning.table import VALUE_PRECISION, Table, by_length, chunks
 from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
@@ -16,47 +18,57 @@ _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
 
 
 def pool_table(
-    plan: Plan, own: OwnRows | None, shared: SharedRows | None, scaling: Scaling, part: Part, report: Report
+    plan: Plan,
+    own: OwnRows | None,
+    shared: SharedRows | None,
+    scaling: tuple[SecretTensor, SecretTensor],
+    part: Part,
+    report: Report,
 ) -> Table:
-    """The parties' slots in rank order, and then the shared rows."""
-    design, rank, slots = plan.design, own_rank(), plan.own_slots(part)
-    ends = np.cumsum(slots)
-    starts = ends - slots
-    store = RowStore(plan.slots(part), design.width, table_precision(plan))
+    """`scaling` has the means and the gains. A missing value has no mean taken off its 0, which imputes the mean."""
+    design = plan.design
+    store, done = RowStore(plan.slots(part), design.width, table_precision(plan)), 0
 
     # The weight and the classes form a last group, which keeps its 0 and 1.
-    group_of = _column_groups(design)
-    firsts = np.unique(group_of, return_index=True)[1]
-    means = SecretTensor.cat([scaling.means, SecretTensor([0], precision=VALUE_PRECISION)]).masked()
-    gains = SecretTensor.cat([scaling.gains, SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
-
-    def append(values: SecretTensor, present: SecretTensor, done: int) -> None:
-        """A missing value enters as 0 and has no mean taken off, which imputes the mean."""
+    group_of = column_groups(design)
+    means = SecretTensor.cat([scaling[0], SecretTensor([0], precision=VALUE_PRECISION)]).masked()
+    gains = SecretTensor.cat([scaling[1], SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
+    for values, present in pooled_blocks(plan, own, shared, part):
         centred = values - (present * means).masked()[:, group_of]
         store.append(centred.mul(gains, bound=_STANDARDISED_BOUND))
-        report(f"sharing {part} rows", done, store.rows)
-
-    for index in by_length(chunks(sum(slots), store.width)):
-        first, last = (np.clip(edge, starts, ends) - starts for edge in (index.start, index.stop))
-        counts = (last - first).tolist()
-        rows = own.encoded(part, slice(first[rank], last[rank])) if own else np.zeros((0, design.width - 1))
-        values, present = _padded(rows, sum(counts[rank : rank + 1]), firsts)
-        append(pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0), index.stop)
-    for index in by_length(chunks(store.rows - sum(slots), store.width)):
-        append(*declared(shared).read(part, index), sum(slots) + index.stop)
+        report(f"sharing {part} rows", done := done + len(values), store.rows)
     return Table(store, design)
 
 
-def _column_groups(design: Design) -> np.ndarray:
-    plain = len(design.groups)
-    return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.classes)])
+def pooled_blocks(
+    plan: Plan, own: OwnRows | None, shared: SharedRows | None, part: Part
+) -> Iterator[tuple[SecretTensor, SecretTensor]]:
+    """The parties' slots in rank order and then the shared rows, as `SharedRows.read` gives them."""
+    design, rank, slots = plan.design, own_rank(), plan.own_slots(part)
+    ends = np.cumsum(slots)
+    starts = ends - slots
+    for index in by_length(chunks(sum(slots), design.width)):
+        first, last = (np.clip(edge, starts, ends) - starts for edge in (index.start, index.stop))
+        counts = (last - first).tolist()
+        values, present = (
+            np.zeros((sum(counts[rank : rank + 1]), width)) for width in (design.width, len(design.groups) + 1)
+        )
+        if own:
+            filled = np.flatnonzero(own.weights(part, mine := slice(first[rank], last[rank])))
+            values[filled], present[filled] = own_block(design, own, part, mine)
+        yield pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0)
+    for index in by_length(chunks(len(plan.shared_slots(part)), design.width)):
+        yield declared(shared).read(part, index)
 
 
-def _padded(rows: Floats, slots: int, firsts: np.ndarray) -> tuple[Floats, Floats]:
-    """The table's columns for `slots` rows, and whether each group has a value in each."""
-    values = np.zeros((slots, 1 + rows.shape[1]))
-    values[: len(rows), 0], values[: len(rows), 1:] = SPAN, rows
+def own_block(design: Design, own: OwnRows, part: Part, index: slice) -> tuple[Floats, Floats]:
+    """The same in the clear, for those of the party's slots that hold a row."""
+    values = np.pad(own.encoded(part, index), [(0, 0), (1, 0)], constant_values=SPAN)
     missing = np.isnan(values)
     values[missing] = 0
-    missing[len(rows) :] = True
-    return values, (~missing[:, firsts]).astype(np.float64)
+    return values, 1.0 * ~missing[:, np.unique(column_groups(design), return_index=True)[1]]
+
+
+def column_groups(design: Design) -> np.ndarray:
+    plain = len(design.groups)
+    return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.classes)])

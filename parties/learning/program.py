@@ -1,4 +1,4 @@
-"""A training job from the owners' rows to its secret outputs. Every node runs this, the dealer with no rows."""
+"""A job from the owners' rows to its secret outputs. Every node runs this, the dealer with no rows."""
 
 import functools
 from collections.abc import Callable
@@ -16,13 +16,16 @@ from parties.learning.course import Course
 from parties.learning.inputs import Inputs
 from parties.learning.linked_rows import LinkedRows
 from parties.learning.pooling import pool_table
+from parties.learning.private_training import train_privately
 from parties.learning.scaling import Scaling, pool_scaling
 from parties.learning.shared_rows import SharedRows
+from parties.learning.statistics import exact_statistics, private_statistics
+from parties.learning.sums import Sums
 from parties.learning.table import Outputs, Table, total
 from parties.tensor import SecretTensor, one_each
 
 
-def train(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
+def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
     """The outputs that `contract.outputs` names. `timed` is entered around the training steps alone."""
     shared, join, outputs = None, None, Outputs()
     if plan.by_columns:
@@ -32,21 +35,36 @@ def train(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager
         del linked
     elif plan.contributed:
         shared = SharedRows(plan, ContributedRows(plan, own.shares).read, course.report)
-    course.steps = plan.steps
+    course.steps, sums = plan.steps, Sums(plan, own.rows, shared)
+    if plan.job.statistics and plan.job.privacy:
+        outputs |= private_statistics(sums, course.report)
+    elif plan.job.statistics:
+        outputs |= exact_statistics(sums, own, course.report)
+    elif plan.job.privacy:
+        outputs |= train_privately(sums, own, course, timed)
+    else:
+        outputs |= _train(sums, own, Clusters(plan, own.groups, join), course, timed)
+    return _withheld_on_fault(outputs)
+
+
+def _train(
+    sums: Sums, own: Inputs, clusters: Clusters, course: Course, timed: AbstractContextManager[object]
+) -> Outputs:
+    plan, shared, outputs = sums.plan, sums.shared, Outputs()
     scaling = pool_scaling(plan, own.rows, shared)
     if shared:  # No owner can count these rows for its own policy.
         least = one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0)
         outputs["fault:few"] = least.gt(scaling.tallies[0])
     # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
     course.hold(means=scaling.means, gains=scaling.gains)
-    table = pool_table(plan, own.rows, shared, scaling, "training", course.report)
+    table = pool_table(plan, own.rows, shared, (scaling.means, scaling.gains), "training", course.report)
     outputs |= {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
     outputs |= _table_faults(plan, table, scaling)
 
     predict: Callable[[SecretTensor], SecretTensor]
     if plan.by_newton:
         with timed:
-            outputs |= regression.fit(plan, table, scaling, course, Clusters(plan, own.groups, join))
+            outputs |= regression.fit(plan, table, scaling, course, clusters)
         predict = functools.partial(regression.predict, outputs)
     else:
         model = network.Network(plan, table)
@@ -56,15 +74,15 @@ def train(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager
         predict = model.predict
 
     if plan.job.data.holdout:
-        holdout = pool_table(plan, own.rows, shared, scaling, "holdout", course.report)
+        holdout = pool_table(plan, own.rows, shared, (scaling.means, scaling.gains), "holdout", course.report)
         course.report("evaluating", 0, 1)
         outputs |= metrics.evaluate(holdout, predict, max(plan.layers))
-    return _withheld_on_fault(outputs)
+    return outputs
 
 
 def _table_faults(plan: Plan, table: Table, scaling: Scaling) -> Outputs:
     rows = scaling.tallies[0]
-    needed = 1 + plan.design.inputs if plan.by_newton and not plan.job.model.l2 else 1
+    needed = 1 + plan.design.inputs if plan.by_newton and not plan.model.l2 else 1
     faults = {"fault:range": scaling.too_narrow, "fault:rows": rows.le(needed)}
     if not plan.design.classes:
         return faults | {"fault:label": scaling.gains[-1].le(0)}
@@ -79,6 +97,8 @@ def _withheld_on_fault(outputs: Outputs) -> Outputs:
     That goes for the later faults too, so only the first that is set stays set.
     """
     faults = [name for name in outputs if name.startswith(FAULT)]
+    if not faults:
+        return outputs
     counts = SecretTensor.cat([outputs[name].at(0).sum().reshape(1) for name in faults]).unsqueeze(0)
     clear = (counts @ np.triu(np.ones((len(faults), len(faults) + 1)), 1)).le(0)[0].masked()
     return {

@@ -32,7 +32,7 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
     directions, lengths, intercept_scale = _directions(plan, factor, scaling)
 
     if plan.design.classes:
-        newton = logistic.Newton(table, factor, kept, penalty if plan.job.model.l2 else None, size)
+        newton = logistic.Newton(table, factor, kept, penalty if plan.model.l2 else None, size)
         course.hold(coefficients=newton.coefficients)
         for step in range(course.first_step, plan.steps):
             newton.step(step)
@@ -78,10 +78,10 @@ def _gram(table: Table, columns: int, size: int) -> SecretTensor:
 
 def _penalty(plan: Plan, gram: SecretTensor, scaling: Scaling, size: int) -> SecretTensor:
     """l2 times the variance of each input over the training rows, on a diagonal and over `size`."""
-    if not plan.job.model.l2:
+    if not plan.model.l2:
         return SecretTensor(np.zeros(gram.shape), precision=PRECISION)
     variances = diagonal(gram) / (scaling.tallies[0] * (1 / size)).at(PRECISION)
-    return (variances * (plan.job.model.l2 / size * np.diag([0] + [1] * plan.design.inputs))).at(PRECISION)
+    return (variances * (plan.model.l2 / size * np.diag([0] + [1] * plan.design.inputs))).at(PRECISION)
 
 
 def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> tuple[SecretTensor, SecretTensor, SecretTensor]:

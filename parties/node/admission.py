@@ -6,6 +6,7 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
 from mpc_service.contract.job import PARTY
 from mpc_service.contract.levels import fold
+from mpc_service.contract.outputs import check_outputs
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.signed_jobs import departure
@@ -27,6 +28,7 @@ def admit(home: Home, plan: Plan) -> None:
     me, data = home.identity().member, plan.job.data
     if me not in home.roster().workers(plan.parties):
         raise InputError("this node has no part in the job")
+    check_outputs(plan)
     if me.role == "dealer":
         return
     if plan.signed:

@@ -1,4 +1,4 @@
-"""A party's checkpoints of one job: its shares at the end of a step, and never a mask, a key or an opening.
+"""A party's checkpoints of one job: its shares and any noisy sums so far, and never a mask, a key or an opening.
 
 Shares of different attempts do not add up, so a checkpoint is named after its attempt and its step.
 """

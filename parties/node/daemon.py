@@ -1,10 +1,12 @@
 """The node's main loop. It dials the front end, answers its requests, and starts or stops workers to match."""
 
 import contextlib
+import itertools
 import logging
 import re
 import secrets
 import threading
+import time
 from typing import NoReturn
 
 import grpc
@@ -30,6 +32,7 @@ _IDLE_SECONDS = 0.2
 _WORKING_SECONDS = 0.5
 _TROUBLE_SECONDS = 1
 _CALL_SECONDS = 20
+_RECEIVING_SECONDS = 2
 _CHUNK_BYTES = 1 << 20
 
 _log = logging.getLogger(__name__)
@@ -90,7 +93,7 @@ class Daemon:
         status.quote = self._quote.task.id if self._quote else ""
         current = vault.revision(), self._presence.links
         if current != self._published:
-            status.catalogue = CATALOGUE.dump_json(vault.catalogue()).decode()
+            status.catalogue = CATALOGUE.dump_json(vault.with_budgets()).decode()
             status.links = LINKS.dump_json(current[1]).decode()
         order = self._presence.control.Sync(status, timeout=_CALL_SECONDS)
         self._published, self._replies = current, Status()
@@ -120,7 +123,9 @@ class Daemon:
             )
 
     def _receive(self, order: Order) -> None:
-        for request in order.requests:
+        """Accounting can be slow, and the node must not fall silent. What is left over comes again."""
+        deadline = time.monotonic() + _RECEIVING_SECONDS
+        for request in itertools.takewhile(lambda _: time.monotonic() < deadline, order.requests):
             try:
                 read_plan(request.plan).check_memory(self._presence.identity.member.name, self._memory)
                 self._requests.receive(request.id, request.plan)

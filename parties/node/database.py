@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 
-_VERSION = 1
-_TABLES = """
+_MIGRATIONS = [
+    """
 CREATE TABLE log (number INTEGER PRIMARY KEY, line TEXT NOT NULL);
 CREATE TABLE requests (
     job TEXT PRIMARY KEY, received REAL NOT NULL, expires REAL NOT NULL, verdict TEXT NOT NULL, reason TEXT NOT NULL,
@@ -16,7 +16,20 @@ CREATE TABLE requests (
 );
 CREATE INDEX untold ON requests (told);
 CREATE INDEX unclosed ON requests (closed, expires)
-"""
+""",
+    """
+CREATE TABLE budgets (number INTEGER PRIMARY KEY, dataset TEXT NOT NULL, terms TEXT NOT NULL);
+CREATE TABLE snapshots (dataset TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMARY KEY (dataset, fingerprint));
+CREATE TABLE charges (
+    number INTEGER PRIMARY KEY, job TEXT NOT NULL, dataset TEXT NOT NULL, time REAL NOT NULL, what TEXT NOT NULL,
+    exception TEXT NOT NULL, opened INTEGER NOT NULL, events TEXT NOT NULL, job_delta REAL NOT NULL,
+    terms TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL
+);
+CREATE INDEX charges_by_job ON charges (job);
+CREATE INDEX charges_by_dataset ON charges (dataset)
+""",
+]
+_VERSION = len(_MIGRATIONS)
 
 
 class StorageError(ServiceError):
@@ -32,8 +45,9 @@ def transaction(home: Home, writes: bool = True) -> Iterator[sqlite3.Connection]
             path.touch(0o600)
         with contextlib.closing(sqlite3.connect(path, timeout=10, isolation_level=None)) as database:
             database.row_factory = sqlite3.Row
+            database.execute("PRAGMA synchronous = EXTRA")  # A charge must outlast a power cut.
             if _version(database) != _VERSION:
-                _create(database)
+                _upgrade(database)
             database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield database
             database.commit()
@@ -45,12 +59,12 @@ def _version(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _create(database: sqlite3.Connection) -> None:
+def _upgrade(database: sqlite3.Connection) -> None:
     database.execute("BEGIN IMMEDIATE")
     if _version(database) > _VERSION:
         raise ServiceError("node.db was written by a later release. Run that release.")
-    if not _version(database):
-        for statement in _TABLES.split(";"):
+    for migration in _MIGRATIONS[_version(database) :]:
+        for statement in migration.split(";"):
             database.execute(statement)
-        database.execute(f"PRAGMA user_version = {_VERSION}")
+    database.execute(f"PRAGMA user_version = {_VERSION}")
     database.commit()

@@ -3,7 +3,9 @@
 import math
 from datetime import UTC, datetime
 
+from mpc_service.contract.charges import charge_for, misfit
 from mpc_service.contract.design import declared, level_name
+from mpc_service.contract.guarantee import guarantee_of
 from mpc_service.contract.job import (
     ArrayFeature,
     BinaryLabel,
@@ -13,19 +15,21 @@ from mpc_service.contract.job import (
     Label,
     NumberFeature,
     Rule,
+    Statistic,
 )
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outcome import DryRun
 from mpc_service.contract.outputs import outputs_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
+from parties.node.ledger import Account
 from parties.node.policy import Policy
 from parties.node.requests import Request
 
 _KINDS = {"linear": "a linear regression", "logistic": "a logistic regression", "mlp": "a neural network"}
 
 
-def describe(request: Request, policy: Policy) -> list[tuple[str, list[str]]]:
+def describe(request: Request, policy: Policy, account: Account) -> list[tuple[str, list[str]]]:
     """Headings, each with its lines."""
     plan, data = request.parsed, request.parsed.job.data
     expires = datetime.fromtimestamp(request.expires, UTC)
@@ -44,18 +48,16 @@ def describe(request: Request, policy: Policy) -> list[tuple[str, list[str]]]:
         columns.append(
             f"{', '.join(data.keys)}: links the parties' rows. The dealer gets hashes under a key that it lacks"
         )
+    if data.label:
+        columns.insert(0, f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}")
+    purpose = f"train {_KINDS[plan.model.kind]}" if plan.job.model else "work out statistics"
     sections = [
         ("Request", [f"{plan.id} is {state}. It stands until {expires:%Y-%m-%d %H:%M} UTC.", f"SHA-256 {plan.hash}"]),
         ("Who asks", [_asker(plan, policy)]),
-        (
-            "What for",
-            [f"To train {_KINDS[plan.job.model.kind]} on the data set {data.dataset!r} of {sizes}.", _how(plan)],
-        ),
-        (
-            "Columns used",
-            [f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}", *columns],
-        ),
-        ("What is opened", _opened(plan)),
+        ("What for", [f"To {purpose} on the data set {data.dataset!r} of {sizes}.", *_how(plan)]),
+        ("Columns used", columns),
+        ("What is opened", _noisy(plan) if plan.job.privacy else _opened(plan, policy)),
+        ("Privacy", _privacy(request, account)),
         ("To whom", [_recipients(plan)]),
     ]
     return [(heading, [one_line(line) for line in lines]) for heading, lines in sections]
@@ -75,17 +77,59 @@ def _asker(plan: Plan, policy: Policy) -> str:
     return f"{plan.requester}, says the front end. You have only its word for that.{unknown}"
 
 
-def _how(plan: Plan) -> str:
+def _how(plan: Plan) -> list[str]:
     job = plan.job
+    gaps = "dropped" if job.data.incomplete == "drop" else "filled in" if job.model else "used where they can be"
+    codes = f" These count as missing: {', '.join(map(level_name, job.data.missing))}." if job.data.missing else ""
+    incomplete = f"Incomplete rows are {gaps}.{codes}"
+    if not job.model:
+        return [incomplete, *(f"{name}: {_statistic(statistic)}" for name, statistic in job.statistics.items())]
     settings = job.model.model_dump(exclude={"kind"}, exclude_none=True) | job.training.model_dump(exclude_none=True)
     seeded = "" if job.data.seed is None else f", by the public seed {job.data.seed}"
     held = "" if job.data.holdout_rule else f"{job.data.holdout_share * 100:g}% of the rows are held out{seeded}. "
-    gaps = "dropped" if job.data.incomplete == "drop" else "filled in"
-    codes = f" These count as missing: {', '.join(map(level_name, job.data.missing))}." if job.data.missing else ""
-    return (
-        f"{held}Incomplete rows are {gaps}.{codes} "
-        f"Settings: {', '.join(f'{key} {value}' for key, value in settings.items())}."
-    )
+    return [f"{held}{incomplete} Settings: {', '.join(f'{key} {value}' for key, value in settings.items())}."]
+
+
+def _statistic(statistic: Statistic) -> str:
+    by = f", by {statistic.by}" if statistic.by else ""
+    at = f" at {', '.join(f'{part / 10:g}%' for part in statistic.thousandths)}" * (statistic.kind == "quantiles")
+    return f"the {statistic.kind} of {' and '.join(statistic.measured) or 'rows'}{at}{by}"
+
+
+def _privacy(request: Request, account: Account) -> list[str]:
+    plan, budget = request.parsed, account.budget
+    lines = [f"THE JOB DOES NOT FIT THE BUDGET: {why}."] if (why := misfit(plan, budget)) else []
+    if not (guarantee := guarantee_of(plan)):
+        return [*lines, "No row is opened, but no noise is added either: these figures can tell about single rows."]
+    standing = f"{account.left:.3g} of {budget.epsilon:g} is left" if budget.epsilon else "No budget limits it"
+    when = "before" if request.state == "pending" else "as of now, after"
+    return [
+        *lines,
+        f"The charge is epsilon {charge_for(plan, budget).epsilon:.3g}. {standing}"
+        + (f", {when} any charge for this job." if budget.epsilon else "."),
+        guarantee.statement,
+        *(f"Not covered: {line}" for line in guarantee.outside),
+    ]
+
+
+def _noisy(plan: Plan) -> list[str]:
+    if plan.job.statistics:
+        return ["The sums that the statistics follow from, each with noise.", *_linking(plan)]
+    model = f"The model's {plan.parameters:,} weights, from noisy gradients."
+    return [
+        model if plan.releases_model else "No weight of the model, which stays as shares at the parties.",
+        "To every party too: a noisy count of the rows, and each column's noisy mean and deviation.",
+        *["To every party too: each step's noisy sum of gradients, and so the model."] * plan.is_federated,
+        *["Noisy sums over the held-out rows, which give the metrics."] * bool(plan.job.data.holdout),
+        *_linking(plan),
+    ]
+
+
+def _linking(plan: Plan) -> list[str]:
+    return [
+        "How many IDs the parties have in common, but not which. Every member learns that number, and the "
+        "dealer also how many any two parties share."
+    ] * plan.by_columns
 
 
 def _named(plan: Plan, column: str) -> str:
@@ -120,9 +164,16 @@ def _kind(column: Feature | Label) -> str:
     return f"{what} from {low:g} to {high:g}{form}{missing}"
 
 
-def _opened(plan: Plan) -> list[str]:
-    outputs = outputs_of(plan)
-    weights = sum(math.prod(output.shape) for name, output in outputs.items() if name.startswith(("weight", "bias")))
+def _opened(plan: Plan, policy: Policy) -> list[str]:
+    if plan.job.statistics:
+        return [
+            "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
+            "two values around it.",
+            f"No cell of fewer than {policy.least_count:,} rows, though the others can give one away.",
+            "How many rows were used and how many values clamped, and which of your columns, if any, does not fit.",
+            *_linking(plan),
+        ]
+    outputs, weights = outputs_of(plan), plan.parameters
     lines = [
         f"The model's {weights:,} coefficients, with their standard errors and how well they fit."
         if plan.by_newton
@@ -132,25 +183,20 @@ def _opened(plan: Plan) -> list[str]:
     ]
     if "groups" in outputs:
         lines.append("How many groups the training rows form.")
-    if plan.by_columns:
-        lines.append(
-            "How many IDs the parties have in common, but not which. Every member learns that number, and the "
-            "dealer also how many any two parties share."
-        )
+    lines += _linking(plan)
     if plan.job.data.holdout:
         binary = "accuracy, AUC and number of positive rows" if plan.design.classes == 2 else "accuracy"
         lines.append(f"The model's {binary if plan.design.classes else 'error and R2'} on the held-out rows.")
     return [
         *lines,
         "Whether the fit failed and why, and which of your columns, if any, does not fit the job.",
-        "No row is opened, but no noise is added either: these figures can tell about single rows.",
     ]
 
 
 def _recipients(plan: Plan) -> str:
-    if plan.job.release == "analyst":
+    if not plan.job.to_parties:
         return "The analyst who asks, the front end's operator, and its admins."
     return (
-        f"The nodes of {', '.join(plan.job.release)} alone. "
+        f"The nodes of {', '.join(plan.job.to_parties)} alone. "
         "The analyst learns the cost, whether it failed, and which column, if any, does not fit."
     )

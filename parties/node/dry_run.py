@@ -9,7 +9,7 @@ from mpc_service.contract.plan import WORKER_BYTES, Plan
 from parties.engine.rehearsal import Rehearsal
 from parties.learning.course import Course
 from parties.learning.inputs import Inputs
-from parties.learning.program import train
+from parties.learning.program import compute
 from parties.node.release import output_share, release
 from parties.tensor import computing
 
@@ -37,6 +37,6 @@ def dry_run(plan: Plan) -> DryRun:
 
 def _rehearse(plan: Plan) -> Rehearsal:
     with computing(session := Rehearsal(len(plan.parties))):
-        outputs = train(plan, Inputs(), Course(), nullcontext())
+        outputs = compute(plan, Inputs(), Course(), nullcontext())
         release(session, plan, output_share(session, plan, outputs), lambda _: None)
     return session

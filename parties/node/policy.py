@@ -29,6 +29,7 @@ class Policy(BaseModel):
     tasks: list[Literal["train", "evaluate", "predict", "statistics"]] | None = None
     recipients: list[str] | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
+    least_count: Annotated[int, Field(ge=0)] = 5
     expiry_days: Annotated[float, Field(gt=0, le=365)] = limits.REQUEST_SECONDS / 86_400
     signers: dict[str, PublicKey] = {}
     auto_approve: Literal["none", "signed", "all"] = "none"
@@ -41,7 +42,8 @@ class Policy(BaseModel):
             ("the data set", [job.data.dataset], self.datasets),
             ("the task", [job.task], self.tasks),
             ("the column", [fold(name) for name in used], columns),
-            ("a release to", [job.release] if job.release == "analyst" else job.release, self.recipients),
+            ("a release to", job.to_parties or ["analyst"], self.recipients),
+            ("federated training, which shows the model to", plan.parties * plan.is_federated, self.recipients),
         ]
         for what, wanted, allowed in rules:
             if barred := [name for name in wanted if allowed is not None and name not in allowed]:

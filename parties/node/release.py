@@ -1,4 +1,4 @@
-"""The one way by which a result leaves the shares."""
+"""The one way by which a result leaves the shares. On the way there, only `privacy.mechanism` opens anything."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_service.contract.entries import Entry
-from mpc_service.contract.outputs import SALT_BYTES, outputs_of
+from mpc_service.contract.outputs import SALT_BYTES, Output, outputs_of, weights_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import commitment, result_hash
 from parties.engine.ring import Ring
@@ -30,8 +30,18 @@ def output_share(session: Session, plan: Plan, outputs: Outputs) -> Ring:
     A sharing of zero is added, so that a share says nothing even to the dealer, who knows all the masks.
     """
     named = outputs_of(plan)
-    if {name: tuple(tensor.shape) for name, tensor in outputs.items()} != {n: out.shape for n, out in named.items()}:
+    due = {name: output.shape for name, output in (named | weights_of(plan)).items()}
+    if {name: tuple(tensor.shape) for name, tensor in outputs.items()} != due:
         raise RuntimeError("the outputs are not those that the job releases")
+    return _share(session, outputs, named)
+
+
+def kept_share(session: Session, plan: Plan, outputs: Outputs) -> Ring:
+    """The same for a model that stays as shares: its scaling and its weights."""
+    return _share(session, outputs, {name: outputs_of(plan)[name] for name in ("means", "gains")} | weights_of(plan))
+
+
+def _share(session: Session, outputs: Outputs, named: dict[str, Output]) -> Ring:
     rings = [outputs[name].number.at(output.precision).ring for name, output in named.items()]
     if session.is_dealer:
         return _words(b"")
@@ -49,10 +59,10 @@ def release(session: Session, plan: Plan, share: Ring, record: Callable[[str], E
     own = _words(commitment(share.tobytes()))
     commitments = session.announce("commitment", own, [own.shape] * session.parties, everyone)
     entry = record(result_hash([words.tobytes() for words in commitments]))
-    if plan.job.release == "analyst":
+    if not plan.job.to_parties:
         return Released([share.tobytes()], [])
     message = np.concatenate([_words((entry.line if entry else "").encode().ljust(_RECEIPT_BYTES)), share])
-    recipients = [plan.parties.index(name) for name in plan.job.release]
+    recipients = [plan.parties.index(name) for name in plan.job.to_parties]
     parts = [
         part.tobytes() for part in session.announce("release", message, [message.shape] * len(everyone), recipients)
     ]

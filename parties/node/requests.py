@@ -4,6 +4,7 @@ The first plan that comes under an ID is the only one that is ever shown, approv
 that plan on the data as it then is, and for one result.
 """
 
+import contextlib
 import logging
 import secrets
 import shutil
@@ -16,14 +17,17 @@ from typing import Literal
 from pydantic import BaseModel
 
 from mpc_service.contract import limits
+from mpc_service.contract.charges import charge_for
 from mpc_service.contract.entries import Entry, Event
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.control_pb2 import Answer
 from parties.node import log
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
+from parties.node.ledger import Ledger, MisfitError, OverBudgetError
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
 
@@ -78,30 +82,25 @@ class Requests:
         plan, now = read_plan(text), time.time()
         if plan.id != job:
             raise InputError("the plan is that of another job")
-        text = plan.model_dump_json()
-        with transaction(self._home) as database:
-            if database.execute("UPDATE requests SET told = 0 WHERE job = ?", [job]).rowcount:
-                if (earlier := _found(database, job)).plan != text or earlier.closed:
-                    raise InputError("it has already had a job with this ID, and an ID is used once")
-                return
-            if database.execute("SELECT count(*) FROM requests WHERE closed = 0").fetchone()[0] >= _MOST_OPEN:
-                raise InputError(f"it has {_MOST_OPEN:,} open requests, which is the limit; submit the job later")
-            row = [job, now, now, secrets.token_hex(16), text]
-            database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
-            try:
-                self._judge(database, plan, now)
-            except InputError as error:
-                private = error.private if isinstance(error, DataError) else ""
-                _log.warning(f"A request was rejected: {error}. {private}", extra={"job": job})
-                self._reject(database, _found(database, job), str(error), "the node")
+        if plan.job.privacy and self._home.card().role == "party":
+            with contextlib.suppress(InputError):  # The accountant's slow start must not hold up other writers.
+                charge_for(plan, Budget())
+        try:
+            self._receive(plan, now, refusal="")
+        except OverBudgetError as error:
+            self._receive(plan, now, error.with_mend())
 
-    def approve(self, job: str, by: str) -> None:
+    def approve(self, job: str, by: str, exception: str = "") -> None:
+        """An `exception` is the owner's reason for allowing a job that does not fit the budget's terms."""
         with transaction(self._home) as database:
             request = _found(database, job)
             if request.state != "pending":
                 raise InputError(f"{job} is {request.state}, and only a pending request can be approved.")
             admit(self._home, request.parsed)
-            self._approve(database, request.parsed, by)
+            try:
+                self._approve(database, request.parsed, by, exception.strip())
+            except MisfitError as error:
+                raise InputError(f"The job does not fit: {error}. To allow it, add --exception REASON.") from None
 
     def reject(self, job: str, reason: str, by: str) -> None:
         """This also takes back an approval, at any time before the release."""
@@ -122,6 +121,21 @@ class Requests:
         admit(self._home, request.parsed)
         return request
 
+    def opened(self, job: str) -> int:
+        """See `Course.spend`."""
+        with transaction(self._home, writes=False) as database:
+            return Ledger(database, self._home).opened(job)
+
+    def begin(self, plan: Plan, is_afresh: bool) -> None:
+        with transaction(self._home) as database:
+            _check_approved(_found(database, plan.id))
+            Ledger(database, self._home).begin(plan, is_afresh)
+
+    def spend(self, job: str, reach: int) -> None:
+        with transaction(self._home) as database:
+            _check_approved(_found(database, job))
+            Ledger(database, self._home).spend(job, reach)
+
     def record_release(self, job: str, event: Event, **details: str) -> Entry:
         """Write down what is about to leave the node. For a job that has done so, it must be the very same."""
         with transaction(self._home) as database:
@@ -129,6 +143,8 @@ class Requests:
             _check_approved(request)
             details |= {"job": job, "job_hash": request.parsed.hash}
             if not request.receipt:
+                if event == "opened":
+                    Ledger(database, self._home).spend(job, 1)
                 entry = log.append(database, self._home, event, **details)
                 database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
             elif (entry := Entry.model_validate_json(request.receipt)).details != details:
@@ -153,6 +169,8 @@ class Requests:
             known = [
                 job for job in jobs if database.execute("UPDATE requests SET closed = 1 WHERE job = ?", [job]).rowcount
             ]
+            for job in known:
+                Ledger(database, self._home).refund(job)
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
 
@@ -167,6 +185,28 @@ class Requests:
                     self._reject(database, request, everything or _EXPIRED, "the node")
             self.close([job])
 
+    def _receive(self, plan: Plan, now: float, refusal: str) -> None:
+        job, text = plan.id, plan.model_dump_json()
+        with transaction(self._home) as database:
+            if database.execute("UPDATE requests SET told = 0 WHERE job = ?", [job]).rowcount:
+                if (earlier := _found(database, job)).plan != text or earlier.closed:
+                    raise InputError("it has already had a job with this ID, and an ID is used once")
+                return
+            if database.execute("SELECT count(*) FROM requests WHERE closed = 0").fetchone()[0] >= _MOST_OPEN:
+                raise InputError(f"it has {_MOST_OPEN:,} open requests, which is the limit; submit the job later")
+            row = [job, now, now, secrets.token_hex(16), text]
+            database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
+            try:
+                if refusal:
+                    raise InputError(refusal)
+                self._judge(database, plan, now)
+            except OverBudgetError:
+                raise
+            except InputError as error:
+                private = error.private if isinstance(error, DataError) else ""
+                _log.warning(f"A request was rejected: {error}. {private}", extra={"job": job})
+                self._reject(database, _found(database, job), str(error), "the node")
+
     def _judge(self, database: sqlite3.Connection, plan: Plan, now: float) -> None:
         admit(self._home, plan)
         policy, is_dealer = read_policy(self._home), self._home.card().role == "dealer"
@@ -175,24 +215,35 @@ class Requests:
         database.execute("UPDATE requests SET expires = ? WHERE job = ?", [expires, plan.id])
         if now > expires:
             raise InputError(f"{_EXPIRED}, and check the clocks")
-        if is_dealer or policy.auto_approve == "all":
-            self._approve(database, plan, "the dealer, which has no data" if is_dealer else "the policy")
+        if is_dealer:
+            self._approve(database, plan, "the dealer, which has no data")
+            return
+        try:
+            Ledger(database, self._home).check(plan)
+        except MisfitError:
+            policy = policy.model_copy(update={"auto_approve": "none"})
+        if policy.auto_approve == "all":
+            self._approve(database, plan, "the policy")
         elif policy.auto_approve == "signed" and (signer := policy.signer(plan)):
             self._approve(database, plan, f"the policy, for the signature of {signer}")
         else:
             _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
 
-    def _approve(self, database: sqlite3.Connection, plan: Plan, by: str) -> None:
+    def _approve(self, database: sqlite3.Connection, plan: Plan, by: str, exception: str = "") -> None:
         snapshot = Vault(self._home).fingerprint(plan.job.data.dataset)
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
         database.execute(change, [snapshot, plan.id])
         details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}
+        if self._home.card().role == "party" and (charge := Ledger(database, self._home).charge(plan, exception)):
+            details["epsilon"] = f"{charge.epsilon:.6g}"
+        details |= {"exception": exception} if exception else {}
         log.append(database, self._home, "approved", **details, plan=plan.model_dump_json())
 
     def _reject(self, database: sqlite3.Connection, request: Request, reason: str, by: str) -> None:
         reason = reason[: limits.REASON_LETTERS]
         change = "UPDATE requests SET verdict = 'rejected', told = 0, reason = ? WHERE job = ?"
         database.execute(change, [reason, request.job])
+        Ledger(database, self._home).refund(request.job)
         details = {"job": request.job, "job_hash": request.parsed.hash, "by": by, "reason": reason}
         log.append(database, self._home, "rejected", **details)
 

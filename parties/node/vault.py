@@ -1,6 +1,8 @@
 """The data sets that a party offers: a snapshot of each, how it was read, and the schema that is published for it."""
 
+import contextlib
 import hashlib
+import os
 from typing import Literal
 
 from pydantic import BaseModel
@@ -11,9 +13,11 @@ from mpc_service.contract.home import Home
 from mpc_service.contract.parsing import near
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.reading.source import Source
-from mpc_service.contract.schema import CATALOGUE, Schema
+from mpc_service.contract.schema import CATALOGUE, Budget, Schema
 from parties.data.snapshot import Snapshot, snapshot_of
 from parties.node import log
+from parties.node.database import transaction
+from parties.node.ledger import Ledger
 
 
 class Offer(BaseModel):
@@ -46,7 +50,9 @@ class Vault:
         offer = Offer(fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited)
         self._home.write(offer.file, content)
         published = schema.model_dump_json(exclude_defaults=True)
-        log.record(self._home, "published", dataset=name, file_hash=fingerprint, schema=published)
+        with transaction(self._home) as database:
+            Ledger(database, self._home).note_snapshot(name, fingerprint)
+            log.append(database, self._home, "published", dataset=name, file_hash=fingerprint, schema=published)
         self._keep(self.offers() | {name: offer})
         return offer
 
@@ -65,8 +71,20 @@ class Vault:
     def catalogue(self) -> dict[str, Schema]:
         return {name: offer.published for name, offer in self.offers().items()}
 
+    def with_budgets(self) -> dict[str, Schema]:
+        """The catalogue as the others see it."""
+        with transaction(self._home, writes=False) as database:
+            budget = Ledger(database, self._home).budget
+            return {name: own.model_copy(update={"budget": budget(name)}) for name, own in self.catalogue().items()}
+
+    def set_budget(self, name: str, budget: Budget, by: str) -> None:
+        with transaction(self._home) as database:
+            Ledger(database, self._home).set_budget(name, budget, by)
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._path)
+
     def revision(self) -> int:
-        """Changes whenever the catalogue does."""
+        """Changes whenever the catalogue or a budget does."""
         return self._path.stat().st_mtime_ns if self._path.exists() else 0
 
     def fingerprint(self, name: str) -> str | None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import io
 import logging
 import time
 from collections.abc import Iterator
@@ -22,11 +24,11 @@ from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.course import Course, Report, Shares
 from parties.learning.inputs import Inputs
-from parties.learning.program import train
+from parties.learning.program import compute
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
 from parties.node.policy import read_policy
-from parties.node.release import Released, output_share, release
+from parties.node.release import Released, kept_share, output_share, release
 from parties.node.requests import Request, Requests
 from parties.node.uploads import fetch_shares
 from parties.node.vault import Vault
@@ -86,24 +88,27 @@ class _Attempt:
         hello = PullRequest(
             attempt=self._attempt, digest=plan.digest(members), version=VERSION, checkpoints=self._checkpoints.held
         )
+        if self._home.card().role == "party":
+            hello.opened = Requests(self._home).opened(plan.id)
         released = Released([], [])
         with Mesh(self._home, members, hello, routes, plan.by_columns) as mesh:
             session = Session(mesh)
-            share = self._share(session, latest(mesh.common_checkpoints))
+            share = self._share(session, latest(mesh.common_checkpoints), mesh.most_opened)
             if session.is_dealer:
                 Requests(self._home).record_release(plan.id, "dealt")
             else:
                 released = release(session, plan, share, self._record)
         usage.seconds, usage.rounds, usage.bytes = time.monotonic() - started, session.rounds, mesh.sent
-        if plan.job.release == "analyst":
+        if not plan.job.to_parties:
             return Outcome(usage=usage, share=b"".join(released.shares), receipt=self._receipt)
         if released.shares:
             self._keep_result(released)
         return Outcome(usage=usage, receipt=self._receipt)
 
-    def _share(self, session: Session, checkpoint: str | None) -> Ring:
+    def _share(self, session: Session, checkpoint: str | None, opened: int) -> Ring:
         first_step, saved = step_of(checkpoint) if checkpoint else 0, self._checkpoints.resume(checkpoint)
-        self._usage.first_step = min(first_step, self._plan.steps)
+        plan, requests, spent = self._plan, Requests(self._home), opened if checkpoint else 0
+        self._usage.first_step = min(max(first_step, spent - 1), plan.steps)
         if first_step == self._last_step:
             return saved["outputs"] if saved else np.zeros(0, np.int64)
         if self._request.receipt and not session.is_dealer:
@@ -116,11 +121,21 @@ class _Attempt:
                 self._checkpoints.save(step, shares)
                 saved_at = session.rounds
 
+        course, own = Course(self._report, offer, spent=spent, first_step=first_step, saved=saved), Inputs()
         self._report("reading", 0, 1)
-        own = Inputs() if session.is_dealer else self._read()
+        if not session.is_dealer:
+            requests.begin(plan, is_afresh=not checkpoint)
+            course.save, course.spend, own = (
+                self._checkpoints.save,
+                functools.partial(requests.spend, plan.id),
+                self._read(),
+            )
         with computing(session):
-            course = Course(self._report, offer, first_step, saved)
-            share = output_share(session, self._plan, train(self._plan, own, course, self._training(session)))
+            outputs = compute(plan, own, course, self._training(session))
+            share = output_share(session, plan, outputs)
+            if plan.job.release == "none" and len(kept := kept_share(session, plan, outputs)):
+                np.savez(content := io.BytesIO(), format=1, plan=plan.model_dump_json(), share=kept)
+                self._home.write(f"models/{plan.model_id}.npz", content.getvalue())
         self._usage.steps = course.steps
         if not session.is_dealer:
             self._checkpoints.save(self._last_step, {"outputs": share})
@@ -131,10 +146,10 @@ class _Attempt:
         if plan.rows[name]:
             snapshot = Vault(self._home).read(plan.job.data.dataset, self._request.snapshot)
             own = encode_table(plan, name, snapshot, self._request.split)
-        if own.rows:
+        if own.rows and not plan.job.privacy:  # A private job goes by the published size.
             policy.check_rows(own.rows.tallies[0])
         shares = fetch_shares(self._home, plan.id, plan.contributed) if plan.contributed else None
-        return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows)
+        return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows, least_count=policy.least_count)
 
     def _record(self, result_hash: str) -> Entry:
         plan = self._plan
@@ -142,7 +157,7 @@ class _Attempt:
             plan.id,
             "opened",
             result_hash=result_hash,
-            recipients=plan.job.release if plan.job.release == "analyst" else ", ".join(plan.job.release),
+            recipients=", ".join(plan.job.to_parties) or "analyst",
             outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs_of(plan).items()),
         )
         return self._receipt
@@ -161,5 +176,6 @@ class _Attempt:
             result, onnx = seal(self._home, self._plan, released.shares, entries, cost=None)
         except ServiceError as error:
             raise DataError("the job gave no model", str(error)) from None
-        self._home.write(f"results/{self._plan.id}/model.onnx", onnx)
+        if onnx:
+            self._home.write(f"results/{self._plan.id}/model.onnx", onnx)
         self._home.write(f"results/{self._plan.id}/result.json", result.model_dump_json(indent=2).encode())

@@ -5,7 +5,7 @@ from parties.tensor.context import alike, computing, own_rank
 from parties.tensor.patches import crypten, install
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
 from parties.tensor.sheets import WORD_PRECISION, Join, Sheet, all_agree, from_words, linear, own_order, reaches
-from parties.tensor.store import RowStore, one_each, pool_rows, restore_share, share_of
+from parties.tensor.store import RowStore, known, one_each, pool_rows, restore_share, share_of, summed, times_known
 
 install(SecretTensor, gradients.FUNCTIONS)
 
@@ -21,6 +21,7 @@ __all__ = [
     "computing",
     "crypten",
     "from_words",
+    "known",
     "linear",
     "one_each",
     "own_order",
@@ -29,4 +30,6 @@ __all__ = [
     "reaches",
     "restore_share",
     "share_of",
+    "summed",
+    "times_known",
 ]

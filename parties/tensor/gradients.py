@@ -61,7 +61,7 @@ _elementwise("reciprocal", lambda _, y: y.square().neg())
 _elementwise("log", lambda x, _: x.reciprocal())
 _elementwise("sqrt", lambda x, _: x.inv_sqrt() * 0.5)
 _elementwise("inv_sqrt", lambda _, y: y.square() * y * -0.5)
-for _name in ("amax", "clamp", "gated", "magnitude", "sort_by_first"):
+for _name in ("amax", "clamp", "dots", "gated", "magnitude", "sort_by_first", "tamed"):
     _without_gradient(_name)
 
 

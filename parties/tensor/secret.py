@@ -12,7 +12,7 @@ from parties.engine.arithmetic import open_masked, share_rows
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
 from parties.engine.functions import Octave
-from parties.engine.ring import ELEMENTWISE, MATMUL, Array, Bilinear, Ring, encode
+from parties.engine.ring import ELEMENTWISE, MATMUL, ROWWISE, Array, Bilinear, Ring, encode
 from parties.tensor.context import SESSION
 from parties.tensor.patches import STOCK_OPERATIONS, crypten
 
@@ -119,6 +119,10 @@ class SecretTensor(crypten.CrypTensor):
         """The same values with this many fractional bits, at most 40. Results take their operands' highest."""
         return SecretTensor(self.number.at(precision))
 
+    def tamed(self, precision: int) -> "SecretTensor":
+        """As `at`, but what has overflowed becomes a value in range, on which comparisons and functions are right."""
+        return SecretTensor(self.number.tamed(precision))
+
     @staticmethod
     def settle(tensors: Sequence["SecretTensor"]) -> None:
         """Do in one round the truncations that adding to these tensors would do one by one."""
@@ -148,6 +152,10 @@ class SecretTensor(crypten.CrypTensor):
 
     def matmul(self, other: Operand, bound: float = LIMIT) -> "SecretTensor":
         return self._times(other, MATMUL, bound)
+
+    def dots(self, other: "SecretTensor", bound: float) -> "SecretTensor":
+        """The product of each row with the other's."""
+        return self._times(other, ROWWISE, bound)
 
     def div(self, other: Operand) -> "SecretTensor":
         return self.mul(other.reciprocal() if isinstance(other, SecretTensor) else 1 / _plain(other))
@@ -213,7 +221,12 @@ class SecretTensor(crypten.CrypTensor):
         return self.relu() * 2 - self
 
     def clamp(self, low: float, high: float) -> "SecretTensor":
-        return (self - low).relu() - (self - high).relu() + low
+        return self.capped(low, high)[0]
+
+    def capped(self, low: float, high: float) -> tuple["SecretTensor", Bit]:
+        """The clamped values, and whether each was at least `low`, in the form that `gated` takes."""
+        number, reached = ordering.clamp(self.number, low, high)
+        return SecretTensor(number), reached
 
     def amax(self, dim: int) -> "SecretTensor":
         """The largest along `dim`, which is kept."""

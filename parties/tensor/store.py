@@ -1,6 +1,7 @@
 """Getting the parties' rows onto shares, and keeping shares."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,23 @@ def one_each(own: Array, precision: int) -> SecretTensor:
     """Every party's private array, stacked in rank order. The dealer passes only the shape."""
     session = SESSION.get()
     return pool_rows(own[None][: not session.is_dealer], [1] * session.parties, precision)
+
+
+def summed(own: Ring, precision: int) -> SecretTensor:
+    """The sum of the parties' private words. Each party's own are its share, so nothing is sent."""
+    session = SESSION.get()
+    return SecretTensor(Fixed(Shared(session, blank(own.shape) if session.is_dealer else own), precision, precision))
+
+
+def known(values: Array, precision: int) -> SecretTensor:
+    """Values that every party has and the dealer lacks. Unlike with a public constant, no cost depends on them."""
+    return SecretTensor(Fixed(Shared.public(SESSION.get(), encode(values, precision)), precision, precision))
+
+
+def times_known(tensor: SecretTensor, factor: float, bits: int) -> SecretTensor:
+    """The product with such a value, taken to `bits` fractional bits."""
+    number, whole = tensor.number, encode(factor, bits)
+    return SecretTensor(replace(number.linear(lambda share: share * whole), scale=number.scale + bits))
 
 
 def share_of(tensor: SecretTensor) -> Ring:

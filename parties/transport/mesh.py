@@ -80,6 +80,10 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         """Those that every party holds. All nodes get the same answer."""
         return set.intersection(*(set(request.checkpoints) for request in self._heard.values()))
 
+    @property
+    def most_opened(self) -> int:
+        return max(request.opened for request in self._heard.values())
+
     def send(self, rank: int, tag: str, data: memoryview) -> None:
         """Queue a message, which leaves when its frame is full or at the next `flush`."""
         self._outboxes[rank].put(tag, data)

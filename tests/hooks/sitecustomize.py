@@ -24,8 +24,8 @@ def hold(point):
 def after(owner, name, point):
     original = getattr(owner, name)
 
-    def wrapped(*arguments):
-        answer = original(*arguments)
+    def wrapped(*arguments, **options):
+        answer = original(*arguments, **options)
         hold(point)
         return answer
 
@@ -34,9 +34,13 @@ def after(owner, name, point):
 
 if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
     from parties.node import worker
+    from parties.privacy.mechanism import Mechanism
 
     after(worker.Requests, "authorised", "starting")
     after(worker._Attempt, "_read", "sharing")
     after(worker.Checkpoints, "save", "training")
     after(worker._Attempt, "_share", "committing")
     after(worker._Attempt, "_record", "releasing")
+    after(worker.Requests, "spend", "charging")
+    after(Mechanism, "opened", "opening")
+    after(Mechanism, "sample", "stepping")

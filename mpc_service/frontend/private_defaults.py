@@ -1,0 +1,58 @@
+"""What a private job leaves open. It follows from the job, the sizes and the model's shape, and never from a row."""
+
+import math
+
+from pydantic import ValidationError
+
+from mpc_service.contract.design import Design, declared
+from mpc_service.contract.job import Job, Training
+from mpc_service.contract.mechanisms import default_delta
+from mpc_service.contract.parsing import explain
+from mpc_service.contract.schema import Schema
+
+_ROWS_PER_UNIT = 10
+_BATCHES = 25  # In a federated epoch.
+_FEDERATED_EPOCHS = 20
+_SHARED_EPOCHS = 40
+# Federated and on shares, by whether the model has hidden layers and whether it has classes.
+_RATES = {(False, False): (0.5, 1.0), (False, True): (0.5, 3.0), (True, False): (1.0, 2.0), (True, True): (4.0, 6.0)}
+
+
+def with_privacy_defaults(job: Job, schemas: dict[str, Schema], rows: int) -> Job:
+    privacy, by_rows = declared(job.privacy), job.data.split == "rows"
+    budgets = [schema.budget for schema in schemas.values() if schema.budget]
+    group = job.data.group or (privacy.unit if by_rows else None)
+    delta = min([default_delta(rows), *(budget.delta for budget in budgets if budget.epsilon)])
+    defaults = {
+        "delta": delta if job.model else None,
+        "sites": max([1, *(budget.sites for budget in budgets if by_rows)]),
+        "rows_per_unit": _ROWS_PER_UNIT if group else 1,
+    }
+    filled = {
+        "privacy": defaults | privacy.model_dump(exclude_none=True),
+        "data": job.data.model_dump() | {"group": group},
+    }
+    try:
+        return Job.model_validate(job.model_dump() | filled)
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+def private_training(job: Job, rows: int, has_contributions: bool) -> Training:
+    design, model, given = Design.of(job), declared(job.model), job.training
+    all_learn = job.release == "analyst" or set(job.to_parties) == set(declared(job.data.parties))
+    mode = given.mode or ("federated" if all_learn and job.data.split == "rows" and not has_contributions else "shared")
+    # On shares nothing is gained by sampling, so the least noise comes with all the rows in each step.
+    batch = math.ceil(rows * (1 - job.data.holdout_share) / _BATCHES) if mode == "federated" else rows
+    length = math.sqrt(1 + sum({group.column: group.width for group in design.features}.values()))
+    # A regression's clip is about a unit's length, so that few are clipped and the coefficients keep their meaning.
+    clip = 1.0 if model.hidden else round(min(8, length) * (1.5 if job.data.group else 1), 1)
+    federated_rate, shared_rate = _RATES[bool(model.hidden), bool(design.classes)]
+    defaults = {
+        "mode": mode,
+        "epochs": _FEDERATED_EPOCHS if mode == "federated" else _SHARED_EPOCHS,
+        "batch_size": batch,
+        "learning_rate": federated_rate if mode == "federated" else shared_rate,
+        "clip": clip,
+    }
+    return Training.model_validate(defaults | given.model_dump(exclude_none=True))

@@ -1,0 +1,140 @@
+"""Setting and reading the privacy budgets."""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from pydantic import ValidationError
+
+from mpc_service.contract.backup import RESTORED
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.home import Home
+from mpc_service.contract.mechanisms import default_delta
+from mpc_service.contract.parsing import near
+from mpc_service.contract.process import one_line
+from mpc_service.contract.roster import NAME_PATTERN
+from mpc_service.contract.schema import Budget
+from parties.cli.options import HOME, operator, party
+from parties.node.database import transaction
+from parties.node.ledger import Account, Ledger
+from parties.node.vault import Vault
+
+app = typer.Typer()
+
+_ROW = "row"
+
+
+@app.callback(invoke_without_command=True)
+def show(context: typer.Context, home: Path = HOME) -> None:
+    """Show each data set's privacy budget: what was spent, on what, and what is left."""
+    if not context.invoked_subcommand:
+        _print(party(home))
+    elif (source := context.get_parameter_source("home")) and source.name == "COMMANDLINE":
+        raise InputError(f"Put --home after `{context.invoked_subcommand}`.")
+
+
+@app.command("set")
+def set_budget(
+    name: Annotated[str, typer.Argument(help="The data set.")],
+    epsilon: Annotated[
+        float | None, typer.Option(help="For all jobs together, past ones too; inf for no limit.")
+    ] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="For all jobs together. At first 1e-5, or below 1 / rows.")
+    ] = None,
+    unit: Annotated[str | None, typer.Option(metavar="COLUMN", help="What names a person. At first `row`.")] = None,
+    hides: Annotated[
+        Literal["presence", "values"] | None, typer.Option(help="At first presence. Linking needs values.")
+    ] = None,
+    sites: Annotated[int | None, typer.Option(help="At how many parties one person can be. At first 1.")] = None,
+    exceptions: Annotated[
+        bool | None, typer.Option(help="Ask about jobs that do not fit, and do not refuse them.")
+    ] = None,
+    contributed: Annotated[
+        bool, typer.Option("--contributed", help="The data set has only contributors' rows.")
+    ] = False,
+    if_unset: Annotated[bool, typer.Option("--if-unset", help="Leave a budget that exists as it is.")] = False,
+    home: Path = HOME,
+) -> None:
+    """Set a data set's budget, or change the terms that are given. Jobs on it must then have `privacy`."""
+    vault = Vault(own := party(home))
+    schema = None if contributed and re.fullmatch(NAME_PATTERN, name) else vault.find(name).published
+    with transaction(own, writes=False) as database:
+        old = Ledger(database, own).budget(name)
+    if old and if_unset:
+        return
+    if not old and epsilon is None:
+        raise InputError("Give --epsilon, the budget for all jobs together. docs/privacy.md helps to choose it.")
+    given = {"epsilon": epsilon, "delta": delta, "unit": unit, "hides": hides, "sites": sites, "exceptions": exceptions}
+    terms = (old or Budget(delta=default_delta(schema.rows if schema else 1))).model_dump()
+    terms |= {key: value for key, value in given.items() if value is not None}
+    terms |= {"epsilon": None} if epsilon == math.inf else {}
+    terms |= {"unit": None} if unit == _ROW else {}
+    terms |= {"hides": "presence"} if terms["epsilon"] and not terms["hides"] else {}
+    try:
+        budget = Budget.model_validate(terms)
+    except ValidationError as error:
+        raise InputError(f"--{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
+    if schema and budget.unit and not schema.find(budget.unit):
+        hint = near(budget.unit, schema.columns)
+        raise InputError(f"At party {own.card().name}: there is no column {budget.unit!r}{hint}. Correct the unit.")
+    if schema and budget.delta * schema.rows >= 1:
+        raise InputError(f"That delta would allow a row to be published. Set --delta below {1 / schema.rows:.1e}.")
+    vault.set_budget(name, budget, operator())
+    _print(own, name)
+
+
+@app.command()
+def confirm(
+    spent: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=EPSILON", help="What a data set spent after the backup.")
+    ] = None,
+    home: Path = HOME,
+) -> None:
+    """After a restore, vouch for the ledger, so that private jobs can run again."""
+    with transaction(own := party(home)) as database:
+        ledger, lost = Ledger(database, own), dict[str, float]()
+        if not ledger.is_unconfirmed:
+            raise InputError("This node was not restored from a backup, so there is nothing to confirm.")
+        for name, _, amount in (entry.partition("=") for entry in spent or []):
+            if name not in ledger.datasets() or not re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,9}", amount):
+                raise InputError(f"Write --spent NAME=EPSILON, with one of: {', '.join(ledger.datasets())}.")
+            lost[name] = lost.get(name, 0) + float(amount)
+        ledger.confirm({name: epsilon for name, epsilon in lost.items() if epsilon}, operator())
+    (own.path / RESTORED).unlink()
+    _print(own)
+
+
+def _print(home: Home, *names: str) -> None:
+    with transaction(home) as database:
+        ledger = Ledger(database, home)
+        accounts = {name: ledger.account(name) for name in names or ledger.datasets()}
+    if ledger.is_unconfirmed:
+        print("This node was restored from a backup, and spends nothing until `mpc-party budget confirm`.")
+    for name, account in accounts.items():
+        print(*map(one_line, _lines(name, account)), sep="\n  ")
+    if not accounts:
+        typer.echo("This party has no data set yet.", err=True)
+
+
+def _lines(name: str, account: Account) -> Iterator[str]:
+    budget = account.budget
+    if budget.epsilon:
+        yield f"{name}: epsilon {account.spent:.4g} spent and {account.left:.4g} left of {budget.epsilon:g}."
+        yield (
+            f"delta {budget.delta:g}; unit {budget.unit or _ROW}; hides {budget.hides}; sites {budget.sites}; "
+            f"{'asks about' if budget.exceptions else 'refuses'} jobs that do not fit"
+        )
+    else:
+        yield f"{name}: epsilon {account.spent:.4g} spent, with no limit. The unit is {budget.unit or _ROW}."
+    for job, time, what, exception, opened, charge in account.spendings:
+        facts = [
+            f"epsilon {charge.epsilon:.4g}" if charge else "WITHOUT PRIVACY, and outside the budget",
+            *["held until the job ends"] * (not opened),
+            *[f"allowed as an exception: {exception}"] * bool(exception),
+        ]
+        yield f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} {job} {what}: {'; '.join(facts)}"
