@@ -25,6 +25,9 @@ NETWORK = [784, 128, 128, 10]
 LOGISTIC = [108, 1]
 # The widths, the parties, the steps of one of our jobs, and the steps of one run of a peer.
 CASES = [(NETWORK, 2, 125, 5), (NETWORK, 3, 75, 3), (LOGISTIC, 2, 500, 20), (LOGISTIC, 3, 300, 10)]
+# The widths, the rows of a federated job, and the steps of a job on shares.
+PRIVATE_CASES = [(NETWORK, 54_000, 100), (LOGISTIC, 26_000, 500)]
+PRIVACY = {"epsilon": 3}
 
 
 def write_files(folder, widths, parties, rows):
@@ -38,7 +41,7 @@ def write_files(folder, widths, parties, rows):
     return files
 
 
-def run_job(consortium, widths, holdout):
+def run_job(consortium, widths, holdout, privacy=None, **training):
     many = widths[-1] > 1
     label = {"type": "category", "values": list(range(widths[-1]))} if many else {"type": "binary"}
     job = {
@@ -48,7 +51,8 @@ def run_job(consortium, widths, holdout):
             "label": {"column": "y", **label},
         },
         "model": {"kind": "mlp", "hidden": widths[1:-1]} if many else {"kind": "logistic"},
-        "training": {"epochs": 1, "batch_size": BATCH, "learning_rate": 0.1},
+        "training": {"epochs": 1, "batch_size": BATCH, "learning_rate": 0.1} | training,
+        "privacy": privacy,
     }
     *_, status = consortium.client.follow(consortium.client.submit(Job.model_validate(job)).id)
     if status.error:
@@ -56,8 +60,8 @@ def run_job(consortium, widths, holdout):
     return consortium.client.result(status.id).cost
 
 
-def run_peer(python, script, parties, steps, widths):
-    command = [python, Path(__file__).with_name(script), *map(str, [parties, BATCH, steps, *widths])]
+def run_peer(python, script, *arguments):
+    command = [python, Path(__file__).with_name(script), *map(str, arguments)]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return statistics.median(json.loads(printed.splitlines()[-1]))
 
@@ -75,8 +79,8 @@ def time_case(folder, case, options):
         with LocalConsortium(files, "data") as consortium:
             cost = run_job(consortium, widths, holdout=0)
         ours.append(cost.training_seconds / cost.steps)
-        crypten.append(run_peer(sys.executable, "crypten_peer.py", parties, peer_steps, widths))
-        spu.append(run_peer(options.spu_python, "spu_peer.py", parties, peer_steps, widths))
+        crypten.append(run_peer(sys.executable, "crypten_peer.py", parties, BATCH, peer_steps, *widths))
+        spu.append(run_peer(options.spu_python, "spu_peer.py", parties, BATCH, peer_steps, *widths))
     return [
         "-".join(map(str, widths)),
         str(parties),
@@ -91,6 +95,34 @@ def time_case(folder, case, options):
     ]
 
 
+def time_privacy(folder, case, options):
+    """Rows of the table: federated beside two modes of Opacus, and on shares beside the same step without privacy."""
+    widths, rows, shared_steps = case
+    times = {name: [] for name in ("federated", "hooks", "ghost", "private", "plain")}
+    for _ in range(options.runs):
+        with LocalConsortium(write_files(folder, widths, 2, rows), "data") as consortium:
+            costs = {"federated": run_job(consortium, widths, 0, PRIVACY, epochs=10, batch_size=rows // 25)}
+        with LocalConsortium(write_files(folder, widths, 2, shared_steps * BATCH), "data") as consortium:
+            costs["private"] = run_job(consortium, widths, 0, PRIVACY, mode="shared")
+            costs["plain"] = run_job(consortium, widths, 0)
+        for name, cost in costs.items():
+            times[name].append(cost.training_seconds / cost.steps)
+        for mode in ("hooks", "ghost"):
+            times[mode].append(run_peer(sys.executable, "opacus_peer.py", mode, rows, rows // 25, 15, *widths))
+    for ours, theirs in (("federated", "hooks"), ("federated", "ghost"), ("private", "plain")):
+        cost, ratio = costs[ours], statistics.median(times[ours]) / statistics.median(times[theirs])
+        traffic = f"{cost.training_rounds / cost.steps:.0f}", f"{cost.training_bytes / cost.steps / 1e6:.3f}"
+        yield (
+            "-".join(map(str, widths)),
+            ours,
+            spread(times[ours]),
+            *traffic,
+            theirs,
+            spread(times[theirs]),
+            f"{ratio:.2f}",
+        )
+
+
 def measure_whole_job(folder):
     files = write_files(folder, NETWORK, 2, 60_000)
     with LocalConsortium(files, "data") as consortium, peak_memory(consortium) as peaks:
@@ -103,11 +135,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spu-python", required=True, help="the Python of an environment that has SPU")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only-private", action="store_true")
     options = parser.parse_args()
     headings = ["layers", "parties", "ms a step", "rounds", "MB", "CrypTen TTP", "times ours", "SPU", "times ours"]
     table = Table(*headings, box=box.MARKDOWN, caption=f"Batch {BATCH}. The median and range of {options.runs} runs.")
     console = Console(width=140)
     with tempfile.TemporaryDirectory() as folder:
+        private = Table("layers", "ours", "ms a step", "rounds", "MB", "beside", "ms", "ratio", box=box.MARKDOWN)
+        for case in PRIVATE_CASES:
+            print(f"Timing {case[0]} with privacy.", file=sys.stderr)
+            for row in time_privacy(Path(folder), case, options):
+                private.add_row(*row)
+        console.print(private)
+        if options.only_private:
+            return
         for case in CASES:
             print(f"Timing {case[0]} with {case[1]} parties.", file=sys.stderr)
             table.add_row(*time_case(Path(folder), case, options))

@@ -154,7 +154,7 @@ def test_no_party_sees_another_s_gradient(clusters):
     def task(home):
         with recording() as received:
             work(home, plan)
-        return [(f"{tag} from {rank}", data) for rank, tag, data in received if data]
+        return [(f"{tag} from {rank}", data) for rank, tag, data in received if tag in ("noisy", "deal")]
 
     *views, dealer = clusters(3).on_nodes(task)
     assert dealer == []

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+_LEAST_SAMPLED = 0.3  # Less noise than this is not worth accounting, which would take minutes.
+
 
 class Release(NamedTuple):
     """Noisy sums. Each takes a unit's rows at a party with the chance `rate`, and they move it by `sensitivity`.
@@ -57,6 +59,8 @@ def _composed(releases: list[Release], delta: float) -> float:
     sampled = [release for release in gaussian if release.rate < 1]
     if not sampled:
         return epsilon + float(dp_accounting.get_epsilon_gaussian(1 / strength, delta))
+    if any(release.multiplier < _LEAST_SAMPLED * release.sites for release in sampled):
+        return math.inf
     events: list[Any] = [dp_accounting.GaussianDpEvent(1 / strength)] if strength else []
     for _, multiplier, _, times, rate, sites, _ in sampled:
         if sites == 1:

@@ -26,6 +26,7 @@ JOB_BYTES = 1 << 20
 JOB_DEPTH = 16
 JOB_VALUES = 200_000
 STEPS = 1_000_000
+FEDERATED_STEPS = 20_000  # The accountant's work grows with them.
 PLAN_BYTES = 3 << 20  # A plan travels in one message.
 REQUEST_SECONDS = 7 * 86_400  # How long a request stands, unless the front end or an owner says otherwise.
 REASON_LETTERS = 500

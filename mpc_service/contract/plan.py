@@ -193,12 +193,13 @@ class Plan(BaseModel):
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
         if self.by_newton and not suits_newton(self.design, self.size):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
+        most_steps = limits.FEDERATED_STEPS if self.is_federated else limits.STEPS
         for key, what, size, limit, mend in [
             ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
             ("data.features", "columns", self.design.inputs, limits.COLUMNS, "use fewer features or levels"),
             ("data.features", "cells", rows * self.design.width, limits.CELLS, "use fewer features or rows"),
             ("model", "parameters", self.parameters, limits.PARAMETERS, "use fewer or narrower layers"),
-            ("training", "steps", self.steps, limits.STEPS, "use fewer epochs or larger batches"),
+            ("training", "steps", self.steps, most_steps, "use fewer epochs or larger batches"),
         ]:
             if size > limit:
                 raise JobError((key, f"the job has {size:,} {what} and the limit is {limit:,}: {mend}"))
