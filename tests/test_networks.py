@@ -8,8 +8,8 @@ from oracles import BINARY, NUMBER, deal, job, run_onnx
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mpc_service.contract.assembly import _metrics
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.scores import exact_metrics
 from parties.learning.metrics import evaluate
 from parties.learning.table import Table
 from parties.tensor import RowStore
@@ -111,7 +111,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
         store.append(secret(padded))
         return evaluate(Table(store, plan.design), lambda inputs: inputs, outputs)
 
-    found = _metrics(plan, cluster.compute(program) | {"gains": np.array([plan.design.groups[-1].unit])}, rows)
+    found = exact_metrics(plan, cluster.compute(program) | {"gains": np.array([plan.design.groups[-1].unit])}, rows)
     if classes:
         predicted = scores.argmax(1) if classes > 2 else scores[:, 0] > 0
         assert found.accuracy == pytest.approx(metrics.accuracy_score(label, predicted), abs=1e-12)
