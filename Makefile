@@ -12,7 +12,7 @@ demo: .venv/ready
 	@$(BIN)/mpc-service demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 --dist loadfile -m "not (slow or data or hosts or chaos or containers)"
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not (slow or data or hosts or chaos or containers)"
 
 test-slow: .venv/ready
 	$(BIN)/pytest -n 2 -m slow

@@ -61,3 +61,8 @@ def databases(request):
 
 def lacking(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def pytest_collection_modifyitems(items):
+    """Files that run whole consortia go first, so that none of them is left running alone at the end."""
+    items.sort(key=lambda item: not hasattr(item.module, "Deployment"))

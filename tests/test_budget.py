@@ -164,9 +164,7 @@ def test_what_is_said_to_fit_does(north):
     assert north(training(epsilon=1.2)).state == "approved"
     epsilon = float(north(training(epsilon=1.2)).reason.removesuffix(" would fit").rpartition(" ")[2])
     assert north(training(epsilon=epsilon)).state == "approved"
-    ledger = account(north.home)
-    assert 1.97 < ledger.spent <= 2
-    assert sum(spending.charge.delta for spending in ledger.spendings) <= ledger.budget.delta
+    assert 1.97 < account(north.home).spent <= 2
 
 
 def test_a_node_works_out_the_cost_for_itself(north):
@@ -237,3 +235,22 @@ def test_a_policy_on_recipients_counts_the_parties_of_a_federated_job(north):
     north.home.write("policy.yaml", b"auto_approve: all\nrecipients: [analyst]")
     assert "federated training, which shows the model to 'north', 'south'" in north(training()).reason
     assert north(training(mode="shared")).state == "approved"
+
+
+def test_linking_cannot_test_a_guess_at_a_value(north, tmp_path):
+    TABLE[["y"]].assign(person=range(200), b=1.5).to_csv(tmp_path / "other.csv", index=False)
+    offer(north.homes[1], "data", tmp_path / "other.csv")
+    assert "Give --unit" in north.command("budget", "set", "data", "--epsilon=1", "--hides=values", status=2)
+    Vault(north.home).set_budget("data", Budget(epsilon=1, hides="values", unit="person"), "its owner")
+    asked = {name: {"kind": "mean", "column": name} for name in "ab"}
+    states = [
+        north(private(statistics(asked, split="columns", id=keys), 0.1)).state
+        for keys in ("person", "y", ["person", "y"])
+    ]
+    assert states == ["approved", "rejected", "rejected"]
+
+
+def test_past_charges_for_another_unit_are_marked(north):
+    north(counting())
+    told = north.command("budget", "set", "data", "--epsilon=1", "--unit=person")
+    assert "epsilon 0.25; NOT UNDER THESE TERMS" in told

@@ -98,6 +98,13 @@ OTHERS = {
     "ge": ([A, TIED], lambda x, y: (x >= y) + x.ge(A[0, 0].item()) * 2),
     "gated": ([A, B], lambda x, y: x.gated(y.positive()), lambda x, y: x * (y > 0)),
     "settle": ([A, B], settled, lambda x, y: x * y / 1024 + y / 3),
+    "capped": (
+        [A],
+        lambda x: x.capped(-1, 2)[0] + x.gated(x.capped(-1, 2)[1]),
+        lambda x: x.clamp(-1, 2) + x * (x >= -1),
+    ),
+    "dots": ([A, B], lambda x, y: x.at(20).dots(y.at(20), bound=100), lambda x, y: (x * y).sum(1)),
+    "tamed": ([A * 60_000], lambda x: x.tamed(30), lambda x: x),
     "clamp": ([A], lambda x: x.clamp(-1, 2.5)),
     "amax": ([signed(3, 7)], lambda x: x.amax(1), lambda x: x.amax(1, keepdim=True)),
     "sort_by_first": ([signed(2, 37)], lambda x: x.sort_by_first(), lambda x: x[:, x[0].argsort()]),

@@ -43,6 +43,7 @@ def invited(deployment, dataset, count=1, rows=1000, days=1):
     return [Client(deployment.url, code) for code in made.codes], lambda words: Upload.create(terms, made.roster, words)
 
 
+@pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
 def test_small_clinics_take_part_beside_a_party(deployment):
     table, folder = people(900), deployment.folder
     deployment.offer("north", table[:300], "study")

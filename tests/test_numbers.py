@@ -8,7 +8,7 @@ from scipy import special
 from parties.engine import arithmetic, comparison
 from parties.engine.fixed import LIMIT
 from parties.engine.ring import encode
-from parties.tensor import crypten
+from parties.tensor import crypten, own_rank, summed
 
 UNIT = 2.0**-20
 
@@ -168,3 +168,16 @@ def test_sorting_every_small_size(compute):
     rows = [np.random.default_rng(size).integers(-9, 9, (1, 3, size)) for size in range(1, 20)]
     for given, result in zip(rows, compute(lambda: [secret(row).sort_by_first() for row in rows]), strict=True):
         np.testing.assert_array_equal(result, np.sort(given))
+
+
+@pytest.mark.parametrize("precision", [0, 12, 16])
+def test_any_word_is_tamed(clusters, precision):
+    words = np.append(np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 5000), [-(2**63), 2**63 - 1, 2**62])
+
+    def program():
+        tamed = summed(words * (own_rank() == 0), 44).tamed(precision)
+        return tamed + 0, tamed.clamp(-2, 2)
+
+    tamed, clamped = clusters(3).compute(program)
+    assert np.abs(tamed).max() < 2**21
+    assert (clamped == tamed.clip(-2, 2)).all()

@@ -153,6 +153,7 @@ def test_too_many_requests_are_refused_for_their_sender_alone(deployment):
             assert 1 <= int(refused.headers["retry-after"]) <= 60
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_schemathesis_finds_no_server_error(deployment, tmp_path):
     token = deployment.issue("fuzzer", admin=True)

@@ -11,10 +11,12 @@ from oracles import deal, private, statistics
 from studies import people
 
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job import Job
 from mpc_service.contract.mechanisms import releases_of
 from mpc_service.contract.outputs import reconstruct
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.schema import Column, Schema
+from mpc_service.contract.signed_jobs import departure
 from mpc_service.contract.statistics import intervals, simulated_noise
 from mpc_service.contract.tabulation import tabulations
 from parties.engine.randomness import Stream
@@ -132,6 +134,8 @@ COLUMNS = {
     "a": Column(type="number", range=(0, 100)),
     "b": Column(type="number", range=(0, 1)),
     "note": Column(type="text"),
+    "scan": Column(type="array", range=(0, 1), shape=[4]),
+    "ward": Column(type="category", values=["p", "q"]),
 }
 OFFERS = {party: {"data": Schema(rows=1000, columns=COLUMNS)} for party in ("north", "south", "west")}
 
@@ -185,12 +189,32 @@ def test_the_noise_is_gaussian_only_with_a_delta_and_when_that_is_less():
         ({"kind": "mean", "column": "c"}, {}, "no column 'c' at north"),
         ({"kind": "count", "by": "a"}, {}, "give it bins"),
         ({"kind": "mean", "column": "a"}, {"features": {"a": {"type": "category", "values": [1]}}}, "needs numbers"),
+        ({"kind": "mean", "column": "a"}, {"features": {"scan": {"type": "array"}}}, "arrays have no statistics"),
         ({"kind": "count"}, {"holdout": 0.2}, "data.holdout: task: statistics has no use"),
     ],
 )
 def test_a_wrong_statistic_is_refused_with_the_mend(asked, data, message):
     with pytest.raises(JobError, match=message):
         plan_of(private(statistics({"it": asked}, **data)), OFFERS)
+
+
+def test_the_analyst_hears_of_published_values_that_a_private_job_leaves_out():
+    spec = statistics({"it": {"kind": "count"}}, features={"ward": {"type": "category", "values": ["p"]}})
+    assert "the rows of north with 'q' are left out" in plan_of(private(spec), OFFERS).notes[0]
+
+
+def test_the_front_end_can_declare_only_the_columns_of_the_statistics():
+    asked, more = {"it": {"kind": "mean", "column": "a"}}, {"features": {"b": {"type": "number"}}}
+    plans = [plan_of(private(statistics(asked, **data)), OFFERS) for data in ({}, more)]
+    signed = Job.model_validate(private(statistics(asked)))
+    assert [departure(signed, plan.job) for plan in plans] == [None, "data.features"]
+
+
+def test_private_quantiles_of_tables_that_overlap_in_part(clusters):
+    asked = {name: {"kind": "quantiles", "column": name} for name in ("age", "weight")}
+    tables = [TABLE[["id", "age"]][:400], TABLE[["id", "weight"]][340:]]
+    result, _ = clusters(2).train(private(statistics(asked, split="columns", id="id"), 50), tables)
+    assert result.statistics["age"].value["0.5"] == pytest.approx(TABLE.age[340:400].median(), abs=15)
 
 
 def test_the_four_hospitals(clusters, reference):

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-_LEAST_SAMPLED = 0.3  # Less noise than this is not worth accounting, which would take minutes.
+# Beyond these there is too little noise to be worth accounting, which would take minutes.
+_LEAST_SAMPLED = 0.3
+_MOST_STRENGTH = 100
 
 
 class Release(NamedTuple):
@@ -59,7 +61,7 @@ def _composed(releases: list[Release], delta: float) -> float:
     sampled = [release for release in gaussian if release.rate < 1]
     if not sampled:
         return epsilon + float(dp_accounting.get_epsilon_gaussian(1 / strength, delta))
-    if any(release.multiplier < _LEAST_SAMPLED * release.sites for release in sampled):
+    if strength > _MOST_STRENGTH or any(release.multiplier < _LEAST_SAMPLED * release.sites for release in sampled):
         return math.inf
     events: list[Any] = [dp_accounting.GaussianDpEvent(1 / strength)] if strength else []
     for _, multiplier, _, times, rate, sites, _ in sampled:
@@ -69,7 +71,15 @@ def _composed(releases: list[Release], delta: float) -> float:
             chances = [math.comb(sites, k) * rate**k * (1 - rate) ** (sites - k) for k in range(sites + 1)]
             step = dp_accounting.dp_event.MixtureOfGaussiansDpEvent(multiplier, range(sites + 1), chances)
         events.append(dp_accounting.SelfComposedDpEvent(step, times))
-    # Rounding losses to the grid errs only upward. It follows the size of one step's loss.
-    grid = min(max(0.02 * r.sites * r.rate / r.multiplier for r in sampled), 0.01)
+    # Rounding losses to the grid errs only upward. It follows a step's usual loss, but has a bounded number of points.
+    usual = max(release.sites * release.rate / release.multiplier for release in sampled)
+    reach = max(_reach(strength, 1), *(_reach(release.sites / release.multiplier, release.rate) for release in sampled))
+    grid = max(min(usual / 50, 0.01), reach / 20_000)
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=grid)
     return epsilon + float(accountant.compose(dp_accounting.ComposedDpEvent(events)).get_epsilon(delta))
+
+
+def _reach(strength: float, rate: float) -> float:
+    """About the largest loss that the accountant keeps."""
+    loss = strength * (10 + strength / 2)
+    return loss + math.log(rate + (1 - rate) * math.exp(-loss))

@@ -5,7 +5,6 @@ budget's delta as it takes of its epsilon, so that the two run out together.
 """
 
 import math
-from typing import NamedTuple
 
 from mpc_service.contract.accounting import Release, epsilon_of
 from mpc_service.contract.design import declared
@@ -14,21 +13,18 @@ from mpc_service.contract.mechanisms import calibrate, hides_presence, releases_
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.schema import Budget
 
-
-class Charge(NamedTuple):
-    epsilon: float
-    delta: float
+_LEAST_DELTA = 1e-10  # The accountant's floats are not to be trusted below this.
 
 
-def charge_of(releases: tuple[Release, ...], delta: float, budget: Budget) -> Charge:
-    if all(release.kind == "laplace" for release in releases):
-        delta = 0
-    elif budget.epsilon:
-        delta = min(delta, budget.delta * epsilon_of(releases, delta) / budget.epsilon)
-    return Charge(epsilon_of(releases, delta), delta)
+def charge_of(releases: tuple[Release, ...], delta: float, budget: Budget) -> float:
+    """In epsilon. It is never a smaller part of the budget's epsilon than the job takes of the budget's delta."""
+    if not budget.epsilon or all(release.kind == "laplace" for release in releases):
+        return epsilon_of(releases, delta)
+    delta = min(delta, max(_LEAST_DELTA, budget.delta * epsilon_of(releases, delta) / budget.epsilon))
+    return max(epsilon_of(releases, delta), budget.epsilon * delta / budget.delta)
 
 
-def charge_for(plan: Plan, budget: Budget) -> Charge:
+def charge_for(plan: Plan, budget: Budget) -> float:
     return charge_of(tuple(releases_of(plan).values()), declared(plan.job.privacy).delta or 0, budget)
 
 
@@ -47,7 +43,12 @@ def misfit(plan: Plan, budget: Budget) -> str | None:
             "the owner run `mpc-party budget set --unit`"
         )
     if budget.hides == "presence" and plan.by_columns:
-        return "its budget hides who is in the data, which linking does not; ask the owner for `--hides values`"
+        return (
+            "its budget hides who is in the data, which linking does not; ask the owner for `--hides values --unit ID`"
+        )
+    if budget.epsilon and plan.by_columns and list(map(fold, data.keys)) != [fold(budget.unit or "")]:
+        # The number of matches is exact, and would tell the values of any other column that was called an ID.
+        return f"its budget allows linking only on its unit, {budget.unit!r}; set data.id to that"
     if budget.hides == "values" and hides_presence(plan):
         return (
             "its budget is for changes to a row's values, as under a column split; ask the owner for `--hides presence`"
@@ -69,7 +70,7 @@ def largest_fitting(plan: Plan, budget: Budget, left: float) -> float | None:
         job = plan.job.model_copy(update={"privacy": privacy.model_copy(update={"epsilon": epsilon})})
         smaller = plan.model_copy(update={"job": job})
         charge = charge_for(smaller.model_copy(update={"noise": calibrate(smaller)}), budget)
-        if charge.epsilon <= left:
+        if charge <= left:
             return float(epsilon)
-        epsilon *= min(0.999, left / charge.epsilon)
+        epsilon *= min(0.999, left / charge)
     return None

@@ -137,6 +137,16 @@ class Design:
         return np.repeat(np.arange(len(self.features)), [group.width for group in self.features])
 
     @property
+    def column_groups(self) -> np.ndarray:
+        """The same, with a numeric label's after them."""
+        return np.repeat(np.arange(len(self.groups)), [group.width for group in self.groups])
+
+    @property
+    def numbers(self) -> list[int]:
+        """The groups that are not indicators."""
+        return [place for place, group in enumerate(self.groups) if not group.is_indicator]
+
+    @property
     def input_names(self) -> list[str]:
         return [
             group.name if group.kind != "array" else f"{group.name}[{cell}]"

@@ -21,10 +21,10 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
     outside = [
         "The published schemas and sizes, which are usually drafted from the data.",
         "Other jobs on the same people. Their epsilons add up, and each owner's budget limits the sum.",
-        "The dealer together with a party, and members who do not follow the protocol.",
+        "The dealer together with a party, members who do not follow the protocol, and how long the steps take.",
     ]
     if plan.by_columns:
-        outside.append("Who is in the data, and how many IDs the parties have in common.")
+        outside.append("Who is in the data, the columns of the ID, and how many IDs the parties have in common.")
     elif plan.contributed:
         outside.append("Who contributed, and how many rows.")
     if not plan.by_columns:

@@ -133,7 +133,7 @@ def _bounds(plan: Plan) -> dict[str, _Bound]:
         }
     columns = len({(group.column, group is design.label) for group in design.groups})
     bounds = {"means": _Bound(math.inf, math.sqrt(1 + columns))}
-    if numbers := sum(not group.is_indicator for group in design.groups):
+    if numbers := len(design.numbers):
         bounds["deviations"] = _Bound(math.inf, math.sqrt(numbers), is_signed=False)
     bounds["steps"] = _Bound(math.inf, declared(plan.job.training.clip))
     if plan.job.data.holdout:

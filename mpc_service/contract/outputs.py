@@ -19,7 +19,7 @@ TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
 SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.
 EXACT_PRECISION = 40
-PRIVATE_PRECISION = 12  # Of a layer's inputs in private training.
+INPUT_PRECISION = 12  # Of a layer's inputs in private training.
 SALT_BYTES = 32  # A share ends in this many random bytes.
 INVERSE_UNIT = 2.0**16  # Inverse Hessians are held in multiples of this, since they can pass the engine's range.
 
@@ -134,7 +134,7 @@ def padded_size(rows: int) -> int:
 def table_precision(plan: Plan) -> int:
     """The table's fractional bits. For Newton's method, the most that lets sums of squares over all rows be exact."""
     if plan.job.privacy:
-        return PRIVATE_PRECISION
+        return INPUT_PRECISION
     return min(24, (61 - padded_size(plan.size).bit_length()) // 2) if plan.by_newton else 20
 
 

@@ -24,7 +24,7 @@ class Budget(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = Field(None, description="For all jobs together.")
+    epsilon: Annotated[float, Field(gt=0, le=1000)] | None = Field(None, description="For all jobs together.")
     delta: Annotated[float, Field(ge=1e-9, le=0.01)] = 1e-5
     unit: Annotated[str, Field(min_length=1, max_length=200)] | None = Field(None, description="Null for a row.")
     hides: Literal["presence", "values"] | None = Field(None, description="Null allows either.")

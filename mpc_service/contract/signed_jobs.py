@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mpc_service.contract.job import Job
+from mpc_service.contract.job import PARTY, Job
 from mpc_service.contract.levels import fold
 from mpc_service.contract.signing import canonical, is_signed, sha256, sign
 
@@ -56,8 +56,13 @@ def departure(asked: Job, planned: Job) -> str | None:
     features = given["data"].get("features", {})
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:
         return "data.exclude"
-    # The columns of statistics need no declaring, and the front end declares them.
-    if asked.data.features and asked.data.features.keys() != features.keys() and not asked.statistics:
+    if asked.statistics:  # Their columns need no declaring, and the front end declares them.
+        named = [
+            name for statistic in asked.statistics.values() for name in [*statistic.measured, statistic.by] if name
+        ]
+        if set(map(fold, features)) != (set(map(fold, [*(asked.data.features or {}), *named])) or {PARTY}):
+            return "data.features"
+    elif asked.data.features and asked.data.features.keys() != features.keys():
         return "data.features"
     for feature in wanted["data"].get("features", {}).values():
         if "values" not in feature and not feature.get("other"):  # It then follows from the schemas, as they do.

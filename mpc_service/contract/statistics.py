@@ -109,7 +109,7 @@ def _between_ranks(table: Tabulation, cells: Floats) -> Floats:
 
 def _within_bins(table: Tabulation, counts: Floats) -> Floats:
     running = np.pad(counts, [(0, 0), (1, 0)]).cumsum(1)
-    ranks = running[:, -1:] * table.statistic.thousandths / 1000
+    ranks = np.maximum(running[:, -1:], 0) * table.statistic.thousandths / 1000
     running.sort(axis=1)  # Noise can make a count negative.
     sizes = np.maximum(np.diff(running), _TINY)
     passed = [((rank[:, None] - running[:, :-1]) / sizes).clip(0, 1).mean(1) for rank in ranks.T]

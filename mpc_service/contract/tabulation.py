@@ -85,6 +85,9 @@ class Tabulation:
 
 def tabulations(plan: Plan) -> dict[str, Tabulation]:
     """By the name of the output, in the job's order."""
+    for column, feature in declared(plan.job.data.features).items():
+        if feature.type == "array":
+            raise JobError((f"data.features.{column}", "arrays have no statistics; leave it out"))
     tables = {
         f"statistic:{place}": _tabulation(plan, name, statistic)
         for place, (name, statistic) in enumerate(plan.job.statistics.items())
@@ -105,13 +108,12 @@ def _tabulation(plan: Plan, name: str, statistic: Statistic) -> Tabulation:
         raise JobError((key, f"{statistic.by!r} is a number; give it bins in data.features, or declare it a category"))
     by, bins = Variable.of(plan, statistic.by) if statistic.by else None, 0
     if privacy and statistic.kind == "quantiles":  # More bins are finer, and gather more noise.
-        worth = plan.size * privacy.epsilon / len(plan.job.statistics) / (len(by.levels) if by else 1)
+        rows = min(plan.rows.values()) if plan.by_columns else plan.size  # The same before linking and after.
+        worth = rows * privacy.epsilon / len(plan.job.statistics) / (len(by.levels) if by else 1)
         bins = 2 ** min(8, max(4, round(math.log2(worth) * 2 / 3) - 1))
     return Tabulation(statistic, [Variable.of(plan, column, bins) for column in statistic.measured], by, not privacy)
 
 
 def _feature(plan: Plan, column: str) -> Feature:
     features = {fold(name): feature for name, feature in declared(plan.job.data.features).items()}
-    if (feature := declared(features.get(fold(column)))).type == "array":
-        raise JobError(("statistics", f"{column!r} holds arrays, which have no statistics; leave it out"))
-    return feature
+    return declared(features.get(fold(column)))

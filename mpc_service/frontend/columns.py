@@ -96,6 +96,9 @@ class Columns:
                     for column in found
                 )
                 specs[name] = {"type": "number" if is_number else "category"}
+        if not specs and self._by_columns:
+            self.faults.append(("data.features", "linking needs a column of each party; declare one of each"))
+            return {}
         return specs or {PARTY: {"type": "category"}}  # A bare count still needs a column to hold its rows.
 
     def _rest(self) -> dict[str, Spec]:
@@ -168,10 +171,13 @@ class Columns:
                 )
                 break
         listed = [value for field in ("values", "negative", "positive") for value in spec.get(field) or []]
-        if listed and not spec.get("other") and (invited := columns.get(CONTRIBUTORS)):  # No owner can check these.
-            known = set(map(level_key, [*listed, *self._data.missing_codes(name)]))
-            if unlisted := [value for value in invited.values or [] if level_key(value) not in known]:
-                self.faults.append((key, f"contributors can give {', '.join(map(repr, unlisted))}; list that too"))
+        known = set(map(level_key, [*listed, *self._data.missing_codes(name)]))
+        for party, column in columns.items() if listed and not spec.get("other") else ():
+            unlisted = ", ".join(repr(value) for value in column.values or [] if level_key(value) not in known)
+            if unlisted and party == CONTRIBUTORS:  # No owner can check these.
+                self.faults.append((key, f"contributors can give {unlisted}; list that too"))
+            elif unlisted and self._is_private:
+                self.notes.append(f"{key}: the rows of {party} with {unlisted} are left out. To use them, list that.")
 
     def _pooled(self, field: str, columns: list[Column], spec: Spec) -> Spec:
         if field == "range":

@@ -99,7 +99,7 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
     notes += [f"{party} would refuse: {why}." for party, budget in budgets.items() if (why := misfit(plan, budget))]
     return Quote(
         privacy=guarantee_of(plan),
-        charges={party: charge_for(plan, own).epsilon for party, own in budgets.items()} if plan.job.privacy else None,
+        charges={party: charge_for(plan, own) for party, own in budgets.items()} if plan.job.privacy else None,
         rows=plan.rows,
         steps=plan.steps,
         rounds=run.rounds,

@@ -79,6 +79,8 @@ def set_budget(
         budget = Budget.model_validate(terms)
     except ValidationError as error:
         raise InputError(f"--{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
+    if budget.hides == "values" and not budget.unit:
+        raise InputError("Give --unit the column that links the rows. No job can then link on any other.")
     if schema and budget.unit and not schema.find(budget.unit):
         hint = near(budget.unit, schema.columns)
         raise InputError(f"At party {own.card().name}: there is no column {budget.unit!r}{hint}. Correct the unit.")
@@ -113,15 +115,16 @@ def _print(home: Home, *names: str) -> None:
     with transaction(home) as database:
         ledger = Ledger(database, home)
         accounts = {name: ledger.account(name) for name in names or ledger.datasets()}
+        weaker = {name: ledger.weaker_jobs(account) for name, account in accounts.items()}
     if ledger.is_unconfirmed:
         print("This node was restored from a backup, and spends nothing until `mpc-party budget confirm`.")
     for name, account in accounts.items():
-        print(*map(one_line, _lines(name, account)), sep="\n  ")
+        print(*map(one_line, _lines(name, account, weaker[name])), sep="\n  ")
     if not accounts:
         typer.echo("This party has no data set yet.", err=True)
 
 
-def _lines(name: str, account: Account) -> Iterator[str]:
+def _lines(name: str, account: Account, weaker: set[str]) -> Iterator[str]:
     budget = account.budget
     if budget.epsilon:
         yield f"{name}: epsilon {account.spent:.4g} spent and {account.left:.4g} left of {budget.epsilon:g}."
@@ -133,7 +136,8 @@ def _lines(name: str, account: Account) -> Iterator[str]:
         yield f"{name}: epsilon {account.spent:.4g} spent, with no limit. The unit is {budget.unit or _ROW}."
     for job, time, what, exception, opened, charge in account.spendings:
         facts = [
-            f"epsilon {charge.epsilon:.4g}" if charge else "WITHOUT PRIVACY, and outside the budget",
+            f"epsilon {charge:.4g}" if charge is not None else "WITHOUT PRIVACY, and outside the budget",
+            *["NOT UNDER THESE TERMS, so its true cost may be higher"] * (job in weaker),
             *["held until the job ends"] * (not opened),
             *[f"allowed as an exception: {exception}"] * bool(exception),
         ]

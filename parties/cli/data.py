@@ -108,9 +108,9 @@ def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited
     if not yes and sys.stdin.isatty():
         typer.confirm("Publish that?", abort=True)
     offer = vault.add(name, source, settings, edited or drafted, is_edited=bool(edited))
-    print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
     if not ((budget := vault.with_budgets()[name].budget) and budget.epsilon):
         print("No privacy budget limits the jobs on it. `mpc-party budget set` sets one.")
+    print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
 
 
 def _edited(path: Path | None) -> Schema | None:

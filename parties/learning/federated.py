@@ -13,18 +13,19 @@ from scipy import special
 
 from mpc_service.contract.design import SPAN, declared
 from mpc_service.contract.mechanisms import ACTIVATION_CAP
+from mpc_service.contract.outputs import INPUT_PRECISION
 from mpc_service.contract.plan import Plan
 from parties.engine.ring import Array, Ring
 from parties.learning import descent
 from parties.learning.course import Course
 from parties.learning.inputs import Floats, Inputs
-from parties.learning.pooling import column_groups, own_block
+from parties.learning.pooling import own_block, table_groups
 from parties.learning.private_metrics import metric_terms
 from parties.learning.private_scaling import NoisyScaling
 from parties.learning.sums import Block, Terms
 from parties.learning.table import chunks
 from parties.privacy import clipping
-from parties.privacy.clipping import INPUT_PRECISION, RESIDUAL_CAP, SLOPE_CAP, SLOPE_PRECISION
+from parties.privacy.clipping import RESIDUAL_CAP, SLOPE_CAP, SLOPE_PRECISION
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import alike, summed
 
@@ -36,7 +37,7 @@ _BATCH_CELLS = 1 << 18
 class Federated:
     def __init__(self, plan: Plan, own: Inputs, scaling: NoisyScaling) -> None:
         self._plan, self._scaling, design = plan, scaling, plan.design
-        self._groups = column_groups(design)
+        self._groups = table_groups(design)
         self._rows = np.empty((int(own.rows.tallies[0]) if own.rows else 0, design.width - 1), np.float32)
         filled = 0
         for index in chunks(max(plan.rows.values()), design.width) if own.rows else ():

@@ -30,7 +30,7 @@ def pool_table(
     store, done = RowStore(plan.slots(part), design.width, table_precision(plan)), 0
 
     # The weight and the classes form a last group, which keeps its 0 and 1.
-    group_of = column_groups(design)
+    group_of = table_groups(design)
     means = SecretTensor.cat([scaling[0], SecretTensor([0], precision=VALUE_PRECISION)]).masked()
     gains = SecretTensor.cat([scaling[1], SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
     for values, present in pooled_blocks(plan, own, shared, part):
@@ -66,9 +66,9 @@ def own_block(design: Design, own: OwnRows, part: Part, index: slice) -> tuple[F
     values = np.pad(own.encoded(part, index), [(0, 0), (1, 0)], constant_values=SPAN)
     missing = np.isnan(values)
     values[missing] = 0
-    return values, 1.0 * ~missing[:, np.unique(column_groups(design), return_index=True)[1]]
+    return values, 1.0 * ~missing[:, np.unique(table_groups(design), return_index=True)[1]]
 
 
-def column_groups(design: Design) -> np.ndarray:
+def table_groups(design: Design) -> np.ndarray:
     plain = len(design.groups)
     return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.classes)])

@@ -11,13 +11,14 @@ import numpy as np
 
 from mpc_service.contract.design import declared
 from mpc_service.contract.mechanisms import ACTIVATION_CAP
+from mpc_service.contract.outputs import INPUT_PRECISION
 from mpc_service.contract.plan import Plan
 from parties.engine.comparison import Bit
 from parties.learning import descent
 from parties.learning.course import Course
 from parties.learning.table import Rows, Table, by_length, chunks, public_stream, total
 from parties.privacy import clipping
-from parties.privacy.clipping import INPUT_PRECISION, RESIDUAL_CAP, SLOPE_CAP, SLOPE_PRECISION
+from parties.privacy.clipping import RESIDUAL_CAP, SLOPE_CAP, SLOPE_PRECISION
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import SecretTensor, alike, known, times_known
 

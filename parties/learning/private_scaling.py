@@ -33,7 +33,7 @@ class NoisyScaling(NamedTuple):
 
 def noisy_scaling(sums: Sums, course: Course) -> NoisyScaling:
     plan, design, releases = sums.plan, sums.plan.design, releases_of(sums.plan)
-    numbers = [place for place, group in enumerate(design.groups) if not group.is_indicator]
+    numbers = design.numbers
     middles, halves = np.array([_frame(group) for group in design.groups]).T
 
     def opened(name: str, measure: Callable[[Block], Terms], cells: int) -> Floats:
@@ -64,14 +64,14 @@ def noisy_scaling(sums: Sums, course: Course) -> NoisyScaling:
 
 def mean_terms(design: Design, block: Block) -> Terms:
     """1, each group's place, and whether each number is missing. A column's squares add up to at most 1."""
-    numbers = [place for place, group in enumerate(design.groups) if not group.is_indicator]
+    numbers = design.numbers
     places = _by_group(design.groups, _places(design, block)) * block.present[:, :-1]
     return Terms(block.weight, cat([block.weight, places, block.weight - block.present[:, numbers]]))
 
 
 def distance_terms(design: Design, means: Floats, block: Block) -> Terms:
-    groups, owners = design.groups, _owners(design)
-    numbers = [place for place, group in enumerate(groups) if not group.is_indicator]
+    groups, owners = design.groups, design.column_groups
+    numbers = design.numbers
     cells = np.flatnonzero(np.isin(owners, numbers))
     distances = _places(design, block)[:, cells] - known(block.values, means[owners[cells]], SUM_PRECISION)
     spreads = _by_group([groups[place] for place in numbers], distances.clamp(-1, 1).abs())
@@ -83,12 +83,10 @@ def _frame(group: Group) -> tuple[float, float]:
     return (0, SPAN) if group.is_indicator else (group.middle, group.half)
 
 
-def _owners(design: Design) -> np.ndarray:
-    return np.repeat(np.arange(len(design.groups)), [group.width for group in design.groups])
-
-
 def _places(design: Design, block: Block) -> Either:
-    middles, halves = torch.tensor([_frame(group) for group in design.groups], dtype=torch.float64)[_owners(design)].T
+    middles, halves = torch.tensor([_frame(group) for group in design.groups], dtype=torch.float64)[
+        design.column_groups
+    ].T
     return at(at(block.values[:, 1 : 1 + len(halves)], SUM_PRECISION) * (1 / halves), SUM_PRECISION) - middles / halves
 
 

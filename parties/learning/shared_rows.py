@@ -81,7 +81,7 @@ class SharedRows:
 
     def _squares(self, means: SecretTensor, boost: SecretTensor | None) -> SecretTensor:
         """Of the distances from the means, over 2 SPAN and times `boost`. They add up to less than twice the size."""
-        groups = np.repeat(np.arange(len(self._design.groups)), [group.width for group in self._design.groups])
+        groups = self._design.column_groups
         centres, gains = means.at(VALUE_PRECISION).masked(), None if boost is None else boost.masked()[groups]
 
         def squares(values: SecretTensor, present: SecretTensor) -> SecretTensor:

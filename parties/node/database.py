@@ -23,7 +23,7 @@ CREATE TABLE snapshots (dataset TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMAR
 CREATE TABLE charges (
     number INTEGER PRIMARY KEY, job TEXT NOT NULL, dataset TEXT NOT NULL, time REAL NOT NULL, what TEXT NOT NULL,
     exception TEXT NOT NULL, opened INTEGER NOT NULL, events TEXT NOT NULL, job_delta REAL NOT NULL,
-    terms TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL
+    terms TEXT NOT NULL, epsilon REAL NOT NULL
 );
 CREATE INDEX charges_by_job ON charges (job);
 CREATE INDEX charges_by_dataset ON charges (dataset)

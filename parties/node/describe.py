@@ -105,7 +105,7 @@ def _privacy(request: Request, account: Account) -> list[str]:
     when = "before" if request.state == "pending" else "as of now, after"
     return [
         *lines,
-        f"The charge is epsilon {charge_for(plan, budget).epsilon:.3g}. {standing}"
+        f"The charge is epsilon {charge_for(plan, budget):.3g}. {standing}"
         + (f", {when} any charge for this job." if budget.epsilon else "."),
         guarantee.statement,
         *(f"Not covered: {line}" for line in guarantee.outside),

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from mpc_service.contract.accounting import Release, epsilon_of
 from mpc_service.contract.backup import RESTORED
-from mpc_service.contract.charges import Charge, charge_for, charge_of, largest_fitting, misfit
+from mpc_service.contract.charges import charge_for, charge_of, largest_fitting, misfit
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.mechanisms import releases_of
@@ -37,9 +37,9 @@ class MisfitError(InputError):
 
 
 class OverBudgetError(InputError):
-    def __init__(self, plan: Plan, account: "Account", charge: Charge) -> None:
+    def __init__(self, plan: Plan, account: "Account", charge: float) -> None:
         super().__init__(
-            f"the job would be charged epsilon {charge.epsilon:.3g}, and the budget of {plan.job.data.dataset!r} "
+            f"the job would be charged epsilon {charge:.3g}, and the budget of {plan.job.data.dataset!r} "
             f"has {account.left:.3g} left"
         )
         self._plan, self._account = plan, account
@@ -57,7 +57,7 @@ class Spending(NamedTuple):
     what: str
     exception: str  # The owner's reason for allowing a job that does not fit.
     opened: int  # See `Course.spend`.
-    charge: Charge | None  # Nothing for a job without privacy.
+    charge: float | None  # Nothing for a job without privacy.
 
 
 class Account(NamedTuple):
@@ -66,7 +66,7 @@ class Account(NamedTuple):
 
     @property
     def spent(self) -> float:
-        return math.fsum(spending.charge.epsilon for spending in self.spendings if spending.charge)
+        return math.fsum(spending.charge or 0 for spending in self.spendings)
 
     @property
     def left(self) -> float:
@@ -102,13 +102,21 @@ class Ledger:
         terms = f"{budget.epsilon} {budget.delta}"
         query = f"{_KIN} SELECT * FROM charges WHERE dataset IN kin ORDER BY number"
         for row in self._database.execute(query, [dataset]).fetchall():
-            charge = Charge(row["epsilon"], row["delta"]) if row["events"] != "[]" else None
-            if charge and row["terms"] != terms:
+            charge = row["epsilon"] if row["events"] != "[]" else None
+            if charge is not None and row["terms"] != terms:
                 charge = charge_of(_EVENTS.validate_json(row["events"]), row["job_delta"], budget)
-                change = "UPDATE charges SET terms = ?, epsilon = ?, delta = ? WHERE number = ?"
-                self._database.execute(change, [terms, *charge, row["number"]])
+                change = "UPDATE charges SET terms = ?, epsilon = ? WHERE number = ?"
+                self._database.execute(change, [terms, charge, row["number"]])
             spendings.append(Spending(row["job"], row["time"], row["what"], row["exception"], row["opened"], charge))
         return Account(budget, spendings)
+
+    def weaker_jobs(self, account: Account) -> set[str]:
+        """Those whose charge is for another unit or neighbours than the budget's, and so may understate their cost."""
+        terms, query = account.budget.model_copy(update={"delta": 1}), "SELECT job, plan FROM requests WHERE job = ?"
+        rows = (
+            row for spent in account.spendings if spent.charge for row in self._database.execute(query, [spent.job])
+        )
+        return {job for job, plan in rows if misfit(Plan.model_validate_json(plan), terms)}
 
     def set_budget(self, dataset: str, budget: Budget, by: str) -> None:
         self._database.execute("INSERT INTO budgets VALUES (NULL, ?, ?)", [dataset, budget.model_dump_json()])
@@ -117,7 +125,7 @@ class Ledger:
     def note_snapshot(self, dataset: str, fingerprint: str) -> None:
         self._database.execute("INSERT OR IGNORE INTO snapshots VALUES (?, ?)", [dataset, fingerprint])
 
-    def check(self, plan: Plan, exception: str = "", is_charged: bool = False) -> Charge | None:
+    def check(self, plan: Plan, exception: str = "", is_charged: bool = False) -> float | None:
         """The job's charge. Raises unless the budget can bear it."""
         account, charge = self.account(plan.job.data.dataset), None
         if privacy := plan.job.privacy:
@@ -126,15 +134,16 @@ class Ledger:
             if not epsilon_of(tuple(releases_of(plan).values()), privacy.delta or 0) <= privacy.epsilon * _SLACK:
                 raise InputError("the plan has less noise than its epsilon needs; do not trust the front end")
             charge = charge_for(plan, account.budget)
-        if not exception and (why := misfit(plan, account.budget)) and not account.budget.exceptions:
+        why = None if exception else misfit(plan, account.budget)
+        if why and not account.budget.exceptions:
             raise InputError(why)
-        if charge and not account.has_room(0 if is_charged else charge.epsilon):
+        if charge and not account.has_room(0 if is_charged else charge):
             raise OverBudgetError(plan, account, charge)
-        if not exception and (why := misfit(plan, account.budget)):
+        if why:
             raise MisfitError(why)
         return charge
 
-    def charge(self, plan: Plan, exception: str = "") -> Charge | None:
+    def charge(self, plan: Plan, exception: str = "") -> float | None:
         charge, privacy = self.check(plan, exception), plan.job.privacy
         releases, delta = tuple(releases_of(plan).values()), (privacy and privacy.delta) or 0
         what = plan.job.summary + (f", for the unit {privacy.unit or 'row'}" if privacy else "")
@@ -147,7 +156,7 @@ class Ledger:
         if not (is_afresh and row["opened"] and plan.job.privacy):
             self.check(plan, row["exception"], is_charged=True)
         elif charge := self.charge(plan, row["exception"]):
-            log.append(self._database, self._home, "charged", job=plan.id, epsilon=f"{charge.epsilon:.6g}")
+            log.append(self._database, self._home, "charged", job=plan.id, epsilon=f"{charge:.6g}")
 
     def opened(self, job: str) -> int:
         return int(self._latest(job)["opened"])
@@ -179,5 +188,5 @@ class Ledger:
         self, job: str, dataset: str, what: str, exception: str, opened: int, events: tuple[Release, ...], delta: float
     ) -> None:
         row = [job, dataset, time.time(), what, exception, opened, _EVENTS.dump_json(events).decode(), delta]
-        self._database.execute("INSERT INTO charges VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', 0, 0)", row)
+        self._database.execute("INSERT INTO charges VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', 0)", row)
         self.account(dataset)

@@ -235,7 +235,7 @@ class Requests:
         database.execute(change, [snapshot, plan.id])
         details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}
         if self._home.card().role == "party" and (charge := Ledger(database, self._home).charge(plan, exception)):
-            details["epsilon"] = f"{charge.epsilon:.6g}"
+            details["epsilon"] = f"{charge:.6g}"
         details |= {"exception": exception} if exception else {}
         log.append(database, self._home, "approved", **details, plan=plan.model_dump_json())
 

@@ -11,14 +11,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpc_service.contract.outputs import PRIVATE_PRECISION
+from mpc_service.contract.outputs import INPUT_PRECISION
 from parties.engine import comparison
 from parties.engine.fixed import Fixed
 from parties.engine.ring import Array, Ring
 from parties.engine.shared import Shared
 from parties.tensor import SecretTensor
 
-INPUT_PRECISION = PRIVATE_PRECISION
 SLOPE_PRECISION = 16
 INPUT_SQUARES = 2.0**21  # The most that a row's squared inputs to one layer may add up to.
 SLOPE_CAP = 2.0  # In a hidden layer.
