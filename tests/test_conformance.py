@@ -67,6 +67,7 @@ DIFFERENTIABLE = {
     "relu": ([np.append(A, 0)], lambda x: x.relu()),
     "abs": ([np.append(A, 0)], lambda x: x.abs()),
     "sigmoid": ([A * 5], lambda x: x.sigmoid()),
+    "exp": ([A * 0.75], lambda x: x.exp()),
     "tanh": ([A * 3], lambda x: x.tanh()),
     "softmax": ([A * 4], lambda x: x.softmax(1) + x.softmax(0)),
     "log_softmax": ([A * 8], lambda x: x.log_softmax(1)),
@@ -182,7 +183,6 @@ def test_crypten_modules_train_as_torchs_do(clusters):
 @pytest.mark.parametrize(
     ("name", "use"),
     [
-        ("exp", lambda x: x.exp()),
         ("erf", lambda x: x.erf_()),
         ("max_pool2d", lambda x: crypten.nn.MaxPool2d(2).encrypt()(x)),
         ("conv2d", lambda x: x.conv2d(x)),

@@ -13,7 +13,12 @@ from mpc_service.contract.process import printable
 from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result, StatisticResult
 from mpc_service.views import JobStatus, Quote
 
-_KINDS = {"linear": "Linear regression", "logistic": "Logistic regression", "mlp": "Neural network"}
+_KINDS = {
+    "linear": "Linear regression",
+    "logistic": "Logistic regression",
+    "poisson": "Poisson regression",
+    "mlp": "Neural network",
+}
 _MOST_ROWS = 200
 
 
@@ -108,21 +113,21 @@ def _show_model(console: Console, model: FittedModel) -> None:
             console.print("The coefficients are too many to show. --json and --out give them.")
             return
         if estimates.coefficients:
-            console.print(_table(estimates, name and f"{printable(name)} against the first class"))
+            console.print(_table(estimates, name and f"{printable(name)} against the first class", model.kind))
     if model.groups:
         console.print(f"Standard errors are clustered by {model.groups:,} groups.")
     if model.log_likelihood is not None:
         console.print(f"Log-likelihood {model.log_likelihood:,.3f}.")
 
 
-def _table(estimates: Estimates, title: str) -> Table:
+def _table(estimates: Estimates, title: str, kind: str) -> Table:
     values = {"intercept": estimates.intercept, **(estimates.coefficients or {})}
     columns = {
         "coefficient": values,
         "std. error": estimates.standard_errors,
         "95% interval": estimates.intervals,
         "p": estimates.p_values,
-        "odds ratio": estimates.ratios,
+        "rate ratio" if kind == "poisson" else "odds ratio": estimates.ratios,
     }
     table = Table("", title=title or None, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading, figures in columns.items():

@@ -111,6 +111,11 @@ def _raise_fault(plan: Plan, opened: Opened) -> None:
         raise ServiceError("The table is too nearly singular to fit. Leave out some related columns, or set model.l2.")
     if opened.get("fault:groups"):
         raise InputError("All training rows are in one group, which gives no standard errors. Check data.group.")
+    if opened.get("fault:newton") and plan.is_poisson:
+        raise ServiceError(
+            f"Newton's method did not converge in {plan.steps} iterations. Raise training.iterations, narrow the "
+            "ranges of features with far outliers, or set model.l2."
+        )
     if opened.get("fault:newton"):
         raise ServiceError(
             f"Newton's method did not converge in {plan.steps} iterations, most likely because the features separate "

@@ -87,7 +87,7 @@ class Terms(Section):
             )
         if lacking := [name for name in data.columns if fold(name) not in [*questions, PARTY]]:
             raise JobError(("data.features", f"contributors give no {lacking[0]!r}; leave it out, {mend}"))
-        for name, spec in [*declared(data.features).items(), *((name, declared(data.label)) for name in data.labels)]:
+        for name, spec in [*job.encoded_features.items(), *((name, declared(data.label)) for name in data.labels)]:
             is_listed = isinstance(spec, CategoryFeature) or spec.type in ("binary", "category")
             if not is_listed and (
                 spec.type == "array" or not (fold(name) in questions and questions[fold(name)].range)

@@ -28,13 +28,17 @@ def add_estimates(model: FittedModel, plan: Plan, opened: Opened) -> list[str]:
     names = np.array(["intercept", *design.input_names])
     groups = design.input_groups
     centres, gains = raw_scaling(plan, opened)
-    label_gain, label_centre = (gains[-1], centres[-1]) if design.label else (1, 0)
+    is_linear, offsets = plan.model.kind == "linear", int(bool(plan.job.data.exposure))
+    mean_count = centres[-1] if plan.is_poisson else 1  # The fit is of the counts over this.
+    label_gain, label_centre = (gains[-1], centres[-1]) if is_linear else (1, math.log(mean_count))
 
     slopes = opened["weight:0"] * gains[groups] / label_gain
+    slopes[:, :offsets] = 1
     values = np.column_stack([opened["bias:0"] / label_gain + label_centre - slopes @ centres[groups], slopes])
     if len(values) == design.classes:
         values = values[1:] - values[0]
     shown = np.array([True, *~unused_levels(plan, opened)[groups]])
+    shown[1 : 1 + offsets] = False
 
     errors, freedom, warnings = None, math.inf, []
     if plan.by_newton:
@@ -42,20 +46,20 @@ def add_estimates(model: FittedModel, plan: Plan, opened: Opened) -> list[str]:
         rows, size = opened["tallies"][0], padded_size(plan.size)
         errors = opened["spread"] * [opened["intercept_scale"] * intercept_divisor(plan), *gains[groups]]
         errors[:, ~kept] = np.nan
-        if design.label:
+        if is_linear:
             squares, freedom = max(float(opened["fit"]), 2.0**-40) * size, max(1, rows - kept.sum())
             scale = math.sqrt(squares / freedom / size) / label_gain
             model.log_likelihood = -rows / 2 * (math.log(2 * math.pi * squares / rows / label_gain**2) + 1)
             warnings += _rounding_warning(plan, opened, squares / rows, size / rows)
         else:
-            scale = math.sqrt(INVERSE_UNIT / size)
-            model.log_likelihood = float(opened["fit"])
+            scale = math.sqrt(INVERSE_UNIT / size / mean_count)
+            model.log_likelihood = None if plan.is_poisson else float(opened["fit"])
             model.separated = names[opened["separated"].any(0) & kept].tolist()
         if plan.job.data.group:  # With the small-sample correction of Stata and statsmodels.
             model.groups = count = int(opened["groups"])
             correction = count / (count - 1) * (rows - 1) / max(1, rows - kept.sum() * len(values))
-            scale = 2 * math.sqrt(correction / size) * (1 / label_gain if design.label else INVERSE_UNIT)
-            freedom = count - 1 if design.label else freedom
+            scale = 2 * math.sqrt(correction / size) * (1 / label_gain if is_linear else INVERSE_UNIT)
+            freedom = count - 1 if is_linear else freedom
             warnings += [f"With only {count} groups, clustered standard errors tend to be too small."] * (count < 30)
         errors *= scale
         model.redundant = names[shown & ~kept].tolist()
@@ -78,8 +82,9 @@ def add_estimates(model: FittedModel, plan: Plan, opened: Opened) -> list[str]:
             "Each has the coefficient 0."
         )
     if model.separated:
+        cause = "every count is 0" if plan.is_poisson else "the classes are separable"
         warnings.append(
-            f"No finite estimate exists for {', '.join(model.separated)}, because the classes are separable there. "
+            f"No finite estimate exists for {', '.join(model.separated)}, because {cause} there. "
             "Those figures show only a direction. To have finite ones, set model.l2 or merge rare levels."
         )
     return warnings
@@ -95,7 +100,7 @@ def _table(names: list[str], values: Floats, errors: Floats | None, freedom: flo
 
     columns = {}
     with np.errstate(all="ignore"):
-        if plan.design.classes:
+        if plan.model.kind != "linear":
             columns["ratios"] = by_name(np.exp(values))
         if errors is not None:
             margin = special.stdtrit(freedom, 0.975) * errors

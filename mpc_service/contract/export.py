@@ -53,7 +53,7 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
     graph, design = _Graph(), plan.design
     centres, gains = raw_scaling(plan, opened)
 
-    features, unused = declared(plan.job.data.features), unused_levels(plan, opened)
+    features, unused = plan.job.encoded_features, unused_levels(plan, opened)
     with_missing_level = {
         group.column
         for group, idle in zip(design.features, unused, strict=True)
@@ -78,7 +78,12 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
         values = graph("Add", graph("MatMul", values, opened[f"weight:{layer}"].T), opened[f"bias:{layer}"])
 
     if design.label:
-        value = graph("Add", graph("Div", values, gains[-1:]), centres[-1:])
+        if plan.job.data.exposure:
+            values = graph("Add", values, graph("Sub", columns[0], centres[:1]))
+        if plan.is_poisson:
+            value = graph("Mul", graph("Exp", values), centres[-1:])
+        else:
+            value = graph("Add", graph("Div", values, gains[-1:]), centres[-1:])
         graph.output("value", graph("Reshape", value, np.array([-1])), TensorProto.DOUBLE, [])
     else:
         _classify(graph, values, plan)

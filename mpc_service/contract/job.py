@@ -173,6 +173,17 @@ class NumberLabel(Section):
     range: Range | None = None
 
 
+class Exposure(Section):
+    column: ColumnName
+    range: Range | None = None
+
+    @model_validator(mode="after")
+    def _has_a_logarithm(self) -> Self:
+        if self.range and self.range[0] <= 0:
+            raise ValueError("an exposure needs a range that starts above 0; declare one")
+        return self
+
+
 Feature = Annotated[NumberFeature | CategoryFeature | ArrayFeature, Field(discriminator="type")]
 Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel, Field(discriminator="type")]
 
@@ -199,6 +210,7 @@ class Data(Section):
     exclude: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] = []
     interactions: Annotated[list[tuple[ColumnName, ColumnName]], Field(max_length=limits.INTERACTIONS)] = []
     label: Label | None = None
+    exposure: Exposure | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -212,6 +224,11 @@ class Data(Section):
     def labels(self) -> list[str]:
         """The label's column, if there is one."""
         return [self.label.column] if self.label else []
+
+    @property
+    def required(self) -> list[str]:
+        """The columns without which a row is dropped."""
+        return [*self.labels, *([self.exposure.column] if self.exposure else [])]
 
     @property
     def holdout_rule(self) -> Rule | None:
@@ -228,7 +245,7 @@ class Data(Section):
     @property
     def columns(self) -> list[str]:
         """Every column that the job reads, once."""
-        names = [*(self.features or {}), *self.labels, *(rule.column for rule in self.rules), *self.identifiers]
+        names = [*(self.features or {}), *self.required, *(rule.column for rule in self.rules), *self.identifiers]
         return list({fold(name): name for name in names}.values())
 
     def missing_codes(self, column: str) -> list[Level]:
@@ -240,11 +257,13 @@ class Data(Section):
         names = [fold(name) for name in self.features or {}]
         if self.label and fold(self.label.column) in names:
             raise ValueError(f"the label {self.label.column!r} is also a feature; take it out of features")
+        if self.exposure and fold(self.exposure.column) in [*names, *map(fold, self.labels)]:
+            raise ValueError(f"the exposure {self.exposure.column!r} is also a feature or the label; take it out there")
         if len(set(names)) < len(names):
             raise ValueError("two features differ only in letter case or spaces; keep one")
         if "intercept" in (self.features or {}):
             raise ValueError("a feature cannot be called intercept, which names the model's own; leave it out")
-        if used := [name for name in self.identifiers if fold(name) in [*names, *map(fold, self.labels)]]:
+        if used := [name for name in self.identifiers if fold(name) in [*names, *map(fold, self.required)]]:
             raise ValueError(f"{used[0]!r} is the id, the group or the unit, so it cannot be learnt from; take it out")
         if bool(self.id) != (self.split == "columns"):
             raise ValueError("split: columns and id, the key that links the rows, go together; give both or neither")
@@ -256,7 +275,7 @@ class Data(Section):
 
 
 class Model(Section):
-    kind: Literal["linear", "logistic", "mlp"]
+    kind: Literal["linear", "logistic", "poisson", "mlp"]
     l2: Annotated[float, Field(ge=0, le=1e6)] = 0
     hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1, max_length=8)] | None = None
     activation: Literal["relu", "tanh"] | None = None
@@ -355,8 +374,14 @@ class Job(Section):
 
     @property
     def encoded_features(self) -> dict[str, Feature]:
-        """A statistic bins a number when it measures it, so that one column can have a mean and a histogram."""
-        return {
+        """A statistic bins a number when it measures it, so that one column can have a mean and a histogram.
+
+        An exposure's logarithm comes first. It is a feature whose coefficient is fixed at 1.
+        """
+        offset: dict[str, Feature] = {}
+        if exposure := self.data.exposure:
+            offset[exposure.column] = NumberFeature(type="number", range=exposure.range, transform="log")
+        return offset | {
             name: feature.model_copy(update={"bins": None}) if self.statistics and feature.type == "number" else feature
             for name, feature in (self.data.features or {}).items()
         }
@@ -387,10 +412,17 @@ class Job(Section):
         faults += [(key, f"task: {self.task} has no use for this; remove it") for key in sorted(barred) if given[key]]
         if model and data.label:
             fitting = "linear" if data.label.type == "number" else "logistic"
-            if model.kind not in (fitting, "mlp"):
+            if model.kind not in (fitting, "mlp", *["poisson"] * (fitting == "linear")):
                 faults.append(
                     ("model", f"kind {model.kind} cannot learn a {data.label.type} label; use {fitting} or mlp")
                 )
+        if model and model.kind == "poisson":
+            if self.privacy:
+                faults.append(("privacy", "kind: poisson has no private training; use linear, logistic or mlp"))
+            if training.asks_for_descent:
+                faults.append(("training", "kind: poisson is fitted by Newton's method; give at most iterations"))
+        elif data.exposure:
+            faults.append(("data.exposure", "this is for kind: poisson; remove it"))
         if not self.privacy:
             if training.mode == "federated":
                 faults.append(("training.mode", "gradients reveal rows, so federated needs privacy; add it"))

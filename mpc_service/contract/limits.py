@@ -22,6 +22,7 @@ CATALOGUE_BYTES = 3 << 20  # All of a party's schemas travel in one message.
 NEWTON_CLASSES = 20
 NEWTON_PARAMETERS = 512
 NEWTON_MULTINOMIAL_CELLS = 20_000_000  # Rows times columns times pairs of classes, which each iteration multiplies.
+COUNT = 1_000_000  # The top of a Poisson label's range.
 JOB_BYTES = 1 << 20
 JOB_DEPTH = 16
 JOB_VALUES = 200_000

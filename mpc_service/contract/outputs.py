@@ -52,16 +52,15 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
             "kept": Output((1 + design.inputs,)),
             "spread": Output(per_coefficient, 40),
             "intercept_scale": Output((), 40),
-            "fit": Output((), 40),
         }
+        if not plan.is_poisson:
+            outputs["fit"] = Output((), 40)
         if plan.job.data.group:
             outputs |= {"fault:groups": Output(()), "groups": Output(())}
         if design.classes:
-            outputs |= {
-                "fault:class": Output((design.classes,)),
-                "fault:newton": Output(()),
-                "separated": Output(per_coefficient),
-            }
+            outputs["fault:class"] = Output((design.classes,))
+        if plan.model.kind != "linear":
+            outputs |= {"fault:newton": Output(()), "separated": Output(per_coefficient)}
     else:
         outputs |= {"fault:diverged": Output(()), "learnt": Output(())}
     if plan.job.data.holdout:

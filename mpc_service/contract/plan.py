@@ -70,6 +70,10 @@ class Plan(BaseModel):
         return bool(self.job.model) and self.job.release != "none"
 
     @property
+    def is_poisson(self) -> bool:
+        return bool(self.job.model) and self.model.kind == "poisson"
+
+    @property
     def is_federated(self) -> bool:
         return self.job.training.mode == "federated"
 
@@ -191,6 +195,13 @@ class Plan(BaseModel):
             raise JobError(("training", "the plan does not say how to train"))
         if self.by_newton and self.model.kind == "mlp":
             raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
+        if self.is_poisson:
+            low, high = declared(self.design.label).bounds
+            if low < 0 or high > limits.COUNT:
+                raise JobError(("data.label.range", f"a count lies from 0 to {limits.COUNT:,}; declare such a range"))
+            if not (self.by_newton and suits_newton(self.design, self.size)):
+                message = f"kind: poisson takes fewer than {limits.NEWTON_PARAMETERS} inputs; use fewer"
+                raise JobError(("data.features", message))
         if self.by_newton and not suits_newton(self.design, self.size):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
         most_steps = limits.FEDERATED_STEPS if self.is_federated else limits.STEPS

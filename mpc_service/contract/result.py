@@ -18,12 +18,12 @@ class Estimates(BaseModel):
     standard_errors: dict[str, float | None] | None = None
     intervals: dict[str, Interval | None] | None = Field(None, description="95%.")
     p_values: dict[str, float | None] | None = None
-    ratios: dict[str, float | None] | None = Field(None, description="Odds ratios.")
+    ratios: dict[str, float | None] | None = Field(None, description="Odds ratios, or rate ratios.")
 
 
 class FittedModel(Estimates):
     id: str
-    kind: Literal["linear", "logistic", "mlp"]
+    kind: Literal["linear", "logistic", "poisson", "mlp"]
     classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
     log_likelihood: float | None = None
     converged: bool | None = None

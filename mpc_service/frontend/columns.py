@@ -39,6 +39,12 @@ class Columns:
             self.faults.append(("data.label.values", "the schemas leave out rare values of the label; list them all"))
         return spec
 
+    def exposure(self) -> Spec | None:
+        if not (given := self._data.exposure):
+            return None
+        spec = self._completed("data.exposure", given.column, {"type": "number", "range": given.range})
+        return spec and {"column": given.column, "range": spec["range"]}
+
     def owners(self) -> dict[str, str]:
         """Checks the other columns that the job names. Under a column split, gives who brings each but the ID's."""
         data = self._data
@@ -108,7 +114,7 @@ class Columns:
         for name in self._data.exclude:
             if fold(name) not in names:
                 self.faults.append(("data.exclude", f"no party has a column {name!r}{near(name, names.values())}"))
-        left_out = {fold(name) for name in [*self._data.exclude, *self._data.labels, *self._data.identifiers]}
+        left_out = {fold(name) for name in [*self._data.exclude, *self._data.required, *self._data.identifiers]}
         specs: dict[str, Spec] = {}
         for name in (names[key] for key in order if key not in left_out):
             types = {party: column.type for party, schema in self._schemas.items() if (column := schema.find(name))}

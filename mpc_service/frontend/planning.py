@@ -49,10 +49,11 @@ def make_plan(
     if job.privacy:
         job = with_privacy_defaults(job, schemas, size)
     columns = Columns(job, schemas)
-    features, label, owners = columns.features(), columns.label(), columns.owners()
+    completed = {"features": columns.features(), "label": columns.label(), "exposure": columns.exposure()}
+    owners = columns.owners()
     if columns.faults:
         raise JobError(*list(dict.fromkeys(columns.faults))[:50])
-    data = job.data.model_dump() | {"parties": parties, "features": features, "exclude": [], "label": label}
+    data = job.data.model_dump() | {"parties": parties, "exclude": []} | completed
     try:
         job = Job.model_validate(job.model_dump() | {"data": data})
     except ValidationError as error:
@@ -102,11 +103,13 @@ def _training(job: Job, rows: int) -> tuple[Training, list[str]]:
     if model.kind != "mlp":
         if given.asks_for_descent:
             reason = "the job sets epochs, batch_size or learning_rate"
-        elif not suits_newton(design, rows):
+        elif not suits_newton(design, rows) and model.kind != "poisson":
             reason = "it is too large for Newton's method"
         else:
             # A rare label takes about one more step each time that the rows grow e-fold.
-            return Training(mode=given.mode, iterations=max(13, round(math.log(rows)) + 8) if design.classes else 2), []
+            return Training(
+                mode=given.mode, iterations=max(13, round(math.log(rows)) + 8) if model.kind != "linear" else 2
+            ), []
         notes.append(f"Fitted by gradient descent, approximately and without standard errors, because {reason}.")
     batch_size = given.batch_size or min(128, max(16, rows // 32))
     epochs = min(_MOST_DEFAULT_EPOCHS, math.ceil(_DESCENT_STEPS * batch_size / (rows * (1 - job.data.holdout_share))))

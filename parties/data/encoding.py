@@ -88,8 +88,9 @@ class _Checked:
 
         self.gaps = sum((column.missing for column in self.features.values()), np.zeros(len(snapshot), np.int64))
         self.usable = self._included & ~self._faulty & ((self.gaps == 0) | (data.incomplete == "impute"))
-        for column in self.label.values():
-            self.usable &= ~column.missing
+        for name, column in (self.features | self.label).items():
+            if name in data.required:
+                self.usable &= ~column.missing
         if self._included.any() and not self.usable.any():
             message = "no row has a label and, under incomplete: drop, every feature; check those columns"
             self._blame(self._included, message, "")

@@ -5,6 +5,7 @@ bits, to about 2^-28 of the larger of 1 and the result.
 """
 
 import functools
+from decimal import Decimal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +15,13 @@ from parties.engine import series
 from parties.engine.arithmetic import multiply
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT_BITS, Fixed
-from parties.engine.ordering import as_number, below, maximum, negative, select
+from parties.engine.ordering import as_number, below, clamp, maximum, negative, select
 from parties.engine.ring import ELEMENTWISE, encode
 from parties.engine.series import Series
 
 SATURATION = 16  # Beyond this, sigmoid is exactly 0 or 1 and exp exactly 0. The step is 1.1e-7.
+EXP_RANGE = -21, 15
+_EXP_STEP = 3
 _COARSE_BITS = 20
 _FINE_BITS = 32
 _LOG_2 = 0.6931471805599453  # Written out, since every node must use the very same number.
@@ -39,6 +42,16 @@ def sigmoid(number: Fixed) -> Fixed:
     under = below(number, [-SATURATION, SATURATION])
     inside = select(under, _smooth("sigmoid", number)).linear(lambda share: np.subtract(share[1], share[0]))
     return inside + as_number(~under.rearrange(lambda bits: bits[1, ...]), number.precision)
+
+
+def exp(number: Fixed) -> Fixed:
+    """Of the number clamped to EXP_RANGE. Its error is e^_EXP_STEP times that of the others."""
+    number, _ = clamp(number, *EXP_RANGE)
+    tops = np.arange(*EXP_RANGE, _EXP_STEP) + _EXP_STEP
+    reached, precision = ~below(number, tops - _EXP_STEP), number.precision
+    powers = [float(Decimal(int(top)).exp()) for top in tops]  # Decimal rounds alike on every machine.
+    rest = number - _stepped(reached, tops, 0, precision)
+    return _smooth("exp", rest) * _stepped(reached, powers, precision, precision)
 
 
 def softmax(number: Fixed) -> Fixed:
@@ -101,9 +114,13 @@ class Octave:
 
     def _by_order(self, values: ArrayLike, scale: int) -> Fixed:
         """values[j], and 0 below the lowest order."""
-        rises = np.diff(encode(values, scale), prepend=0)
-        ring = self._reached.value().linear(lambda share: np.tensordot(rises, share, 1))
-        return Fixed(ring, scale, self._precision)
+        return _stepped(self._reached, values, scale, self._precision)
+
+
+def _stepped(reached: Bit, values: ArrayLike, scale: int, precision: int) -> Fixed:
+    """The value of the last of some rising thresholds that was reached, or else 0."""
+    rises = np.diff(encode(values, scale), prepend=0)
+    return Fixed(reached.value().linear(lambda share: np.tensordot(rises, share, 1)), scale, precision)
 
 
 def _smooth(name: str, number: Fixed) -> Fixed:

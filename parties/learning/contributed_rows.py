@@ -111,6 +111,7 @@ class ContributedRows:
         groups = {group.column: group for group in design.mains}
         zeros, imputes = SecretTensor(np.zeros(len(rows)), precision=0), data.incomplete == "impute"
         values, present, gaps, clamped = [], [zeros.unsqueeze(1)[:, :0]], zeros, zeros
+        tests = [zeros + 1]
         for name, feature in self._plan.job.encoded_features.items():
             column, codes = answers(self._terms.place(name)), data.missing_codes(name)
             if isinstance(feature, NumberFeature):
@@ -126,9 +127,8 @@ class ContributedRows:
             elif imputes:
                 present.append(given.unsqueeze(1))
             values.append(encoded.at(VALUE_PRECISION))
-            gaps = gaps - given + 1
+            gaps, tests = gaps - given + 1, tests + [given] * (name in data.required)
 
-        tests = [zeros + 1]
         for name in data.labels:
             column = answers(self._terms.place(name))
             if design.label:
@@ -140,7 +140,7 @@ class ContributedRows:
             else:
                 label, given = column.levels(design.class_values, False, [])
                 label = label * SPAN
-            values, tests = [*values, label.at(VALUE_PRECISION)], [given]
+            values, tests = [*values, label.at(VALUE_PRECISION)], [*tests, given]
         tests += [gaps.le(0)] * (not imputes)
         holding = [
             answers(self._terms.place(rule.column)).holds(rule, data.missing_codes(rule.column)) for rule in data.rules

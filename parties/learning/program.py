@@ -1,12 +1,11 @@
 """A job from the owners' rows to its secret outputs. Every node runs this, the dealer with no rows."""
 
-import functools
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import numpy as np
 
 from mpc_service.contract import limits
+from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import FAULT
 from mpc_service.contract.plan import Plan
 from parties.learning import metrics, network, regression
@@ -61,11 +60,10 @@ def _train(
     outputs |= {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
     outputs |= _table_faults(plan, table, scaling)
 
-    predict: Callable[[SecretTensor], SecretTensor]
     if plan.by_newton:
         with timed:
-            outputs |= regression.fit(plan, table, scaling, course, clusters)
-        predict = functools.partial(regression.predict, outputs)
+            fitted, predict = regression.fit(plan, table, scaling, course, clusters)
+        outputs |= fitted
     else:
         model = network.Network(plan, table)
         with timed:
@@ -85,7 +83,10 @@ def _table_faults(plan: Plan, table: Table, scaling: Scaling) -> Outputs:
     needed = 1 + plan.design.inputs if plan.by_newton and not plan.model.l2 else 1
     faults = {"fault:range": scaling.too_narrow, "fault:rows": rows.le(needed)}
     if not plan.design.classes:
-        return faults | {"fault:label": scaling.gains[-1].le(0)}
+        is_constant = scaling.gains[-1].le(0)
+        if plan.is_poisson and not declared(plan.design.label).origin:  # The holdout alone may have events.
+            is_constant = (is_constant + scaling.means[-1].lt(2.0**-30)).gt(0)
+        return faults | {"fault:label": is_constant}
     absent = total(chunk.label.sum(0) for chunk in table).lt(0.5)
     faults["fault:label"] = absent.sum().ge(plan.design.classes - 1)
     return faults | ({"fault:class": absent} if plan.by_newton else {})

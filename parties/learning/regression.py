@@ -1,8 +1,11 @@
-"""Linear and logistic regression with standard errors.
+"""Linear, logistic and Poisson regression with standard errors.
 
 The table's Gram matrix gives a factor that whitens its columns and drops the redundant ones. A linear fit follows from
-that alone. A logistic fit runs Newton's method on the whitened table, where correlation costs no digits.
+that alone. The others run Newton's method on the whitened table, where correlation costs no digits.
 """
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,17 +15,24 @@ from parties.learning import logistic
 from parties.learning.clusters import Clusters
 from parties.learning.course import Course
 from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitened, whitening
+from parties.learning.newton import Newton
+from parties.learning.poisson import Counts, Poisson
 from parties.learning.scaling import Scaling
 from parties.learning.table import Outputs, Table, by_length, chunks, total
 from parties.tensor import SecretTensor
 
+Predictor = Callable[[SecretTensor], SecretTensor]
 
-def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> Outputs:
+
+def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> tuple[Outputs, Predictor]:
     size = padded_size(plan.size)
     columns = 1 + plan.design.inputs
     course.report("training", course.first_step, plan.steps)
     gram = _gram(table, columns + (plan.design.label is not None), size)
-    inputs = gram[:columns, :columns]
+    inputs, counts = gram[:columns, :columns], Counts(plan, scaling) if plan.is_poisson else None
+    if plan.job.data.exposure:  # Its coefficient is fixed, so it is made to look redundant.
+        is_free = np.arange(columns) != 1
+        inputs = inputs * np.outer(is_free, is_free)
     penalty = _penalty(plan, inputs, scaling, size)
     curvature = logistic.curvature_bound(plan.design.classes) if plan.design.classes else 1
     bounding = inputs + penalty * (1 / curvature)
@@ -31,16 +41,16 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
     kept, failed = check_whitening(bounding, factor)
     directions, lengths, intercept_scale = _directions(plan, factor, scaling)
 
-    if plan.design.classes:
-        newton = logistic.Newton(table, factor, kept, penalty if plan.model.l2 else None, size)
+    if plan.model.kind != "linear":
+        given = table, factor, kept, penalty if plan.model.l2 else None, size
+        newton: Newton = Poisson(*given, counts) if counts else logistic.Logistic(*given)
         course.hold(coefficients=newton.coefficients)
         for step in range(course.first_step, plan.steps):
             newton.step(step)
             course.reached(step + 1, plan.steps)
-        newton.finish()
+        outputs = newton.finish()
         coefficients = factor @ newton.coefficients
-        deviations, separated = newton.deviations(directions)
-        outputs = {"fit": newton.log_likelihood(), "fault:newton": newton.unfinished(), "separated": separated}
+        deviations, outputs["separated"] = newton.deviations(directions)
         if plan.job.data.group:
             deviations, outputs["groups"] = newton.clustered(directions, clusters, table)
     else:
@@ -56,7 +66,7 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
             deviations, outputs["groups"] = meat.deviations(directions).unsqueeze(0), meat.groups
     if plan.job.data.group:
         outputs["fault:groups"] = outputs["groups"].lt(2)
-    return outputs | {
+    outputs |= {
         "weight:0": coefficients[1:].t(),
         "bias:0": coefficients[0],
         "spread": deviations * lengths.t(),
@@ -64,9 +74,10 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
         "kept": kept,
         "fault:collinear": failed,
     }
+    return outputs, functools.partial(counts.predict if counts else _predict, outputs)
 
 
-def predict(outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
+def _predict(outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
     return inputs @ outputs["weight:0"].t() + outputs["bias:0"]
 
 

@@ -26,7 +26,12 @@ from parties.node.ledger import Account
 from parties.node.policy import Policy
 from parties.node.requests import Request
 
-_KINDS = {"linear": "a linear regression", "logistic": "a logistic regression", "mlp": "a neural network"}
+_KINDS = {
+    "linear": "a linear regression",
+    "logistic": "a logistic regression",
+    "poisson": "a Poisson regression",
+    "mlp": "a neural network",
+}
 
 
 def describe(request: Request, policy: Policy, account: Account) -> list[tuple[str, list[str]]]:
@@ -42,6 +47,9 @@ def describe(request: Request, policy: Policy, account: Account) -> list[tuple[s
     columns += [f"{_named(plan, rule.column)}: only rows where it is {_rule(rule)} are used" for rule in data.where]
     if rule := data.holdout_rule:
         columns.append(f"{_named(plan, rule.column)}: rows where it is {_rule(rule)} are held out")
+    if data.exposure:
+        low, high = declared(data.exposure.range)
+        columns.append(f"{_named(plan, data.exposure.column)}: the exposure, from {low:g} to {high:g}")
     if data.group:
         columns.append(f"{_named(plan, data.group)}: names the rows that belong together")
     if data.keys:

@@ -56,6 +56,7 @@ def _without_gradient(name: str) -> None:
 _elementwise("square", lambda x, _: x * 2)
 _elementwise("abs", lambda x, _: x.gt(0) - x.lt(0))
 _elementwise("sigmoid", lambda _, y: y - y.square())
+_elementwise("exp", lambda _, y: y)
 _elementwise("tanh", lambda _, y: y.square().neg() + 1)
 _elementwise("reciprocal", lambda _, y: y.square().neg())
 _elementwise("log", lambda x, _: x.reciprocal())

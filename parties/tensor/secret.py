@@ -241,6 +241,9 @@ class SecretTensor(crypten.CrypTensor):
     def sigmoid(self) -> "SecretTensor":
         return SecretTensor(functions.sigmoid(self.number))
 
+    def exp(self) -> "SecretTensor":
+        return SecretTensor(functions.exp(self.number))
+
     def tanh(self) -> "SecretTensor":
         return (self * 2).sigmoid() * 2 - 1
 

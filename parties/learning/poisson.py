@@ -1,0 +1,98 @@
+"""Poisson regression. It fits the counts over their mean, whose fitted values add up to the number of rows.
+
+That bounds every sum at the optimum. Whatever overflows on the way there shows as a fit that has not converged.
+"""
+
+import numpy as np
+
+from mpc_service.contract.design import declared
+from mpc_service.contract.plan import Plan
+from parties.learning.clusters import Clusters
+from parties.learning.linear_algebra import PRECISION, diagonal, invert
+from parties.learning.newton import DECREMENT, Newton
+from parties.learning.scaling import Scaling
+from parties.learning.table import Outputs, Table, by_length, chunks, total
+from parties.tensor import SecretTensor
+
+_MAGNIFIED = 256  # The decrement is taken this much larger, since large counts make the standard errors tiny.
+_FURTHEST = 2048  # Deviations of the label. A prediction beyond is cut there, and the metrics say that it is wild.
+
+
+class Counts:
+    """Takes the standardised label to a count over the mean count, and the standardised exposure to its logarithm."""
+
+    def __init__(self, plan: Plan, scaling: Scaling) -> None:
+        label, gains = declared(plan.design.label), scaling.gains.at(PRECISION)
+        self.mean = (scaling.means[-1].at(PRECISION) * label.unit + label.origin).at(PRECISION)
+        self.steadiness = (self.mean * (gains[-1] * (1 / label.unit))).at(PRECISION)  # The mean over the deviation.
+        self.variation = self.steadiness.reciprocal()
+        self._slope = gains[0].reciprocal() * plan.design.features[0].unit if plan.job.data.exposure else None
+
+    def offset(self, inputs: SecretTensor) -> SecretTensor | int:
+        return 0 if self._slope is None else inputs[:, :1] * self._slope
+
+    def predict(self, outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
+        """The standardised label."""
+        excess = (inputs @ outputs["weight:0"].t() + outputs["bias:0"] + self.offset(inputs)).exp() - 1
+        return (excess - (excess - self.variation * _FURTHEST).relu()) * self.steadiness
+
+
+class Poisson(Newton):
+    def __init__(
+        self,
+        table: Table,
+        factor: SecretTensor,
+        kept: SecretTensor,
+        penalty: SecretTensor | None,
+        size: int,
+        counts: Counts,
+    ) -> None:
+        self._table, self._counts, self._inverse_mean = table, counts, counts.mean.reciprocal()
+        super().__init__(table, factor, kept, None if penalty is None else penalty * self._inverse_mean, size)
+
+    def clustered(
+        self, directions: SecretTensor, clusters: Clusters, table: Table
+    ) -> tuple[SecretTensor, SecretTensor]:
+        deviations, groups = super().clustered(directions, clusters, table)
+        return deviations * self._counts.variation, groups
+
+    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
+        runs = by_length(chunks(self._white.rows, max(32, self._columns)))
+        sums = total(self._sums(index, is_first=count == 0) for index in runs).at(PRECISION)
+        hessian = sums[:, 1:] + self._constant
+        return sums[:, :1], (hessian + hessian.t()) * 0.5
+
+    def _sums(self, index: slice, is_first: bool) -> SecretTensor:
+        """The first step starts from fitted values halfway between each count and the mean, which is seldom far off."""
+        white, counts, offset, weight = self._rows(index)
+        if is_first:
+            fitted = ((counts + 1) * 0.5).at(PRECISION)
+            shares = (fitted * (1 / self._size)).at(PRECISION) * weight
+            scores = shares * (fitted.log() - offset - 1) + (counts * (1 / self._size)).at(PRECISION)
+        else:
+            shares = (self._fitted(white, offset) * (1 / self._size)).at(PRECISION) * weight
+            scores = (counts * (1 / self._size)).at(PRECISION) - shares
+        return white.t() @ SecretTensor.cat([scores, shares * white], 1)
+
+    def _rows(self, index: slice) -> tuple[SecretTensor, SecretTensor, SecretTensor | int, SecretTensor]:
+        rows = self._table.read(index)
+        weight = rows.weight.at(0)
+        counts = (rows.label * self._counts.variation + weight).at(PRECISION)
+        return self._read(index)[0], counts, self._counts.offset(rows.inputs), weight
+
+    def _fitted(self, white: SecretTensor, offset: SecretTensor | int) -> SecretTensor:
+        return (white @ self.coefficients + offset).exp()
+
+    def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
+        """No public number bounds the curvature, so the Hessian is first scaled to a trace below 2."""
+        _, gain = diagonal(hessian).sum().magnitude(-20)
+        return invert(hessian * gain + ridge * np.eye(len(hessian)), ridge, 2.1, error) * gain
+
+    def _is_far(self) -> SecretTensor:
+        decrement = (self._gradient * _MAGNIFIED * self._step).sum()
+        return decrement.abs().gt(self._inverse_mean * (_MAGNIFIED * DECREMENT / self._size) + 2.0**-36)
+
+    def _residuals(self, index: slice) -> SecretTensor:
+        """In deviations of the label, so that their squares add up to about the number of rows at most."""
+        white, counts, offset, weight = self._rows(index)
+        return (counts - self._fitted(white, offset) * weight) * self._counts.steadiness
