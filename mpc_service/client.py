@@ -1,5 +1,6 @@
 """A client of the REST routes."""
 
+import hashlib
 import ipaddress
 import json
 import secrets
@@ -9,16 +10,17 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter
 
-from mpc_service.contract import receipts, signed_jobs
+from mpc_service.contract import limits, receipts, signed_jobs
 from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job import Job
 from mpc_service.contract.result import Result
-from mpc_service.views import UNFINISHED, Invitations, JobStatus, Node, Quote
+from mpc_service.views import UNFINISHED, Invitations, JobStatus, ModelPage, Node, Quote, StoredModel
 
 _RECONNECT_SECONDS = 60  # How long to wait for a front end that went away while a job was followed.
 _EXPIRED, _WRONG_HOST = (9, 10), (62, 64)  # OpenSSL's reasons for refusing a certificate.
@@ -105,12 +107,35 @@ class Client:
         """The result and its ONNX model, once the parties' receipts show that they are this job's."""
         content = self._call("GET", f"/v1/jobs/{job_id}/result")
         plan, _, onnx = receipts.verify(content, fingerprint)
-        if changed := "the ID" if plan.id != job_id else signed_jobs.departure(job, plan.job):
+        if changed := "the ID" if plan.id != job_id else signed_jobs.departure(job, plan.job, plan.stored):
             raise receipts.VerificationError(f"the parties ran a job that differs from yours in {changed}")
         return Result.model_validate_json(content), onnx
 
     def onnx(self, model_id: str) -> bytes:
         return self._call("GET", f"/v1/models/{model_id}/onnx")
+
+    def models(self) -> list[StoredModel]:
+        """Those that parties offer, and then this analyst's, the newest first."""
+        pages = [ModelPage.model_validate_json(self._call("GET", "/v1/models?limit=200"))]
+        while (cursor := pages[-1].next) is not None:
+            pages.append(ModelPage.model_validate_json(self._call("GET", f"/v1/models?limit=200&cursor={cursor}")))
+        return [*pages[0].brought, *(model for page in pages for model in page.items)]
+
+    def delete_model(self, model_id: str) -> StoredModel:
+        return StoredModel.model_validate_json(self._call("DELETE", f"/v1/models/{quote(model_id, safe='')}"))
+
+    def with_graph(self, job: Job, folder: Path) -> Job:
+        """The job, once any ONNX file that it names in or from `folder` is uploaded."""
+        if not job.model or not job.model.file or job.model.file.startswith("sha256:"):
+            return job
+        try:
+            with (path := folder / job.model.file).open("rb") as file:
+                content = file.read(limits.GRAPH_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"Cannot read the network {path}: {error.strerror}. Check model.file.") from None
+        self._call("POST", "/v1/graphs", content=content, headers={"Content-Type": "application/octet-stream"})
+        name = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        return job.model_copy(update={"model": job.model.model_copy(update={"file": name})})
 
     def nodes(self) -> list[Node]:
         return TypeAdapter(list[Node]).validate_json(self._call("GET", "/v1/parties"))

@@ -107,7 +107,9 @@ class LocalConsortium:
     def _prepare(self) -> str:
         """Register the files, each in its owner's own process, and get a token."""
         commands = {
-            name: ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
+            name: ["parties", "models", "add", str(file.absolute()), "--replace"]
+            if file.suffix.lower() == ".onnx"
+            else ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
             for name, file in self._files.items()
         }
         token = self._complete(commands | {"frontend": ["mpc_service", "token", "--admin"]})["frontend"]

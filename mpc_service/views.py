@@ -65,13 +65,20 @@ class Quote(BaseModel):
 
 class StoredModel(BaseModel):
     id: str = Field(examples=["model-5c1f0e9a7d3b4c62"])
-    job: str = Field(examples=["job-5c1f0e9a7d3b4c62"])
+    job: str | None = Field(None, examples=["job-5c1f0e9a7d3b4c62"])
     kind: str = Field(examples=["logistic"])
-    created: datetime
+    created: datetime | None = None
+    holders: list[str] = Field(description="The parties that keep it secret. It has none once it is released.")
+    lost: list[str] = Field([], description="Those that no longer have their part.")
+
+
+class UploadedGraph(BaseModel):
+    file: str = Field(description="What a job gives as `model.file`.")
 
 
 class ModelPage(BaseModel):
     items: list[StoredModel] = Field(description="The newest first.")
+    brought: list[StoredModel] = Field(description="All that parties offer, which every analyst can name.")
     next: int | None = Field(description="The `cursor` of the next page.")
 
 

@@ -7,6 +7,7 @@ import shutil
 import traceback
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 from unittest import mock
 
 import cloudpickle
@@ -15,10 +16,12 @@ import torch
 
 from mpc_service.contract import channels
 from mpc_service.contract.assembly import assemble
+from mpc_service.contract.cards import Card, words_of
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.job import Job
+from mpc_service.contract.outputs import reconstruct
 from mpc_service.contract.reading.reader import read_source
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.roster import Roster
@@ -45,6 +48,13 @@ class NodeError(Exception):
 class Share:
     ring: np.ndarray
     scale: int
+
+
+class Stored(NamedTuple):
+    card: Card
+    words: bytes = b""
+    result: object = None
+    onnx: bytes = b""
 
 
 def reserve_port(stack):
@@ -86,7 +96,7 @@ def mesh_of(home, attempt="1", linking=False, **request):
     return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home), linking)
 
 
-def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None):
+def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, source=None):
     from mpc_service.frontend.planning import Origin, make_plan
 
     expires = datetime.now(UTC) + timedelta(hours=1)
@@ -95,6 +105,7 @@ def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None):
         Job.model_validate(job),
         catalogues,
         contributed,
+        source,
     )
 
 
@@ -199,12 +210,14 @@ class Cluster:
             (home.path / "node.db").unlink(missing_ok=True)
             shutil.rmtree(home.path / "checkpoints", ignore_errors=True)
 
-    def plan(self, job, tables, job_id="job-test"):
-        """Give each party its table, a DataFrame, a dict of arrays or a path, and plan the job."""
+    def plan(self, job, tables, job_id="job-test", source=None):
+        """Give each party its table, a DataFrame, a dict of arrays, a path or None, and plan the job."""
         job, catalogues = Job.model_validate(job), {}
         self.forget()
         for home, table in zip(self.homes[:-1], tables, strict=True):
-            path = table
+            path, catalogues[home.path.name] = table, {}
+            if table is None:
+                continue
             if isinstance(table, dict):
                 np.savez(path := home.path / "given.npz", **table)
             elif hasattr(table, "to_csv"):
@@ -212,17 +225,41 @@ class Cluster:
             catalogues[home.path.name] = {job.data.dataset: offer(home, job.data.dataset, path)}
             if job.privacy and job.privacy.unit:
                 Vault(home).set_budget(job.data.dataset, Budget(unit=job.privacy.unit), "its owner")
-        return plan_of(job, catalogues, job_id)
+        return plan_of(job, catalogues, job_id, source=source)
 
-    def attempt(self, plan):
+    def attempt(self, plan, words=b""):
+        """`words` are those of a released model, which the front end would send."""
         attempt = secrets.token_hex(4)
-        return self.on_nodes(lambda home: work(home, plan, attempt))
 
-    def train(self, job, tables, job_id="job-test"):
-        """The result and the ONNX model of a job that the nodes' own workers run."""
-        plan = self.plan(job, tables, job_id)
-        outcomes = self.attempt(plan)
+        def task(home):
+            with mock.patch("parties.node.uploads._fetch", lambda *_: [words]):
+                return work(home, plan, attempt)
+
+        return self.on_nodes(task)
+
+    def run(self, plan, words=b""):
+        """The result and the ONNX model of a job that the nodes' own workers run. `self.shares` then has its shares."""
+        outcomes = self.attempt(plan, words)
         failures = sorted((outcome.failure for outcome in outcomes if outcome.failure), key=lambda f: bool(f.peer))
         if failures:
             raise (InputError if failures[0].is_input else ServiceError)(failures[0].message)
-        return assemble(plan, [outcome.share for outcome in outcomes[:-1]])
+        self.shares = [outcome.share for outcome in outcomes[:-1]]
+        return assemble(plan, self.shares) if not plan.job.to_parties else (None, b"")
+
+    def train(self, job, tables, job_id="job-test"):
+        return self.run(self.plan(job, tables, job_id))
+
+    def store(self, job, tables):
+        """Train, and give the model as the front end would keep it."""
+        result, onnx = self.run(plan := self.plan(job, tables, "job-stored"))
+        words = words_of(plan.card, reconstruct(plan, self.shares)) if onnx else b""
+        return Stored(plan.card.published(words) if onnx else plan.card, words, result, onnx)
+
+    def use(self, stored, task, tables, **keys):
+        plan = self.plan({"task": task, "model": {"id": stored.card.id}, **keys}, tables, source=stored.card)
+        return self.run(plan, stored.words)
+
+    def predictions(self, rank):
+        import pandas as pd
+
+        return pd.read_csv(self.homes[rank].path / "results/job-test/predictions.csv")

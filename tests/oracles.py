@@ -57,7 +57,7 @@ def pooled_fit(kind, inputs, label, groups=None):
 
 def assert_pooled(model, values, errors, besides=()):
     """Each coefficient within 0.05 standard errors, and each standard error within 2%."""
-    ours = {"intercept": model.intercept, **model.coefficients}
+    ours = ({} if model.intercept is None else {"intercept": model.intercept}) | model.coefficients
     assert set(ours) - set(model.redundant if hasattr(model, "redundant") else []) == set(values)
     names = [name for name in values if name not in besides]
     gaps = {name: abs(ours[name] - values[name]) / errors[name] for name in names}

@@ -25,7 +25,10 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job, in YAML or JSON.")]
-Parties = Annotated[list[str] | None, typer.Option("--party", metavar="NAME=FILE", help="A party and its file.")]
+Parties = Annotated[
+    list[str] | None,
+    typer.Option("--party", metavar="NAME=FILE", help="A party and its table, or a network that it keeps secret."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json and model.onnx here.")]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
@@ -47,16 +50,16 @@ def demo(as_json: AsJson = False, out: Out = None) -> None:
 
     print(INTRODUCTION, file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
-        _run_locally(JOB, write_clinics(Path(folder)), None, as_json, out)
+        _run_locally(JOB, Path(), write_clinics(Path(folder)), None, as_json, out)
 
 
 @app.command()
 def run(job: JobFile, party: Parties = None, as_json: AsJson = False, out: Out = None, home: Kept = None) -> None:
     """Start a consortium on this machine, run one job, and stop."""
     parsed = read_given(job, Job)
-    if parsed.release != "analyst" and not home:
+    if (parsed.release != "analyst" or parsed.task == "predict") and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
-    _run_locally(parsed, _files(party or []), home, as_json, out)
+    _run_locally(parsed, job.parent, _files(party or []), home, as_json, out)
 
 
 @app.command()
@@ -101,13 +104,15 @@ def submit(
     """Send a job to a running front end, follow it, and verify its result. Ctrl-C cancels the job."""
     parsed = read_given(job, Job)
     make_folder(out)
-    _complete(Client(url, token, ca), parsed, as_json, out, _read_key(key) if key else None, fingerprint)
+    client = Client(url, token, ca)
+    _complete(client, client.with_graph(parsed, job.parent), as_json, out, _read_key(key) if key else None, fingerprint)
 
 
 @app.command()
 def quote(job: JobFile, token: Token, url: Url = DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
     """Say what a job would cost, without running it."""
-    answer = Client(url, token, ca).quote(read_given(job, Job))
+    client = Client(url, token, ca)
+    answer = client.quote(client.with_graph(read_given(job, Job), job.parent))
     print(answer.model_dump_json(indent=2) if as_json else display.describe_quote(answer))
 
 
@@ -134,7 +139,9 @@ def keygen(file: Annotated[Path, typer.Argument(help="Where to keep the secret k
     print(signing.public_text(signing.load_key(key).public_key()))
 
 
-def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: bool, out: Path | None) -> None:
+def _run_locally(
+    job: Job, folder: Path, files: dict[str, Path], home: Path | None, as_json: bool, out: Path | None
+) -> None:
     make_folder(out)
     make_folder(home)
     _stop_on_signals()
@@ -143,7 +150,7 @@ def _run_locally(job: Job, files: dict[str, Path], home: Path | None, as_json: b
         files, job.data.dataset, home, options=_ONE_TRY, unit=job.privacy.unit if job.privacy else None
     ) as consortium:
         try:
-            _complete(consortium.client, job, as_json, out)
+            _complete(consortium.client, consortium.client.with_graph(job, folder), as_json, out)
         except ServiceError as error:
             if not home and "log" in str(error).split():
                 raise type(error)(f"{error} To keep the logs, run again with --home DIR.") from None

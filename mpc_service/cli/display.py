@@ -9,16 +9,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from mpc_service.contract.coherence import TITLES
 from mpc_service.contract.process import printable
 from mpc_service.contract.result import Estimates, FittedModel, Metrics, Result, StatisticResult
 from mpc_service.views import JobStatus, Quote
 
-_KINDS = {
-    "linear": "Linear regression",
-    "logistic": "Logistic regression",
-    "poisson": "Poisson regression",
-    "mlp": "Neural network",
-}
+_RATIOS = {"poisson": "rate ratio", "cox": "hazard ratio"}
 _MOST_ROWS = 200
 
 
@@ -70,13 +66,22 @@ def show_result(result: Result) -> None:
     source = f"{f'{result.rows:,} ' if result.rows else ''}rows from {', '.join(result.parties)}"
     if model := result.model:
         layers = f" ({'-'.join(map(str, model.layers))})" if model.layers else ""
-        console.print(f"\n{_KINDS[model.kind]}{layers} on {source}", style="bold")
+        title = TITLES[model.kind]
+        console.print(f"\n{title[0].upper()}{title[1:]}{layers} on {source}, as {model.id}", style="bold")
         _show_model(console, model)
     if result.statistics:
         console.print(f"\nStatistics on {source}", style="bold")
         console.print(_statistics(result.statistics, is_noisy=bool(result.privacy)))
+        for name, statistic in result.statistics.items():
+            if test := statistic.log_rank:
+                console.print(
+                    f"Log-rank test of {printable(name)}: chi-square {test.chi_square:.4g}, p {test.p_value:.2g}."
+                )
     if result.metrics:
         console.print(_metrics(result.metrics, is_noisy=bool(result.privacy)))
+    for party, metrics in (result.metrics_by_party or {}).items():
+        if metrics:
+            console.print(f"  {party}: {_metrics(metrics, is_noisy=False)}")
     if result.data and result.data.matched_rows:
         console.print(f"The parties have {result.data.matched_rows:,} IDs in common.")
     if result.data and (result.data.dropped_rows or result.data.imputed_cells):
@@ -114,6 +119,9 @@ def _show_model(console: Console, model: FittedModel) -> None:
             return
         if estimates.coefficients:
             console.print(_table(estimates, name and f"{printable(name)} against the first class", model.kind))
+    if model.importances:
+        ranked = sorted(model.importances.items(), key=lambda item: -item[1])[:10]
+        console.print(printable(f"Most gain from: {', '.join(f'{name} {share:.0%}' for name, share in ranked)}."))
     if model.groups:
         console.print(f"Standard errors are clustered by {model.groups:,} groups.")
     if model.log_likelihood is not None:
@@ -121,13 +129,15 @@ def _show_model(console: Console, model: FittedModel) -> None:
 
 
 def _table(estimates: Estimates, title: str, kind: str) -> Table:
-    values = {"intercept": estimates.intercept, **(estimates.coefficients or {})}
+    values = ({} if estimates.intercept is None else {"intercept": estimates.intercept}) | (
+        estimates.coefficients or {}
+    )
     columns = {
         "coefficient": values,
         "std. error": estimates.standard_errors,
         "95% interval": estimates.intervals,
         "p": estimates.p_values,
-        "rate ratio" if kind == "poisson" else "odds ratio": estimates.ratios,
+        _RATIOS.get(kind, "odds ratio"): estimates.ratios,
     }
     table = Table("", title=title or None, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading, figures in columns.items():
@@ -151,9 +161,13 @@ def _metrics(metrics: Metrics, is_noisy: bool) -> str:
         figures.append(f"accuracy {metrics.accuracy:.1%}")
     if metrics.auc is not None:
         figures.append(f"AUC {metrics.auc:.3f} (95% interval {_figure(metrics.auc_interval, 4)})")
+    if metrics.log_loss is not None:
+        figures.append(f"log loss {metrics.log_loss:.4g}")
+    if metrics.concordance is not None:
+        figures.append(f"concordance {metrics.concordance:.3f}")
     if metrics.rmse is not None:
         figures.append(f"RMSE {metrics.rmse:.5g}")
     if metrics.r2 is not None:
         figures.append(f"R2 {metrics.r2:.3f}")
-    where = f"{'With noise, on about' if is_noisy else 'On'} {metrics.rows:,} held-out rows"
+    where = f"{'With noise, on about' if is_noisy else 'On'} {metrics.rows:,} scored rows"
     return f"{where}: {', '.join(figures) or 'no figures'}."

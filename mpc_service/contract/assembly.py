@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpc_service.contract.design import level_name
+from mpc_service.contract.cards import TALLIES, Card, Opened
+from mpc_service.contract.coherence import NETWORKS
+from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.estimates import add_estimates
 from mpc_service.contract.guarantee import capping_note, guarantee_of
 from mpc_service.contract.mechanisms import deviation_of
-from mpc_service.contract.outputs import TALLIES, Opened, reconstruct
+from mpc_service.contract.outputs import reconstruct, scopes_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import DataCounts, FittedModel, Result
 from mpc_service.contract.scores import exact_metrics, noisy_metrics
@@ -22,23 +24,50 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
 
     opened = reconstruct(plan, shares)
     _raise_fault(plan, opened)
-    if plan.by_columns:
-        plan = plan.linked(int(opened["matches"]))
+    plan = linked(plan, opened)
     result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=list(plan.notes))
     if plan.job.statistics:
         result.statistics, warnings = read_statistics(plan, opened)
         result.warnings += warnings
     else:
-        result.model = FittedModel(id=plan.model_id, kind=plan.model.kind)
-        if plan.model.kind == "mlp":
-            result.model.layers = plan.layers
-        elif plan.releases_model:
-            result.warnings += add_estimates(result.model, plan, opened)
-    if not plan.job.privacy:
-        _add_exact(result, plan, opened)
-    elif plan.job.model:
+        _add_model(result, plan, opened)
+    if plan.job.privacy and plan.job.model:
         _add_noisy(result, plan, opened)
-    return result, export_model(plan, opened) if plan.releases_model else b""
+    elif not plan.job.privacy and plan.job.task != "release":
+        _add_exact(result, plan, opened)
+    return result, export_model(plan.card, opened) if plan.releases_model else b""
+
+
+def linked(plan: Plan, opened: Opened) -> Plan:
+    return plan.linked(int(opened["matches"])) if plan.by_columns else plan
+
+
+def _add_model(result: Result, plan: Plan, opened: Opened) -> None:
+    card, warnings = plan.card, result.warnings
+    result.model = model = FittedModel(id=card.id, kind=declared(card.model.kind))
+    if card.net and model.kind in NETWORKS:
+        model.layers = card.net.widths
+    elif plan.releases_model and not card.net:
+        model.importances = _importances(card, opened["importances"])
+        warnings += ["No tree found a split. Lower model.leaf_rows, or use more rows."] * (
+            not opened["importances"].any()
+        )
+    elif plan.releases_model:
+        warnings += add_estimates(model, card, opened)
+        if card.job.privacy:
+            warnings.append("Noise and clipping shift these coefficients, so they have no standard errors.")
+    if plan.job.release == "none":
+        warnings.append(f"The model stays as shares at {', '.join(plan.parties)}.")
+    if plan.job.task == "release" and card.job.privacy:
+        warnings.append("The model was trained with privacy. The result of that job states the guarantee.")
+    if recipients := plan.prediction_recipients:
+        warnings.append(f"The predictions are in results/{plan.id}/predictions.csv at {', '.join(recipients)}.")
+
+
+def _importances(card: Card, gains: np.ndarray) -> dict[str, float]:
+    columns = np.array([group.column for group in card.design.features])[card.design.input_groups]
+    total = float(gains.sum()) or 1
+    return {name: float(gains[columns == name].sum()) / total for name in dict.fromkeys(columns.tolist())}
 
 
 def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
@@ -52,10 +81,14 @@ def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
         warnings.append(f"{tally['clamped']:,} values lay outside their columns' ranges and were clamped.")
     if plan.job.data.holdout and not tally["holdout"]:
         warnings.append("No row was held out, so there are no metrics. Check data.holdout.")
-    elif opened.get("wild"):
-        warnings.append("A holdout row was missed by over 1,024 deviations of the label, too far to give RMSE and R2.")
+    elif opened.get("/wild"):
+        warnings.append("A row was missed by over 1,024 deviations of the label, too far to give RMSE and R2.")
     result.rows = tally["training"] + tally["holdout"] or None
-    result.metrics = exact_metrics(plan, opened, tally["holdout"]) if tally["holdout"] else None
+    result.metrics = exact_metrics(plan, opened, "")
+    if plan.job.by_party:
+        result.metrics_by_party = {party: exact_metrics(plan, opened, party) for party in scopes_of(plan)[1:]}
+        if hidden := [party for party, metrics in result.metrics_by_party.items() if not metrics]:
+            warnings.append(f"There are fewer rows than an owner's least_count at {', '.join(hidden)}.")
     if plan.job.model:  # Beside statistics, small counts are hidden, so these would not be true.
         result.data = DataCounts(
             dropped_rows=tally["dropped"],
@@ -68,23 +101,19 @@ def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
 
 def _add_noisy(result: Result, plan: Plan, opened: Opened) -> None:
     warnings, mend = result.warnings, "Use more rows, fewer features or a larger epsilon."
-    if not plan.releases_model:
-        warnings.append(f"The model stays as shares at {', '.join(plan.parties)}.")
-    elif plan.model.kind != "mlp":
-        warnings.append("Noise and clipping shift these coefficients, so they have no standard errors.")
-    if opened["rows"] < 20 * deviation_of(plan, "means"):
+    if plan.trains and opened["rows"] < 20 * deviation_of(plan, "means"):
         warnings.append(f"The noise is large beside the number of rows, so the model may be mostly noise. {mend}")
-    if plan.job.data.holdout:
+    if plan.job.is_scored:
         result.metrics = metrics = noisy_metrics(plan, opened)
         warnings += capping_note(plan, "metrics")
         if not metrics:
-            warnings.append("The holdout is too small beside the noise to give metrics. Hold out more rows.")
+            warnings.append("The rows are too few beside the noise to give metrics. Score or hold out more.")
         elif (metrics.auc_interval or [1])[0] < 0.5 or (metrics.r2 or 1) < 0:
             warnings.append(f"On the holdout the model is not clearly better than guessing. {mend}")
 
 
 def _raise_fault(plan: Plan, opened: Opened) -> None:
-    design, label = plan.design, "".join(plan.job.data.labels)
+    design, label, rows = plan.design, "".join(plan.job.data.labels[:1]), "training rows" if plan.trains else "rows"
     if "fault:few" in opened and opened["fault:few"].any():
         parties = ", ".join(plan.parties[rank] for rank in np.flatnonzero(opened["fault:few"]))
         raise InputError(
@@ -96,22 +125,37 @@ def _raise_fault(plan: Plan, opened: Opened) -> None:
             f"The values of {', '.join(names)} fill too little of the declared range to keep their digits. "
             "Declare a range nearer to the values."
         )
+    if "fault:far" in opened and opened["fault:far"].any():
+        names = dict.fromkeys(repr(design.groups[place].column) for place in np.flatnonzero(opened["fault:far"]))
+        raise InputError(
+            f"The data set does not fit the model: values of {', '.join(names)} lie over 2,048 deviations from those "
+            "that it was trained on. Check their units."
+        )
+    if opened.get("fault:rows") and not plan.trains:
+        raise InputError("No row is left for the model. Check the rules and the missing values.")
+    if opened.get("fault:events"):
+        raise InputError(f"There are no events in the {rows}. Check data.label's event, positive and range.")
+    if opened.get("fault:tied"):
+        raise InputError(
+            f"All times in {label!r} are tied, so the {rows} have no order. Use a shorter data.label.step."
+        )
     if opened.get("fault:rows"):
         raise InputError(
             "There are too few training rows for this model. Use fewer features or rules, or set model.l2."
         )
     if opened.get("fault:label"):
         raise InputError(
-            f"The label {label!r} is the same in all training rows. Check its values and range in the job."
+            f"The label {label!r} is the same in all {rows}{', a single class' * bool(design.classes)}. "
+            "Check its values and range in the job."
         )
     if "fault:class" in opened and opened["fault:class"].any():
-        absent = [level_name(design.class_values[place][0]) for place in np.flatnonzero(opened["fault:class"])]
+        absent = [design.class_names[place] for place in np.flatnonzero(opened["fault:class"])]
         raise InputError(f"No training row has {label!r} equal to {', '.join(absent)}. Remove that from its values.")
     if opened.get("fault:collinear"):
         raise ServiceError("The table is too nearly singular to fit. Leave out some related columns, or set model.l2.")
     if opened.get("fault:groups"):
         raise InputError("All training rows are in one group, which gives no standard errors. Check data.group.")
-    if opened.get("fault:newton") and plan.is_poisson:
+    if opened.get("fault:newton") and not design.classes:
         raise ServiceError(
             f"Newton's method did not converge in {plan.steps} iterations. Raise training.iterations, narrow the "
             "ranges of features with far outliers, or set model.l2."

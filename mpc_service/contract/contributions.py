@@ -85,6 +85,10 @@ class Terms(Section):
             raise JobError(
                 ("data.group", f"contributed rows cannot be grouped, linked or in units; remove that, {mend}")
             )
+        if data.label and data.label.type == "survival":
+            raise JobError(
+                ("data.label", "contributed rows cannot have a survival label; set data.contributions to false")
+            )
         if lacking := [name for name in data.columns if fold(name) not in [*questions, PARTY]]:
             raise JobError(("data.features", f"contributors give no {lacking[0]!r}; leave it out, {mend}"))
         for name, spec in [*job.encoded_features.items(), *((name, declared(data.label)) for name in data.labels)]:

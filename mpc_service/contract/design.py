@@ -1,8 +1,9 @@
 """How a job's columns become the columns of the table on shares.
 
 That table has a weight (1 for a row, 0 for padding), the model's inputs, and any label: one column for a number, and
-one for each class otherwise. An owner encodes a value as (value - origin) / unit, within SPAN of zero. The pooled mean
-is then taken off on shares, and the rest multiplied by a gain near the reciprocal of the pooled deviation.
+one for each class otherwise. A survival label has its step over SPAN, its event, and each stratum's levels.
+An owner encodes a value as (value - origin) / unit, within SPAN of zero. The pooled mean is then taken off on shares,
+and the rest multiplied by a gain near the reciprocal of the pooled deviation.
 """
 
 import itertools
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
@@ -21,6 +23,7 @@ from mpc_service.contract.job import (
     Job,
     NumberFeature,
     NumberLabel,
+    SurvivalLabel,
 )
 from mpc_service.contract.levels import Level, fold, level_key
 
@@ -58,6 +61,10 @@ class Group:
     def middle(self) -> float:
         return self.encoded(self.bounds[0]) + self.half
 
+    def reach(self, mean: float) -> float:
+        """How far an encoded value can lie from an encoded mean."""
+        return abs(self.middle - mean) + self.half
+
     def encoded(self, value: float) -> float:
         return (value - self.origin) / self.unit
 
@@ -67,11 +74,42 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Survival:
+    """A row's step is its place among `times`, or one past them if it was followed beyond the last."""
+
+    times: list[float]
+    strata: list[int]  # The levels of each.
+    columns: list[str]  # The one that each of the label's columns in the table comes from.
+
+    @classmethod
+    def of(cls, label: SurvivalLabel) -> Self:
+        step = declared(label.step)
+        first, last = (end / step for end in declared(label.range))
+        strata = [len(declared(feature.values)) + feature.other for feature in label.strata.values()]
+        if not last - first <= limits.TIMES or (last - first) * math.prod(strata) > limits.RISK_SETS:
+            message = f"the limit is {limits.TIMES:,} steps, and {limits.RISK_SETS:,} in all strata; use a longer step"
+            raise JobError(("data.label.step", message))
+        times = [float(f"{place * step:.14g}") for place in range(int(steps_of(first)), int(steps_of(last)) + 1)]
+        levels = [name for name, count in zip(label.strata, strata, strict=True) for _ in range(count)]
+        return cls(times, strata, [label.column, label.event, *levels])
+
+    @property
+    def risk_sets(self) -> int:
+        return len(self.times) * math.prod(self.strata)
+
+
+def steps_of(ratios: ArrayLike) -> np.ndarray:
+    """Rounded up, but for the error of a division."""
+    return np.asarray(np.ceil(np.subtract(ratios, 1e-12 * np.abs(ratios))))
+
+
+@dataclass(frozen=True)
 class Design:
     features: list[Group]
     label: Group | None  # For a number.
     class_values: list[list[Level]]  # For classes: the label's values that mean each.
     imputes: bool
+    survival: Survival | None = None
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -90,6 +128,8 @@ class Design:
             )
         if isinstance(label, NumberLabel):
             return cls(features, Group(label.column, label.column, "number", declared(label.range)), [], imputes)
+        if isinstance(label, SurvivalLabel):
+            return cls(features, None, [], imputes, Survival.of(label))
         if isinstance(label, BinaryLabel):
             return cls(features, None, [list(label.negative), list(label.positive)], imputes)
         return cls(features, None, [[value] for value in declared(label.values)] if label else [], imputes)
@@ -125,7 +165,16 @@ class Design:
 
     @property
     def label_width(self) -> int:
-        return 1 if self.label else self.classes
+        return 1 if self.label else self.plain_width
+
+    @property
+    def plain_width(self) -> int:
+        """The label's columns that are not standardised."""
+        return len(self.survival.columns) if self.survival else self.classes
+
+    @property
+    def class_names(self) -> list[str]:
+        return [level_name(values[0]) for values in self.class_values]
 
     @property
     def width(self) -> int:

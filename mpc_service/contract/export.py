@@ -2,65 +2,34 @@
 
 import math
 import re
-from typing import Any
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
-from mpc_service.contract.design import bin_edges, declared, level_name
+from mpc_service.contract.cards import Card, Opened
+from mpc_service.contract.design import bin_edges, declared
+from mpc_service.contract.export_layers import Graph, network, trees
 from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature, NumberFeature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
-from mpc_service.contract.mechanisms import ACTIVATION_CAP
-from mpc_service.contract.outputs import Opened, raw_scaling, unused_levels
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.outputs import raw_scaling, unused_levels
+from mpc_service.contract.scores import class_labels
 
 _OPSET = 20  # The first with RegexFullMatch.
 _IR_VERSION = 9
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[TensorProto] = []
-        self.inputs: list[ValueInfoProto] = []
-        self.outputs: list[ValueInfoProto] = []
+def export_model(card: Card, opened: Opened) -> bytes:
+    graph, design = Graph(), card.design
+    centres, gains = raw_scaling(card, opened)
 
-    def input(self, name: str, kind: int, shape: list[int]) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name.strip(), kind, ["rows", *shape]))
-        return name.strip()
-
-    def output(self, name: str, source: str, kind: int, shape: list[int]) -> None:
-        while any(value.name == name for value in self.inputs):
-            name += "_"
-        self.nodes.append(helper.make_node("Identity", [source], [name]))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
-
-    def __call__(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
-        """Add a node. Inner names start with a space, which a column's cannot."""
-        names = []
-        for operand in operands:
-            if not isinstance(operand, str):
-                self.constants.append(numpy_helper.from_array(operand, f" constant {len(self.constants)}"))
-            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
-        self.nodes.append(helper.make_node(operator, names, [f" {operator} {len(self.nodes)}"], **attributes))
-        return str(self.nodes[-1].output[0])
-
-    def as_double(self, source: str, width: int) -> str:
-        return self("Reshape", self("Cast", source, to=TensorProto.DOUBLE), np.array([-1, width]))
-
-
-def export_model(plan: Plan, opened: Opened) -> bytes:
-    graph, design = _Graph(), plan.design
-    centres, gains = raw_scaling(plan, opened)
-
-    features, unused = plan.job.encoded_features, unused_levels(plan, opened)
+    features, unused = card.job.encoded_features, unused_levels(card, opened)
     with_missing_level = {
         group.column
         for group, idle in zip(design.features, unused, strict=True)
         if group.kind == "missing" and not idle
     }
     columns = [
-        _column(graph, name, features[name], name in with_missing_level, plan)
+        _column(graph, name, features[name], name in with_missing_level, card)
         for name in dict.fromkeys(group.column for group in design.mains)
     ]
     raw = graph("Concat", *columns, axis=1)
@@ -68,27 +37,25 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
         left, right = (graph("Gather", raw, side, axis=1) for side in design.factor_columns)
         raw = graph("Concat", raw, graph("Mul", left, right), axis=1)
     scaled = graph("Mul", graph("Sub", raw, centres[design.input_groups]), gains[design.input_groups])
-    values = graph("Where", graph("IsNaN", raw), np.zeros(1), scaled)
-
-    for layer in range(len(plan.layers) - 1):
-        if layer:
-            values = graph("Tanh" if plan.model.activation == "tanh" else "Relu", values)
-            if plan.job.privacy:
-                values = graph("Min", values, np.array([ACTIVATION_CAP]))
-        values = graph("Add", graph("MatMul", values, opened[f"weight:{layer}"].T), opened[f"bias:{layer}"])
-
-    if design.label:
-        if plan.job.data.exposure:
+    if card.net:
+        values = network(graph, graph("Where", graph("IsNaN", raw), np.zeros(1), scaled), card.net, opened)
+    else:
+        gaps = np.array([0.0 if group.is_indicator else np.nan for group in design.features])[design.input_groups]
+        values = trees(graph, graph("Where", graph("IsNaN", raw), gaps, scaled), card.scores, opened)
+    if not design.classes:
+        if card.job.data.exposure:
             values = graph("Add", values, graph("Sub", columns[0], centres[:1]))
-        if plan.is_poisson:
+        if card.model.kind == "cox":
+            value = graph("Exp", values)
+        elif card.model.kind == "poisson":
             value = graph("Mul", graph("Exp", values), centres[-1:])
         else:
             value = graph("Add", graph("Div", values, gains[-1:]), centres[-1:])
         graph.output("value", graph("Reshape", value, np.array([-1])), TensorProto.DOUBLE, [])
     else:
-        _classify(graph, values, plan)
+        _classify(graph, values, card)
     model = helper.make_model(
-        helper.make_graph(graph.nodes, plan.id, graph.inputs, graph.outputs, graph.constants),
+        helper.make_graph(graph.nodes, card.id, graph.inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="mpc-service",
@@ -97,11 +64,11 @@ def export_model(plan: Plan, opened: Opened) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _column(graph: _Graph, name: str, feature: Feature, has_missing_level: bool, plan: Plan) -> str:
+def _column(graph: Graph, name: str, feature: Feature, has_missing_level: bool, card: Card) -> str:
     """The column's inputs to the model, in raw units, with NaN where the pooled mean is to stand in."""
-    data = plan.job.data
+    data = card.job.data
     if isinstance(feature, CategoryFeature):
-        return _levels(graph, name, feature, has_missing_level, plan)
+        return _levels(graph, name, feature, has_missing_level, card)
     if isinstance(feature, ArrayFeature):
         shape = declared(feature.shape)
         values = graph.as_double(graph.input(name, TensorProto.FLOAT, shape), math.prod(shape))
@@ -117,13 +84,13 @@ def _column(graph: _Graph, name: str, feature: Feature, has_missing_level: bool,
             "And", graph("GreaterOrEqual", values, starts), graph("Less", values, np.append(starts, np.inf)[1:])
         )
         matches = [graph("And", inside, graph("Not", missing))] if len(starts) else []
-        return _indicators(graph, matches, missing, has_missing_level, plan)
+        return _indicators(graph, matches, missing, has_missing_level, card)
     if isinstance(feature, NumberFeature) and feature.transform:
         values = graph("Log", values)
     return graph("Where", missing, np.full(1, np.nan), values)
 
 
-def _levels(graph: _Graph, name: str, feature: CategoryFeature, has_missing_level: bool, plan: Plan) -> str:
+def _levels(graph: Graph, name: str, feature: CategoryFeature, has_missing_level: bool, card: Card) -> str:
     values = declared(feature.values)
     as_text = not all(map(is_number, values))
     source = graph.input(name, TensorProto.STRING if as_text else TensorProto.DOUBLE, [])
@@ -131,26 +98,26 @@ def _levels(graph: _Graph, name: str, feature: CategoryFeature, has_missing_leve
     matches = [_is_any(graph, source, [value], as_text) for value in values]
     unknown = graph("Not", _is_any(graph, source, values, as_text))
     if feature.other:
-        missing = _is_missing(graph, source, plan.job.data.missing_codes(name), as_text)
+        missing = _is_missing(graph, source, card.job.data.missing_codes(name), as_text)
         matches.append(graph("And", unknown, graph("Not", missing)))
         unknown = graph("And", unknown, missing)
-    return _indicators(graph, matches[1:], unknown, has_missing_level, plan)
+    return _indicators(graph, matches[1:], unknown, has_missing_level, card)
 
 
-def _indicators(graph: _Graph, matches: list[str], unknown: str, has_missing_level: bool, plan: Plan) -> str:
-    spare = [unknown] * (plan.job.data.incomplete == "impute")
+def _indicators(graph: Graph, matches: list[str], unknown: str, has_missing_level: bool, card: Card) -> str:
+    spare = [unknown] * (card.job.data.incomplete == "impute")
     indicators = graph("Cast", graph("Concat", *matches, *spare, axis=1), to=TensorProto.DOUBLE)
     return indicators if has_missing_level else graph("Where", unknown, np.full(1, np.nan), indicators)
 
 
-def _is_missing(graph: _Graph, source: str, codes: list[Level], as_text: bool) -> str:
+def _is_missing(graph: Graph, source: str, codes: list[Level], as_text: bool) -> str:
     if as_text:
         return _is_any(graph, source, [*ALWAYS_MISSING, *codes], as_text)
     numbers = [code for code in codes if is_number(code)]
     return graph("Or", graph("IsNaN", source), _is_any(graph, source, numbers or [math.nan], as_text))
 
 
-def _is_any(graph: _Graph, source: str, values: list[Level], as_text: bool) -> str:
+def _is_any(graph: Graph, source: str, values: list[Level], as_text: bool) -> str:
     if as_text:
         spellings = "|".join(_pattern(value) for value in values)
         return graph("RegexFullMatch", source, pattern=rf"(?i)\s*(?:{spellings})\s*")
@@ -175,15 +142,11 @@ def _literal(text: str) -> str:
     return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in text)
 
 
-def _classify(graph: _Graph, logits: str, plan: Plan) -> None:
-    design = plan.design
-    if plan.layers[-1] < design.classes:
+def _classify(graph: Graph, logits: str, card: Card) -> None:
+    design = card.design
+    if card.scores < design.classes:
         logits = graph("Pad", logits, np.array([0, 1, 0, 0]))
-    names = (
-        ["0", "1"]
-        if declared(plan.job.data.label).type == "binary"
-        else [level_name(kind[0]) for kind in design.class_values]
-    )
+    names = class_labels(card)
     whole = all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
     labels = np.array([int(name) for name in names]) if whole else np.array(names, object)
     chosen = graph("Gather", labels, graph("ArgMax", logits, axis=1, keepdims=0))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -20,6 +21,7 @@ from pydantic import (
 )
 
 from mpc_service.contract import limits
+from mpc_service.contract.coherence import faults_of
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.levels import Level, fold, level_key
 from mpc_service.contract.roster import Name
@@ -173,6 +175,24 @@ class NumberLabel(Section):
     range: Range | None = None
 
 
+class SurvivalLabel(Section):
+    column: ColumnName
+    type: Literal["survival"]
+    event: ColumnName
+    negative: Values = [0]
+    positive: Values = [1]
+    range: Range | None = None
+    step: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    strata: Annotated[dict[ColumnName, CategoryFeature], Field(max_length=4)] = {}
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        _check_distinct([*self.negative, *self.positive])
+        if len(set(map(fold, [self.column, self.event, *self.strata]))) < 2 + len(self.strata):
+            raise ValueError("the time, the event and the strata must be different columns")
+        return self
+
+
 class Exposure(Section):
     column: ColumnName
     range: Range | None = None
@@ -185,12 +205,12 @@ class Exposure(Section):
 
 
 Feature = Annotated[NumberFeature | CategoryFeature | ArrayFeature, Field(discriminator="type")]
-Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel, Field(discriminator="type")]
+Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel | SurvivalLabel, Field(discriminator="type")]
 
 
 class Data(Section):
     dataset: Name = "data"
-    parties: Annotated[Parties, Field(min_length=2)] | None = None
+    parties: Parties | None = None
     split: Literal["rows", "columns"] = "rows"
     id: Annotated[
         ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=8)] | None,
@@ -222,7 +242,9 @@ class Data(Section):
 
     @property
     def labels(self) -> list[str]:
-        """The label's column, if there is one."""
+        """The label's columns."""
+        if isinstance(self.label, SurvivalLabel):
+            return [self.label.column, self.label.event, *self.label.strata]
         return [self.label.column] if self.label else []
 
     @property
@@ -255,8 +277,8 @@ class Data(Section):
     @model_validator(mode="after")
     def _each_column_once(self) -> Self:
         names = [fold(name) for name in self.features or {}]
-        if self.label and fold(self.label.column) in names:
-            raise ValueError(f"the label {self.label.column!r} is also a feature; take it out of features")
+        if both := [name for name in self.labels if fold(name) in names]:
+            raise ValueError(f"the label {both[0]!r} is also a feature; take it out of features")
         if self.exposure and fold(self.exposure.column) in [*names, *map(fold, self.labels)]:
             raise ValueError(f"the exposure {self.exposure.column!r} is also a feature or the label; take it out there")
         if len(set(names)) < len(names):
@@ -265,8 +287,6 @@ class Data(Section):
             raise ValueError("a feature cannot be called intercept, which names the model's own; leave it out")
         if used := [name for name in self.identifiers if fold(name) in [*names, *map(fold, self.required)]]:
             raise ValueError(f"{used[0]!r} is the id, the group or the unit, so it cannot be learnt from; take it out")
-        if bool(self.id) != (self.split == "columns"):
-            raise ValueError("split: columns and id, the key that links the rows, go together; give both or neither")
         if len({frozenset(map(fold, pair)) for pair in self.interactions}) < len(self.interactions):
             raise ValueError("an interaction is listed twice; keep one")
         if self.features and self.exclude:
@@ -274,17 +294,37 @@ class Data(Section):
         return self
 
 
-class Model(Section):
-    kind: Literal["linear", "logistic", "poisson", "mlp"]
-    l2: Annotated[float, Field(ge=0, le=1e6)] = 0
-    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1, max_length=8)] | None = None
-    activation: Literal["relu", "tanh"] | None = None
+class Convolution(Section):
+    channels: Annotated[int, Field(ge=1, le=512)]
+    kernel: Annotated[int, Field(ge=1, le=64)]
+    stride: Annotated[int, Field(ge=1, le=64)] = 1
+    padding: Annotated[int, Field(ge=0, le=32)] = 0
 
-    @model_validator(mode="after")
-    def _layers_need_a_network(self) -> Self:
-        if self.kind != "mlp" and (self.hidden or self.activation):
-            raise ValueError("hidden and activation belong to kind: mlp; remove them or change the kind")
-        return self
+
+Kind = Literal["linear", "logistic", "poisson", "cox", "mlp", "cnn", "onnx", "trees"]
+
+
+class Model(Section):
+    """`coherence` says which kinds take each key."""
+
+    kind: Kind | None = None
+    id: Name | None = None
+    l2: Annotated[float, Field(ge=0, le=1e6)] = 0
+    class_weight: Literal["balanced"] | None = None
+    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=8)] | None = None
+    activation: Literal["relu", "tanh"] | None = None
+    dropout: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=8)] | None = None
+    pool: Literal["average", "max", "none"] | None = None
+    file: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    trees: Annotated[int, Field(ge=1, le=1000)] | None = None
+    depth: Annotated[int, Field(ge=1, le=8)] | None = None
+    bins: Annotated[int, Field(ge=2, le=256)] | None = None
+    learning_rate: Annotated[float, Field(ge=0.001, le=1)] | None = None
+    leaf_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = None
+    strata: Annotated[
+        list[ColumnName] | None, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    ] = None
 
 
 class Training(Section):
@@ -293,11 +333,13 @@ class Training(Section):
     epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
     batch_size: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = None
     learning_rate: Annotated[float, Field(ge=1e-8, le=1e4)] | None = None
+    optimizer: Literal["sgd", "adam"] | None = None
+    momentum: Annotated[float, Field(ge=0, le=0.99)] | None = None
     clip: Annotated[float, Field(ge=0.25, le=64)] | None = None
 
     @property
     def asks_for_descent(self) -> bool:
-        return any([self.epochs, self.batch_size, self.learning_rate])
+        return any([self.epochs, self.batch_size, self.learning_rate, self.optimizer, self.momentum])
 
     @model_validator(mode="after")
     def _one_method(self) -> Self:
@@ -307,7 +349,7 @@ class Training(Section):
 
 
 class Statistic(Section):
-    kind: Literal["count", "sum", "mean", "variance", "histogram", "quantiles", "correlation"]
+    kind: Literal["count", "sum", "mean", "variance", "histogram", "quantiles", "correlation", "survival"]
     column: Annotated[ColumnName | tuple[ColumnName, ColumnName] | None, _one_message("name a column, or list 2")] = (
         None
     )
@@ -316,6 +358,9 @@ class Statistic(Section):
 
     @property
     def measured(self) -> list[str]:
+        """The features that it is of. Survival is of the label."""
+        if self.kind == "survival":
+            return []
         return [self.column] if isinstance(self.column, str) else list(self.column or [])
 
     @property
@@ -324,7 +369,7 @@ class Statistic(Section):
 
     @model_validator(mode="after")
     def _has_its_columns(self) -> Self:
-        if len(self.measured) not in {"count": (0, 1), "correlation": (2,)}.get(self.kind, (1,)):
+        if len(self.measured) not in {"count": (0, 1), "survival": (0,), "correlation": (2,)}.get(self.kind, (1,)):
             raise ValueError(f"give column as {'two names, like [a, b]' if self.kind == 'correlation' else 'one name'}")
         if self.at and (self.kind != "quantiles" or self.at != sorted({part / 1000 for part in self.thousandths})):
             raise ValueError("at is for quantiles, and lists rising shares with up to three decimals")
@@ -338,6 +383,8 @@ class Privacy(Section):
     sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] | None = None
     rows_per_unit: Annotated[int, Field(ge=1, le=1000)] | None = None
 
+
+Task = Literal["train", "evaluate", "predict", "release", "statistics"]
 
 EXAMPLE: dict[str, Any] = {
     "task": "train",
@@ -353,11 +400,12 @@ EXAMPLE: dict[str, Any] = {
 class Job(Section):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
-    task: Literal["train", "statistics"] = "train"
+    task: Task = "train"
     data: Data = Data()
     model: Model | None = None
     training: Training = Training()
     statistics: Annotated[dict[ColumnName, Statistic], Field(max_length=limits.STATISTICS)] = {}
+    by_party: bool = False
     privacy: Privacy | None = None
     release: Annotated[
         Literal["analyst", "none"] | Parties, _one_message("write analyst, none, or a list of parties")
@@ -365,7 +413,7 @@ class Job(Section):
 
     @property
     def summary(self) -> str:
-        return f"train {self.model.kind}" if self.model else "statistics"
+        return f"{self.task} {self.model.id or self.model.kind}" if self.model else "statistics"
 
     @property
     def to_parties(self) -> list[str]:
@@ -386,10 +434,14 @@ class Job(Section):
             for name, feature in (self.data.features or {}).items()
         }
 
+    @property
+    def is_scored(self) -> bool:
+        return self.task == "evaluate" or bool(self.data.holdout)
+
     @model_validator(mode="before")
     @classmethod
-    def _statistics_hold_nothing_out(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("task") != "statistics":
+    def _only_training_holds_out(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("task", "train") == "train":
             return given
         data = given.get("data", {})
         data = data.model_dump(exclude_unset=True) if isinstance(data, Data) else data
@@ -397,45 +449,25 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        data, training, model = self.data, self.training, self.model
-        given = {
-            "data.label": data.label,
-            "model": model,
-            "statistics": self.statistics,
-            "data.holdout": data.holdout,
-            "data.interactions": data.interactions,
-            "training": training != Training(),
-        }
-        needed = ["statistics"] if self.task == "statistics" else ["data.label", "model"]
-        barred = given.keys() - needed if self.task == "statistics" else ["statistics"]
-        faults = [(key, "this is required; add it") for key in needed if not given[key]]
-        faults += [(key, f"task: {self.task} has no use for this; remove it") for key in sorted(barred) if given[key]]
-        if model and data.label:
-            fitting = "linear" if data.label.type == "number" else "logistic"
-            if model.kind not in (fitting, "mlp", *["poisson"] * (fitting == "linear")):
-                faults.append(
-                    ("model", f"kind {model.kind} cannot learn a {data.label.type} label; use {fitting} or mlp")
-                )
-        if model and model.kind == "poisson":
-            if self.privacy:
-                faults.append(("privacy", "kind: poisson has no private training; use linear, logistic or mlp"))
-            if training.asks_for_descent:
-                faults.append(("training", "kind: poisson is fitted by Newton's method; give at most iterations"))
-        elif data.exposure:
-            faults.append(("data.exposure", "this is for kind: poisson; remove it"))
-        if not self.privacy:
-            if training.mode == "federated":
-                faults.append(("training.mode", "gradients reveal rows, so federated needs privacy; add it"))
-            if training.clip or (training.batch_size or 0) > 4096:
-                faults.append(("training", "clip, and a batch_size over 4,096, are only for jobs with privacy"))
-        elif data.seed is not None:
-            faults.append(("data.seed", "others could repeat a seeded draw, so privacy allows none; remove it"))
-        elif training.iterations:
-            faults.append(("training.iterations", "private training is by gradient descent; set epochs instead"))
-        elif data.group and (data.id or fold(data.group) != fold(self.privacy.unit or "")):
-            faults.append(("data.group", "under privacy the unit groups the rows; name this as privacy.unit"))
-        if self.release == "none" and not (self.privacy and model):
-            faults.append(("release", "only a model that is trained with privacy can stay as shares; name a recipient"))
-        if faults:
+        if faults := list(faults_of(self)):
             raise JobError(*faults)
         return self
+
+
+def with_strata(job: Job) -> Job:
+    """The model's strata become columns of the label, and take along any declarations among the features."""
+    label, features = job.data.label, dict(job.data.features or {})
+    if not (job.model and job.model.strata and isinstance(label, SurvivalLabel)):
+        return job
+    strata: dict[str, Feature] = dict(label.strata)
+    for name in job.model.strata:
+        own = features.pop(next((key for key in features if fold(key) == fold(name)), name), strata.get(name))
+        if own and not isinstance(own, CategoryFeature):
+            raise JobError((f"data.features.{name}", "a stratum is a category; declare it as one, or leave it out"))
+        strata[name] = own or CategoryFeature(type="category")
+    if job.data.features and not features:
+        raise JobError(("data.features", "these are all strata; add a feature"))
+    data = job.data.model_copy(
+        update={"label": label.model_copy(update={"strata": strata}), "features": features or None}
+    )
+    return job.model_copy(update={"data": data})

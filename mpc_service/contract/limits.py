@@ -31,3 +31,17 @@ FEDERATED_STEPS = 20_000  # The accountant's work grows with them.
 PLAN_BYTES = 3 << 20  # A plan travels in one message.
 REQUEST_SECONDS = 7 * 86_400  # How long a request stands, unless the front end or an owner says otherwise.
 REASON_LETTERS = 500
+
+TIMES = 1000  # Steps of a survival time.
+RISK_SETS = 4096  # Strata times steps.
+INDICATOR_CELLS = 2**28  # Rows times risk sets, or times the bins of all features: a party keeps 8 bytes of each.
+LEAF_CELLS = 2**26  # Rows times the leaves of one tree.
+LAYERS = 100
+LAYER_VALUES = 1 << 17  # For one row.
+# These keep the sums of federated training exact.
+FAN_IN = 1 << 15
+FAN_OUT = 1 << 14
+GRAPH_BYTES = 16 << 20
+GRAPH_NODES = 1000
+CHUNK_BYTES = 1 << 20
+HOLDINGS_BYTES = 1 << 19  # A party's models are described in the message that has its schemas.

@@ -19,7 +19,6 @@ SUM_PRECISION = 20
 SCORE_EDGES = [-8, -7, -6, *(step / 8 for step in range(-40, 41)), 6, 7, 8]  # Logits in one bin are tied for the AUC.
 ERROR_CAP = 3.0  # In deviations of the label.
 MINOR_WEIGHT = 0.375  # In the metrics, of the counts and the label's sum, which need less precision than the rest.
-ACTIVATION_CAP = 16.0  # In private training ReLU ends here, which bounds a row's gradient.
 _ROUNDING = 1.001  # Terms that are worked out on shares can be a few units of 2^-20 too large.
 _MOST_NOISE = 2.0**26  # With the sum, this keeps a step within the ring at 32 fractional bits.
 # The parts of a job's allowance, in squared sensitivity over variance, that do not go to its steps.
@@ -72,6 +71,12 @@ def calibrate(plan: Plan) -> Noise:
             gaussian = fitted("gaussian", lambda multiplier: dict.fromkeys(bounds, multiplier), laplace)
             options.append(Noise(kind="gaussian", multipliers=gaussian))
         return min(options, key=lambda noise: _variance(plan, bounds, noise))
+    if not plan.trains:
+        parts = {name: math.sqrt(_SHARES[name]) for name in bounds}
+        split = fitted(
+            "gaussian", lambda whole: {name: whole / part for name, part in parts.items()}, 2 / privacy.epsilon
+        )
+        return Noise(kind="gaussian", multipliers=split)
     whole = fitted("gaussian", lambda multiplier: {"means": multiplier}, 4 / privacy.epsilon)["means"]
     shares = {name: share for name, share in _SHARES.items() if name in bounds}
     if _is_holdout_apart(plan) and (held := sum(shares.get(name, 0) for name in _HOLDOUT)):
@@ -106,7 +111,7 @@ def _variance(plan: Plan, bounds: dict[str, _Bound], noise: Noise) -> float:
 
 def _is_holdout_apart(plan: Plan) -> bool:
     """Whether each unit is wholly in one part, whatever its values."""
-    return not plan.job.data.holdout_rule and declared(plan.job.privacy).sites == 1
+    return plan.trains and not plan.job.data.holdout_rule and declared(plan.job.privacy).sites == 1
 
 
 def _release(plan: Plan, name: str, bound: _Bound, kind: Kind, multiplier: float) -> Release:
@@ -132,11 +137,13 @@ def _bounds(plan: Plan) -> dict[str, _Bound]:
             for name, table in tabulations(plan).items()
         }
     columns = len({(group.column, group is design.label) for group in design.groups})
-    bounds = {"means": _Bound(math.inf, math.sqrt(1 + columns))}
-    if numbers := len(design.numbers):
-        bounds["deviations"] = _Bound(math.inf, math.sqrt(numbers), is_signed=False)
-    bounds["steps"] = _Bound(math.inf, declared(plan.job.training.clip))
-    if plan.job.data.holdout:
+    bounds = {}
+    if plan.trains:
+        bounds["means"] = _Bound(math.inf, math.sqrt(1 + columns))
+        if (numbers := len(design.numbers)) and not plan.stored:
+            bounds["deviations"] = _Bound(math.inf, math.sqrt(numbers), is_signed=False)
+        bounds["steps"] = _Bound(math.inf, declared(plan.job.training.clip))
+    if plan.job.is_scored:
         if design.classes == 2:
             bounds["scores"] = _Bound(math.inf, 1, is_signed=False)
         squares = {0: 2 + 2 * MINOR_WEIGHT**2, 2: 1 + 2 * MINOR_WEIGHT**2}.get(design.classes, MINOR_WEIGHT**2)

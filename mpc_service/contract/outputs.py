@@ -1,21 +1,16 @@
 """Everything that a job opens. A party sends shares of exactly these, and the recipient adds them up."""
 
-import itertools
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.cards import TALLIES, Card, Opened, Output, count_of, decoded
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.tabulation import tabulations
 
-Opened = dict[str, NDArray[np.float64]]
-
-TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
 SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.
 EXACT_PRECISION = 40
@@ -24,61 +19,88 @@ SALT_BYTES = 32  # A share ends in this many random bytes.
 INVERSE_UNIT = 2.0**16  # Inverse Hessians are held in multiples of this, since they can pass the engine's range.
 
 
-class Output(NamedTuple):
-    shape: tuple[int, ...]
-    precision: int = 0
+TEST = ":test"  # After the name of exact survival curves: the sums of the log-rank test.
+PREDICTION_PRECISION = 30
+UNUSED_MEAN = 1e-6  # An indicator whose encoded mean is below this was never set.
+# The predicted chances at which the ROC curve has its points, and at which calibration's bins part.
+ROC_GRID = [0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99]
+CALIBRATION_GRID = [step / 10 for step in range(1, 10)]
 
 
 def outputs_of(plan: Plan) -> dict[str, Output]:
-    """The outputs by name, in the order in which they travel. Models are in the units of the standardised table."""
-    matches = {"matches": Output(())} if plan.by_columns else {}
-    few = {"fault:few": Output((len(plan.parties),))} if plan.shared_rows and not plan.job.privacy else {}
-    if plan.job.statistics:
-        return few | matches | _of_statistics(plan)
-    design = plan.design
-    groups = len(design.groups)
-    scaling = {"means": Output((groups,), 32), "gains": Output((groups,), 18)}
-    if plan.job.privacy:
-        outputs = {"fault:diverged": Output(()), "rows": Output(())} | scaling | matches
-        if plan.job.data.holdout:
-            outputs["metrics"] = Output(({0: 4, 2: 6}.get(design.classes, 2),), SUM_PRECISION)
-        return outputs | (weights_of(plan) if plan.releases_model else {})
-    faults = few | {"fault:range": Output((groups,)), "fault:rows": Output(()), "fault:label": Output(())}
-    outputs = faults | {"tallies": Output((len(TALLIES),))} | scaling | matches | weights_of(plan)
-    if plan.by_newton:
-        per_coefficient = (plan.layers[-1], 1 + design.inputs)
-        outputs |= {
-            "fault:collinear": Output(()),
-            "kept": Output((1 + design.inputs,)),
-            "spread": Output(per_coefficient, 40),
-            "intercept_scale": Output((), 40),
-        }
-        if not plan.is_poisson:
-            outputs["fit"] = Output((), 40)
-        if plan.job.data.group:
-            outputs |= {"fault:groups": Output(()), "groups": Output(())}
-        if design.classes:
-            outputs["fault:class"] = Output((design.classes,))
-        if plan.model.kind != "linear":
-            outputs |= {"fault:newton": Output(()), "separated": Output(per_coefficient)}
-    else:
-        outputs |= {"fault:diverged": Output(()), "learnt": Output(())}
-    if plan.job.data.holdout:
-        if design.classes:
-            outputs["correct"] = Output(())
-        else:
-            outputs |= {"squared_error": Output((), 40), "squared_deviation": Output((), 40), "wild": Output(())}
-        if design.classes == 2:
-            outputs |= {"positives": Output(()), "rank_sum": Output(())}
-    return outputs
+    """What goes to the recipients of the result, by name, in the order in which it travels."""
+    job, design = plan.job, plan.design
+    if job.task == "release":
+        return plan.card.findings
+    outputs = {"matches": Output(())} if plan.by_columns else {}
+    if not job.privacy:
+        outputs |= {"tallies": Output((len(TALLIES),))} | _faults(plan)
+    if job.statistics:
+        return outputs | _of_statistics(plan)
+    if job.is_scored and design.label:
+        outputs["label_gain"] = Output((), 18)
+    if job.is_scored and job.privacy:
+        outputs["metrics"] = Output(({0: 4, 2: 6}.get(design.classes, 2),), SUM_PRECISION)
+    elif job.is_scored:
+        outputs |= {f"{scope}/{name}": sums for scope in scopes_of(plan) for name, sums in _of_metrics(plan).items()}
+    if plan.trains and job.privacy:
+        outputs |= {"fault:diverged": Output(()), "rows": Output(())}
+    elif plan.trains and job.training.epochs:
+        outputs["learnt"] = Output(())
+    return outputs | (plan.card.findings if plan.releases_model else {})
 
 
-def weights_of(plan: Plan) -> dict[str, Output]:
+def predictions_of(plan: Plan) -> dict[str, Output]:
+    """What goes to one party alone. For each of its slots: whether it has a prediction, and that."""
+    width = 1 + max(1, plan.card.design.classes - 1) if plan.job.model else 0
     return {
-        f"{name}:{layer}": Output(shape, 40 if plan.by_newton else 20)
-        for layer, (inputs, units) in enumerate(itertools.pairwise(plan.layers))
-        for name, shape in (("weight", (units, inputs)), ("bias", (units,)))
+        f"predictions:{party}": Output((plan.rows[party], width), PREDICTION_PRECISION)
+        for party in plan.prediction_recipients
     }
+
+
+def kept_of(plan: Plan) -> dict[str, Output]:
+    """What stays as shares."""
+    return plan.card.findings if plan.job.release == "none" else {}
+
+
+def scopes_of(plan: Plan) -> list[str]:
+    """Whose rows have metrics: first everyone's."""
+    return ["", *(plan.sources if plan.job.by_party else [])]
+
+
+def _faults(plan: Plan) -> dict[str, Output]:
+    job, design, faults = plan.job, plan.design, dict[str, tuple[int, ...]]()
+    if plan.shared_rows and job.task != "predict":
+        faults["few"] = (len(plan.parties),)
+    if design.survival:
+        faults |= {"events": ()} | ({"tied": ()} if job.model else {})
+    if job.model:
+        faults |= {"far" if plan.stored else "range": (len(design.groups),), "rows": ()}
+    if design.classes or (plan.trains and design.label):
+        faults["label"] = ()
+    if plan.by_newton:
+        faults["collinear"] = ()
+        faults |= {"groups": ()} if job.data.group else {}
+        faults |= {"class": (design.classes,)} if design.classes else {}
+        faults |= {"newton": ()} if plan.model.kind != "linear" else {}
+    elif job.training.epochs:
+        faults["diverged"] = ()
+    return {FAULT + name: Output(shape) for name, shape in faults.items()}
+
+
+def _of_metrics(plan: Plan) -> dict[str, Output]:
+    """Sums of losses and of squares are over the padded size of the table."""
+    design, whole, fine = plan.design, Output(()), Output((), 40)
+    if design.survival:
+        return dict.fromkeys(["rows", "events", "pairs", "concordant"], whole)
+    if design.label:
+        return {"rows": whole, "squared_error": fine, "squared_deviation": fine, "wild": whole}
+    outputs = {"confusion": Output((design.classes, design.classes)), "loss": fine}
+    if design.classes == 2:
+        outputs |= {"rank_sum": whole, "roc": Output((2, len(ROC_GRID)))}
+        outputs["chances"] = Output((1 + len(CALIBRATION_GRID),), 20)
+    return outputs
 
 
 def _of_statistics(plan: Plan) -> dict[str, Output]:
@@ -86,9 +108,9 @@ def _of_statistics(plan: Plan) -> dict[str, Output]:
     if plan.job.privacy:
         return {name: Output(shape, SUM_PRECISION) for name, shape in shapes.items()}
     outputs = {name: Output(shape, EXACT_PRECISION) for name, shape in shapes.items()}
-    return (
-        outputs | {name + SHOWN: Output(shape) for name, shape in shapes.items()} | {"tallies": Output((len(TALLIES),))}
-    )
+    outputs |= {name + SHOWN: Output(shape) for name, shape in shapes.items()}
+    tested = {name: table.lines for name, table in tabulations(plan).items() if table.times and table.lines > 1}
+    return outputs | {name + TEST: Output((lines, 1 + lines), EXACT_PRECISION) for name, lines in tested.items()}
 
 
 def check_outputs(plan: Plan) -> None:
@@ -97,32 +119,24 @@ def check_outputs(plan: Plan) -> None:
     releases_of(plan)
 
 
-def size_of(plan: Plan) -> int:
-    return sum(math.prod(output.shape) for output in outputs_of(plan).values())
-
-
 def reconstruct(plan: Plan, shares: Sequence[bytes]) -> Opened:
-    if len(shares) != len(plan.parties) or any(len(share) != 8 * size_of(plan) + SALT_BYTES for share in shares):
+    if len(shares) != len(plan.parties) or any(
+        len(share) != 8 * count_of(outputs_of(plan)) + SALT_BYTES for share in shares
+    ):
         raise ServiceError("The parties' shares do not fit the job. Run one version on every node.")
-    ring = np.sum([np.frombuffer(share, "<i8") for share in shares], axis=0)
-    opened, start = {}, 0
-    for name, (shape, precision) in outputs_of(plan).items():
-        stop = start + math.prod(shape)
-        opened[name] = np.ldexp(ring[start:stop].astype(np.float64), -precision).reshape(shape)
-        start = stop
-    return opened
+    return decoded(outputs_of(plan), np.sum([np.frombuffer(share, "<i8") for share in shares], axis=0))
 
 
-def raw_scaling(plan: Plan, opened: Opened) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def raw_scaling(card: Card, opened: Opened) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each group, the centre and gain that standardise its raw values."""
-    units, origins = np.array([(group.unit, group.origin) for group in plan.design.groups]).T
+    units, origins = np.array([(group.unit, group.origin) for group in card.design.groups]).T
     return origins + opened["means"] * units, opened["gains"] / units
 
 
-def unused_levels(plan: Plan, opened: Opened) -> NDArray[np.bool_]:
+def unused_levels(card: Card, opened: Opened) -> NDArray[np.bool_]:
     """For each group of features, whether it stands ready for missing or unlisted values that no training row has."""
-    spare = np.array([group.kind in ("missing", "other") for group in plan.design.features])
-    return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < 1e-6) & (not plan.job.privacy))
+    spare = np.array([group.kind in ("missing", "other") for group in card.design.features])
+    return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < UNUSED_MEAN) & (not card.job.privacy))
 
 
 def padded_size(rows: int) -> int:
@@ -130,13 +144,13 @@ def padded_size(rows: int) -> int:
     return 1 << (rows - 1).bit_length()
 
 
-def table_precision(plan: Plan) -> int:
+def table_precision(card: Card, rows: int) -> int:
     """The table's fractional bits. For Newton's method, the most that lets sums of squares over all rows be exact."""
-    if plan.job.privacy:
+    if card.job.privacy:
         return INPUT_PRECISION
-    return min(24, (61 - padded_size(plan.size).bit_length()) // 2) if plan.by_newton else 20
+    return min(24, (61 - padded_size(rows).bit_length()) // 2) if card.by_newton else 20
 
 
-def intercept_divisor(plan: Plan) -> float:
+def intercept_divisor(card: Card) -> float:
     """What keeps the raw intercept's weights on the standardised coefficients within range."""
-    return max(1024.0, *(abs(group.origin) / group.unit for group in plan.design.features))
+    return max(1024.0, *(abs(group.origin) / group.unit for group in card.design.features))

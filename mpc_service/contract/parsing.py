@@ -17,7 +17,7 @@ from mpc_service.contract.job import Job, Section
 
 Written = TypeVar("Written", bound=Section)
 
-_TYPES = {"number", "category", "array", "binary"}
+_TYPES = {"number", "category", "array", "binary", "survival"}
 _MOST_FAULTS = 20
 
 
@@ -123,7 +123,7 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
             message = "this is required; add it"
         case "union_tag_not_found" | "union_tag_invalid":
             path.append("type")
-            kinds = "binary, category or number" if path[1] == "label" else "number, category or array"
+            kinds = "binary, category, number or survival" if path[1] == "label" else "number, category or array"
             message = f"set it to {kinds}"
         case "model_type" | "model_attributes_type" | "dict_type":
             message = "write this as keys with values, like {key: value}"

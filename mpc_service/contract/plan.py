@@ -1,18 +1,20 @@
 """A job with nothing left to default, and the sizes that it runs at. Nodes validate it afresh and agree on its hash."""
 
 import hashlib
-import itertools
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
+from mpc_service.contract.cards import FIXED_KEYS, Card
 from mpc_service.contract.contributions import Contributed
 from mpc_service.contract.design import Design, declared
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job, Model
+from mpc_service.contract.layers import Net, check_fit, net_of
 from mpc_service.contract.levels import fold
 from mpc_service.contract.roster import Member, Name
 from mpc_service.contract.signed_jobs import SignedJob
@@ -42,6 +44,8 @@ class Plan(BaseModel):
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
     owners: dict[str, Name] = Field({}, description="Under a column split, who brings each column but the ID's.")
     contributed: Contributed | None = None
+    stored: Card | None = Field(None, description="The model that the job uses, or starts from.")
+    graph: Net | None = Field(None, description="The layers of an ONNX file without weights.")
     noise: Noise | None = None
     matches: int | None = Field(None, exclude=True)  # See `linked`.
     notes: list[str] = Field([], description="What the analyst should know about how the job was completed.")
@@ -53,25 +57,56 @@ class Plan(BaseModel):
     def parties(self) -> list[str]:
         return list(self.rows)
 
+    @property
+    def sources(self) -> list[str]:
+        """The parties that bring rows. The others hold shares, or only help to compute."""
+        return [party for party, rows in self.rows.items() if rows]
+
+    def draws_on(self, party: str) -> bool:
+        """Whether the party answers for any of the job's rows."""
+        return bool(self.rows[party] or self.contributed)
+
     @cached_property
     def design(self) -> Design:
-        return Design.of(self.job)
+        design = self.stored.design if self.stored else Design.of(self.job)
+        return replace(design, label=None, class_values=[], survival=None) if self.job.task == "predict" else design
 
     @property
     def model(self) -> Model:
         return declared(self.job.model)
 
+    @cached_property
+    def net(self) -> Net | None:
+        given = self.stored.net if self.stored else self.graph
+        if given and self.trains:
+            return given.for_training(bool(self.job.privacy))
+        return given or (net_of(self.job, self.design) if self.job.model and self.model.kind != "trees" else None)
+
     @property
-    def model_id(self) -> str:
-        return f"model-{self.id.removeprefix('job-')}"
+    def card(self) -> Card:
+        """Of the model that the job makes, or else of the one that it uses."""
+        if not self.trains:
+            return declared(self.stored)
+        holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
+        model_id = f"model-{self.id.removeprefix('job-')}"
+        return Card.model_construct(id=model_id, job=self.job, net=self.net, holders=holders)
+
+    @property
+    def trains(self) -> bool:
+        return self.job.task == "train"
 
     @property
     def releases_model(self) -> bool:
-        return bool(self.job.model) and self.job.release != "none"
+        return self.job.task in ("train", "release") and self.job.release != "none"
 
     @property
-    def is_poisson(self) -> bool:
-        return bool(self.job.model) and self.model.kind == "poisson"
+    def prediction_recipients(self) -> list[str]:
+        return [] if self.job.task != "predict" else self.job.to_parties if self.by_columns else self.sources
+
+    @property
+    def scored_part(self) -> Part:
+        """A job that does not train has all its rows in the first part."""
+        return "holdout" if self.trains else "training"
 
     @property
     def is_federated(self) -> bool:
@@ -91,7 +126,7 @@ class Plan(BaseModel):
 
     def columns_of(self, party: str) -> list[str]:
         data = self.job.data
-        if not self.by_columns:
+        if not self.by_columns or not self.rows[party]:
             return data.columns if self.rows[party] else []
         return [name for name in data.columns if self.owners.get(fold(name), party) == party]
 
@@ -99,7 +134,7 @@ class Plan(BaseModel):
     def shared_rows(self) -> int:
         """Those that no party has in the clear: linked rows, or contributed ones."""
         if self.by_columns:
-            return min(self.rows.values()) if self.matches is None else self.matches
+            return min(self.rows[party] for party in self.sources) if self.matches is None else self.matches
         return self.contributed.rows if self.contributed else 0
 
     @property
@@ -141,31 +176,32 @@ class Plan(BaseModel):
         return self.job.training.iterations is not None
 
     @property
-    def layers(self) -> list[int]:
-        """The widths of the model's layers, from its inputs to its outputs."""
-        if not self.job.model:
-            return []
-        classes = self.design.classes
-        outputs = classes if classes > 2 and not self.by_newton else max(1, classes - 1)
-        return [self.design.inputs, *(self.model.hidden or []), outputs]
-
-    @property
     def steps(self) -> int:
         training = self.job.training
         if training.epochs and training.batch_size:
             rows = self.expected_rows if self.is_federated else self.slots("training")
             return training.epochs * math.ceil(rows / training.batch_size)
-        return training.iterations or 0
+        return training.iterations or (self.trains and self.model.trees) or 0
 
     @property
     def parameters(self) -> int:
-        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.layers))
+        return self.card.parameters if self.job.model else 0
+
+    @property
+    def indicators(self) -> int:
+        """For each training row: its risk sets, or its features' bins."""
+        if self.trains and self.design.survival:
+            return self.design.survival.risk_sets
+        bins = self.trains and self.model.bins
+        return sum(1 if group.is_indicator else bins * group.width for group in self.design.features) if bins else 0
 
     def check_memory(self, node: str, memory: int) -> None:
         """The floor is a party's table, and at the dealer too a share and an opening of each value and its gradient."""
         batch = 0 if self.job.privacy else min(self.job.training.batch_size or 0, self.slots("training"))
-        step = self.parameters + batch * sum(self.layers[1:])
-        table = self.slots("training") * self.design.width * (node in self.rows)
+        step = self.parameters + batch * (
+            sum(self.net.widths[1:] if self.net.is_dense else self.net.row_values) if self.net else 0
+        )
+        table = self.slots("training") * (self.design.width + self.indicators) * (node in self.rows)
         if (least := WORKER_BYTES + 8 * (table + 4 * step)) > memory:
             message = (
                 f"the job needs at least {least / 1e9:.2f} GB, and the limit at {node} is {memory / 1e9:.2f} GB; "
@@ -184,24 +220,27 @@ class Plan(BaseModel):
     def _can_run(self) -> Self:
         job, rows = self.job, max(self.size, *self.rows.values())
         training = job.training
-        if job.data.parties != self.parties:
+        named = job.data.parties or []
+        if named != self.parties[: len(named) if self.stored else None] or not set(self.sources) <= set(named):
             raise JobError(("data.parties", "the plan's sizes are not those of these parties"))
+        if not 2 <= len(self.parties) <= limits.PARTIES:
+            message = f"a job takes 2 to {limits.PARTIES} parties, and this has"
+            raise JobError(("data.parties", f"{message} {len(self.parties)}; change that"))
+        self._check_model()
         self._check_sources()
         self._check_privacy()
         if not set(job.to_parties) <= set(self.parties):
             raise JobError(("release", f"only the job's parties can receive the result: {', '.join(self.parties)}"))
         descends = all([training.epochs, training.batch_size, training.learning_rate, training.clip or not job.privacy])
-        if job.model and not (self.by_newton or descends):
+        if self.trains and not (self.by_newton or descends or self.model.trees):
             raise JobError(("training", "the plan does not say how to train"))
-        if self.by_newton and self.model.kind == "mlp":
-            raise JobError(("training.iterations", "a network is trained by epochs; remove this key"))
-        if self.is_poisson:
+        if self.trains and self.model.kind == "poisson":
             low, high = declared(self.design.label).bounds
             if low < 0 or high > limits.COUNT:
                 raise JobError(("data.label.range", f"a count lies from 0 to {limits.COUNT:,}; declare such a range"))
-            if not (self.by_newton and suits_newton(self.design, self.size)):
-                message = f"kind: poisson takes fewer than {limits.NEWTON_PARAMETERS} inputs; use fewer"
-                raise JobError(("data.features", message))
+        if self.by_newton and self.model.kind in ("poisson", "cox") and not suits_newton(self.design, self.size):
+            message = f"kind: {self.model.kind} takes fewer than {limits.NEWTON_PARAMETERS} inputs; use fewer"
+            raise JobError(("data.features", message))
         if self.by_newton and not suits_newton(self.design, self.size):
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
         most_steps = limits.FEDERATED_STEPS if self.is_federated else limits.STEPS
@@ -209,21 +248,61 @@ class Plan(BaseModel):
             ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
             ("data.features", "columns", self.design.inputs, limits.COLUMNS, "use fewer features or levels"),
             ("data.features", "cells", rows * self.design.width, limits.CELLS, "use fewer features or rows"),
-            ("model", "parameters", self.parameters, limits.PARAMETERS, "use fewer or narrower layers"),
+            ("model", "parameters", self.parameters, limits.PARAMETERS, "use a smaller one"),
+            ("model", "bins or risk sets in all rows", rows * self.indicators, limits.INDICATOR_CELLS, "use fewer"),
+            (
+                "model.depth",
+                "rows times leaves",
+                rows << ((self.trains and self.model.depth) or 0),
+                limits.LEAF_CELLS,
+                "lower it",
+            ),
             ("training", "steps", self.steps, most_steps, "use fewer epochs or larger batches"),
         ]:
             if size > limit:
                 raise JobError((key, f"the job has {size:,} {what} and the limit is {limit:,}: {mend}"))
         return self
 
+    def _check_model(self) -> None:
+        job, stored = self.job, self.stored
+        is_bare_graph = bool(job.model and job.model.kind == "onnx" and not stored)
+        if (job.model and job.model.id) != (stored and stored.id) or is_bare_graph != bool(self.graph):
+            raise JobError(("model", "the plan's model is not that of its job"))
+        if self.net:
+            check_fit(self.net, self.card.design)
+        if job.task == "predict" and self.by_columns != bool(job.to_parties):
+            mend = "list the parties that get them" if self.by_columns else "each owner gets its own, so remove this"
+            raise JobError(("release", f"predictions never go to the analyst; {mend}"))
+        if not stored:
+            return
+        if stored.model.kind != self.model.kind or not set(stored.holders) <= set(self.parties):
+            raise JobError(("model", "the plan lacks a holder of its model"))
+        if job.task == "release":
+            if len(stored.holders) < 2 or self.sources or self.contributed:
+                raise JobError(("model.id", "only a model that is held as shares can be released"))
+            return
+        for key in FIXED_KEYS:
+            wanted = None if (job.task, key) == ("predict", "label") else getattr(stored.job.data, key)
+            own = getattr(job.data, key)
+            if own != wanted or (key == "features" and list(own) != list(wanted or {})):
+                raise JobError((f"data.{key}", "this comes from the stored model; remove it"))
+        if self.trains and (stored.by_newton or not stored.net or self.by_newton):
+            raise JobError(("model.id", "only a model that is trained by epochs can go on; train a new one"))
+        if self.trains and job.privacy and stored.holders:
+            raise JobError(("model.id", "private training starts only from a released model; release it first"))
+        if job.task == "predict" and (self.contributed or not set(job.to_parties) <= set(self.sources)):
+            raise JobError(("release", "only a party that brings rows can get their predictions"))
+
     def _check_sources(self) -> None:
         data, contributed = self.job.data, self.contributed
-        if self.matches is not None or not all(self.rows.values() if not contributed else [True]):
+        if self.matches is not None or not (contributed or self.job.task == "release" or self.sources == data.parties):
             raise JobError(("data", "the plan's sizes are not valid"))
+        if self.by_columns and len(self.sources) < 2:
+            raise JobError(("data.parties", "split: columns takes at least 2 parties; name more, or set split: rows"))
         needing = {fold(name) for name in data.columns} - set(map(fold, data.keys)) if self.by_columns else set()
-        if self.owners.keys() != needing or not set(self.owners.values()) <= set(self.parties):
+        if self.owners.keys() != needing or not set(self.owners.values()) <= set(self.sources):
             raise JobError(("data", "the plan does not say who brings each column"))
-        if idle := [party for party in self.parties if self.by_columns and party not in self.owners.values()]:
+        if idle := [party for party in self.sources if self.by_columns and party not in self.owners.values()]:
             raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
         if contributed:
             contributed.terms.check(self.job)
@@ -243,6 +322,13 @@ class Plan(BaseModel):
             raise JobError(("training.mode", "no party can take gradients of linked or contributed rows; use shared"))
         if self.is_federated and job.release != "analyst" and set(job.to_parties) != set(self.parties):
             raise JobError(("training.mode", "every party learns a federated model; use shared, or change release"))
+        if (
+            self.trains
+            and not self.is_federated
+            and not (declared(self.net).is_dense and job.training.optimizer != "adam")
+        ):
+            message = "private training on shares has only dense layers with relu or tanh, and no Adam; use federated"
+            raise JobError(("training.mode", message))
         if job.model and data.group and not self.is_federated:
             message = "training on shares bounds single rows only; use federated training, which all parties learn"
             raise JobError(("privacy.unit", message))

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.entries import Entry
+from mpc_service.contract.job import Kind
 from mpc_service.contract.roster import Roster
 
 Interval = tuple[float, float]
@@ -18,31 +19,54 @@ class Estimates(BaseModel):
     standard_errors: dict[str, float | None] | None = None
     intervals: dict[str, Interval | None] | None = Field(None, description="95%.")
     p_values: dict[str, float | None] | None = None
-    ratios: dict[str, float | None] | None = Field(None, description="Odds ratios, or rate ratios.")
+    ratios: dict[str, float | None] | None = Field(None, description="Of odds, rates or hazards.")
 
 
 class FittedModel(Estimates):
     id: str
-    kind: Literal["linear", "logistic", "poisson", "mlp"]
+    kind: Kind
     classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
     log_likelihood: float | None = None
     converged: bool | None = None
     groups: int | None = Field(None, description="How many the standard errors are clustered by.")
     redundant: list[str] = Field([], description="Columns that are constant or follow from earlier ones.")
     separated: list[str] = Field([], description="Coefficients that have no finite estimate.")
-    layers: list[int] | None = None
+    layers: list[int] | None = Field(None, description="The inputs, and each layer's units or channels.")
+    importances: dict[str, float] | None = Field(None, description="Each column's part of the trees' gain.")
+
+
+class RocPoint(BaseModel):
+    threshold: float = Field(description="A row counts as positive from this predicted chance up.")
+    false_positive_rate: float
+    true_positive_rate: float
+
+
+class CalibrationBin(BaseModel):
+    chances: Interval
+    rows: int
+    predicted: float | None = Field(description="The mean chance. Null for fewer rows than an owner's least_count.")
+    observed: float | None
 
 
 class Metrics(BaseModel):
-    """On the holdout. Under privacy they are noisy, and a unit weighs no more than `rows_per_unit` rows."""
+    """On the holdout, or all rows of an evaluation.
+
+    Under privacy they are noisy, and a unit weighs no more than `rows_per_unit` rows.
+    """
 
     rows: int
     positives: int | None = None
     accuracy: float | None = None
     auc: float | None = None
     auc_interval: Interval | None = Field(None, description="95%, by Hanley and McNeil's formula and any noise.")
+    log_loss: float | None = None
+    confusion: dict[str, dict[str, int]] | None = Field(None, description="By true class, and then by predicted one.")
+    roc: list[RocPoint] | None = None
+    calibration: list[CalibrationBin] | None = None
     rmse: float | None = None
     r2: float | None = None
+    events: int | None = None
+    concordance: float | None = Field(None, description="Harrell's, over pairs within a stratum.")
 
 
 class DataCounts(BaseModel):
@@ -56,14 +80,23 @@ class DataCounts(BaseModel):
 
 
 Values = float | dict[str, float | dict[str, float | None] | None] | None
-Intervals = Interval | dict[str, Interval | dict[str, Interval] | None] | None
+Intervals = Interval | dict[str, Interval | dict[str, Interval | None] | None] | None
+
+
+class LogRank(BaseModel):
+    chi_square: float
+    freedom: int
+    p_value: float
 
 
 class StatisticResult(BaseModel):
-    """Keyed by the levels of `by`, and then by a histogram's levels or by quantile. Null is hidden or undefined."""
+    """Keyed by the levels of `by`, and then by a histogram's levels, quantile or time. Null is hidden or undefined."""
 
     value: Values
     interval: Intervals = Field(None, description="Covers the value without noise 95% of the time.")
+    confidence: Intervals = Field(None, description="An exact survival curve's 95% interval.")
+    at_risk: Values = None
+    log_rank: LogRank | None = None
 
 
 class Guarantee(BaseModel):
@@ -128,6 +161,7 @@ class Result(BaseModel):
     rows: int | None = Field(None, description="The rows used, holdout included. Null under privacy.")
     model: FittedModel | None = None
     metrics: Metrics | None = None
+    metrics_by_party: dict[str, Metrics | None] | None = None
     statistics: dict[str, StatisticResult] | None = None
     privacy: Guarantee | None = None
     data: DataCounts | None = None

@@ -1,34 +1,71 @@
 """From the opened sums over the holdout to its metrics."""
 
+import itertools
 import math
 
 import numpy as np
 
+from mpc_service.contract.cards import Card, Opened
 from mpc_service.contract.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, deviation_of
-from mpc_service.contract.outputs import Opened, padded_size
+from mpc_service.contract.outputs import CALIBRATION_GRID, ROC_GRID, padded_size
 from mpc_service.contract.plan import Plan
-from mpc_service.contract.result import Metrics
+from mpc_service.contract.result import CalibrationBin, Metrics, RocPoint
 
 _Z = 1.959964
 _CLEAR = 5  # A noisy count is of use once it is this many deviations of its noise.
 
 
-def exact_metrics(plan: Plan, opened: Opened, rows: int) -> Metrics:
-    metrics = Metrics(rows=rows)
-    if label := plan.design.label:
-        if not opened["wild"]:
-            error, deviation = max(0.0, float(opened["squared_error"])), float(opened["squared_deviation"])
-            mean_square = error * padded_size(plan.slots("holdout")) / rows
-            metrics.rmse = math.sqrt(mean_square) * label.unit / float(opened["gains"][-1])
-            metrics.r2 = 1 - error / deviation if deviation > 1e-9 else None
-        return metrics
-    metrics.accuracy = float(opened["correct"]) / rows
-    if "positives" in opened:
-        metrics.positives = positives = int(opened["positives"])
-        if pairs := positives * (rows - positives):
-            auc = (float(opened["rank_sum"]) - positives * (positives - 1)) / (2 * pairs)
-            _set_auc(metrics, auc, positives, rows - positives)
+def class_labels(card: Card) -> list[str]:
+    """As results, predictions and the exported model name the classes."""
+    return ["0", "1"] if card.job.data.label and card.job.data.label.type == "binary" else card.design.class_names
+
+
+def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
+    """Nothing, if the scope has no rows or they are hidden."""
+    sums = {name.removeprefix(f"{scope}/"): value for name, value in opened.items() if name.startswith(f"{scope}/")}
+    if not (rows := int(sums.get("confusion", sums.get("rows", np.zeros(()))).sum())):
+        return None
+    metrics, padding = Metrics(rows=rows), padded_size(plan.size) / rows
+    if plan.design.survival:
+        metrics.events = int(sums["events"])
+        metrics.concordance = float(sums["concordant"] / sums["pairs"] / 2) if sums["pairs"] else None
+    elif label := plan.design.label:
+        if not sums["wild"]:
+            error, deviation = max(0.0, float(sums["squared_error"])), 4 * float(sums["squared_deviation"])
+            metrics.rmse = math.sqrt(error * padding) * label.unit / float(opened["label_gain"])
+            metrics.r2 = 1 - error / deviation if deviation * padding > 1e-9 else None
+    else:
+        confusion, names = sums["confusion"].astype(int), class_labels(plan.card)
+        metrics.accuracy, metrics.log_loss = float(np.trace(confusion)) / rows, max(0.0, float(sums["loss"])) * padding
+        lines = (dict(zip(names, line, strict=True)) for line in confusion.tolist())
+        metrics.confusion = dict(zip(names, lines, strict=True))
+        if "roc" in sums:
+            _add_curves(metrics, sums)
     return metrics
+
+
+def _add_curves(metrics: Metrics, sums: Opened) -> None:
+    """`roc` has each class's rows at or above each threshold."""
+    totals = sums["confusion"].sum(1)
+    negatives, positives = int(totals[0]), int(totals[1])
+    metrics.positives = positives
+    if pairs := positives * negatives:
+        _set_auc(metrics, (float(sums["rank_sum"]) - positives * (positives - 1)) / (2 * pairs), positives, negatives)
+        metrics.roc = [
+            RocPoint(threshold=threshold, false_positive_rate=wrong / negatives, true_positive_rate=right / positives)
+            for threshold, wrong, right in zip(ROC_GRID, *sums["roc"], strict=True)
+        ]
+    counts = -np.diff(np.column_stack([totals, sums["roc"][:, np.isin(ROC_GRID, CALIBRATION_GRID)]]), append=0)
+    bins = zip(itertools.pairwise([0, *CALIBRATION_GRID, 1]), counts.sum(0), counts[1], sums["chances"], strict=True)
+    metrics.calibration = [
+        CalibrationBin(
+            chances=ends,
+            rows=int(rows),
+            predicted=chances / rows if rows and chances >= 0 else None,
+            observed=found / rows if rows else None,
+        )
+        for ends, rows, found, chances in bins
+    ]
 
 
 def noisy_metrics(plan: Plan, opened: Opened) -> Metrics | None:
@@ -39,7 +76,7 @@ def noisy_metrics(plan: Plan, opened: Opened) -> Metrics | None:
             return None
         rows = sums[0] / MINOR_WEIGHT
         error, deviation = sums[3] / rows, sums[2] / rows - (sums[1] / sums[0]) ** 2
-        rmse = math.sqrt(max(error, noise / rows)) * ERROR_CAP * label.unit / float(opened["gains"][-1])
+        rmse = math.sqrt(max(error, noise / rows)) * ERROR_CAP * label.unit / float(opened["label_gain"])
         is_clear = deviation * rows > _CLEAR * noise
         return Metrics(rows=round(rows), rmse=rmse, r2=1 - max(error, noise / rows) / deviation if is_clear else None)
     if (verdicts := sums[:2].sum()) < _CLEAR * noise * math.sqrt(2):

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mpc_service.contract.job import PARTY, Job
+from mpc_service.contract.cards import Card, inherit
+from mpc_service.contract.job import PARTY, Job, with_strata
 from mpc_service.contract.levels import fold
 from mpc_service.contract.signing import canonical, is_signed, sha256, sign
 
@@ -50,8 +51,9 @@ class SignedJob(BaseModel):
         return self.model_dump(exclude={"signature"})
 
 
-def departure(asked: Job, planned: Job) -> str | None:
+def departure(asked: Job, planned: Job, stored: Card | None) -> str | None:
     """The first key at which a plan does more than fill in what the job left open, if there is one."""
+    asked = inherit(asked, stored) if stored else with_strata(asked)
     wanted, given = (Job.model_validate(job.model_dump()).model_dump(exclude_none=True) for job in (asked, planned))
     features = given["data"].get("features", {})
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:
@@ -64,7 +66,10 @@ def departure(asked: Job, planned: Job) -> str | None:
             return "data.features"
     elif asked.data.features and asked.data.features.keys() != features.keys():
         return "data.features"
-    for feature in wanted["data"].get("features", {}).values():
+    strata = wanted["data"].get("label", {}).get("strata", {})
+    if strata.keys() != given["data"].get("label", {}).get("strata", {}).keys():
+        return "model.strata"
+    for feature in [*wanted["data"].get("features", {}).values(), *strata.values()]:
         if "values" not in feature and not feature.get("other"):  # It then follows from the schemas, as they do.
             feature.pop("other", None)
     return _difference(wanted, given)

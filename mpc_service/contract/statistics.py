@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract import survival
 from mpc_service.contract.accounting import Release
-from mpc_service.contract.design import declared
+from mpc_service.contract.cards import Opened
+from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.guarantee import capping_note
 from mpc_service.contract.mechanisms import releases_of, total_variance
-from mpc_service.contract.outputs import SHOWN, Opened
+from mpc_service.contract.outputs import SHOWN, TEST
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import StatisticResult
 from mpc_service.contract.tabulation import Tabulation, tabulations
@@ -32,7 +34,13 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
     results, warnings, releases = {}, capping_note(plan, "statistics"), releases_of(plan)
     for name, (output, table) in zip(plan.job.statistics, tabulations(plan).items(), strict=True):
         sums, values = opened[output], _values(table, opened[output])
+        if table.times and table.is_exact:
+            results[name] = _curves(table, sums, opened[output + SHOWN] > 0, opened.get(output + TEST))
+            if not opened[output + SHOWN].all():
+                warnings.append(f"The curves of {name!r} end where fewer rows than an owner's least_count are at risk.")
+            continue
         if not table.is_exact:
+            warnings += [f"Noise would make a log-rank test of {name!r} wrong."] * bool(table.times and table.by)
             ends = intervals(table, sums, simulated_noise(releases[output], len(plan.parties), table))
             results[name] = StatisticResult(value=_keyed(table, values), interval=_keyed(table, ends))
             continue
@@ -49,6 +57,18 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
         rounded = values.round(-math.ceil(math.log10(_resolution(table, plan.size))))
         results[name] = StatisticResult(value=_keyed(table, np.where(shown, rounded, np.nan)))
     return results, warnings
+
+
+def _curves(table: Tabulation, cells: Floats, shown: NDArray[np.bool_], sums: Floats | None) -> StatisticResult:
+    """The exact cells are the events, and the rows at risk."""
+    events, at_risk = np.split(np.where(shown & (np.tile(cells[:, len(table.times) :], 2) > 0), cells, np.nan), 2, 1)
+    alive, ends = survival.kaplan_meier(events, at_risk)
+    return StatisticResult(
+        value=_keyed(table, alive),
+        confidence=_keyed(table, ends),
+        at_risk=_keyed(table, at_risk),
+        log_rank=None if sums is None else survival.log_rank(sums[:, 0], sums[:, 1:]),
+    )
 
 
 def simulated_noise(release: Release, parties: int, table: Tabulation) -> Floats:
@@ -76,6 +96,8 @@ def intervals(table: Tabulation, sums: Floats, noise: Floats) -> Floats:
 def _values(table: Tabulation, sums: Floats) -> Floats:
     """For each row of sums, one value or a row of them."""
     kind = table.statistic.kind
+    if kind == "survival":
+        return survival.noisy_curve(*np.split(sums, 2, axis=1))
     if kind in ("count", "histogram"):
         return np.maximum(sums, 0)
     low, high = declared(table.variables[0].number).bounds
@@ -128,7 +150,13 @@ def _resolution(table: Tabulation, rows: int) -> float:
 def _keyed(table: Tabulation, figures: Floats) -> Any:
     kind = table.statistic.kind
     lines: Any = np.where(np.isnan(figures), None, figures).tolist()  # type: ignore[call-overload]
-    if kind in ("histogram", "quantiles"):
+    if table.times:
+        known = np.asarray(~np.isnan(figures).reshape(*figures.shape[:2], -1).any(2))
+        lines = [
+            {level_name(time): cell if ok else None for time, cell, ok in zip(table.times, *line, strict=True)}
+            for line in zip(lines, known, strict=True)
+        ]
+    elif kind in ("histogram", "quantiles"):
         shares = [f"{part / 1000:g}" for part in table.statistic.thousandths]
         lines = [
             dict(zip(table.variables[0].levels if kind == "histogram" else shares, line, strict=True)) for line in lines

@@ -59,6 +59,7 @@ class Tabulation:
     variables: list[Variable]
     by: Variable | None
     is_exact: bool
+    times: list[float]  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
 
     @property
     def lines(self) -> int:
@@ -67,10 +68,14 @@ class Tabulation:
     @property
     def is_histogram(self) -> bool:
         """Private quantiles are read off one."""
-        return self.statistic.kind == "histogram" or (self.statistic.kind == "quantiles" and not self.is_exact)
+        return self.statistic.kind in ("histogram", "survival") or (
+            self.statistic.kind == "quantiles" and not self.is_exact
+        )
 
     @property
     def cells(self) -> int:
+        if self.times:
+            return 2 * len(self.times)
         if self.is_histogram:
             return len(self.variables[0].levels)
         if self.statistic.kind == "quantiles":  # The count, and the values below and above each quantile.
@@ -111,7 +116,9 @@ def _tabulation(plan: Plan, name: str, statistic: Statistic) -> Tabulation:
         rows = min(plan.rows.values()) if plan.by_columns else plan.size  # The same before linking and after.
         worth = rows * privacy.epsilon / len(plan.job.statistics) / (len(by.levels) if by else 1)
         bins = 2 ** min(8, max(4, round(math.log2(worth) * 2 / 3) - 1))
-    return Tabulation(statistic, [Variable.of(plan, column, bins) for column in statistic.measured], by, not privacy)
+    variables = [Variable.of(plan, column, bins) for column in statistic.measured]
+    times = declared(plan.design.survival).times if statistic.kind == "survival" else []
+    return Tabulation(statistic, variables, by, not privacy, times)
 
 
 def _feature(plan: Plan, column: str) -> Feature:

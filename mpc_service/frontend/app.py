@@ -9,7 +9,7 @@ from sqlalchemy import select
 from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.job import Job
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import catalogue_routes, contribution_routes, job_routes, quote_routes
+from mpc_service.frontend import catalogue_routes, contribution_routes, job_routes, model_routes, quote_routes
 from mpc_service.frontend.dependencies import Service, caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
 from mpc_service.frontend.problems import Problem, answer_with_problems, documented
@@ -22,7 +22,7 @@ def make_app(service: Service) -> FastAPI:
     registry = make_registry(service)
     app.add_middleware(TimeRequests, registry)
     guarded = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
-    for routes in (job_routes, quote_routes, catalogue_routes, contribution_routes):
+    for routes in (job_routes, quote_routes, model_routes, catalogue_routes, contribution_routes):
         guarded.include_router(routes.router, prefix="/v1")
 
     @guarded.get("/metrics", tags=["operation"], response_class=PlainTextResponse)

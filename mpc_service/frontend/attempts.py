@@ -11,9 +11,9 @@ from mpc_service.contract.outcome import Outcome, Usage
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import seal
 from mpc_service.contract.result import Cost
-from mpc_service.frontend import jobs
+from mpc_service.frontend import jobs, models
 from mpc_service.frontend.nodes import SILENCE_SECONDS, known_nodes
-from mpc_service.frontend.tables import JobRow, ModelRow, PartRow
+from mpc_service.frontend.tables import JobRow, PartRow
 
 _BLAME_SECONDS = 3  # After a node reports a lost peer, how long that peer has to give the real cause.
 
@@ -69,7 +69,5 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome]) -
     )
     shares = [] if plan.job.to_parties else [outcome.share for outcome in parties]
     result, onnx = seal(home, plan, shares, [outcome.receipt for outcome in parties if outcome.receipt], cost)
-    if jobs.end(session, job, "succeeded", result=result.model_dump_json()) and onnx and (model := result.model):
-        session.add(
-            ModelRow(id=model.id, job=job.id, requester=job.requester, kind=model.kind, created=time.time(), onnx=onnx)
-        )
+    if jobs.end(session, job, "succeeded", result=result.model_dump_json()):
+        models.keep(session, plan, job.requester, shares, onnx)

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from mpc_service.contract.job import CONTRIBUTORS, PARTY, Job
+from mpc_service.contract.job import CONTRIBUTORS, PARTY, Job, SurvivalLabel
 from mpc_service.contract.levels import fold, level_key, level_order
 from mpc_service.contract.parsing import near
 from mpc_service.contract.schema import Column, Schema
@@ -12,6 +12,7 @@ from mpc_service.contract.schema import Column, Schema
 Spec = dict[str, Any]
 
 _MOST_CODES = 20
+_DEFAULT_TIMES = 400
 _NO_VALUES = "it is empty, or holds names or text with few repeated values"
 
 
@@ -20,6 +21,7 @@ class Columns:
         self._data = job.data
         self._statistics = list(job.statistics.values())
         self._is_private = bool(job.privacy)
+        self._is_stored = bool(job.model and job.model.id)
         self._schemas = schemas
         self._by_columns = job.data.split == "columns"
         self._owners: dict[str, str] = {}
@@ -34,6 +36,8 @@ class Columns:
     def label(self) -> Spec | None:
         if not self._data.label:
             return None
+        if isinstance(self._data.label, SurvivalLabel):
+            return self._survival(self._data.label)
         spec = self._completed("data.label", self._data.label.column, self._data.label.model_dump())
         if spec and spec.pop("other", False):
             self.faults.append(("data.label.values", "the schemas leave out rare values of the label; list them all"))
@@ -68,6 +72,23 @@ class Columns:
                     )
         return self._owners
 
+    def _survival(self, label: SurvivalLabel) -> Spec | None:
+        spec = label.model_dump()
+        self._completed("data.label.event", label.event, spec | {"type": "binary"})
+        strata = {name: self._completed("model.strata", name, own) for name, own in spec["strata"].items()}
+        time = self._completed("data.label", label.column, {"type": "number", "range": label.range})
+        if not time or not time["range"]:
+            return None
+        step = label.step
+        if not step:
+            least = max(time["range"][1] - time["range"][0], 1e-50) / _DEFAULT_TIMES
+            decade = math.floor(math.log10(least))
+            step = next(size for digit in (1, 2, 5, 10) if (size := float(f"{digit}e{decade}")) >= least)
+            self.notes.append(
+                f"Times in {label.column!r} are rounded up to multiples of {step:g}. data.label.step sets that."
+            )
+        return spec | {"range": time["range"], "step": step, "strata": strata}
+
     def _found(self, key: str, name: str) -> dict[str, Column]:
         """The column at each party that brings it, or nothing if that is a fault."""
         found = {party: column for party, schema in self._schemas.items() if (column := schema.find(name))}
@@ -78,7 +99,9 @@ class Columns:
         if lacking and (is_everyones or not found):
             hint = near(name, [own for party in lacking for own in self._schemas[party].columns])
             is_named = self._data.features or self._statistics or not key.startswith("data.features")
-            mend = "correct the name" if is_named else "add it to data.exclude"
+            mend = (
+                "have it offered" if self._is_stored else "correct the name" if is_named else "add it to data.exclude"
+            )
             self.faults.append((key, f"there is no column {name!r} at {', '.join(lacking)}; {mend}{hint}"))
             return {}
         if not is_everyones:

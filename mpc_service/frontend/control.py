@@ -10,6 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from mpc_service.contract import channels, limits
+from mpc_service.contract.cards import HOLDINGS
 from mpc_service.contract.links import LINKS
 from mpc_service.contract.outcome import Outcome
 from mpc_service.contract.plan import Plan
@@ -18,13 +19,13 @@ from mpc_service.contract.schema import CATALOGUE
 from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Request, Status, Taken
 from mpc_service.contract.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import quotes
+from mpc_service.frontend import models, quotes
 from mpc_service.frontend.database import cause_of
 from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
 from mpc_service.frontend.uploads import uploads_for
 
-_OUTCOME_BYTES = 16 * limits.PARAMETERS
+_OUTCOME_BYTES = 20 * limits.PARAMETERS
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
 _MOST_REQUESTS = 50
 _MOST_ENDED = 200
@@ -75,12 +76,18 @@ class Control(ControlServicer):
         return Taken()
 
     def Fetch(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
-        member = channels.caller(context, self._service.home.roster().having("party"))
+        party = channels.caller(context, self._service.home.roster().having("party")).name
         with self._session(context) as session:
-            own = select(JobRow.plan).join(AskRow).where(JobRow.id == request.id, AskRow.node == member.name)
-            if (text := session.scalar(own)) and (wanted := Plan.model_validate_json(text).contributed):
-                for upload in uploads_for(session, wanted, member.name):
+            if (plan := _plan_at(session, party, request.id)) and plan.contributed:
+                for upload in uploads_for(session, plan.contributed, party):
                     yield Chunk(data=upload.model_dump_json().encode())
+
+    def FetchModel(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
+        party = channels.caller(context, self._service.home.roster().having("party")).name
+        with self._session(context) as session:
+            words = models.words_for(session, plan) if (plan := _plan_at(session, party, request.id)) else b""
+        for start in range(0, len(words), limits.CHUNK_BYTES):
+            yield Chunk(data=words[start : start + limits.CHUNK_BYTES])
 
     @contextlib.contextmanager
     def _session(self, context: grpc.ServicerContext) -> Iterator[Session]:
@@ -100,6 +107,11 @@ def ask_again(session: Session, *which: ColumnElement[bool]) -> None:
     )
 
 
+def _plan_at(session: Session, party: str, job: str) -> Plan | None:
+    text = session.scalar(select(JobRow.plan).join(AskRow).where(JobRow.id == job, AskRow.node == party))
+    return Plan.model_validate_json(text) if text else None
+
+
 def _note_node(session: Session, name: str, status: Status) -> None:
     node, now = session.get(NodeRow, name) or NodeRow(name=name, catalogue="{}", links="{}"), time.time()
     if node.boot != status.boot:
@@ -110,6 +122,7 @@ def _note_node(session: Session, name: str, status: Status) -> None:
         node.seen = now
     if status.version == VERSION and status.HasField("catalogue"):
         node.catalogue = CATALOGUE.dump_json(CATALOGUE.validate_json(status.catalogue)).decode()
+        node.models = HOLDINGS.dump_json(HOLDINGS.validate_json(status.models or "{}")).decode()
         node.links = LINKS.dump_json(LINKS.validate_json(status.links)).decode()
 
 

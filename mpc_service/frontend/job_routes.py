@@ -70,7 +70,7 @@ def submit_job(
     signature: Annotated[str | None, Header(alias=HEADER, pattern=HEADER_PATTERN)] = None,
 ) -> JobStatus:
     """Check a job and ask its parties. Sending it again with the same `Idempotency-Key` gives the first one back."""
-    row = submit(service, body.job(), token.name, idempotency_key, _signed(body, signature) if signature else None)
+    row = submit(service, body.job(), token, idempotency_key, _signed(body, signature) if signature else None)
     response.headers["Location"] = f"/v1/jobs/{row.id}"
     return _status(row, offline=[])
 

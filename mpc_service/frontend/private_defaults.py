@@ -6,9 +6,11 @@ from pydantic import ValidationError
 
 from mpc_service.contract.design import Design, declared
 from mpc_service.contract.job import Job, Training
+from mpc_service.contract.layers import Net, net_of
 from mpc_service.contract.mechanisms import default_delta
 from mpc_service.contract.parsing import explain
 from mpc_service.contract.schema import Schema
+from mpc_service.frontend.defaults import ADAM_RATE
 
 _ROWS_PER_UNIT = 10
 _BATCHES = 25  # In a federated epoch.
@@ -38,21 +40,26 @@ def with_privacy_defaults(job: Job, schemas: dict[str, Schema], rows: int) -> Jo
         raise explain(error) from None
 
 
-def private_training(job: Job, rows: int, has_contributions: bool) -> Training:
-    design, model, given = Design.of(job), declared(job.model), job.training
+def private_training(job: Job, rows: int, has_contributions: bool, net: Net | None) -> Training:
+    design, given = Design.of(job), job.training
+    is_deep = len((net or net_of(job, design)).weights) > 1
     all_learn = job.release == "analyst" or set(job.to_parties) == set(declared(job.data.parties))
     mode = given.mode or ("federated" if all_learn and job.data.split == "rows" and not has_contributions else "shared")
     # On shares nothing is gained by sampling, so the least noise comes with all the rows in each step.
     batch = math.ceil(rows * (1 - job.data.holdout_share) / _BATCHES) if mode == "federated" else rows
     length = math.sqrt(1 + sum({group.column: group.width for group in design.features}.values()))
     # A regression's clip is about a unit's length, so that few are clipped and the coefficients keep their meaning.
-    clip = 1.0 if model.hidden else round(min(8, length) * (1.5 if job.data.group else 1), 1)
-    federated_rate, shared_rate = _RATES[bool(model.hidden), bool(design.classes)]
+    clip = 1.0 if is_deep else round(min(8, length) * (1.5 if job.data.group else 1), 1)
+    federated_rate, shared_rate = _RATES[is_deep, bool(design.classes)]
     defaults = {
         "mode": mode,
         "epochs": _FEDERATED_EPOCHS if mode == "federated" else _SHARED_EPOCHS,
         "batch_size": batch,
-        "learning_rate": federated_rate if mode == "federated" else shared_rate,
+        "learning_rate": ADAM_RATE
+        if given.optimizer == "adam"
+        else federated_rate
+        if mode == "federated"
+        else shared_rate,
         "clip": clip,
     }
     return Training.model_validate(defaults | given.model_dump(exclude_none=True))

@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from mpc_service.frontend import quotes
 from mpc_service.frontend.bodies import TAKES_A_JOB, JobBody
-from mpc_service.frontend.dependencies import TheService
+from mpc_service.frontend.dependencies import Caller, TheService
 from mpc_service.frontend.problems import documented
 from mpc_service.views import Quote
 
@@ -21,9 +21,9 @@ _NOT_YET: dict[int | str, dict[str, Any]] = {202: {"description": "The dry run g
 
 
 @router.post("/quotes", response_model=Quote, responses={**documented(413), **_NOT_YET}, openapi_extra=TAKES_A_JOB)
-async def quote_job(body: JobBody, service: TheService) -> Quote | Response:
+async def quote_job(token: Caller, body: JobBody, service: TheService) -> Quote | Response:
     """What a job would cost, from a dry run at the published sizes. It reads no data, and needs no approval."""
-    plan = await run_in_threadpool(lambda: quotes.ask(service, body.job()))
+    plan = await run_in_threadpool(lambda: quotes.ask(service, body.job(), token))
     deadline = time.monotonic() + _WAIT_SECONDS
     while time.monotonic() < deadline:
         if quote := await run_in_threadpool(quotes.answer, service, plan):

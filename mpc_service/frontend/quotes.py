@@ -22,7 +22,7 @@ from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.planning import Origin
 from mpc_service.frontend.submission import plan_for_nodes
-from mpc_service.frontend.tables import NodeRow, QuoteRow
+from mpc_service.frontend.tables import NodeRow, QuoteRow, TokenRow
 from mpc_service.views import Quote
 
 _ORIGIN = Origin("quote", "nobody", datetime.fromtimestamp(0, UTC))  # No cost depends on it.
@@ -31,11 +31,11 @@ _KEPT_SECONDS = 3600
 _MOST_PENDING = 20
 
 
-def ask(service: Service, job: Job) -> Plan:
+def ask(service: Service, job: Job, token: TokenRow) -> Plan:
     """Have the job's dry run made, unless that has been done."""
     roster, now = service.home.roster(), time.time()
     with service.database() as session:
-        plan = plan_for_nodes(session, roster, job, _ORIGIN)
+        plan = plan_for_nodes(session, roster, job, token, _ORIGIN)
         dealer = known_nodes(session).get(roster.only("dealer").name)
         if not dealer or not is_online(dealer) or dealer.version != VERSION:
             raise HTTPException(503, f"The dealer makes the dry run, and must be online with version {VERSION}.")
@@ -95,7 +95,9 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
     offered = {
         party: CATALOGUE.validate_json(nodes[party].catalogue).get(plan.job.data.dataset) for party in plan.parties
     }
-    budgets = {party: (schema and schema.budget) or Budget() for party, schema in offered.items()}
+    budgets = {
+        party: (schema and schema.budget) or Budget() for party, schema in offered.items() if plan.draws_on(party)
+    }
     notes += [f"{party} would refuse: {why}." for party, budget in budgets.items() if (why := misfit(plan, budget))]
     return Quote(
         privacy=guarantee_of(plan),

@@ -17,20 +17,22 @@ from mpc_service.contract.roster import Roster
 from mpc_service.contract.signed_jobs import SignedJob
 from mpc_service.contract.signing import sha256
 from mpc_service.frontend.dependencies import Service
+from mpc_service.frontend.models import source_of
 from mpc_service.frontend.nodes import catalogues, known_nodes
 from mpc_service.frontend.planning import Origin, make_plan
-from mpc_service.frontend.tables import AskRow, JobRow
+from mpc_service.frontend.tables import AskRow, JobRow, TokenRow
 from mpc_service.frontend.uploads import contributed
 from mpc_service.views import UNFINISHED
 
 MOST_UNFINISHED = 100
 
 
-def submit(service: Service, job: Job, requester: str, key: str | None, signed: SignedJob | None) -> JobRow:
+def submit(service: Service, job: Job, token: TokenRow, key: str | None, signed: SignedJob | None) -> JobRow:
     """If the requester has used this `key` or signature before, gives the job of that time instead."""
     now, roster, request = time.time(), service.home.roster(), sha256(job.model_dump_json())
     job_id = signed.job_id if signed else f"job-{secrets.token_hex(8)}"
     expires = datetime.fromtimestamp(round(now + service.settings.expiry), UTC)
+    requester = token.name
     own = JobRow.requester == requester
 
     def earlier() -> JobRow | None:
@@ -47,7 +49,7 @@ def submit(service: Service, job: Job, requester: str, key: str | None, signed: 
             return row
         if (session.scalar(select(func.count()).where(own, JobRow.state.in_(UNFINISHED))) or 0) >= MOST_UNFINISHED:
             raise HTTPException(429, f"You have {MOST_UNFINISHED} unfinished jobs, which is the limit. Cancel some.")
-        plan = plan_for_nodes(session, roster, job, Origin(job_id, requester, expires, signed))
+        plan = plan_for_nodes(session, roster, job, token, Origin(job_id, requester, expires, signed))
         row = JobRow(
             id=job_id,
             requester=requester,
@@ -70,8 +72,9 @@ def submit(service: Service, job: Job, requester: str, key: str | None, signed: 
     return row
 
 
-def plan_for_nodes(session: Session, roster: Roster, job: Job, origin: Origin) -> Plan:
-    plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset))
+def plan_for_nodes(session: Session, roster: Roster, job: Job, token: TokenRow, origin: Origin) -> Plan:
+    source = source_of(session, roster, job, token)
+    plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset), source)
     if len(plan.model_dump_json().encode()) > limits.PLAN_BYTES:
         message = f"with their ranges and values, the job passes the limit of {limits.PLAN_BYTES:,} bytes; use fewer"
         raise JobError(("data.features", message))

@@ -40,6 +40,7 @@ class NodeRow(Base):
     memory: Mapped[int] = mapped_column(BigInteger)
     links: Mapped[str]
     catalogue: Mapped[str] = mapped_column(deferred=True)
+    models: Mapped[str] = mapped_column(deferred=True, server_default="{}")
 
 
 class AskRow(Base):
@@ -110,7 +111,21 @@ class ModelRow(Base):
     requester: Mapped[str]
     kind: Mapped[str]
     created: Mapped[float]
-    onnx: Mapped[bytes] = mapped_column(deferred=True)
+    onnx: Mapped[bytes] = mapped_column(deferred=True)  # Empty while parties hold the model.
+    card: Mapped[str | None] = mapped_column(deferred=True)
+    words: Mapped[bytes | None] = mapped_column(deferred=True)
+    holders: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
+
+
+class GraphRow(Base):
+    """An ONNX file that an analyst has uploaded, under the name that jobs use for it."""
+
+    __tablename__ = "graphs"
+
+    requester: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    created: Mapped[float]
+    content: Mapped[bytes] = mapped_column(deferred=True)
 
 
 class QuoteRow(Base):

@@ -49,7 +49,7 @@ def show(job: JobId, home: Path = HOME) -> None:
     request = _requests(home).find(job)
     with transaction(Home(home)) as database:
         account = Ledger(database, Home(home)).account(request.parsed.job.data.dataset)
-    for heading, lines in describe(request, read_policy(Home(home)), account):
+    for heading, lines in describe(request, read_policy(Home(home)), account, Home(home).card().name):
         print(heading, *lines, sep="\n  ")
     print("Cost", flush=True)
     start_fork_server(threads=1)

@@ -15,7 +15,7 @@ from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
-from parties.cli import approval, audit, budget, data
+from parties.cli import approval, audit, budget, data, models
 from parties.cli.options import HOME
 from parties.node import log
 from parties.node.daemon import Daemon
@@ -91,6 +91,7 @@ def _note(home: Home, event: Event) -> None:
 
 
 app.add_typer(data.app, name="data")
+app.add_typer(models.app, name="models")
 app.add_typer(budget.app, name="budget")
 app.add_typer(approval.app)
 app.add_typer(audit.app, name="log")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpc_service.contract.design import bin_edges, declared
+from mpc_service.contract.design import SPAN, bin_edges, declared, steps_of
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeature
+from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeature, SurvivalLabel
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from mpc_service.contract.reading.source import Values
@@ -58,11 +58,17 @@ class Checker(NamedTuple):
         missing, places = self._places(cells, [[value] for value in values], feature.other)
         return self._indicators(missing, places, len(values) + feature.other, np.zeros(len(cells), bool))
 
-    def classes(self, cells: Cells, kinds: list[list[Level]]) -> Column:
-        missing, places = self._places(cells, kinds, other=False)
-        return Column(
-            missing, np.zeros(len(cells), bool), lambda rows: 1.0 * (places[rows, None] == np.arange(len(kinds)))
-        )
+    def classes(self, cells: Cells, kinds: list[list[Level]], other: bool = False) -> Column:
+        (missing, places), wanted = self._places(cells, kinds, other), np.arange(len(kinds) + other)
+        return Column(missing, np.zeros(len(cells), bool), lambda rows: 1.0 * (places[rows, None] == wanted))
+
+    def steps(self, cells: Cells, label: SurvivalLabel, count: int) -> Column:
+        """See `design.Survival`."""
+        (low, high), step = declared(label.range), declared(label.step)
+        column = self.number(cells, NumberFeature(type="number", range=(low, high + 2 * step)))
+        times = column.raw(np.arange(len(cells)))
+        steps = np.where(times > high, count, steps_of(times / step) - steps_of(low / step))
+        return Column(column.missing, column.clamped | (times[:, 0] > high), lambda rows: steps[rows] / SPAN)
 
     def array(self, array: Values, feature: ArrayFeature) -> Column:
         shape, (low, high) = declared(feature.shape), declared(feature.range)

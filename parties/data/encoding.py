@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mpc_service.contract.design import SPAN, Group, declared
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.job import PARTY, ArrayFeature, CategoryFeature, Feature, NumberFeature
+from mpc_service.contract.job import PARTY, ArrayFeature, CategoryFeature, Feature, NumberFeature, SurvivalLabel
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import Part, Plan
 from mpc_service.contract.reading.cells import Cells, Flags, Index
@@ -34,7 +34,8 @@ def encode_table(plan: Plan, party: str, snapshot: Snapshot, secret: str) -> Inp
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
     rows = _EncodedRows(plan, table, selection.shuffled(slots, table.holdout_secret + " order"))
-    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[rows.filled("training")])
+    places = rows.filled("training")
+    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[places], places=places)
 
 
 class _Checked:
@@ -60,16 +61,17 @@ class _Checked:
             if fold(name) in own:
                 with self._noting():
                     self.features[name] = self._feature(name, feature)
-        if data.label and fold(name := data.label.column) in own:
-            with self._noting():
-                self.label[name] = self._label(name, plan)
+        for name in data.labels:
+            if fold(name) in own:
+                with self._noting():
+                    self.label[name] = self._label(name, plan)
 
         self.ids: list[bytes | None] = []
         self.groups: Index | None = None
         self.held = np.zeros(len(snapshot), bool)
         # A job that called one person's ID missing would learn from the number of matches whether they are there.
         codes = [] if plan.job.privacy else data.missing
-        if data.keys:
+        if plan.by_columns:
             with self._noting():
                 self.ids = selection.linking_ids({key: self._cells(key) for key in data.keys}, codes, self._blame)
         if data.group and fold(data.group) in own:
@@ -91,7 +93,7 @@ class _Checked:
         for name, column in (self.features | self.label).items():
             if name in data.required:
                 self.usable &= ~column.missing
-        if self._included.any() and not self.usable.any():
+        if self._included.any() and not self.usable.any() and plan.job.task != "predict":
             message = "no row has a label and, under incomplete: drop, every feature; check those columns"
             self._blame(self._included, message, "")
         self.holdout_secret = secret + " holdout" if data.seed is None else f"{data.seed} {party}"
@@ -138,7 +140,17 @@ class _Checked:
     def _label(self, name: str, plan: Plan) -> Column:
         if label := plan.design.label:
             return self._feature(name, NumberFeature(type="number", range=label.bounds))
-        return self._checker(name).classes(self._cells(name), plan.design.class_values)
+        checker, cells, given = self._checker(name), self._cells(name), self._data.label
+        if not isinstance(given, SurvivalLabel):
+            return checker.classes(cells, plan.design.class_values)
+        if name == given.column:
+            return checker.steps(cells, given, len(declared(plan.design.survival).times))
+        if name == given.event:
+            event = checker.classes(cells, [given.negative, given.positive])
+            return event._replace(raw=lambda rows: event.raw(rows)[:, 1:])
+        stratum = given.strata[name]
+        checker = checker._replace(codes=[*checker.codes, *stratum.missing])
+        return checker.classes(cells, [[value] for value in declared(stratum.values)], stratum.other)
 
     def _cells(self, name: str) -> Cells:
         if fold(name) == PARTY and name not in self._snapshot:
@@ -157,7 +169,7 @@ class _EncodedRows:
 
     def __init__(self, plan: Plan, table: _Checked, order: Index) -> None:
         self._table, self._design = table, plan.design
-        self._origins, self._units = _scales(plan.design.groups, plan.design.classes)
+        self._origins, self._units = _scales(plan.design.groups, plan.design.plain_width)
         self._factors = plan.design.factor_columns
         usable, held, privacy = table.usable, table.held, plan.job.privacy
         self._slots, self._weights = dict[str, Index](), dict[str, Floats]()
@@ -182,8 +194,9 @@ class _EncodedRows:
     def encoded(self, part: Part, index: slice) -> Floats:
         values = self._table.raw(self.filled(part, index))
         if self._factors.size:
-            products, label = values[:, self._factors[0]] * values[:, self._factors[1]], self._design.label_width
-            values = np.concatenate([values[:, :-label], products, values[:, -label:]], axis=1)
+            products = values[:, self._factors[0]] * values[:, self._factors[1]]
+            mains = values.shape[1] - self._design.label_width
+            values = np.concatenate([values[:, :mains], products, values[:, mains:]], axis=1)
         values -= self._origins
         values /= self._units
         return values
@@ -194,10 +207,9 @@ def _own_columns(plan: Plan, table: _Checked, order: Index) -> Inputs:
     design, is_row = plan.design, order < len(table.usable)
     rows = np.where(is_row, order, 0)
     groups = [group for group in design.mains if group.column in table.features]
-    origins, units = _scales(
-        [*groups, design.label] if table.label and design.label else groups, design.classes * len(table.label)
-    )
+    groups += [design.label] if table.label and design.label else []
     values = table.raw(rows)
+    origins, units = _scales(groups, values.shape[1] - sum(group.width for group in groups))
     values -= origins
     values /= units
     nullable = [design.mains[place].column for place in design.nullable]
@@ -205,11 +217,12 @@ def _own_columns(plan: Plan, table: _Checked, order: Index) -> Inputs:
     flags = np.column_stack([*present, table.usable, table.held, table.gaps, table.clamped]).astype(np.float32)[rows]
     ids = [table.ids[row] if row < len(table.ids) else None for row in order.tolist()]
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
-    return Inputs(columns=own, groups=None if table.groups is None else np.where(is_row, table.groups[rows], -1))
+    by_slot = None if table.groups is None else np.where(is_row, table.groups[rows], -1)
+    return Inputs(columns=own, groups=by_slot, places=np.where(is_row, order, -1))
 
 
-def _scales(groups: list[Group], classes: int) -> tuple[Floats, Floats]:
+def _scales(groups: list[Group], plain: int) -> tuple[Floats, Floats]:
     """The origin and unit of each column."""
-    scales = [(group.origin, group.unit) for group in groups for _ in range(group.width)] + [(0, 1 / SPAN)] * classes
+    scales = [(group.origin, group.unit) for group in groups for _ in range(group.width)] + [(0, 1 / SPAN)] * plain
     origins, units = np.array(scales, np.float64).reshape(-1, 2).T
     return origins, units

@@ -22,13 +22,16 @@ from parties.engine.series import Series
 SATURATION = 16  # Beyond this, sigmoid is exactly 0 or 1 and exp exactly 0. The step is 1.1e-7.
 EXP_RANGE = -21, 15
 _EXP_STEP = 3
+ROUGH_BITS = 12  # Up to this precision tanh takes a quarter of the work, and is exactly 1 from 4 on.
 _COARSE_BITS = 20
 _FINE_BITS = 32
-_LOG_2 = 0.6931471805599453  # Written out, since every node must use the very same number.
+LOG_2 = 0.6931471805599453  # Written out, since every node must use the very same number.
 
 # For each function: the series for up to _COARSE_BITS of precision, and the one for more.
 SERIES = {
-    "sigmoid": [Series(special.expit, -SATURATION, SATURATION, 6, terms) for terms in (46, 62)],
+    "sigmoid": [Series(special.expit, -SATURATION, SATURATION, 6, *size) for size in ((25, True), (62, False))],
+    "tanh": [Series(np.tanh, -8, 8, 5, *size) for size in ((25, True), (62, False))],
+    "rough tanh": [Series(np.tanh, -4, 4, 4, 7, odd=True)],
     "exp": [Series(np.exp, -SATURATION, 0, 5, terms) for terms in (11, 22)],
     "reciprocal": [Series(np.reciprocal, 1, 2, 2, terms) for terms in (5, 8)],
     "inv_sqrt": [Series(lambda x: 1 / np.sqrt(x), 1, 2, 2, terms) for terms in (5, 8)],
@@ -38,10 +41,11 @@ SERIES = {
 
 
 def sigmoid(number: Fixed) -> Fixed:
-    number = number.settled()
-    under = below(number, [-SATURATION, SATURATION])
-    inside = select(under, _smooth("sigmoid", number)).linear(lambda share: np.subtract(share[1], share[0]))
-    return inside + as_number(~under.rearrange(lambda bits: bits[1, ...]), number.precision)
+    return _saturating("sigmoid", number, 0)
+
+
+def tanh(number: Fixed) -> Fixed:
+    return _saturating("rough tanh" if number.precision <= ROUGH_BITS else "tanh", number, -1)
 
 
 def exp(number: Fixed) -> Fixed:
@@ -104,7 +108,7 @@ class Octave:
         return _smooth("sqrt", self._mantissa) * self._by_order(roots, self._precision)
 
     def log(self) -> Fixed:
-        return _smooth("log", self._mantissa) + self._by_order(self._orders * _LOG_2, self._precision)
+        return _smooth("log", self._mantissa) + self._by_order(self._orders * LOG_2, self._precision)
 
     @functools.cached_property
     def _mantissa(self) -> Fixed:
@@ -123,6 +127,14 @@ def _stepped(reached: Bit, values: ArrayLike, scale: int, precision: int) -> Fix
     return Fixed(reached.value().linear(lambda share: np.tensordot(rises, share, 1)), scale, precision)
 
 
+def _saturating(name: str, number: Fixed, least: int) -> Fixed:
+    """`least` below the series' interval, and 1 above it."""
+    number = number.settled()
+    under = below(number, [SERIES[name][0].low, SERIES[name][0].high])
+    inside = select(under, _smooth(name, number)).linear(lambda share: np.subtract(share[1], share[0]))
+    return inside + as_number(under, number.precision).linear(lambda share: least * share[0] - share[1]) + 1
+
+
 def _smooth(name: str, number: Fixed) -> Fixed:
     number = number.settled()
     ring = series.evaluate(SERIES[name][number.precision > _COARSE_BITS], number.ring, number.scale)
@@ -132,7 +144,7 @@ def _smooth(name: str, number: Fixed) -> Fixed:
 
 def _exponentials(number: Fixed) -> tuple[Fixed, Fixed, Fixed]:
     """The numbers less their largest, the exponentials of those, and their sum, which is at least 1."""
-    shifted = number.settled() - maximum(number)
+    shifted = number.settled() - maximum(number)[0]
     matters = ~below(shifted, [-SATURATION]).rearrange(lambda bits: bits[0])
     powers = select(matters, _smooth("exp", shifted))
     return shifted, powers, powers.linear(lambda share: share.sum(-1, keepdims=True))

@@ -27,8 +27,8 @@ class Linkage:
 
         The matches keep the first party's order, so another attempt with the same `ids` gives the same table.
         """
-        self._session, self._sizes = session, sizes
-        hashes = session.confide("ids", self._hashes(ids), [(size, 2) for size in sizes])
+        self._session, self._sizes = session, sizes + [0] * (session.parties - len(sizes))  # Those have no table.
+        hashes = session.confide("ids", self._hashes(ids), [(size, 2) for size in self._sizes])[: len(sizes)]
         orders, matches = _match(hashes) if session.is_dealer else ([blank((size,)) for size in sizes], 0)
         # A dry run hears 0, and so has the largest overlap.
         lacking = session.hand(lambda: np.array([min(sizes) - matches]), (1,), range(session.parties))

@@ -1,14 +1,16 @@
 """Functions of fixed-point numbers that rest on comparison alone, and so add no error."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from parties.engine import comparison
+from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT_BITS, Fixed, concatenate
-from parties.engine.ring import encode
+from parties.engine.ring import ELEMENTWISE, encode
 
 
 def below(number: Fixed, thresholds: ArrayLike) -> Bit:
@@ -39,15 +41,40 @@ def clamp(number: Fixed, low: float, high: float) -> tuple[Fixed, Bit]:
     return inside + high, ~under.rearrange(lambda bits: bits[0, ...])
 
 
-def maximum(number: Fixed) -> Fixed:
-    """The largest along the last axis, which is kept with length 1."""
-    number = number.settled()
+def maximum(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
+    """The largest along the last axis, which is kept with length 1. And what moves a value to where that one was."""
+    number, bouts = number.settled(), []
     while (count := number.shape[-1]) > 1:
         half = count // 2
         first, second = _columns(number, slice(half)), _columns(number, slice(half, 2 * half))
-        gap = first - second
-        number = concatenate([first - select(negative(gap), gap), _columns(number, slice(2 * half, None))], -1)
-    return number
+        bouts.append((half, negative(gap := first - second)))
+        number = concatenate([first - select(bouts[-1][1], gap), _columns(number, slice(2 * half, None))], -1)
+
+    def placed(value: Fixed) -> Fixed:
+        for half, second_won in reversed(bouts):
+            second = select(second_won, both := _columns(value, slice(half)))
+            value = concatenate([both - second, second, _columns(value, slice(half, None))], -1)
+        return value
+
+    return number, placed
+
+
+def largest_ratio(rows: Fixed) -> Fixed:
+    """The item along the last axis that has the largest rows[0] / rows[1], found without dividing.
+
+    rows[1] must be positive, and a word of it times one of rows[0] must be below 2^62.
+    """
+    rows = rows.settled()
+    while (count := rows.shape[-1]) > 1:
+        half = count // 2
+        open_masked(rows.ring)
+        first, second = _columns(rows, slice(half)), _columns(rows, slice(half, 2 * half))
+        crossed = multiply(
+            first.ring.rearrange(lambda ring: ring[:2]), second.ring.rearrange(lambda ring: ring[1::-1]), ELEMENTWISE
+        )
+        second_wins = comparison.below(crossed.linear(lambda share: share[0] - share[1]), np.zeros(1, np.int64), 64)
+        rows = concatenate([first - select(second_wins, first - second), _columns(rows, slice(2 * half, None))], -1)
+    return rows.rearrange(lambda ring: ring[..., 0])
 
 
 def sort_by_first(rows: Fixed) -> Fixed:

@@ -25,20 +25,24 @@ _BLOCK = 2048  # Elements at a time, so that their waves stay in the processor's
 
 @dataclass(frozen=True)
 class Series:
-    """A function whose magnitude is below 2 on [low, high], fitted there by `terms` waves of period 2^period_bits."""
+    """A function whose magnitude is below 2 on [low, high], fitted there by `terms` waves of period 2^period_bits.
+
+    One that is `odd` about its middle, and flat at ends half a period apart, needs only every other wave.
+    """
 
     function: Callable[[Floats], Floats]
     low: float
     high: float
     period_bits: int
     terms: int
+    odd: bool = False
 
     @functools.cached_property
     def coefficients(self) -> tuple[float, Floats, Floats]:
         """The constant, and the weights of the cosines and of the sines. Only the dealer needs them."""
         nodes = np.cos(np.linspace(0, np.pi, 16 * self.terms))
         points = (self.low + self.high) / 2 + (self.high - self.low) / 2 * nodes
-        cosines, sines = _waves(np.mod(points / 2**self.period_bits, 1), self.terms)
+        cosines, sines = _waves(np.mod(points / 2**self.period_bits, 1), self)
         basis = np.vstack([np.ones_like(points), cosines, sines]).T
         fitted = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0]
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
@@ -58,7 +62,7 @@ def evaluate(series: Series, value: Shared, scale: int) -> Shared:
     turns = np.ldexp((known & ((1 << bits) - 1)).astype(np.float64), -bits)
     share = np.empty(len(turns), np.int64)
     for start in range(0, len(turns), _BLOCK):
-        cosines, sines = _waves(turns[start : start + _BLOCK], series.terms)
+        cosines, sines = _waves(turns[start : start + _BLOCK], series)
         shape = (2 * series.terms + 1, cosines.shape[1])
         dealt = session.deal(functools.partial(_mask_terms, series, cosines, sines), shape)
         if not session.is_dealer:
@@ -77,12 +81,13 @@ def _stack(constant: float, cosines: Floats, sines: Floats) -> Ring:
     return np.asarray(np.rint(terms, out=terms), np.int64)
 
 
-def _waves(turns: Floats, count: int) -> tuple[Floats, Floats]:
-    """The cosines and sines of 1 to `count` times each angle, which is given as a part of a turn.
+def _waves(turns: Floats, series: Series) -> tuple[Floats, Floats]:
+    """The cosines and sines of the series' multiples of each angle, which is given as a part of a turn.
 
     Each party multiplies its shares by these, so they must agree to the last bit on every machine. Libraries' sines do
     not. This uses only sums and products, which IEEE 754 fixes.
     """
+    count = series.terms
     angle = (turns - 0.5) * (2 * math.pi)
     square = angle * angle
     cosine, sine = np.ones_like(angle), np.ones_like(angle)
@@ -94,7 +99,10 @@ def _waves(turns: Floats, count: int) -> tuple[Floats, Floats]:
     known = 1
     while known < count:
         more = min(known, count - known)
-        cosines[known : known + more] = cosines[:more] * cosines[known - 1] - sines[:more] * sines[known - 1]
-        sines[known : known + more] = sines[:more] * cosines[known - 1] + cosines[:more] * sines[known - 1]
+        cosine, sine = cosines[known - 1], sines[known - 1]
+        if series.odd:
+            cosine, sine = cosine * cosines[0] - sine * sines[0], sine * cosines[0] + cosine * sines[0]
+        cosines[known : known + more] = cosines[:more] * cosine - sines[:more] * sine
+        sines[known : known + more] = sines[:more] * cosine + cosines[:more] * sine
         known += more
     return cosines, sines

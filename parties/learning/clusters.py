@@ -17,7 +17,9 @@ from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Index
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.table import Table, by_length, chunks, column_blocks, total
-from parties.tensor import Join, RowStore, SecretTensor, Sheet, linear, own_order, own_rank, pool_rows
+from parties.tensor import Join, SecretTensor, Sheet, linear, own_order, own_rank, pool_rows
+
+ByRows = Callable[[slice], SecretTensor]
 
 _FACTOR_PRECISION = 20
 
@@ -41,21 +43,21 @@ class Clusters:
     own: Index | None
     join: Join | None
 
-    def meat(self, table: Table, white: RowStore, residuals: Callable[[slice], SecretTensor]) -> Meat:
-        """A score is a residual times a whitened input. Each has squares that add up to at most the size."""
-        size, columns = padded_size(self.plan.size), 1 + table.design.inputs
-        kept = Sheet(white.rows, max(1, table.design.classes - 1), PRECISION)
-        for index in by_length(chunks(white.rows, white.width)):
+    def meat(self, table: Table, shape: tuple[int, int], residuals: ByRows, inputs: ByRows) -> Meat:
+        """A score is one of shape[0] residuals times one of shape[1] inputs, whose squares add up to the size."""
+        size, rows, columns = padded_size(self.plan.size), table.store.rows, shape[1]
+        kept = Sheet(rows, shape[0], PRECISION)
+        for index in by_length(chunks(rows, table.store.width + self.plan.indicators)):
             kept[index] = residuals(index)
         squares = total(
             (kept[run].square().sum() * (1 / size)).at(PRECISION) for run in by_length(chunks(kept.rows, 8))
         )
         scale, gain = squares.sqrt().magnitude(-20)
 
-        scores = Sheet(white.rows, kept.width * columns + 1, PRECISION)  # And last, the row's weight.
+        scores = Sheet(rows, kept.width * columns + 1, PRECISION)  # And last, the row's weight.
         for index in by_length(chunks(scores.rows, scores.width)):
             unit = (kept[index] * (gain * 0.5)).at(_FACTOR_PRECISION)
-            products = unit.unsqueeze(2).mul(white.read(index)[:, :columns].unsqueeze(1), bound=size)
+            products = unit.unsqueeze(2).mul(inputs(index).unsqueeze(1), bound=size)
             scores[index, :-1], scores[index, -1:] = products.reshape(len(unit), -1), table.read(index).weight
 
         shrink = 2.0 ** -(1 + size.bit_length() // 2)

@@ -3,30 +3,36 @@
 The steps have momentum, and the model is the mean of those in the last quarter, which evens out much of the noise.
 """
 
-import itertools
+import math
 from typing import Any
 
 import numpy as np
 
+from mpc_service.contract.cards import Opened
+from mpc_service.contract.design import declared
 from mpc_service.contract.plan import Plan
 from parties.learning.inputs import Floats
 from parties.learning.network import starting_weights
 
-MOMENTUM = 0.75
+_MOMENTUM = 0.75
 LARGEST_WEIGHT = 64  # Training that takes a weight this far has diverged.
 
 
-def start(plan: Plan) -> Floats:
-    parts = [part for weight in starting_weights(plan) for part in (weight.reshape(-1), np.zeros(len(weight)))]
-    return np.concatenate(parts, dtype=np.float64)
+def momentum(plan: Plan) -> float:
+    return _MOMENTUM if plan.job.training.momentum is None else plan.job.training.momentum
+
+
+def start(plan: Plan, stored: Opened | None) -> Floats:
+    parts = [part for name, part in (stored or starting_weights(plan)).items() if name.startswith(("weight", "bias"))]
+    return np.concatenate([part.reshape(-1) for part in parts]).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
 
 
 def layers_of(plan: Plan, flat: Any) -> list[tuple[Any, Any]]:
     """The weights and the biases of each layer."""
     layers, first = [], 0
-    for inputs, outputs in itertools.pairwise(plan.layers):
-        last = first + inputs * outputs
-        layers.append((flat[first:last].reshape(outputs, inputs), flat[last : (first := last + outputs)]))
+    for shape in declared(plan.net).weights:
+        last = first + math.prod(shape)
+        layers.append((flat[first:last].reshape(*shape), flat[last : (first := last + shape[0])]))
     return layers
 
 

@@ -16,7 +16,7 @@ Floats = NDArray[np.float64]
 class OwnRows(Protocol):
     """Under a row split."""
 
-    tallies: Floats  # Its count of each of `contract.outputs.TALLIES`.
+    tallies: Floats  # Its count of each of `contract.cards.TALLIES`.
 
     def weights(self, part: Part, index: slice) -> Floats:
         """For the first of the slots `index`: 0 if it is empty, and below 1 if its unit has too many rows."""
@@ -47,5 +47,7 @@ class Inputs:
     columns: OwnColumns | None = None
     shares: OwnShares | None = None
     groups: Index | None = None  # A number for the group of each of its training rows.
+    places: Index | None = None  # The row in each of its training slots, or -1.
+    model: Index | None = None  # Its words of a stored model. All parties have those of a released one.
     least_rows: int = 0
     least_count: int = 0

@@ -21,11 +21,11 @@ FLAGS = ("usable", "held", "gaps", "clamped")
 
 class LinkedRows:
     def __init__(self, plan: Plan, own: OwnColumns | None, report: Report) -> None:
-        design, sizes, rank = plan.design, list(plan.rows.values()), own_rank()
+        design, sizes, rank = plan.design, [plan.rows[party] for party in plan.sources], own_rank()
         report("linking", 0, len(sizes))
         self.join = Join(own.ids if own else [None] * sum(sizes[rank : rank + 1]), sizes)
         self.plan = plan.linked(self.join.matches)
-        if self.plan.slots("training") < 2:
+        if self.plan.slots("training") < 1 + plan.trains:
             raise InputError(
                 f"the parties have {'too few IDs' if self.join.matches else 'no ID'} in common; check that data.id "
                 "names the same thing at each, in the same spelling"
@@ -34,14 +34,15 @@ class LinkedRows:
         value_owners = [
             owner for owner, group in zip(main_owners, design.mains, strict=True) for _ in range(group.width)
         ]
-        value_owners += [plan.owner(name) for name in plan.job.data.labels] * design.label_width
+        labels = design.survival.columns if design.survival else plan.job.data.labels * design.label_width
+        value_owners += map(plan.owner, labels)
         flag_owners = [main_owners[place] for place in design.nullable] + [
-            party for party in plan.parties for _ in FLAGS
+            party for party in plan.sources for _ in FLAGS
         ]
         self._nullable = len(design.nullable)
         self._values = Sheet(self.join.matches, len(value_owners), VALUE_PRECISION)
         self._flags = Sheet(self.join.matches, len(flag_owners), 0)
-        for owner, party in enumerate(plan.parties):
+        for owner, party in enumerate(plan.sources):
             for sheet, owners, matrix in (
                 (self._values, value_owners, own and own.values),
                 (self._flags, flag_owners, own and own.flags),

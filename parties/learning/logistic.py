@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from parties.learning.linear_algebra import PRECISION, invert
-from parties.learning.newton import DECREMENT, Newton
-from parties.learning.table import Outputs, Table, by_length, chunks, total
+from parties.learning.newton import Newton
+from parties.learning.table import Outputs, Table, by_length, chunks, total, with_reference
 from parties.tensor import SecretTensor
 
 _COEFFICIENT_PRECISION = 20
@@ -30,9 +30,6 @@ class Logistic(Newton):
     def finish(self) -> Outputs:
         return super().finish() | {"fit": self._log_likelihood()}
 
-    def _is_far(self) -> SecretTensor:
-        return (self._gradient * self._step).sum().abs().gt(DECREMENT / self._size + 2.0**-36)
-
     def _residuals(self, index: slice) -> SecretTensor:
         white, label = self._read(index)
         return (label - self._chances(white, self._rounded))[:, 1:]
@@ -40,7 +37,7 @@ class Logistic(Newton):
     def _log_likelihood(self) -> SecretTensor:
         def of_chunk(index: slice) -> SecretTensor:
             white, label = self._read(index)
-            return (_with_reference(self._logits(white, self._rounded)).log_softmax(1) * label).sum()
+            return (with_reference(self._logits(white, self._rounded), self._classes).log_softmax(1) * label).sum()
 
         return total(map(of_chunk, by_length(self._chunks)))
 
@@ -80,14 +77,10 @@ class Logistic(Newton):
     def _chances(self, white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
         logits = self._logits(white, coefficients)
         if self._classes > 2:
-            return _with_reference(logits).softmax(1)
+            return with_reference(logits, self._classes).softmax(1)
         positive = logits.sigmoid()
         return SecretTensor.cat([positive.neg() + 1, positive], 1)
 
     @staticmethod
     def _logits(white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
         return (white @ coefficients).at(_PROBABILITY_PRECISION)
-
-
-def _with_reference(logits: SecretTensor) -> SecretTensor:
-    return SecretTensor.cat([logits[:, :1] * 0, logits], 1)

@@ -1,44 +1,73 @@
-"""The sums over the holdout that its metrics follow from. No row's prediction leaves the shares."""
+"""The sums over the scored rows that their metrics follow from. No row's prediction leaves the shares."""
 
 import math
-from collections.abc import Callable
+from decimal import Decimal
 
 import numpy as np
 
-from mpc_service.contract.outputs import padded_size
+from mpc_service.contract.design import Design
+from mpc_service.contract.outputs import CALIBRATION_GRID, ROC_GRID, padded_size, scopes_of
+from mpc_service.contract.plan import Plan
+from parties.learning.concordance import concordance
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table import Outputs, Table, chunks, total
-from parties.tensor import SecretTensor
+from parties.learning.scoring import Scored
+from parties.learning.table import Outputs, by_length, chunks, with_reference
+from parties.tensor import SecretTensor, reaches
 
 _SCORE_PRECISION = 20
 _TIE = 2.0**-15  # Scores within twice this are tied. Rounding sets equal rows' scores apart by less.
 _LARGEST = 1024  # A residual beyond this many deviations of the label could overflow when squared and summed.
+_ROC_LOGITS = np.array([float((Decimal(chance) / (1 - Decimal(chance))).ln()) for chance in ROC_GRID])
 
 
-def evaluate(table: Table, predict: Callable[[SecretTensor], SecretTensor], widest: int) -> Outputs:
-    """`widest` is the most values that `predict` holds for one row."""
-    blocks = (table.read(index) for index in chunks(table.store.rows, widest))
-    # Adding 0 copies a column out of its chunk, so that the chunks need not stay in memory.
-    parts = [(rows.weight[:, 0] + 0, predict(rows.inputs), rows.label + 0) for rows in blocks]
-    weight, scores, label = (SecretTensor.cat(list(column)) for column in zip(*parts, strict=True))
-    if not table.design.classes:
-        return _errors(weight, scores[:, 0], label[:, 0])
-    weight, scores, label = weight.at(0), scores.at(_SCORE_PRECISION), label.at(0)
-    if scores.size(1) < table.design.classes:
-        scores = SecretTensor.cat([scores[:, :1] * 0, scores], 1)
-    runs = chunks(len(scores), 8 * table.design.classes)
-    outputs = {"correct": total(_correct(weight[run], scores[run], label[run]) for run in runs)}
-    if table.design.classes == 2:
-        outputs |= {"positives": label[:, 1].sum(), "rank_sum": _rank_sum(weight, scores[:, 1], label[:, 1])}
+def evaluate(plan: Plan, scored: Scored, least: SecretTensor) -> Outputs:
+    """A party with fewer than `least` rows gets zeros."""
+    size, starts = padded_size(plan.size), np.cumsum([0, *plan.own_slots(plan.scored_part)])
+    outputs = {f"/{name}": value for name, value in _sums(plan.design, scored, size, least).items()}
+    for party in scopes_of(plan)[1:]:
+        own = scored.rows(slice(*starts[plan.parties.index(party) :][:2]))
+        shown = own.weight.sum().ge(least).masked()
+        sums = _sums(plan.design, own, size, least)
+        outputs |= {f"{party}/{name}": shown.mul(value, bound=1) for name, value in sums.items()}
     return outputs
 
 
-def _correct(weight: SecretTensor, scores: SecretTensor, label: SecretTensor) -> SecretTensor:
+def _sums(design: Design, scored: Scored, size: int, least: SecretTensor) -> Outputs:
+    weight, scores, label = scored
+    if design.label:
+        return {"rows": weight.sum()} | _errors(weight[:, 0], scores[:, 0], label[:, 0], size)
+    scores = scores.at(_SCORE_PRECISION)
+    if design.survival:
+        return {"rows": weight.sum()} | concordance(design.survival, weight, scores, label, 2 * _TIE)
+    scores, label, sums = with_reference(scores, design.classes), label.at(0), Outputs()
+    for run in by_length(chunks(len(scores), 8 * design.classes)):
+        part = _of_classes(weight[run], scores[run], label[run].masked(), size)
+        sums = {name: sums[name] + value for name, value in part.items()} if sums else part
+    if design.classes == 2:
+        shown = sums.pop("binned").ge(least)
+        sums["chances"] = shown * (sums["chances"] + 1) - 1
+        sums["rank_sum"] = _rank_sum(weight[:, 0], scores[:, 1] - scores[:, 0], label[:, 1])
+    return sums
+
+
+def _of_classes(weight: SecretTensor, scores: SecretTensor, label: SecretTensor, size: int) -> Outputs:
     """A tie for the highest score goes to the first class, as it does in the exported model."""
-    own = (scores * label).sum(1, keepdim=True)
-    earlier = label @ np.tri(label.size(1), k=-1)
-    beaten = (scores + earlier.at(_SCORE_PRECISION) * 2.0**-_SCORE_PRECISION).gt(own).sum(1)
-    return (beaten.lt(0.5) * weight).sum()
+    losses = (scores.log_softmax(1) * label).sum(1).neg().at(PRECISION)
+    sums = {"loss": (losses * (1 / size)).at(PRECISION).sum()}
+    if label.size(1) > 2:
+        distinct = scores.at(30) - np.arange(label.size(1)) * 2.0**-30
+        return sums | {"confusion": label.t() @ distinct.ge(distinct.amax(1)).at(0)}
+    logit = (scores[:, 1] - scores[:, 0]).masked()
+    reached = (reaches(logit, np.append(_ROC_LOGITS, 2.0**-_SCORE_PRECISION)) * weight).masked()
+    by_class, edges = label.t() @ reached, np.flatnonzero(np.isin(ROC_GRID, CALIBRATION_GRID))
+    above = SecretTensor.cat([weight, reached[:, edges], weight * 0], 1)
+    bins = above[:, :-1] - above[:, 1:]
+    return sums | {
+        "confusion": SecretTensor.cat([label.sum(0).unsqueeze(1) - by_class[:, -1:], by_class[:, -1:]], 1),
+        "roc": by_class[:, :-1],
+        "binned": bins.sum(0),
+        "chances": (logit.sigmoid().unsqueeze(0) @ bins)[0],
+    }
 
 
 def _rank_sum(weight: SecretTensor, score: SecretTensor, positive: SecretTensor) -> SecretTensor:
@@ -53,14 +82,12 @@ def _rank_sum(weight: SecretTensor, score: SecretTensor, positive: SecretTensor)
     return (ranked[1].at(0) * np.arange(len(score))).sum()
 
 
-def _errors(weight: SecretTensor, predicted: SecretTensor, label: SecretTensor) -> Outputs:
-    """Sums of squares, over the padded size of the holdout."""
-    shrink = 1 / math.sqrt(padded_size(len(label)))
+def _errors(weight: SecretTensor, predicted: SecretTensor, label: SecretTensor, size: int) -> Outputs:
+    """Sums of squares over `size`, and the deviations' also over 4."""
+    shrink = 1 / math.sqrt(size)
     weight, label = weight.at(0), label.at(PRECISION)
     residual = (predicted.at(PRECISION) - label) * weight
     mean = (label * (shrink * shrink)).at(PRECISION).sum() / (weight.sum() * (shrink * shrink)).at(PRECISION)
-    error, deviation = (
-        (values * shrink).at(PRECISION).square().sum()
-        for values in (residual.clamp(-_LARGEST, _LARGEST), (label - mean) * weight)
-    )
+    parts = residual.clamp(-_LARGEST, _LARGEST), (label - mean) * weight * 0.5  # A stored scaling allows twice as much.
+    error, deviation = ((values * shrink).at(PRECISION).square().sum() for values in parts)
     return {"squared_error": error, "squared_deviation": deviation, "wild": residual.abs().gt(_LARGEST).sum().gt(0)}

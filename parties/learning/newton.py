@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from mpc_service.contract.outputs import INVERSE_UNIT
-from parties.learning.clusters import Clusters
-from parties.learning.linear_algebra import PRECISION, whitened
+from parties.learning.clusters import Clusters, Meat
+from parties.learning.linear_algebra import PRECISION, diagonal, invert, whitened
 from parties.learning.table import Outputs, Table
 from parties.tensor import SecretTensor
 
@@ -37,7 +37,7 @@ class Newton(ABC):
 
     def step(self, count: int) -> None:
         self._aim(count, _DAMPING, error=1e-2)
-        self.coefficients.copy_(self.coefficients + self._step.reshape(-1, self._columns).t())
+        self.coefficients.copy_(self.coefficients + self._shortened(self._step.reshape(-1, self._columns).t()))
 
     def finish(self) -> Outputs:
         """Work out one more step, precisely, to judge by. It is not taken.
@@ -69,7 +69,7 @@ class Newton(ABC):
         self, directions: SecretTensor, clusters: Clusters, table: Table
     ) -> tuple[SecretTensor, SecretTensor]:
         """By class and direction: the standard error over 2 INVERSE_UNIT / sqrt(size). And the number of groups."""
-        meat, blocks = clusters.meat(table, self._white, self._residuals), range(0, len(self._inverse), self._columns)
+        meat, blocks = self._meat(clusters, table), range(0, len(self._inverse), self._columns)
         bread = SecretTensor.cat([directions @ self._inverse[start : start + self._columns] for start in blocks])
         return meat.deviations(bread).reshape(len(blocks), -1), meat.groups
 
@@ -89,12 +89,20 @@ class Newton(ABC):
     def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
         """For step number `count`, or the finish: the gradient without the penalty, and the whole Hessian."""
 
-    @abstractmethod
     def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
-        """Over INVERSE_UNIT."""
+        """Over INVERSE_UNIT. Where no public number bounds the curvature, it is first scaled to a trace below 2."""
+        _, gain = diagonal(hessian).sum().magnitude(-20)
+        return invert(hessian * gain + ridge * np.eye(len(hessian)), ridge, 2.1, error) * gain
 
-    @abstractmethod
-    def _is_far(self) -> SecretTensor: ...
+    def _is_far(self) -> SecretTensor:
+        return (self._gradient * self._step).sum().abs().gt(DECREMENT / self._size + 2.0**-36)
+
+    def _shortened(self, step: SecretTensor) -> SecretTensor:
+        return step
+
+    def _meat(self, clusters: Clusters, table: Table) -> Meat:
+        shape = self.coefficients.size(1), self._columns
+        return clusters.meat(table, shape, self._residuals, lambda index: self._read(index)[0])
 
     @abstractmethod
     def _residuals(self, index: slice) -> SecretTensor: ...

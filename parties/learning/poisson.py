@@ -3,37 +3,39 @@
 That bounds every sum at the optimum. Whatever overflows on the way there shows as a fit that has not converged.
 """
 
-import numpy as np
+import functools
 
+from mpc_service.contract.cards import Card
 from mpc_service.contract.design import declared
-from mpc_service.contract.plan import Plan
 from parties.learning.clusters import Clusters
-from parties.learning.linear_algebra import PRECISION, diagonal, invert
+from parties.learning.linear_algebra import PRECISION
 from parties.learning.newton import DECREMENT, Newton
-from parties.learning.scaling import Scaling
 from parties.learning.table import Outputs, Table, by_length, chunks, total
 from parties.tensor import SecretTensor
 
 _MAGNIFIED = 256  # The decrement is taken this much larger, since large counts make the standard errors tiny.
 _FURTHEST = 2048  # Deviations of the label. A prediction beyond is cut there, and the metrics say that it is wild.
+# log((z - 1)!) is Stirling's formula plus this polynomial in 1/z, to within 3e-6 from z = 1 on. Highest power first.
+_STIRLING = [0.0007418, -0.0030494, 3.64e-05, 0.0833327, 0]
+_LOG_ROOT_2PI = 0.9189385332046727
 
 
 class Counts:
     """Takes the standardised label to a count over the mean count, and the standardised exposure to its logarithm."""
 
-    def __init__(self, plan: Plan, scaling: Scaling) -> None:
-        label, gains = declared(plan.design.label), scaling.gains.at(PRECISION)
-        self.mean = (scaling.means[-1].at(PRECISION) * label.unit + label.origin).at(PRECISION)
+    def __init__(self, card: Card, means: SecretTensor, gains: SecretTensor) -> None:
+        label, gains = declared(card.design.label), gains.at(PRECISION)
+        self.mean = (means[-1].at(PRECISION) * label.unit + label.origin).at(PRECISION)
         self.steadiness = (self.mean * (gains[-1] * (1 / label.unit))).at(PRECISION)  # The mean over the deviation.
         self.variation = self.steadiness.reciprocal()
-        self._slope = gains[0].reciprocal() * plan.design.features[0].unit if plan.job.data.exposure else None
+        self._slope = gains[0].reciprocal() * card.design.features[0].unit if card.job.data.exposure else None
 
     def offset(self, inputs: SecretTensor) -> SecretTensor | int:
         return 0 if self._slope is None else inputs[:, :1] * self._slope
 
-    def predict(self, outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
+    def expected(self, scores: SecretTensor, inputs: SecretTensor) -> SecretTensor:
         """The standardised label."""
-        excess = (inputs @ outputs["weight:0"].t() + outputs["bias:0"] + self.offset(inputs)).exp() - 1
+        excess = (scores + self.offset(inputs)).exp() - 1
         return (excess - (excess - self.variation * _FURTHEST).relu()) * self.steadiness
 
 
@@ -49,6 +51,23 @@ class Poisson(Newton):
     ) -> None:
         self._table, self._counts, self._inverse_mean = table, counts, counts.mean.reciprocal()
         super().__init__(table, factor, kept, None if penalty is None else penalty * self._inverse_mean, size)
+
+    def finish(self) -> Outputs:
+        runs = by_length(chunks(self._white.rows, max(32, self._columns)))
+        return super().finish() | {"fit": total(map(self._log_likelihood, runs))}
+
+    def _log_likelihood(self, index: slice) -> SecretTensor:
+        """Over the size. Stirling's formula is folded in, so that no large terms have to cancel."""
+        white, counts, offset, weight = self._rows(index)
+        mean, fitted = self._counts.mean, self._fitted(white, offset)
+        raised = (counts * mean).at(PRECISION) + 1
+        logarithm, inverse = raised.log(), raised.reciprocal()
+        excess = counts * (white @ self.coefficients + offset + mean.log() - logarithm) + counts - fitted
+        rest = functools.reduce(lambda sofar, factor: sofar * inverse + factor, _STIRLING, inverse * 0)
+        terms = (excess * (1 / self._size)).at(PRECISION) * mean + (
+            (logarithm * -0.5 - rest + (1 - _LOG_ROOT_2PI)) * (1 / self._size)
+        ).at(PRECISION)
+        return (terms * weight).sum()
 
     def clustered(
         self, directions: SecretTensor, clusters: Clusters, table: Table
@@ -82,11 +101,6 @@ class Poisson(Newton):
 
     def _fitted(self, white: SecretTensor, offset: SecretTensor | int) -> SecretTensor:
         return (white @ self.coefficients + offset).exp()
-
-    def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
-        """No public number bounds the curvature, so the Hessian is first scaled to a trace below 2."""
-        _, gain = diagonal(hessian).sum().magnitude(-20)
-        return invert(hessian * gain + ridge * np.eye(len(hessian)), ridge, 2.1, error) * gain
 
     def _is_far(self) -> SecretTensor:
         decrement = (self._gradient * _MAGNIFIED * self._step).sum()

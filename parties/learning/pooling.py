@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpc_service.contract.cards import MISSING_INPUT
 from mpc_service.contract.design import SPAN, Design, declared
 from mpc_service.contract.outputs import table_precision
 from mpc_service.contract.plan import Part, Plan
@@ -12,8 +13,10 @@ from parties.learning.inputs import Floats, OwnRows
 from parties.learning.scaling import GAIN_PRECISION
 from parties.learning.shared_rows import SharedRows
 from parties.learning.table import VALUE_PRECISION, Table, by_length, chunks
+from parties.learning.unseen import Unseen
 from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
 
+_SCORING_PRECISION = 20
 _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
 
 
@@ -27,17 +30,28 @@ def pool_table(
 ) -> Table:
     """`scaling` has the means and the gains. A missing value has no mean taken off its 0, which imputes the mean."""
     design = plan.design
-    store, done = RowStore(plan.slots(part), design.width, table_precision(plan)), 0
+    store, done = (
+        RowStore(
+            plan.slots(part), design.width, table_precision(plan.card, plan.size) if plan.trains else _SCORING_PRECISION
+        ),
+        0,
+    )
 
-    # The weight and the classes form a last group, which keeps its 0 and 1.
+    # The weight and a label that is not a number form a last group, which keeps its 0 and 1.
     group_of = table_groups(design)
     means = SecretTensor.cat([scaling[0], SecretTensor([0], precision=VALUE_PRECISION)]).masked()
     gains = SecretTensor.cat([scaling[1], SecretTensor([1 / SPAN], precision=GAIN_PRECISION)]).masked()[group_of]
+    unseen = Unseen(plan, *scaling, group_of) if plan.stored else None
+    # Trees have a place of their own for a missing number.
+    gaps = MISSING_INPUT * np.isin(group_of, design.nullable) * (plan.model.kind == "trees")
     for values, present in pooled_blocks(plan, own, shared, part):
         centred = values - (present * means).masked()[:, group_of]
-        store.append(centred.mul(gains, bound=_STANDARDISED_BOUND))
+        standard = (unseen.mended(centred) if unseen else centred).mul(gains, bound=_STANDARDISED_BOUND)
+        if gaps.any():
+            standard = standard.at(store.precision) + (present[:, -1:] - present)[:, group_of] * gaps
+        store.append(standard)
         report(f"sharing {part} rows", done := done + len(values), store.rows)
-    return Table(store, design)
+    return Table(store, design, unseen.far() if unseen else None)
 
 
 def pooled_blocks(
@@ -71,4 +85,4 @@ def own_block(design: Design, own: OwnRows, part: Part, index: slice) -> tuple[F
 
 def table_groups(design: Design) -> np.ndarray:
     plain = len(design.groups)
-    return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.classes)])
+    return np.array([plain, *design.input_groups, *([plain - 1] if design.label else [plain] * design.plain_width)])

@@ -9,9 +9,11 @@ from mpc_service.contract.design import Design
 from mpc_service.contract.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, SUM_PRECISION, releases_of
 from mpc_service.contract.outputs import padded_size
 from mpc_service.contract.plan import Plan
-from parties.learning.sums import Either, Terms, at, binned, cat, reaches
+from parties.learning.scoring import Scored
+from parties.learning.sums import Either, Terms, added, at, binned, cat, reaches
+from parties.learning.table import Outputs, by_length, chunks, with_reference
 from parties.privacy.mechanism import Mechanism
-from parties.tensor import SecretTensor, linear
+from parties.tensor import SecretTensor, known, linear
 
 _AHEAD = 2.0**-16  # The least by which one score can beat another.
 _RANK_PRECISION = 12
@@ -33,10 +35,27 @@ def metric_terms(design: Design, weight: Either, scores: Either, label: Either) 
         return Terms(weight, cat([weight * MINOR_WEIGHT, value * MINOR_WEIGHT, value * value, error * error]))
     label = at(label, 0)
     if design.classes == 2:
-        return Terms(label, binned(scores, SCORE_EDGES, weight))
+        return Terms(
+            label, binned(scores[:, 1:] - scores[:, :1] if scores.size(1) > 1 else scores, SCORE_EDGES, weight)
+        )
     ahead = reaches((scores - (scores * label).sum(1, keepdim=True)).reshape(-1, 1), [_AHEAD])
     wrong = reaches(ahead.reshape(len(scores), -1).sum(1, keepdim=True), [1])
     return Terms(weight, cat([weight - wrong, wrong]) * MINOR_WEIGHT)
+
+
+def evaluate_privately(plan: Plan, scored: Scored) -> Outputs:
+    """Each row's terms are bounded whatever a stored model makes of it."""
+    shape, is_number = shape_of(plan.design), bool(plan.design.label)
+    blocks = map(scored.rows, by_length(chunks(len(scored.weight), max(shape[1], plan.card.scores))))
+    measured = (
+        metric_terms(plan.design, weight, _tamed(plan.design, scores), label.tamed(16) if is_number else label)
+        for weight, scores, label in blocks
+    )
+    return {"metrics": noisy_sums(plan, added(measured, known(np.zeros(shape), SUM_PRECISION), SUM_PRECISION))}
+
+
+def _tamed(design: Design, scores: SecretTensor) -> SecretTensor:
+    return (with_reference(scores, design.classes) if design.classes > 2 else scores).tamed(16)
 
 
 def noisy_sums(plan: Plan, sums: SecretTensor) -> SecretTensor:

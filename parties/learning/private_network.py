@@ -10,12 +10,13 @@ from fractions import Fraction
 import numpy as np
 
 from mpc_service.contract.design import declared
-from mpc_service.contract.mechanisms import ACTIVATION_CAP
+from mpc_service.contract.layers import ACTIVATION_CAP
 from mpc_service.contract.outputs import INPUT_PRECISION
 from mpc_service.contract.plan import Plan
 from parties.engine.comparison import Bit
 from parties.learning import descent
 from parties.learning.course import Course
+from parties.learning.inputs import Floats
 from parties.learning.table import Rows, Table, by_length, chunks, public_stream, total
 from parties.privacy import clipping
 from parties.privacy.clipping import RESIDUAL_CAP, SLOPE_CAP, SLOPE_PRECISION
@@ -28,16 +29,17 @@ _LEAST_FILLING = 1 / 64  # Of the slots, as far as the size of a step goes.
 
 
 class PrivateNetwork:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, start: Floats) -> None:
         self._plan = plan
-        self.parameters = known(descent.start(plan), _PRECISION)
+        self.parameters = known(start, _PRECISION)
+        self._activations = [layer.op for layer in declared(plan.net).layers if layer.op in ("relu", "tanh")]
 
     def train(self, table: Table, rows: float, course: Course, mechanism: Mechanism) -> None:
         """`rows` is the noisy number of slots that hold one. The dealer lacks it."""
         plan, slots, training = self._plan, table.store.rows, self._plan.job.training
         size, rate = (
             min(slots, declared(training.batch_size)),
-            declared(training.learning_rate) * (1 - descent.MOMENTUM),
+            declared(training.learning_rate) * (1 - descent.momentum(plan)),
         )
         order = functools.lru_cache(1)(lambda epoch: public_stream(plan, epoch).permutation(slots))
         per_epoch, decay = math.ceil(slots / size), descent.decay(plan) * rate
@@ -47,12 +49,12 @@ class PrivateNetwork:
         for step in alike(range(course.first_step, plan.steps), lambda step: step % per_epoch == per_epoch - 1):
             epoch, place = divmod(step, per_epoch)
             batch = order(epoch)[place * size : (place + 1) * size]
-            runs = by_length(chunks(len(batch), max(8, *plan.layers) // 2))
+            runs = by_length(chunks(len(batch), max(8, plan.card.widest) // 2))
             blocks = (table.read(run if per_epoch == 1 else batch[run]) for run in runs)
             noisy = mechanism.noised(total(map(self.clipped_sum, blocks)), Fraction(len(batch), slots))
             mean = (noisy * 2.0**exponent).at(_MEAN_PRECISION)
             move = times_known(mean, mantissa / max(rows / slots, _LEAST_FILLING), 40 - _MEAN_PRECISION)
-            move = move + velocity * descent.MOMENTUM
+            move = move + velocity * descent.momentum(plan)
             velocity.copy_((move + self.parameters * decay if plan.model.l2 else move).at(_PRECISION))
             self.parameters.copy_(self.parameters - velocity)
             if step in descent.averaged(plan):
@@ -65,7 +67,7 @@ class PrivateNetwork:
         inputs, gates, scores = self._forward(rows.inputs)
         if not plan.design.classes:
             slope = (scores - rows.label).clamp(-RESIDUAL_CAP, RESIDUAL_CAP)
-        elif plan.design.classes == 2:
+        elif scores.size(1) == 1:
             slope = scores.sigmoid() - rows.label[:, 1:]
         else:
             slope = scores.softmax(1) - rows.label
@@ -82,11 +84,9 @@ class PrivateNetwork:
         """Each layer's input, which of each hidden ReLU's units are on, and the output."""
         inputs, gates = [first], list[Bit | None]()
         *hidden, (last_weight, last_bias) = descent.layers_of(self._plan, self.parameters.masked())
-        for weight, bias in hidden:
+        for (weight, bias), activation in zip(hidden, self._activations, strict=True):
             sums = (inputs[-1] @ weight.t() + bias).tamed(INPUT_PRECISION)
-            active, gate = (
-                (sums.tanh(), None) if self._plan.model.activation == "tanh" else sums.capped(0, ACTIVATION_CAP)
-            )
+            active, gate = (sums.tanh(), None) if activation == "tanh" else sums.capped(0, ACTIVATION_CAP)
             inputs.append(active.at(INPUT_PRECISION))
             gates.append(gate)
         return inputs, gates, (inputs[-1] @ last_weight.t() + last_bias).tamed(SLOPE_PRECISION)

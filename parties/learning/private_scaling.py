@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mpc_service.contract.cards import Opened
 from mpc_service.contract.design import SPAN, Design, Group
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.layers import largest_input
 from mpc_service.contract.mechanisms import SUM_PRECISION, deviation_of, releases_of
 from parties.learning.course import Course
 from parties.learning.inputs import Floats
 from parties.learning.scaling import GAIN_PRECISION
 from parties.learning.sums import Block, Either, Sums, Terms, at, cat, known
 from parties.learning.table import VALUE_PRECISION
-from parties.privacy.clipping import INPUT_SQUARES
 from parties.privacy.mechanism import Mechanism
 
-_LARGEST = 128  # Of a standardised value.
 _INDICATOR_GAIN = 1.5
 
 
@@ -31,7 +32,8 @@ class NoisyScaling(NamedTuple):
     gains: Floats
 
 
-def noisy_scaling(sums: Sums, course: Course) -> NoisyScaling:
+def noisy_scaling(sums: Sums, course: Course, start: Opened | None) -> NoisyScaling:
+    """A model that goes on from a `start` keeps its scaling, if that keeps every input within bounds."""
     plan, design, releases = sums.plan, sums.plan.design, releases_of(sums.plan)
     numbers = design.numbers
     middles, halves = np.array([_frame(group) for group in design.groups]).T
@@ -45,10 +47,16 @@ def noisy_scaling(sums: Sums, course: Course) -> NoisyScaling:
             course.opened[name] = Mechanism(releases[name]).opened(total)[0]
         return course.opened[name]
 
+    largest = largest_input(design)
+    for group, mean, gain in zip(design.groups, start["means"], start["gains"], strict=True) if start else ():
+        if abs(mean) > 2**19 or group.reach(mean) * abs(gain) > largest:
+            raise InputError(f"the model scales {group.column!r} too steeply for private training; train a new one")
     course.report("scaling", 0, 1)
     first = opened("means", lambda block: mean_terms(design, block), 1 + len(halves) + len(numbers))
     noise = deviation_of(plan, "means")
     rows = float(np.clip(first[0], min(plan.size, 3 * noise), plan.size))
+    if start:
+        return NoisyScaling(rows, start["means"], start["gains"])
     counts = np.full(len(halves), rows)
     counts[numbers] = np.maximum(rows - first[1 + len(halves) :], min(rows, 3 * noise))
     places = np.clip(first[1 : 1 + len(halves)] / counts, [group.is_indicator - 1 for group in design.groups], 1)
@@ -57,7 +65,6 @@ def noisy_scaling(sums: Sums, course: Course) -> NoisyScaling:
         distances = opened("deviations", lambda block: distance_terms(design, places, block), len(numbers))
         spreads = (np.maximum(distances, 0) + deviation_of(plan, "deviations")) / counts[numbers]
         gains[numbers] = 1 / (np.minimum(spreads * math.sqrt(math.pi / 2), 1) * halves[numbers])
-    largest = min(_LARGEST, 0.99 * math.sqrt(INPUT_SQUARES / design.inputs))
     gains = np.floor(np.minimum(gains, largest / (2 * halves)) * 2**GAIN_PRECISION) / 2**GAIN_PRECISION
     return NoisyScaling(rows, np.rint((middles + places * halves) * 2**VALUE_PRECISION) / 2**VALUE_PRECISION, gains)
 

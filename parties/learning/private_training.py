@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
+from mpc_service.contract.cards import count_of, decoded
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
 from parties.learning import descent
 from parties.learning.course import Course
@@ -22,15 +23,19 @@ from parties.tensor import known
 
 def train_privately(sums: Sums, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
     plan, releases = sums.plan, releases_of(sums.plan)
-    scaling = noisy_scaling(sums, course)
+    stored = None
+    if card := plan.stored:
+        stored = decoded(card.values, np.zeros(count_of(card.values), np.int64) if own.model is None else own.model)
+    scaling, start = noisy_scaling(sums, course, stored), descent.start(plan, stored)
     if not course.spent:
         course.save(0, course.opened)
     standard = known(scaling.means, VALUE_PRECISION), known(scaling.gains, GAIN_PRECISION)
     outputs = {"rows": known(np.array(scaling.rows), 0), "means": standard[0], "gains": standard[1]}
+    outputs["label_gain"] = standard[1][-1]
     shape = shape_of(plan.design) if plan.job.data.holdout else None
 
     if plan.is_federated:
-        federated = Federated(plan, own, scaling)
+        federated = Federated(plan, own, scaling, start)
         with timed:
             federated.train(course, Mechanism(releases["steps"]))
         parameters = known(federated.parameters, 20)
@@ -40,7 +45,7 @@ def train_privately(sums: Sums, own: Inputs, course: Course, timed: AbstractCont
     else:
         table, network = (
             pool_table(plan, sums.own, sums.shared, standard, "training", course.report),
-            PrivateNetwork(plan),
+            PrivateNetwork(plan, start),
         )
         with timed:
             network.train(table, scaling.rows, course, Mechanism(releases["steps"]))
@@ -49,7 +54,7 @@ def train_privately(sums: Sums, own: Inputs, course: Course, timed: AbstractCont
         if shape:
             table = pool_table(plan, sums.own, sums.shared, standard, "holdout", course.report)
             course.report("evaluating", 0, 1)
-            blocks = map(table.read, by_length(chunks(table.store.rows, max(*plan.layers, shape[1]))))
+            blocks = map(table.read, by_length(chunks(table.store.rows, max(plan.card.widest, shape[1]))))
             measured = (metric_terms(plan.design, row.weight, network.predict(row.inputs), row.label) for row in blocks)
             outputs["metrics"] = added(measured, known(np.zeros(shape), SUM_PRECISION), SUM_PRECISION)
 

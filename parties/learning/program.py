@@ -7,25 +7,30 @@ import numpy as np
 from mpc_service.contract import limits
 from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import FAULT
-from mpc_service.contract.plan import Plan
-from parties.learning import metrics, network, regression
+from mpc_service.contract.plan import Part, Plan
+from parties.learning import metrics, regression, scoring, survival
+from parties.learning.boosting import Boosting
 from parties.learning.clusters import Clusters
 from parties.learning.contributed_rows import ContributedRows
 from parties.learning.course import Course
 from parties.learning.inputs import Inputs
 from parties.learning.linked_rows import LinkedRows
+from parties.learning.network import Network
 from parties.learning.pooling import pool_table
+from parties.learning.private_metrics import evaluate_privately
 from parties.learning.private_training import train_privately
-from parties.learning.scaling import Scaling, pool_scaling
+from parties.learning.scaling import pool_scaling, pool_tallies
 from parties.learning.shared_rows import SharedRows
 from parties.learning.statistics import exact_statistics, private_statistics
 from parties.learning.sums import Sums
 from parties.learning.table import Outputs, Table, total
-from parties.tensor import SecretTensor, one_each
+from parties.tensor import Join, SecretTensor, one_each
 
 
 def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
-    """The outputs that `contract.outputs` names. `timed` is entered around the training steps alone."""
+    """The outputs that `contract.outputs` names. `timed` is entered around the training steps, or else the scoring."""
+    if plan.job.task == "release":
+        return scoring.stored_values(plan, own)
     shared, join, outputs = None, None, Outputs()
     if plan.by_columns:
         linked = LinkedRows(plan, own.columns, course.report)
@@ -39,6 +44,8 @@ def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManag
         outputs |= private_statistics(sums, course.report)
     elif plan.job.statistics:
         outputs |= exact_statistics(sums, own, course.report)
+    elif not plan.trains:
+        outputs |= _apply(sums, own, join, course, timed)
     elif plan.job.privacy:
         outputs |= train_privately(sums, own, course, timed)
     else:
@@ -49,47 +56,88 @@ def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManag
 def _train(
     sums: Sums, own: Inputs, clusters: Clusters, course: Course, timed: AbstractContextManager[object]
 ) -> Outputs:
-    plan, shared, outputs = sums.plan, sums.shared, Outputs()
-    scaling = pool_scaling(plan, own.rows, shared)
-    if shared:  # No owner can count these rows for its own policy.
-        least = one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0)
-        outputs["fault:few"] = least.gt(scaling.tallies[0])
-    # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
-    course.hold(means=scaling.means, gains=scaling.gains)
-    table = pool_table(plan, own.rows, shared, (scaling.means, scaling.gains), "training", course.report)
-    outputs |= {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
-    outputs |= _table_faults(plan, table, scaling)
-
+    plan, start = sums.plan, scoring.stored_values(sums.plan, own) if sums.plan.stored else None
+    if start:
+        outputs = {"tallies": pool_tallies(own.rows, sums.shared), "means": start["means"], "gains": start["gains"]}
+    else:
+        scaling = pool_scaling(plan, own.rows, sums.shared)
+        # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
+        course.hold(means=scaling.means, gains=scaling.gains)
+        outputs = {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
+    table = _table(sums, outputs, "training", course)
+    outputs |= _few(sums, own, outputs["tallies"])
+    outputs |= {"fault:far": declared(table.far)} if start else {"fault:range": scaling.too_narrow}
+    outputs |= _table_faults(plan, table, outputs)
     if plan.by_newton:
         with timed:
-            fitted, predict = regression.fit(plan, table, scaling, course, clusters)
-        outputs |= fitted
-    else:
-        model = network.Network(plan, table)
+            outputs |= regression.fit(plan, table, scaling, course, clusters)
+    elif plan.net:
+        network = Network(plan, table, start)
         with timed:
-            model.train(course)
-        outputs |= model.outputs()
-        predict = model.predict
-
+            network.train(course)
+        outputs |= network.outputs()
+    else:
+        with timed:
+            outputs |= Boosting(plan, table, course).train()
     if plan.job.data.holdout:
-        holdout = pool_table(plan, own.rows, shared, (scaling.means, scaling.gains), "holdout", course.report)
-        course.report("evaluating", 0, 1)
-        outputs |= metrics.evaluate(holdout, predict, max(plan.layers))
+        table = _table(sums, outputs, "holdout", course)
+        if start:
+            outputs["fault:far"] = (outputs["fault:far"] + declared(table.far)).gt(0)
+        outputs |= _metrics(plan, own, outputs, scoring.score(plan.card, outputs, table, course.report), course)
     return outputs
 
 
-def _table_faults(plan: Plan, table: Table, scaling: Scaling) -> Outputs:
-    rows = scaling.tallies[0]
-    needed = 1 + plan.design.inputs if plan.by_newton and not plan.model.l2 else 1
-    faults = {"fault:range": scaling.too_narrow, "fault:rows": rows.le(needed)}
-    if not plan.design.classes:
-        is_constant = scaling.gains[-1].le(0)
-        if plan.is_poisson and not declared(plan.design.label).origin:  # The holdout alone may have events.
-            is_constant = (is_constant + scaling.means[-1].lt(2.0**-30)).gt(0)
+def _apply(
+    sums: Sums, own: Inputs, join: Join | None, course: Course, timed: AbstractContextManager[object]
+) -> Outputs:
+    plan, values = sums.plan, scoring.stored_values(sums.plan, own)
+    with timed:
+        table = _table(sums, values, "training", course)
+        scored = scoring.score(plan.card, values, table, course.report)
+    if plan.job.privacy:
+        return evaluate_privately(plan, scored) | {"label_gain": values["gains"][-1]}
+    outputs = {"tallies": pool_tallies(own.rows, sums.shared)}
+    outputs |= _few(sums, own, outputs["tallies"]) | {"fault:far": declared(table.far)}
+    outputs |= _table_faults(plan, table, outputs)
+    if plan.job.task == "predict":
+        return outputs | scoring.predictions(plan, values, scored, join)
+    return outputs | _metrics(plan, own, values, scored, course)
+
+
+def _table(sums: Sums, values: Outputs, part: Part, course: Course) -> Table:
+    return pool_table(sums.plan, sums.own, sums.shared, (values["means"], values["gains"]), part, course.report)
+
+
+def _metrics(plan: Plan, own: Inputs, values: Outputs, scored: scoring.Scored, course: Course) -> Outputs:
+    course.report("evaluating", 0, 1)
+    least = one_each(np.array(min(own.least_count, limits.ROWS + 1)), 0).amax(0)[0]
+    return metrics.evaluate(plan, scored, least) | {"label_gain": values["gains"][-1]}
+
+
+def _few(sums: Sums, own: Inputs, tallies: SecretTensor) -> Outputs:
+    """No owner can count shared rows for its own policy."""
+    if not sums.shared or sums.plan.job.task == "predict":
+        return {}
+    return {"fault:few": one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0).gt(tallies[0])}
+
+
+def _table_faults(plan: Plan, table: Table, outputs: Outputs) -> Outputs:
+    design = plan.design
+    needed = 1 + design.inputs if plan.by_newton and not plan.model.l2 else int(plan.trains)
+    faults = {"fault:rows": outputs["tallies"][0].le(needed)}
+    if design.survival:
+        counts = total(survival.tally(design.survival, chunk.label, chunk.weight) for chunk in table)
+        return faults | {"fault:events": counts[-1].lt(1), "fault:tied": counts[:-1].gt(0).sum().lt(2)}
+    if design.label and plan.trains:
+        is_constant = outputs["gains"][-1].le(0)
+        if plan.model.kind == "poisson" and not design.label.origin:  # The holdout alone may have events.
+            is_constant = (is_constant + outputs["means"][-1].lt(2.0**-30)).gt(0)
         return faults | {"fault:label": is_constant}
-    absent = total(chunk.label.sum(0) for chunk in table).lt(0.5)
-    faults["fault:label"] = absent.sum().ge(plan.design.classes - 1)
-    return faults | ({"fault:class": absent} if plan.by_newton else {})
+    if design.classes:
+        absent = total(chunk.label.sum(0) for chunk in table).lt(0.5)
+        faults["fault:label"] = absent.sum().ge(design.classes - 1)
+        faults |= {"fault:class": absent} if plan.by_newton else {}
+    return faults
 
 
 def _withheld_on_fault(outputs: Outputs) -> Outputs:

@@ -1,11 +1,8 @@
-"""Linear, logistic and Poisson regression with standard errors.
+"""Linear, logistic, Poisson and Cox regression with standard errors.
 
 The table's Gram matrix gives a factor that whitens its columns and drops the redundant ones. A linear fit follows from
 that alone. The others run Newton's method on the whitened table, where correlation costs no digits.
 """
-
-import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +11,7 @@ from mpc_service.contract.plan import Plan
 from parties.learning import logistic
 from parties.learning.clusters import Clusters
 from parties.learning.course import Course
+from parties.learning.cox import Cox
 from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitened, whitening
 from parties.learning.newton import Newton
 from parties.learning.poisson import Counts, Poisson
@@ -21,17 +19,16 @@ from parties.learning.scaling import Scaling
 from parties.learning.table import Outputs, Table, by_length, chunks, total
 from parties.tensor import SecretTensor
 
-Predictor = Callable[[SecretTensor], SecretTensor]
 
-
-def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> tuple[Outputs, Predictor]:
+def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> Outputs:
     size = padded_size(plan.size)
     columns = 1 + plan.design.inputs
     course.report("training", course.first_step, plan.steps)
     gram = _gram(table, columns + (plan.design.label is not None), size)
-    inputs, counts = gram[:columns, :columns], Counts(plan, scaling) if plan.is_poisson else None
-    if plan.job.data.exposure:  # Its coefficient is fixed, so it is made to look redundant.
-        is_free = np.arange(columns) != 1
+    inputs, kind = gram[:columns, :columns], plan.model.kind
+    # An exposure's coefficient is fixed and Cox's model has no intercept, so those are made to look redundant.
+    if plan.job.data.exposure or kind == "cox":
+        is_free = np.arange(columns) != int(kind != "cox")
         inputs = inputs * np.outer(is_free, is_free)
     penalty = _penalty(plan, inputs, scaling, size)
     curvature = logistic.curvature_bound(plan.design.classes) if plan.design.classes else 1
@@ -41,9 +38,12 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
     kept, failed = check_whitening(bounding, factor)
     directions, lengths, intercept_scale = _directions(plan, factor, scaling)
 
-    if plan.model.kind != "linear":
+    if kind != "linear":
         given = table, factor, kept, penalty if plan.model.l2 else None, size
-        newton: Newton = Poisson(*given, counts) if counts else logistic.Logistic(*given)
+        if kind == "poisson":
+            newton: Newton = Poisson(*given, Counts(plan.card, scaling.means, scaling.gains))
+        else:
+            newton = Cox(*given) if kind == "cox" else logistic.Logistic(*given)
         course.hold(coefficients=newton.coefficients)
         for step in range(course.first_step, plan.steps):
             newton.step(step)
@@ -62,11 +62,18 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
         deviations = directions.square().sum(1).sqrt().unsqueeze(0)
         outputs = {"fit": (residual.t() @ (gram @ residual))[0, 0]}
         if plan.job.data.group:
-            meat = clusters.meat(table, whitened(table, factor, size), lambda index: table.store.read(index) @ residual)
+            white = whitened(table, factor, size)
+            meat = clusters.meat(
+                table,
+                (1, columns),
+                lambda run: table.store.read(run) @ residual,
+                lambda run: white.read(run)[:, :columns],
+            )
             deviations, outputs["groups"] = meat.deviations(directions).unsqueeze(0), meat.groups
     if plan.job.data.group:
         outputs["fault:groups"] = outputs["groups"].lt(2)
-    outputs |= {
+    return outputs | {
+        "size": SecretTensor(size, precision=0),
         "weight:0": coefficients[1:].t(),
         "bias:0": coefficients[0],
         "spread": deviations * lengths.t(),
@@ -74,11 +81,6 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
         "kept": kept,
         "fault:collinear": failed,
     }
-    return outputs, functools.partial(counts.predict if counts else _predict, outputs)
-
-
-def _predict(outputs: Outputs, inputs: SecretTensor) -> SecretTensor:
-    return inputs @ outputs["weight:0"].t() + outputs["bias:0"]
 
 
 def _gram(table: Table, columns: int, size: int) -> SecretTensor:
@@ -101,7 +103,7 @@ def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> tuple[Sec
     The first is the intercept at raw values of zero, which may lie very far from the data. It is also divided by
     `intercept_divisor` and the third result, which depend only on what is released anyway.
     """
-    groups, divisor = plan.design.features, intercept_divisor(plan)
+    groups, divisor = plan.design.features, intercept_divisor(plan.card)
     offsets = np.array([group.origin / group.unit for group in groups]) / divisor
     distances = (scaling.means[: len(groups)].at(PRECISION) * (1 / divisor)).at(PRECISION) + offsets
     own = SecretTensor([1 / divisor], precision=PRECISION)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpc_service.contract.cards import TALLIES
 from mpc_service.contract.design import SPAN
-from mpc_service.contract.outputs import TALLIES, padded_size
+from mpc_service.contract.outputs import padded_size
 from mpc_service.contract.plan import Part, Plan
 from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
@@ -33,12 +34,17 @@ class Scaling:
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
 
 
+def pool_tallies(own: OwnRows | None, shared: SharedRows | None) -> SecretTensor:
+    tallies = one_each(own.tallies if own else np.zeros(len(TALLIES)), 0).sum(0)
+    return tallies + shared.tallies if shared else tallies
+
+
 def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None) -> Scaling:
     groups, size = plan.design.groups, padded_size(plan.size)
-    tallies = one_each(own.tallies if own else np.zeros(len(TALLIES)), 0).sum(0)
+    tallies = pool_tallies(own, shared)
     pooled = one_each(_summarise(plan, own, size) if own else np.zeros((6, len(groups))), PRECISION)
     if shared:
-        tallies, pooled = tallies + shared.tallies, SecretTensor.cat([pooled, shared.summary().unsqueeze(0)])
+        pooled = SecretTensor.cat([pooled, shared.summary().unsqueeze(0)])
     shares, sums, root_shares, own_means, own_spreads, varies = (pooled[:, row] for row in range(6))
 
     share, summed = shares.sum(0), sums.sum(0)

@@ -5,17 +5,20 @@ import functools
 import numpy as np
 
 from mpc_service.contract import limits
-from mpc_service.contract.design import SPAN, declared
+from mpc_service.contract.cards import TALLIES
+from mpc_service.contract.design import SPAN, Design, declared
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
-from mpc_service.contract.outputs import EXACT_PRECISION, SHOWN, TALLIES
+from mpc_service.contract.outputs import EXACT_PRECISION, SHOWN, TEST
 from mpc_service.contract.tabulation import POWERS, Tabulation, Variable, tabulations
+from parties.learning import survival
 from parties.learning.course import Report
 from parties.learning.inputs import Inputs
 from parties.learning.pooling import pooled_blocks
+from parties.learning.scaling import pool_tallies
 from parties.learning.sums import Block, Either, Sums, Terms, at, binned, cat
 from parties.learning.table import Outputs, by_length, chunks, total
 from parties.privacy.mechanism import Mechanism
-from parties.tensor import RowStore, SecretTensor, alike, one_each
+from parties.tensor import RowStore, SecretTensor, alike, linear, one_each
 
 _EDGE_SLACK = 2.0**-26  # A value that is on an edge may be encoded a little below it.
 
@@ -30,14 +33,22 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
 
 def exact_statistics(sums: Sums, own: Inputs, report: Report) -> Outputs:
     least = one_each(np.array(min(own.least_count, limits.ROWS + 1)), 0).amax(0)[0]
-    tallies = one_each(own.rows.tallies if own.rows else np.zeros(len(TALLIES)), 0).sum(0)
-    tallies = tallies + sums.shared.tallies if sums.shared else tallies
+    tallies = pool_tallies(own.rows, sums.shared)
     outputs = {"tallies": tallies * (tallies.ge(least) * np.isin(TALLIES, ["training", "clamped"]))}
     if sums.shared:  # No owner can count these rows for its own policy.
         outputs["fault:few"] = one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0).gt(tallies[0])
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(sums.plan.job.statistics))
-        if table.is_histogram:
+        if table.times:
+            events, censored = (
+                (tabulated := tabulate(sums, table, 0))[:, : len(table.times)],
+                tabulated[:, len(table.times) :],
+            )
+            at_risk = linear(events + censored, lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
+            cells, counts = SecretTensor.cat([events, at_risk], 1), SecretTensor.cat([at_risk, at_risk], 1)
+            outputs["fault:events"] = events.sum().lt(1)
+            outputs |= {name + TEST: _log_rank(events, at_risk)} if table.lines > 1 else {}
+        elif table.is_histogram:
             cells = counts = tabulate(sums, table, 0)
         else:
             counts = sums.of("training", functools.partial(_counted, table), (table.lines, 1), 0)
@@ -48,12 +59,32 @@ def exact_statistics(sums: Sums, own: Inputs, report: Report) -> Outputs:
     return outputs
 
 
+def _log_rank(events: SecretTensor, at_risk: SecretTensor) -> SecretTensor:
+    """Each line's observed less expected events, beside their covariance."""
+    deaths, everyone = events.sum(0).at(EXACT_PRECISION), at_risk.sum(0).at(EXACT_PRECISION)
+    shares = at_risk * everyone.reciprocal()
+    shares = shares + shares * (shares.sum(0).neg() + 1)  # Makes up for the reciprocal's error.
+    spread = shares * (deaths * ((everyone - deaths) * (everyone - 1).reciprocal()))
+    covariance = spread.sum(1) * np.eye(len(shares)) - spread @ shares.t()
+    return SecretTensor.cat([(events - shares * deaths).sum(1, keepdim=True), covariance], 1)
+
+
 def tabulate(sums: Sums, table: Tabulation, precision: int) -> SecretTensor:
-    return sums.of("training", functools.partial(_measure, table, precision), (table.lines, table.cells), precision)
+    return sums.of(
+        "training",
+        functools.partial(_measure, sums.plan.design, table, precision),
+        (table.lines, table.cells),
+        precision,
+    )
 
 
-def _measure(table: Tabulation, precision: int, block: Block) -> Terms:
+def _measure(design: Design, table: Tabulation, precision: int, block: Block) -> Terms:
     lines, ones = _counted(table, block)
+    if table.times:
+        label = at(block.values[:, 1 + design.inputs :] * (1 / SPAN), 20)
+        lasting = survival.at_risk(declared(design.survival), label, ones)
+        events = survival.events(label, lasting)
+        return Terms(lines, cat([events, lasting[:, :-1] - cat([lasting[:, 1:-1], ones * 0]) - events]))
     if table.is_histogram:
         return Terms(lines, _levels(table.variables[0], block))
     if table.statistic.kind == "count":

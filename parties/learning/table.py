@@ -31,6 +31,7 @@ class Rows(NamedTuple):
 class Table:
     store: RowStore
     design: Design
+    far: SecretTensor | None = None  # Under a stored scaling: the groups with values that it cannot hold.
 
     def read(self, index: slice | NDArray[np.int64]) -> Rows:
         block, end = self.store.read(index), 1 + self.design.inputs
@@ -39,10 +40,20 @@ class Table:
     def __iter__(self) -> Iterator[Rows]:
         return (self.read(index) for index in by_length(chunks(self.store.rows, self.store.width)))
 
+    def balancing(self) -> SecretTensor:
+        """The weights under which each class counts alike, and all rows together as they did."""
+        counts = total(chunk.label.sum(0) for chunk in self).at(40)
+        return (counts.reciprocal() * (counts.sum() * (1 / self.design.classes))).at(20)
 
-def chunks(rows: int, width: int) -> list[slice]:
+
+def with_reference(scores: SecretTensor, classes: int) -> SecretTensor:
+    """A score for each class, where a model leaves out the first."""
+    return scores if scores.size(1) == classes else SecretTensor.cat([scores[:, :1] * 0, scores], 1)
+
+
+def chunks(rows: int, width: int, step: int = 0) -> list[slice]:
     """Runs of rows that keep the work on `width` columns small in memory."""
-    step = max(128, _CHUNK_CELLS // width)
+    step = step or max(128, _CHUNK_CELLS // width)
     return [slice(start, min(rows, start + step)) for start in range(0, rows, step)]
 
 

@@ -10,6 +10,7 @@ from mpc_service.contract.outputs import check_outputs
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.signed_jobs import departure
+from parties.node.models import Models
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
 
@@ -32,14 +33,17 @@ def admit(home: Home, plan: Plan) -> None:
     if me.role == "dealer":
         return
     if plan.signed:
-        changed = departure(parse_job(plan.signed.text.encode(), is_json=True), plan.job)
+        changed = departure(parse_job(plan.signed.text.encode(), is_json=True), plan.job, plan.stored)
         if changed or plan.id != plan.signed.job_id:
             raise InputError(f"the front end changed {changed or 'the ID'} after the job was signed; do not trust it")
     policy, schema = read_policy(home), Vault(home).catalogue().get(data.dataset)
     published = [name for name in data.columns if schema and schema.find(name)]
     # Under a row split the party's name is a column too, which needs no leave unless the file has one of that name.
     own = [name for name in plan.columns_of(me.name) if name in published or plan.by_columns or fold(name) != PARTY]
-    policy.check(plan, own if plan.rows[me.name] else [name for name in data.columns if fold(name) != PARTY])
+    contributed = [name for name in data.columns if plan.contributed and fold(name) != PARTY]
+    policy.check(plan, me.name, own if plan.rows[me.name] else contributed)
+    if plan.stored and me.name in plan.stored.holders:
+        Models(home).words_for(plan, plan.stored)
     if not plan.rows[me.name]:
         return
     if schema is None:
@@ -48,6 +52,8 @@ def admit(home: Home, plan: Plan) -> None:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
     if lacking := [name for name in own if name not in published]:
         raise InputError(f"it publishes no column {lacking[0]!r}; correct the name in the job")
+    if plan.job.task == "predict":
+        return
     policy.check_rows(
         plan.slots("training") if plan.by_columns else plan.own_slots("training")[plan.parties.index(me.name)]
     )

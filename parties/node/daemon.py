@@ -12,6 +12,7 @@ from typing import NoReturn
 import grpc
 
 from mpc_service.contract import limits
+from mpc_service.contract.cards import HOLDINGS
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.links import LINKS, Link
@@ -22,6 +23,7 @@ from mpc_service.contract.stubs.control_pb2 import Answer, Chunk, Order, Status
 from mpc_service.contract.version import VERSION
 from parties.node import log
 from parties.node.admission import read_plan
+from parties.node.models import Models
 from parties.node.presence import Presence
 from parties.node.requests import Requests
 from parties.node.supervisor import Attempt, Quote, Work, start_fork_server
@@ -33,7 +35,6 @@ _WORKING_SECONDS = 0.5
 _TROUBLE_SECONDS = 1
 _CALL_SECONDS = 20
 _RECEIVING_SECONDS = 2
-_CHUNK_BYTES = 1 << 20
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Daemon:
         self._presence = Presence(home, listen)
         start_fork_server(threads)
         self._boot = secrets.token_hex(8)
-        self._published: tuple[int | None, dict[str, Link]] = None, {}
+        self._published: tuple[tuple[int, int] | None, dict[str, Link]] = None, {}
         self._replies = Status()  # To the last order, and kept nowhere else.
         self._work: Work | None = None
         self._quote: Work | None = None
@@ -91,9 +92,10 @@ class Daemon:
         if self._work:
             status.MergeFrom(Status(attempt=self._work.task.id, progress=self._work.progress))
         status.quote = self._quote.task.id if self._quote else ""
-        current = vault.revision(), self._presence.links
+        current = (vault.revision(), Models(self._home).revision()), self._presence.links
         if current != self._published:
             status.catalogue = CATALOGUE.dump_json(vault.with_budgets()).decode()
+            status.models = HOLDINGS.dump_json(Models(self._home).holdings()).decode()
             status.links = LINKS.dump_json(current[1]).decode()
         order = self._presence.control.Sync(status, timeout=_CALL_SECONDS)
         self._published, self._replies = current, Status()
@@ -144,6 +146,6 @@ class Daemon:
                 with contextlib.suppress(ServiceError):  # The failure may be the disk's, and must still be told.
                     log.record(self._home, "failed", **about, message=outcome.failure.message)
         body = outcome.model_dump_json().encode()
-        starts = range(0, len(body), _CHUNK_BYTES)
-        chunks = (Chunk(id=work.task.id, data=body[start : start + _CHUNK_BYTES]) for start in starts)
+        starts = range(0, len(body), limits.CHUNK_BYTES)
+        chunks = (Chunk(id=work.task.id, data=body[start : start + limits.CHUNK_BYTES]) for start in starts)
         self._presence.control.Report(chunks, timeout=_CALL_SECONDS + len(starts) * 10)

@@ -28,6 +28,10 @@ CREATE TABLE charges (
 CREATE INDEX charges_by_job ON charges (job);
 CREATE INDEX charges_by_dataset ON charges (dataset)
 """,
+    """
+CREATE TABLE queries (job TEXT PRIMARY KEY, model TEXT NOT NULL, rows INTEGER NOT NULL);
+CREATE INDEX queries_by_model ON queries (model)
+""",
 ]
 _VERSION = len(_MIGRATIONS)
 

@@ -4,6 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from mpc_service.contract.charges import charge_for, misfit
+from mpc_service.contract.coherence import TITLES
 from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.guarantee import guarantee_of
 from mpc_service.contract.job import (
@@ -16,33 +17,27 @@ from mpc_service.contract.job import (
     NumberFeature,
     Rule,
     Statistic,
+    SurvivalLabel,
 )
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outcome import DryRun
-from mpc_service.contract.outputs import outputs_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
+from parties.node import disclosure
 from parties.node.ledger import Account
 from parties.node.policy import Policy
 from parties.node.requests import Request
 
-_KINDS = {
-    "linear": "a linear regression",
-    "logistic": "a logistic regression",
-    "poisson": "a Poisson regression",
-    "mlp": "a neural network",
-}
 
-
-def describe(request: Request, policy: Policy, account: Account) -> list[tuple[str, list[str]]]:
+def describe(request: Request, policy: Policy, account: Account, party: str) -> list[tuple[str, list[str]]]:
     """Headings, each with its lines."""
     plan, data = request.parsed, request.parsed.job.data
     expires = datetime.fromtimestamp(request.expires, UTC)
     state = f"{request.state}: {request.reason}" if request.reason else request.state
-    sizes = ", ".join(f"{party} (up to {rows:,} rows)" for party, rows in plan.rows.items())
+    sizes = ", ".join(f"{party} ({f'up to {rows:,}' if rows else 'no'} rows)" for party, rows in plan.rows.items())
     if given := plan.contributed:
         sizes += f", and {given.rows:,} rows in {given.uploads:,} uploads from contributors whom the front end invited"
-    columns = [f"{_named(plan, name)}: {_kind(feature)}" for name, feature in declared(data.features).items()]
+    columns = [f"{_named(plan, name)}: {_kind(feature)}" for name, feature in (data.features or {}).items()]
     columns += [f"{left} times {right}" for left, right in data.interactions]
     columns += [f"{_named(plan, rule.column)}: only rows where it is {_rule(rule)} are used" for rule in data.where]
     if rule := data.holdout_rule:
@@ -58,15 +53,18 @@ def describe(request: Request, policy: Policy, account: Account) -> list[tuple[s
         )
     if data.label:
         columns.insert(0, f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}")
-    purpose = f"train {_KINDS[plan.model.kind]}" if plan.job.model else "work out statistics"
+    if isinstance(data.label, SurvivalLabel):
+        columns += [f"{_named(plan, name)}: strata, {_kind(own)}" for name, own in data.label.strata.items()]
+        columns.insert(1, f"{_named(plan, data.label.event)}: the event, {_sides(data.label)}")
+    source = "" if plan.job.task == "release" else f" on the data set {data.dataset!r} of {sizes}"
     sections = [
         ("Request", [f"{plan.id} is {state}. It stands until {expires:%Y-%m-%d %H:%M} UTC.", f"SHA-256 {plan.hash}"]),
         ("Who asks", [_asker(plan, policy)]),
-        ("What for", [f"To {purpose} on the data set {data.dataset!r} of {sizes}.", *_how(plan)]),
-        ("Columns used", columns),
-        ("What is opened", _noisy(plan) if plan.job.privacy else _opened(plan, policy)),
-        ("Privacy", _privacy(request, account)),
-        ("To whom", [_recipients(plan)]),
+        ("What for", [f"To {_purpose(plan)}{source}.", *_model(plan), *_how(plan)]),
+        ("Columns used", columns or ["None."]),
+        ("What is opened", disclosure.opened(plan, policy)),
+        ("Privacy", _privacy(request, account, party)),
+        ("To whom", [disclosure.recipients(plan)]),
     ]
     return [(heading, [one_line(line) for line in lines]) for heading, lines in sections]
 
@@ -85,14 +83,40 @@ def _asker(plan: Plan, policy: Policy) -> str:
     return f"{plan.requester}, says the front end. You have only its word for that.{unknown}"
 
 
+def _purpose(plan: Plan) -> str:
+    if not plan.job.model:
+        return "work out statistics"
+    verb = "predict with" if plan.job.task == "predict" else plan.job.task
+    return f"{verb} a {TITLES[str(plan.model.kind)]}"
+
+
+def _model(plan: Plan) -> list[str]:
+    lines = []
+    if card := plan.stored:
+        start = f"{'It starts from' if plan.trains else 'That is'} {card.id}"
+        if card.holders:
+            lines.append(f"{start}, which is secret and held by {', '.join(card.holders)}.")
+        else:
+            lines.append(f"{start}, which the parties get from the front end. You have only its word for its origin.")
+    if plan.net and plan.model.kind == "onnx":
+        lines.append(f"Its layers: {', '.join(layer.op for layer in plan.net.layers)}, of widths {plan.net.widths}.")
+    return lines
+
+
 def _how(plan: Plan) -> list[str]:
     job = plan.job
+    if job.task == "release":
+        return []
     gaps = "dropped" if job.data.incomplete == "drop" else "filled in" if job.model else "used where they can be"
     codes = f" These count as missing: {', '.join(map(level_name, job.data.missing))}." if job.data.missing else ""
     incomplete = f"Incomplete rows are {gaps}.{codes}"
     if not job.model:
         return [incomplete, *(f"{name}: {_statistic(statistic)}" for name, statistic in job.statistics.items())]
-    settings = job.model.model_dump(exclude={"kind"}, exclude_none=True) | job.training.model_dump(exclude_none=True)
+    if not plan.trains:
+        return [incomplete]
+    settings = job.model.model_dump(exclude={"kind", "id"}, exclude_none=True) | job.training.model_dump(
+        exclude_none=True
+    )
     seeded = "" if job.data.seed is None else f", by the public seed {job.data.seed}"
     held = "" if job.data.holdout_rule else f"{job.data.holdout_share * 100:g}% of the rows are held out{seeded}. "
     return [f"{held}{incomplete} Settings: {', '.join(f'{key} {value}' for key, value in settings.items())}."]
@@ -104,8 +128,12 @@ def _statistic(statistic: Statistic) -> str:
     return f"the {statistic.kind} of {' and '.join(statistic.measured) or 'rows'}{at}{by}"
 
 
-def _privacy(request: Request, account: Account) -> list[str]:
+def _privacy(request: Request, account: Account, party: str) -> list[str]:
     plan, budget = request.parsed, account.budget
+    if party in plan.rows and not plan.draws_on(party):
+        return [
+            "The job reads none of your rows, and charges no budget. A model can still tell of those it learnt from."
+        ]
     lines = [f"THE JOB DOES NOT FIT THE BUDGET: {why}."] if (why := misfit(plan, budget)) else []
     if not (guarantee := guarantee_of(plan)):
         return [*lines, "No row is opened, but no noise is added either: these figures can tell about single rows."]
@@ -118,26 +146,6 @@ def _privacy(request: Request, account: Account) -> list[str]:
         guarantee.statement,
         *(f"Not covered: {line}" for line in guarantee.outside),
     ]
-
-
-def _noisy(plan: Plan) -> list[str]:
-    if plan.job.statistics:
-        return ["The sums that the statistics follow from, each with noise.", *_linking(plan)]
-    model = f"The model's {plan.parameters:,} weights, from noisy gradients."
-    return [
-        model if plan.releases_model else "No weight of the model, which stays as shares at the parties.",
-        "To every party too: a noisy count of the rows, and each column's noisy mean and deviation.",
-        *["To every party too: each step's noisy sum of gradients, and so the model."] * plan.is_federated,
-        *["Noisy sums over the held-out rows, which give the metrics."] * bool(plan.job.data.holdout),
-        *_linking(plan),
-    ]
-
-
-def _linking(plan: Plan) -> list[str]:
-    return [
-        "How many IDs the parties have in common, but not which. Every member learns that number, and the "
-        "dealer also how many any two parties share."
-    ] * plan.by_columns
 
 
 def _named(plan: Plan, column: str) -> str:
@@ -156,9 +164,13 @@ def _rule(rule: Rule) -> str:
     )
 
 
+def _sides(label: BinaryLabel | SurvivalLabel) -> str:
+    return " against ".join(", ".join(map(level_name, values)) for values in (label.positive, label.negative))
+
+
 def _kind(column: Feature | Label) -> str:
     if isinstance(column, BinaryLabel):
-        return " against ".join(", ".join(map(level_name, values)) for values in (column.positive, column.negative))
+        return _sides(column)
     codes = getattr(column, "missing", [])
     missing = f"; {', '.join(map(level_name, codes))} counts as missing" if codes else ""
     if isinstance(column, CategoryFeature | CategoryLabel):
@@ -168,43 +180,7 @@ def _kind(column: Feature | Label) -> str:
     form = ""
     if isinstance(column, NumberFeature) and (column.bins or column.transform):
         form = f", in bins cut at {', '.join(map(level_name, column.bins))}" if column.bins else ", as its logarithm"
+    if isinstance(column, SurvivalLabel):
+        what, form = "a time", f", in steps of {column.step:g}"
     low, high = declared(column.range)
     return f"{what} from {low:g} to {high:g}{form}{missing}"
-
-
-def _opened(plan: Plan, policy: Policy) -> list[str]:
-    if plan.job.statistics:
-        return [
-            "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
-            "two values around it.",
-            f"No cell of fewer than {policy.least_count:,} rows, though the others can give one away.",
-            "How many rows were used and how many values clamped, and which of your columns, if any, does not fit.",
-            *_linking(plan),
-        ]
-    outputs, weights = outputs_of(plan), plan.parameters
-    lines = [
-        f"The model's {weights:,} coefficients, with their standard errors and how well they fit."
-        if plan.by_newton
-        else f"The model's {weights:,} weights.",
-        "The mean and the deviation of each column, over all parties. For a category, that is each value's share.",
-        "How many rows were used, held out or dropped, and how many values were filled in or clamped, in all.",
-    ]
-    if "groups" in outputs:
-        lines.append("How many groups the training rows form.")
-    lines += _linking(plan)
-    if plan.job.data.holdout:
-        binary = "accuracy, AUC and number of positive rows" if plan.design.classes == 2 else "accuracy"
-        lines.append(f"The model's {binary if plan.design.classes else 'error and R2'} on the held-out rows.")
-    return [
-        *lines,
-        "Whether the fit failed and why, and which of your columns, if any, does not fit the job.",
-    ]
-
-
-def _recipients(plan: Plan) -> str:
-    if not plan.job.to_parties:
-        return "The analyst who asks, the front end's operator, and its admins."
-    return (
-        f"The nodes of {', '.join(plan.job.to_parties)} alone. "
-        "The analyst learns the cost, whether it failed, and which column, if any, does not fit."
-    )

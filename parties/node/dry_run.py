@@ -10,7 +10,7 @@ from parties.engine.rehearsal import Rehearsal
 from parties.learning.course import Course
 from parties.learning.inputs import Inputs
 from parties.learning.program import compute
-from parties.node.release import output_share, release
+from parties.node.release import output_shares, release
 from parties.tensor import computing
 
 
@@ -38,5 +38,5 @@ def dry_run(plan: Plan) -> DryRun:
 def _rehearse(plan: Plan) -> Rehearsal:
     with computing(session := Rehearsal(len(plan.parties))):
         outputs = compute(plan, Inputs(), Course(), nullcontext())
-        release(session, plan, output_share(session, plan, outputs), lambda _: None)
+        release(session, plan, output_shares(session, plan, outputs), lambda _: None)
     return session

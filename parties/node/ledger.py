@@ -90,7 +90,7 @@ class Ledger:
 
     def datasets(self) -> list[str]:
         query = "SELECT dataset FROM budgets UNION SELECT dataset FROM snapshots UNION SELECT dataset FROM charges"
-        return [name for (name,) in self._database.execute(query)]
+        return [name for (name,) in self._database.execute(query) if name]
 
     def budget(self, dataset: str) -> Budget | None:
         query = f"{_KIN} SELECT terms FROM budgets WHERE dataset IN kin ORDER BY number DESC LIMIT 1"
@@ -127,6 +127,8 @@ class Ledger:
 
     def check(self, plan: Plan, exception: str = "", is_charged: bool = False) -> float | None:
         """The job's charge. Raises unless the budget can bear it."""
+        if not self._dataset(plan):
+            return None
         account, charge = self.account(plan.job.data.dataset), None
         if privacy := plan.job.privacy:
             if self.is_unconfirmed:
@@ -147,7 +149,7 @@ class Ledger:
         charge, privacy = self.check(plan, exception), plan.job.privacy
         releases, delta = tuple(releases_of(plan).values()), (privacy and privacy.delta) or 0
         what = plan.job.summary + (f", for the unit {privacy.unit or 'row'}" if privacy else "")
-        self._add(plan.id, plan.job.data.dataset, what, exception, 0, releases, delta)
+        self._add(plan.id, self._dataset(plan), what, exception, 0, releases, delta)
         return charge
 
     def begin(self, plan: Plan, is_afresh: bool) -> None:
@@ -176,6 +178,10 @@ class Ledger:
         for dataset, epsilon in lost.items():
             self._add("-", dataset, "spent after the backup", "", 1, (Release("laplace", 1 / epsilon),), 0)
         log.append(self._database, self._home, "confirmed", by=by, lost=str(lost))
+
+    def _dataset(self, plan: Plan) -> str:
+        """None is charged at a party that only holds the model, or only helps to compute."""
+        return plan.job.data.dataset if plan.draws_on(self._home.card().name) else ""
 
     def _latest(self, job: str) -> sqlite3.Row:
         query = "SELECT * FROM charges WHERE job = ? ORDER BY number DESC LIMIT 1"

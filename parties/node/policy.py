@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import Home
+from mpc_service.contract.job import Task
 from mpc_service.contract.levels import fold
 from mpc_service.contract.parsing import near
 from mpc_service.contract.plan import Plan
@@ -26,23 +27,29 @@ class Policy(BaseModel):
     format: Literal[1] = 1
     datasets: list[str] | None = None
     columns: list[str] | None = None
-    tasks: list[Literal["train", "evaluate", "predict", "statistics"]] | None = None
+    tasks: list[Task] | None = None
     recipients: list[str] | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
+    by_party: bool = True
+    queries: dict[str, Annotated[int, Field(ge=0)]] = {}
     expiry_days: Annotated[float, Field(gt=0, le=365)] = limits.REQUEST_SECONDS / 86_400
     signers: dict[str, PublicKey] = {}
     auto_approve: Literal["none", "signed", "all"] = "none"
 
-    def check(self, plan: Plan, used: list[str]) -> None:
-        """`used` are the columns that this party brings."""
+    def check(self, plan: Plan, party: str, used: list[str]) -> None:
+        """`used` are the columns that the party brings."""
         job = plan.job
+        if job.by_party and not self.by_party:
+            raise InputError("its policy does not allow metrics by party; remove by_party")
+        recipients = [name for name in plan.prediction_recipients if name != party]
+        recipients = recipients if job.task == "predict" else job.to_parties or ["analyst"]
         columns = self.columns and [fold(name) for name in self.columns]
         rules: list[tuple[str, Sequence[str], Sequence[str] | None]] = [
-            ("the data set", [job.data.dataset], self.datasets),
+            ("the data set", [job.data.dataset] * plan.draws_on(party), self.datasets),
             ("the task", [job.task], self.tasks),
             ("the column", [fold(name) for name in used], columns),
-            ("a release to", job.to_parties or ["analyst"], self.recipients),
+            ("a release to", recipients, self.recipients),
             ("federated training, which shows the model to", plan.parties * plan.is_federated, self.recipients),
         ]
         for what, wanted, allowed in rules:
@@ -58,6 +65,9 @@ class Policy(BaseModel):
                 f"its policy asks for at least {self.least_rows:,} training rows of its own, and the job has fewer; "
                 "hold out or drop fewer, or leave this party out"
             )
+
+    def most_queries(self, model: str) -> int | None:
+        return self.queries.get(model, self.queries.get("default"))
 
     def signer(self, plan: Plan) -> str | None:
         """Whose pinned key signed the job, if anyone's."""

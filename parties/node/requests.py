@@ -24,7 +24,7 @@ from mpc_service.contract.home import Home
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.control_pb2 import Answer
-from parties.node import log
+from parties.node import log, queries
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
@@ -218,6 +218,7 @@ class Requests:
         if is_dealer:
             self._approve(database, plan, "the dealer, which has no data")
             return
+        queries.check(database, policy, plan, self._home.card().name)
         try:
             Ledger(database, self._home).check(plan)
         except MisfitError:
@@ -230,7 +231,10 @@ class Requests:
             _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
 
     def _approve(self, database: sqlite3.Connection, plan: Plan, by: str, exception: str = "") -> None:
-        snapshot = Vault(self._home).fingerprint(plan.job.data.dataset)
+        name = self._home.card().name
+        queries.check(database, read_policy(self._home), plan, name)
+        queries.count(database, plan, name)
+        snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows.get(name) else None
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
         database.execute(change, [snapshot, plan.id])
         details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}

@@ -1,14 +1,18 @@
-"""Fetching and opening a party's shares of the contributed rows that a job names."""
+"""What a job names and the front end keeps: a party's shares of contributed rows, and a released model."""
 
+import itertools
 import logging
+import math
 
 import grpc
 import numpy as np
 
-from mpc_service.contract import channels
+from mpc_service.contract import channels, limits
+from mpc_service.contract.cards import Card, count_of
 from mpc_service.contract.contributions import Contributed, Upload
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
+from mpc_service.contract.reading.cells import Index
 from mpc_service.contract.stubs.control_pb2 import Request
 from mpc_service.contract.stubs.control_pb2_grpc import ControlStub
 from parties.learning.inputs import OwnShares
@@ -19,7 +23,8 @@ _log = logging.getLogger(__name__)
 
 def fetch_shares(home: Home, job: str, wanted: Contributed) -> OwnShares:
     """A party that the terms do not name has zeros."""
-    identity, terms, uploads = home.identity(), wanted.terms, _fetch(home, job, wanted.uploads)
+    identity, terms = home.identity(), wanted.terms
+    uploads = list(map(Upload.model_validate_json, _fetch(home, "Fetch", job, wanted.uploads)))
     if (
         not uploads
         or Contributed.of(terms, [(upload.id, upload.rows) for upload in uploads]) != wanted
@@ -36,11 +41,19 @@ def fetch_shares(home: Home, job: str, wanted: Contributed) -> OwnShares:
     return OwnShares(np.concatenate(words), np.array([upload.rows for upload in uploads]), np.array(is_sound))
 
 
-def _fetch(home: Home, job: str, count: int) -> list[Upload]:
+def fetch_model(home: Home, job: str, card: Card) -> Index:
+    size = 8 * count_of(card.values)
+    words = b"".join(_fetch(home, "FetchModel", job, math.ceil(size / limits.CHUNK_BYTES)))
+    if len(words) != size or card.published(words).digest != card.digest:
+        raise ServiceError("the front end no longer has the model that was approved, or sent another")
+    return np.frombuffer(words, "<i8")
+
+
+def _fetch(home: Home, method: str, job: str, count: int) -> list[bytes]:
     front_end = home.roster().only("frontend")
     with channels.dial(home.identity(), front_end) as channel:
-        chunks = ControlStub(channel).Fetch(Request(id=job))
+        chunks = getattr(ControlStub(channel), method)(Request(id=job))
         try:
-            return [Upload.model_validate_json(chunk.data) for _, chunk in zip(range(count), chunks, strict=False)]
+            return [chunk.data for chunk in itertools.islice(chunks, count)]
         except grpc.RpcError as error:
-            raise PeerLostError(front_end.name, "did not send the contributed rows") from error
+            raise PeerLostError(front_end.name, "did not send the contributed rows or the model") from error

@@ -3,34 +3,36 @@
 import contextlib
 import dataclasses
 import functools
-import io
 import logging
 import time
 from collections.abc import Iterator
 
 import numpy as np
 
+from mpc_service.contract.cards import words_of
+from mpc_service.contract.design import declared
 from mpc_service.contract.entries import Entry
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.outcome import Failure, Outcome, Usage
-from mpc_service.contract.outputs import outputs_of
+from mpc_service.contract.outputs import outputs_of, predictions_of, reconstruct
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import seal
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from mpc_service.contract.version import VERSION
 from parties.data.encoding import encode_table
-from parties.engine.ring import Ring
+from parties.data.predictions import predictions_csv
 from parties.engine.session import Session
 from parties.learning.course import Course, Report, Shares
-from parties.learning.inputs import Inputs
+from parties.learning.inputs import Floats, Inputs
 from parties.learning.program import compute
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
+from parties.node.models import Held, Models
 from parties.node.policy import read_policy
-from parties.node.release import Released, kept_share, output_share, release
+from parties.node.release import Released, output_shares, release
 from parties.node.requests import Request, Requests
-from parties.node.uploads import fetch_shares
+from parties.node.uploads import fetch_model, fetch_shares
 from parties.node.vault import Vault
 from parties.tensor import computing
 from parties.transport.errors import PeerLostError
@@ -90,27 +92,31 @@ class _Attempt:
         )
         if self._home.card().role == "party":
             hello.opened = Requests(self._home).opened(plan.id)
-        released = Released([], [])
+        released = Released([], [], {})
         with Mesh(self._home, members, hello, routes, plan.by_columns) as mesh:
             session = Session(mesh)
-            share = self._share(session, latest(mesh.common_checkpoints), mesh.most_opened)
+            shares = self._shares(session, latest(mesh.common_checkpoints), mesh.most_opened)
             if session.is_dealer:
                 Requests(self._home).record_release(plan.id, "dealt")
             else:
-                released = release(session, plan, share, self._record)
+                released = release(session, plan, shares, self._record)
         usage.seconds, usage.rounds, usage.bytes = time.monotonic() - started, session.rounds, mesh.sent
+        if "kept" in shares and not session.is_dealer:  # Only now is it sure that all have the shares of one attempt.
+            Models(self._home).keep(Held(plan.card, shares["kept"]))
+        for opened in released.predictions.values():
+            self._keep_predictions(opened)
         if not plan.job.to_parties:
             return Outcome(usage=usage, share=b"".join(released.shares), receipt=self._receipt)
         if released.shares:
             self._keep_result(released)
         return Outcome(usage=usage, receipt=self._receipt)
 
-    def _share(self, session: Session, checkpoint: str | None, opened: int) -> Ring:
+    def _shares(self, session: Session, checkpoint: str | None, opened: int) -> Shares:
         first_step, saved = step_of(checkpoint) if checkpoint else 0, self._checkpoints.resume(checkpoint)
         plan, requests, spent = self._plan, Requests(self._home), opened if checkpoint else 0
         self._usage.first_step = min(max(first_step, spent - 1), plan.steps)
         if first_step == self._last_step:
-            return saved["outputs"] if saved else np.zeros(0, np.int64)
+            return saved
         if self._request.receipt and not session.is_dealer:
             raise ServiceError("it has released this job's result, which a peer has lost; submit the job again")
         saved_at = 0
@@ -132,23 +138,26 @@ class _Attempt:
             )
         with computing(session):
             outputs = compute(plan, own, course, self._training(session))
-            share = output_share(session, plan, outputs)
-            if plan.job.release == "none" and len(kept := kept_share(session, plan, outputs)):
-                np.savez(content := io.BytesIO(), format=1, plan=plan.model_dump_json(), share=kept)
-                self._home.write(f"models/{plan.model_id}.npz", content.getvalue())
+            shares = output_shares(session, plan, outputs)
         self._usage.steps = course.steps
         if not session.is_dealer:
-            self._checkpoints.save(self._last_step, {"outputs": share})
-        return share
+            self._checkpoints.save(self._last_step, shares)
+        return shares
 
     def _read(self) -> Inputs:
         plan, name, policy, own = self._plan, self._home.card().name, read_policy(self._home), Inputs()
         if plan.rows[name]:
             snapshot = Vault(self._home).read(plan.job.data.dataset, self._request.snapshot)
             own = encode_table(plan, name, snapshot, self._request.split)
-        if own.rows and not plan.job.privacy:  # A private job goes by the published size.
+        if (
+            own.rows and not plan.job.privacy and plan.job.task != "predict"
+        ):  # A private job goes by the published size.
             policy.check_rows(own.rows.tallies[0])
         shares = fetch_shares(self._home, plan.id, plan.contributed) if plan.contributed else None
+        if (card := plan.stored) and name in card.holders:
+            own = dataclasses.replace(own, model=Models(self._home).words_for(plan, card))
+        elif card and not card.holders:
+            own = dataclasses.replace(own, model=fetch_model(self._home, plan.id, card))
         return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows, least_count=policy.least_count)
 
     def _record(self, result_hash: str) -> Entry:
@@ -158,7 +167,9 @@ class _Attempt:
             "opened",
             result_hash=result_hash,
             recipients=", ".join(plan.job.to_parties) or "analyst",
-            outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs_of(plan).items()),
+            outputs=", ".join(
+                f"{name} {list(output.shape)}" for name, output in (outputs_of(plan) | predictions_of(plan)).items()
+            ),
         )
         return self._receipt
 
@@ -169,13 +180,22 @@ class _Attempt:
         usage.training_seconds = time.monotonic() - started
         usage.training_rounds, usage.training_bytes = session.rounds - rounds, session.mesh.sent - sent
 
+    def _keep_predictions(self, opened: Floats) -> None:
+        """After a fault they are all empty, and the job fails."""
+        plan, snapshot = self._plan, Vault(self._home).read(self._plan.job.data.dataset, self._request.snapshot)
+        places = declared(encode_table(plan, self._home.card().name, snapshot, self._request.split).places)
+        self._home.write(f"results/{plan.id}/predictions.csv", predictions_csv(plan, snapshot, places, opened))
+
     def _keep_result(self, released: Released) -> None:
         """Why a fit failed is a fact about the pooled rows, so it too is for the recipients alone."""
         entries = [Entry.model_validate_json(line) for line in released.receipts]
         try:
             result, onnx = seal(self._home, self._plan, released.shares, entries, cost=None)
         except ServiceError as error:
-            raise DataError("the job gave no model", str(error)) from None
+            raise DataError("the job gave no result", str(error)) from None
         if onnx:
             self._home.write(f"results/{self._plan.id}/model.onnx", onnx)
+        if self._plan.trains and (card := self._plan.card).holders == [self._home.card().name]:
+            words = words_of(card, reconstruct(self._plan, released.shares))
+            Models(self._home).keep(Held(card, np.frombuffer(words, "<i8")))
         self._home.write(f"results/{self._plan.id}/result.json", result.model_dump_json(indent=2).encode())

@@ -1,7 +1,8 @@
-"""Summing a dense network's gradients so that one unit's have a norm of at most `clip`, exactly.
+"""Summing a network's gradients so that one unit's have a norm of at most `clip`, exactly.
 
-A row's gradient in a layer is the outer product of its slope and of its input with a 1 for the bias. Its squared norm
-is therefore the sum over layers of (|input|^2 + 1) |slope|^2, and no row's gradient is ever formed.
+A row's gradient in a dense layer is the outer product of its slope and of its input with a 1 for the bias. Its squared
+norm is therefore the sum over layers of (|input|^2 + 1) |slope|^2, and no row's gradient is ever formed.
+A convolution's is a sum of such products over places, so it is formed, which only federated training does.
 
 Sums come flat, with each layer's weights and then its biases, at GRADIENT_SCALE.
 """
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpc_service.contract.layers import INPUT_SQUARES
 from mpc_service.contract.outputs import INPUT_PRECISION
 from parties.engine import comparison
 from parties.engine.fixed import Fixed
@@ -19,7 +21,6 @@ from parties.engine.shared import Shared
 from parties.tensor import SecretTensor
 
 SLOPE_PRECISION = 16
-INPUT_SQUARES = 2.0**21  # The most that a row's squared inputs to one layer may add up to.
 SLOPE_CAP = 2.0  # In a hidden layer.
 RESIDUAL_CAP = 8.0  # The slope of a numeric output.
 MOST_UNITS = 8192  # In one call in the clear, so that its sums stay below 2^53 and are exact.
@@ -32,12 +33,20 @@ _FACTORS = [eighths << 13 >> octave for octave in range(3) for eighths in (8, 7,
 
 def clear_sum(inputs: Sequence[Array], slopes: Sequence[Array], units: Ring, clip: float) -> Ring:
     """The norms of a unit's rows add up to at most `clip`, and rounding towards zero can only shorten them."""
-    squares = sum((_squares(into) + 1) * _squares(slope) for into, slope in zip(inputs, slopes, strict=True))
+    formed = {place: _row_gradients(inputs[place], slope) for place, slope in enumerate(slopes) if slope.ndim > 2}
+    squares = sum(
+        _squares(formed[place]) if place in formed else (_squares(inputs[place]) + 1) * _squares(slope)
+        for place, slope in enumerate(slopes)
+    )
     norms = np.bincount(units, np.sqrt(squares))[units] * (1 + 1e-9)
-    factors = (clip / np.maximum(norms, clip) * 2.0**_CLIPPED_PRECISION)[:, None]
-    clipped = [np.trunc(slope * factors) for slope in slopes]
-    parts = [part for into, slope in zip(inputs, clipped, strict=True) for part in (slope.T @ into, slope.sum(0))]
-    return np.asarray(np.concatenate([part.reshape(-1) for part in parts]) * 2.0**INPUT_PRECISION, np.int64)
+    factors, parts = (clip / np.maximum(norms, clip) * 2.0**_CLIPPED_PRECISION)[:, None], []
+    for place, (into, slope) in enumerate(zip(inputs, slopes, strict=True)):
+        if place in formed:
+            parts.append(np.trunc(formed[place] * (factors * 2.0**INPUT_PRECISION)).sum(0) * 2.0**-INPUT_PRECISION)
+        else:
+            clipped = np.trunc(slope * factors)
+            parts += [(clipped.T @ into).reshape(-1), clipped.sum(0)]
+    return np.asarray(np.concatenate(parts) * 2.0**INPUT_PRECISION, np.int64)
 
 
 def shared_sum(
@@ -57,6 +66,11 @@ def shared_sum(
         for part in (clipped[:, run].t().matmul(into, bound=2.0**30), clipped[:, run].sum(0))
     ]
     return SecretTensor.cat(parts)
+
+
+def _row_gradients(windows: Array, slopes: Array) -> Array:
+    """Both are by row and place."""
+    return np.concatenate([(slopes.swapaxes(1, 2) @ windows).reshape(len(slopes), -1), slopes.sum(1)], axis=1)
 
 
 def _squares(rows: Array) -> Array:

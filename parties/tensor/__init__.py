@@ -4,7 +4,7 @@ from parties.tensor import gradients
 from parties.tensor.context import alike, computing, own_rank
 from parties.tensor.patches import crypten, install
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
-from parties.tensor.sheets import WORD_PRECISION, Join, Sheet, all_agree, from_words, linear, own_order, reaches
+from parties.tensor.sheets import WORD_PRECISION, Join, Sheet, all_agree, from_words, linear, own_order, padded, reaches
 from parties.tensor.store import RowStore, known, one_each, pool_rows, restore_share, share_of, summed, times_known
 
 install(SecretTensor, gradients.FUNCTIONS)
@@ -26,6 +26,7 @@ __all__ = [
     "one_each",
     "own_order",
     "own_rank",
+    "padded",
     "pool_rows",
     "reaches",
     "restore_share",

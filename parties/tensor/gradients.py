@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from parties.engine import ordering
+from parties.engine.windows import Windows
 from parties.tensor.patches import crypten
-from parties.tensor.secret import SecretTensor, UnsupportedOperationError
+from parties.tensor.secret import SecretTensor, UnsupportedOperationError, pooling
 
 Backward = Callable[[SecretTensor], Any]
-FUNCTIONS: dict[str, Any] = {}
+# Those without a function are made of other operations, which autograd follows.
+FUNCTIONS: dict[str, Any] = dict.fromkeys(["conv2d", "max_pool2d"])
 
 
 def _register(name: str, rule: Callable[..., tuple[SecretTensor, Backward]]) -> None:
@@ -62,7 +65,7 @@ _elementwise("reciprocal", lambda _, y: y.square().neg())
 _elementwise("log", lambda x, _: x.reciprocal())
 _elementwise("sqrt", lambda x, _: x.inv_sqrt() * 0.5)
 _elementwise("inv_sqrt", lambda _, y: y.square() * y * -0.5)
-for _name in ("amax", "clamp", "dots", "gated", "magnitude", "sort_by_first", "tamed"):
+for _name in ("clamp", "dots", "gated", "largest_ratio", "magnitude", "sort_by_first", "tamed"):
     _without_gradient(_name)
 
 
@@ -138,6 +141,39 @@ def _div(x: SecretTensor, other: Any) -> tuple[SecretTensor, Backward]:
 def _relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
     positive = x.positive()
     return x.gated(positive), lambda gradient: gradient.gated(positive)
+
+
+@_rule
+def _amax(x: SecretTensor, dim: int) -> tuple[SecretTensor, Backward]:
+    """Of equal values, one gets the whole gradient."""
+    largest, placed = ordering.maximum(x.transpose(dim, -1).number)
+    return SecretTensor(largest).transpose(dim, -1), lambda gradient: SecretTensor(
+        placed(gradient.transpose(dim, -1).number)
+    ).transpose(dim, -1)
+
+
+@_rule
+def _unfolded(x: SecretTensor, windows: Windows) -> tuple[SecretTensor, Backward]:
+    return x.unfolded(windows), lambda gradient: SecretTensor(
+        gradient.number.linear(lambda ring: windows.fold(ring, x.shape))
+    )
+
+
+@_rule
+def _avg_pool2d(x: SecretTensor, *args: Any, **options: Any) -> tuple[SecretTensor, Backward]:
+    windows = pooling(*args, **options)
+
+    def spread(ring: Any) -> Any:
+        each = np.moveaxis(ring, 1, 3)[..., None, None]
+        return windows.fold(np.broadcast_to(each, (*each.shape[:4], *windows.kernel)), x.shape)
+
+    def backward(gradient: SecretTensor) -> SecretTensor:
+        shared = gradient * (1 / np.prod(windows.kernel))
+        if windows.kernel == windows.stride:  # Each value is only copied, so it is masked before that.
+            return SecretTensor(shared.masked().number.rearrange(spread))
+        return SecretTensor(shared.number.linear(spread))
+
+    return x.avg_pool2d(*args, **options), backward
 
 
 @_rule

@@ -1,5 +1,6 @@
 """The tensor type. Its methods follow torch's, with the ranges and errors of `engine.fixed` and `engine.functions`."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -13,6 +14,7 @@ from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
 from parties.engine.functions import Octave
 from parties.engine.ring import ELEMENTWISE, MATMUL, ROWWISE, Array, Bilinear, Ring, encode
+from parties.engine.windows import Windows
 from parties.tensor.context import SESSION
 from parties.tensor.patches import STOCK_OPERATIONS, crypten
 
@@ -230,11 +232,41 @@ class SecretTensor(crypten.CrypTensor):
 
     def amax(self, dim: int) -> "SecretTensor":
         """The largest along `dim`, which is kept."""
-        return self._along(dim, ordering.maximum)
+        return self._along(dim, lambda number: ordering.maximum(number)[0])
+
+    def largest_ratio(self) -> "SecretTensor":
+        """See `engine.ordering`."""
+        return SecretTensor(ordering.largest_ratio(self.number))
 
     def sort_by_first(self) -> "SecretTensor":
         """Reorder along the last dimension, so that `self[0]` ascends."""
         return SecretTensor(ordering.sort_by_first(self.number))
+
+    # Images, by row, channel, height and width
+
+    def unfolded(self, windows: Windows) -> "SecretTensor":
+        return self._rearranged(windows.unfold)
+
+    def conv2d(
+        self, weight: "SecretTensor", stride: Any = 1, padding: Any = 0, dilation: int = 1, groups: int = 1
+    ) -> "SecretTensor":
+        if (dilation, groups) != (1, 1):
+            raise UnsupportedOperationError("conv2d with dilation or groups")
+        windows = self.masked().unfolded(Windows.of(weight.shape[2:], stride, padding))
+        flat = weight.reshape(len(weight), -1).t()
+        return _channels_first((windows.reshape(-1, len(flat)) @ flat).reshape(*windows.shape[:3], -1))
+
+    def avg_pool2d(self, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False) -> "SecretTensor":
+        windows = pooling(kernel, stride, padding, ceil_mode)
+        sums = self.number.linear(lambda ring: functools.reduce(np.add, windows.parts(windows.unfold(ring))))
+        return _channels_first(SecretTensor(sums)) * (1 / math.prod(windows.kernel))
+
+    def max_pool2d(self, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False) -> "SecretTensor":
+        """With padding, for magnitudes below half of LIMIT."""
+        windows = pooling(kernel, stride, padding, ceil_mode)
+        lift = LIMIT / 2 * any(windows.padding)
+        lifted = (self + lift).at(self.number.precision).unfolded(windows)
+        return _channels_first(lifted.reshape(*lifted.shape[:4], -1).amax(-1).squeeze(-1)) - lift
 
     # Smooth functions
 
@@ -245,7 +277,7 @@ class SecretTensor(crypten.CrypTensor):
         return SecretTensor(functions.exp(self.number))
 
     def tanh(self) -> "SecretTensor":
-        return (self * 2).sigmoid() * 2 - 1
+        return SecretTensor(functions.tanh(self.number))
 
     def softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.softmax)
@@ -289,6 +321,16 @@ class SecretTensor(crypten.CrypTensor):
         return SecretTensor(function(self.number.settled().rearrange(lambda ring: ring.swapaxes(dim, -1)))).transpose(
             dim, -1
         )
+
+
+def pooling(kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False) -> Windows:
+    if ceil_mode:
+        raise UnsupportedOperationError("pooling with ceil_mode")
+    return Windows.of(kernel, stride or kernel, padding)
+
+
+def _channels_first(images: SecretTensor) -> SecretTensor:
+    return images.transpose(2, 3).transpose(1, 2)
 
 
 def _plain(values: Any) -> Array:

@@ -60,6 +60,11 @@ def linear(tensor: SecretTensor, function: Callable[[Ring], Ring]) -> SecretTens
     return SecretTensor(tensor.number.linear(function))
 
 
+def padded(tensor: SecretTensor, around: list[tuple[int, int]]) -> SecretTensor:
+    """With that many zeros before and after it, in each dimension."""
+    return linear(tensor, lambda ring: np.pad(ring, around))
+
+
 def reaches(values: SecretTensor, thresholds: Array) -> SecretTensor:
     """Whether each of a row of values is at least each threshold, which runs along a second dimension."""
     return SecretTensor(ordering.as_number(~ordering.below(values.number, thresholds), 0)).t()

@@ -71,5 +71,11 @@ class RowStore:
     def append(self, block: SecretTensor) -> None:
         self._masked.append(block.number.at(self.precision).ring)
 
+    def weighted_sums(self, first: int, weights: SecretTensor) -> SecretTensor:
+        """See `engine.storage`."""
+        number = weights.number.settled()
+        sums = self._masked.weighted_sums(first, number.ring)
+        return SecretTensor(Fixed(sums, number.scale + self.precision, max(number.precision, self.precision)))
+
     def read(self, index: slice | Ring) -> SecretTensor:
         return SecretTensor(Fixed(self._masked.read(index), self.precision, self.precision))

@@ -32,6 +32,7 @@ class Status(_message.Message):
     QUOTE_FIELD_NUMBER: _builtins.int
     LINKS_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     boot: _builtins.str
     """Changes whenever the node starts."""
@@ -45,6 +46,8 @@ class Status(_message.Message):
     """The measured links as JSON, sent like the catalogue."""
     memory: _builtins.int
     """The bytes of memory that a job may use."""
+    models: _builtins.str
+    """The models that a party holds as JSON, sent like the catalogue."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -66,19 +69,24 @@ class Status(_message.Message):
         quote: _builtins.str = ...,
         links: _builtins.str | None = ...,
         memory: _builtins.int = ...,
+        models: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "catalogue", b"catalogue", "links", b"links", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "catalogue", b"catalogue", "links", b"links", "models", b"models", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "links", b"links", "memory", b"memory", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "links", b"links", "memory", b"memory", "models", b"models", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__catalogue: _TypeAlias = _typing.Literal["catalogue"]  # noqa: Y015
     _WhichOneofArgType__catalogue: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue"]  # noqa: Y015
     _WhichOneofReturnType__links: _TypeAlias = _typing.Literal["links"]  # noqa: Y015
     _WhichOneofArgType__links: _TypeAlias = _typing.Literal["_links", b"_links"]  # noqa: Y015
+    _WhichOneofReturnType__models: _TypeAlias = _typing.Literal["models"]  # noqa: Y015
+    _WhichOneofArgType__models: _TypeAlias = _typing.Literal["_models", b"_models"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__catalogue) -> _WhichOneofReturnType__catalogue | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__links) -> _WhichOneofReturnType__links | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__models) -> _WhichOneofReturnType__models | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
 

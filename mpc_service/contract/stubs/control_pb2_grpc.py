@@ -49,6 +49,11 @@ class ControlStub:
                 request_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
                 response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.FetchModel = channel.unary_stream(
+                '/mpc.v1.Control/FetchModel',
+                request_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
+                response_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
+                _registered_method=True)
 
 
 class ControlServicer:
@@ -75,6 +80,13 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchModel(self, request, context):
+        """The words of the released model that a job uses, asked for in the same way.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -90,6 +102,11 @@ def add_ControlServicer_to_server(servicer, server):
             ),
             'Fetch': grpc.unary_stream_rpc_method_handler(
                     servicer.Fetch,
+                    request_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.FromString,
+                    response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
+            ),
+            'FetchModel': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchModel,
                     request_deserializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.FromString,
                     response_serializer=mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
             ),
@@ -173,6 +190,33 @@ class Control:
             request,
             target,
             '/mpc.v1.Control/Fetch',
+            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
+            mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mpc.v1.Control/FetchModel',
             mpc__service_dot_contract_dot_stubs_dot_control__pb2.Request.SerializeToString,
             mpc__service_dot_contract_dot_stubs_dot_control__pb2.Chunk.FromString,
             options,

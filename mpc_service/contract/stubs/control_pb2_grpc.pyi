@@ -37,6 +37,8 @@ class ControlStub:
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
     Fetch: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
     """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
+    FetchModel: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
+    """The words of the released model that a job uses, asked for in the same way."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -47,6 +49,8 @@ class ControlAsyncStub(ControlStub):
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
     Fetch: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
     """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
+    FetchModel: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
+    """The words of the released model that a job uses, asked for in the same way."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -72,5 +76,13 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_control_pb2.Chunk], _abc.AsyncIterator[_control_pb2.Chunk]]:
         """A party's shares of the uploads that a job uses. The Request has its ID alone, and each Chunk is an Upload in JSON."""
+
+    @_abc_1.abstractmethod
+    def FetchModel(
+        self,
+        request: _control_pb2.Request,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.Chunk], _abc.AsyncIterator[_control_pb2.Chunk]]:
+        """The words of the released model that a job uses, asked for in the same way."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

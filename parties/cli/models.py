@@ -1,0 +1,90 @@
+"""The models that a party holds."""
+
+import re
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from mpc_service.contract import limits
+from mpc_service.contract.cards import HOLDINGS
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.job import Data, Model
+from mpc_service.contract.parsing import parse
+from mpc_service.contract.roster import NAME_PATTERN
+from parties.cli.options import HOME, operator, party
+from parties.node import log, queries
+from parties.node.database import transaction
+from parties.node.models import Held, Models
+from parties.node.policy import read_policy
+
+app = typer.Typer(help="The models that this party holds, whole or as shares.", no_args_is_help=True)
+
+
+@app.command()
+def add(
+    file: Annotated[Path, typer.Argument(help="An ONNX file with its weights.")],
+    name: Annotated[str | None, typer.Option(help="Jobs name it PARTY.NAME.", show_default="the file's")] = None,
+    columns: Annotated[
+        Path | None,
+        typer.Option(help="Its features and label, as in a job's data.", show_default="NAME.yaml beside it"),
+    ] = None,
+    trainable: Annotated[
+        bool, typer.Option("--trainable", help="Let jobs train on from it, which can show it.")
+    ] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Take the place of a model of that name.")] = False,
+    home: Path = HOME,
+) -> None:
+    """Offer a network for others' rows. They see its layers and its columns, and never its weights."""
+    from mpc_service.contract.bringing import bring
+    from mpc_service.contract.graphs import read_graph  # Importing onnx would double every command's start.
+
+    own, columns = party(home), columns or file.with_suffix(".yaml")
+    models, model_id = Models(own), f"{own.card().name}.{name or file.stem}"
+    if not re.fullmatch(NAME_PATTERN, model_id) or "." in (name or file.stem):
+        raise InputError("A model's name takes a few letters, digits, dashes and underscores. Give one with --name.")
+    if model_id in models.ids() and not replace:
+        raise InputError(f"This party already has {model_id}. Give another --name, or add --replace.")
+    if not (chain := read_graph(_read(file, limits.GRAPH_BYTES))).has_weights:
+        raise InputError(f"{file} has no weights. Export it with them.")
+    data = parse(Data, _read(columns, limits.JOB_BYTES), is_json=columns.suffix.lower() == ".json")
+    card, words = bring(chain, data, Model(kind="onnx", id=model_id), model_id)
+    card = card.model_copy(update={"holders": [own.card().name], "digest": secrets.token_hex(16)})
+    if len(HOLDINGS.dump_json(models.holdings() | {model_id: card})) > limits.HOLDINGS_BYTES:
+        raise InputError(f"Its models' descriptions would pass {limits.HOLDINGS_BYTES:,} bytes. Remove some.")
+    log.record(own, "published", model=model_id, card=card.model_dump_json(exclude_defaults=True))
+    models.keep(Held(card, np.frombuffer(words, "<i8"), trainable))
+    if read_policy(own).most_queries(model_id) is None:
+        print("Enough predictions or evaluations can copy a model. `queries` in policy.yaml caps them.")
+    print(f"Offered as {model_id}, with {card.parameters:,} secret weights.")
+
+
+@app.command("list")
+def list_models(home: Path = HOME) -> None:
+    """List them, with the rows that each has scored."""
+    own = party(home)
+    models, policy = Models(own), read_policy(own)
+    with transaction(own, writes=False) as database:
+        for model in models.ids():
+            held, most = models.read(model), policy.most_queries(model)
+            what = f"{held.card.model.kind}, held by {', '.join(held.card.holders)}" if held else "damaged"
+            print(
+                f"{model}  {what}  {queries.used(database, model):,} queries{'' if most is None else f' of {most:,}'}"
+            )
+
+
+@app.command()
+def remove(model: Annotated[str, typer.Argument(help="Its ID.")], home: Path = HOME) -> None:
+    """Erase this party's copy or shares. Without those, nobody can use or release the model."""
+    Models(party(home)).remove(model, operator())
+    print(f"Removed {model}.")
+
+
+def _read(path: Path, most: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the file, and --columns.") from None

@@ -1,0 +1,75 @@
+"""A model's values on shares, and its scores for the rows of a table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mpc_service.contract.cards import Card, count_of, split_words
+from mpc_service.contract.design import declared
+from mpc_service.contract.outputs import PREDICTION_PRECISION
+from mpc_service.contract.plan import Plan
+from parties.learning.course import Report
+from parties.learning.forest import Forest
+from parties.learning.inputs import Inputs
+from parties.learning.linear_algebra import PRECISION
+from parties.learning.modules import Modules
+from parties.learning.poisson import Counts
+from parties.learning.table import Outputs, Table, by_length, chunks
+from parties.tensor import Join, SecretTensor, Sheet, own_rank, summed
+
+_SCORE_PRECISION = 30
+
+
+class Scored(NamedTuple):
+    weight: SecretTensor
+    scores: SecretTensor  # Logits, a log hazard, or the standardised label.
+    label: SecretTensor
+
+    def rows(self, index: slice) -> "Scored":
+        return Scored(*(part[index] for part in self))
+
+
+def stored_values(plan: Plan, own: Inputs) -> Outputs:
+    card = declared(plan.stored)
+    layout = card.findings if plan.job.task == "release" else card.values
+    words = np.zeros(count_of(layout), np.int64)
+    if own.model is not None and (card.holders or own_rank() == 0):
+        words = own.model
+    return {name: summed(part, layout[name].precision) for name, part in split_words(layout, words).items()}
+
+
+def score(card: Card, values: Outputs, table: Table, report: Report) -> Scored:
+    model, rows = _model(card, values), table.store.rows
+    weights, scores = Sheet(rows, 1, 0), Sheet(rows, card.scores, _SCORE_PRECISION)
+    labels = Sheet(rows, table.design.label_width, table.store.precision)
+    for index in by_length(chunks(rows, card.widest)):
+        report("scoring", index.start, rows)
+        block = table.read(index)
+        weights[index], scores[index], labels[index] = block.weight, model(block.inputs), block.label
+    return Scored(weights[:], scores[:], labels[:])
+
+
+def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) -> Outputs:
+    """See `outputs.predictions_of`. A number comes encoded, and classes as logits against the first."""
+    design, scores = plan.card.design, scored.scores
+    if design.label:
+        scores = scores * values["gains"][-1].at(PRECISION).reciprocal() + values["means"][-1]
+    elif scores.size(1) == design.classes:
+        scores = scores[:, 1:] - scores[:, :1]
+    rows = SecretTensor.cat([scored.weight, scores.at(PREDICTION_PRECISION) * scored.weight], 1)
+    starts, outputs = np.cumsum([0, *plan.own_slots("training")]), Outputs()
+    for party in plan.prediction_recipients:
+        rank = plan.parties.index(party)
+        outputs[f"predictions:{party}"] = join.scattered(rank, rows) if join else rows[starts[rank] : starts[rank + 1]]
+    return outputs
+
+
+def _model(card: Card, values: Outputs) -> Callable[[SecretTensor], SecretTensor]:
+    if not card.net:
+        return Forest(card, values)
+    modules = Modules(card.net, values)
+    if card.model.kind != "poisson":
+        return modules
+    counts = Counts(card, values["means"], values["gains"])
+    return lambda inputs: counts.expected(modules(inputs), inputs)

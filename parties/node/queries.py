@@ -1,0 +1,33 @@
+"""The rows that a party's models have scored. Enough of them would let someone copy a secret model."""
+
+import sqlite3
+
+from mpc_service.contract.errors import InputError
+from mpc_service.contract.plan import Plan
+from parties.node.policy import Policy
+
+
+def used(database: sqlite3.Connection, model: str) -> int:
+    """A job counts from its approval on, unless it ends before anything is opened."""
+    query = """
+    SELECT total(rows) FROM queries JOIN requests USING (job)
+    WHERE model = ? AND (receipt IS NOT NULL OR (verdict = 'approved' AND NOT closed))
+    """
+    return int(database.execute(query, [model]).fetchone()[0])
+
+
+def check(database: sqlite3.Connection, policy: Policy, plan: Plan, party: str) -> None:
+    if not plan.stored or party not in plan.stored.holders or (most := policy.most_queries(plan.stored.id)) is None:
+        return
+    if plan.trains:
+        raise InputError(f"it caps the queries to {plan.stored.id}, and training from that would get round the cap")
+    if plan.size > (left := max(0, most - used(database, plan.stored.id))):
+        raise InputError(
+            f"it allows {plan.stored.id} to score {left:,} more rows, and the job's published sizes are "
+            f"{plan.size:,}; use fewer, or ask the owner to raise `queries` in its policy"
+        )
+
+
+def count(database: sqlite3.Connection, plan: Plan, party: str) -> None:
+    if plan.stored and party in plan.stored.holders and not plan.trains:
+        database.execute("INSERT INTO queries VALUES (?, ?, ?)", [plan.id, plan.stored.id, plan.size])
