@@ -28,6 +28,7 @@ A, B, ROW, MATRIX = signed(4, 5), signed(4, 5), signed(5), signed(5, 3)
 PUBLIC = torch.tensor(RANDOM.normal(size=(5, 5)))
 CLASSES = np.eye(5)[[0, 3, 3, 1]] * [[1], [1], [0], [1]]
 BITS, WEIGHTS = RANDOM.integers(2, size=(4, 5)), np.array([[1], [0], [1], [1]])
+IMAGES = signed(2, 2, 4, 5)
 
 
 def const(like, values):
@@ -65,6 +66,22 @@ DIFFERENTIABLE = {
     "at": ([A], lambda x: x.at(30), lambda x: x),
     "masked": ([A], lambda x: x.masked(), lambda x: x),
     "relu": ([np.append(A, 0)], lambda x: x.relu()),
+    "amax": ([signed(3, 7)], lambda x: x.amax(1), lambda x: x.amax(1, keepdim=True)),
+    "conv2d": (
+        [IMAGES, signed(3, 2, 3, 2)],
+        lambda x, w: x.conv2d(w, (2, 1), (1, 0)),
+        lambda x, w: functional.conv2d(x, w, None, (2, 1), (1, 0)),
+    ),
+    "avg_pool2d": (
+        [IMAGES],
+        lambda x: x.avg_pool2d(2) + x.avg_pool2d(3, 2, (1, 0)),
+        lambda x: functional.avg_pool2d(x, 2) + functional.avg_pool2d(x, 3, 2, (1, 0)),
+    ),
+    "max_pool2d": (
+        [IMAGES - 600],
+        lambda x: x.max_pool2d(2) + x.max_pool2d(3, 2, (1, 0)),
+        lambda x: functional.max_pool2d(x, 2) + functional.max_pool2d(x, 3, 2, (1, 0)),
+    ),
     "abs": ([np.append(A, 0)], lambda x: x.abs()),
     "sigmoid": ([A * 5], lambda x: x.sigmoid()),
     "exp": ([A * 0.75], lambda x: x.exp()),
@@ -107,7 +124,11 @@ OTHERS = {
     "dots": ([A, B], lambda x, y: x.at(20).dots(y.at(20), bound=100), lambda x, y: (x * y).sum(1)),
     "tamed": ([A * 60_000], lambda x: x.tamed(30), lambda x: x),
     "clamp": ([A], lambda x: x.clamp(-1, 2.5)),
-    "amax": ([signed(3, 7)], lambda x: x.amax(1), lambda x: x.amax(1, keepdim=True)),
+    "largest_ratio": (
+        [np.abs(signed(3, 2, 13))],
+        lambda x: x.at(20).largest_ratio(),
+        lambda x: x[:, [0, 1], (x[0] / x[1]).argmax(1)],
+    ),
     "sort_by_first": ([signed(2, 37)], lambda x: x.sort_by_first(), lambda x: x[:, x[0].argsort()]),
     "magnitude": ([positive(20)], lambda x: x.magnitude(-4)[0], lambda x: x.log2().floor().exp2()),
 }
@@ -148,7 +169,7 @@ def test_value_and_gradient_match_torch(computed, name):
 
 def test_the_suite_covers_every_operation():
     not_arithmetic = {"size", "dim", "nelement", "data", "device", "copy_"}
-    covered_within_others = {"unsqueeze", "positive"}
+    covered_within_others = {"unsqueeze", "positive", "unfolded"}
     public = {name for name in vars(SecretTensor) if not name.startswith("_")}
     assert public - not_arithmetic - covered_within_others <= set(OPERATIONS)
 
@@ -184,8 +205,8 @@ def test_crypten_modules_train_as_torchs_do(clusters):
     ("name", "use"),
     [
         ("erf", lambda x: x.erf_()),
-        ("max_pool2d", lambda x: crypten.nn.MaxPool2d(2).encrypt()(x)),
-        ("conv2d", lambda x: x.conv2d(x)),
+        ("adaptive_avg_pool2d", lambda x: x.adaptive_avg_pool2d(2)),
+        ("conv1d", lambda x: x.conv1d(x)),
         ("pow", lambda x: x**2),
         ("__eq__", lambda x: x == x),
         ("__setitem__", lambda x: x.__class__.__setitem__(x, 0, 1)),
@@ -202,6 +223,11 @@ def test_a_missing_operation_is_refused_by_name(clusters, name, use):
 
     with pytest.raises(NodeError, match=f"UnsupportedOperationError: .* no operation '_*{name}_*'"):
         clusters(2).compute(program)
+
+
+def test_the_rough_tanh_of_training(clusters):
+    values = np.round(np.append(np.linspace(-6, 6, 3000), [-5e5, 5e5]) * 2**12) / 2**12
+    np.testing.assert_allclose(clusters(3).compute(lambda: secret(values, 12).tanh()), np.tanh(values), atol=7e-4)
 
 
 def test_eight_parties(clusters):

@@ -53,6 +53,11 @@ USES = [
     (comparison.select, lambda s: comparison.select(comparison.Bit(s, ZEROS, ZEROS), fresh(s)), {}),
     (series.evaluate, lambda s: series.evaluate(EXP, fresh(s), 20), {"terms": EXP.terms}),
     (storage.MaskedRows.append, lambda s: storage.MaskedRows(s, 6, 8).append(fresh(s, 6, 8)), {}),
+    (
+        storage.MaskedRows.weighted_sums,
+        lambda s: storage.MaskedRows(s, 6, 24).weighted_sums(1, fresh(s, 5, 2)),
+        {"n_weights": 10},
+    ),
 ]
 
 

@@ -136,7 +136,7 @@ def test_nor_do_the_values_of_one_linked_row(clusters, name):
 def test_the_bound_holds_when_the_weights_overflow(clusters):
     def wild():
         return mock.patch(
-            "parties.learning.descent.start", lambda plan: np.random.default_rng(0).normal(0, 1e11, plan.parameters)
+            "parties.learning.descent.start", lambda plan, _: np.random.default_rng(0).normal(0, 1e11, plan.parameters)
         )
 
     spec = JOBS["shared network"]

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from cluster import secret
 from oracles import BINARY, NUMBER, deal, job, run_onnx
+from scipy import special
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.scores import exact_metrics
 from parties.learning.metrics import evaluate
-from parties.learning.table import Table
-from parties.tensor import RowStore
+from parties.learning.scoring import Scored
 
 CLASSES = {"column": "y", "type": "category"}
 
@@ -107,14 +107,17 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
     padded[random.permutation(slots)[:rows]] = np.column_stack([np.ones(rows), scores, columns])
 
     def program():
-        store = RowStore(slots, plan.design.width, 20)
-        store.append(secret(padded))
-        return evaluate(Table(store, plan.design), lambda inputs: inputs, outputs)
+        parts = np.split(padded, [1, 1 + outputs], axis=1)
+        return evaluate(plan, Scored(secret(parts[0], 0), *map(secret, parts[1:])), secret(12, 0))
 
-    found = exact_metrics(plan, cluster.compute(program) | {"gains": np.array([plan.design.groups[-1].unit])}, rows)
+    found = exact_metrics(plan, cluster.compute(program) | {"label_gain": np.array(plan.design.groups[-1].unit)}, "")
     if classes:
         predicted = scores.argmax(1) if classes > 2 else scores[:, 0] > 0
         assert found.accuracy == pytest.approx(metrics.accuracy_score(label, predicted), abs=1e-12)
+        chances = special.softmax(scores if classes > 2 else np.hstack([0 * scores, scores]), axis=1)
+        assert found.log_loss == pytest.approx(metrics.log_loss(label, chances), abs=1e-5)
+        confusion = [list(line.values()) for line in found.confusion.values()]
+        assert confusion == metrics.confusion_matrix(label, predicted).tolist()
     else:
         assert found.rmse == pytest.approx(metrics.root_mean_squared_error(label, scores), rel=1e-6)
         assert found.r2 == pytest.approx(metrics.r2_score(label, scores), rel=1e-6)
@@ -123,6 +126,14 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
         samples = random.integers(rows, size=(400, rows))
         resampled = np.percentile([metrics.roc_auc_score(label[s], scores[s]) for s in samples], [2.5, 97.5])
         assert found.auc_interval == pytest.approx(resampled, abs=0.02)
+        for point in found.roc:
+            rates = [(chances[label == side, 1] >= point.threshold).mean() for side in (0, 1)]
+            assert [point.false_positive_rate, point.true_positive_rate] == pytest.approx(rates)
+        for place, own in enumerate(found.calibration):
+            inside = np.floor(chances[:, 1] * 10) == place
+            assert (own.rows, own.observed) == (inside.sum(), label[inside].mean() if inside.any() else None)
+            assert own.predicted == (pytest.approx(chances[inside, 1].mean(), abs=1e-5) if own.rows >= 12 else None)
+        assert any(0 < own.rows < 12 for own in found.calibration)
 
 
 def test_the_exported_model_predicts_what_the_shares_do(clusters):

@@ -40,7 +40,7 @@ def assert_fits(model, inputs, counts, exposure, besides=(), **how):
     design = sm.add_constant(inputs).rename(columns={"const": "intercept"})
     fit = sm.GLM(counts, design, sm.families.Poisson(), exposure=exposure).fit(tol=1e-12, **how)
     assert_pooled(model, fit.params.to_dict(), fit.bse.to_dict(), besides)
-    assert model.log_likelihood == pytest.approx(fit.llf, abs=0.02, rel=1e-6)
+    assert model.log_likelihood == pytest.approx(fit.llf, abs=0.002 + 1e-8 * counts.sum())
     return fit
 
 

@@ -69,15 +69,14 @@ def test_clipped_sums_are_those_of_torch(clusters, kind, label, model):
     assert (norms > 1.5).any()
     assert (norms < 1.5).any()
 
-    federated = Federated(plan, Inputs(), None)
+    federated = Federated(plan, Inputs(), None, flat)
     federated._rows, federated._order = np.hstack([inputs, labels]), np.arange(24)
     federated._starts, federated._sizes = np.arange(24), np.ones(24, int)
     ours = federated.clipped_sum(flat, np.arange(24)) / 2**32
     assert ours == pytest.approx((gradients * np.minimum(1, 1.5 / norms)).sum(0), abs=5e-3)
 
     def program():
-        network = PrivateNetwork(plan)
-        network.parameters = known(flat, 20)
+        network = PrivateNetwork(plan, flat)
         rows = [Rows(*(known(part[[row]], 12) for part in (np.ones((24, 1)), inputs, labels))) for row in range(24)]
         return [network.clipped_sum(row) for row in rows]
 
@@ -190,7 +189,7 @@ def test_a_secret_model_stays_as_shares(clusters):
     result, onnx = cluster.train(spec, deal(table, 1, 1))
     assert (onnx, result.model.coefficients) == (b"", None)
     assert result.metrics.auc > 0.7
-    shares = [np.load(home.path / "models/model-test.npz")["share"][:-4] for home in cluster.homes[:-1]]
+    shares = [np.load(home.path / "models/model-test.npz")["words"] for home in cluster.homes[:-1]]
     a, b, *_ = sum(shares)[-5:] / 2**20
     assert a > 0.5 > -0.5 > b
     assert all(np.abs(share).min() > 2**32 for share in shares)
@@ -229,7 +228,8 @@ def test_calibration_comes_just_under_the_target(seed):
         (private(job("logistic", training={"mode": "shared"}), unit="who"), "privacy.unit: .*single rows only"),
         (private(job("logistic", training={"mode": "federated"})) | {"release": "none"}, "every party learns"),
         (private(job("logistic", training={"iterations": 5})), "training.iterations: .*set epochs"),
-        (job("logistic") | {"release": "none"}, "release: only a model that is trained with privacy"),
+        (private(job("mlp", model={"dropout": 0.1})), "model.dropout: private training lacks this"),
+        (private(job("mlp", training={"mode": "shared", "optimizer": "adam"})), "training.mode: .*no Adam"),
     ],
 )
 def test_what_would_not_be_private_is_refused_with_the_mend(spec, message):

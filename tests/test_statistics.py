@@ -207,7 +207,7 @@ def test_the_front_end_can_declare_only_the_columns_of_the_statistics():
     asked, more = {"it": {"kind": "mean", "column": "a"}}, {"features": {"b": {"type": "number"}}}
     plans = [plan_of(private(statistics(asked, **data)), OFFERS) for data in ({}, more)]
     signed = Job.model_validate(private(statistics(asked)))
-    assert [departure(signed, plan.job) for plan in plans] == [None, "data.features"]
+    assert [departure(signed, plan.job, None) for plan in plans] == [None, "data.features"]
 
 
 def test_private_quantiles_of_tables_that_overlap_in_part(clusters):

@@ -39,8 +39,11 @@ def cox(model=None, **data):
     return job("cox", LABEL, model, **{"features": FEATURES} | data)
 
 
-def assert_fits(model, inputs, times, events, strata=None, groups=None):
-    fit = PHReg(times, inputs.astype(float), events, strata=strata, ties="breslow").fit(groups=groups)
+def assert_fits(model, inputs, times, events, strata=None):
+    """statsmodels' own Newton steps overflow on a huge effect."""
+    fit = PHReg(times, inputs.astype(float), events, strata=strata, ties="breslow").fit(
+        method="bfgs", gtol=1e-9, maxiter=500
+    )
     assert_pooled(model, dict(zip(inputs, fit.params, strict=True)), dict(zip(inputs, fit.bse, strict=True)))
     assert (model.intercept, model.converged) == (None, True)
     assert model.log_likelihood == pytest.approx(fit.llf, abs=0.01)
@@ -103,7 +106,7 @@ def test_data_without_an_order_is_an_error(clusters, change, message):
 
 @pytest.mark.parametrize("split", ["rows", "columns"])
 def test_curves_and_the_log_rank_test(clusters, split):
-    table = patients()
+    table = patients(120)
     spec, tables = statistics({"alive": {"kind": "survival", "by": "ward"}}, label=LABEL), deal(table, 1, 1, 1)
     if split == "columns":
         spec["data"] |= {"split": "columns", "id": "id"}

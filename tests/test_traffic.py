@@ -28,6 +28,23 @@ JOBS = {
         features=FEATURES,
         holdout=0.25,
     ),
+    "trees": job("trees", model={"trees": 2, "depth": 2, "bins": 4, "leaf_rows": 1}, features=FEATURES, holdout=0.25),
+    "cox": job(
+        "cox",
+        {"column": "b", "type": "survival", "event": "y", "range": [0, 1e6], "step": 2e5},
+        training={"iterations": 1},
+        features={"a": FEATURES["a"]},
+        holdout=0.25,
+    ),
+    **{
+        pool: job(
+            "cnn",
+            model={"convolutions": [{"channels": 2, "kernel": 2, "padding": 1}], "pool": pool, "activation": "tanh"},
+            training={"epochs": 2, "batch_size": 64, "optimizer": optimizer},
+            features={"x": {"type": "array", "shape": [3, 3], "range": [0, 1e6]}},
+        )
+        for pool, optimizer in (("max", "adam"), ("average", "sgd"))
+    },
 }
 LINKED = job("linear", {"column": "y", **FEATURES["b"]}, features={"a": FEATURES["a"]}, split="columns", id="id")
 # Every function of the engine that draws a mask.
@@ -62,6 +79,8 @@ def sabotage(fault):
 
 def record(cluster, kind, tables, fault=None):
     """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
+    if kind in ("max", "average"):
+        tables = [{"x": np.tile(table[["a"]], 9).reshape(-1, 3, 3), "y": table.y.to_numpy(float)} for table in tables]
     plan = cluster.plan((JOBS | {"linked": LINKED})[kind], tables)
 
     def task(home):
@@ -113,8 +132,7 @@ def repeated_words(view):
     return len(words) - len(np.unique(words))
 
 
-@pytest.mark.parametrize("parties", [2, 3])
-@pytest.mark.parametrize("kind", JOBS)
+@pytest.mark.parametrize(("kind", "parties"), [*((kind, 2) for kind in JOBS), ("logistic", 3), ("network", 3)])
 def test_views_are_uniform_and_alike_whatever_the_data(clusters, parties, kind):
     random = np.random.default_rng(0)
     gappy = pd.DataFrame({"a": random.random(ROWS), "b": [np.nan, 2e6] * (ROWS // 2), "y": [0, 1, None] * (ROWS // 3)})

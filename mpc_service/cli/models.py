@@ -6,7 +6,7 @@ import typer
 
 from mpc_service.cli.commands import DEFAULT_URL, Authority, Token, Url
 from mpc_service.client import Client
-from mpc_service.contract.process import one_line
+from mpc_service.contract.process import printable
 
 app = typer.Typer(help="The models that jobs can name.", no_args_is_help=True)
 
@@ -17,7 +17,7 @@ def list_models(token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> N
     for model in Client(url, token, ca).models():
         state = f"secret at {', '.join(model.holders)}" if model.holders else "released"
         print(
-            one_line(f"{model.id}  {model.kind}  {state}{', but lost at ' * bool(model.lost)}{', '.join(model.lost)}")
+            printable(f"{model.id}  {model.kind}  {state}{', but lost at ' * bool(model.lost)}{', '.join(model.lost)}")
         )
 
 
@@ -30,5 +30,5 @@ def delete(
     print(f"Deleted {deleted.id}.")
     if deleted.holders:
         print(
-            one_line(f"To erase their parts, {', '.join(deleted.holders)} run `mpc-party models remove {deleted.id}`.")
+            printable(f"To erase their parts, {', '.join(deleted.holders)} run `mpc-party models remove {deleted.id}`.")
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpc_service.contract import first_format
 from mpc_service.contract.cards import TALLIES, Card, Opened
 from mpc_service.contract.coherence import NETWORKS
 from mpc_service.contract.design import declared
@@ -11,7 +12,7 @@ from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.estimates import add_estimates
 from mpc_service.contract.guarantee import capping_note, guarantee_of
 from mpc_service.contract.mechanisms import deviation_of
-from mpc_service.contract.outputs import reconstruct, scopes_of
+from mpc_service.contract.outputs import padded_size, reconstruct, scopes_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import DataCounts, FittedModel, Result
 from mpc_service.contract.scores import exact_metrics, noisy_metrics
@@ -24,7 +25,10 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
 
     opened = reconstruct(plan, shares)
     _raise_fault(plan, opened)
-    plan = linked(plan, opened)
+    if plan.by_columns:
+        plan = plan.linked(int(opened["matches"]))
+    if plan.format == 1:
+        opened = first_format.upgraded(plan, opened, padded_size(plan.size), padded_size(plan.slots("holdout")))
     result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=list(plan.notes))
     if plan.job.statistics:
         result.statistics, warnings = read_statistics(plan, opened)
@@ -36,10 +40,6 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     elif not plan.job.privacy and plan.job.task != "release":
         _add_exact(result, plan, opened)
     return result, export_model(plan.card, opened) if plan.releases_model else b""
-
-
-def linked(plan: Plan, opened: Opened) -> Plan:
-    return plan.linked(int(opened["matches"])) if plan.by_columns else plan
 
 
 def _add_model(result: Result, plan: Plan, opened: Opened) -> None:
@@ -82,7 +82,7 @@ def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
     if plan.job.data.holdout and not tally["holdout"]:
         warnings.append("No row was held out, so there are no metrics. Check data.holdout.")
     elif opened.get("/wild"):
-        warnings.append("A row was missed by over 1,024 deviations of the label, too far to give RMSE and R2.")
+        warnings.append("A holdout row was missed by over 1,024 deviations of the label, too far to give RMSE and R2.")
     result.rows = tally["training"] + tally["holdout"] or None
     result.metrics = exact_metrics(plan, opened, "")
     if plan.job.by_party:

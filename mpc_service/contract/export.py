@@ -55,7 +55,7 @@ def export_model(card: Card, opened: Opened) -> bytes:
     else:
         _classify(graph, values, card)
     model = helper.make_model(
-        helper.make_graph(graph.nodes, card.id, graph.inputs, graph.outputs, graph.constants),
+        helper.make_graph(graph.nodes, card.id.replace("model-", "job-"), graph.inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="mpc-service",

@@ -56,7 +56,8 @@ def network(graph: Graph, values: str, net: Net, opened: Opened) -> str:
         elif isinstance(layer, Reshape):
             values = graph("Reshape", values, np.array([-1, *layer.shape]))
         elif layer.op == "cap":
-            values = graph("Clip", values, np.array(-ACTIVATION_CAP), np.array(ACTIVATION_CAP))
+            # onnxruntime fails on a Clip of doubles after a Relu.
+            values = graph("Max", graph("Min", values, np.array(ACTIVATION_CAP)), np.array(-ACTIVATION_CAP))
         elif isinstance(layer, Activation):
             values = graph(layer.op.capitalize(), values)
     return values

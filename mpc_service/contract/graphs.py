@@ -25,6 +25,7 @@ _OF_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Unsqueeze": lambda options, value, axes=None: np.expand_dims(value, _axes(options, axes)),
     "Squeeze": lambda options, value, axes=None: np.squeeze(value, _axes(options, axes) or None),
     "Gather": lambda _, shape, index: _small(shape)[_small(index)],
+    "Slice": lambda _, shape, start, end, axis=0, step=1: _small(shape)[start.item() : end.item() : np.max(step)],
     "Concat": lambda _, *shapes: _small(np.concatenate(list(map(_small, shapes[:_SHAPE_ITEMS])))),
 }
 _OF_ROWS = {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract import first_format
 from mpc_service.contract.cards import TALLIES, Card, Opened, Output, count_of, decoded
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
@@ -30,6 +31,8 @@ CALIBRATION_GRID = [step / 10 for step in range(1, 10)]
 def outputs_of(plan: Plan) -> dict[str, Output]:
     """What goes to the recipients of the result, by name, in the order in which it travels."""
     job, design = plan.job, plan.design
+    if plan.format == 1:
+        return first_format.outputs_of(plan)
     if job.task == "release":
         return plan.card.findings
     outputs = {"matches": Output(())} if plan.by_columns else {}

@@ -38,7 +38,7 @@ class Noise(BaseModel):
 class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     id: Name
     job: Job
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
@@ -268,7 +268,7 @@ class Plan(BaseModel):
         is_bare_graph = bool(job.model and job.model.kind == "onnx" and not stored)
         if (job.model and job.model.id) != (stored and stored.id) or is_bare_graph != bool(self.graph):
             raise JobError(("model", "the plan's model is not that of its job"))
-        if self.net:
+        if self.net and self.model.kind == "onnx":
             check_fit(self.net, self.card.design)
         if job.task == "predict" and self.by_columns != bool(job.to_parties):
             mend = "list the parties that get them" if self.by_columns else "each owner gets its own, so remove this"

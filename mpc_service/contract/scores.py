@@ -34,6 +34,10 @@ def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
             error, deviation = max(0.0, float(sums["squared_error"])), 4 * float(sums["squared_deviation"])
             metrics.rmse = math.sqrt(error * padding) * label.unit / float(opened["label_gain"])
             metrics.r2 = 1 - error / deviation if deviation * padding > 1e-9 else None
+    elif plan.format == 1:
+        metrics.accuracy = float(opened["correct"]) / rows
+        if "positives" in opened:
+            _add_auc(metrics, int(opened["positives"]), float(opened["rank_sum"]))
     else:
         confusion, names = sums["confusion"].astype(int), class_labels(plan.card)
         metrics.accuracy, metrics.log_loss = float(np.trace(confusion)) / rows, max(0.0, float(sums["loss"])) * padding
@@ -44,13 +48,18 @@ def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
     return metrics
 
 
+def _add_auc(metrics: Metrics, positives: int, rank_sum: float) -> None:
+    metrics.positives, negatives = positives, metrics.rows - positives
+    if pairs := positives * negatives:
+        _set_auc(metrics, (rank_sum - positives * (positives - 1)) / (2 * pairs), positives, negatives)
+
+
 def _add_curves(metrics: Metrics, sums: Opened) -> None:
     """`roc` has each class's rows at or above each threshold."""
     totals = sums["confusion"].sum(1)
     negatives, positives = int(totals[0]), int(totals[1])
-    metrics.positives = positives
-    if pairs := positives * negatives:
-        _set_auc(metrics, (float(sums["rank_sum"]) - positives * (positives - 1)) / (2 * pairs), positives, negatives)
+    _add_auc(metrics, positives, float(sums["rank_sum"]))
+    if positives and negatives:
         metrics.roc = [
             RocPoint(threshold=threshold, false_positive_rate=wrong / negatives, true_positive_rate=right / positives)
             for threshold, wrong, right in zip(ROC_GRID, *sums["roc"], strict=True)

@@ -105,7 +105,9 @@ def _apply(
 
 
 def _table(sums: Sums, values: Outputs, part: Part, course: Course) -> Table:
-    return pool_table(sums.plan, sums.own, sums.shared, (values["means"], values["gains"]), part, course.report)
+    groups = slice(len(sums.plan.design.groups))  # Rows to predict for have no label.
+    scaling = values["means"][groups], values["gains"][groups]
+    return pool_table(sums.plan, sums.own, sums.shared, scaling, part, course.report)
 
 
 def _metrics(plan: Plan, own: Inputs, values: Outputs, scored: scoring.Scored, course: Course) -> Outputs:

@@ -29,6 +29,8 @@ def admit(home: Home, plan: Plan) -> None:
     me, data = home.identity().member, plan.job.data
     if me not in home.roster().workers(plan.parties):
         raise InputError("this node has no part in the job")
+    if plan.format == 1:
+        raise InputError("the job was planned by an earlier release; submit it again")
     check_outputs(plan)
     if me.role == "dealer":
         return

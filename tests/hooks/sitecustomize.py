@@ -39,7 +39,7 @@ if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
     after(worker.Requests, "authorised", "starting")
     after(worker._Attempt, "_read", "sharing")
     after(worker.Checkpoints, "save", "training")
-    after(worker._Attempt, "_share", "committing")
+    after(worker._Attempt, "_shares", "committing")
     after(worker._Attempt, "_record", "releasing")
     after(worker.Requests, "spend", "charging")
     after(Mechanism, "opened", "opening")
