@@ -4,24 +4,19 @@ Our figures are those of ordinary jobs, submitted over REST to a local consortiu
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
+from jobs import BATCH, NETWORK, run_job, run_peer, spread, write_files
 from memory import peak_memory
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from mpc_service.contract.job import Job
 from mpc_service.local import LocalConsortium
 
-BATCH = 128
-NETWORK = [784, 128, 128, 10]
 LOGISTIC = [108, 1]
 # The widths, the parties, the steps of one of our jobs, and the steps of one run of a peer.
 CASES = [(NETWORK, 2, 125, 5), (NETWORK, 3, 75, 3), (LOGISTIC, 2, 500, 20), (LOGISTIC, 3, 300, 10)]
@@ -30,56 +25,16 @@ PRIVATE_CASES = [(NETWORK, 54_000, 100), (LOGISTIC, 26_000, 500)]
 PRIVACY = {"epsilon": 3}
 
 
-def write_files(folder, widths, parties, rows):
-    """Bytes that a model can learn from. The cost of a job does not depend on its values."""
-    random = np.random.default_rng(0)
-    patterns = random.integers(0, 64, (max(2, widths[-1]), widths[0]), np.uint8)
-    files = {f"party{rank}": folder / f"party{rank}.npz" for rank in range(parties)}
-    for path in files.values():
-        labels = random.integers(len(patterns), size=rows // parties)
-        np.savez(path, x=patterns[labels] + random.integers(0, 192, (len(labels), widths[0]), np.uint8), y=labels)
-    return files
-
-
-def run_job(consortium, widths, holdout, privacy=None, **training):
-    many = widths[-1] > 1
-    label = {"type": "category", "values": list(range(widths[-1]))} if many else {"type": "binary"}
-    job = {
-        "data": {
-            "holdout": holdout,
-            "features": {"x": {"type": "array", "shape": [widths[0]], "range": [0, 255]}},
-            "label": {"column": "y", **label},
-        },
-        "model": {"kind": "mlp", "hidden": widths[1:-1]} if many else {"kind": "logistic"},
-        "training": {"epochs": 1, "batch_size": BATCH, "learning_rate": 0.1} | training,
-        "privacy": privacy,
-    }
-    *_, status = consortium.client.follow(consortium.client.submit(Job.model_validate(job)).id)
-    if status.error:
-        raise SystemExit(status.error.message)
-    return consortium.client.result(status.id).cost
-
-
-def run_peer(python, script, *arguments):
-    command = [python, Path(__file__).with_name(script), *map(str, arguments)]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return statistics.median(json.loads(printed.splitlines()[-1]))
-
-
-def spread(seconds):
-    return f"{statistics.median(seconds) * 1e3:.1f} ({min(seconds) * 1e3:.1f}-{max(seconds) * 1e3:.1f})"
-
-
 def time_case(folder, case, options):
     """A row of the table. The three systems take turns, so that a slow spell of the machine meets them all."""
     widths, parties, our_steps, peer_steps = case
-    files = write_files(folder, widths, parties, our_steps * BATCH)
+    files = write_files(folder, widths[:1], widths[-1], parties, our_steps * BATCH)
     ours, crypten, spu = [], [], []
     for _ in range(options.runs):
         with LocalConsortium(files, "data") as consortium:
-            cost = run_job(consortium, widths, holdout=0)
+            cost = run_job(consortium, widths, holdout=0).cost
         ours.append(cost.training_seconds / cost.steps)
-        crypten.append(run_peer(sys.executable, "crypten_peer.py", parties, BATCH, peer_steps, *widths))
+        crypten.append(run_peer(sys.executable, "crypten_peer.py", "train", parties, BATCH, peer_steps, *widths))
         spu.append(run_peer(options.spu_python, "spu_peer.py", parties, BATCH, peer_steps, *widths))
     return [
         "-".join(map(str, widths)),
@@ -100,11 +55,13 @@ def time_privacy(folder, case, options):
     widths, rows, shared_steps = case
     times = {name: [] for name in ("federated", "hooks", "ghost", "private", "plain")}
     for _ in range(options.runs):
-        with LocalConsortium(write_files(folder, widths, 2, rows), "data") as consortium:
-            costs = {"federated": run_job(consortium, widths, 0, PRIVACY, epochs=10, batch_size=rows // 25)}
-        with LocalConsortium(write_files(folder, widths, 2, shared_steps * BATCH), "data") as consortium:
-            costs["private"] = run_job(consortium, widths, 0, PRIVACY, mode="shared")
-            costs["plain"] = run_job(consortium, widths, 0)
+        with LocalConsortium(write_files(folder, widths[:1], widths[-1], 2, rows), "data") as consortium:
+            costs = {"federated": run_job(consortium, widths, 0, PRIVACY, epochs=10, batch_size=rows // 25).cost}
+        with LocalConsortium(
+            write_files(folder, widths[:1], widths[-1], 2, shared_steps * BATCH), "data"
+        ) as consortium:
+            costs["private"] = run_job(consortium, widths, 0, PRIVACY, mode="shared").cost
+            costs["plain"] = run_job(consortium, widths, 0).cost
         for name, cost in costs.items():
             times[name].append(cost.training_seconds / cost.steps)
         for mode in ("hooks", "ghost"):
@@ -124,9 +81,9 @@ def time_privacy(folder, case, options):
 
 
 def measure_whole_job(folder):
-    files = write_files(folder, NETWORK, 2, 60_000)
+    files = write_files(folder, NETWORK[:1], NETWORK[-1], 2, 60_000)
     with LocalConsortium(files, "data") as consortium, peak_memory(consortium) as peaks:
-        cost = run_job(consortium, NETWORK, holdout=0.1)
+        cost = run_job(consortium, NETWORK, holdout=0.1).cost
     memory = ", ".join(f"{name} {peak / 1e9:.2f} GB" for name, peak in peaks.items())
     return f"A whole job of 60,000 rows: {cost.seconds:.0f} s, {cost.bytes / 1e9:.1f} GB sent. Peak memory: {memory}."
 

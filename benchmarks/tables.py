@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from jobs import timed
 from memory import peak_memory
 
 from mpc_service.contract.job import Job
@@ -25,11 +26,6 @@ BEFORE_THE_JOIN = ("starting", "reading", "linking")
 
 def numbers(random, rows, prefix, count):
     return pd.DataFrame(random.normal(50, 10, (rows, count)).round(3)).add_prefix(prefix)
-
-
-def timed(work):
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
 
 
 def register(consortium, files):

@@ -169,7 +169,7 @@ def test_value_and_gradient_match_torch(computed, name):
 
 def test_the_suite_covers_every_operation():
     not_arithmetic = {"size", "dim", "nelement", "data", "device", "copy_"}
-    covered_within_others = {"unsqueeze", "positive", "unfolded"}
+    covered_within_others = {"unsqueeze", "positive", "unfolded", "rough_tanh"}
     public = {name for name in vars(SecretTensor) if not name.startswith("_")}
     assert public - not_arithmetic - covered_within_others <= set(OPERATIONS)
 
@@ -225,9 +225,20 @@ def test_a_missing_operation_is_refused_by_name(clusters, name, use):
         clusters(2).compute(program)
 
 
-def test_the_rough_tanh_of_training(clusters):
-    values = np.round(np.append(np.linspace(-6, 6, 3000), [-5e5, 5e5]) * 2**12) / 2**12
-    np.testing.assert_allclose(clusters(3).compute(lambda: secret(values, 12).tanh()), np.tanh(values), atol=7e-4)
+@pytest.mark.parametrize("parties", [2, 3, 5])
+def test_the_rough_tanh_of_training_and_its_gradient(clusters, parties):
+    values = np.append(np.linspace(-6, 6, 20_000), [-3999, 3999, -1e6, 1e6])
+
+    def program():
+        with crypten.enable_grad():
+            found = ((inputs := secret(values, requires_grad=True)) * secret(1)).rough_tanh()
+        found.backward(secret(np.full(len(values), 3)))
+        return found, inputs.grad
+
+    found, gradient = clusters(parties).compute(program)
+    np.testing.assert_allclose(found[:-2], np.tanh(values[:-2]), atol=0.002)
+    np.testing.assert_allclose(gradient[:-2], 3 - 3 * np.tanh(values[:-2]) ** 2, atol=0.012)
+    assert np.abs(found).max() < 1.002
 
 
 def test_eight_parties(clusters):

@@ -1,5 +1,7 @@
 """Values at which fixed-point libraries are known to go wrong, and seeded sweeps to the edges of each range."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from cluster import secret
@@ -7,6 +9,7 @@ from scipy import special
 
 from parties.engine import arithmetic, comparison
 from parties.engine.fixed import LIMIT
+from parties.engine.matmul import matmul
 from parties.engine.ring import encode
 from parties.tensor import crypten, own_rank, summed
 
@@ -181,3 +184,23 @@ def test_any_word_is_tamed(clusters, precision):
     tamed, clamped = clusters(3).compute(program)
     assert np.abs(tamed).max() < 2**21
     assert (clamped == tamed.clip(-2, 2)).all()
+
+
+def test_the_matrix_kernel_equals_numpy_in_every_layout():
+    random = np.random.default_rng(0)
+    layouts = [
+        lambda matrix: matrix,
+        np.asfortranarray,
+        lambda matrix: matrix[::-1, ::-1],
+        lambda matrix: np.repeat(matrix, 2, 1)[:, ::2],
+        lambda matrix: np.broadcast_to(matrix[:1], matrix.shape),
+        lambda matrix: np.broadcast_to(matrix[:, :1], matrix.shape),
+    ]
+    sizes = [*random.integers(0, 12, (300, 3)), (5, 1030, 7), (70, 513, 130), (2, 2000, 1100)]
+    for rows, depth, width in sizes:
+        left, right = (
+            layouts[random.integers(len(layouts))](random.integers(-(2**63), 2**63, shape))
+            for shape in ((rows, depth), (depth, width))
+        )
+        with mock.patch("torch.get_num_threads", return_value=3):
+            np.testing.assert_array_equal(matmul(left, right), left @ right)

@@ -53,16 +53,22 @@ def test_adult(clusters, reference):
     assert_pooled(model, *pooled_fit("logistic", design, rich)[:2], besides=one_sided)
 
 
-@pytest.mark.slow
-def test_mnist_in_one_epoch(clusters, reference):
+def mnist(reference):
+    """The training images at two sites, and the test images with their labels."""
     with np.load(reference / "data/mnist/mnist.npz") as archive:
-        data = dict(archive)
-    sites = [{"x": data["x_train"][start::2], "y": data["y_train"][start::2]} for start in range(2)]
-    result, onnx = clusters(2).train(parse_job((reference / "jobs/mnist.yaml").read_bytes(), False), sites)
+        sites = [{"x": archive["x_train"][start::2], "y": archive["y_train"][start::2]} for start in range(2)]
+        return sites, archive["x_test"], archive["y_test"]
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [pytest.param("mnist.yaml", 0.94, marks=pytest.mark.slow), ("mnist-cnn.yaml", 0.965)]
+)
+def test_mnist_in_one_epoch(clusters, reference, name, least):
+    sites, images, labels = mnist(reference)
+    result, onnx = clusters(2).train(given_job(reference, name), sites)
     assert (result.rows, result.metrics.rows) == (60_000, 6000)
-    print(result.metrics)
-    assert result.metrics.accuracy >= 0.94
-    accuracy = (run_onnx(onnx, {"x": data["x_test"]})["label"] == data["y_test"]).mean()
+    print(result.metrics.accuracy, accuracy := (run_onnx(onnx, {"x": images})["label"] == labels).mean())
+    assert result.metrics.accuracy >= least
     assert accuracy == pytest.approx(result.metrics.accuracy, abs=0.015)
 
 
@@ -181,8 +187,8 @@ def test_diabetes_with_the_patient_as_the_unit(clusters, reference):
     assert statistics.median(ours) >= plain - 0.015
 
 
-def test_mnist_at_epsilon_3(clusters, reference):
-    with np.load(reference / "data/mnist/mnist.npz") as archive:
-        sites = [{"x": archive["x_train"][start::2], "y": archive["y_train"][start::2]} for start in range(2)]
-    spec = given_job(reference, "mnist.yaml") | {"training": {}, "privacy": {"epsilon": 3}}
-    assert median(private_runs(clusters(2), spec, sites), "accuracy") >= 0.94
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(("name", "least"), [("mnist.yaml", 0.94), ("mnist-cnn.yaml", 0.97)])
+def test_mnist_at_epsilon_3(clusters, reference, name, least):
+    spec = given_job(reference, name) | {"training": {}, "privacy": {"epsilon": 3}}
+    assert median(private_runs(clusters(2), spec, mnist(reference)[0]), "accuracy") >= least

@@ -154,6 +154,11 @@ def test_a_missing_mask_shows(clusters, fault):
     assert uneven_kinds(nodes[0]["view"])
 
 
+def test_a_missing_mask_shows_in_the_rough_tanh(clusters):
+    _, nodes = record(clusters(2), "average", [constant(0)] * 2, "tanh")
+    assert "opened rough" in uneven_kinds(nodes[0]["view"])
+
+
 def test_a_mask_that_is_used_twice_shows(clusters):
     _, nodes = record(clusters(2), "network", [constant(0)] * 2, "reuse")
     assert repeated_words(nodes[0]["view"])

@@ -22,7 +22,6 @@ from parties.engine.series import Series
 SATURATION = 16  # Beyond this, sigmoid is exactly 0 or 1 and exp exactly 0. The step is 1.1e-7.
 EXP_RANGE = -21, 15
 _EXP_STEP = 3
-ROUGH_BITS = 12  # Up to this precision tanh takes a quarter of the work, and is exactly 1 from 4 on.
 _COARSE_BITS = 20
 _FINE_BITS = 32
 LOG_2 = 0.6931471805599453  # Written out, since every node must use the very same number.
@@ -31,7 +30,6 @@ LOG_2 = 0.6931471805599453  # Written out, since every node must use the very sa
 SERIES = {
     "sigmoid": [Series(special.expit, -SATURATION, SATURATION, 6, *size) for size in ((25, True), (62, False))],
     "tanh": [Series(np.tanh, -8, 8, 5, *size) for size in ((25, True), (62, False))],
-    "rough tanh": [Series(np.tanh, -4, 4, 4, 7, odd=True)],
     "exp": [Series(np.exp, -SATURATION, 0, 5, terms) for terms in (11, 22)],
     "reciprocal": [Series(np.reciprocal, 1, 2, 2, terms) for terms in (5, 8)],
     "inv_sqrt": [Series(lambda x: 1 / np.sqrt(x), 1, 2, 2, terms) for terms in (5, 8)],
@@ -45,7 +43,7 @@ def sigmoid(number: Fixed) -> Fixed:
 
 
 def tanh(number: Fixed) -> Fixed:
-    return _saturating("rough tanh" if number.precision <= ROUGH_BITS else "tanh", number, -1)
+    return _saturating("tanh", number, -1)
 
 
 def exp(number: Fixed) -> Fixed:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
+
+from parties.engine.matmul import matmul
 
 Array = NDArray[Any]
 Ring = NDArray[np.int64]
@@ -39,12 +40,6 @@ class Bilinear(NamedTuple):
     shape: Callable[[Shape, Shape], Shape]
 
 
-def _matmul(left: Ring, right: Ring) -> Ring:
-    # torch multiplies integer matrices about ten times as fast as numpy. It wants writeable arrays and reads them only.
-    first, second = (torch.from_numpy(np.require(side, requirements="W")) for side in (left, right))
-    return (first @ second).numpy()
-
-
 def _matmul_shape(left: Shape, right: Shape) -> Shape:
     if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
         raise ValueError(f"cannot multiply matrices of shapes {left} and {right}")
@@ -52,5 +47,5 @@ def _matmul_shape(left: Shape, right: Shape) -> Shape:
 
 
 ELEMENTWISE = Bilinear(np.multiply, np.broadcast_shapes)
-MATMUL = Bilinear(_matmul, _matmul_shape)
+MATMUL = Bilinear(matmul, _matmul_shape)
 ROWWISE = Bilinear(functools.partial(np.einsum, "ij,ij->i"), lambda left, _: left[:1])

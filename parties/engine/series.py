@@ -42,7 +42,7 @@ class Series:
         """The constant, and the weights of the cosines and of the sines. Only the dealer needs them."""
         nodes = np.cos(np.linspace(0, np.pi, 16 * self.terms))
         points = (self.low + self.high) / 2 + (self.high - self.low) / 2 * nodes
-        cosines, sines = _waves(np.mod(points / 2**self.period_bits, 1), self)
+        cosines, sines = waves(np.mod(points / 2**self.period_bits, 1), self)
         basis = np.vstack([np.ones_like(points), cosines, sines]).T
         fitted = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0]
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
@@ -62,7 +62,7 @@ def evaluate(series: Series, value: Shared, scale: int) -> Shared:
     turns = np.ldexp((known & ((1 << bits) - 1)).astype(np.float64), -bits)
     share = np.empty(len(turns), np.int64)
     for start in range(0, len(turns), _BLOCK):
-        cosines, sines = _waves(turns[start : start + _BLOCK], series)
+        cosines, sines = waves(turns[start : start + _BLOCK], series)
         shape = (2 * series.terms + 1, cosines.shape[1])
         dealt = session.deal(functools.partial(_mask_terms, series, cosines, sines), shape)
         if not session.is_dealer:
@@ -81,7 +81,7 @@ def _stack(constant: float, cosines: Floats, sines: Floats) -> Ring:
     return np.asarray(np.rint(terms, out=terms), np.int64)
 
 
-def _waves(turns: Floats, series: Series) -> tuple[Floats, Floats]:
+def waves(turns: Floats, series: Series) -> tuple[Floats, Floats]:
     """The cosines and sines of the series' multiples of each angle, which is given as a part of a turn.
 
     Each party multiplies its shares by these, so they must agree to the last bit on every machine. Libraries' sines do

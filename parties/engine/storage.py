@@ -8,7 +8,7 @@ from parties.engine.ring import MATMUL, Ring, blank
 from parties.engine.session import Session, combine
 from parties.engine.shared import Shared
 
-_CACHED_CELLS = 1 << 15
+_CACHED_CELLS = 1 << 17
 
 
 class MaskedRows:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mpc_service.contract.layers import ACTIVATION_CAP, Conv, Dense, Dropout, Layer, Net, Pool, Reshape
-from parties.engine.functions import ROUGH_BITS
 from parties.engine.randomness import Stream
 from parties.learning.table import Outputs
 from parties.tensor import SecretTensor, crypten
@@ -47,7 +46,7 @@ class Modules:
         if isinstance(layer, Dropout):
             return _Function(lambda x: self._dropped(x, layer.rate))
         if layer.op == "tanh":
-            return _Function(lambda x: (x.at(ROUGH_BITS) if self._coins else x).tanh())
+            return _Function(lambda x: x.rough_tanh() if self._coins else x.tanh())
         if layer.op == "cap":
             return _Function(lambda x: x.clamp(-ACTIVATION_CAP, ACTIVATION_CAP))
         return crypten.nn.ReLU() if layer.op == "relu" else crypten.nn.Sigmoid()

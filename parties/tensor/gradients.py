@@ -5,6 +5,7 @@ pass, or compute gradients that nothing needs.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,14 @@ def _div(x: SecretTensor, other: Any) -> tuple[SecretTensor, Backward]:
 def _relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
     positive = x.positive()
     return x.gated(positive), lambda gradient: gradient.gated(positive)
+
+
+@_rule
+def _rough_tanh(x: SecretTensor) -> tuple[SecretTensor, Backward]:
+    """Its values have so few bits that their squares need no truncation. Gradients must be below 2^17."""
+    y = x.rough_tanh()
+    exact = SecretTensor(replace(y.number, precision=2 * y.number.scale))
+    return y, lambda gradient: (exact.square().neg() + 1).mul(gradient, bound=2.0**17).at(gradient.number.precision)
 
 
 @_rule

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import torch
 
-from parties.engine import fixed, functions, ordering
+from parties.engine import fixed, functions, ordering, rough
 from parties.engine.arithmetic import open_masked, share_rows
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
@@ -278,6 +278,10 @@ class SecretTensor(crypten.CrypTensor):
 
     def tanh(self) -> "SecretTensor":
         return SecretTensor(functions.tanh(self.number))
+
+    def rough_tanh(self) -> "SecretTensor":
+        """See `engine.rough`."""
+        return SecretTensor(rough.tanh(self.number))
 
     def softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.softmax)
