@@ -20,12 +20,12 @@ def node_memory(pid):
 
 
 @contextlib.contextmanager
-def peak_memory(consortium):
-    """Bytes by member, sampled each second."""
+def peak_memory(consortium, seconds=1):
+    """Bytes by member. Each sample takes a core for a good part of a second."""
     peaks, finished = dict.fromkeys(consortium.processes, 0), threading.Event()
 
     def sample():
-        while not finished.wait(1):
+        while not finished.wait(seconds):
             for name, process in consortium.processes.items():
                 peaks[name] = max(peaks[name], node_memory(process.pid))
 

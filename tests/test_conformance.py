@@ -225,7 +225,7 @@ def test_a_missing_operation_is_refused_by_name(clusters, name, use):
         clusters(2).compute(program)
 
 
-@pytest.mark.parametrize("parties", [2, 3, 5])
+@pytest.mark.parametrize("parties", [2, 3, 8])
 def test_the_rough_tanh_of_training_and_its_gradient(clusters, parties):
     values = np.append(np.linspace(-6, 6, 20_000), [-3999, 3999, -1e6, 1e6])
 
@@ -236,9 +236,9 @@ def test_the_rough_tanh_of_training_and_its_gradient(clusters, parties):
         return found, inputs.grad
 
     found, gradient = clusters(parties).compute(program)
-    np.testing.assert_allclose(found[:-2], np.tanh(values[:-2]), atol=0.002)
-    np.testing.assert_allclose(gradient[:-2], 3 - 3 * np.tanh(values[:-2]) ** 2, atol=0.012)
-    assert np.abs(found).max() < 1.002
+    np.testing.assert_allclose(found[:-2], np.tanh(values[:-2]), atol=0.003)
+    np.testing.assert_allclose(gradient[:-2], 3 - 3 * np.tanh(values[:-2]) ** 2, atol=3 * 0.007)
+    assert np.abs(found).max() < 1.003
 
 
 def test_eight_parties(clusters):

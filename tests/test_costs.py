@@ -75,8 +75,7 @@ def frames_of(cluster, use):
         def watched(inbox, frames):
             def noting():
                 for frame in frames:
-                    payload = sum(len(piece.data) for piece in frame.pieces)
-                    seen.setdefault(inbox._peer, []).append((payload, frame.ByteSize()))
+                    seen.setdefault(inbox._peer, []).append((len(unpack(frame)[1]), len(frame)))
                     yield frame
 
             return read(inbox, noting())

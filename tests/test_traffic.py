@@ -155,7 +155,7 @@ def test_a_missing_mask_shows(clusters, fault):
 
 
 def test_a_missing_mask_shows_in_the_rough_tanh(clusters):
-    _, nodes = record(clusters(2), "average", [constant(0)] * 2, "tanh")
+    _, nodes = record(clusters(2), "average", [constant(0)] * 2, "_opened")
     assert "opened rough" in uneven_kinds(nodes[0]["view"])
 
 

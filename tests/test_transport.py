@@ -11,10 +11,9 @@ from mpc_service.contract import channels
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.identity import TLS_NAME, Identity
 from mpc_service.contract.stubs.peer_pb2 import Frame, Piece, PullRequest
-from mpc_service.contract.stubs.peer_pb2_grpc import PeerStub
 from parties.transport import mesh as mesh_module
 from parties.transport.errors import OutOfStepError, PeerLostError
-from parties.transport.streams import FRAME_BYTES, Inbox
+from parties.transport.streams import FRAME_BYTES, Inbox, pack, unpack
 
 REQUEST = PullRequest(attempt="1", digest=b"job")
 
@@ -42,7 +41,7 @@ def dealer(homes):
 def first_frame(channel, request=REQUEST):
     with channel:
         try:
-            return next(PeerStub(channel).Pull(request, timeout=10))
+            return unpack(next(mesh_module.pull(channel, request)))[0]
         except grpc.RpcError as error:
             return error.code()
 
@@ -109,7 +108,7 @@ def test_a_peer_that_leaves_is_named(homes, dealer):
 def test_the_dealer_waits_for_a_party_that_does_not_read(identities, dealer):
     with ThreadPoolExecutor() as pool:
         with channels.dial(identities[1], identities[2].member) as channel:
-            frames = PeerStub(channel).Pull(REQUEST)
+            frames = mesh_module.pull(channel, REQUEST)
             next(frames)
             block = memoryview(bytes(FRAME_BYTES))
             flood = pool.submit(lambda: [dealer.send(1, "deal", block) for _ in range(400)])
@@ -123,11 +122,11 @@ def test_the_dealer_waits_for_a_party_that_does_not_read(identities, dealer):
 @pytest.mark.parametrize(
     ("sequence", "piece", "message"),
     [
-        (2, Piece(tag="mask", size=2, data=b"ab"), "frame 2 where frame 1"),
-        (1, Piece(tag="bit", size=2, data=b"ab"), "'bit' where 2 bytes of 'mask'"),
-        (1, Piece(tag="mask", size=3, data=b"abc"), "3 bytes of 'mask' where 2"),
+        (2, Piece(tag="mask", size=2, length=2), "frame 2 where frame 1"),
+        (1, Piece(tag="bit", size=2, length=2), "'bit' where 2 bytes of 'mask'"),
+        (1, Piece(tag="mask", size=3, length=3), "3 bytes of 'mask' where 2"),
     ],
 )
 def test_a_peer_that_is_out_of_step_is_an_error(sequence, piece, message):
     with pytest.raises(OutOfStepError, match=f"south is out of step.*{message}"):
-        Inbox("south", iter([Frame(sequence=sequence, pieces=[piece])])).take("mask", 2)
+        Inbox("south", iter([pack(Frame(sequence=sequence, pieces=[piece]), bytes(piece.length))])).take("mask", 2)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from parties.engine.arithmetic import open_masked
 from parties.engine.ring import Array, Ring, blank
@@ -40,9 +41,10 @@ class Bit:
         return flipped + Shared.public(self.session, self.public)
 
 
-def below(value: Shared, thresholds: Ring, width: int) -> Bit:
+def below(value: Shared, thresholds: Ring, width: int, dtype: DTypeLike = np.int64) -> Bit:
     """Whether value < t for each of the thresholds, along a new first axis. Exact if abs(value - t) < 2^(width - 1).
 
+    The bits are shared in words of `dtype`.
     An opening that the value already has saves the first round. For one threshold, n a multiple of 8 and width=44:
 
     Cost: rounds=4, opened=8*n+(3*8+6+1)*n//8, dealt=2*11*n+(3*37+10)*n//8+8*n
@@ -69,11 +71,11 @@ def below(value: Shared, thresholds: Ring, width: int) -> Bit:
 
     packed_mask = session.mask(makes[0].shape, np.uint8, xor=True)
     shape = (len(thresholds), *value.shape)
-    mask = session.deal(lambda: _unpack(packed_mask, count).reshape(shape), shape)
+    mask = session.deal(lambda: _unpack(packed_mask, count, dtype).reshape(shape), shape, dtype)
     if session.is_dealer:
         return Bit(session, blank(shape), mask)
     (packed,) = session.open("bit", [makes[0] ^ packed_mask], xor=True)
-    return Bit(session, _unpack(packed, count).reshape(shape), mask)
+    return Bit(session, _unpack(packed, count, dtype).reshape(shape), mask)
 
 
 def select(bit: Bit, value: Shared) -> Shared:
@@ -153,5 +155,5 @@ def _horner(session: Session, addends: Array, addend_masks: Array, factors: Arra
     return share ^ coefficients[0] if session.is_leader else share
 
 
-def _unpack(packed: Array, count: int) -> Ring:
-    return np.unpackbits(packed, count=count).astype(np.int64)
+def _unpack(packed: Array, count: int, dtype: DTypeLike) -> Array:
+    return np.unpackbits(packed, count=count).astype(dtype)

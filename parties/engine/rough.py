@@ -1,58 +1,138 @@
-"""A tanh for the steps of training, where it is most of the work: within 0.002 for magnitudes below 4,000.
+"""A tanh and its slope for the steps of training, where they are most of the work.
 
-Beyond that it is some value from -1 to 1. One opening of 32 bits serves a comparison of the higher bits alone, and a
-short series in 32-bit words whose waves come from a table.
+For magnitudes below 4,000 they are within 0.003 and 0.007. Beyond that they are those of some other argument.
+The argument is clamped in 16-bit words, whose wrapping is the period of a short series. The waves come from tables,
+and the same dealt terms serve both functions. Only the results are widened to the ring of 64 bits.
 """
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from parties.engine import comparison, series
-from parties.engine.arithmetic import truncate
+from parties.engine.arithmetic import open_masked
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, blank
+from parties.engine.ring import Array, Ring, blank
+from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 
-SCALE = 12
 _EDGE = 4
 _SERIES = series.Series(np.tanh, -_EDGE, _EDGE, 4, 6, odd=True)
-_WORD_BITS, _TABLE_BITS, _COMPARED_BITS = 16, 10, 3  # The fractional bits that each keeps.
-_WAVE_BITS = 14
+_WORD_BITS, _TABLE_BITS, _COMPARED_BITS, _RESULT_BITS = 12, 10, 3, 13  # The fractional bits that each keeps.
+_PUBLIC_BITS, _DEALT_BITS = 14, 15  # Of the waves. A product has 16 more than a result.
 _BLOCK = 1 << 13
 
 
-def tanh(number: Fixed) -> Fixed:
+def tanh(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
+    """The values, and the function that multiplies a number of at most 27 fractional bits by their slopes."""
     if number.scale - number.exponent > 32 + _WORD_BITS:  # Too few of its bits would be left.
         number = number.settled()
-    session, shape, drop = number.ring.session, number.shape, number.scale - number.exponent - _WORD_BITS
-    known = mask = session.mask((number.ring.share.size,), np.int32)
-    if not session.is_dealer:
-        words = number.ring.share >> drop if drop > 0 else number.ring.share << -drop
-        (known,) = session.open("rough", [words.astype(np.int32, order="C").reshape(-1) + mask])
+    session, channel = number.ring.session, min(1, len(number.shape) - 1)
+    shape = np.moveaxis(number.ring.share, channel, -1).shape  # A convolution leaves its channels last in memory.
+
+    def flat(ring: Ring) -> Ring:
+        return np.moveaxis(ring, channel, -1).reshape(-1)
+
+    def shaped(ring: Ring) -> Ring:
+        return np.moveaxis(ring.reshape(shape), -1, channel)
+
+    drop = number.scale - number.exponent - _WORD_BITS
+    sums = _summed(session, _clamped(session, _narrowed(flat(number.ring.share), drop, np.int32)))
+    opened = _opened(session, _narrowed(sums, 16, np.int16))
+    values, slopes = (_Narrow(session, own) for own in opened)
+
+    def times_slopes(factor: Fixed) -> Fixed:
+        open_masked(factor.reduced().ring)
+        product = slopes.times(factor.ring.rearrange(flat)).rearrange(shaped)
+        return Fixed(product, factor.scale + _RESULT_BITS, factor.precision, factor.exponent)
+
+    return Fixed(values.widened().rearrange(shaped), _RESULT_BITS, max(_RESULT_BITS, number.precision)), times_slopes
+
+
+def _narrowed(share: Array, drop: int, dtype: type[np.signedinteger]) -> Array:
+    """Each party rounds its own share, so their sum is up to half a unit off for each."""
+    return np.asarray((share + (1 << drop - 1)) >> drop if drop > 0 else share << -drop).astype(dtype)
+
+
+def _opened(session: Session, share: Array) -> Array:
+    """The parties get the masked words, and the dealer their mask."""
+    mask = session.mask(share.shape, share.dtype)
+    return mask if session.is_dealer else session.open("rough", [share + mask])[0]
+
+
+def _clamped(session: Session, words: Array) -> Array:
+    """As `_opened`, for the argument brought to within an eighth of the edges, in 16 bits."""
+    known = _opened(session, words)
     high = (known >> (_WORD_BITS - _COMPARED_BITS)).astype(np.int64)
     compared = Shared(session, blank(high.shape), Opening(high, high, 16))  # Each node reads only its own side.
-    under = comparison.below(compared, np.array([-_EDGE, _EDGE]) << _COMPARED_BITS, 16)
-    table, sums = _table(session.is_dealer), np.zeros(len(known), np.int32)
-    places = (known >> (_WORD_BITS - _TABLE_BITS)) & (len(table) - 1)
+    under = comparison.below(compared, np.array([-_EDGE, _EDGE]) << _COMPARED_BITS, 16, np.int16)
+    low, share, edge = known.astype(np.int16), words.astype(np.int16), np.int16(_EDGE << _WORD_BITS)
+    # As `comparison.select`. With a and b for being under each edge, the result is b (x - 4) - a (x + 4) + 4.
+    masks = session.deal(lambda: under.mask * low, under.mask.shape, np.int16)
+    if not session.is_dealer:
+        shifts, lead = np.array([[edge], [-edge]]), np.int16(session.is_leader)
+        kept = under.mask * (low + shifts) - masks
+        kept += under.public * (share + shifts * lead - 2 * kept)
+        share = kept[1] - kept[0] + edge * lead
+    return _opened(session, share)
+
+
+def _summed(session: Session, known: Array) -> Array:
+    """Shares of the series and of its derivative, in 32 bits."""
+    table, sums = _table(session.is_dealer), np.zeros((2, len(known)), np.int32)
+    places = known.view(np.uint16) >> (_WORD_BITS - _TABLE_BITS)
     for start in range(0, len(places), _BLOCK):
         terms = table.take(places[start : start + _BLOCK], 0)
-        dealt = session.deal(terms.view, terms.shape, np.int32)
+        dealt = session.deal(terms[:, 0].view, terms[:, 0].shape, np.int32)
         if not session.is_dealer:
-            np.einsum("nk,nk->n", terms, dealt, out=sums[start : start + _BLOCK])
-    (smooth,) = truncate((Shared(session, sums.astype(np.int64) << 32), 32 + 2 * _WAVE_BITS - SCALE))
-    # With a and b for being under each edge, the result is b (smooth - 1) - a (smooth + 1) + 1.
-    ends = comparison.select(under, smooth).linear(lambda share: share[1] - share[0])
-    ends = ends - under.value().linear(lambda share: (share[0] + share[1]) << SCALE)
-    return Fixed(ends.rearrange(lambda ring: ring.reshape(shape)), SCALE, max(SCALE, number.precision)) + 1
+            sums[:, start : start + _BLOCK] = np.einsum("nfk,nk->fn", terms, dealt)
+    return sums
 
 
 @functools.cache
 def _table(is_dealer: bool) -> Array:
-    """For each place in the period, the terms that `series.evaluate` would work out. The constant one is 0."""
+    """By place in the period and by function, the terms of `series.evaluate`. The constant one is 0."""
     count = 1 << (_SERIES.period_bits + _TABLE_BITS)
     cosines, sines = series.waves(np.arange(count) / count, _SERIES)
     if is_dealer:
-        _, _, weights = _SERIES.coefficients
-        cosines, sines = -weights * sines, weights * cosines
-    return np.ascontiguousarray(np.rint(np.concatenate([cosines, sines]).T * 2**_WAVE_BITS), np.int32)
+        weights = _SERIES.coefficients[2] * 2**_DEALT_BITS
+        tables = [(-weights * sines, weights * cosines)]
+    else:
+        cosines, sines = cosines * 2**_PUBLIC_BITS, sines * 2**_PUBLIC_BITS
+        speeds = np.arange(1, 2 * _SERIES.terms, 2)[:, None] * (2 * np.pi / 2**_SERIES.period_bits)
+        tables = [(cosines, sines), (-speeds * sines, speeds * cosines)]
+    return np.ascontiguousarray(np.rint(np.stack([np.concatenate(table).T for table in tables], 1)), np.int32)
+
+
+@dataclass(repr=False)
+class _Narrow:
+    """Values below 2^14 in magnitude, opened in 16 bits. The wrap is found as in `arithmetic.truncate`."""
+
+    session: Session
+    known: Array
+
+    def widened(self) -> Shared:
+        if self.session.is_dealer:
+            self._mask_times(1)
+            return Shared(self.session, blank(self.known.shape))
+        return Shared(self.session, self._public * self.session.is_leader - self._mask_times(1))
+
+    def times(self, factor: Shared) -> Shared:
+        """Beaver's product."""
+        (opening,) = open_masked(factor)
+        mask, masks = self._mask_times(1), self._mask_times(opening.mask)
+        if self.session.is_dealer:
+            return Shared(self.session, blank(self.known.shape))
+        return Shared(self.session, self._public * factor.share - opening.masked * mask + masks)
+
+    @property
+    def _public(self) -> Ring:
+        return (self.known + (1 << 14)).view(np.uint16).astype(np.int64) - (1 << 14)
+
+    def _mask_times(self, factor: Ring | int) -> Ring:
+        """Shares of the dealer's factor times the mask, with 2^16 taken off the mask where the sum wrapped."""
+        whole = self.session.deal(lambda: self.known.view(np.uint16).astype(np.int64) * factor, self.known.shape)
+        top = self.session.deal(lambda: (self.known < 0) * np.left_shift(factor, 16), self.known.shape)
+        return whole if self.session.is_dealer else whole - top * (self.known + (1 << 14) >= 0)

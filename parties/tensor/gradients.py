@@ -5,12 +5,11 @@ pass, or compute gradients that nothing needs.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from parties.engine import ordering
+from parties.engine import ordering, rough
 from parties.engine.windows import Windows
 from parties.tensor.patches import crypten
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError, pooling
@@ -146,10 +145,8 @@ def _relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
 
 @_rule
 def _rough_tanh(x: SecretTensor) -> tuple[SecretTensor, Backward]:
-    """Its values have so few bits that their squares need no truncation. Gradients must be below 2^17."""
-    y = x.rough_tanh()
-    exact = SecretTensor(replace(y.number, precision=2 * y.number.scale))
-    return y, lambda gradient: (exact.square().neg() + 1).mul(gradient, bound=2.0**17).at(gradient.number.precision)
+    values, times_slopes = rough.tanh(x.number)
+    return SecretTensor(values), lambda gradient: SecretTensor(times_slopes(gradient.number))
 
 
 @_rule

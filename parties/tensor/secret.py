@@ -281,7 +281,7 @@ class SecretTensor(crypten.CrypTensor):
 
     def rough_tanh(self) -> "SecretTensor":
         """See `engine.rough`."""
-        return SecretTensor(rough.tanh(self.number))
+        return SecretTensor(rough.tanh(self.number)[0])
 
     def softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.softmax)

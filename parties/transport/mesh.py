@@ -11,8 +11,7 @@ from mpc_service.contract import channels
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.roster import Member
-from mpc_service.contract.stubs import peer_pb2_grpc
-from mpc_service.contract.stubs.peer_pb2 import Frame, PullRequest
+from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from parties.transport.errors import PeerLostError
 from parties.transport.probing import ping
 from parties.transport.streams import Inbox, Outbox
@@ -21,9 +20,15 @@ from parties.transport.tunnels import Routes
 CONNECT_SECONDS = 20
 DEALER_WINDOW = 16  # Frames that the dealer may queue ahead of need. Parties move in lockstep and need no limit.
 _PATIENT_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.CANCELLED)
+_SERVICE = "mpc.v1.Peer"
 
 
-class Mesh(peer_pb2_grpc.PeerServicer):
+def pull(channel: grpc.Channel, request: PullRequest) -> Iterator[bytes]:
+    """The call that `protos/peer.proto` describes."""
+    return channel.unary_stream(f"/{_SERVICE}/Pull", PullRequest.SerializeToString)(request)
+
+
+class Mesh:
     """Links among `members`, the parties in rank order and then the dealer, whose requests must all agree.
 
     Only for `linking` is there a stream to the dealer.
@@ -47,7 +52,9 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         self._channels: list[grpc.Channel] = []
         self._callers = [members[rank] for rank in self._outboxes]
         self._server = channels.listen(home, routes.listen, threads=len(members) + 2)
-        peer_pb2_grpc.add_PeerServicer_to_server(self, self._server)
+        handler: grpc.RpcMethodHandler[PullRequest, bytes]
+        handler = grpc.unary_stream_rpc_method_handler(self.Pull, PullRequest.FromString)
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, {"Pull": handler})])
 
     def __enter__(self) -> Self:
         """Link up in both directions. After that, a node that goes is missed at once."""
@@ -85,7 +92,7 @@ class Mesh(peer_pb2_grpc.PeerServicer):
         return max(request.opened for request in self._heard.values())
 
     def send(self, rank: int, tag: str, data: memoryview) -> None:
-        """Queue a message, which leaves when its frame is full or at the next `flush`."""
+        """Queue a message. It must not change until it leaves, when its frame is full or at the next `flush`."""
         self._outboxes[rank].put(tag, data)
 
     def flush(self) -> None:
@@ -95,7 +102,7 @@ class Mesh(peer_pb2_grpc.PeerServicer):
     def receive(self, rank: int, tag: str, size: int) -> bytes:
         return self._inboxes[rank].take(tag, size)
 
-    def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[Frame]:
+    def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[bytes]:
         member = channels.caller(context, self._callers)
         rank = self._members.index(member)
         outbox = self._outboxes[rank]
@@ -119,9 +126,8 @@ class Mesh(peer_pb2_grpc.PeerServicer):
     def _connect(self, member: Member, deadline: float) -> Inbox:
         """Until its worker has started, a peer's port is closed, or answers probes alone."""
         self._channels.append(channels.dial(self._identity, member, self._routes.through.get(member.name)))
-        stub = peer_pb2_grpc.PeerStub(self._channels[-1])
         while not self._refusal:
-            frames = stub.Pull(self._request)
+            frames = pull(self._channels[-1], self._request)
             try:
                 next(frames)
                 return Inbox(member.name, frames)

@@ -6,11 +6,22 @@ from collections.abc import Iterator
 
 import grpc
 
-from mpc_service.contract.stubs.peer_pb2 import Frame, Piece
+from mpc_service.contract.stubs.peer_pb2 import Frame
 from parties.transport.errors import OutOfStepError, PeerLostError
 
 FRAME_BYTES = 1 << 20
 _ENVELOPE_BYTES = 64  # More than a piece's tag and length, and the frame's number, can take.
+_PREFIX_BYTES = 4
+
+
+def pack(frame: Frame, *parts: bytes | memoryview) -> bytes:
+    header = frame.SerializeToString()
+    return b"".join([len(header).to_bytes(_PREFIX_BYTES), header, *parts])
+
+
+def unpack(message: bytes) -> tuple[Frame, memoryview]:
+    end = _PREFIX_BYTES + int.from_bytes(message[:_PREFIX_BYTES])
+    return Frame.FromString(message[_PREFIX_BYTES:end]), memoryview(message)[end:]
 
 
 class Outbox:
@@ -25,9 +36,10 @@ class Outbox:
         self.claimed = threading.Lock()
         self.is_read = threading.Event()
         self.ended = threading.Event()
-        self._frames: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
+        self._frames: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._window = threading.Semaphore(window) if window else None
         self._frame = Frame(sequence=1)
+        self._parts: list[memoryview] = []
         self._room = FRAME_BYTES
 
     def put(self, tag: str, data: memoryview) -> None:
@@ -37,7 +49,8 @@ class Outbox:
             if self._room <= _ENVELOPE_BYTES:
                 self.flush()
             length = min(len(rest), self._room - _ENVELOPE_BYTES)
-            self._frame.pieces.add(tag=tag, size=len(data), data=bytes(rest[:length]))
+            self._frame.pieces.add(tag=tag, size=len(data), length=length)
+            self._parts.append(rest[:length])
             self._room -= length + _ENVELOPE_BYTES
             rest = rest[length:]
 
@@ -48,12 +61,12 @@ class Outbox:
             self._window.acquire()
         if self.ended.is_set():
             raise PeerLostError(self.peer)
-        self._frames.put(self._frame)
-        self._frame = Frame(sequence=self._frame.sequence + 1)
+        self._frames.put(pack(self._frame, *self._parts))
+        self._frame, self._parts = Frame(sequence=self._frame.sequence + 1), []
         self._room = FRAME_BYTES
 
-    def frames(self) -> Iterator[Frame]:
-        yield Frame(sequence=0)
+    def frames(self) -> Iterator[bytes]:
+        yield pack(Frame(sequence=0))
         self.is_read.set()
         while (frame := self._frames.get()) is not None:
             yield frame
@@ -71,7 +84,7 @@ class Outbox:
 class Inbox:
     """Reads messages from the frames that follow frame 0."""
 
-    def __init__(self, peer: str, frames: Iterator[Frame]) -> None:
+    def __init__(self, peer: str, frames: Iterator[bytes]) -> None:
         self._peer = peer
         self._pieces = self._read(frames)
 
@@ -79,19 +92,21 @@ class Inbox:
         parts = []
         missing = size
         while missing > 0:
-            piece = next(self._pieces)
-            if (piece.tag, piece.size) != (tag, size):
-                raise self._out_of_step(f"{piece.size} bytes of {piece.tag!r}", f"{size} bytes of {tag!r}")
-            parts.append(piece.data)
-            missing -= len(parts[-1])
+            own_tag, own_size, part = next(self._pieces)
+            if (own_tag, own_size) != (tag, size):
+                raise self._out_of_step(f"{own_size} bytes of {own_tag!r}", f"{size} bytes of {tag!r}")
+            parts.append(part)
+            missing -= len(part)
         return b"".join(parts)
 
-    def _read(self, frames: Iterator[Frame]) -> Iterator[Piece]:
+    def _read(self, frames: Iterator[bytes]) -> Iterator[tuple[str, int, memoryview]]:
         try:
-            for sequence, frame in enumerate(frames, start=1):
+            for sequence, (frame, rest) in enumerate(map(unpack, frames), start=1):
                 if frame.sequence != sequence:
                     raise self._out_of_step(f"frame {frame.sequence}", f"frame {sequence}")
-                yield from frame.pieces
+                for piece in frame.pieces:
+                    yield piece.tag, piece.size, rest[: piece.length]
+                    rest = rest[piece.length :]
         except grpc.RpcError as error:
             raise PeerLostError(self._peer) from error
         raise PeerLostError(self._peer)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%mpc_service/contract/stubs/peer.proto\x12\x06mpc.v1\"d\n\x0bPullRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x63heckpoints\x18\x04 \x03(\t\x12\x0e\n\x06opened\x18\x05 \x01(\x04\"8\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1d\n\x06pieces\x18\x02 \x03(\x0b\x32\r.mpc.v1.Piece\"0\n\x05Piece\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x32\x34\n\x04Peer\x12,\n\x04Pull\x12\x13.mpc.v1.PullRequest\x1a\r.mpc.v1.Frame0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%mpc_service/contract/stubs/peer.proto\x12\x06mpc.v1\"d\n\x0bPullRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x63heckpoints\x18\x04 \x03(\t\x12\x0e\n\x06opened\x18\x05 \x01(\x04\"8\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1d\n\x06pieces\x18\x02 \x03(\x0b\x32\r.mpc.v1.Piece\"2\n\x05Piece\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,7 +36,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FRAME']._serialized_start=151
   _globals['_FRAME']._serialized_end=207
   _globals['_PIECE']._serialized_start=209
-  _globals['_PIECE']._serialized_end=257
-  _globals['_PEER']._serialized_start=259
-  _globals['_PEER']._serialized_end=311
+  _globals['_PIECE']._serialized_end=259
 # @@protoc_insertion_point(module_scope)

@@ -20,6 +20,11 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PullRequest(_message.Message):
+    """/mpc.v1.Peer/Pull answers a PullRequest with a stream of all that the called node sends during one attempt.
+    Each message has at most 1 MiB: a Frame's length in 4 bytes, the Frame, and its pieces' little-endian integers.
+    Inside a protobuf message those would be copied five more times.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     DIGEST_FIELD_NUMBER: _builtins.int
@@ -57,7 +62,7 @@ Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
 
 @_typing.final
 class Frame(_message.Message):
-    """At most 1 MiB. Frame 0 is empty and says that the call was accepted."""
+    """Frame 0 is empty and says that the call was accepted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -88,23 +93,23 @@ class Piece(_message.Message):
 
     TAG_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
-    DATA_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
     tag: _builtins.str
     """The protocol step that the bytes belong to."""
     size: _builtins.int
     """The length of the whole message."""
-    data: _builtins.bytes
-    """Little-endian integers."""
+    length: _builtins.int
+    """The length of this part."""
     def __init__(
         self,
         *,
         tag: _builtins.str = ...,
         size: _builtins.int = ...,
-        data: _builtins.bytes = ...,
+        length: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "size", b"size", "tag", b"tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length", "size", b"size", "tag", b"tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,6 @@
 import grpc
 import warnings
 
-from mpc_service.contract.stubs import peer_pb2 as mpc__service_dot_contract_dot_stubs_dot_peer__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -23,76 +22,3 @@ if _version_not_supported:
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
-
-
-class PeerStub:
-    """Missing associated documentation comment in .proto file."""
-
-    def __init__(self, channel):
-        """Constructor.
-
-        Args:
-            channel: A grpc.Channel.
-        """
-        self.Pull = channel.unary_stream(
-                '/mpc.v1.Peer/Pull',
-                request_serializer=mpc__service_dot_contract_dot_stubs_dot_peer__pb2.PullRequest.SerializeToString,
-                response_deserializer=mpc__service_dot_contract_dot_stubs_dot_peer__pb2.Frame.FromString,
-                _registered_method=True)
-
-
-class PeerServicer:
-    """Missing associated documentation comment in .proto file."""
-
-    def Pull(self, request, context):
-        """Everything that the called node sends to the caller during one attempt.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-
-def add_PeerServicer_to_server(servicer, server):
-    rpc_method_handlers = {
-            'Pull': grpc.unary_stream_rpc_method_handler(
-                    servicer.Pull,
-                    request_deserializer=mpc__service_dot_contract_dot_stubs_dot_peer__pb2.PullRequest.FromString,
-                    response_serializer=mpc__service_dot_contract_dot_stubs_dot_peer__pb2.Frame.SerializeToString,
-            ),
-    }
-    generic_handler = grpc.method_handlers_generic_handler(
-            'mpc.v1.Peer', rpc_method_handlers)
-    server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('mpc.v1.Peer', rpc_method_handlers)
-
-
- # This class is part of an EXPERIMENTAL API.
-class Peer:
-    """Missing associated documentation comment in .proto file."""
-
-    @staticmethod
-    def Pull(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/mpc.v1.Peer/Pull',
-            mpc__service_dot_contract_dot_stubs_dot_peer__pb2.PullRequest.SerializeToString,
-            mpc__service_dot_contract_dot_stubs_dot_peer__pb2.Frame.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)

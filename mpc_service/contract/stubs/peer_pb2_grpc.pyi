@@ -5,16 +5,9 @@ The link between the workers of one job. Both ends show a certificate from the r
 
 from collections import abc as _abc
 from grpc import aio as _aio
-from mpc_service.contract.stubs import peer_pb2 as _peer_pb2
 import abc as _abc_1
 import grpc as _grpc
-import sys
 import typing as _typing
-
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
-else:
-    from typing_extensions import Self as _Self
 
 _T = _typing.TypeVar("_T")
 
@@ -25,28 +18,3 @@ class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ig
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
-
-class PeerStub:
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> PeerAsyncStub: ...
-    Pull: _grpc.UnaryStreamMultiCallable[_peer_pb2.PullRequest, _peer_pb2.Frame]
-    """Everything that the called node sends to the caller during one attempt."""
-
-@_typing.type_check_only
-class PeerAsyncStub(PeerStub):
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Pull: _aio.UnaryStreamMultiCallable[_peer_pb2.PullRequest, _peer_pb2.Frame]  # type: ignore[assignment]
-    """Everything that the called node sends to the caller during one attempt."""
-
-class PeerServicer(metaclass=_abc_1.ABCMeta):
-    @_abc_1.abstractmethod
-    def Pull(
-        self,
-        request: _peer_pb2.PullRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_peer_pb2.Frame], _abc.AsyncIterator[_peer_pb2.Frame]]:
-        """Everything that the called node sends to the caller during one attempt."""
-
-def add_PeerServicer_to_server(servicer: PeerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
