@@ -33,7 +33,7 @@ def run(mode, batch, steps, widths):
         loss = crypten.nn.CrossEntropyLoss(skip_forward=True)
         labels = torch.eye(widths[-1])[torch.randint(widths[-1], (batch,))]
     labels = crypten.cryptensor(labels)
-    optimiser = crypten.optim.SGD(model.parameters(), lr=0.1)
+    optimiser = crypten.optim.SGD(model.parameters(), lr=0.1, momentum=0.9 * (mode == "cnn"))
     seconds = []
     for _ in range(1 + steps):
         started = time.perf_counter()

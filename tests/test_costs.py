@@ -17,7 +17,7 @@ from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Shared
 from parties.node.dry_run import dry_run
-from parties.transport.streams import FRAME_BYTES, Inbox
+from parties.transport.streams import FRAME_BYTES, Inbox, unpack
 
 N = 48
 ZEROS = np.zeros(N, np.int64)

@@ -305,3 +305,29 @@ def test_no_path_is_followed_and_damage_gives_only_clear_errors(tmp_path):
         except JobError:
             refused += 1
     assert 100 < refused < 600
+
+
+@pytest.mark.data
+@pytest.mark.timeout(1800)
+def test_a_secret_network_on_mnists_test_images(clusters, reference):
+    with np.load(reference / "data/mnist/mnist.npz") as archive:
+        data = {name: torch.tensor(values) for name, values in archive.items()}
+    torch.manual_seed(0)
+    model = nn.Sequential(Apply(lambda x: (x / 255 - 0.13) / 0.31), nn.Conv2d(1, 8, 5, 2), nn.BatchNorm2d(8), nn.ReLU())
+    model.extend([nn.MaxPool2d(2), nn.Flatten(), nn.Linear(288, 64), nn.ReLU(), nn.Linear(64, 10)])
+    optimiser, images = torch.optim.Adam(model.parameters(), 0.003), data["x_test"][:, None].float()
+    for batch, labels in zip(data["x_train"].split(128), data["y_train"].split(128), strict=True):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(batch[:, None].float()), labels.long()).backward()
+        optimiser.step()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model.eval(), (images[:1],), file := io.BytesIO(), dynamo=False)
+    stored = brought(
+        file.getvalue(), COLUMNS | {"features": {"x": {"type": "array", "shape": [28, 28], "range": [0, 255]}}}
+    )
+    card = stored.card.model_copy(update={"holders": ["site0"]})
+    Models(clusters(2).homes[0]).keep(Held(card, np.frombuffer(stored.words, "<i8")))
+    rows = {"x": data["x_test"].numpy(), "y": data["y_test"].numpy()}
+    found = clusters(2).use(Stored(card), "evaluate", [None, rows])[0].metrics.accuracy
+    print(found, expected := (model(images).argmax(1) == data["y_test"]).float().mean().item())
+    assert 0.95 < found == pytest.approx(expected, abs=0.001)
