@@ -128,7 +128,8 @@ def test_both_exporters_give_torchs_predictions(name, dynamo):
     np.testing.assert_allclose(found["probabilities"], model(IMAGES).softmax(1).detach(), atol=2e-4)
 
 
-def test_a_network_for_a_number_from_raw_columns():
+@pytest.mark.parametrize("reach", [[100, 900], [-1e6, 1e6]])
+def test_a_network_for_a_number_from_raw_columns(reach):
     torch.manual_seed(0)
     model = nn.Sequential(Apply(lambda x: (x - torch.tensor([2000, 5e4])) / torch.tensor([9, 2e4])), nn.Linear(2, 5))
     model.extend([nn.Tanh(), nn.Linear(5, 1), Apply(lambda x: (x * 50 + 300).squeeze(1))])
@@ -137,10 +138,12 @@ def test_a_network_for_a_number_from_raw_columns():
         torch.onnx.export(model, (rows,), file := io.BytesIO(), dynamo=False)
     features = {"year": {"type": "number", "range": [1990, 2030]}, "pay": {"type": "number", "range": [0, 1e6]}}
     stored = brought(
-        file.getvalue(), {"features": features, "label": {"column": "y", "type": "number", "range": [100, 900]}}
+        file.getvalue(), {"features": features, "label": {"column": "y", "type": "number", "range": reach}}
     )
     np.testing.assert_allclose(
-        run_onnx(stored.onnx, dict(zip(features, rows.T, strict=True)))["value"], model(rows).detach(), atol=0.01
+        run_onnx(stored.onnx, dict(zip(features, rows.T, strict=True)))["value"],
+        model(rows).detach(),
+        atol=1e-6 * np.ptp(reach),
     )
 
 

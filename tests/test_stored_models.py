@@ -1,5 +1,7 @@
 """Evaluating, predicting with, releasing and going on from stored models."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,11 +11,16 @@ from oracles import BINARY, NUMBER, assert_pooled, deal, job, pooled_fit, privat
 from scipy import stats
 from sklearn import metrics
 
+from mpc_service.contract import signing
 from mpc_service.contract.errors import InputError, JobError, ServiceError
+from mpc_service.contract.layers import Dense, Net
 from mpc_service.contract.outputs import outputs_of
+from mpc_service.contract.schema import Budget
+from mpc_service.contract.signed_jobs import SignedJob
 from parties.node.dry_run import dry_run
 from parties.node.models import Models
 from parties.node.requests import Requests
+from parties.node.vault import Vault
 
 FEATURES = {"a": {"type": "number", "range": [-1e5, 1e5]}, "ward": {"type": "category", "values": ["x", "y"]}}
 CLASSES = {"column": "kind", "type": "category", "values": ["=low", "mid", "top"]}
@@ -230,4 +237,60 @@ def test_training_goes_on_from_a_stored_model(clusters, release, privacy):
     np.testing.assert_allclose(after(1e-7, 1), before, atol=0.01)
     assert metrics.r2_score(table["count"], after(0.3 if privacy else 0.05, 8)) > metrics.r2_score(
         table["count"], before
+    )
+
+
+def test_a_prediction_opens_no_count(clusters, held):
+    nobody = {"where": [{"column": "days", "in": [99]}]}
+    result = clusters(2).use(held, "predict", deal(people(1), 1, 1), data=nobody)[0]
+    assert (result.rows, result.data) == (None, None)
+    assert clusters(2).predictions(0).label.isna().all()
+
+
+def test_a_count_far_beyond_those_of_training_is_predicted(clusters):
+    spec = spec_of("poisson")
+    spec["data"] = spec["data"] | {"exposure": {"column": "days", "range": [1, 1e5]}}
+    stored, new = clusters(2).store(spec, deal(people(0), 1, 1)), people(1, 20).assign(days=50_000)
+    clusters(2).use(stored, "predict", [new, None])
+    np.testing.assert_allclose(clusters(2).predictions(0).value, run_onnx(stored.onnx, new)["value"], rtol=1e-3)
+
+
+def test_a_policy_approves_no_release_that_lifts_a_limit(clusters, held):
+    cluster = clusters(2)
+    plan = cluster.plan({"task": "release", "model": {"id": held.card.id}}, [None, None], source=held.card)
+    cluster.homes[0].write("policy.yaml", b"auto_approve: all\nqueries: {default: 100}")
+    Vault(cluster.homes[1]).set_budget("data", Budget(epsilon=1), "its owner")
+    for home in cluster.homes[:2]:
+        Requests(home).receive(plan.id, plan.model_dump_json())
+        assert Requests(home).find(plan.id).state == "pending"
+
+
+@pytest.mark.parametrize(("holders", "state"), [(["site0", "site1"], "approved"), ([], "pending")])
+def test_a_signature_is_enough_only_for_a_model_that_the_node_holds(clusters, held, holders, state):
+    home, key, spec = clusters(2).homes[0], signing.new_key(), {"task": "evaluate", "model": {"id": held.card.id}}
+    public = signing.public_text(signing.load_key(key).public_key())
+    home.write("policy.yaml", f"auto_approve: signed\nsigners: {{ana: {public}}}".encode())
+    plan = clusters(2).plan(spec, deal(people(1), 1, 1), source=held.card.model_copy(update={"holders": holders}))
+    signed = SignedJob.create(json.dumps(spec), key)
+    Requests(home).receive(
+        signed.job_id, plan.model_copy(update={"id": signed.job_id, "signed": signed}).model_dump_json()
+    )
+    assert Requests(home).find(signed.job_id).state == state
+
+
+def test_a_model_whose_layers_do_not_fit_its_columns_is_refused(clusters, held):
+    card = held.card.model_copy(update={"net": Net(inputs=99, layers=[Dense(units=1)])})
+    with pytest.raises(JobError, match="takes 99 inputs"):
+        clusters(2).plan({"task": "evaluate", "model": {"id": card.id}}, deal(people(1), 1, 1), source=card)
+
+
+def test_close_scores_are_not_chained_into_one_tie(clusters):
+    table = people(0, 1500).assign(count=lambda rows: (rows.a * 4 + rows.days).round().clip(0, 40))
+    spec = job("cox", SURVIVAL, {"l2": 3e4}, {"iterations": 3}, features={"a": FEATURES["a"]})
+    stored = clusters(2).store(spec, deal(table, 1, 1))
+    expected = concordance_index(table["count"], table.a, table.y)
+    assert (
+        0.6
+        < clusters(2).use(stored, "evaluate", deal(table, 1, 1))[0].metrics.concordance
+        == pytest.approx(expected, abs=1e-3)
     )

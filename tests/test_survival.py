@@ -127,6 +127,15 @@ def test_curves_and_the_log_rank_test(clusters, split):
     assert None in found.value["b"].values()
 
 
+def test_a_group_of_too_few_rows_stays_out_of_the_test(clusters):
+    table = patients(120).assign(ward=lambda rows: np.where(rows.index < 2, "c", np.where(rows.index % 2, "a", "b")))
+    ward = {"ward": {"type": "category", "values": ["a", "b", "c"]}}
+    spec = statistics({"alive": {"kind": "survival", "by": "ward"}}, label=LABEL, features=ward)
+    found, (times, events) = clusters(2).train(spec, deal(table, 1, 1))[0].statistics["alive"], stepped(table[2:])
+    expected = multivariate_logrank_test(times, table.ward[2:], events).test_statistic
+    assert (found.log_rank.chi_square, found.log_rank.freedom) == (pytest.approx(expected, abs=1e-4), 1)
+
+
 def test_private_curves_are_near_and_have_no_test(clusters):
     table = patients(6000)
     spec = private(statistics({"alive": {"kind": "survival", "by": "drug"}}, label=LABEL), 2)

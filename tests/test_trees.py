@@ -95,6 +95,13 @@ def test_a_single_class_is_an_error_and_privacy_is_refused(clusters):
         clusters(2).plan(private(spec), tables)
 
 
+def test_a_code_that_dwarfs_a_column_is_an_error(clusters):
+    table = loans(BINARY, 200)
+    table.loc[::50, "b"] = 9_999_999
+    with pytest.raises(InputError, match=r"far values in 'b' .* list those values as missing"):
+        clusters(2).train(job("trees", features={"b": {"type": "number", "range": [0, 1e7]}}), deal(table, 1, 1))
+
+
 @pytest.mark.data
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("split", ["rows", "columns"])

@@ -37,7 +37,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         _add_model(result, plan, opened)
     if plan.job.privacy and plan.job.model:
         _add_noisy(result, plan, opened)
-    elif not plan.job.privacy and plan.job.task != "release":
+    elif not plan.job.privacy and plan.job.task not in ("release", "predict"):
         _add_exact(result, plan, opened)
     return result, export_model(plan.card, opened) if plan.releases_model else b""
 

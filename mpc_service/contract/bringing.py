@@ -12,6 +12,7 @@ from mpc_service.contract.job import Data, Job, Model
 from mpc_service.contract.layers import Conv, Dense, Net, Pool, check_fit
 
 _LARGEST_WEIGHT = 1024  # Rounding an input then moves a sum by less than 0.001.
+_LEAST_WEIGHT = 2.0**-8
 _LARGEST_VALUE = 2.0**21
 
 
@@ -29,10 +30,11 @@ def bring(chain: Chain, data: Data, model: Model, model_id: str) -> tuple[Card, 
     check_fit(net, design)
     if design.label and (chain.gives_chances or not isinstance(net.layers[-1], Dense)):
         raise JobError(("model.file", "a network for a number must end in a dense layer"))
-    card = Card(id=model_id, job=job, net=net)
     with np.errstate(all="ignore"):
         values = _values(chain, design)
+        net = _keeping_digits(net, values) if design.label else net
         _check_range(net, design, values)
+    card = Card(id=model_id, job=job, net=net)
     return card, words_of(card, values)
 
 
@@ -54,6 +56,19 @@ def _values(chain: Chain, design: Design) -> Opened:
     for number, (weight, bias) in enumerate(weights):
         values |= {f"weight:{number}": weight, f"bias:{number}": bias}
     return values
+
+
+def _keeping_digits(net: Net, values: Opened) -> Net:
+    """A label's wide range can leave the last weights tiny. They are then enlarged, and one more layer undoes that."""
+    last = len(net.weights) - 1
+    if not 0 < (largest := np.abs(values[f"weight:{last}"]).max()) < _LEAST_WEIGHT:
+        return net
+    if largest < _LEAST_WEIGHT * 2.0**-20:
+        raise JobError(("data.label.range", "this is too wide for the network's last weights; narrow it"))
+    bias, factor = values[f"bias:{last}"], max(2.0**-20, 2.0 ** math.ceil(math.log2(largest)))
+    values |= {f"weight:{last}": values[f"weight:{last}"] / factor, f"bias:{last}": bias * 0}
+    values |= {f"weight:{last + 1}": np.full((1, 1), factor), f"bias:{last + 1}": bias}
+    return Net(inputs=net.inputs, layers=[*net.layers, Dense(units=1)])
 
 
 def _check_range(net: Net, design: Design, values: Opened) -> None:

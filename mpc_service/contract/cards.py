@@ -53,10 +53,6 @@ class Card(BaseModel):
         return declared(self.job.model)
 
     @property
-    def is_brought(self) -> bool:
-        return bool(self.holders and self.digest)
-
-    @property
     def by_newton(self) -> bool:
         return self.job.training.iterations is not None
 

@@ -93,7 +93,7 @@ def _of_model(job: "Job", model: "Model") -> Faults:
     if kind == "mlp" and model.hidden == []:
         yield "model.hidden", "give at least one width"
     if label and kind not in (kinds := _KINDS_OF_LABEL[label.type]):
-        yield "model", f"kind {kind} cannot learn a {label.type} label; use one of {', '.join(kinds)}"
+        yield "model", f"kind {kind} cannot learn a {label.type} label; use {' or '.join(kinds)}"
     if model.class_weight and label and label.type not in ("binary", "category"):
         yield "model.class_weight", "this is for a label of classes; remove it"
     if job.data.exposure and kind != "poisson":

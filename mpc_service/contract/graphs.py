@@ -121,7 +121,7 @@ def _shape(value: onnx.ValueInfoProto) -> list[int]:
 
 
 def _small(values: np.ndarray) -> np.ndarray:
-    if values.size > _SHAPE_ITEMS:
+    if values.size > _SHAPE_ITEMS or values.ndim > 1:
         _refuse("it gathers or joins more than shapes; export it with its constants folded")
     return values
 

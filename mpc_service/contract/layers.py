@@ -159,7 +159,7 @@ class Net(_Part):
             raise JobError(("model", "a network needs a layer with weights, and must end in a flat row of scores"))
         for what, size, limit in [
             ("values for a row in one layer", max(map(math.prod, self.shapes)), limits.LAYER_VALUES),
-            ("values for a row in one layer's windows", max(self.row_values), 16 * limits.LAYER_VALUES),
+            ("values for a row in all layers and windows", sum(self.row_values), limits.NETWORK_VALUES),
             ("inputs to one unit", max(math.prod(shape[1:]) for shape in self.weights), limits.FAN_IN),
             ("uses of one value", max(math.prod(shape) // shape[1] for shape in self.weights), limits.FAN_OUT),
         ]:
@@ -206,8 +206,8 @@ def largest_input(design: Design) -> float:
     return min(128, 0.99 * math.sqrt(INPUT_SQUARES / design.inputs))
 
 
-def check_fit(net: Net, design: Design) -> None:
-    scores = (1, 2) if design.classes == 2 else (design.classes or 1,)
+def check_fit(net: Net, design: Design, by_newton: bool = False) -> None:
+    scores = (1, 2) if design.classes == 2 else (max(1, design.classes - by_newton),)
     if net.inputs != design.inputs or net.shapes[-1][0] not in scores:
         message = f"the network takes {net.inputs:,} inputs to {net.shapes[-1][0]:,} outputs, and the job's features"
         raise JobError(("model", f"{message} and label give {design.inputs:,} and {scores[-1]}; make them agree"))

@@ -38,6 +38,7 @@ INDICATOR_CELLS = 2**28  # Rows times risk sets, or times the bins of all featur
 LEAF_CELLS = 2**26  # Rows times the leaves of one tree.
 LAYERS = 100
 LAYER_VALUES = 1 << 17  # For one row.
+NETWORK_VALUES = 1 << 22
 # These keep the sums of federated training exact.
 FAN_IN = 1 << 15
 FAN_OUT = 1 << 14

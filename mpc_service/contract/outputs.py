@@ -36,6 +36,8 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     if job.task == "release":
         return plan.card.findings
     outputs = {"matches": Output(())} if plan.by_columns else {}
+    if job.task == "predict":  # Counts would answer any question that `where` can put, past the owners' limits.
+        return outputs | {FAULT + "far": Output((len(design.groups),))}
     if not job.privacy:
         outputs |= {"tallies": Output((len(TALLIES),))} | _faults(plan)
     if job.statistics:
@@ -74,7 +76,7 @@ def scopes_of(plan: Plan) -> list[str]:
 
 def _faults(plan: Plan) -> dict[str, Output]:
     job, design, faults = plan.job, plan.design, dict[str, tuple[int, ...]]()
-    if plan.shared_rows and job.task != "predict":
+    if plan.shared_rows:
         faults["few"] = (len(plan.parties),)
     if design.survival:
         faults |= {"events": ()} | ({"tied": ()} if job.model else {})

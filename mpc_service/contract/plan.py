@@ -88,7 +88,7 @@ class Plan(BaseModel):
         if not self.trains:
             return declared(self.stored)
         holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
-        model_id = f"model-{self.id.removeprefix('job-')}"
+        model_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
         return Card.model_construct(id=model_id, job=self.job, net=self.net, holders=holders)
 
     @property
@@ -268,8 +268,10 @@ class Plan(BaseModel):
         is_bare_graph = bool(job.model and job.model.kind == "onnx" and not stored)
         if (job.model and job.model.id) != (stored and stored.id) or is_bare_graph != bool(self.graph):
             raise JobError(("model", "the plan's model is not that of its job"))
-        if self.net and self.model.kind == "onnx":
-            check_fit(self.net, self.card.design)
+        if stored and (stored.net is None) != (stored.model.kind == "trees"):
+            raise JobError(("model", "the plan's model is not of its kind"))
+        if self.net:  # A misfit would fail only where a party has a row, and so tell whether it has.
+            check_fit(self.net, self.card.design, self.card.by_newton)
         if job.task == "predict" and self.by_columns != bool(job.to_parties):
             mend = "list the parties that get them" if self.by_columns else "each owner gets its own, so remove this"
             raise JobError(("release", f"predictions never go to the analyst; {mend}"))

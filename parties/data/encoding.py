@@ -96,6 +96,9 @@ class _Checked:
         if self._included.any() and not self.usable.any() and plan.job.task != "predict":
             message = "no row has a label and, under incomplete: drop, every feature; check those columns"
             self._blame(self._included, message, "")
+        for name, feature in plan.job.encoded_features.items() if plan.trains and plan.model.kind == "trees" else ():
+            if name in self.features and isinstance(feature, NumberFeature) and not feature.bins:
+                _check_spread(name, self.features[name].raw(np.flatnonzero(self.usable)))
         self.holdout_secret = secret + " holdout" if data.seed is None else f"{data.seed} {party}"
         chooses = not plan.by_columns or (plan.flags_holdout and plan.owner(data.group or data.labels[0]) == party)
         if chooses and not data.holdout_rule:
@@ -159,6 +162,19 @@ class _Checked:
         if not isinstance(column := self._snapshot[name], Cells):
             raise DataError(f"column {name!r} holds arrays; give it type: array")
         return column
+
+
+def _check_spread(name: str, values: Floats) -> None:
+    """Trees cannot part values that lie within 2^-14 deviations of each other."""
+    values = values[np.isfinite(values)]
+    if (
+        len(distinct := np.unique(values)) > 2
+        and np.ptp(np.quantile(distinct, [0.25, 0.75], method="lower")) < values.std() * 2.0**-12
+    ):
+        raise DataError(
+            f"a few far values in {name!r} leave the rest too close together for trees; declare a narrower range, "
+            "list those values as missing, or set transform: log"
+        )
 
 
 class _EncodedRows:

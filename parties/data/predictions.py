@@ -24,7 +24,8 @@ def predictions_csv(plan: Plan, snapshot: Snapshot, places: Index, opened: Float
         columns = {"label": np.array(list(map(_as_text, names)))[logits.argmax(1)]}
         columns |= zip((f"probability_{name}" for name in names), special.softmax(logits, 1).round(7).T, strict=True)
     else:
-        values = design.label.origin + design.label.unit * scores if design.label else np.exp(scores)
+        label = None if plan.model.kind == "poisson" else design.label
+        values = label.origin + label.unit * scores if label else np.exp(scores)
         columns = {"value": np.char.mod("%.8g", values[:, 0])}
     keys = [key for key in plan.job.data.keys if key in snapshot]
     ids = [

@@ -29,6 +29,7 @@ from parties.tensor import alike, summed
 _WEIGHT_PRECISION = 16
 _BLOCKS = 50  # Steps are recorded as spent a block ahead, so an interruption skips a fiftieth or two of them.
 _BATCH_CELLS = 1 << 19
+_UNIT_CELLS = 1 << 23  # A unit's rows past these are left out of its gradient, so that none can exhaust the memory.
 
 
 class Federated:
@@ -76,9 +77,13 @@ class Federated:
     def clipped_sum(self, parameters: Floats, units: Ring) -> Ring:
         plan, total = self._plan, np.zeros(len(parameters), np.int64)
         layers = descent.layers_of(plan, gridded(parameters, _WEIGHT_PRECISION)) if len(units) else []
-        most = min(clipping.MOST_UNITS, max(64, _BATCH_CELLS // sum(declared(plan.net).row_values)))
-        for first in range(0, len(units), most):
-            sizes, starts = (figures[units[first : first + most]] for figures in (self._sizes, self._starts))
+        net = declared(plan.net)
+        cells = sum(net.row_values) + sum(math.prod(shape) for shape in net.weights if len(shape) > 2)
+        most = min(clipping.MOST_UNITS, max(_BATCH_CELLS // cells, min(64, _UNIT_CELLS // cells), 1))
+        counts = np.minimum(self._sizes[units], max(1, _UNIT_CELLS // cells))
+        batches = (np.cumsum(counts) - counts) // most
+        for batch in np.unique(batches):
+            sizes, starts = counts[batches == batch], self._starts[units[batches == batch]]
             places = np.arange(sizes.sum()) + (starts - np.cumsum(sizes) + sizes).repeat(sizes)
             rows = self._rows[self._order[places]]
             done = self._forward(layers, rows)

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from mpc_service.contract import limits
 from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import FAULT
 from mpc_service.contract.plan import Part, Plan
@@ -14,6 +13,7 @@ from parties.learning.clusters import Clusters
 from parties.learning.contributed_rows import ContributedRows
 from parties.learning.course import Course
 from parties.learning.inputs import Inputs
+from parties.learning.least import few_rows, least_count
 from parties.learning.linked_rows import LinkedRows
 from parties.learning.network import Network
 from parties.learning.pooling import pool_table
@@ -24,7 +24,7 @@ from parties.learning.shared_rows import SharedRows
 from parties.learning.statistics import exact_statistics, private_statistics
 from parties.learning.sums import Sums
 from parties.learning.table import Outputs, Table, total
-from parties.tensor import Join, SecretTensor, one_each
+from parties.tensor import Join, SecretTensor
 
 
 def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManager[object]) -> Outputs:
@@ -65,7 +65,7 @@ def _train(
         course.hold(means=scaling.means, gains=scaling.gains)
         outputs = {"tallies": scaling.tallies, "means": scaling.means, "gains": scaling.gains}
     table = _table(sums, outputs, "training", course)
-    outputs |= _few(sums, own, outputs["tallies"])
+    outputs |= few_rows(sums, own, outputs["tallies"])
     outputs |= {"fault:far": declared(table.far)} if start else {"fault:range": scaling.too_narrow}
     outputs |= _table_faults(plan, table, outputs)
     if plan.by_newton:
@@ -96,11 +96,11 @@ def _apply(
         scored = scoring.score(plan.card, values, table, course.report)
     if plan.job.privacy:
         return evaluate_privately(plan, scored) | {"label_gain": values["gains"][-1]}
-    outputs = {"tallies": pool_tallies(own.rows, sums.shared)}
-    outputs |= _few(sums, own, outputs["tallies"]) | {"fault:far": declared(table.far)}
-    outputs |= _table_faults(plan, table, outputs)
     if plan.job.task == "predict":
-        return outputs | scoring.predictions(plan, values, scored, join)
+        return {"fault:far": declared(table.far)} | scoring.predictions(plan, values, scored, join)
+    outputs = {"tallies": pool_tallies(own.rows, sums.shared)}
+    outputs |= few_rows(sums, own, outputs["tallies"]) | {"fault:far": declared(table.far)}
+    outputs |= _table_faults(plan, table, outputs)
     return outputs | _metrics(plan, own, values, scored, course)
 
 
@@ -112,15 +112,7 @@ def _table(sums: Sums, values: Outputs, part: Part, course: Course) -> Table:
 
 def _metrics(plan: Plan, own: Inputs, values: Outputs, scored: scoring.Scored, course: Course) -> Outputs:
     course.report("evaluating", 0, 1)
-    least = one_each(np.array(min(own.least_count, limits.ROWS + 1)), 0).amax(0)[0]
-    return metrics.evaluate(plan, scored, least) | {"label_gain": values["gains"][-1]}
-
-
-def _few(sums: Sums, own: Inputs, tallies: SecretTensor) -> Outputs:
-    """No owner can count shared rows for its own policy."""
-    if not sums.shared or sums.plan.job.task == "predict":
-        return {}
-    return {"fault:few": one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0).gt(tallies[0])}
+    return metrics.evaluate(plan, scored, least_count(own)) | {"label_gain": values["gains"][-1]}
 
 
 def _table_faults(plan: Plan, table: Table, outputs: Outputs) -> Outputs:

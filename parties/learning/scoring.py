@@ -40,7 +40,7 @@ def stored_values(plan: Plan, own: Inputs) -> Outputs:
 
 
 def score(card: Card, values: Outputs, table: Table, report: Report) -> Scored:
-    model, rows = _model(card, values), table.store.rows
+    model, rows = _model(card, values, bool(table.design.label)), table.store.rows
     weights, scores = Sheet(rows, 1, 0), Sheet(rows, card.scores, _SCORE_PRECISION)
     labels = Sheet(rows, table.design.label_width, table.store.precision)
     for index in by_length(chunks(rows, card.widest)):
@@ -51,9 +51,9 @@ def score(card: Card, values: Outputs, table: Table, report: Report) -> Scored:
 
 
 def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) -> Outputs:
-    """See `outputs.predictions_of`. A number comes encoded, and classes as logits against the first."""
+    """A number comes encoded, a count as its log, and classes as logits against the first."""
     design, scores = plan.card.design, scored.scores
-    if design.label:
+    if design.label and plan.model.kind != "poisson":
         scores = scores * values["gains"][-1].at(PRECISION).reciprocal() + values["means"][-1]
     elif scores.size(1) == design.classes:
         scores = scores[:, 1:] - scores[:, :1]
@@ -65,11 +65,14 @@ def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) 
     return outputs
 
 
-def _model(card: Card, values: Outputs) -> Callable[[SecretTensor], SecretTensor]:
+def _model(card: Card, values: Outputs, has_label: bool) -> Callable[[SecretTensor], SecretTensor]:
     if not card.net:
         return Forest(card, values)
     modules = Modules(card.net, values)
     if card.model.kind != "poisson":
         return modules
     counts = Counts(card, values["means"], values["gains"])
+    if not has_label:
+        shift = counts.mean.log()
+        return lambda inputs: modules(inputs) + counts.offset(inputs) + shift
     return lambda inputs: counts.expected(modules(inputs), inputs)

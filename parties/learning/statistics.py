@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from mpc_service.contract import limits
 from mpc_service.contract.cards import TALLIES
 from mpc_service.contract.design import SPAN, Design, declared
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
@@ -13,12 +12,13 @@ from mpc_service.contract.tabulation import POWERS, Tabulation, Variable, tabula
 from parties.learning import survival
 from parties.learning.course import Report
 from parties.learning.inputs import Inputs
+from parties.learning.least import few_rows, least_count
 from parties.learning.pooling import pooled_blocks
 from parties.learning.scaling import pool_tallies
 from parties.learning.sums import Block, Either, Sums, Terms, at, binned, cat
 from parties.learning.table import Outputs, by_length, chunks, total
 from parties.privacy.mechanism import Mechanism
-from parties.tensor import RowStore, SecretTensor, alike, linear, one_each
+from parties.tensor import RowStore, SecretTensor, alike, linear
 
 _EDGE_SLACK = 2.0**-26  # A value that is on an edge may be encoded a little below it.
 
@@ -32,11 +32,10 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
 
 
 def exact_statistics(sums: Sums, own: Inputs, report: Report) -> Outputs:
-    least = one_each(np.array(min(own.least_count, limits.ROWS + 1)), 0).amax(0)[0]
+    least = least_count(own)
     tallies = pool_tallies(own.rows, sums.shared)
     outputs = {"tallies": tallies * (tallies.ge(least) * np.isin(TALLIES, ["training", "clamped"]))}
-    if sums.shared:  # No owner can count these rows for its own policy.
-        outputs["fault:few"] = one_each(np.array(min(own.least_rows, limits.ROWS + 1)), 0).gt(tallies[0])
+    outputs |= few_rows(sums, own, tallies)
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(sums.plan.job.statistics))
         if table.times:
@@ -47,7 +46,9 @@ def exact_statistics(sums: Sums, own: Inputs, report: Report) -> Outputs:
             at_risk = linear(events + censored, lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
             cells, counts = SecretTensor.cat([events, at_risk], 1), SecretTensor.cat([at_risk, at_risk], 1)
             outputs["fault:events"] = events.sum().lt(1)
-            outputs |= {name + TEST: _log_rank(events, at_risk)} if table.lines > 1 else {}
+            if table.lines > 1:
+                is_tested = at_risk[:, :1].ge(least).at(0).masked()
+                outputs[name + TEST] = _log_rank(events * is_tested, at_risk * is_tested)
         elif table.is_histogram:
             cells = counts = tabulate(sums, table, 0)
         else:

@@ -16,7 +16,7 @@ def opened(plan: Plan, policy: Policy) -> list[str]:
     elif job.statistics:
         lines = _statistics(plan, policy)
     else:
-        lines = [*(_model(plan) if plan.trains else []), *_scores(plan), _COUNTS, _FAULTS]
+        lines = [*(_model(plan) if plan.trains else []), *_scores(plan), *[_COUNTS] * (job.task != "predict"), _FAULTS]
     if plan.stored and plan.stored.holders:
         lines.append(
             f"What is trained from {plan.stored.id} gives that model away."
@@ -32,7 +32,7 @@ def opened(plan: Plan, policy: Policy) -> list[str]:
 
 def recipients(plan: Plan) -> str:
     if plan.job.task == "predict" and not plan.by_columns:
-        return "Each party gets the predictions for its own rows. The analyst gets the counts."
+        return "Each party gets the predictions for its own rows. The analyst learns only the cost."
     if not plan.job.to_parties:
         return "The analyst who asks, the front end's operator, and its admins."
     return (
@@ -56,7 +56,8 @@ def _noisy(plan: Plan) -> list[str]:
     if plan.job.statistics:
         return ["The sums that the statistics follow from, each with noise."]
     if not plan.trains:
-        return ["Noisy sums over the rows, which give the metrics."]
+        scale = ["The deviation of the label in the rows that the model was trained on."] * bool(plan.design.label)
+        return ["Noisy sums over the rows, which give the metrics.", *scale]
     model = f"The model's {plan.parameters:,} weights, from noisy gradients."
     return [
         model if plan.releases_model else "No weight of the model, which stays as shares at the parties.",
@@ -98,4 +99,5 @@ def _scores(plan: Plan) -> list[str]:
     else:
         what = "concordance and number of events" if design.survival else "error and R2, and the label's deviation"
     rows = "the held-out rows" if plan.trains else "all the rows"
-    return [f"The model's {what} on {rows}{', and on EACH PARTY by itself' * plan.job.by_party}."]
+    apart = ", and on EACH PARTY by itself. One with too few rows is hidden, but the rest give it away"
+    return [f"The model's {what} on {rows}{apart * plan.job.by_party}."]

@@ -28,7 +28,7 @@ from parties.node import log, queries
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
-from parties.node.policy import read_policy
+from parties.node.policy import Policy, read_policy
 from parties.node.vault import Vault
 
 _MOST_OPEN = 10_000
@@ -221,11 +221,12 @@ class Requests:
         queries.check(database, policy, plan, self._home.card().name)
         try:
             Ledger(database, self._home).check(plan)
+            mode = "none" if _lifts_a_limit(plan, policy, Ledger(database, self._home)) else policy.auto_approve
         except MisfitError:
-            policy = policy.model_copy(update={"auto_approve": "none"})
-        if policy.auto_approve == "all":
+            mode = "none"
+        if mode == "all":
             self._approve(database, plan, "the policy")
-        elif policy.auto_approve == "signed" and (signer := policy.signer(plan)):
+        elif mode == "signed" and (signer := policy.signer(plan)) and _knows_the_model(plan, self._home.card().name):
             self._approve(database, plan, f"the policy, for the signature of {signer}")
         else:
             _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
@@ -250,6 +251,19 @@ class Requests:
         Ledger(database, self._home).refund(request.job)
         details = {"job": request.job, "job_hash": request.parsed.hash, "by": by, "reason": reason}
         log.append(database, self._home, "rejected", **details)
+
+
+def _lifts_a_limit(plan: Plan, policy: Policy, ledger: Ledger) -> bool:
+    """Whether it releases a model whose queries are capped, or which has no privacy and comes from budgeted data."""
+    if plan.job.task != "release":
+        return False
+    budget = None if plan.card.job.privacy else ledger.budget(plan.card.job.data.dataset)
+    return policy.most_queries(plan.card.id) is not None or bool(budget and budget.epsilon)
+
+
+def _knows_the_model(plan: Plan, party: str) -> bool:
+    """A signature covers only a model's name. Its columns, rules and layers come from the front end."""
+    return party in plan.stored.holders if plan.stored else not plan.graph
 
 
 def _found(database: sqlite3.Connection, job: str) -> Request:
