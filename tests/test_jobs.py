@@ -48,7 +48,7 @@ def test_json_from_a_windows_editor_is_the_same_job():
         ("[0, 120]", "[0, .inf]", r"data.features.age.range.1: .*finite"),
         ("type: number", "type: integer", r"data.features.age.type: set it to number, category or array"),
         ("logistic", "forest", r"model.kind: .*'linear', 'logistic', .* or 'trees'"),
-        ("logistic", "linear", r"model: kind linear cannot learn a binary label; use one of logistic, trees"),
+        ("logistic", "linear", r"model: kind linear cannot learn a binary label; use logistic or trees"),
         ("l2: 1e-3", "hidden: [4]", r"model.hidden: this belongs to kind: mlp or cnn"),
         ("[yes]", "[' no']", r"data.label: a value is listed twice"),
         ("age:", "ILL:", r"data: the label 'ill' is also a feature"),

@@ -145,9 +145,10 @@ def test_each_table_trains_as_it_stands(clusters, reference, tmp_path, files, la
 
 def private_runs(cluster, spec, tables):
     """Five results, each with its own holdout, start and noise."""
-    runs = [cluster.train(spec, tables, f"job-{run}") for run in range(5)]
-    for result, _ in runs:
-        print(result.metrics)
+    runs = []
+    for run in range(5):
+        runs.append(cluster.train(spec, tables, f"job-{run}"))
+        print(runs[-1][0].metrics.model_dump(exclude_none=True), flush=True)
     return runs
 
 

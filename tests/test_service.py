@@ -88,7 +88,7 @@ def test_parties_and_data_sets(http):
 def test_every_route_but_health_needs_a_token(deployment):
     document = httpx.get(f"{deployment.url}/openapi.json").json()
     routes = [(method, path) for path, methods in document["paths"].items() for method in methods]
-    assert len(routes) == 15
+    assert len(routes) == 17
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer mpc_wrong"}):
             answer = httpx.request(method, deployment.url + path, headers=headers)
