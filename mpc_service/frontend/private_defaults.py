@@ -42,7 +42,8 @@ def with_privacy_defaults(job: Job, schemas: dict[str, Schema], rows: int) -> Jo
 
 def private_training(job: Job, rows: int, has_contributions: bool, net: Net | None) -> Training:
     design, given = Design.of(job), job.training
-    is_deep = len((net or net_of(job, design)).weights) > 1
+    net = net or net_of(job, design)
+    is_deep = len(net.weights) > 1
     all_learn = job.release == "analyst" or set(job.to_parties) == set(declared(job.data.parties))
     mode = given.mode or ("federated" if all_learn and job.data.split == "rows" and not has_contributions else "shared")
     # On shares nothing is gained by sampling, so the least noise comes with all the rows in each step.
@@ -50,16 +51,12 @@ def private_training(job: Job, rows: int, has_contributions: bool, net: Net | No
     length = math.sqrt(1 + sum({group.column: group.width for group in design.features}.values()))
     # A regression's clip is about a unit's length, so that few are clipped and the coefficients keep their meaning.
     clip = 1.0 if is_deep else round(min(8, length) * (1.5 if job.data.group else 1), 1)
-    federated_rate, shared_rate = _RATES[is_deep, bool(design.classes)]
+    rate = _RATES[is_deep, bool(design.classes)][mode != "federated"] * (2 if net.convolves else 1)
     defaults = {
         "mode": mode,
         "epochs": _FEDERATED_EPOCHS if mode == "federated" else _SHARED_EPOCHS,
         "batch_size": batch,
-        "learning_rate": ADAM_RATE
-        if given.optimizer == "adam"
-        else federated_rate
-        if mode == "federated"
-        else shared_rate,
+        "learning_rate": ADAM_RATE if given.optimizer == "adam" else rate,
         "clip": clip,
     }
     return Training.model_validate(defaults | given.model_dump(exclude_none=True))
