@@ -45,11 +45,12 @@ class Federated:
         self._order, self._sizes = np.argsort(units, kind="stable"), np.bincount(units)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self.parameters = start
+        self.peak = 0.0  # The largest weight of any step. Weights that swing wildly can have a small mean.
 
     def train(self, course: Course, mechanism: Mechanism) -> None:
         plan, rate = self._plan, declared(self._plan.job.training.learning_rate)
         now = course.saved.get("now", self.parameters)
-        state = {name: course.saved.get(name, np.zeros(())) for name in ("velocity", "square", "kept", "count")}
+        state = {name: course.saved.get(name, np.zeros(())) for name in ("velocity", "square", "kept", "count", "peak")}
         batch, decay = self._scaling.rows * mechanism.release.rate, descent.decay(plan)
         block, first = math.ceil(plan.steps / _BLOCKS), max(0, course.spent - 1)
         for step in alike(range(first, plan.steps), lambda _: 0):
@@ -59,10 +60,12 @@ class Federated:
             total = self.clipped_sum(now, np.flatnonzero(mechanism.sample(len(self._sizes))))
             gradient = mechanism.opened(summed(total, clipping.GRADIENT_SCALE)) / batch + decay * now
             now = (now - rate * self._move(state, gradient, step)).clip(-descent.LARGEST_WEIGHT, descent.LARGEST_WEIGHT)
+            state["peak"] = np.maximum(state["peak"], np.abs(now).max())
             if step in descent.averaged(plan):
                 state |= {"kept": state["kept"] + now, "count": state["count"] + 1}
             course.report("training", step + 1, plan.steps)
         self.parameters = state["kept"] / state["count"] if state["count"] else now
+        self.peak = float(state["peak"])
 
     def _move(self, state: Shares, gradient: Floats, step: int) -> Floats:
         """Every party must get the same to the last bit, so this has only operations that IEEE 754 fixes."""

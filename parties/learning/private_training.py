@@ -39,7 +39,7 @@ def train_privately(sums: Sums, own: Inputs, course: Course, timed: AbstractCont
         with timed:
             federated.train(course, Mechanism(releases["steps"]))
         parameters = known(federated.parameters, 20)
-        diverged = known(np.abs(federated.parameters).max() > descent.LARGEST_WEIGHT / 2, 0)
+        diverged = known(np.array(federated.peak > descent.LARGEST_WEIGHT / 2), 0)
         if shape:
             outputs["metrics"] = sums.of("holdout", federated.metric_terms, shape, SUM_PRECISION)
     else:
