@@ -4,8 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,12 +15,18 @@ from typing import Self
 from mpc_service.client import Client, UnreachableError
 from mpc_service.contract import channels, limits
 from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.forks import Child, ForkServer, run_program
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Role, Roster
 
 _START_SECONDS = 120
 _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
+# What the members of each program would otherwise each import.
+_MODULES = {
+    "parties": ["parties.cli", "parties.node.preload"],
+    "mpc_service": ["mpc_service.cli", "mpc_service.frontend.server", "mpc_service.contract.export"],
+}
 
 
 class LocalConsortium:
@@ -57,10 +61,15 @@ class LocalConsortium:
         self._unit = unit
         self._cleanup = contextlib.ExitStack()
         self._commands: dict[str, list[str]] = {}
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.processes: dict[str, Child] = {}
 
     def __enter__(self) -> Self:
         with self._cleanup:  # Undoes the start if it fails.
+            environment = {key: value for key, value in os.environ.items() if key != "MPC_SERVICE_DATABASE"}
+            self._forks = {
+                program: self._cleanup.enter_context(contextlib.closing(ForkServer.spawned(modules, environment)))
+                for program, modules in _MODULES.items()
+            }
             self.home = self._given_home or Path(
                 self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mpc-"))
             )
@@ -112,7 +121,7 @@ class LocalConsortium:
             else ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
             for name, file in self._files.items()
         }
-        token = self._complete(commands | {"frontend": ["mpc_service", "token", "--admin"]})["frontend"]
+        token = self._complete({"frontend": ["mpc_service", "token", "--admin"]} | commands)["frontend"]
         if self._unit:
             fixing = ["parties", "budget", "set", self._dataset, "--epsilon=inf", f"--unit={self._unit}", "--if-unset"]
             self._complete(dict.fromkeys(self._files, fixing))
@@ -121,20 +130,20 @@ class LocalConsortium:
     def _complete(self, commands: dict[str, list[str]]) -> dict[str, str]:
         """What each member's command prints."""
         self.processes.clear()
+        told = {name: self._log(name).stat().st_size for name in commands}
         for name, command in commands.items():
-            self._spawn(name, command, subprocess.PIPE)
-        outputs = {name: process.communicate() for name, process in self.processes.items()}
-        if failed := [name for name, process in self.processes.items() if process.returncode]:
-            # After its first line, a party's error may quote its cells. That part goes to its log.
-            for name in failed:
-                with (self.home / name / "node.log").open("ab") as log:
-                    log.write(outputs[name][1])
+            self._spawn(name, command, is_heard=True)
+        printed = {}
+        for name, process in self.processes.items():
+            with process.pipe, open(process.pipe.fileno(), closefd=False, encoding="utf-8") as output:
+                printed[name] = output.read().strip()
+        if failed := [name for name, process in self.processes.items() if process.wait()]:
             if any(self.processes[name].returncode != 2 for name in failed):
                 raise ServiceError(f"{failed[0]} could not start. Run again with --home, and see its node.log there.")
-            raise InputError(
-                "\n".join(outputs[name][1].decode().splitlines()[0].removeprefix("Error: ") for name in failed)
-            )
-        return {name: printed.decode().strip() for name, (printed, _) in outputs.items()}
+            # After its first line, a party's error may quote its cells. That part stays in its log.
+            errors = [self._log(name).read_bytes()[told[name] :].decode().splitlines()[0] for name in failed]
+            raise InputError("\n".join(error.removeprefix("Error: ") for error in errors))
+        return printed
 
     def _start(self) -> None:
         nodes = [*self._files, "dealer"]
@@ -148,30 +157,25 @@ class LocalConsortium:
         while (datetime.now(UTC) - started).total_seconds() < _START_SECONDS:
             for name, process in self.processes.items():
                 if process.poll() is not None:
-                    told = (
-                        (self.home / name / "node.log").read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
-                    )
+                    told = self._log(name).read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
                     raise (InputError if process.returncode == 2 else ServiceError)(f"{name} could not start: {told}")
             with contextlib.suppress(UnreachableError):
                 if all(node.seen and node.seen > started for node in self.client.nodes()):
                     return
-            time.sleep(0.1)
+            time.sleep(0.05)
         raise ServiceError("The nodes did not come up in time. Run again with --home, and see the logs there.")
 
     def _launch(self, name: str) -> None:
-        with (self.home / name / "node.log").open("ab") as log:
-            self._spawn(name, [*self._commands[name], "--lifeline"], log.fileno())
+        self._spawn(name, [*self._commands[name], "--lifeline"], is_heard=False)
 
-    def _spawn(self, name: str, command: list[str], output: int) -> None:
-        """Each member leads a process group, which takes its workers with it, and which Ctrl-C does not reach."""
-        self.processes[name] = subprocess.Popen(
-            [sys.executable, "-P", "-m", *command, f"--home={self.home / name}"],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={key: value for key, value in os.environ.items() if key != "MPC_SERVICE_DATABASE"},
-            start_new_session=True,
-        )
+    def _spawn(self, name: str, command: list[str], is_heard: bool) -> None:
+        """Each member leads a process group, which takes its workers with it."""
+        command = [*command, f"--home={self.home / name}"]
+        self.processes[name] = self._forks[command[0]].start(run_program, command, self._log(name), is_heard)
+
+    def _log(self, name: str) -> Path:
+        (path := self.home / name / "node.log").touch()
+        return path
 
     def _stop(self) -> None:
         """The front end goes first, so that a running job is left to run again rather than failed."""
@@ -181,9 +185,10 @@ class LocalConsortium:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def _kill(process: Child) -> None:
+    process.kill()  # It may not lead its group yet.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    if process.stdin:
-        process.stdin.close()
+    process.pipe.close()
+    with contextlib.suppress(ServiceError):
+        process.wait()

@@ -99,7 +99,7 @@ def assert_leaves_nothing(process, number):
 
 
 def test_ctrl_c_leaves_no_process_and_no_file(folder, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("t")  # A socket's path must be short.
+    scratch = tmp_path_factory.mktemp("t")
     command = [PROGRAM, "run", "slow.json", *parties(a="good.csv", b="good.csv")]
     environment = os.environ | {"TMPDIR": str(scratch)}
     process = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True)

@@ -129,6 +129,11 @@ OTHERS = {
         lambda x: x.at(20).largest_ratio(),
         lambda x: x[:, [0, 1], (x[0] / x[1]).argmax(1)],
     ),
+    "inverse": (
+        [grid(A @ A.T / 128 + np.eye(4) / 8)],
+        lambda x: x.inverse(0.1, 2, 1e-9, 4),
+        lambda x: x.inverse() / 4,
+    ),
     "sort_by_first": ([signed(2, 37)], lambda x: x.sort_by_first(), lambda x: x[:, x[0].argsort()]),
     "magnitude": ([positive(20)], lambda x: x.magnitude(-4)[0], lambda x: x.log2().floor().exp2()),
 }
@@ -169,7 +174,7 @@ def test_value_and_gradient_match_torch(computed, name):
 
 def test_the_suite_covers_every_operation():
     not_arithmetic = {"size", "dim", "nelement", "data", "device", "copy_"}
-    covered_within_others = {"unsqueeze", "positive", "unfolded", "rough_tanh"}
+    covered_within_others = {"unsqueeze", "positive", "unfolded", "rough_tanh", "rough_relu"}
     public = {name for name in vars(SecretTensor) if not name.startswith("_")}
     assert public - not_arithmetic - covered_within_others <= set(OPERATIONS)
 

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from cluster import mesh_of
-from oracles import deal, job
+from oracles import deal, job, private
+from ruamel.yaml import YAML
 
-from parties.engine import arithmetic, comparison, series, storage
+from parties.engine import arithmetic, comparison, series, storage, words
 from parties.engine.functions import SERIES
 from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
-from parties.engine.shared import Shared
+from parties.engine.shared import Opening, Shared
 from parties.node.dry_run import dry_run
 from parties.transport.streams import FRAME_BYTES, Inbox, unpack
 
@@ -26,6 +27,10 @@ EXP = SERIES["exp"][0]
 
 def fresh(session, *shape):
     return Shared(session, np.zeros(shape or N, np.int64))
+
+
+def half_open(session):
+    return Shared(session, ZEROS, Opening(ZEROS, ZEROS, 44))
 
 
 def one_input_each(session):
@@ -40,7 +45,9 @@ USES = [
     (Session.open, lambda s: s.is_dealer or s.open("test", [ZEROS]), {}),
     (Session.announce, lambda s: s.is_dealer or s.announce("test", ZEROS, [(N,)] * s.parties, range(s.parties)), {}),
     (arithmetic.share_rows, one_input_each, {}),
-    (arithmetic.open_masked, lambda s: arithmetic.open_masked(fresh(s)), {}),
+    (arithmetic.open_masked, lambda s: arithmetic.open_masked(fresh(s)), {"is_half_open": False}),
+    (arithmetic.open_masked, lambda s: arithmetic.open_masked(half_open(s)), {"is_half_open": True}),
+    (words.widened, lambda s: words.widened(Shared(s, np.zeros(N, np.int32))), {}),
     (arithmetic.multiply, lambda s: arithmetic.multiply(fresh(s), fresh(s), ELEMENTWISE), {"n_left": N, "n_right": N}),
     (
         arithmetic.multiply,
@@ -107,7 +114,7 @@ def test_the_stated_cost_crosses_the_wire(clusters, parties, protocol, use, name
 
 
 def test_every_stated_cost_is_checked():
-    owners = [arithmetic, comparison, series, Session, storage.MaskedRows]
+    owners = [arithmetic, comparison, series, words, Session, storage.MaskedRows]
     functions = {function for owner in owners for _, function in inspect.getmembers(owner, inspect.isfunction)}
     assert {function for function in functions if "Cost:" in (function.__doc__ or "")} == {use[0] for use in USES}
 
@@ -120,17 +127,50 @@ def test_a_long_message_is_cut_into_frames_of_at_most_a_mebibyte(clusters):
     assert sum(sizes) < 1.001 * sum(payloads)
 
 
-def test_a_step_of_the_benchmarks_network_stays_within_its_budget(clusters):
-    random = np.random.default_rng(0)
-    tables = [{"x": random.integers(256, size=(rows, 784)), "y": np.arange(rows) % 10} for rows in (320, 320)]
-    job = {
-        "data": {"holdout": 0, "label": {"column": "y", "type": "category"}},
-        "model": {"kind": "mlp", "hidden": [128, 128]},
-        "training": {"epochs": 1, "batch_size": 128},
-    }
-    usages = [outcome.usage for outcome in clusters(2).attempt(clusters(2).plan(job, tables))]
-    assert usages[0].training_rounds / 5 <= 85
-    assert sum(usage.training_bytes for usage in usages) / 5 <= 17e6
+NUMBERS = {name: {"type": "number", "range": [0, 255]} for name in "abcdef"}
+TEN = {"column": "y", "type": "category", "values": list(range(10))}
+TIMES = {"column": "t", "type": "survival", "event": "y", "range": [0, 255], "step": 16}
+DESCENT, SHARED = {"epochs": 1, "batch_size": 128}, {"epochs": 1, "batch_size": 128, "mode": "shared"}
+
+
+def arrays(*shape):
+    return {"x": {"type": "array", "shape": list(shape), "range": [0, 255]}}
+
+
+# The job, and the most rounds and kilobytes on all links for a mean step of two parties on 1,280 rows.
+STEPS = {
+    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 0, 0),
+    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 0, 0),
+    "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 0, 0),
+    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 0, 0),
+    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 0, 0),
+    "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 0, 0),
+    "linear": (job("linear", features=NUMBERS), 0, 0),
+    "logistic": (job("logistic", features=NUMBERS), 0, 0),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 0, 0),
+    "cox": (job("cox", TIMES, features=NUMBERS), 0, 0),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 0, 0),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_the_rounds_and_bytes_of_a_step_do_not_creep_up(clusters, name):
+    spec, rounds, kilobytes = STEPS[name]
+    random, features = np.random.default_rng(0), spec["data"]["features"]
+    table = {own: random.integers(256, size=(640, *kind.get("shape", ()))) for own, kind in features.items()}
+    table |= {"t": random.integers(256, size=640), "y": np.arange(640) % (10 if spec["data"]["label"] is TEN else 2)}
+    usages = [outcome.usage for outcome in clusters(2).attempt(clusters(2).plan(spec, [table] * 2))]
+    found = usages[0].training_rounds, sum(usage.training_bytes for usage in usages) / 1e3
+    print("PIN", name, [own / usages[0].steps for own in found], usages[0].steps)
+    assert [own / usages[0].steps for own in found] == [
+        pytest.approx(most * 0.975, rel=0.026) for most in (rounds, kilobytes)
+    ]
+
+
+def test_the_heart_study_takes_at_most_1000_rounds(clusters, reference):
+    spec = YAML().load(reference / "jobs/heart.yaml")
+    plan = clusters(4).plan(spec, sorted((reference / "data/heart").glob("*.csv")))
+    assert clusters(4).attempt(plan)[0].usage.rounds <= 1000
 
 
 @pytest.mark.parametrize("kind", ["linear", "logistic"])

@@ -9,7 +9,7 @@ from scipy import special
 
 from parties.engine import arithmetic, comparison
 from parties.engine.fixed import LIMIT
-from parties.engine.matmul import matmul
+from parties.engine.matmul import Kernel
 from parties.engine.ring import encode
 from parties.tensor import crypten, own_rank, summed
 
@@ -186,7 +186,9 @@ def test_any_word_is_tamed(clusters, precision):
     assert (clamped == tamed.clip(-2, 2)).all()
 
 
-def test_the_matrix_kernel_equals_numpy_in_every_layout():
+@pytest.mark.parametrize("whole_words", [False, True])
+def test_the_matrix_kernel_equals_numpy_in_every_layout(whole_words):
+    matmul = Kernel(whole_words)
     random = np.random.default_rng(0)
     layouts = [
         lambda matrix: matrix,
@@ -196,7 +198,7 @@ def test_the_matrix_kernel_equals_numpy_in_every_layout():
         lambda matrix: np.broadcast_to(matrix[:1], matrix.shape),
         lambda matrix: np.broadcast_to(matrix[:, :1], matrix.shape),
     ]
-    sizes = [*random.integers(0, 12, (300, 3)), (5, 1030, 7), (70, 513, 130), (2, 2000, 1100)]
+    sizes = [*random.integers(0, 36, (300, 3)), (5, 1030, 7), (70, 513, 130), (2, 2000, 1100)]
     for rows, depth, width in sizes:
         left, right = (
             layouts[random.integers(len(layouts))](random.integers(-(2**63), 2**63, shape))

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import traceback
 from collections import defaultdict
 from unittest import mock
 
@@ -48,7 +49,7 @@ JOBS = {
 }
 LINKED = job("linear", {"column": "y", **FEATURES["b"]}, features={"a": FEATURES["a"]}, split="columns", id="id")
 # Every function of the engine that draws a mask.
-MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask"]
+MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask", "widened"]
 
 
 def constant(value, label=0):
@@ -57,15 +58,15 @@ def constant(value, label=0):
 
 def sabotage(fault):
     """Leave out the masks that one function draws, use each mask again, or skip the last sharing of zero."""
-    mask, kept = Session.mask, {}
+    mask, kept = Session.mask_parts, {}
 
     def faulty(session, shape, *args, **kwargs):
         drawn = mask(session, shape, *args, **kwargs)
         if fault == "reuse":
-            return kept.setdefault((shape, drawn.dtype), drawn).copy()
-        callers = [inspect.currentframe().f_back, inspect.currentframe().f_back.f_back]
-        caller = next(frame.f_code.co_name for frame in callers if not frame.f_code.co_name.startswith("<"))
-        return drawn * 0 if caller == fault else drawn
+            return [part.copy() for part in kept.setdefault((shape, drawn[0].dtype), drawn)]
+        names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe().f_back))
+        caller = next(name for name in names if not name.startswith(("<", "mask")))
+        return [part * 0 for part in drawn] if caller == fault else drawn
 
     if fault == "_mask":
         return mock.patch(
@@ -74,7 +75,7 @@ def sabotage(fault):
         )
     if fault == "zero":
         return mock.patch.object(Session, "zero", lambda _, shape: np.zeros(shape, np.int64))
-    return mock.patch.object(Session, "mask", faulty) if fault else contextlib.nullcontext()
+    return mock.patch.object(Session, "mask_parts", faulty) if fault else contextlib.nullcontext()
 
 
 def record(cluster, kind, tables, fault=None):
@@ -126,8 +127,10 @@ def uneven_kinds(view):
 
 def repeated_words(view):
     """With equal inputs, a mask that is used twice gives the same masked word twice."""
-    masked = [data for kind, data in view if kind.startswith(("input", "opened mask", "opened tr", "opened store"))]
-    words = np.frombuffer(b"".join(masked), np.int64)
+    kinds = "input", "opened mask", "opened tr", "opened store", "opened words", "opened wrap"
+    words = np.frombuffer(
+        b"".join(data[: len(data) // 8 * 8] for kind, data in view if kind.startswith(kinds)), np.int64
+    )
     assert len(words) > 10_000
     return len(words) - len(np.unique(words))
 

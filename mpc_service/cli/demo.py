@@ -1,6 +1,7 @@
 """The demo's data and job: the Wisconsin breast cancer measurements (Wolberg, Street and Mangasarian), dealt out."""
 
 import csv
+from importlib.metadata import distribution
 from pathlib import Path
 
 from mpc_service.contract.job import Job
@@ -10,12 +11,14 @@ INTRODUCTION = (
     "Each keeps its own rows. They fit one logistic regression on secret shares.\n"
 )
 _CLINICS = {"north": slice(0, 250), "south": slice(250, 450), "west": slice(450, None)}
-_FEATURES = ("mean radius", "mean texture", "mean smoothness", "mean concavity", "mean symmetry")
+_FORMS = ("mean_{}", "{}_error", "worst_{}")
+_MEASURES = "radius texture perimeter area smoothness compactness concavity concave_points symmetry fractal_dimension"
+_FEATURES = ("mean_radius", "mean_texture", "mean_smoothness", "mean_concavity", "mean_symmetry")
 
 JOB = Job.model_validate(
     {
         "data": {
-            "features": {name.replace(" ", "_"): {"type": "number"} for name in _FEATURES},
+            "features": {name: {"type": "number"} for name in _FEATURES},
             "label": {"column": "diagnosis", "type": "binary", "negative": ["benign"], "positive": ["malignant"]},
         },
         "model": {"kind": "logistic"},
@@ -24,11 +27,11 @@ JOB = Job.model_validate(
 
 
 def write_clinics(folder: Path) -> dict[str, Path]:
-    from sklearn.datasets import load_breast_cancer  # Slow to import, and `up` often has no use for it.
-
-    data = load_breast_cancer()
-    header = [*(name.replace(" ", "_") for name in data.feature_names), "diagnosis"]
-    rows = [[*row, data.target_names[target]] for row, target in zip(data.data.tolist(), data.target, strict=True)]
+    """The table is read as a file, since importing scikit-learn would take seconds."""
+    table = distribution("scikit-learn").locate_file("sklearn/datasets/data/breast_cancer.csv")
+    (_, _, *diagnoses), *lines = csv.reader(table.read_text().splitlines())
+    header = [*(form.format(measure) for form in _FORMS for measure in _MEASURES.split()), "diagnosis"]
+    rows = [[*map(float, values), diagnoses[int(target)]] for *values, target in lines]
     files = {name: folder / f"{name}.csv" for name in _CLINICS}
     for name, path in files.items():
         with path.open("w", newline="") as file:

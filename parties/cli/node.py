@@ -21,6 +21,7 @@ from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
+from parties.node.supervisor import start_fork_server
 from parties.transport.relay import start_relay
 
 app = typer.Typer(
@@ -56,17 +57,19 @@ def serve(
 ) -> None:
     """Take part in the consortium until stopped."""
     start_logging()
-    if lifeline:
-        exit_when_closed(0)
     own = Home(home)
     own.roster()
+    forks = None if own.card().role == "relay" else start_fork_server(threads)
+    if lifeline:
+        exit_when_closed(0)
     with own.lock():
-        if own.card().role == "relay":
+        if forks:
+            Daemon(forks, own, listen, int(memory * 1e9)).run()
+        else:
             address = listen or declared(own.identity().member.address)
             server = start_relay(own, address)
             logging.getLogger(__name__).info("Relaying.", extra={"address": address})
             server.wait_for_termination()
-        Daemon(own, listen, threads, int(memory * 1e9)).run()
 
 
 @app.command()

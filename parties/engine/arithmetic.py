@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parties.engine.ring import Bilinear, Ring, blank, high_bits
+from parties.engine.ring import Array, Bilinear, Ring, blank, high_bits
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 
@@ -33,18 +33,39 @@ def share_rows(session: Session, own: Ring, counts: Sequence[int]) -> Shared:
 def open_masked(*values: Shared, bits: int = 64) -> list[Opening]:
     """The opening of each value. Those that have none over `bits` bits get one, together, and keep it.
 
-    Cost: rounds=1, opened=8*n, dealt=0
+    One that has an opening of its lower half, as truncation leaves, opens only the upper half of what that lacks.
+
+    Cost: rounds=1, opened=(4 if is_half_open else 8)*n, dealt=0
     """
     session = values[0].session
     if pending := [value for value in dict.fromkeys(values) if not value.opened(bits)]:
-        masks = [session.mask(value.shape) for value in pending]
+        masks = [session.mask(value.shape, np.int32 if value.opened(32) else value.share.dtype) for value in pending]
         if session.is_dealer:
-            opened = [blank(mask.shape) for mask in masks]
+            opened = [blank(mask.shape, mask.dtype) for mask in masks]
         else:
-            opened = session.open("mask", [np.add(value.share, m) for value, m in zip(pending, masks, strict=True)])
+            opened = session.open("mask", [np.add(_unopened(own), m) for own, m in zip(pending, masks, strict=True)])
         for value, masked, mask in zip(pending, opened, masks, strict=True):
+            if lower := value.opened(32):
+                masked = lower.masked if session.is_dealer else _raised(masked, lower.masked)
+                mask = _raised(mask, lower.mask)
             value.opening = Opening(masked, mask)
     return [value.opening for value in values if value.opening]
+
+
+def _unopened(value: Shared) -> Array:
+    if not (lower := value.opened(32)):
+        return value.share
+    rest = np.asarray(np.add(value.share, lower.mask))
+    if value.session.is_leader:
+        rest -= lower.masked
+    rest >>= 32
+    return rest.astype(np.int32)
+
+
+def _raised(upper: Array, lower: Ring) -> Ring:
+    whole = np.asarray(np.left_shift(upper, 32, dtype=np.int64))
+    whole += lower
+    return whole
 
 
 def multiply(left: Shared, right: Shared, product: Bilinear) -> Shared:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from parties.engine.arithmetic import open_masked
 from parties.engine.ring import Array, Ring, blank
@@ -41,7 +40,7 @@ class Bit:
         return flipped + Shared.public(self.session, self.public)
 
 
-def below(value: Shared, thresholds: Ring, width: int, dtype: DTypeLike = np.int64) -> Bit:
+def below(value: Shared, thresholds: Ring, width: int, dtype: type = np.int64) -> Bit:
     """Whether value < t for each of the thresholds, along a new first axis. Exact if abs(value - t) < 2^(width - 1).
 
     The bits are shared in words of `dtype`.
@@ -51,11 +50,11 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: DTypeLike = np.int
     """
     session = value.session
     digits = -(-width // 4)
-    (opening,) = open_masked(value, bits=4 * digits)
+    (opening,) = open_masked(value, bits=width)
     count = len(thresholds) * value.share.size
 
     def tables() -> Array:
-        mask_digits = _digits(opening.mask.reshape(-1), digits)
+        mask_digits = _digits(opening.mask.reshape(-1), width)
         made = (np.uint16(1) << mask_digits) - np.uint16(1)
         made[-1] = _SIGNS[mask_digits[-1]]
         return made
@@ -64,7 +63,7 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: DTypeLike = np.int
     if session.is_dealer:
         makes = passes = np.zeros((digits, -(-count // 8)), np.uint8)
     else:
-        public = _digits(opening.masked.reshape(1, -1) - thresholds[:, None], digits)
+        public = _digits(opening.masked.reshape(1, -1) - thresholds.astype(value.share.dtype)[:, None], width)
         makes, passes = _look_up(session, table, public)
     while len(makes) > 1:
         makes, passes = _join(session, makes, passes)
@@ -73,7 +72,7 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: DTypeLike = np.int
     shape = (len(thresholds), *value.shape)
     mask = session.deal(lambda: _unpack(packed_mask, count, dtype).reshape(shape), shape, dtype)
     if session.is_dealer:
-        return Bit(session, blank(shape), mask)
+        return Bit(session, blank(shape, dtype), mask)
     (packed,) = session.open("bit", [makes[0] ^ packed_mask], xor=True)
     return Bit(session, _unpack(packed, count, dtype).reshape(shape), mask)
 
@@ -82,22 +81,24 @@ def select(bit: Bit, value: Shared) -> Shared:
     """The value where the bit is set, and exactly 0 elsewhere. A bit can be used any number of times.
 
     With the bit e XOR b and the value X - r, the dealer deals br, and b(X - r) or its complement is local.
+    The bit and the value have words of one size.
 
     Cost: rounds=1, opened=8*n, dealt=8*n
     """
     session = value.session
     shape = np.broadcast_shapes(bit.mask.shape, value.shape)
     (opening,) = open_masked(value)
-    masks = session.deal(lambda: np.multiply(bit.mask, opening.mask), shape)
+    masks = session.deal(lambda: np.multiply(bit.mask, opening.mask), shape, value.share.dtype)
     if session.is_dealer:
-        return Shared(session, blank(shape))
+        return Shared(session, blank(shape, masks.dtype))
     kept = np.subtract(np.multiply(bit.mask, opening.masked), masks)
     return Shared(session, np.asarray(np.add(kept, bit.public * np.subtract(value.share, np.add(kept, kept)))))
 
 
-def _digits(values: Ring, count: int) -> Array:
-    """The lowest `count` 4-bit digits, along a new first axis."""
-    octets = np.ascontiguousarray(values).view(np.uint8).reshape(*values.shape, 8)
+def _digits(values: Ring, width: int) -> Array:
+    """The lowest `width` bits as 4-bit digits, along a new first axis. Zeros fill the lowest digit from below."""
+    count, values = -(-width // 4), values << -width % 4 if width % 4 else values
+    octets = np.ascontiguousarray(values).view(np.uint8).reshape(*values.shape, values.itemsize)
     octets = np.ascontiguousarray(np.moveaxis(octets[..., : (count + 1) // 2], -1, 0))
     digits = np.empty((2 * len(octets), *values.shape), np.uint8)
     np.bitwise_and(octets, 15, out=digits[0::2])
@@ -155,5 +156,5 @@ def _horner(session: Session, addends: Array, addend_masks: Array, factors: Arra
     return share ^ coefficients[0] if session.is_leader else share
 
 
-def _unpack(packed: Array, count: int, dtype: DTypeLike) -> Array:
+def _unpack(packed: Array, count: int, dtype: type) -> Array:
     return np.unpackbits(packed, count=count).astype(dtype)

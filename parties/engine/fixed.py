@@ -21,7 +21,7 @@ from parties.engine.shared import Shared
 LIMIT_BITS = 22
 LIMIT = 2.0**LIMIT_BITS
 MAX_PRECISION = 62 - LIMIT_BITS
-_LIMB = MAX_PRECISION // 2
+LIMB = MAX_PRECISION // 2
 _TAMING_SCALE = 66 - LIMIT_BITS  # Truncating any word by k bits leaves less than 2^(65 - k).
 
 Left = TypeVar("Left")
@@ -53,10 +53,13 @@ class Fixed:
         return self.ring.shape
 
     def rearrange(self, move: Callable[[Ring], Ring]) -> "Fixed":
-        return replace(self, ring=self.ring.rearrange(move))
+        return self.holding(self.ring.rearrange(move))
 
     def linear(self, function: Callable[[Ring], Ring]) -> "Fixed":
-        return replace(self, ring=self.ring.linear(function))
+        return self.holding(self.ring.linear(function))
+
+    def holding(self, ring: Shared) -> "Fixed":
+        return Fixed(ring, self.scale, self.precision, self.exponent)
 
     def at(self, precision: int) -> "Fixed":
         """The same number with exactly `precision` fractional bits and no exponent."""
@@ -82,11 +85,11 @@ class Fixed:
 
     def __add__(self, other: "Fixed | ArrayLike") -> "Fixed":
         (left, right), model = _aligned([self, self._secret(other)])
-        return replace(model, ring=left + right)
+        return model.holding(left + right)
 
     def __sub__(self, other: "Fixed | ArrayLike") -> "Fixed":
         (left, right), model = _aligned([self, self._secret(other)])
-        return replace(model, ring=left - right)
+        return model.holding(left - right)
 
     def __mul__(self, other: "Fixed | ArrayLike") -> "Fixed":
         return self.times(other, ELEMENTWISE)
@@ -96,12 +99,15 @@ class Fixed:
 
         If that fits the ring at the operands' joint scale, it takes one exact product. Otherwise it takes three.
         """
+        if isinstance(other, int) and product is ELEMENTWISE and (other == 1 or not self.exponent):
+            return self if other == 1 else self.linear(lambda share: share * other)
         if not isinstance(other, Fixed):
             return self._times_public(np.asarray(other, np.float64), product)
-        _reduce_together(self, other)
         precision, exponent = max(self.precision, other.precision), self.exponent + other.exponent
-        if bound * 2.0 ** (self.scale + other.scale) <= 2.0**62:
-            return Fixed(multiply(self.ring, other.ring, product), self.scale + other.scale, precision, exponent)
+        scale = min(self.scale, self.precision) + min(other.scale, other.precision)
+        if bound * 2.0**scale <= 2.0**62:
+            _reduce_together(self, other)
+            return Fixed(multiply(self.ring, other.ring, product), scale, precision, exponent)
         left, right = _split(self, other)
         open_masked(*(limb for limb, _ in left + right))
         terms = [
@@ -114,7 +120,7 @@ class Fixed:
         values = np.ldexp(values, self.exponent)
         largest = float(np.abs(values).max(initial=0))
         exponent = min(0, math.frexp(largest)[1] - 1) if largest else 0
-        ring, scale = _shortest(np.ldexp(values, -exponent), max(self.precision, _LIMB))
+        ring, scale = _shortest(np.ldexp(values, -exponent), max(self.precision, LIMB))
         if scale == 0 and ring.shape == () and ring == 1:
             return replace(self, exponent=exponent)
         if scale:
@@ -122,7 +128,7 @@ class Fixed:
         if scale == 0 or self.scale + scale <= MAX_PRECISION:
             scaled = self.ring.linear(lambda share: product.apply(share, ring))
             return Fixed(scaled, self.scale + scale, self.precision, exponent)
-        spare = max(0, scale - _LIMB)
+        spare = max(0, scale - LIMB)
         public = [(ring >> spare, scale - spare), (ring & ((1 << spare) - 1), scale)][: 1 + (spare > 0)]
         terms = [
             (Shared(limb.session, np.asarray(product.apply(limb.share, np.asarray(part)))), limb_scale + part_scale)
@@ -136,18 +142,20 @@ class Fixed:
 
 def concatenate(parts: Sequence[Fixed], axis: int) -> Fixed:
     rings, model = _aligned(parts)
-    return replace(model, ring=shared.concatenate(rings, axis))
+    return model.holding(shared.concatenate(rings, axis))
 
 
 def settle(numbers: Sequence[Fixed]) -> list[Fixed]:
     """Each number as `settled` gives it, in one round for all."""
-    unscaled = [replace(number, scale=number.scale - number.exponent, exponent=0) for number in numbers]
+    unscaled = [Fixed(number.ring, number.scale - number.exponent, number.precision) for number in numbers]
     _reduce_together(*unscaled)
     return [number.settled() for number in unscaled]
 
 
 def _shortest(values: ArrayLike, precision: int) -> tuple[Ring, int]:
     """Public values, with as few of `precision` fractional bits as lose nothing."""
+    if isinstance(values, int):
+        return np.array(values), 0
     ring = encode(values, precision)
     used = int(np.bitwise_or.reduce(ring, axis=None)) | 1 << precision
     spare = (used & -used).bit_length() - 1
@@ -158,11 +166,17 @@ def _rescaled(ring: Shared, scale: int, target: int) -> Shared:
     return truncate((ring, min(scale - target, 62)))[0] if scale > target else ring << (target - scale)
 
 
-def _reduce_together(*numbers: Fixed) -> None:
-    if due := [number for number in dict.fromkeys(numbers) if number.scale > number.precision]:
-        rings = truncate(*((number.ring, min(number.scale - number.precision, 62)) for number in due))
-        for number, ring in zip(due, rings, strict=True):
-            number.ring, number.scale = ring, number.precision
+def _reduce_together(*numbers: Fixed, splitting: bool = False) -> None:
+    """In one round. With `splitting`, those that have more than LIMB fractional bits also get their limbs."""
+    unique = dict.fromkeys(numbers)
+    due = [(number, number.precision) for number in unique if number.scale > number.precision]
+    whole = [own for own in unique if splitting and min(own.scale, own.precision) > LIMB and not own._limbs]
+    if cuts := due + [(number, LIMB) for number in whole]:
+        rings = truncate(*((number.ring, min(number.scale - scale, 62)) for number, scale in cuts))
+        for (number, scale), ring in zip(due, rings, strict=False):
+            number.ring, number.scale = ring, scale
+        for number, high in zip(whole, rings[len(due) :], strict=True):
+            number._limbs = high, number.ring - (high << (number.scale - LIMB))
 
 
 def _aligned(numbers: Sequence[Fixed]) -> tuple[list[Shared], Fixed]:
@@ -179,12 +193,9 @@ def _aligned(numbers: Sequence[Fixed]) -> tuple[list[Shared], Fixed]:
 
 def _split(*numbers: Fixed) -> list[list[tuple[Shared, int]]]:
     """Each number as limbs with their scales: one with at most 20 fractional bits and, if it has more, the rest."""
-    if due := [number for number in dict.fromkeys(numbers) if number.scale > _LIMB and not number._limbs]:
-        highs = truncate(*((number.ring, number.scale - _LIMB) for number in due))
-        for number, high in zip(due, highs, strict=True):
-            number._limbs = high, number.ring - (high << (number.scale - _LIMB))
+    _reduce_together(*numbers, splitting=True)
     return [
-        list(zip(number._limbs, (_LIMB, number.scale), strict=True)) if number._limbs else [(number.ring, number.scale)]
+        list(zip(number._limbs, (LIMB, number.scale), strict=True)) if number._limbs else [(number.ring, number.scale)]
         for number in numbers
     ]
 

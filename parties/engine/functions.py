@@ -95,18 +95,18 @@ class Octave:
         return self._by_order(np.ldexp(1.0, sign * self._orders), self._precision)
 
     def reciprocal(self) -> Fixed:
-        return _smooth("reciprocal", self._mantissa) * self.power(-1)
+        return _unreduced("reciprocal", self._mantissa) * self.power(-1)
 
     def inv_sqrt(self) -> Fixed:
         roots = np.sqrt(np.ldexp(1.0, -self._orders))
-        return _smooth("inv_sqrt", self._mantissa) * self._by_order(roots, self._precision)
+        return _unreduced("inv_sqrt", self._mantissa) * self._by_order(roots, self._precision)
 
     def sqrt(self) -> Fixed:
         roots = np.sqrt(np.ldexp(1.0, self._orders))
-        return _smooth("sqrt", self._mantissa) * self._by_order(roots, self._precision)
+        return _unreduced("sqrt", self._mantissa) * self._by_order(roots, self._precision)
 
     def log(self) -> Fixed:
-        return _smooth("log", self._mantissa) + self._by_order(self._orders * LOG_2, self._precision)
+        return _unreduced("log", self._mantissa) + self._by_order(self._orders * LOG_2, self._precision)
 
     @functools.cached_property
     def _mantissa(self) -> Fixed:
@@ -134,10 +134,15 @@ def _saturating(name: str, number: Fixed, least: int) -> Fixed:
 
 
 def _smooth(name: str, number: Fixed) -> Fixed:
+    result = _unreduced(name, number).at(min(number.precision, _FINE_BITS))
+    return Fixed(result.ring, result.scale, number.precision)
+
+
+def _unreduced(name: str, number: Fixed) -> Fixed:
+    """The result fills its word, so it must be truncated, as a product does, before it is summed."""
     number = number.settled()
     ring = series.evaluate(SERIES[name][number.precision > _COARSE_BITS], number.ring, number.scale)
-    result = Fixed(ring, series.SERIES_SCALE, number.precision).at(min(number.precision, _FINE_BITS))
-    return Fixed(result.ring, result.scale, number.precision)
+    return Fixed(ring, series.SERIES_SCALE, number.precision)
 
 
 def _exponentials(number: Fixed) -> tuple[Fixed, Fixed, Fixed]:

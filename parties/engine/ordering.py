@@ -1,7 +1,6 @@
 """Functions of fixed-point numbers that rest on comparison alone, and so add no error."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +28,7 @@ def as_number(bit: Bit, precision: int) -> Fixed:
 
 def select(bit: Bit, number: Fixed) -> Fixed:
     """The number where the bit is set, and 0 elsewhere."""
-    return replace(number, ring=comparison.select(bit, number.ring))
+    return number.holding(comparison.select(bit, number.ring))
 
 
 def clamp(number: Fixed, low: float, high: float) -> tuple[Fixed, Bit]:
@@ -37,7 +36,7 @@ def clamp(number: Fixed, low: float, high: float) -> tuple[Fixed, Bit]:
     number = number.settled()
     under, ends = below(number, [low, high]), encode([low, high], number.scale)
     moves = comparison.select(under, number.ring) - under.value().linear(lambda share: (share.T * ends).T)
-    inside = replace(number, ring=moves.linear(lambda share: np.subtract(share[1], share[0])))
+    inside = number.holding(moves.linear(lambda share: np.subtract(share[1], share[0])))
     return inside + high, ~under.rearrange(lambda bits: bits[0, ...])
 
 

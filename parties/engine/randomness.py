@@ -8,16 +8,20 @@ from parties.engine.ring import Array, Ring, Shape
 
 KEY_BYTES = 16
 _BLOCK_BYTES = 16
-_ZEROS = memoryview(bytes(1 << 17))  # Small enough to stay in the processor's cache.
+_RUN = 1 << 17  # Small enough to stay in the processor's cache.
+_ZEROS = memoryview(bytes(_RUN))
 
 
 class Stream:
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_BLOCK_BYTES))).encryptor()
+        self._blocks = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # For counters that are not in a run.
 
     def draw(self, shape: Shape, dtype: DTypeLike = np.int64) -> Array:
         values = np.empty(shape, dtype)
-        self._fill(values)
+        target = values.reshape(-1).view(np.uint8).data
+        for start in range(0, values.nbytes, _RUN):
+            self._cipher.update_into(_ZEROS[: values.nbytes - start], target[start:])
         return values
 
     def key(self) -> bytes:
@@ -31,18 +35,9 @@ class Stream:
         """Rows of the endless matrix that this stream spells. A stream serves this or `draw`, never both."""
         blocks = (width + 1) // 2
         if isinstance(index, slice):
-            values = np.empty((index.stop - index.start, 2 * blocks), np.int64)
-            runs = [(index.start, values)]
-        else:
-            values = np.empty((len(index), 2 * blocks), np.int64)
-            runs = list(zip(index.tolist(), values, strict=True))
-        for row, run in runs:
-            self._cipher.reset_nonce((row * blocks).to_bytes(_BLOCK_BYTES, "big"))
-            self._fill(run)
-        return values[:, :width]
-
-    def _fill(self, values: Array) -> None:
-        target = values.reshape(-1).view(np.uint8).data
-        for start in range(0, len(target), len(_ZEROS)):
-            part = target[start : start + len(_ZEROS)]
-            self._cipher.update_into(_ZEROS[: len(part)], part)
+            self._cipher.reset_nonce((index.start * blocks).to_bytes(_BLOCK_BYTES, "big"))
+            return self.draw((index.stop - index.start, 2 * blocks))[:, :width]
+        counters = np.zeros((len(index), blocks, 2), ">i8")
+        counters[..., 1] = index[:, None] * blocks + np.arange(blocks)
+        drawn = self._blocks.update(counters.reshape(-1).view(np.uint8).data)
+        return np.frombuffer(drawn, np.int64).reshape(len(index), 2 * blocks)[:, :width]

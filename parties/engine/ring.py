@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from parties.engine.matmul import matmul
 
@@ -22,10 +22,10 @@ def encode(values: ArrayLike, scale: int) -> Ring:
     return np.asarray(np.rint(scaled), np.int64)
 
 
-@functools.lru_cache(maxsize=256)
-def blank(shape: Shape) -> Ring:
+@functools.lru_cache(maxsize=1024)
+def blank(shape: Shape, dtype: DTypeLike = np.int64) -> Array:
     """What the dealer holds where a party has a share. It takes no memory."""
-    return np.broadcast_to(np.int64(0), shape)
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def high_bits(values: Ring, dropped: int) -> Ring:

@@ -1,138 +1,107 @@
-"""A tanh and its slope for the steps of training, where they are most of the work.
+"""ReLU, sigmoid and softmax for the steps of training, in the narrow words of `engine.words`.
 
-For magnitudes below 4,000 they are within 0.003 and 0.007. Beyond that they are those of some other argument.
-The argument is clamped in 16-bit words, whose wrapping is the period of a short series. The waves come from tables,
-and the same dealt terms serve both functions. Only the results are widened to the ring of 64 bits.
+Past its range each gives the result for some other argument. That happens only once training has diverged, which the
+exact functions then find.
 """
 
-import functools
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from parties.engine import comparison, series
-from parties.engine.arithmetic import open_masked
+from parties.engine import comparison, series, words
+from parties.engine.arithmetic import multiply, open_masked
+from parties.engine.comparison import Bit
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, Ring, blank
-from parties.engine.session import Session
-from parties.engine.shared import Opening, Shared
+from parties.engine.functions import SATURATION, SERIES
+from parties.engine.ring import ELEMENTWISE, Array, blank
+from parties.engine.shared import Shared
 
-_EDGE = 4
-_SERIES = series.Series(np.tanh, -_EDGE, _EDGE, 4, 6, odd=True)
-_WORD_BITS, _TABLE_BITS, _COMPARED_BITS, _RESULT_BITS = 12, 10, 3, 13  # The fractional bits that each keeps.
-_PUBLIC_BITS, _DEALT_BITS = 14, 15  # Of the waves. A product has 16 more than a result.
-_BLOCK = 1 << 13
-
-
-def tanh(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
-    """The values, and the function that multiplies a number of at most 27 fractional bits by their slopes."""
-    if number.scale - number.exponent > 32 + _WORD_BITS:  # Too few of its bits would be left.
-        number = number.settled()
-    session, channel = number.ring.session, min(1, len(number.shape) - 1)
-    shape = np.moveaxis(number.ring.share, channel, -1).shape  # A convolution leaves its channels last in memory.
-
-    def flat(ring: Ring) -> Ring:
-        return np.moveaxis(ring, channel, -1).reshape(-1)
-
-    def shaped(ring: Ring) -> Ring:
-        return np.moveaxis(ring.reshape(shape), -1, channel)
-
-    drop = number.scale - number.exponent - _WORD_BITS
-    sums = _summed(session, _clamped(session, _narrowed(flat(number.ring.share), drop, np.int32)))
-    opened = _opened(session, _narrowed(sums, 16, np.int16))
-    values, slopes = (_Narrow(session, own) for own in opened)
-
-    def times_slopes(factor: Fixed) -> Fixed:
-        open_masked(factor.reduced().ring)
-        product = slopes.times(factor.ring.rearrange(flat)).rearrange(shaped)
-        return Fixed(product, factor.scale + _RESULT_BITS, factor.precision, factor.exponent)
-
-    return Fixed(values.widened().rearrange(shaped), _RESULT_BITS, max(_RESULT_BITS, number.precision)), times_slopes
+PRECISION = 16
+MOST_CLASSES = 16  # Every pair is compared.
+_LOGIT_BITS = 18
+_EDGE = (2 * SATURATION - 1) << _LOGIT_BITS - 1
+_POWER_BITS = 28
+_RECIPROCAL = series.Series(np.reciprocal, 0.45, 13, 4, 36)
 
 
-def _narrowed(share: Array, drop: int, dtype: type[np.signedinteger]) -> Array:
-    """Each party rounds its own share, so their sum is up to half a unit off for each."""
-    return np.asarray((share + (1 << drop - 1)) >> drop if drop > 0 else share << -drop).astype(dtype)
+def relu(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
+    """The values, and the function that keeps a number where they are positive. Both are for magnitudes below 2^14."""
+    (argument,) = words.narrowed([number], PRECISION)
+    positive = ~_below(argument, 1)
+
+    def gated(own: Shared, precision: int, exponent: int = 0) -> Fixed:
+        return Fixed(words.widened(comparison.select(positive, own))[0], PRECISION, precision, exponent)
+
+    return gated(argument, number.precision), lambda other: gated(_mantissas(other), other.precision, other.exponent)
 
 
-def _opened(session: Session, share: Array) -> Array:
-    """The parties get the masked words, and the dealer their mask."""
-    mask = session.mask(share.shape, share.dtype)
-    return mask if session.is_dealer else session.open("rough", [share + mask])[0]
+def scaled(number: Fixed, factor: float) -> Fixed:
+    """The number, below 2^13 in magnitude and of at most 32 bits' precision, times a public factor cut to 17 bits."""
+    mantissa, exponent = math.frexp(factor)
+    whole = round(math.ldexp(mantissa, PRECISION + 1))
+    if number.scale > 2 * PRECISION:
+        number.reduced()
+    product = Fixed(number.ring.linear(lambda share: share * whole), number.scale + PRECISION, number.precision)
+    ring = words.widened(_mantissas(product))[0]
+    power = number.exponent + exponent - 1
+    return Fixed(ring << max(0, power), PRECISION, number.precision, min(0, power))
 
 
-def _clamped(session: Session, words: Array) -> Array:
-    """As `_opened`, for the argument brought to within an eighth of the edges, in 16 bits."""
-    known = _opened(session, words)
-    high = (known >> (_WORD_BITS - _COMPARED_BITS)).astype(np.int64)
-    compared = Shared(session, blank(high.shape), Opening(high, high, 16))  # Each node reads only its own side.
-    under = comparison.below(compared, np.array([-_EDGE, _EDGE]) << _COMPARED_BITS, 16, np.int16)
-    low, share, edge = known.astype(np.int16), words.astype(np.int16), np.int16(_EDGE << _WORD_BITS)
-    # As `comparison.select`. With a and b for being under each edge, the result is b (x - 4) - a (x + 4) + 4.
-    masks = session.deal(lambda: under.mask * low, under.mask.shape, np.int16)
-    if not session.is_dealer:
-        shifts, lead = np.array([[edge], [-edge]]), np.int16(session.is_leader)
-        kept = under.mask * (low + shifts) - masks
-        kept += under.public * (share + shifts * lead - 2 * kept)
-        share = kept[1] - kept[0] + edge * lead
-    return _opened(session, share)
+def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
+    """Times a weight of 0 or 1, for magnitudes below 4,000. Unbiased to 1e-6, and within 2e-4."""
+    (logits,) = words.narrowed([number + (weight - 1) * 4096], _LOGIT_BITS)
+    inside = words.clamped(logits, (-_EDGE, _EDGE), 16, np.int32)
+    return Fixed(series.evaluate(SERIES["sigmoid"][0], inside, _LOGIT_BITS, 2 * PRECISION), 2 * PRECISION, PRECISION)
 
 
-def _summed(session: Session, known: Array) -> Array:
-    """Shares of the series and of its derivative, in 32 bits."""
-    table, sums = _table(session.is_dealer), np.zeros((2, len(known)), np.int32)
-    places = known.view(np.uint16) >> (_WORD_BITS - _TABLE_BITS)
-    for start in range(0, len(places), _BLOCK):
-        terms = table.take(places[start : start + _BLOCK], 0)
-        dealt = session.deal(terms[:, 0].view, terms[:, 0].shape, np.int32)
-        if not session.is_dealer:
-            sums[:, start : start + _BLOCK] = np.einsum("nfk,nk->fn", terms, dealt)
-    return sums
+def softmax(number: Fixed, weight: Fixed) -> Fixed:
+    """Along the second of two axes, times each row's weight, for magnitudes below 4,000. Within 1e-4 of that weight.
+
+    The shift need only be near the largest. Here it is within a quarter of it, and half more is taken off. Each power
+    is then below 0.78, and their sum is above 0.47.
+    """
+    (logits,) = words.narrowed([number], _LOGIT_BITS)
+    largest = _largest(words.leading(logits, 16)).linear(lambda share: share.astype(np.int32) << 16)
+    half = Shared.public(logits.session, np.full((1, 1), 1 << _LOGIT_BITS - 1, np.int32))
+    shifted = words.clamped(logits - largest - half, (-_EDGE, 0), 16, np.int32)
+    powers = Fixed(series.evaluate(SERIES["exp"][0], shifted, _LOGIT_BITS), series.SERIES_SCALE, PRECISION)
+    (wide,) = words.widened(*words.narrowed([powers], _POWER_BITS))
+    total, weight = wide.rearrange(lambda ring: ring.sum(1, keepdims=True)), weight.settled()
+    weighted = Fixed(multiply(wide, weight.ring, ELEMENTWISE), _POWER_BITS + weight.scale, PRECISION)
+    return weighted * Fixed(series.evaluate(_RECIPROCAL, total, _POWER_BITS), series.SERIES_SCALE, PRECISION)
 
 
-@functools.cache
-def _table(is_dealer: bool) -> Array:
-    """By place in the period and by function, the terms of `series.evaluate`. The constant one is 0."""
-    count = 1 << (_SERIES.period_bits + _TABLE_BITS)
-    cosines, sines = series.waves(np.arange(count) / count, _SERIES)
-    if is_dealer:
-        weights = _SERIES.coefficients[2] * 2**_DEALT_BITS
-        tables = [(-weights * sines, weights * cosines)]
-    else:
-        cosines, sines = cosines * 2**_PUBLIC_BITS, sines * 2**_PUBLIC_BITS
-        speeds = np.arange(1, 2 * _SERIES.terms, 2)[:, None] * (2 * np.pi / 2**_SERIES.period_bits)
-        tables = [(cosines, sines), (-speeds * sines, speeds * cosines)]
-    return np.ascontiguousarray(np.rint(np.stack([np.concatenate(table).T for table in tables], 1)), np.int32)
+def _mantissas(number: Fixed) -> Shared:
+    """The words of the number without its exponent."""
+    return words.narrowed([Fixed(number.ring, number.scale, number.precision)], PRECISION)[0]
 
 
-@dataclass(repr=False)
-class _Narrow:
-    """Values below 2^14 in magnitude, opened in 16 bits. The wrap is found as in `arithmetic.truncate`."""
+def _below(own: Shared, threshold: int, dtype: type[np.signedinteger] = np.int32) -> Bit:
+    bits = comparison.below(own, np.array([threshold]), 8 * own.share.itemsize, dtype)
+    return bits.rearrange(lambda array: array[0])
 
-    session: Session
-    known: Array
 
-    def widened(self) -> Shared:
-        if self.session.is_dealer:
-            self._mask_times(1)
-            return Shared(self.session, blank(self.known.shape))
-        return Shared(self.session, self._public * self.session.is_leader - self._mask_times(1))
+def _largest(keys: Shared) -> Shared:
+    """The largest in each row of what `words.leading` gives. Of equal ones the first wins, so just one loses no bout.
 
-    def times(self, factor: Shared) -> Shared:
-        """Beaver's product."""
-        (opening,) = open_masked(factor)
-        mask, masks = self._mask_times(1), self._mask_times(opening.mask)
-        if self.session.is_dealer:
-            return Shared(self.session, blank(self.known.shape))
-        return Shared(self.session, self._public * factor.share - opening.masked * mask + masks)
+    The number of lost bouts is opened under a mask. For each value that it can then have, the dealer deals whether
+    that stands for none, and that bit times the key's mask.
+    """
+    session, count = keys.session, keys.shape[1]
+    first, second = np.triu_indices(count, 1)
+    gaps = keys.rearrange(lambda own: own[:, first]) - keys.rearrange(lambda own: own[:, second])
+    places = np.arange(count)
+    signs = (first[:, None] == places).astype(np.int8) - (second[:, None] == places)
+    lost = _below(gaps, 0, np.int8).value().linear(lambda share: share @ signs)
+    (opening,) = open_masked(lost + Shared.public(session, places.astype(np.int8)))
 
-    @property
-    def _public(self) -> Ring:
-        return (self.known + (1 << 14)).view(np.uint16).astype(np.int64) - (1 << 14)
+    def tables() -> Array:
+        wins = (opening.mask % MOST_CLASSES)[..., None] == np.arange(MOST_CLASSES, dtype=np.int8)
+        return np.stack([wins, wins * keys.share[..., None]])
 
-    def _mask_times(self, factor: Ring | int) -> Ring:
-        """Shares of the dealer's factor times the mask, with 2^16 taken off the mask where the sum wrapped."""
-        whole = self.session.deal(lambda: self.known.view(np.uint16).astype(np.int64) * factor, self.known.shape)
-        top = self.session.deal(lambda: (self.known < 0) * np.left_shift(factor, 16), self.known.shape)
-        return whole if self.session.is_dealer else whole - top * (self.known + (1 << 14) >= 0)
+    table = session.deal(tables, (2, *keys.shape, MOST_CLASSES), np.int16)
+    if session.is_dealer:
+        return Shared(session, blank((len(keys.share), 1), np.int16))
+    wins, masks = np.take_along_axis(table, (opening.masked % MOST_CLASSES)[None, ..., None], -1)[..., 0]
+    return Shared(session, (wins * keys.share - masks).sum(1, np.int16, keepdims=True))

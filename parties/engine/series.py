@@ -18,9 +18,10 @@ from parties.engine.shared import Shared
 
 Floats = NDArray[np.float64]
 
-_WAVE_BITS = 30
-SERIES_SCALE = 2 * _WAVE_BITS
+SERIES_SCALE = 60
 _BLOCK = 2048  # Elements at a time, so that their waves stay in the processor's cache.
+# Taylor's series in the angle's square, highest order first: of the cosine, and of the sine over the angle.
+_TAYLOR = np.array([[[(-1) ** order / math.factorial(2 * order + odd)] for odd in (0, 1)] for order in range(14)])[::-1]
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ class Series:
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
 
 
-def evaluate(series: Series, value: Shared, scale: int) -> Shared:
-    """The series at a value with `scale` fractional bits, at SERIES_SCALE. It is arbitrary outside its interval.
+def evaluate(series: Series, value: Shared, scale: int, result_scale: int = SERIES_SCALE) -> Shared:
+    """The series at a value with `scale` fractional bits. It is arbitrary outside its interval.
 
-    Rounding adds about 2^-29 to the error of the fit. An opening that the value already has saves the round.
+    Rounding adds about 2^(1 - result_scale / 2) to the fit's error. An opening that the value has saves the round.
 
     Cost: rounds=1, opened=8*n, dealt=8*(2*terms+1)*n
     """
@@ -59,25 +60,25 @@ def evaluate(series: Series, value: Shared, scale: int) -> Shared:
     bits = scale + series.period_bits
     (opening,) = open_masked(value, bits=bits)
     known = (opening.mask if session.is_dealer else opening.masked).reshape(-1)
-    turns = np.ldexp((known & ((1 << bits) - 1)).astype(np.float64), -bits)
-    share = np.empty(len(turns), np.int64)
+    turns = np.ldexp((known.astype(np.int64) & ((1 << bits) - 1)).astype(np.float64), -bits)
+    share, unit = np.empty(len(turns), np.int64), 2.0 ** (result_scale // 2)
     for start in range(0, len(turns), _BLOCK):
         cosines, sines = waves(turns[start : start + _BLOCK], series)
         shape = (2 * series.terms + 1, cosines.shape[1])
-        dealt = session.deal(functools.partial(_mask_terms, series, cosines, sines), shape)
+        dealt = session.deal(functools.partial(_mask_terms, series, unit, cosines, sines), shape)
         if not session.is_dealer:
-            share[start : start + _BLOCK] = np.einsum("kn,kn->n", _stack(1.0, cosines, sines), dealt)
+            share[start : start + _BLOCK] = np.einsum("kn,kn->n", _stack(unit, 1.0, cosines, sines), dealt)
     return Shared(session, blank(value.shape) if session.is_dealer else share.reshape(value.shape))
 
 
-def _mask_terms(series: Series, cosines: Floats, sines: Floats) -> Ring:
+def _mask_terms(series: Series, unit: float, cosines: Floats, sines: Floats) -> Ring:
     constant, of_cosines, of_sines = series.coefficients
-    return _stack(constant, of_cosines * cosines - of_sines * sines, of_cosines * sines + of_sines * cosines)
+    return _stack(unit, constant, of_cosines * cosines - of_sines * sines, of_cosines * sines + of_sines * cosines)
 
 
-def _stack(constant: float, cosines: Floats, sines: Floats) -> Ring:
+def _stack(unit: float, constant: float, cosines: Floats, sines: Floats) -> Ring:
     terms = np.concatenate([np.full_like(cosines[:1], constant), cosines, sines])
-    terms *= 2.0**_WAVE_BITS
+    terms *= unit
     return np.asarray(np.rint(terms, out=terms), np.int64)
 
 
@@ -89,19 +90,17 @@ def waves(turns: Floats, series: Series) -> tuple[Floats, Floats]:
     """
     count = series.terms
     angle = (turns - 0.5) * (2 * math.pi)
-    square = angle * angle
-    cosine, sine = np.ones_like(angle), np.ones_like(angle)
-    for order in range(26, 0, -2):
-        cosine = 1 - cosine * square / (order * (order - 1))
-        sine = 1 - sine * square / (order * (order + 1))
+    square, first = angle * angle, np.zeros((2, len(turns)))
+    for coefficients in _TAYLOR:
+        first *= square
+        first += coefficients
     cosines, sines = np.empty((2, count, len(turns)))
-    cosines[0], sines[0] = -cosine, -sine * angle
-    known = 1
+    cosines[0], sines[0] = -first[0], -first[1] * angle
+    cosine, sine, known = cosines[0], sines[0], 1  # The turn from each wave to the one `known` places on.
     while known < count:
+        if series.odd or known > 1:
+            cosine, sine = cosine * cosine - sine * sine, 2 * sine * cosine
         more = min(known, count - known)
-        cosine, sine = cosines[known - 1], sines[known - 1]
-        if series.odd:
-            cosine, sine = cosine * cosines[0] - sine * sines[0], sine * cosines[0] + cosine * sines[0]
         cosines[known : known + more] = cosines[:more] * cosine - sines[:more] * sine
         sines[known : known + more] = sines[:more] * cosine + cosines[:more] * sine
         known += more

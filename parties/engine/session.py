@@ -29,7 +29,7 @@ class Links(Protocol):
     def sent(self) -> int: ...
     def send(self, rank: int, tag: str, data: memoryview) -> None: ...
     def flush(self) -> None: ...
-    def receive(self, rank: int, tag: str, size: int) -> bytes: ...
+    def receive(self, rank: int, tag: str, size: int) -> bytes | memoryview: ...
 
 
 class Session:
@@ -54,8 +54,8 @@ class Session:
         if self.is_dealer:
             self.streams = [Stream(key) for key in fresh.values()]
         else:
-            self.streams = [Stream(mesh.receive(self.parties, "key", KEY_BYTES))]
-            theirs = {rank: mesh.receive(rank, "key", KEY_BYTES) for rank in self._peers}
+            self.streams = [Stream(bytes(mesh.receive(self.parties, "key", KEY_BYTES)))]
+            theirs = {rank: bytes(mesh.receive(rank, "key", KEY_BYTES)) for rank in self._peers}
             self._pairs = {rank: Stream((fresh if self.rank < rank else theirs)[rank]) for rank in self._peers}
 
     def mask(self, shape: Shape, dtype: DTypeLike = np.int64, xor: bool = False) -> Array:
@@ -63,7 +63,11 @@ class Session:
 
         Cost: rounds=0, opened=0, dealt=0
         """
-        return combine([stream.draw(shape, dtype) for stream in self.streams], xor)
+        return combine(self.mask_parts(shape, dtype), xor)
+
+    def mask_parts(self, shape: Shape, dtype: DTypeLike) -> list[Array]:
+        """The same, but the dealer gets each party's share."""
+        return [stream.draw(shape, dtype) for stream in self.streams]
 
     def deal(self, make: Callable[[], Array], shape: Shape, dtype: DTypeLike = np.int64, xor: bool = False) -> Array:
         """A party's share of what the dealer alone works out with `make`; at the dealer, the value itself.

@@ -6,15 +6,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from parties.engine.ring import Ring, Shape, blank
+from parties.engine.ring import Array, Ring, Shape, blank
 from parties.engine.session import Session
 
 
 class Opening(NamedTuple):
-    """The secret is `masked - mask` modulo 2^bits. The parties know `masked` and share the dealer's `mask`."""
+    """The secret is `masked - mask` modulo 2^bits. The parties know `masked` and share the dealer's `mask`.
 
-    masked: Ring
-    mask: Ring
+    An opening of fewer than 64 bits holds for each party's own share too, with `masked` at the leader.
+    """
+
+    masked: Array
+    mask: Array
     bits: int = 64
 
 
@@ -23,17 +26,17 @@ class Shared:
     """The secret never changes, so an opening that is kept with it never hides a second value."""
 
     session: Session
-    share: Ring
+    share: Array  # Its type gives the ring. That is 64 bits outside `engine.words`.
     opening: Opening | None = None
 
     @classmethod
-    def public(cls, session: Session, values: Ring) -> Self:
-        return cls(session, values if session.is_leader else blank(values.shape))
+    def public(cls, session: Session, values: Array) -> Self:
+        return cls(session, values if session.is_leader else blank(values.shape, values.dtype))
 
     @classmethod
     def from_opening(cls, session: Session, masked: Ring, mask: Ring) -> Self:
         if session.is_dealer:
-            share = blank(mask.shape)
+            share = blank(mask.shape, mask.dtype)
         else:
             share = np.subtract(masked, mask) if session.is_leader else np.negative(mask)
         return cls(session, share, Opening(masked, mask))
@@ -47,7 +50,7 @@ class Shared:
         return self.opening if self.opening and self.opening.bits >= bits else None
 
     def rearrange(self, move: Callable[[Ring], Ring]) -> "Shared":
-        """Index, transpose or reshape. The opening moves along."""
+        """Index, transpose or reshape, and the opening moves along. Over all 64 bits it can be summed too."""
         kept = self.opening and Opening(move(self.opening.masked), move(self.opening.mask), self.opening.bits)
         return Shared(self.session, move(self.share), kept)
 
@@ -67,10 +70,11 @@ class Shared:
     def _combine(self, other: "Shared", operation: np.ufunc) -> "Shared":
         mine, theirs = self.opened(), other.opened()
         if mine and theirs:
-            masked, mask = operation(mine.masked, theirs.masked), operation(mine.mask, theirs.mask)
-            return Shared.from_opening(self.session, np.asarray(masked), np.asarray(mask))
+            mask = np.asarray(operation(mine.mask, theirs.mask))
+            masked = blank(mask.shape, mask.dtype) if self.session.is_dealer else operation(mine.masked, theirs.masked)
+            return Shared.from_opening(self.session, np.asarray(masked), mask)
         if self.session.is_dealer:
-            return Shared(self.session, blank(np.broadcast_shapes(self.shape, other.shape)))
+            return Shared(self.session, blank(np.broadcast(self.share, other.share).shape, self.share.dtype))
         return Shared(self.session, np.asarray(operation(self.share, other.share)))
 
 

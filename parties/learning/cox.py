@@ -55,7 +55,7 @@ class Cox(Newton):
         sums = total(self._row_sums(index) for index in by_length(self._chunks)).at(PRECISION)
         shares = (self._deaths.at(PRECISION) * (1 / self._size)).at(PRECISION)
         hessian = sums[:, 1:] - (self._centres * shares).t() @ self._centres + self._constant
-        return sums[:, :1], (hessian + hessian.t()) * 0.5
+        return sums[:, :1], hessian
 
     def _risk_sums(self, index: slice) -> SecretTensor:
         white, _ = self._read(index)

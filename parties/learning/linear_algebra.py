@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mpc_service.contract.outputs import INVERSE_UNIT
 from parties.learning.table import Table, by_length, chunks
 from parties.tensor import RowStore, SecretTensor
 
@@ -51,25 +50,6 @@ def check_whitening(gram: SecretTensor, factor: SecretTensor) -> tuple[SecretTen
     kept = diagonal(white).gt(0.5)
     errors = (white - kept * np.eye(len(gram))).abs().clamp(0, 1).sum(1)
     return kept, errors.gt(0.01).sum().gt(0)
-
-
-def invert(matrix: SecretTensor, least: float, most: float, error: float) -> SecretTensor:
-    """The inverse, over INVERSE_UNIT, of a symmetric matrix whose eigenvalues lie between 0 and `most`.
-
-    Scaled Newton-Schulz steps, each of which cuts the condition number by four. The relative error is at most `error`
-    for eigenvalues from `least` up. For smaller ones the inverse comes out too small, which only damps a Newton step.
-    """
-    size = len(matrix)
-    # The product of the inverse so far and the matrix, above that inverse. The same factors improve both.
-    pair = SecretTensor.cat([(matrix * (1 / most)).at(PRECISION), identity(size) * (1 / most / INVERSE_UNIT)])
-    low, high = least / most, 1.0
-    while (high - low) / (high + low) > error:
-        # Maps the eigenvalues to between the new `low` and 1, with both ends going to `low`.
-        gain = 2 / (low + high)
-        pair = pair @ ((pair[:size] * -(gain * gain)) + 2 * gain * np.eye(size))
-        low = low * gain * (2 - low * gain)
-        high = 1.0 + 2.0**-34 / low if low < 0.25 else 1.0  # Rounding must never carry an eigenvalue past the top.
-    return (pair[size:] * (2 / (low + high))).at(PRECISION)
 
 
 def whitened(table: Table, factor: SecretTensor, size: int) -> RowStore:

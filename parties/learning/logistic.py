@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from parties.learning.linear_algebra import PRECISION, invert
+from mpc_service.contract.outputs import INVERSE_UNIT
+from parties.learning.linear_algebra import PRECISION
 from parties.learning.newton import Newton
 from parties.learning.table import Outputs, Table, by_length, chunks, total, with_reference
 from parties.tensor import SecretTensor
@@ -44,7 +45,8 @@ class Logistic(Newton):
     def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
         """Curvature falls slowly from step to step, so early inverses take less work."""
         least = ridge if count is None else max(ridge, 0.125 / 4**count)
-        return invert(hessian + ridge * np.eye(len(hessian)), least, 1.05 * curvature_bound(self._classes), error)
+        most = 1.05 * curvature_bound(self._classes)
+        return (hessian + ridge * np.eye(len(hessian))).inverse(least, most, error, INVERSE_UNIT)
 
     def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
         free, columns = self._classes - 1, self._columns
@@ -60,8 +62,7 @@ class Logistic(Newton):
         blocks = by_pair.transpose(1, 2).reshape(columns * columns, -1) @ signs
         blocks = blocks + self._constant.reshape(-1, 1) * np.eye(free).reshape(1, -1)
         hessian = blocks.reshape(columns, columns, free, free).transpose(0, 2).transpose(1, 2).transpose(2, 3)
-        hessian = hessian.reshape(free * columns, free * columns)
-        return gradient, (hessian + hessian.t()) * 0.5
+        return gradient, hessian.reshape(free * columns, free * columns)
 
     def _sums(self, index: slice, coefficients: SecretTensor) -> SecretTensor:
         """The rows' part of the gradient, beside their part of each pair's block. Padding is all zero and adds none."""

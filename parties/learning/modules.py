@@ -21,16 +21,16 @@ class _Function(crypten.nn.Module):  # type: ignore[misc]
 
 
 class Modules:
-    def __init__(self, net: Net, values: Outputs) -> None:
+    def __init__(self, net: Net, values: Outputs, rough_relu: bool = False) -> None:
         self.parameters = Outputs()
-        self._values, self._net = values, net
+        self._values, self._net, self._rough_relu = values, net, rough_relu
         self._coins: Stream | None = None
         self._chain = crypten.nn.Sequential(*map(self._module, net.layers))
         for module in self._chain.modules():
             module.encrypted = True
 
     def __call__(self, inputs: SecretTensor, coins: Stream | None = None) -> SecretTensor:
-        """A step of training gives the `coins` for dropout, and gets a rougher tanh."""
+        """A step of training gives the `coins` for dropout, and gets the rough activations."""
         self._coins = coins
         outputs: SecretTensor = self._chain(inputs)
         return outputs
@@ -49,6 +49,8 @@ class Modules:
             return _Function(lambda x: x.rough_tanh() if self._coins else x.tanh())
         if layer.op == "cap":
             return _Function(lambda x: x.clamp(-ACTIVATION_CAP, ACTIVATION_CAP))
+        if layer.op == "relu" and self._rough_relu:
+            return _Function(lambda x: x.rough_relu() if self._coins else x.relu())
         return crypten.nn.ReLU() if layer.op == "relu" else crypten.nn.Sigmoid()
 
     def _weighted(self, layer: Dense | Conv, number: int) -> Any:

@@ -48,12 +48,14 @@ class Network:
     def __init__(self, plan: Plan, table: Table, start: Outputs | None) -> None:
         self._plan = plan
         self._class_weights = table.balancing() if plan.model.class_weight else None
+        # A rare class's weight, or a brought model's activations, can pass the range of the rough functions.
+        self._is_rough = not (plan.model.class_weight or start)
         self._table = table
         self._size = declared(plan.job.training.batch_size)
         self._per_epoch = math.ceil(table.store.rows / self._size)
         self._order = functools.lru_cache(1)(lambda epoch: public_stream(plan, epoch).permutation(table.store.rows))
         start = start or {name: known(values, 20) for name, values in starting_weights(plan).items()}
-        self.predict = Modules(declared(plan.net), start)
+        self.predict = Modules(declared(plan.net), start, self._is_rough)
         sampled = min(_CHECKED_ROWS, max(128, _CHECKED_VALUES // plan.card.widest))
         self._sample = self._read(self._order("sample")[:sampled])
         self._first_loss = self._sample_loss(self.predict(self._sample.inputs))
@@ -77,7 +79,6 @@ class Network:
             with crypten.enable_grad():
                 outputs = self.predict(rows.inputs, public_stream(plan, f"dropout {step}"))
                 self._loss(outputs, rows).backward(optimiser.gain(rate))
-            SecretTensor.settle([parameter.grad for parameter in parameters.values()])
             optimiser.step(step, rate)
             course.reached(step + 1, plan.steps)
 
@@ -109,12 +110,13 @@ class Network:
         return size, declared(self._plan.job.training.learning_rate) * cooled * size / self._size
 
     def _loss(self, outputs: SecretTensor, rows: Rows) -> Any:
+        how = {"skip_forward": True, "roughly": self._is_rough}
         if not self._plan.design.classes:
-            return outputs.mse_loss(rows.label, weight=rows.weight, skip_forward=True)
+            return outputs.mse_loss(rows.label, weight=rows.weight, **how)
         if outputs.size(1) == 1:
             positive = rows.label[:, 1:] if self._class_weights is None else rows.label[:, 1:].gt(0.25)
-            return outputs.binary_cross_entropy_with_logits(positive, weight=rows.weight, skip_forward=True)
-        return outputs.cross_entropy(rows.label, skip_forward=True)
+            return outputs.binary_cross_entropy_with_logits(positive, weight=rows.weight, **how)
+        return outputs.cross_entropy(rows.label, **how)
 
     def _sample_loss(self, outputs: SecretTensor) -> SecretTensor:
         weight, _, label = self._sample

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpc_service.contract.outputs import INVERSE_UNIT
 from parties.learning.clusters import Clusters, Meat
-from parties.learning.linear_algebra import PRECISION, diagonal, invert, whitened
+from parties.learning.linear_algebra import PRECISION, diagonal, whitened
 from parties.learning.table import Outputs, Table
 from parties.tensor import SecretTensor
 
@@ -45,7 +45,7 @@ class Newton(ABC):
         The fault is set if the optimum is still far, or the coefficients are so large that predictions could overflow.
         """
         self._aim(None, _RIDGE, error=1e-5)
-        huge = self.coefficients.abs().gt(2.0**21 / np.sqrt(self._size * self._columns)).sum()
+        huge = _count_beyond(self.coefficients, 2.0**21 / np.sqrt(self._size * self._columns))
         return {"fault:newton": (self._is_far() + huge).gt(0)}
 
     def deviations(self, directions: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
@@ -77,6 +77,8 @@ class Newton(ABC):
         gradient, hessian = self._derivatives(count)
         if self._penalty is not None:
             gradient = gradient - self._penalty @ self.coefficients
+        places = np.indices(hessian.shape)
+        hessian = hessian[places.min(0), places.max(0)]  # Rounding left it not quite symmetric.
         self._inverse = self._inverted(hessian, count, ridge, error)
         self._gradient = gradient.t().reshape(-1, 1)
         self._step = self._inverse @ self._gradient * INVERSE_UNIT
@@ -92,10 +94,10 @@ class Newton(ABC):
     def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
         """Over INVERSE_UNIT. Where no public number bounds the curvature, it is first scaled to a trace below 2."""
         _, gain = diagonal(hessian).sum().magnitude(-20)
-        return invert(hessian * gain + ridge * np.eye(len(hessian)), ridge, 2.1, error) * gain
+        return (hessian * gain + ridge * np.eye(len(hessian))).inverse(ridge, 2.1, error, INVERSE_UNIT) * gain
 
     def _is_far(self) -> SecretTensor:
-        return (self._gradient * self._step).sum().abs().gt(DECREMENT / self._size + 2.0**-36)
+        return _count_beyond((self._gradient * self._step).sum(0), DECREMENT / self._size + 2.0**-36)
 
     def _shortened(self, step: SecretTensor) -> SecretTensor:
         return step
@@ -106,3 +108,8 @@ class Newton(ABC):
 
     @abstractmethod
     def _residuals(self, index: slice) -> SecretTensor: ...
+
+
+def _count_beyond(values: SecretTensor, bound: float) -> SecretTensor:
+    """How many are above `bound` in magnitude, in half the rounds of taking that first."""
+    return SecretTensor.cat([values, values.neg()]).gt(bound).sum()

@@ -26,17 +26,22 @@ class Descent:
     """The rate enters where the gradient is smallest, which spares every weight a second truncation."""
 
     def __init__(self, parameters: Outputs, course: Course, decay: float, momentum: float) -> None:
+        self._parameters = parameters
         kinds = [[own for name, own in parameters.items() if name.startswith(kind)] for kind in ("weight", "bias")]
         self._sgd, self._decay = crypten.optim.SGD([{"params": own} for own in kinds], lr=1, momentum=momentum), decay
         velocities = {f"velocity {name}": _zeros(own, 20) for name, own in parameters.items() if momentum}
         course.hold(**velocities)
         for parameter, velocity in zip(parameters.values(), velocities.values(), strict=False):
             self._sgd.state[id(parameter)]["momentum_buffer"] = velocity
+        for parameter in parameters.values():
+            parameter.masked()  # A plain step brings its own opening, so the weights then keep theirs.
 
     def gain(self, rate: float) -> float:
         return rate
 
     def step(self, count: int, rate: float) -> None:
+        # A step that moves a weight by 1,024, where this goes wrong, has diverged.
+        SecretTensor.settle([own.grad for own in self._parameters.values()], roughly=True)
         self._sgd.param_groups[0]["weight_decay"] = rate * self._decay
         self._sgd.step()
 
@@ -52,6 +57,7 @@ class Adam:
         return _ADAM_GAIN
 
     def step(self, count: int, rate: float) -> None:
+        SecretTensor.settle([own.grad for own in self._parameters.values()])
         parts = [
             own.grad + own * (self._decay * _ADAM_GAIN) if self._decay and name.startswith("weight") else own.grad
             for name, own in self._parameters.items()

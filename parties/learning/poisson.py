@@ -79,7 +79,7 @@ class Poisson(Newton):
         runs = by_length(chunks(self._white.rows, max(32, self._columns)))
         sums = total(self._sums(index, is_first=count == 0) for index in runs).at(PRECISION)
         hessian = sums[:, 1:] + self._constant
-        return sums[:, :1], (hessian + hessian.t()) * 0.5
+        return sums[:, :1], hessian
 
     def _sums(self, index: slice, is_first: bool) -> SecretTensor:
         """The first step starts from fitted values halfway between each count and the mean, which is seldom far off."""

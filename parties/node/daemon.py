@@ -14,6 +14,7 @@ import grpc
 from mpc_service.contract import limits
 from mpc_service.contract.cards import HOLDINGS
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.forks import ForkServer
 from mpc_service.contract.home import Home
 from mpc_service.contract.links import LINKS, Link
 from mpc_service.contract.outcome import Outcome
@@ -26,7 +27,7 @@ from parties.node.admission import read_plan
 from parties.node.models import Models
 from parties.node.presence import Presence
 from parties.node.requests import Requests
-from parties.node.supervisor import Attempt, Quote, Work, start_fork_server
+from parties.node.supervisor import Attempt, Quote, Work, wait_until_loaded
 from parties.node.vault import Vault
 from parties.transport.probing import ping
 
@@ -40,13 +41,14 @@ _log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, home: Home, listen: str | None, threads: int, memory: int) -> None:
+    def __init__(self, forks: ForkServer, home: Home, listen: str | None, memory: int) -> None:
+        self._forks = forks
         self._home = home
         self._listen = listen
         self._memory = memory
         self._requests = Requests(home)
         self._presence = Presence(home, listen)
-        start_fork_server(threads)
+        wait_until_loaded(forks)
         self._boot = secrets.token_hex(8)
         self._published: tuple[tuple[int, int] | None, dict[str, Link]] = None, {}
         self._replies = Status()  # To the last order, and kept nowhere else.
@@ -59,6 +61,7 @@ class Daemon:
         """A worker goes on while the front end is away, and its outcome waits."""
         trouble: str | None = "starting"
         while True:
+            self._forks.check()
             self._wake.clear()
             before, trouble = trouble, self._turn()
             if trouble != before:
@@ -114,14 +117,18 @@ class Daemon:
             self._work = None
             if re.fullmatch(NAME_PATTERN, order.attempt):  # It becomes part of a file's name.
                 self._presence.lend_port()
-                self._work = Work(self._home, Attempt(order.attempt, order.job, self._presence.routes), self._wake)
+                self._work = Work(
+                    self._forks, self._home, Attempt(order.attempt, order.job, self._presence.routes), self._wake
+                )
         if not self._work:
             self._presence.take_port()
         if order.quote.id != status.quote and self._presence.identity.member.role == "dealer":
             if self._quote:
                 self._quote.stop()
             self._quote = (
-                Work(self._home, Quote(order.quote.id, order.quote.plan), self._wake) if order.quote.id else None
+                Work(self._forks, self._home, Quote(order.quote.id, order.quote.plan), self._wake)
+                if order.quote.id
+                else None
             )
 
     def _receive(self, order: Order) -> None:

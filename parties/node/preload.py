@@ -1,11 +1,15 @@
-"""What the fork server imports once, so that each worker starts with it."""
+"""What the fork server loads once, so that each worker starts with it."""
 
-import gc
+import threadpoolctl
+import torch
 
-gc.disable()  # Collections take a quarter of the time of importing torch, and free nothing.
+import parties.node.dry_run
+import parties.node.worker  # noqa: F401
 
-import parties.node.dry_run  # noqa: E402
-import parties.node.worker  # noqa: E402, F401
 
-gc.freeze()  # Collections in a worker then neither walk nor copy what was imported.
-gc.enable()
+def prepare(threads: int) -> None:
+    torch.set_num_threads(threads)
+    threadpoolctl.threadpool_limits(1, "blas")
+    # glibc would hand large arrays back to the kernel and fault them in again at every step. Once it has freed a block,
+    # it keeps those up to that size.
+    bytes(31 << 20)

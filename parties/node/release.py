@@ -43,7 +43,7 @@ def _share(session: Session, outputs: Outputs, named: dict[str, Output]) -> Ring
     if session.is_dealer:
         return _words(b"")
     share = np.concatenate([ring.share.reshape(-1) for ring in rings])
-    return share + session.zero(share.shape)
+    return np.asarray(share + session.zero(share.shape))
 
 
 def release(session: Session, plan: Plan, shares: Shares, record: Callable[[str], Entry | None]) -> Released:

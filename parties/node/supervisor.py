@@ -1,7 +1,5 @@
 """Runs a worker in a process that is forked from a server which has already imported torch."""
 
-import multiprocessing
-import os
 import threading
 import time
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.forks import Child, ForkServer
 from mpc_service.contract.home import Home
 from mpc_service.contract.outcome import Failure, Outcome
 from mpc_service.contract.process import exit_when_closed, start_logging
@@ -17,7 +16,6 @@ from mpc_service.contract.stubs.control_pb2 import Progress
 from parties.node.admission import read_plan
 from parties.transport.tunnels import Routes
 
-_FORKS = multiprocessing.get_context("forkserver")
 _PROGRESS, _OUTCOME = b"p", b"o"
 _PROGRESS_SECONDS = 0.2
 _FROZEN_SECONDS = 20
@@ -36,37 +34,33 @@ class Quote:
     plan: str
 
 
-def start_fork_server(threads: int) -> None:
-    """Returns when workers can start at once, so that peers need not wait for torch to load."""
-    os.environ.update(
-        OMP_NUM_THREADS=str(threads),
-        OPENBLAS_NUM_THREADS="1",
-        # glibc would hand large arrays back to the kernel and fault them in again at every step.
-        MALLOC_MMAP_THRESHOLD_=str(32 << 20),
-        MALLOC_TRIM_THRESHOLD_=str(128 << 20),
-    )
-    _FORKS.set_forkserver_preload(["parties.node.preload"])
-    first = _FORKS.Process()
-    try:
-        first.start()
-    except OSError as error:
-        raise ServiceError(f"Cannot make a socket for workers: {error}. Set TMPDIR to a short path.") from None
-    first.join()
+def start_fork_server(threads: int) -> ForkServer:
+    """Call it before this process has threads, locks or connections."""
+
+    def prepare() -> None:
+        from parties.node import preload
+
+        preload.prepare(threads)
+
+    return ForkServer.forked(prepare)
+
+
+def wait_until_loaded(forks: ForkServer) -> None:
+    """Workers then start at once, so that peers need not wait for torch to load."""
+    forks.start(id).wait()
 
 
 class Work:
     """A task in progress. `finished` is set when `outcome` is."""
 
-    def __init__(self, home: Home, task: Attempt | Quote, finished: threading.Event) -> None:
+    def __init__(self, forks: ForkServer, home: Home, task: Attempt | Quote, finished: threading.Event) -> None:
         self.task = task
         self.progress = Progress(stage="starting")
         self.outcome: Outcome | None = None
         self._name = home.card().name
         self._finished = finished
         self._stopping = threading.Event()
-        self._pipe, self._childs_end = _FORKS.Pipe()
-        self._process = _FORKS.Process(target=_child, args=(self._childs_end, home, task))
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread(target=self._watch, args=(forks, home), daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -74,34 +68,33 @@ class Work:
         self._stopping.set()
         self._thread.join(_FROZEN_SECONDS)
 
-    def _watch(self) -> None:
+    def _watch(self, forks: ForkServer, home: Home) -> None:
         outcome = None
         try:
-            self._process.start()
-            self._childs_end.close()
-            outcome = self._follow()
-        except (EOFError, OSError, psutil.Error):
-            outcome = self._failure("died. See that node's log, and whether it ran out of memory.")
+            child = forks.start(_child, home, self.task)
+            try:
+                outcome = self._follow(child)
+            finally:
+                child.kill()
+                child.pipe.close()
+                child.wait()
+        except (EOFError, OSError, psutil.Error, ServiceError):
+            outcome = outcome or self._failure("died. See that node's log, and whether it ran out of memory.")
         finally:
-            if self._process.pid:
-                self._process.kill()
-                self._process.join()
-            self._process.close()
-            self._pipe.close()
             self.outcome = outcome
             self._finished.set()
 
-    def _follow(self) -> Outcome | None:
+    def _follow(self, child: Child) -> Outcome | None:
         """A worker keeps reporting. One in a long computation may not, but it uses the processor."""
         heard, used = time.monotonic(), 0.0
         while not self._stopping.is_set():
-            if self._pipe.poll(0.1):
-                message, heard = self._pipe.recv_bytes(), time.monotonic()
+            if child.pipe.poll(0.1):
+                message, heard = child.pipe.recv_bytes(), time.monotonic()
                 if message.startswith(_OUTCOME):
                     return Outcome.model_validate_json(message[1:])
                 self.progress = Progress.FromString(message[1:])
             elif time.monotonic() > heard + 2:
-                if used != (used := sum(psutil.Process(self._process.pid).cpu_times()[:2])):
+                if used != (used := sum(psutil.Process(child.pid).cpu_times()[:2])):
                     heard = time.monotonic()
                 elif time.monotonic() > heard + _FROZEN_SECONDS:
                     return self._failure("froze, and was stopped. See that node's log and its machine.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parties.engine import ordering, rough
+from parties.engine import ordering, rough, rough_tanh
 from parties.engine.windows import Windows
 from parties.tensor.patches import crypten
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError, pooling
@@ -65,7 +65,7 @@ _elementwise("reciprocal", lambda _, y: y.square().neg())
 _elementwise("log", lambda x, _: x.reciprocal())
 _elementwise("sqrt", lambda x, _: x.inv_sqrt() * 0.5)
 _elementwise("inv_sqrt", lambda _, y: y.square() * y * -0.5)
-for _name in ("clamp", "dots", "gated", "largest_ratio", "magnitude", "sort_by_first", "tamed"):
+for _name in ("clamp", "dots", "gated", "inverse", "largest_ratio", "magnitude", "sort_by_first", "tamed"):
     _without_gradient(_name)
 
 
@@ -144,8 +144,14 @@ def _relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
 
 
 @_rule
+def _rough_relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
+    values, gated = rough.relu(x.number)
+    return SecretTensor(values), lambda gradient: SecretTensor(gated(gradient.number))
+
+
+@_rule
 def _rough_tanh(x: SecretTensor) -> tuple[SecretTensor, Backward]:
-    values, times_slopes = rough.tanh(x.number)
+    values, times_slopes = rough_tanh.tanh(x.number)
     return SecretTensor(values), lambda gradient: SecretTensor(times_slopes(gradient.number))
 
 
@@ -194,27 +200,36 @@ def _log_softmax(x: SecretTensor, dim: int) -> tuple[SecretTensor, Backward]:
 
 
 def _mean_loss(
-    terms: Callable[[], SecretTensor], slope: Callable[[], SecretTensor], rows: int, skip_forward: bool
+    terms: Callable[[], SecretTensor], slope: Callable[[], SecretTensor], rows: int, skip_forward: bool, roughly: bool
 ) -> tuple[SecretTensor, Backward]:
-    """Training needs only a loss's gradient, so `skip_forward` gives 0 for its value. Targets get no gradient."""
+    """Training needs only a loss's gradient, so `skip_forward` gives 0 for its value. Targets get no gradient.
+
+    The gradient that is taken `roughly` has the range of `engine.rough`, and needs a public factor.
+    """
     loss = SecretTensor(0) if skip_forward else terms().reshape(rows, -1).sum(1).mean()
+    if roughly:
+        return loss, lambda factor: (SecretTensor(rough.scaled(slope().number, factor / rows)), None)
     return loss, lambda gradient: (slope() * (gradient / rows), None)
 
 
 @_rule
-def _cross_entropy(x: SecretTensor, target: SecretTensor, skip_forward: bool = False) -> tuple[SecretTensor, Backward]:
+def _cross_entropy(
+    x: SecretTensor, target: SecretTensor, skip_forward: bool = False, roughly: bool = False
+) -> tuple[SecretTensor, Backward]:
     """A row of `target` is one-hot, or all zero for a row that does not count."""
-    return _mean_loss(
-        lambda: (x.log_softmax(1) * target).neg(),
-        lambda: x.softmax(1) * target.sum(1, keepdim=True) - target,
-        len(x),
-        skip_forward,
-    )
+
+    def slope() -> SecretTensor:
+        weight = target.masked().number.rearrange(lambda ring: ring.sum(1, keepdims=True))
+        if roughly and x.size(1) <= rough.MOST_CLASSES:
+            return SecretTensor(rough.softmax(x.number, weight)) - target
+        return x.softmax(1) * SecretTensor(weight) - target
+
+    return _mean_loss(lambda: (x.log_softmax(1) * target).neg(), slope, len(x), skip_forward, roughly)
 
 
 @_rule
 def _binary_cross_entropy_with_logits(
-    x: SecretTensor, target: SecretTensor, *, weight: Any = 1, skip_forward: bool = False
+    x: SecretTensor, target: SecretTensor, *, weight: Any = 1, skip_forward: bool = False, roughly: bool = False
 ) -> tuple[SecretTensor, Backward]:
     def terms() -> SecretTensor:
         column = x.reshape(-1, 1)
@@ -222,13 +237,19 @@ def _binary_cross_entropy_with_logits(
         losses: SecretTensor = (log_negative + x * target).neg() * weight
         return losses
 
-    return _mean_loss(terms, lambda: (x.sigmoid() - target) * weight, x.nelement(), skip_forward)
+    def slope() -> SecretTensor:
+        if roughly:  # A row's weight is then 1, or 0 along with its target.
+            return SecretTensor(rough.sigmoid(x.number, weight.number)) - target
+        slopes: SecretTensor = (x.sigmoid() - target) * weight
+        return slopes
+
+    return _mean_loss(terms, slope, x.nelement(), skip_forward, roughly)
 
 
 @_rule
 def _mse_loss(
-    x: SecretTensor, target: SecretTensor, *, weight: Any = 1, skip_forward: bool = False
+    x: SecretTensor, target: SecretTensor, *, weight: Any = 1, skip_forward: bool = False, roughly: bool = False
 ) -> tuple[SecretTensor, Backward]:
     return _mean_loss(
-        lambda: (x - target).square() * weight, lambda: (x - target) * weight * 2, x.nelement(), skip_forward
+        lambda: (x - target).square() * weight, lambda: (x - target) * weight * 2, x.nelement(), skip_forward, roughly
     )

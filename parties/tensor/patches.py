@@ -19,6 +19,8 @@ crypten.CrypTensor.__getattribute__ = inspect.getclosurevars(crypten.CrypTensor.
     "getattr_function"
 ]
 
+crypten.optim.SGD.step.hooked = True  # Or torch wraps each step for its profiler, at twice the cost of a small one.
+
 # All that a CrypTensor can inherit or be lent by autograd. Those versions are approximations or edit raw shares.
 STOCK_OPERATIONS = frozenset(
     [

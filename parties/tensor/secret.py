@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import torch
 
-from parties.engine import fixed, functions, ordering, rough
+from parties.engine import fixed, functions, inverse, ordering, rough, rough_tanh, words
 from parties.engine.arithmetic import open_masked, share_rows
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
@@ -50,6 +50,8 @@ class SecretTensor(crypten.CrypTensor):
             self.number = Fixed(ring.rearrange(lambda rows: rows[0, ...]), precision, precision)
 
     def __getattribute__(self, name: str) -> Any:
+        if name in _UNTRACKED or (name in _OWN and not _SWITCHES["AUTOGRAD_ENABLED"]):  # CrypTen's look-up is slow.
+            return _attribute(self, name)
         if name in _LACKING or name.removesuffix("_") in _LACKING:
             raise UnsupportedOperationError(name)
         return super().__getattribute__(name)
@@ -126,9 +128,10 @@ class SecretTensor(crypten.CrypTensor):
         return SecretTensor(self.number.tamed(precision))
 
     @staticmethod
-    def settle(tensors: Sequence["SecretTensor"]) -> None:
-        """Do in one round the truncations that adding to these tensors would do one by one."""
-        for tensor, number in zip(tensors, fixed.settle([tensor.number for tensor in tensors]), strict=True):
+    def settle(tensors: Sequence["SecretTensor"], roughly: bool = False) -> None:
+        """Do in one round the truncations that adding to these tensors would do one by one. See also `engine.words`."""
+        numbers = (words if roughly else fixed).settle([tensor.number for tensor in tensors])
+        for tensor, number in zip(tensors, numbers, strict=True):
             tensor.number = number
 
     def masked(self) -> "SecretTensor":
@@ -158,6 +161,10 @@ class SecretTensor(crypten.CrypTensor):
     def dots(self, other: "SecretTensor", bound: float) -> "SecretTensor":
         """The product of each row with the other's."""
         return self._times(other, ROWWISE, bound)
+
+    def inverse(self, least: float, most: float, error: float, unit: float) -> "SecretTensor":
+        """See `engine.inverse`."""
+        return SecretTensor(inverse.invert(self.number, least, most, error, unit))
 
     def div(self, other: Operand) -> "SecretTensor":
         return self.mul(other.reciprocal() if isinstance(other, SecretTensor) else 1 / _plain(other))
@@ -214,6 +221,10 @@ class SecretTensor(crypten.CrypTensor):
 
     def relu(self) -> "SecretTensor":
         return self.gated(self.positive())
+
+    def rough_relu(self) -> "SecretTensor":
+        """See `engine.rough`."""
+        return SecretTensor(rough.relu(self.number)[0])
 
     def positive(self) -> Bit:
         """Whether each value is above 0, in the form that `gated` takes."""
@@ -280,8 +291,8 @@ class SecretTensor(crypten.CrypTensor):
         return SecretTensor(functions.tanh(self.number))
 
     def rough_tanh(self) -> "SecretTensor":
-        """See `engine.rough`."""
-        return SecretTensor(rough.tanh(self.number)[0])
+        """See `engine.rough_tanh`."""
+        return SecretTensor(rough_tanh.tanh(self.number)[0])
 
     def softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.softmax)
@@ -341,8 +352,8 @@ def _plain(values: Any) -> Array:
     return np.asarray(values.detach().numpy() if isinstance(values, torch.Tensor) else values, np.float64)
 
 
-def _operand(other: Operand) -> Fixed | Array:
-    return other.number if isinstance(other, SecretTensor) else _plain(other)
+def _operand(other: Operand) -> Fixed | Array | int:
+    return other.number if isinstance(other, SecretTensor) else other if isinstance(other, int) else _plain(other)
 
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
@@ -355,6 +366,9 @@ def _refusal(name: str) -> Callable[..., NoReturn]:
 # The losses exist only as autograd functions, in `gradients`.
 _LOSSES = {"cross_entropy", "binary_cross_entropy_with_logits"}
 _LACKING = STOCK_OPERATIONS - set(vars(SecretTensor)) - _LOSSES - {"__rsub__"}
+_attribute, _SWITCHES = object.__getattribute__, vars(crypten.CrypTensor)
+_OWN = frozenset(vars(SecretTensor))
+_UNTRACKED = frozenset(["number", "size", "dim", "nelement", "copy_", *crypten.CrypTensor.PROTECTED_ATTRIBUTES])
 for _name in _LACKING:
     if _name.startswith("__"):  # Python looks operators up on the class.
         setattr(SecretTensor, _name, _refusal(_name))

@@ -99,7 +99,7 @@ class Mesh:
         for outbox in self._outboxes.values():
             outbox.flush()
 
-    def receive(self, rank: int, tag: str, size: int) -> bytes:
+    def receive(self, rank: int, tag: str, size: int) -> bytes | memoryview:
         return self._inboxes[rank].take(tag, size)
 
     def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[bytes]:

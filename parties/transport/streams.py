@@ -88,7 +88,7 @@ class Inbox:
         self._peer = peer
         self._pieces = self._read(frames)
 
-    def take(self, tag: str, size: int) -> bytes:
+    def take(self, tag: str, size: int) -> bytes | memoryview:
         parts = []
         missing = size
         while missing > 0:
@@ -97,7 +97,7 @@ class Inbox:
                 raise self._out_of_step(f"{own_size} bytes of {own_tag!r}", f"{size} bytes of {tag!r}")
             parts.append(part)
             missing -= len(part)
-        return b"".join(parts)
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def _read(self, frames: Iterator[bytes]) -> Iterator[tuple[str, int, memoryview]]:
         try:

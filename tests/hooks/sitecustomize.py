@@ -4,8 +4,8 @@ A file named after the point, in the folder MPC_TEST_HOLD, is renamed to `held` 
 computes for as many seconds as the file says, and goes on once `held` is gone.
 """
 
+import functools
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -32,7 +32,8 @@ def after(owner, name, point):
     setattr(owner, name, wrapped)
 
 
-if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
+@functools.cache
+def install():
     from parties.node import worker
     from parties.privacy.mechanism import Mechanism
 
@@ -44,3 +45,6 @@ if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
     after(worker.Requests, "spend", "charging")
     after(Mechanism, "opened", "opening")
     after(Mechanism, "sample", "stepping")
+
+
+os.register_at_fork(after_in_child=install)  # First in the fork server.
