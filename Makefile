@@ -6,7 +6,7 @@ STUBS_OUT ?= .
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-.PHONY: demo test test-slow test-data test-hosts test-containers chaos lint bench bench-steps bench-models bench-load bench-tables stubs check-stubs lock
+.PHONY: demo test test-slow test-data test-hosts test-containers chaos lint bench bench-steps bench-scaling bench-models bench-load bench-tables stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -35,10 +35,13 @@ lint: .venv/ready check-stubs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: bench-steps bench-models
+bench: bench-steps bench-scaling bench-models
 
 bench-steps: .venv/ready .venv-spu/ready
 	$(BIN)/python benchmarks/steps.py --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
+
+bench-scaling: .venv/ready
+	$(BIN)/python benchmarks/scaling.py
 
 bench-models: .venv/ready
 	$(BIN)/python benchmarks/models.py $(BENCH_FLAGS)

@@ -7,11 +7,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from rich import box
+from rich.table import Table
 
 from mpc_service.contract.job import Job
 
 BATCH = 128
 NETWORK = [784, 128, 128, 10]
+ROUND_TRIP, MEGABITS = 0.04, 352
 
 
 def write_files(folder, shape, scores, parties, rows):
@@ -62,3 +65,11 @@ def timed(work):
 
 def spread(seconds):
     return f"{statistics.median(seconds) * 1e3:.1f} ({min(seconds) * 1e3:.1f}-{max(seconds) * 1e3:.1f})"
+
+
+def step_seconds(cost):
+    return cost.training_seconds / cost.steps
+
+
+def markdown(*headings):
+    return Table(*headings, box=box.MARKDOWN)

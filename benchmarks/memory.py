@@ -7,16 +7,22 @@ import psutil
 
 
 def node_memory(pid):
-    """What the node's processes would hold on a machine of their own: each page of theirs counted once."""
-    files, own = {}, 0
+    """What the node's processes would hold on a machine of their own.
+
+    Pages that a process shares are those of a file, or those that it was forked with. Both are counted once.
+    """
+    files, own, inherited = {}, 0, 0
     for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
         with contextlib.suppress(psutil.Error):
+            shared = 0
             for region in process.memory_maps():
                 if region.path.startswith("/"):
                     files[region.path] = max(files.get(region.path, 0), region.rss)
                 else:
-                    own += region.pss
-    return own + sum(files.values())
+                    own += region.private_clean + region.private_dirty
+                    shared += region.shared_clean + region.shared_dirty
+            inherited = max(inherited, shared)
+    return own + inherited + sum(files.values())
 
 
 @contextlib.contextmanager

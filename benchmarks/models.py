@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from jobs import BATCH, NETWORK, finished, run_job, run_peer, spread, timed, write_files
+from jobs import BATCH, NETWORK, finished, run_job, run_peer, spread, step_seconds, timed, write_files
 from memory import peak_memory
 from shapes import convolutional, dense
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -71,7 +71,7 @@ def cnn(folder, options):
             cost = finished(
                 consortium, {"data": data, "model": CNN, "training": {"epochs": 1, "batch_size": BATCH}}
             ).cost
-        ours.append(cost.training_seconds / cost.steps)
+        ours.append(step_seconds(cost))
         crypten.append(run_peer(sys.executable, "crypten_peer.py", "cnn", 2, BATCH, 3, 10))
     traffic = f"{cost.training_rounds / cost.steps:.0f} rounds, {cost.training_bytes / cost.steps / 1e6:.0f} MB"
     report(f"A CNN's step ({traffic})", ours, crypten, step)

@@ -116,10 +116,10 @@ OTHERS = {
     "ge": ([A, TIED], lambda x, y: (x >= y) + x.ge(A[0, 0].item()) * 2),
     "gated": ([A, B], lambda x, y: x.gated(y.positive()), lambda x, y: x * (y > 0)),
     "settle": ([A, B], settled, lambda x, y: x * y / 1024 + y / 3),
-    "capped": (
+    "confined": (
         [A],
-        lambda x: x.capped(-1, 2)[0] + x.gated(x.capped(-1, 2)[1]),
-        lambda x: x.clamp(-1, 2) + x * (x >= -1),
+        lambda x: (first := x.confined(-1, 2, 27))[0] + (x * 2).confined(-4, 3, 27, first[1])[0],
+        lambda x: x.clamp(-1, 2) + (x * 2).clamp(-4, 3) * (x >= -1),
     ),
     "dots": ([A, B], lambda x, y: x.at(20).dots(y.at(20), bound=100), lambda x, y: (x * y).sum(1)),
     "tamed": ([A * 60_000], lambda x: x.tamed(30), lambda x: x),
@@ -174,7 +174,8 @@ def test_value_and_gradient_match_torch(computed, name):
 
 def test_the_suite_covers_every_operation():
     not_arithmetic = {"size", "dim", "nelement", "data", "device", "copy_"}
-    covered_within_others = {"unsqueeze", "positive", "unfolded", "rough_tanh", "rough_relu"}
+    covered_within_others = {"unsqueeze", "positive", "unfolded", "rough_tanh"}
+    covered_within_others |= {"rough_relu", "rough_chances", "rough_sum"}  # In test_rough.py.
     public = {name for name in vars(SecretTensor) if not name.startswith("_")}
     assert public - not_arithmetic - covered_within_others <= set(OPERATIONS)
 

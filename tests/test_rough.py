@@ -8,9 +8,11 @@ from scipy import special
 
 from parties.engine import rough, words
 from parties.engine.arithmetic import multiply, open_masked, truncate
+from parties.engine.fixed import Fixed
 from parties.engine.ring import ELEMENTWISE
 from parties.engine.shared import Shared
 from parties.tensor import SecretTensor, crypten
+from parties.tensor.context import SESSION
 
 UNIT = 2.0**-rough.PRECISION
 pytestmark = pytest.mark.parametrize("parties", [2, 3, 8])
@@ -106,3 +108,25 @@ def test_the_gradient_of_cross_entropy(clusters, parties, classes):
     plain = torch.tensor(logits, requires_grad=True)
     torch.nn.functional.cross_entropy(plain, torch.tensor(target), reduction="sum").backward()
     np.testing.assert_allclose(clusters(parties).compute(program) * 240 / 0.3, plain.grad, atol=2e-4, rtol=0)
+
+
+def test_a_rough_sum(clusters, parties):
+    left, right = np.round(np.random.default_rng(0).uniform(-30, 30, (2, 5000)) * 2**20) / 2**20
+    found = clusters(parties).compute(lambda: SecretTensor.rough_sum([secret(left) * secret(right), secret(left)], 20))
+    np.testing.assert_allclose(found, left * right + left, atol=parties * 2.0**-20, rtol=0)
+
+
+def test_any_word_is_confined_and_has_a_bounded_sigmoid(clusters, parties):
+    """Private training rests on both. The words near the wrap are those that two comparisons disagree on."""
+    wrap = (2**31 + np.arange(-70_000, 70_000, 37)) << 21
+    given = np.concatenate(
+        [np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 4000), wrap, wrap >> 3, wrap >> 3 ^ 1 << 47]
+    )
+
+    def program():
+        values = SecretTensor(Fixed(scattered(SESSION.get(), given[:, None]), 36, 20))
+        return values.confined(-2, 2, 16)[0], values.rough_chances(secret(np.ones((len(given), 1))))
+
+    confined, chances = clusters(parties).compute(program)
+    assert (confined.min(), confined.max()) == (-2, 2)
+    assert np.abs(chances - 0.5).max() < 0.501

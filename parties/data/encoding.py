@@ -231,7 +231,7 @@ def _own_columns(plan: Plan, table: _Checked, order: Index) -> Inputs:
     nullable = [design.mains[place].column for place in design.nullable]
     present = [~table.features[name].missing for name in nullable if name in table.features]
     flags = np.column_stack([*present, table.usable, table.held, table.gaps, table.clamped]).astype(np.float32)[rows]
-    ids = [table.ids[row] if row < len(table.ids) else None for row in order.tolist()]
+    ids = np.array([*table.ids, None], object)[np.minimum(order, len(table.ids))].tolist()
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
     by_slot = None if table.groups is None else np.where(is_row, table.groups[rows], -1)
     return Inputs(columns=own, groups=by_slot, places=np.where(is_row, order, -1))

@@ -46,7 +46,7 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: type = np.int64) -
     The bits are shared in words of `dtype`.
     An opening that the value already has saves the first round. For one threshold, n a multiple of 8 and width=44:
 
-    Cost: rounds=4, opened=8*n+(3*8+6+1)*n//8, dealt=2*11*n+(3*37+10)*n//8+8*n
+    Cost: rounds=4, opened=8*n+(3*8+6+1)*n//8, dealt=2*11*n+(3*30+10)*n//8+8*n
     """
     session = value.session
     digits = -(-width // 4)
@@ -129,31 +129,39 @@ def _join(session: Session, makes: Array, passes: Array) -> tuple[Array, Array]:
     inputs = inputs.reshape(2, groups, fan, -1).swapaxes(1, 2)
     masks = session.mask(inputs.shape, np.uint8, xor=True)
     public = masks if session.is_dealer else session.open("borrow", [inputs ^ masks], xor=True)[0]
-    joined = _horner(session, public[0], masks[0], public[1, 1:], masks[1, 1:])
-    return joined, _horner(session, public[1, :1], masks[1, :1], public[1, 1:], masks[1, 1:]) if groups > 1 else joined
+    rows = 2 if groups > 1 else 1  # The last level needs no product of the p.
+    joined = _horner(session, public[:rows, 0], masks[:rows, 0], public[:, 1:], masks[:, 1:])
+    return joined[0], joined[-1]
 
 
-def _horner(session: Session, addends: Array, addend_masks: Array, factors: Array, factor_masks: Array) -> Array:
-    """Shares of ((a0 f0 + a1) f1 + a2)..., over bits that are each a public bit plus a mask. Later addends may lack.
+def _horner(session: Session, firsts: Array, first_masks: Array, later: Array, later_masks: Array) -> Array:
+    """Shares of ((a0 p1 + m1) p2 + m2)... for the first a0, and of a0 p1 p2... for a second. `later` has m and p.
 
-    Multiplied out, this is a sum of public coefficients times products of masks, and the dealer deals those products.
+    Each bit is a public bit plus a mask. The dealer deals a table of the masks' products, which doubles with each p.
+    The parties fold it in half for each, which multiplies its entries by that p.
     """
-    ones: Array = np.full_like(addends[:1], 255)
+    starts, steps = 1 + len(firsts), later.shape[1]
+    table = np.empty(((starts + 1 << steps) - 1, *firsts.shape[1:]), np.uint8)
+
+    def products() -> Array:
+        table[0], table[1:starts], size = 255, first_masks, starts
+        for addend, factor in zip(*later_masks, strict=True):
+            np.bitwise_and(table[:size], factor, out=table[size : 2 * size])
+            table[2 * size], size = addend, 2 * size + 1
+        return table[1:]
+
+    dealt = session.deal(products, table[1:].shape, np.uint8, xor=True)
     if session.is_dealer:
-        terms = np.concatenate([ones, addend_masks[:1]])
-        for step, mask in enumerate(factor_masks, start=1):
-            terms = np.concatenate([terms, terms & mask, addend_masks[step : step + 1]])
-        session.deal(lambda: terms[1:], terms[1:].shape, np.uint8, xor=True)
-        return ones.squeeze(0)
-    coefficients = np.concatenate([addends[:1], ones])
-    for step, factor in enumerate(factors, start=1):
-        has_addend = step < len(addends)
-        coefficients = np.concatenate([coefficients & factor, coefficients, ones[: int(has_addend)]])
-        if has_addend:
-            coefficients[0] ^= addends[step]
-    products = session.deal(lambda: ones, coefficients[1:].shape, np.uint8, xor=True)
-    share: Array = np.bitwise_xor.reduce(coefficients[1:] & products)
-    return share ^ coefficients[0] if session.is_leader else share
+        return firsts
+    table[0], table[1:] = 255 * session.is_leader, dealt
+    added = np.zeros_like(firsts[0])
+    for addend, factor in zip(later[0, ::-1], later[1, ::-1], strict=True):
+        size = len(table) // 2
+        added ^= table[-1] ^ addend & table[0]
+        table = table[:size] & factor ^ table[size:-1]
+    shares: Array = table[1:] ^ firsts & table[0]
+    shares[0] ^= added
+    return shares
 
 
 def _unpack(packed: Array, count: int, dtype: type) -> Array:

@@ -48,7 +48,7 @@ def tanh(number: Fixed) -> Fixed:
 
 def exp(number: Fixed) -> Fixed:
     """Of the number clamped to EXP_RANGE. Its error is e^_EXP_STEP times that of the others."""
-    number, _ = clamp(number, *EXP_RANGE)
+    number = clamp(number, *EXP_RANGE)
     tops = np.arange(*EXP_RANGE, _EXP_STEP) + _EXP_STEP
     reached, precision = ~below(number, tops - _EXP_STEP), number.precision
     powers = [float(Decimal(int(top)).exp()) for top in tops]  # Decimal rounds alike on every machine.

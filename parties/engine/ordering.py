@@ -31,13 +31,13 @@ def select(bit: Bit, number: Fixed) -> Fixed:
     return number.holding(comparison.select(bit, number.ring))
 
 
-def clamp(number: Fixed, low: float, high: float) -> tuple[Fixed, Bit]:
-    """The nearest number from `low` to `high`, and whether it was at least `low`."""
+def clamp(number: Fixed, low: float, high: float) -> Fixed:
+    """The nearest number from `low` to `high`."""
     number = number.settled()
     under, ends = below(number, [low, high]), encode([low, high], number.scale)
     moves = comparison.select(under, number.ring) - under.value().linear(lambda share: (share.T * ends).T)
     inside = number.holding(moves.linear(lambda share: np.subtract(share[1], share[0])))
-    return inside + high, ~under.rearrange(lambda bits: bits[0, ...])
+    return inside + high
 
 
 def maximum(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:

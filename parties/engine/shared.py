@@ -79,4 +79,18 @@ class Shared:
 
 
 def concatenate(parts: Sequence[Shared], axis: int) -> Shared:
-    return Shared(parts[0].session, np.concatenate([part.share for part in parts], axis))
+    """It has an opening if every part has."""
+    session, openings = parts[0].session, [opening for part in parts if (opening := part.opened())]
+
+    def joined(arrays: list[Array], is_blank: bool) -> Array:
+        if not is_blank:
+            return np.concatenate(arrays, axis)
+        shape = list(arrays[0].shape)
+        shape[axis] = sum(array.shape[axis] for array in arrays)
+        return blank(tuple(shape))
+
+    whole = Shared(session, joined([part.share for part in parts], session.is_dealer))
+    if len(openings) == len(parts):
+        masked, masks = [own.masked for own in openings], [own.mask for own in openings]
+        whole.opening = Opening(joined(masked, session.is_dealer), joined(masks, False))
+    return whole

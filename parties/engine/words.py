@@ -7,11 +7,13 @@ and at most half a unit for each party. A mask is as wide as the word that it hi
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from parties.engine import comparison, fixed
 from parties.engine.arithmetic import open_masked
+from parties.engine.comparison import Bit
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, Ring, blank
+from parties.engine.ring import Array, Ring, blank, encode
 from parties.engine.session import Session, combine
 from parties.engine.shared import Opening, Shared
 
@@ -48,9 +50,29 @@ def clamped(words: Shared, ends: tuple[int, int], dropped: int, dtype: type[np.s
     A word must be less than 2^(15 + dropped) from either end.
     """
     under = comparison.below(leading(words, dropped), np.array(ends) >> dropped, 16, dtype)
-    edges = np.array(ends, dtype).reshape(2, *[1] * len(words.shape))
-    # With a and b for being under each end, the result is b (x - high) - a (x - low) + high.
-    kept = comparison.select(under, words.rearrange(lambda own: own.astype(dtype))).share - under.value().share * edges
+    return _moved(words.rearrange(lambda own: own.astype(dtype)), ends, under)
+
+
+def confined(number: Fixed, low: float, high: float, precision: int, gate: Bit | None = None) -> tuple[Fixed, Bit]:
+    """As `ordering.clamp`, for magnitudes below 2^(31 - precision), and 0 where the `gate` is not set.
+
+    Whatever the ring holds, the result lies from `low` to `high`: a word that wraps between the two comparisons comes
+    out 2^31 away from that range, so the top bit is dropped. The result's last bit is therefore 0.
+    """
+    (own,) = narrowed([number], precision - 1)
+    own, ends = comparison.select(gate, own) if gate else own, encode([low, high], precision - 1)
+    under = comparison.below(own, ends, 32, np.int32)
+    (ring,) = widened(_moved(own, ends, under) << 1)
+    return Fixed(ring, precision, precision), ~under.rearrange(lambda bits: bits[0])
+
+
+def _moved(words: Shared, ends: ArrayLike, under: Bit) -> Shared:
+    """With a and b for being under each end, b (x - high) - a (x - low) + high."""
+    edges = np.array(ends, words.share.dtype).reshape(2, *[1] * len(words.shape))
+    kept = comparison.select(under, words).share
+    if words.session.is_dealer:
+        return Shared(words.session, kept[0])
+    kept -= under.value().share * edges
     return Shared(words.session, kept[1] - kept[0] + edges[1] * words.session.is_leader)
 
 
@@ -98,3 +120,16 @@ def settle(numbers: Sequence[Fixed]) -> list[Fixed]:
     """As `fixed.settle`, with openings, for magnitudes below 2^(30 - precision). They share one precision."""
     precision = numbers[0].precision
     return [Fixed(ring, precision, precision) for ring in widened(*narrowed(numbers, precision))]
+
+
+def summed(terms: Sequence[Fixed], precision: int) -> Fixed:
+    """The same for a sum, of which each term is rounded.
+
+    The shares are first made new with keys that the dealer lacks. How they round then follows from nothing that it
+    knows, so a sum that has had its noise tells no more than the noisy value does.
+    """
+    session = terms[0].ring.session
+    if not session.is_dealer:
+        terms = [term.linear(lambda share: share + session.zero(share.shape)) for term in terms]
+    first, *rest = narrowed(terms, precision)
+    return Fixed(widened(sum(rest, first))[0], precision, precision)

@@ -1,6 +1,6 @@
 """DP-SGD on shares. Neither a gradient nor the model is opened.
 
-The bound on a row's gradient holds whatever the weights are: each product with them is tamed and then capped.
+The bound on a row's gradient holds whatever the weights are: each product with them is confined to a range.
 """
 
 import functools
@@ -14,6 +14,7 @@ from mpc_service.contract.layers import ACTIVATION_CAP
 from mpc_service.contract.outputs import INPUT_PRECISION
 from mpc_service.contract.plan import Plan
 from parties.engine.comparison import Bit
+from parties.engine.rough import MOST_CLASSES
 from parties.learning import descent
 from parties.learning.course import Course
 from parties.learning.inputs import Floats
@@ -25,6 +26,8 @@ from parties.tensor import SecretTensor, alike, known, times_known
 
 _PRECISION = 20
 _MEAN_PRECISION = 24
+_FACTOR_BITS = 8
+_LEAST_EXPONENT = -12  # With a smaller one, the sum times its factor would leave too few bits to be narrowed.
 _LEAST_FILLING = 1 / 64  # Of the slots, as far as the size of a step goes.
 
 
@@ -46,16 +49,18 @@ class PrivateNetwork:
         mantissa, exponent = math.frexp(rate / size)
         velocity, summed = (known(np.zeros(plan.parameters), _PRECISION) for _ in range(2))
         course.hold(parameters=self.parameters, velocity=velocity, summed=summed)
+        self.parameters.masked()  # Each step brings its own opening, so they keep theirs.
         for step in alike(range(course.first_step, plan.steps), lambda step: step % per_epoch == per_epoch - 1):
             epoch, place = divmod(step, per_epoch)
             batch = order(epoch)[place * size : (place + 1) * size]
             runs = by_length(chunks(len(batch), max(8, plan.card.widest) // 2))
             blocks = (table.read(run if per_epoch == 1 else batch[run]) for run in runs)
             noisy = mechanism.noised(total(map(self.clipped_sum, blocks)), Fraction(len(batch), slots))
-            mean = (noisy * 2.0**exponent).at(_MEAN_PRECISION)
-            move = times_known(mean, mantissa / max(rows / slots, _LEAST_FILLING), 40 - _MEAN_PRECISION)
-            move = move + velocity * descent.momentum(plan)
-            velocity.copy_((move + self.parameters * decay if plan.model.l2 else move).at(_PRECISION))
+            mean = noisy * 2.0**exponent
+            mean = mean.at(_MEAN_PRECISION) if exponent < _LEAST_EXPONENT else mean
+            terms = [times_known(mean, mantissa / max(rows / slots, _LEAST_FILLING), _FACTOR_BITS)]
+            terms += [velocity * descent.momentum(plan)] + ([self.parameters * decay] if plan.model.l2 else [])
+            velocity.copy_(SecretTensor.rough_sum(terms, _PRECISION))
             self.parameters.copy_(self.parameters - velocity)
             if step in descent.averaged(plan):
                 summed.copy_(summed + self.parameters)
@@ -65,28 +70,40 @@ class PrivateNetwork:
     def clipped_sum(self, rows: Rows) -> SecretTensor:
         plan, layers = self._plan, descent.layers_of(self._plan, self.parameters.masked())
         inputs, gates, scores = self._forward(rows.inputs)
-        if not plan.design.classes:
-            slope = (scores - rows.label).clamp(-RESIDUAL_CAP, RESIDUAL_CAP)
-        elif scores.size(1) == 1:
-            slope = scores.sigmoid() - rows.label[:, 1:]
+        if plan.design.classes:
+            scores = scores.tamed(SLOPE_PRECISION) if scores.size(1) > MOST_CLASSES else scores
+            slope = scores.rough_chances(rows.weight) - rows.label[:, -scores.size(1) :]
         else:
-            slope = scores.softmax(1) - rows.label
-        slopes = [slope.at(SLOPE_PRECISION)]
+            slope = scores - rows.label
+        # The rough sigmoid of any word is below 2.
+        is_bounded = plan.design.classes and scores.size(1) == 1
+        slopes = [
+            slope.at(SLOPE_PRECISION)
+            if is_bounded
+            else _slopes(slope, SLOPE_CAP if plan.design.classes else RESIDUAL_CAP)
+        ]
         for (weight, _), into, gate in zip(layers[:0:-1], inputs[:0:-1], gates[::-1], strict=True):
-            slope = (slopes[0] @ weight).tamed(SLOPE_PRECISION).clamp(-SLOPE_CAP, SLOPE_CAP)
-            slopes.insert(0, slope.gated(gate) if gate else (slope * (into.square().neg() + 1)).at(SLOPE_PRECISION))
+            slope = _slopes(slopes[0] @ weight, SLOPE_CAP, gate)
+            slopes.insert(0, slope if gate else (slope * (into.square().neg() + 1)).at(SLOPE_PRECISION))
         return clipping.shared_sum(inputs, slopes, rows.weight[:, 0], declared(plan.job.training.clip))
 
     def predict(self, inputs: SecretTensor) -> SecretTensor:
-        return self._forward(inputs)[2]
+        return self._forward(inputs)[2].tamed(SLOPE_PRECISION)
 
     def _forward(self, first: SecretTensor) -> tuple[list[SecretTensor], list[Bit | None], SecretTensor]:
         """Each layer's input, which of each hidden ReLU's units are on, and the output."""
         inputs, gates = [first], list[Bit | None]()
         *hidden, (last_weight, last_bias) = descent.layers_of(self._plan, self.parameters.masked())
         for (weight, bias), activation in zip(hidden, self._activations, strict=True):
-            sums = (inputs[-1] @ weight.t() + bias).tamed(INPUT_PRECISION)
-            active, gate = (sums.tanh(), None) if activation == "tanh" else sums.capped(0, ACTIVATION_CAP)
-            inputs.append(active.at(INPUT_PRECISION))
+            sums = inputs[-1] @ weight.t() + bias
+            if activation == "tanh":
+                active, gate = sums.tamed(INPUT_PRECISION).tanh().at(INPUT_PRECISION), None
+            else:
+                active, gate = sums.confined(0, ACTIVATION_CAP, INPUT_PRECISION)
+            inputs.append(active)
             gates.append(gate)
-        return inputs, gates, (inputs[-1] @ last_weight.t() + last_bias).tamed(SLOPE_PRECISION)
+        return inputs, gates, inputs[-1] @ last_weight.t() + last_bias
+
+
+def _slopes(values: SecretTensor, cap: float, gate: Bit | None = None) -> SecretTensor:
+    return values.confined(-cap, cap, SLOPE_PRECISION, gate)[0]

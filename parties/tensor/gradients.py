@@ -65,7 +65,18 @@ _elementwise("reciprocal", lambda _, y: y.square().neg())
 _elementwise("log", lambda x, _: x.reciprocal())
 _elementwise("sqrt", lambda x, _: x.inv_sqrt() * 0.5)
 _elementwise("inv_sqrt", lambda _, y: y.square() * y * -0.5)
-for _name in ("clamp", "dots", "gated", "inverse", "largest_ratio", "magnitude", "sort_by_first", "tamed"):
+for _name in (
+    "clamp",
+    "confined",
+    "dots",
+    "gated",
+    "inverse",
+    "largest_ratio",
+    "magnitude",
+    "rough_chances",
+    "sort_by_first",
+    "tamed",
+):
     _without_gradient(_name)
 
 
@@ -219,10 +230,8 @@ def _cross_entropy(
     """A row of `target` is one-hot, or all zero for a row that does not count."""
 
     def slope() -> SecretTensor:
-        weight = target.masked().number.rearrange(lambda ring: ring.sum(1, keepdims=True))
-        if roughly and x.size(1) <= rough.MOST_CLASSES:
-            return SecretTensor(rough.softmax(x.number, weight)) - target
-        return x.softmax(1) * SecretTensor(weight) - target
+        weight = SecretTensor(target.masked().number.rearrange(lambda ring: ring.sum(1, keepdims=True)))
+        return (x.rough_chances(weight) if roughly else x.softmax(1) * weight) - target
 
     return _mean_loss(lambda: (x.log_softmax(1) * target).neg(), slope, len(x), skip_forward, roughly)
 
@@ -239,7 +248,7 @@ def _binary_cross_entropy_with_logits(
 
     def slope() -> SecretTensor:
         if roughly:  # A row's weight is then 1, or 0 along with its target.
-            return SecretTensor(rough.sigmoid(x.number, weight.number)) - target
+            return x.rough_chances(weight) - target
         slopes: SecretTensor = (x.sigmoid() - target) * weight
         return slopes
 

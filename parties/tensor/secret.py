@@ -134,6 +134,11 @@ class SecretTensor(crypten.CrypTensor):
         for tensor, number in zip(tensors, numbers, strict=True):
             tensor.number = number
 
+    @staticmethod
+    def rough_sum(terms: Sequence["SecretTensor"], precision: int) -> "SecretTensor":
+        """See `engine.words`."""
+        return SecretTensor(words.summed([term.number for term in terms], precision))
+
     def masked(self) -> "SecretTensor":
         """The same values with their masked opening, which pays before a tensor is repeated and then multiplied."""
         number = self.number.settled()
@@ -234,11 +239,11 @@ class SecretTensor(crypten.CrypTensor):
         return self.relu() * 2 - self
 
     def clamp(self, low: float, high: float) -> "SecretTensor":
-        return self.capped(low, high)[0]
+        return SecretTensor(ordering.clamp(self.number, low, high))
 
-    def capped(self, low: float, high: float) -> tuple["SecretTensor", Bit]:
-        """The clamped values, and whether each was at least `low`, in the form that `gated` takes."""
-        number, reached = ordering.clamp(self.number, low, high)
+    def confined(self, low: float, high: float, precision: int, gate: Bit | None = None) -> tuple["SecretTensor", Bit]:
+        """See `engine.words`. The bit says whether each value was at least `low`, and can be another call's `gate`."""
+        number, reached = words.confined(self.number, low, high, precision, gate)
         return SecretTensor(number), reached
 
     def amax(self, dim: int) -> "SecretTensor":
@@ -296,6 +301,12 @@ class SecretTensor(crypten.CrypTensor):
 
     def softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.softmax)
+
+    def rough_chances(self, weight: "SecretTensor") -> "SecretTensor":
+        """The sigmoid of a single column, or each row's softmax, times the row's weight. See `engine.rough`."""
+        if self.size(1) > rough.MOST_CLASSES:
+            return self.softmax(1) * weight
+        return SecretTensor((rough.softmax if self.size(1) > 1 else rough.sigmoid)(self.number, weight.number))
 
     def log_softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.log_softmax)

@@ -1,0 +1,58 @@
+"""Where the processor time of a step goes, and how near the matrix product is to this processor's limit."""
+
+import json
+import os
+import timeit
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from jobs import BATCH, NETWORK, markdown, run_job, write_files
+
+from mpc_service import local
+from parties.engine.matmul import matmul
+
+NODES = ["party0", "party1", "dealer"]
+STEPS = 400
+
+
+def metered(folder, widths, batch):
+    """By node, what `meters` found over the steps of an ordinary job."""
+    modules = local._MODULES | {"parties": [*local._MODULES["parties"], "meters"]}
+    with (
+        mock.patch.object(local, "_MODULES", modules),
+        mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)),
+        local.LocalConsortium(write_files(folder, widths[:1], widths[-1], 2, STEPS * batch // 4), "data") as consortium,
+    ):
+        steps = run_job(consortium, widths, 0, epochs=4, batch_size=batch, learning_rate=batch / 1280).cost.steps
+        return steps, [json.loads((consortium.home / name / "meters.json").read_text()) for name in NODES]
+
+
+def split_step(folder):
+    """Python's part is the time outside products and transport of the same step on arrays of a few values."""
+    (steps, full), (bare_steps, bare) = metered(folder, NETWORK, BATCH), metered(folder, [2, 2, 2, NETWORK[-1]], 2)
+    table = markdown("processor ms a step", "products", "kernels", "transport", "Python", "all", "MB early", "MB last")
+    for name, own, least in zip(NODES, full, bare, strict=True):
+        parts = {part: seconds / steps * 1e3 for part, seconds in own["seconds"].items()}
+        python = least["seconds"]["rest"] / bare_steps * 1e3
+        times = parts["products"], parts["rest"] - python, parts["transport"], python, sum(parts.values())
+        table.add_row(name, *(f"{ms:.1f}" for ms in times), *(f"{size / 1e6:.0f}" for size in own["resident"]))
+    table.caption = f"Memory is a worker's, after a tenth of {steps} steps and after the last."
+    return table
+
+
+def product_speed():
+    """The limit is the same multiplications and additions on one strip, which never leaves the nearest cache."""
+    torch.set_num_threads(1)
+    left, right = (np.random.default_rng(0).integers(2**63, size=shape) for shape in ((BATCH, 784), (784, 128)))
+    cases = [
+        (matmul, left, right),
+        (matmul, np.broadcast_to(left[0, :128], (2048, 128)), right[:128, :16].copy()),
+        (torch.matmul, torch.from_numpy(left), torch.from_numpy(right)),
+    ]
+    ours, limit, torchs = (
+        a.shape[0] * b.shape[0] * b.shape[1] / min(timeit.repeat(lambda: f(a, b), number=1, repeat=200)) / 1e9  # noqa: B023
+        for f, a, b in cases
+    )
+    return f"The first layer's product on one core: {ours:.1f} GMAC/s, of a limit of {limit:.1f}. torch: {torchs:.1f}."
