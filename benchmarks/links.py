@@ -93,8 +93,8 @@ class DistantConsortium(LocalConsortium):
         self._shape = shape
 
     def _launch(self, name):
-        if name != "frontend":
-            near, far = int(Home(self.home / name).card().address.rpartition(":")[2]), self._reserve_port()
-            self._cleanup.enter_context(proxy(near, far, *self._shape))
-            self._commands[name].append(f"--listen={channels.LOOPBACK}:{far}")
-        super()._launch(name)
+        if name == "frontend":
+            return super()._launch(name)
+        near, far = int(Home(self.home / name).card().address.rpartition(":")[2]), self._reserve_port()
+        self._cleanup.enter_context(proxy(near, far, *self._shape))
+        return super()._launch(name, f"--listen={channels.LOOPBACK}:{far}")

@@ -1,6 +1,7 @@
 """A whole consortium on this machine: real processes with their own keys, talking gRPC over mutual TLS."""
 
 import contextlib
+import importlib
 import os
 import re
 import signal
@@ -22,10 +23,11 @@ from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Role, Roster
 
 _START_SECONDS = 120
 _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
+_EXPORT = "mpc_service.contract.export"  # Checking a result needs it.
 # What the members of each program would otherwise each import.
 _MODULES = {
     "parties": ["parties.cli", "parties.node.preload"],
-    "mpc_service": ["mpc_service.cli", "mpc_service.frontend.server", "mpc_service.contract.export"],
+    "mpc_service": ["mpc_service.cli", "mpc_service.frontend.server", _EXPORT],
 }
 
 
@@ -60,7 +62,6 @@ class LocalConsortium:
         self._options = options
         self._unit = unit
         self._cleanup = contextlib.ExitStack()
-        self._commands: dict[str, list[str]] = {}
         self.processes: dict[str, Child] = {}
 
     def __enter__(self) -> Self:
@@ -77,9 +78,14 @@ class LocalConsortium:
             self.url = f"http://{channels.LOOPBACK}:{self._port}"
             self._enrol()
             self._cleanup.callback(self._stop)
-            self.token = self._prepare()
+            # The parties' server takes the longest to load, so all that can be done without it comes first.
+            started = datetime.now(UTC)
+            self.token = self._complete({"frontend": ["mpc_service", "token", "--admin"]})["frontend"]
             self.client = Client(self.url, self.token)
-            self._start()
+            self._launch("frontend")
+            importlib.import_module(_EXPORT)
+            self._register()
+            self._start(started)
             self._cleanup = self._cleanup.pop_all()
         return self
 
@@ -113,31 +119,29 @@ class LocalConsortium:
         for member in members:
             Home(self.home / member.name).save_roster(Roster(members=members))
 
-    def _prepare(self) -> str:
-        """Register the files, each in its owner's own process, and get a token."""
+    def _register(self) -> None:
+        """Each file, in its owner's own process."""
         commands = {
             name: ["parties", "models", "add", str(file.absolute()), "--replace"]
             if file.suffix.lower() == ".onnx"
             else ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
             for name, file in self._files.items()
         }
-        token = self._complete({"frontend": ["mpc_service", "token", "--admin"]} | commands)["frontend"]
+        self._complete(commands)
         if self._unit:
             fixing = ["parties", "budget", "set", self._dataset, "--epsilon=inf", f"--unit={self._unit}", "--if-unset"]
             self._complete(dict.fromkeys(self._files, fixing))
-        return token
 
     def _complete(self, commands: dict[str, list[str]]) -> dict[str, str]:
         """What each member's command prints."""
-        self.processes.clear()
         told = {name: self._log(name).stat().st_size for name in commands}
         for name, command in commands.items():
             self._spawn(name, command, is_heard=True)
         printed = {}
-        for name, process in self.processes.items():
-            with process.pipe, open(process.pipe.fileno(), closefd=False, encoding="utf-8") as output:
+        for name in commands:
+            with (pipe := self.processes[name].pipe), open(pipe.fileno(), closefd=False, encoding="utf-8") as output:
                 printed[name] = output.read().strip()
-        if failed := [name for name, process in self.processes.items() if process.wait()]:
+        if failed := [name for name in commands if self.processes[name].wait()]:
             if any(self.processes[name].returncode != 2 for name in failed):
                 raise ServiceError(f"{failed[0]} could not start. Run again with --home, and see its node.log there.")
             # After its first line, a party's error may quote its cells. That part stays in its log.
@@ -145,16 +149,11 @@ class LocalConsortium:
             raise InputError("\n".join(error.removeprefix("Error: ") for error in errors))
         return printed
 
-    def _start(self) -> None:
-        nodes = [*self._files, "dealer"]
-        threads = max(1, (os.cpu_count() or 1) // len(nodes))
-        self._commands = {"frontend": ["mpc_service", "serve", f"--port={self._port}", *self._options]}
-        self._commands |= {name: ["parties", "serve", f"--threads={threads}"] for name in nodes}
-        self.processes.clear()
-        started = datetime.now(UTC)
-        for name in self._commands:
+    def _start(self, started: datetime) -> None:
+        for name in [*self._files, "dealer"]:
             self._launch(name)
-        while (datetime.now(UTC) - started).total_seconds() < _START_SECONDS:
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
             for name, process in self.processes.items():
                 if process.poll() is not None:
                     told = self._log(name).read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
@@ -165,8 +164,12 @@ class LocalConsortium:
             time.sleep(0.05)
         raise ServiceError("The nodes did not come up in time. Run again with --home, and see the logs there.")
 
-    def _launch(self, name: str) -> None:
-        self._spawn(name, [*self._commands[name], "--lifeline"], is_heard=False)
+    def _launch(self, name: str, *options: str) -> None:
+        if name == "frontend":
+            command = ["mpc_service", "serve", f"--port={self._port}", *self._options]
+        else:
+            command = ["parties", "serve", f"--threads={max(1, (os.cpu_count() or 1) // (len(self._files) + 1))}"]
+        self._spawn(name, [*command, *options, "--lifeline"], is_heard=False)
 
     def _spawn(self, name: str, command: list[str], is_heard: bool) -> None:
         """Each member leads a process group, which takes its workers with it."""

@@ -1,6 +1,7 @@
 """Each protocol's `Cost:` line against the frames that arrive."""
 
 import inspect
+import math
 import re
 from collections import Counter
 from unittest import mock
@@ -137,19 +138,19 @@ def arrays(*shape):
     return {"x": {"type": "array", "shape": list(shape), "range": [0, 255]}}
 
 
-# The job, and the most rounds and kilobytes on all links for a mean step of two parties on 1,280 rows.
+# The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
 STEPS = {
-    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 0, 0),
-    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 0, 0),
-    "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 0, 0),
-    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 0, 0),
-    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 0, 0),
-    "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 0, 0),
-    "linear": (job("linear", features=NUMBERS), 0, 0),
-    "logistic": (job("logistic", features=NUMBERS), 0, 0),
-    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 0, 0),
-    "cox": (job("cox", TIMES, features=NUMBERS), 0, 0),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 0, 0),
+    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 35, 8_640),
+    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 9, 67),
+    "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 18),
+    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 67, 14_890),
+    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 43, 2_160),
+    "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
+    "linear": (job("linear", features=NUMBERS), 123, 68),
+    "logistic": (job("logistic", features=NUMBERS), 59, 2_625),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 101, 4_076),
+    "cox": (job("cox", TIMES, features=NUMBERS), 205, 4_610),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 561, 27_668),
 }
 
 
@@ -161,10 +162,7 @@ def test_the_rounds_and_bytes_of_a_step_do_not_creep_up(clusters, name):
     table |= {"t": random.integers(256, size=640), "y": np.arange(640) % (10 if spec["data"]["label"] is TEN else 2)}
     usages = [outcome.usage for outcome in clusters(2).attempt(clusters(2).plan(spec, [table] * 2))]
     found = usages[0].training_rounds, sum(usage.training_bytes for usage in usages) / 1e3
-    print("PIN", name, [own / usages[0].steps for own in found], usages[0].steps)
-    assert [own / usages[0].steps for own in found] == [
-        pytest.approx(most * 0.975, rel=0.026) for most in (rounds, kilobytes)
-    ]
+    assert [math.ceil(own / usages[0].steps) for own in found] == [rounds, kilobytes]
 
 
 def test_the_heart_study_takes_at_most_1000_rounds(clusters, reference):

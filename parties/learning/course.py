@@ -15,7 +15,7 @@ class Course:
     """A job goes on after `first_step` steps, from `saved`. The dealer has saved nothing, and needs nothing."""
 
     report: Report = lambda *_: None
-    offer: Callable[[int, Shares], None] = lambda *_: None  # Hears of each point that the job could resume from.
+    is_due: Callable[[], bool] = lambda: False  # Asked at each point that the job could resume from.
     save: Callable[[int, Shares], None] = lambda *_: None  # Writes a checkpoint at once.
     # Records for good how far the parties may open noisy sums: 1 for the scaling, and 1 more for each step.
     spend: Callable[[int], None] = lambda _: None
@@ -36,5 +36,6 @@ class Course:
     def reached(self, step: int, steps: int) -> None:
         """After a step. Whether a checkpoint is then written makes no difference to what is sent."""
         SecretTensor.settle(list(self._held.values()))
-        self.offer(step, self.opened | {name: share_of(tensor) for name, tensor in self._held.items()})
+        if self.is_due():
+            self.save(step, self.opened | {name: share_of(tensor) for name, tensor in self._held.items()})
         self.report("training", step, steps)

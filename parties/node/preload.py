@@ -1,10 +1,13 @@
 """What the fork server loads once, so that each worker starts with it."""
 
+import pyarrow as pa
 import threadpoolctl
 import torch
 
 import parties.node.dry_run
 import parties.node.worker  # noqa: F401
+
+pa.array([0])  # Its first conversion imports pandas, where that is installed, which takes a second.
 
 
 def prepare(threads: int) -> None:

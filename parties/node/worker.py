@@ -121,13 +121,13 @@ class _Attempt:
             raise ServiceError("it has released this job's result, which a peer has lost; submit the job again")
         saved_at = 0
 
-        def offer(step: int, shares: Shares) -> None:
+        def is_due() -> bool:
             nonlocal saved_at
-            if not session.is_dealer and session.rounds - saved_at >= CHECKPOINT_ROUNDS:
-                self._checkpoints.save(step, shares)
+            if due := not session.is_dealer and session.rounds - saved_at >= CHECKPOINT_ROUNDS:
                 saved_at = session.rounds
+            return due
 
-        course, own = Course(self._report, offer, spent=spent, first_step=first_step, saved=saved), Inputs()
+        course, own = Course(self._report, is_due, spent=spent, first_step=first_step, saved=saved), Inputs()
         self._report("reading", 0, 1)
         if not session.is_dealer:
             requests.begin(plan, is_afresh=not checkpoint)
