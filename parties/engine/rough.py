@@ -56,7 +56,7 @@ def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
 
 
 def softmax(number: Fixed, weight: Fixed) -> Fixed:
-    """Along the second of two axes, times each row's weight, for magnitudes below 4,000. Within 1e-4 of that weight.
+    """Along the second of two axes, times each row's weight, for magnitudes below 4,000. Within 2e-4 of that weight.
 
     The shift need only be near the largest. Here it is within a quarter of it, and half more is taken off. Each power
     is then below 0.78, and their sum is above 0.47.
