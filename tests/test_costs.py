@@ -141,7 +141,7 @@ def arrays(*shape):
 # The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
 STEPS = {
     "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 35, 8_640),
-    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 9, 67),
+    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 74),
     "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 18),
     "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 67, 14_890),
     "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 43, 2_160),

@@ -12,7 +12,6 @@ from parties.engine.fixed import Fixed
 from parties.engine.ring import ELEMENTWISE
 from parties.engine.shared import Shared
 from parties.tensor import SecretTensor, crypten
-from parties.tensor.context import SESSION
 
 UNIT = 2.0**-rough.PRECISION
 pytestmark = pytest.mark.parametrize("parties", [2, 3, 8])
@@ -81,7 +80,9 @@ def test_relu_and_its_gradient(clusters, parties):
 
 
 def test_sigmoid(clusters, parties):
-    values = np.concatenate([np.linspace(-20, 20, 4000), np.repeat([-3999, 3999, -15.5, 15.5], 50), np.full(4000, -9)])
+    values = np.concatenate(
+        [np.linspace(-20, 20, 4000), np.repeat([-2e6, 2e6, -9480, 9480, -15.5, 15.5], 50), np.full(4000, -9)]
+    )
     weights = np.arange(len(values)) % 5 > 0
 
     def program():
@@ -118,13 +119,11 @@ def test_a_rough_sum(clusters, parties):
 
 def test_any_word_is_confined_and_has_a_bounded_sigmoid(clusters, parties):
     """Private training rests on both. The words near the wrap are those that two comparisons disagree on."""
-    wrap = (2**31 + np.arange(-70_000, 70_000, 37)) << 21
-    given = np.concatenate(
-        [np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 4000), wrap, wrap >> 3, wrap >> 3 ^ 1 << 47]
-    )
+    near = 2**31 + np.arange(-70_000, 70_000, 37)
+    given = np.concatenate([np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 4000), near << 21, near << 28])
 
     def program():
-        values = SecretTensor(Fixed(scattered(SESSION.get(), given[:, None]), 36, 20))
+        values = SecretTensor(Fixed(scattered(secret(0).number.ring.session, given[:, None]), 36, 20))
         return values.confined(-2, 2, 16)[0], values.rough_chances(secret(np.ones((len(given), 1))))
 
     confined, chances = clusters(parties).compute(program)

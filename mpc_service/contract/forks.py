@@ -21,26 +21,28 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+import psutil
+
 from mpc_service.contract.errors import ServiceError
 
-_ENDED = "The process that starts the others has ended, perhaps for lack of memory. Start this program again."
+_ENDED = "The process that starts the others has ended. If no error above says why, memory may have run out."
 
 
 class ForkServer:
-    """It ends when its parent does."""
+    """It ends when it is closed or, once it is prepared, when its parent does."""
 
-    def __init__(self, requests: Connection, process: subprocess.Popen[bytes] | None = None) -> None:
+    def __init__(self, requests: Connection, process: psutil.Process) -> None:
         self._requests, self._process, self._lock = requests, process, threading.Lock()
 
     @classmethod
     def forked(cls, prepare: Callable[[], object]) -> Self:
         """For a process that has no threads, locks or connections yet."""
         ours, theirs = Pipe()
-        if not os.fork():
+        if not (pid := os.fork()):
             ours.close()
             _exit_after(lambda: _serve(theirs, prepare))
         theirs.close()
-        return cls(ours)
+        return cls(ours, psutil.Process(pid))
 
     @classmethod
     def spawned(cls, modules: Sequence[str], environment: dict[str, str]) -> Self:
@@ -48,7 +50,7 @@ class ForkServer:
         ours, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *modules]
-            process = subprocess.Popen(
+            process = psutil.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment, start_new_session=True
             )
         return cls(ours, process)
@@ -63,12 +65,16 @@ class ForkServer:
 
     def ask(self, pid: int, pipe: Connection | None = None) -> Any:
         """With a pipe, the ID of a new child. Without, the status of the child `pid` if it has ended."""
-        with self._lock, socket.socket(fileno=os.dup(self._requests.fileno())) as channel:
+        with self._lock:
             try:
-                socket.send_fds(channel, [pid.to_bytes(4)], [pipe.fileno()] if pipe else [])
+                with socket.socket(fileno=os.dup(self._requests.fileno())) as channel:
+                    socket.send_fds(channel, [pid.to_bytes(4)], [pipe.fileno()] if pipe else [])
                 return self._requests.recv()
             except (EOFError, OSError):
                 raise ServiceError(_ENDED) from None
+            except BaseException:
+                self._requests.close()  # Its answer would be taken for the next one's.
+                raise
 
     def check(self) -> None:
         with self._lock:
@@ -77,9 +83,9 @@ class ForkServer:
 
     def close(self) -> None:
         self._requests.close()
-        if self._process:
+        with contextlib.suppress(psutil.NoSuchProcess):
             self._process.kill()
-            self._process.wait()
+        self._process.wait()
 
 
 class Child:
@@ -148,11 +154,14 @@ def _exit_after(work: Callable[[], None]) -> NoReturn:
         work()
         status = 0
     except SystemExit as end:
-        status = int(end.code or 0)
+        if isinstance(end.code, str):
+            print(end.code, file=sys.stderr)
+        else:
+            status = end.code or 0
     except BaseException:
         traceback.print_exc()
     finally:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         os._exit(status)
 

@@ -46,15 +46,15 @@ def list_jobs(
 @jobs.command()
 def show(job: JobId, home: Path = HOME) -> None:
     """Say who asks, which columns are used, what is opened to whom, and at what cost."""
-    forks = start_fork_server(threads=1)
     request = _requests(home).find(job)
     with transaction(Home(home)) as database:
         account = Ledger(database, Home(home)).account(request.parsed.job.data.dataset)
     for heading, lines in describe(request, read_policy(Home(home)), account, Home(home).card().name):
         print(heading, *lines, sep="\n  ")
     print("Cost", flush=True)
-    work = Work(forks, Home(home), Quote(job, request.plan), finished := threading.Event())
-    finished.wait()
+    with start_fork_server(threads=1) as forks:
+        work = Work(forks, Home(home), Quote(job, request.plan), finished := threading.Event())
+        finished.wait()
     if not work.outcome or not work.outcome.dry_run:
         raise ServiceError("The dry run failed. This node may have too little memory for the job.")
     print(f"  {describe_cost(work.outcome.dry_run)}")

@@ -1,5 +1,6 @@
 """Setting a node up, running it and checking it."""
 
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -59,10 +60,11 @@ def serve(
     start_logging()
     own = Home(home)
     own.roster()
-    forks = None if own.card().role == "relay" else start_fork_server(threads)
-    if lifeline:
-        exit_when_closed(0)
-    with own.lock():
+    with contextlib.ExitStack() as stack:
+        forks = None if own.card().role == "relay" else stack.enter_context(start_fork_server(threads))
+        if lifeline:
+            exit_when_closed(0)
+        stack.enter_context(own.lock())
         if forks:
             Daemon(forks, own, listen, int(memory * 1e9)).run()
         else:

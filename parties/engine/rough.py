@@ -1,7 +1,6 @@
 """ReLU, sigmoid and softmax for the steps of training, in the narrow words of `engine.words`.
 
-Past its range each gives the result for some other argument. That happens only once training has diverged, which the
-exact functions then find.
+Past its range each gives the result for some other argument. `learning.network` says where that is acceptable.
 """
 
 import math
@@ -12,7 +11,7 @@ import numpy as np
 from parties.engine import comparison, series, words
 from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.comparison import Bit
-from parties.engine.fixed import Fixed
+from parties.engine.fixed import LIMIT, MAX_PRECISION, Fixed
 from parties.engine.functions import SATURATION, SERIES
 from parties.engine.ring import ELEMENTWISE, Array, blank
 from parties.engine.shared import Shared
@@ -49,10 +48,11 @@ def scaled(number: Fixed, factor: float) -> Fixed:
 
 
 def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
-    """Times a weight of 0 or 1, for magnitudes below 4,000. Unbiased to 1e-6, and within 2e-4."""
-    (logits,) = words.narrowed([number + (weight - 1) * 4096], _LOGIT_BITS)
-    inside = words.clamped(logits, (-_EDGE, _EDGE), 16, np.int32)
-    return Fixed(series.evaluate(SERIES["sigmoid"][0], inside, _LOGIT_BITS, 2 * PRECISION), 2 * PRECISION, PRECISION)
+    """Times a weight of 0 or 1, for magnitudes below half of LIMIT. Unbiased to 1e-6, and within 2e-4."""
+    logits = (number + (weight - 1) * int(LIMIT)).at(MAX_PRECISION).ring
+    edge, dropped = _EDGE << MAX_PRECISION - _LOGIT_BITS, MAX_PRECISION - 2
+    inside = words.clamped(logits, (-edge, edge), dropped, np.int64, 64 - dropped)
+    return Fixed(series.evaluate(SERIES["sigmoid"][0], inside, MAX_PRECISION, 2 * PRECISION), 2 * PRECISION, PRECISION)
 
 
 def softmax(number: Fixed, weight: Fixed) -> Fixed:

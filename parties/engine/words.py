@@ -1,7 +1,7 @@
 """Shares in words of 32 bits, which halve what a step of training sends.
 
-Each party rounds its own share, so nothing is sent to narrow a number. The error is unbiased, as shares are uniform,
-and at most half a unit for each party. A mask is as wide as the word that it hides, so hiding is perfect for any value.
+Each party rounds its own share, so nothing is sent to narrow a number. The error is at most half a unit for each party
+and, but for exact ties, unbiased. A mask is as wide as the word that it hides, so hiding is perfect for any value.
 """
 
 from collections.abc import Sequence
@@ -37,19 +37,19 @@ def _narrowed(number: Fixed, scale: int) -> Shared:
     return number.ring.linear(lambda share: rounded(share, number.scale - number.exponent - scale, np.int32))
 
 
-def leading(words: Shared, dropped: int) -> Shared:
-    """16 bits of opened words, from bit `dropped` up, rounded either way. They serve only to be compared."""
+def leading(words: Shared, dropped: int, dtype: type[np.signedinteger] = np.int16) -> Shared:
+    """Opened words from bit `dropped` up, rounded either way. They serve only to be compared."""
     (opening,) = open_masked(words)
-    high = ((opening.mask if words.session.is_dealer else opening.masked) >> dropped).astype(np.int16)
+    high = ((opening.mask if words.session.is_dealer else opening.masked) >> dropped).astype(dtype)
     return Shared(words.session, high, Opening(high, high))  # Each node reads only its own side.
 
 
-def clamped(words: Shared, ends: tuple[int, int], dropped: int, dtype: type[np.signedinteger]) -> Shared:
+def clamped(words: Shared, ends: tuple[int, int], dropped: int, dtype: type, width: int = 16) -> Shared:
     """The words, in `dtype`, brought to within 2^dropped of the range between two multiples of that.
 
-    A word must be less than 2^(15 + dropped) from either end.
+    A word must be less than 2^(width - 1 + dropped) from either end.
     """
-    under = comparison.below(leading(words, dropped), np.array(ends) >> dropped, 16, dtype)
+    under = comparison.below(leading(words, dropped, np.int32), np.array(ends) >> dropped, width, dtype)
     return _moved(words.rearrange(lambda own: own.astype(dtype)), ends, under)
 
 

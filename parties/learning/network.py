@@ -48,8 +48,10 @@ class Network:
     def __init__(self, plan: Plan, table: Table, start: Outputs | None) -> None:
         self._plan = plan
         self._class_weights = table.balancing() if plan.model.class_weight else None
-        # A rare class's weight, or a brought model's activations, can pass the range of the rough functions.
-        self._is_rough = not (plan.model.class_weight or start)
+        # The rough functions have a narrow range. A rare class's weight or a brought model's activations can pass it.
+        # So can an outlier's scores. That is noise to a network, but would move a regression's coefficients.
+        is_multinomial = plan.design.classes > 2 and len(declared(plan.net).weights) == 1
+        self._is_rough = not (plan.model.class_weight or start or is_multinomial)
         self._table = table
         self._size = declared(plan.job.training.batch_size)
         self._per_epoch = math.ceil(table.store.rows / self._size)

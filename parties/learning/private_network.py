@@ -26,7 +26,7 @@ from parties.tensor import SecretTensor, alike, known, times_known
 
 _PRECISION = 20
 _MEAN_PRECISION = 24
-_FACTOR_BITS = 8
+_FACTOR_BITS = 8  # They round the learning rate by up to 0.4%.
 _LEAST_EXPONENT = -12  # With a smaller one, the sum times its factor would leave too few bits to be narrowed.
 _LEAST_FILLING = 1 / 64  # Of the slots, as far as the size of a step goes.
 

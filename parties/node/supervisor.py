@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
@@ -34,7 +35,7 @@ class Quote:
     plan: str
 
 
-def start_fork_server(threads: int) -> ForkServer:
+def start_fork_server(threads: int) -> closing[ForkServer]:
     """Call it before this process has threads, locks or connections."""
 
     def prepare() -> None:
@@ -42,7 +43,7 @@ def start_fork_server(threads: int) -> ForkServer:
 
         preload.prepare(threads)
 
-    return ForkServer.forked(prepare)
+    return closing(ForkServer.forked(prepare))
 
 
 def wait_until_loaded(forks: ForkServer) -> None:

@@ -247,7 +247,7 @@ def _binary_cross_entropy_with_logits(
         return losses
 
     def slope() -> SecretTensor:
-        if roughly:  # A row's weight is then 1, or 0 along with its target.
+        if roughly:  # `weight` is then a tensor, in which a row has 1, or 0 along with its target.
             return x.rough_chances(weight) - target
         slopes: SecretTensor = (x.sigmoid() - target) * weight
         return slopes
