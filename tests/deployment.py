@@ -34,7 +34,7 @@ _RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": _RANDOM.normal(size=200), "dirty": 1.5, "y": _RANDOM.integers(2, size=200)})
 FEATURES = {"a": {"type": "number"}}
 QUICK = job("linear", features=FEATURES)
-RESUMABLE = job("logistic", features=FEATURES, training={"iterations": 40})  # Long enough for a checkpoint.
+RESUMABLE = job("logistic", features=FEATURES, training={"iterations": 70})  # Long enough for a checkpoint.
 ENDLESS = job("mlp", features=FEATURES, training={"epochs": 1000, "batch_size": 1})
 _ROLES = {"frontend": "frontend", "relay": "relay", "dealer": "dealer", "north": "party", "south": "party"}
 

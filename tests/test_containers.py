@@ -31,7 +31,7 @@ LONG = Job.model_validate(
             "label": {"column": "diagnosis", "type": "binary", "negative": ["benign"], "positive": ["malignant"]},
         },
         "model": {"kind": "logistic"},
-        "training": {"iterations": 50},
+        "training": {"iterations": 85},
     }
 )
 

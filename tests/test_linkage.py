@@ -174,16 +174,16 @@ def test_another_attempt_holds_out_the_same_rows(clusters):
 
 
 def test_what_a_party_receives_is_alike_whichever_rows_matched_and_the_dealer_gets_no_id(clusters):
-    ours, runs = pd.DataFrame({"id": [f"{MARKER}{row}" for row in range(400)], "a": 1}), []
-    for rows in (slice(0, 200), slice(200, 400), slice(0, 200)):
-        theirs = pd.concat([ours[rows][["id"]], pd.DataFrame({"id": range(195)})]).assign(y=1)
+    ours, runs = pd.DataFrame({"id": [f"{MARKER}{row}" for row in range(600)], "a": 1}), []
+    for rows in (slice(0, 300), slice(300, 600), slice(0, 300)):
+        theirs = pd.concat([ours[rows][["id"]], pd.DataFrame({"id": range(295)})]).assign(y=1)
         runs.append(record(clusters(2), "linked", [ours, theirs])[1])
     for rank in range(3):
         assert len({tuple((name, len(data)) for name, data in run[rank]["view"]) for run in runs}) == 1
     for party in (party for run in runs for party in run[:2]):
         assert (uneven_kinds(party["view"]), repeated_words(party["view"])) == (["hand from 2"], 0)
         count, order = (np.frombuffer(data, np.int64) for _, tag, data in party["received"] if tag == "hand")
-        assert (count.tolist(), sorted(order)) == ([200], list(range(400)))
+        assert (count.tolist(), sorted(order)) == ([300], list(range(600)))
 
     assert [name for name, _ in runs[0][2]["view"]] == ["ids from 0", "ids from 1"]
     hashes = [b"".join(data for _, data in run[2]["view"]) for run in runs]

@@ -18,11 +18,11 @@ FEATURES = {"age": {"type": "number"}, "ward": {"type": "category", "values": li
 EXPOSURE = {"column": "days", "range": [0.01, 1000]}
 
 
-def visits(level, rows=900):
+def visits(level, rows=900, days=None):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"age": random.integers(20, 90, rows), "ward": random.choice(list("abc"), rows)})
     table = table.assign(
-        days=random.lognormal(1, 1.2, rows).round(2) + 0.01, id=range(rows), family=np.arange(rows) // 5
+        days=days or random.lognormal(1, 1.2, rows).round(2) + 0.01, id=range(rows), family=np.arange(rows) // 5
     )
     rates = level * np.exp((table.age - 55) / 20 + (table.ward == "b"))
     return table.assign(y=random.poisson(rates * table.days))
@@ -68,7 +68,7 @@ def test_linked_columns_with_clustered_errors(clusters):
 
 
 def test_a_level_without_events_is_named_and_a_constant_exposure_counts(clusters):
-    table = visits(0.5).assign(days=7)
+    table = visits(0.2, days=7)
     table.loc[table.ward == "c", "y"] = 0
     model = clusters(2).train(poisson(), deal(table, 1, 1))[0].model
     assert (model.separated, model.converged) == (["ward=c"], False)
