@@ -1,5 +1,6 @@
 """Where the processor time of a step goes, and how near the matrix product is to this processor's limit."""
 
+import functools
 import json
 import os
 import timeit
@@ -11,7 +12,7 @@ import torch
 from jobs import BATCH, NETWORK, markdown, run_job, write_files
 
 from mpc_service import local
-from parties.engine.matmul import matmul
+from parties.engine.matmul import _KERNEL, _STRIP_WORDS, matmul
 
 NODES = ["party0", "party1", "dealer"]
 STEPS = 400
@@ -46,13 +47,13 @@ def product_speed():
     """The limit is the same multiplications and additions on one strip, which never leaves the nearest cache."""
     torch.set_num_threads(1)
     left, right = (np.random.default_rng(0).integers(2**63, size=shape) for shape in ((BATCH, 784), (784, 128)))
+    depth = _STRIP_WORDS // (lanes := _KERNEL._lanes)
     cases = [
         (matmul, left, right),
-        (matmul, np.broadcast_to(left[0, :128], (2048, 128)), right[:128, :16].copy()),
+        (matmul, np.broadcast_to(left[0, :depth], (2048, depth)), right[:depth, :lanes].copy()),
         (torch.matmul, torch.from_numpy(left), torch.from_numpy(right)),
     ]
-    ours, limit, torchs = (
-        a.shape[0] * b.shape[0] * b.shape[1] / min(timeit.repeat(lambda: f(a, b), number=1, repeat=200)) / 1e9  # noqa: B023
-        for f, a, b in cases
-    )
+    # They take turns, since a shared machine's speed changes from one second to the next.
+    turns = [[min(timeit.repeat(functools.partial(*case), number=1, repeat=5)) for case in cases] for _ in range(50)]
+    ours, limit, torchs = [a.shape[0] * b.shape[0] * b.shape[1] for _, a, b in cases] / np.min(turns, 0) / 1e9
     return f"The first layer's product on one core: {ours:.1f} GMAC/s, of a limit of {limit:.1f}. torch: {torchs:.1f}."
