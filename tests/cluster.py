@@ -28,6 +28,8 @@ from mpc_service.contract.roster import Roster
 from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from parties.data.draft import draft_schema
+from parties.data.images import with_images
+from parties.data.snapshot import Handling
 from parties.engine.session import Session
 from parties.node.requests import Requests
 from parties.node.vault import Vault
@@ -72,10 +74,11 @@ def enrol(folder, stack, roles):
     return homes
 
 
-def offer(home, dataset, path, **settings):
+def offer(home, dataset, path, duplicates="keep", **settings):
     """The schema, once the file is offered as `data add` would."""
     source = read_source(reading := Settings(file=path, **settings))
-    return Vault(home).add(dataset, source, reading, draft_schema(source)).published
+    handling = with_images(source, reading, Handling(duplicates=duplicates))
+    return Vault(home).add(dataset, source, reading, draft_schema(source), handling=handling).published
 
 
 def enrol_with_data(folder, north, south):
@@ -210,7 +213,7 @@ class Cluster:
             (home.path / "node.db").unlink(missing_ok=True)
             shutil.rmtree(home.path / "checkpoints", ignore_errors=True)
 
-    def plan(self, job, tables, job_id="job-test", source=None):
+    def plan(self, job, tables, job_id="job-test", source=None, **offering):
         """Give each party its table, a DataFrame, a dict of arrays, a path or None, and plan the job."""
         job, catalogues = Job.model_validate(job), {}
         self.forget()
@@ -222,7 +225,7 @@ class Cluster:
                 np.savez(path := home.path / "given.npz", **table)
             elif hasattr(table, "to_csv"):
                 table.to_csv(path := home.path / "given.csv", index=False)
-            catalogues[home.path.name] = {job.data.dataset: offer(home, job.data.dataset, path)}
+            catalogues[home.path.name] = {job.data.dataset: offer(home, job.data.dataset, path, **offering)}
             if job.privacy and job.privacy.unit:
                 Vault(home).set_budget(job.data.dataset, Budget(unit=job.privacy.unit), "its owner")
         return plan_of(job, catalogues, job_id, source=source)

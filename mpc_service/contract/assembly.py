@@ -12,9 +12,9 @@ from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.estimates import add_estimates
 from mpc_service.contract.guarantee import capping_note, guarantee_of
 from mpc_service.contract.mechanisms import deviation_of
-from mpc_service.contract.outputs import padded_size, reconstruct, scopes_of
+from mpc_service.contract.outputs import WITHHELD, padded_size, reconstruct, scopes_of
 from mpc_service.contract.plan import Plan
-from mpc_service.contract.result import DataCounts, FittedModel, Result
+from mpc_service.contract.result import DataCounts, FittedModel, GateVerdict, Result
 from mpc_service.contract.scores import exact_metrics, noisy_metrics
 from mpc_service.contract.statistics import read_statistics
 
@@ -30,6 +30,14 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     if plan.format == 1:
         opened = first_format.upgraded(plan, opened, padded_size(plan.size), padded_size(plan.slots("holdout")))
     result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=list(plan.notes))
+    if gate := plan.job.gate:
+        result.gate = GateVerdict(limit=gate, passed=not opened[WITHHELD])
+        if not result.gate.passed:
+            plan = plan.withheld()
+            result.warnings.append(
+                f"The model failed the release gate: the loss attack's AUC is not clearly below {gate:g}. Train with "
+                "privacy, with fewer epochs or a smaller model, or hold out more rows."
+            )
     if plan.job.statistics:
         result.statistics, warnings = read_statistics(plan, opened)
         result.warnings += warnings
@@ -39,7 +47,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         _add_noisy(result, plan, opened)
     elif not plan.job.privacy and plan.job.task not in ("release", "predict"):
         _add_exact(result, plan, opened)
-    return result, export_model(plan.card, opened) if plan.releases_model else b""
+    return result, export_model(plan.card, opened, plan.format > 1) if plan.releases_model else b""
 
 
 def _add_model(result: Result, plan: Plan, opened: Opened) -> None:

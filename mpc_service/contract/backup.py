@@ -11,7 +11,7 @@ from mpc_service.contract.home import Home
 
 RESTORED = "restored"  # Every archive has this file, so a folder that came from one shows it, however it was unpacked.
 # Checkpoints are of no use once the peers have moved on, and a database's copy has taken in its journal.
-_LEFT_OUT = ("checkpoints", "lock", ".*", "*.db-*", RESTORED)
+_LEFT_OUT = ("checkpoints", "embeddings", "lock", ".*", "*.db-*", RESTORED)
 
 
 def back_up(home: Home, archive: Path) -> None:

@@ -20,11 +20,12 @@ TITLES = {
     "cnn": "convolutional network",
     "onnx": "network from ONNX",
     "trees": "model of boosted trees",
+    "nearest": "baseline of public examples",
 }
 _DESCENDING = ("linear", "logistic", *NETWORKS)
 _KINDS_OF_LABEL = {
-    "binary": ("logistic", "trees", *NETWORKS),
-    "category": ("logistic", "trees", *NETWORKS),
+    "binary": ("logistic", "trees", *NETWORKS, "nearest"),
+    "category": ("logistic", "trees", *NETWORKS, "nearest"),
     "number": ("linear", "poisson", "trees", *NETWORKS),
     "survival": ("cox",),
 }
@@ -34,6 +35,7 @@ _KINDS_OF_KEY = {
     **dict.fromkeys(["trees", "depth", "bins", "learning_rate", "leaf_rows"], ("trees",)),
     "file": ("onnx",),
     "strata": ("cox",),
+    "examples": ("nearest",),
 }
 _BARRED = {
     "train": ["statistics"],
@@ -60,6 +62,7 @@ def faults_of(job: "Job") -> Faults:
     elif job.model:
         yield from _of_model(job, job.model)
     yield from _of_privacy(job)
+    yield from _of_gate(job)
     if job.release == "none" and job.task != "train":
         yield "release", "only a model that is being trained can stay as shares; name a recipient"
     if job.by_party and (data.split == "columns" or job.privacy or not job.is_scored):
@@ -68,6 +71,8 @@ def faults_of(job: "Job") -> Faults:
 
 def _of_statistics(job: "Job") -> Faults:
     label, curves = job.data.label, {name: s for name, s in job.statistics.items() if s.kind == "survival"}
+    for name in job.data.embedded:
+        yield f"data.features.{name}", "statistics are of numbers and categories; remove this"
     if label and not curves:
         yield "data.label", "task: statistics has no use for this; remove it"
     for name, statistic in curves.items():
@@ -79,7 +84,15 @@ def _of_statistics(job: "Job") -> Faults:
 
 def _of_model(job: "Job", model: "Model") -> Faults:
     kind, label, training = model.kind, job.data.label, job.training
-    if not model.id and job.task != "train" and (kind != "onnx" or job.task == "release"):
+    if kind == "nearest":
+        features = list((job.data.features or {}).values())
+        if job.task != "evaluate":
+            yield "task", "kind: nearest learns nothing from the rows; write task: evaluate"
+        if [feature.type for feature in features] != ["text"] or job.data.interactions:
+            yield "data.features", "kind: nearest takes one text, and nothing else"
+        if not model.examples:
+            yield "model.examples", "this is required; give each class a description, or a list of public examples"
+    elif not model.id and job.task != "train" and (kind != "onnx" or job.task == "release"):
         yield "model.id", f"task: {job.task} is of a stored model; give its id"
     if not kind:
         if not model.id:
@@ -93,7 +106,10 @@ def _of_model(job: "Job", model: "Model") -> Faults:
     if kind == "mlp" and model.hidden == []:
         yield "model.hidden", "give at least one width"
     if label and kind not in (kinds := _KINDS_OF_LABEL[label.type]):
-        yield "model", f"kind {kind} cannot learn a {label.type} label; use {' or '.join(kinds)}"
+        yield (
+            "model",
+            f"kind {kind} cannot learn a {label.type} label; use {' or '.join(kinds).removesuffix(' or nearest')}",
+        )
     if model.class_weight and label and label.type not in ("binary", "category"):
         yield "model.class_weight", "this is for a label of classes; remove it"
     if job.data.exposure and kind != "poisson":
@@ -132,3 +148,15 @@ def _of_privacy(job: "Job") -> Faults:
     for key in ("dropout", "class_weight") if job.task == "train" else ():
         if getattr(job.model, key, None):
             yield f"model.{key}", "private training lacks this; remove it"
+
+
+def _of_gate(job: "Job") -> Faults:
+    if not job.gate:
+        return
+    gate = "the release gate, which the job or an owner's policy sets,"
+    if not job.can_be_gated:
+        yield "gate", "this is for training without privacy that releases its model; remove it"
+    elif not job.data.holdout_share:
+        yield "data.holdout", f"{gate} compares with rows that are held out at random; give a share like 0.2"
+    elif job.model and job.model.kind == "cox":
+        yield "release", f"{gate} needs each row's loss, which Cox's model lacks; write none, and ask for a release"

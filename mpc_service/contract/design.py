@@ -8,7 +8,7 @@ and the rest multiplied by a gain near the reciprocal of the pooled deviation.
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeVar
 
 import numpy as np
@@ -19,10 +19,10 @@ from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import (
     BinaryLabel,
     CategoryFeature,
-    Feature,
     Job,
     NumberFeature,
     NumberLabel,
+    PlainFeature,
     SurvivalLabel,
 )
 from mpc_service.contract.levels import Level, fold, level_key
@@ -41,6 +41,7 @@ class Group:
     kind: Literal["number", "array", "level", "other", "missing"]
     bounds: tuple[float, float] = (0, 1)
     width: int = 1
+    is_embedded: bool = False
     factors: tuple[int, int] | None = None  # For an interaction: the groups, by index, whose product it is.
 
     @property
@@ -114,8 +115,9 @@ class Design:
     @classmethod
     def of(cls, job: Job) -> Self:
         data, label, imputes = job.data, job.data.label, job.data.incomplete == "impute"
+        embedded = data.embedded
         features = [
-            group
+            replace(group, is_embedded=column in embedded)
             for column, feature in job.encoded_features.items()
             for group in _groups(column, feature, imputes, job.training.iterations is not None)
         ]
@@ -146,7 +148,11 @@ class Design:
     @property
     def nullable(self) -> list[int]:
         """The main groups in which a row that is used can lack a value."""
-        return [place for place, group in enumerate(self.mains) if group.kind == "number" and self.imputes]
+        return [
+            place
+            for place, group in enumerate(self.mains)
+            if (group.kind == "number" or group.is_embedded) and self.imputes
+        ]
 
     @property
     def factor_columns(self) -> np.ndarray:
@@ -244,7 +250,7 @@ def _products(features: list[Group], pair: tuple[str, str]) -> list[Group]:
     return products
 
 
-def _groups(column: str, feature: Feature, imputes: bool, cell_by_cell: bool) -> list[Group]:
+def _groups(column: str, feature: PlainFeature, imputes: bool, cell_by_cell: bool) -> list[Group]:
     spare = [Group(f"{column}=(missing)", column, "missing")] * imputes
     if isinstance(feature, CategoryFeature):
         groups = [Group(f"{column}={level_name(value)}", column, "level") for value in declared(feature.values)[1:]]

@@ -9,16 +9,13 @@ from onnx import TensorProto, helper
 from mpc_service.contract.cards import Card, Opened
 from mpc_service.contract.design import bin_edges, declared
 from mpc_service.contract.export_layers import Graph, network, trees
-from mpc_service.contract.job import ArrayFeature, CategoryFeature, Feature, NumberFeature
+from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeature, PlainFeature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
 from mpc_service.contract.outputs import raw_scaling, unused_levels
 from mpc_service.contract.scores import class_labels
 
-_OPSET = 20  # The first with RegexFullMatch.
-_IR_VERSION = 9
 
-
-def export_model(card: Card, opened: Opened) -> bytes:
+def export_model(card: Card, opened: Opened, describes_columns: bool = True) -> bytes:
     graph, design = Graph(), card.design
     centres, gains = raw_scaling(card, opened)
 
@@ -54,17 +51,14 @@ def export_model(card: Card, opened: Opened) -> bytes:
         graph.output("value", graph("Reshape", value, np.array([-1])), TensorProto.DOUBLE, [])
     else:
         _classify(graph, values, card)
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, card.id.replace("model-", "job-"), graph.inputs, graph.outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="mpc-service",
-        model_version=1,
-    )
+    model = graph.model(card.id.replace("model-", "job-"))
+    if describes_columns:
+        columns_as_declared = card.job.data.model_dump_json(include={"features", "label", "missing"}, exclude_none=True)
+        helper.set_model_props(model, {"data": columns_as_declared})
     return bytes(model.SerializeToString())
 
 
-def _column(graph: Graph, name: str, feature: Feature, has_missing_level: bool, card: Card) -> str:
+def _column(graph: Graph, name: str, feature: PlainFeature, has_missing_level: bool, card: Card) -> str:
     """The column's inputs to the model, in raw units, with NaN where the pooled mean is to stand in."""
     data = card.job.data
     if isinstance(feature, CategoryFeature):

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from mpc_service.contract.cards import Opened
 from mpc_service.contract.layers import ACTIVATION_CAP, Activation, Conv, Dense, Net, Reshape, Window
+
+_OPSET = 20  # The first with RegexFullMatch.
+_IR_VERSION = 9
 
 
 class Graph:
@@ -35,6 +38,15 @@ class Graph:
             names.append(operand if isinstance(operand, str) else self.constants[-1].name)
         self.nodes.append(helper.make_node(operator, names, [f" {operator} {len(self.nodes)}"], **attributes))
         return str(self.nodes[-1].output[0])
+
+    def model(self, name: str) -> ModelProto:
+        return helper.make_model(
+            helper.make_graph(self.nodes, name, self.inputs, self.outputs, self.constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="mpc-service",
+            model_version=1,
+        )
 
     def as_double(self, source: str, width: int) -> str:
         return self("Reshape", self("Cast", source, to=TensorProto.DOUBLE), np.array([-1, width]))

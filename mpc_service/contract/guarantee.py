@@ -23,7 +23,7 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
         "Other jobs on the same people. Their epsilons add up, and each owner's budget limits the sum.",
         "The dealer together with a party, members who do not follow the protocol, and how long the steps take.",
     ]
-    if plan.stored:
+    if plan.stored and not plan.is_baseline:
         outside.append(f"Whatever {plan.stored.id} had already learnt about these people.")
     if plan.by_columns:
         outside.append("Who is in the data, the columns of the ID, and how many IDs the parties have in common.")

@@ -22,6 +22,7 @@ from pydantic import (
 
 from mpc_service.contract import limits
 from mpc_service.contract.coherence import faults_of
+from mpc_service.contract.encoders.catalogue import ENCODERS
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.levels import Level, fold, level_key
 from mpc_service.contract.roster import Name
@@ -151,6 +152,34 @@ class ArrayFeature(Section):
         return self
 
 
+class EmbeddedFeature(Section):
+    """A text or an image, which its owner turns into a vector with a public model."""
+
+    type: Literal["text", "image"]
+    encoder: Name
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    width: Annotated[int, Field(ge=1, le=4096)] | None = None
+    range: Range | None = Field(None, description="Black and white, in images that come as arrays.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pinned(cls, given: Any) -> Any:
+        known = ENCODERS.get(str(given.get("encoder"))) if isinstance(given, dict) else None
+        return {"digest": known.digest, "width": known.width} | given if known else given
+
+    @model_validator(mode="after")
+    def _is_described(self) -> Self:
+        fitting = ", ".join(name for name, known in ENCODERS.items() if known.medium == self.type)
+        if known := ENCODERS.get(self.encoder):
+            if (self.type, self.digest, self.width) != (known.medium, known.digest, known.width):
+                raise ValueError(f"for type: {self.type}, name one of {fitting}, and give it no digest or width")
+        elif not (self.digest and self.width):
+            raise ValueError(f"name one of {fitting}, or add the digest and width that `mpc-party encoder` prints")
+        if self.range and self.type == "text":
+            raise ValueError("a text has no range; remove it")
+        return self
+
+
 class BinaryLabel(Section):
     column: ColumnName
     type: Literal["binary"]
@@ -204,7 +233,8 @@ class Exposure(Section):
         return self
 
 
-Feature = Annotated[NumberFeature | CategoryFeature | ArrayFeature, Field(discriminator="type")]
+PlainFeature = NumberFeature | CategoryFeature | ArrayFeature
+Feature = Annotated[PlainFeature | EmbeddedFeature, Field(discriminator="type")]
 Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel | SurvivalLabel, Field(discriminator="type")]
 
 
@@ -270,6 +300,10 @@ class Data(Section):
         names = [*(self.features or {}), *self.required, *(rule.column for rule in self.rules), *self.identifiers]
         return list({fold(name): name for name in names}.values())
 
+    @property
+    def embedded(self) -> dict[str, EmbeddedFeature]:
+        return {name: own for name, own in (self.features or {}).items() if isinstance(own, EmbeddedFeature)}
+
     def missing_codes(self, column: str) -> list[Level]:
         own = (feature for name, feature in (self.features or {}).items() if fold(name) == fold(column))
         return [*self.missing, *getattr(next(own, None), "missing", [])]
@@ -301,7 +335,18 @@ class Convolution(Section):
     padding: Annotated[int, Field(ge=0, le=32)] = 0
 
 
-Kind = Literal["linear", "logistic", "poisson", "cox", "mlp", "cnn", "onnx", "trees"]
+Kind = Literal["linear", "logistic", "poisson", "cox", "mlp", "cnn", "onnx", "trees", "nearest"]
+Examples = Annotated[
+    dict[
+        Annotated[str, BeforeValidator(str)],
+        Annotated[
+            list[Annotated[str, Field(min_length=1, max_length=2000)]],
+            Field(min_length=1, max_length=limits.EXAMPLES),
+            BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+        ],
+    ],
+    Field(max_length=limits.LEVELS),
+]
 
 
 class Model(Section):
@@ -317,6 +362,7 @@ class Model(Section):
     convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=8)] | None = None
     pool: Literal["average", "max", "none"] | None = None
     file: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    examples: Examples | None = None
     trees: Annotated[int, Field(ge=1, le=1000)] | None = None
     depth: Annotated[int, Field(ge=1, le=8)] | None = None
     bins: Annotated[int, Field(ge=2, le=256)] | None = None
@@ -384,6 +430,7 @@ class Privacy(Section):
     rows_per_unit: Annotated[int, Field(ge=1, le=1000)] | None = None
 
 
+Gate = Annotated[float, Field(gt=0.5, lt=1)]  # The highest AUC of the loss attack at which a model is released.
 Task = Literal["train", "evaluate", "predict", "release", "statistics"]
 
 EXAMPLE: dict[str, Any] = {
@@ -407,6 +454,7 @@ class Job(Section):
     statistics: Annotated[dict[ColumnName, Statistic], Field(max_length=limits.STATISTICS)] = {}
     by_party: bool = False
     privacy: Privacy | None = None
+    gate: Gate | None = None
     release: Annotated[
         Literal["analyst", "none"] | Parties, _one_message("write analyst, none, or a list of parties")
     ] = "analyst"
@@ -421,18 +469,26 @@ class Job(Section):
         return [] if isinstance(self.release, str) else self.release
 
     @property
-    def encoded_features(self) -> dict[str, Feature]:
+    def encoded_features(self) -> dict[str, PlainFeature]:
         """A statistic bins a number when it measures it, so that one column can have a mean and a histogram.
 
         An exposure's logarithm comes first. It is a feature whose coefficient is fixed at 1.
         """
-        offset: dict[str, Feature] = {}
+        features: dict[str, PlainFeature] = {}
         if exposure := self.data.exposure:
-            offset[exposure.column] = NumberFeature(type="number", range=exposure.range, transform="log")
-        return offset | {
-            name: feature.model_copy(update={"bins": None}) if self.statistics and feature.type == "number" else feature
-            for name, feature in (self.data.features or {}).items()
-        }
+            features[exposure.column] = NumberFeature(type="number", range=exposure.range, transform="log")
+        for name, own in (self.data.features or {}).items():
+            if isinstance(own, EmbeddedFeature):
+                features[name] = ArrayFeature(type="array", shape=[own.width or 1], range=(-1, 1))
+            else:
+                features[name] = (
+                    own.model_copy(update={"bins": None}) if self.statistics and own.type == "number" else own
+                )
+        return features
+
+    @property
+    def can_be_gated(self) -> bool:
+        return self.task == "train" and not self.privacy and self.release != "none"
 
     @property
     def is_scored(self) -> bool:

@@ -43,5 +43,6 @@ class Outcome(BaseModel):
     failure: Failure | None = None
     usage: Usage | None = None
     share: bytes = b""
+    is_withheld: bool = False  # Whether the model failed the gate.
     receipt: Entry | None = None
     dry_run: DryRun | None = None

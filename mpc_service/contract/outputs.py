@@ -13,6 +13,8 @@ from mpc_service.contract.plan import Plan
 from mpc_service.contract.tabulation import tabulations
 
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
+WITHHELD = "withheld"  # Whether the model failed the gate. Its findings are then zero.
+KEPT = "kept:"  # Before the name of a finding that stays as shares.
 SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.
 EXACT_PRECISION = 40
 INPUT_PRECISION = 12  # Of a layer's inputs in private training.
@@ -52,6 +54,7 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
         outputs |= {"fault:diverged": Output(()), "rows": Output(())}
     elif plan.trains and job.training.epochs:
         outputs["learnt"] = Output(())
+    outputs |= verdict_of(plan)
     return outputs | (plan.card.findings if plan.releases_model else {})
 
 
@@ -65,8 +68,14 @@ def predictions_of(plan: Plan) -> dict[str, Output]:
 
 
 def kept_of(plan: Plan) -> dict[str, Output]:
-    """What stays as shares."""
-    return plan.card.findings if plan.job.release == "none" else {}
+    """What stays as shares. Under a gate it is dropped if the model passes."""
+    is_kept = plan.job.release == "none" or plan.job.gate
+    return {KEPT + name: output for name, output in plan.card.findings.items()} if is_kept else {}
+
+
+def verdict_of(plan: Plan) -> dict[str, Output]:
+    """What goes to every party too."""
+    return {WITHHELD: Output(())} if plan.job.gate else {}
 
 
 def scopes_of(plan: Plan) -> list[str]:

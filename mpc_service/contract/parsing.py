@@ -17,7 +17,7 @@ from mpc_service.contract.job import Job, Section
 
 Written = TypeVar("Written", bound=Section)
 
-_TYPES = {"number", "category", "array", "binary", "survival"}
+_TYPES = {"number", "category", "array", "text", "image", "binary", "survival"}
 _MOST_FAULTS = 20
 
 
@@ -123,11 +123,15 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
             message = "this is required; add it"
         case "union_tag_not_found" | "union_tag_invalid":
             path.append("type")
-            kinds = "binary, category, number or survival" if path[1] == "label" else "number, category or array"
+            kinds = (
+                "binary, category, number or survival"
+                if path[1] == "label"
+                else "number, category, array, text or image"
+            )
             message = f"set it to {kinds}"
         case "model_type" | "model_attributes_type" | "dict_type":
             message = "write this as keys with values, like {key: value}"
-        case "string_pattern_mismatch":
+        case "string_pattern_mismatch" if path[-1] != "digest":
             message = "use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit"
         case "value_error":
             message = str(context["error"])

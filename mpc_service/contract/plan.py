@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
+from mpc_service.contract.baseline import baseline_card
 from mpc_service.contract.cards import FIXED_KEYS, Card
 from mpc_service.contract.contributions import Contributed
 from mpc_service.contract.design import Design, declared
@@ -119,6 +120,14 @@ class Plan(BaseModel):
     def linked(self, matches: int) -> Self:
         """The plan at the size that linking gave. Until then, it is that of the largest overlap."""
         return self.model_copy(update={"matches": matches})
+
+    def withheld(self) -> Self:
+        """The plan as it turns out if the model fails the gate."""
+        return self.model_copy(update={"job": self.job.model_copy(update={"release": "none", "gate": None})})
+
+    @property
+    def is_baseline(self) -> bool:
+        return bool(self.job.model and self.job.model.kind == "nearest")
 
     def owner(self, column: str) -> str:
         """All have the ID's columns, and the first party speaks for those."""
@@ -270,6 +279,8 @@ class Plan(BaseModel):
             raise JobError(("model", "the plan's model is not that of its job"))
         if stored and (stored.net is None) != (stored.model.kind == "trees"):
             raise JobError(("model", "the plan's model is not of its kind"))
+        if self.is_baseline and (not stored or stored.model_dump() != baseline_card(job).model_dump()):
+            raise JobError(("model", "the plan's baseline is not that of its job"))
         if self.net:  # A misfit would fail only where a party has a row, and so tell whether it has.
             check_fit(self.net, self.card.design, self.card.by_newton)
         if job.task == "predict" and self.by_columns != bool(job.to_parties):

@@ -108,6 +108,11 @@ class Guarantee(BaseModel):
     outside: list[str] = Field(description="What the guarantee does not cover.")
 
 
+class GateVerdict(BaseModel):
+    limit: float = Field(description="The highest AUC that was allowed to the loss attack.")
+    passed: bool
+
+
 class Cost(BaseModel):
     """`rounds` counts sequential exchanges, and `bytes` the payload on all links, the dealer's too.
 
@@ -164,6 +169,7 @@ class Result(BaseModel):
     metrics_by_party: dict[str, Metrics | None] | None = None
     statistics: dict[str, StatisticResult] | None = None
     privacy: Guarantee | None = None
+    gate: GateVerdict | None = None
     data: DataCounts | None = None
     warnings: list[str] = []
     cost: Cost | None = None

@@ -12,7 +12,7 @@ from mpc_service.contract.roster import Name
 class Column(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    type: Literal["number", "category", "array", "date", "id", "text", "empty"]
+    type: Literal["number", "category", "array", "date", "id", "text", "image", "empty"]
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     values: list[str] | None = Field(None, description="The values that are not rare, if there are few kinds.")
     other: bool = Field(False, description="Whether there are values besides those.")
@@ -38,6 +38,7 @@ class Schema(BaseModel):
     rows: Annotated[int, Field(ge=1, description="At least the number of rows. Jobs pad the party's table to it.")]
     columns: Annotated[dict[str, Column], Field(min_length=1)]
     budget: Budget | None = None
+    gate: float | None = Field(None, description="That of the owner's policy.")
 
     def find(self, name: str) -> Column | None:
         if name in self.columns:

@@ -53,7 +53,7 @@ class SignedJob(BaseModel):
 
 def departure(asked: Job, planned: Job, stored: Card | None) -> str | None:
     """The first key at which a plan does more than fill in what the job left open, if there is one."""
-    asked = inherit(asked, stored) if stored else with_strata(asked)
+    asked = inherit(asked, stored) if stored and not (asked.model and asked.model.examples) else with_strata(asked)
     wanted, given = (Job.model_validate(job.model_dump()).model_dump(exclude_none=True) for job in (asked, planned))
     features = given["data"].get("features", {})
     if {fold(name) for name in wanted["data"].pop("exclude")} & {fold(name) for name in features}:

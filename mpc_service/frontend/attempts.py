@@ -70,4 +70,5 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome]) -
     shares = [] if plan.job.to_parties else [outcome.share for outcome in parties]
     result, onnx = seal(home, plan, shares, [outcome.receipt for outcome in parties if outcome.receipt], cost)
     if jobs.end(session, job, "succeeded", result=result.model_dump_json()):
+        plan = plan.withheld() if any(outcome.is_withheld for outcome in parties) else plan
         models.keep(session, plan, job.requester, shares, onnx)

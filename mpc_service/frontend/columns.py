@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from mpc_service.contract.encoders.catalogue import is_image_shape
 from mpc_service.contract.job import CONTRIBUTORS, PARTY, Job, SurvivalLabel
 from mpc_service.contract.levels import fold, level_key, level_order
 from mpc_service.contract.parsing import near
@@ -14,6 +15,7 @@ Spec = dict[str, Any]
 _MOST_CODES = 20
 _DEFAULT_TIMES = 400
 _NO_VALUES = "it is empty, or holds names or text with few repeated values"
+_EMBEDDABLE = {"text": ("text", "category"), "image": ("image", "array")}
 
 
 class Columns:
@@ -145,6 +147,8 @@ class Columns:
             if kinds <= {"text"} or kinds & {"id", "date"}:
                 what = "it holds dates" if "date" in kinds else "it looks like an ID" if "id" in kinds else _NO_VALUES
                 self.notes.append(f"The column {name!r} was left out: {what}.")
+            elif "image" in kinds:
+                self.notes.append(f"The column {name!r} was left out: images need declaring, with an encoder.")
             elif len(kinds) == 1 or kinds == {"category", "text"}:
                 specs[name] = (
                     {"type": min(kinds), "other": "text" in kinds} if "category" in kinds else {"type": min(kinds)}
@@ -161,6 +165,8 @@ class Columns:
         if not (found := self._found(key, name)):
             return None
         columns = {party: column for party, column in found.items() if column.type != "empty"}
+        if spec["type"] in _EMBEDDABLE:
+            return self._embedded(key, name, spec, columns)
         if odd := [party for party, column in columns.items() if (column.type == "array") != (spec["type"] == "array")]:
             self.faults.append((f"{key}.type", f"column {name!r} is {columns[odd[0]].type} at {odd[0]}; use that type"))
             return None
@@ -182,6 +188,27 @@ class Columns:
             self.notes.append(f"The last bin of {name!r} includes {top:g}. A wider range gives that a bin of its own.")
         self._compare(key, name, spec, columns)
         return spec
+
+    def _embedded(self, key: str, name: str, spec: Spec, columns: dict[str, Column]) -> Spec | None:
+        for party, column in columns.items():
+            if column.type not in _EMBEDDABLE[spec["type"]] or (column.shape and not is_image_shape(column.shape)):
+                what = f"an array of shape {column.shape}" if column.shape else column.type
+                mend = (
+                    "give it texts"
+                    if spec["type"] == "text"
+                    else "give it file names, or arrays with a height and a width"
+                )
+                self.faults.append((f"{key}.type", f"column {name!r} is {what} at {party}; {mend}"))
+                return None
+        if spec["range"] or not (ranges := [column.range for column in columns.values() if column.range]):
+            return spec
+        # A published range is rounded outward, and 255 becomes 300.
+        whites = {0 if low < 0 or high > 300 else 1 if high <= 1 else 255 if high > 100 else 0 for low, high in ranges}
+        if whites not in ({1}, {255}):
+            self.faults.append(
+                (f"{key}.range", "the pixels run neither to 1 nor to 255 everywhere; give [black, white]")
+            )
+        return spec | {"range": (0, max(whites))}
 
     def _compare(self, key: str, name: str, spec: Spec, columns: dict[str, Column]) -> None:
         """Sites whose values have nothing in common may be using other codes or units."""

@@ -11,12 +11,13 @@ from sqlalchemy.orm import Session
 
 from mpc_service.contract import channels, limits
 from mpc_service.contract.cards import HOLDINGS
+from mpc_service.contract.encoders.catalogue import EMBEDDING
 from mpc_service.contract.links import LINKS
 from mpc_service.contract.outcome import Outcome
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
 from mpc_service.contract.schema import CATALOGUE
-from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Request, Status, Taken
+from mpc_service.contract.stubs.control_pb2 import Chunk, Order, Progress, Request, Status, Taken
 from mpc_service.contract.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.version import VERSION
 from mpc_service.frontend import models, quotes
@@ -148,10 +149,18 @@ def _add_attempt(session: Session, name: str, status: Status, order: Order) -> N
             session.execute(update(PartRow).filter_by(attempt=part.attempt, node=name).values(boot=status.boot))
         if part.boot == status.boot:  # A node that has restarted must not join the attempt a second time.
             order.attempt, order.job = part.attempt, job
-        if status.attempt == part.attempt and part.rank == 0:  # The parties move in step, so one speaks for all.
-            told = status.progress
-            progress = {"stage": one_line(told.stage[:100]), "done": told.done, "total": told.total}
-            session.execute(update(JobRow).filter_by(attempt=part.attempt).values(progress))
+        if status.attempt == part.attempt:
+            _note_progress(session, part, status.progress)
+
+
+def _note_progress(session: Session, part: PartRow, told: Progress) -> None:
+    """The parties move in step, so the first speaks for all. But each embeds alone, and is heard until it is done."""
+    at, is_embedding = f" at {part.node}", told.stage.startswith(EMBEDDING)
+    may_speak = JobRow.stage.startswith(EMBEDDING) & JobRow.stage.endswith(at, autoescape=True)
+    if is_embedding or part.rank == 0:
+        may_speak |= ~JobRow.stage.startswith(EMBEDDING)
+    progress = {"stage": one_line(told.stage[:100]) + at * is_embedding, "done": told.done, "total": told.total}
+    session.execute(update(JobRow).filter_by(attempt=part.attempt).where(may_speak).values(progress))
 
 
 def _add_requests(session: Session, name: str, order: Order) -> None:

@@ -37,6 +37,8 @@ def default_training(job: Job, rows: int, net: Net | None) -> tuple[Training, li
             reason = "the job sets one of its keys, or goes on from a model"
         elif model.class_weight:
             reason = "the job weighs the classes"
+        elif job.data.embedded and model.kind in ("linear", "logistic"):
+            reason = "an embedding has hundreds of inputs with no meaning of their own"
         elif not suits_newton(design, rows) and model.kind in ("linear", "logistic"):
             reason = "it is too large for Newton's method"
         else:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from mpc_service.contract import limits
+from mpc_service.contract.baseline import BASELINE, baseline_card
 from mpc_service.contract.cards import Card, inherit
 from mpc_service.contract.contributions import Contributed
 from mpc_service.contract.design import declared
@@ -65,8 +66,9 @@ def make_plan(
         misfit = [("data.dataset", f"{job.data.dataset!r} does not fit the model; name one that does")] * bool(stored)
         raise JobError(*misfit, *list(dict.fromkeys(columns.faults))[:50])
     data = job.data.model_dump() | {"parties": parties, "exclude": []} | completed
+    gates = [schema.gate for schema in schemas.values() if schema.gate and job.can_be_gated]
     try:
-        job = Job.model_validate(job.model_dump() | {"data": data})
+        job = Job.model_validate(job.model_dump() | {"data": data, "gate": job.gate or min(gates, default=None)})
     except ValidationError as error:
         raise explain(error) from None
     notes = columns.notes
@@ -79,6 +81,9 @@ def make_plan(
             else default_training(job, size, net)
         )
         job, notes = job.model_copy(update={"training": training}), notes + more
+    elif job.model and job.model.kind == "nearest":
+        job = job.model_copy(update={"model": job.model.model_copy(update={"id": BASELINE})})
+        stored = baseline_card(job)
     plan = Plan(
         job=job,
         rows=rows,

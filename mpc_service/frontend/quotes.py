@@ -88,6 +88,8 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
     else:
         *among, from_dealer = (links[party][peer] for party, peer in pairs)
         seconds = estimate_seconds(run, len(plan.parties), among, from_dealer)
+    if plan.job.data.embedded:
+        notes.append("The time leaves out embedding, which each owner does once for a snapshot.")
     if plan.by_columns:
         notes.append(f"This is the cost if {plan.shared_rows:,} rows match. Fewer cost less.")
     if short := [party for party in plan.parties if nodes[party].memory < run.memory_bytes]:

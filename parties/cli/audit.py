@@ -1,61 +1,44 @@
-"""Reading and checking the node's log."""
+"""The leak audit."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mpc_service.contract import receipts
-from mpc_service.contract.errors import InputError
-from mpc_service.contract.home import Home, read_document
 from mpc_service.contract.process import one_line
-from mpc_service.contract.roster import Member
-from parties.cli.options import HOME
-from parties.node import log
+from parties.cli.options import HOME, party
 
-app = typer.Typer(help="What this node agreed to, and what left it.", no_args_is_help=True)
-
-_LONG = ("plan", "roster", "schema")
+app = typer.Typer()
 
 
 @app.command()
-def show(home: Path = HOME) -> None:
-    """Print each entry, once it is checked. `export` also has whole plans, rosters and schemas."""
-    for entry in log.verified(log.lines(Home(home)), Home(home).card()):
-        details = (f"{key}: {one_line(value)}" for key, value in entry.details.items() if key not in _LONG)
-        print(f"{entry.number}  {entry.time}  {entry.event}", *details, sep="\n    ")
-
-
-@app.command()
-def export(home: Path = HOME) -> None:
-    """Print the whole log as lines of JSON, for an auditor."""
-    Home(home).card()
-    for line in log.lines(Home(home)):
-        print(line)
-
-
-@app.command()
-def verify(
-    file: Annotated[Path | None, typer.Argument(help="An exported log, in place of the node's own.")] = None,
-    card: Annotated[Path | None, typer.Option(help="The card.json of the log's node, away from that node.")] = None,
-    result: Annotated[list[Path] | None, typer.Option(help="A result.json whose receipt the log must hold.")] = None,
+def audit(
+    model: Annotated[
+        str, typer.Argument(help="A model's ID, or its result.json, or the folder or model.onnx beside that.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     home: Path = HOME,
 ) -> None:
-    """Check offline that no entry was changed, moved, added or taken out."""
-    owner = read_document(card, Member) if card else Home(home).card()
-    wanted = {}
-    for path in result or []:
-        own = [entry for entry in receipts.verify(path.read_bytes()).receipts.entries if entry.node == owner.name]
-        if not own:
-            raise InputError(f"{owner.name} had no part in {path}. Check it against another party's log.")
-        wanted[own[0].line] = own[0].number
-    with contextlib.ExitStack() as stack:
-        text = file and stack.enter_context(file.open(encoding="utf-8-sig", errors="replace"))
-        count = 0
-        for entry in log.verified((line.rstrip("\n") for line in text) if text else log.lines(Home(home)), owner):
-            count, last = entry.number, entry.time
-            wanted.pop(entry.line, None)
-    if wanted:
-        raise log.BrokenLogError(min(wanted.values()), "is not the receipt that the result has")
-    print(f"The log of {owner.name} (key {owner.public_key[2:18]}) is whole: {count:,} entries, the last at {last}.")
+    """Try to tell from a model which of your rows it learnt from. Nothing leaves this node."""
+    from parties.node.auditing import audit_model  # It loads scikit-learn.
+
+    own, path, stages = party(home), Path(model), set[str]()
+
+    def report(stage: str, *_: int) -> None:
+        if stage not in stages:
+            stages.add(stage)
+            typer.echo(f"Working on: {one_line(stage)}", err=True)
+
+    if path.is_dir() or path.suffix == ".onnx":
+        path = (path if path.is_dir() else path.parent) / "result.json"
+    found = audit_model(own, path.read_bytes() if path.suffix == ".json" else model, report)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+        return
+    print(f"{found.model}: {one_line(found.subject)}")
+    for attack in found.attacks:
+        print(f"By {attack.name}, with 95% intervals:", *(f"{f.name}: {f.text}" for f in attack.figures), sep="\n  ")
+    print(*map(one_line, found.findings), sep="\n")
+    if found.attacks:
+        print(f"The most exposed rows are on lines {', '.join(map(str, found.exposed_lines))} of your file.")
+        print(f"The plot is in {own.path / 'audits' / found.model}.svg.")

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import TypeAdapter
@@ -19,7 +19,9 @@ from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.contract.schema import Schema
 from parties.cli.options import HOME, party
 from parties.data.draft import check_schema, draft_schema
+from parties.data.images import with_images
 from parties.data.report import describe_schema, report
+from parties.data.snapshot import Handling
 from parties.node.vault import Vault
 
 app = typer.Typer(help="The data sets that this party offers.", no_args_is_help=True)
@@ -28,6 +30,16 @@ Name = Annotated[str, typer.Argument(help="The name that jobs use for it.")]
 File = Annotated[Path | None, typer.Argument(help="CSV or TSV, also in gzip; .xlsx; Parquet; or .npz.")]
 Draft = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the draft schema here, and publish nothing.")]
 Edited = Annotated[Path | None, typer.Option("--schema", metavar="FILE", help="Publish this in place of the draft.")]
+Images = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="Where the images that a column names are.", show_default="the file's"),
+]
+Duplicates = Annotated[
+    Literal["keep", "exact", "near"] | None,
+    typer.Option(
+        help="Which repeated rows jobs leave out. Private ones do so only within a unit.", show_default="keep"
+    ),
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before publishing.")]
 
 
@@ -41,11 +53,14 @@ def add(
     schema: Edited = None,
     yes: Yes = False,
     home: Path = HOME,
+    images: Images = None,
+    duplicates: Duplicates = None,
 ) -> None:
     """Read a table, show what was read and what the others will see of it, and offer a snapshot."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
-    _offer(party(home), name, Settings().changed(file=file, **reading), draft, _edited(schema), yes)
+    handling = Handling(images=images and images.absolute(), duplicates=duplicates or "keep")
+    _offer(party(home), name, Settings().changed(file=file, **reading), handling, draft, _edited(schema), yes)
 
 
 @app.command()
@@ -58,11 +73,16 @@ def update(
     schema: Edited = None,
     yes: Yes = False,
     home: Path = HOME,
+    images: Images = None,
+    duplicates: Duplicates = None,
 ) -> None:
     """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
     old = Vault(party(home)).find(name)
     edited = _edited(schema) or (old.published if old.is_edited else None)
-    _offer(party(home), name, old.settings.changed(file=file, **reading), draft, edited, yes)
+    handling = Handling(
+        images=images.absolute() if images else old.handling.images, duplicates=duplicates or old.handling.duplicates
+    )
+    _offer(party(home), name, old.settings.changed(file=file, **reading), handling, draft, edited, yes)
 
 
 @app.command("list")
@@ -78,6 +98,7 @@ def show(name: Name, home: Path = HOME) -> None:
     """Show where a data set came from, and what the others see of it."""
     offer = Vault(party(home)).find(name)
     settings = offer.settings.model_dump(mode="json", exclude={"database"}, exclude_defaults=True)
+    settings |= offer.handling.model_dump(mode="json", exclude_defaults=True)
     _print([f"fingerprint: {offer.fingerprint}", *(f"{key}: {value}" for key, value in settings.items())])
     _print(describe_schema(offer.published))
 
@@ -89,10 +110,13 @@ def remove(name: Name, home: Path = HOME) -> None:
     print(f"Removed {name}.")
 
 
-def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited: Schema | None, yes: bool) -> None:
+def _offer(
+    home: Home, name: str, settings: Settings, handling: Handling, draft: Path | None, edited: Schema | None, yes: bool
+) -> None:
     vault = Vault(home)
     try:
         source = read_source(settings)
+        handling = with_images(source, settings, handling)
     except DataError as error:
         where = one_line(str(settings.file or "the query"))
         raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None
@@ -107,8 +131,8 @@ def _offer(home: Home, name: str, settings: Settings, draft: Path | None, edited
     _print(describe_schema(edited or drafted))
     if not yes and sys.stdin.isatty():
         typer.confirm("Publish that?", abort=True)
-    offer = vault.add(name, source, settings, edited or drafted, is_edited=bool(edited))
-    if not ((budget := vault.with_budgets()[name].budget) and budget.epsilon):
+    offer = vault.add(name, source, settings, edited or drafted, bool(edited), handling)
+    if not ((budget := vault.with_terms()[name].budget) and budget.epsilon):
         print("No privacy budget limits the jobs on it. `mpc-party budget set` sets one.")
     print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
 

@@ -11,12 +11,15 @@ import typer
 
 from mpc_service.contract import enrolment
 from mpc_service.contract.design import declared
+from mpc_service.contract.encoders.catalogue import ENCODERS
 from mpc_service.contract.entries import Event
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
+from mpc_service.contract.job import EmbeddedFeature
 from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
 from parties.cli import approval, audit, budget, data, models
+from parties.cli import log as log_commands
 from parties.cli.options import HOME
 from parties.node import log
 from parties.node.daemon import Daemon
@@ -85,6 +88,21 @@ def doctor(home: Path = HOME) -> None:
         raise ServiceError(f"Found {problems} problem{'s' * (problems > 1)}. Each line above says how to mend it.")
 
 
+@app.command()
+def encoder(
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(ENCODERS)}, or a folder under MPC_ENCODERS.")],
+    image: Annotated[bool, typer.Option("--image", help="The folder's model is for images.")] = False,
+) -> None:
+    """Fetch and check an encoder ahead of a job, and print it as a job's feature."""
+    from mpc_service.contract.encoders.embedder import Embedder
+
+    known = ENCODERS.get(name)
+    medium = known.medium if known else "image" if image else "text"
+    feature = EmbeddedFeature.model_construct(type=medium, encoder=name, digest=known and known.digest)
+    found = Embedder(feature)
+    print(f"{{type: {medium}, encoder: {name}, digest: '{found.digest}', width: {found.width}}}")
+
+
 def _note(home: Home, event: Event) -> None:
     if event == "restored":  # Approvals in the backup may have been used since.
         Requests(home).expire(running="", everything="its node was restored from a backup; submit the job again")
@@ -99,5 +117,6 @@ app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
 app.add_typer(budget.app, name="budget")
 app.add_typer(approval.app)
-app.add_typer(audit.app, name="log")
+app.add_typer(audit.app)
+app.add_typer(log_commands.app, name="log")
 add_member_commands(app, HOME, _note)

@@ -15,6 +15,7 @@ from mpc_service.contract.levels import level_order
 from mpc_service.contract.reading.cells import Cells, Flags
 from mpc_service.contract.reading.source import Source
 from mpc_service.contract.schema import Column, Schema
+from parties.data.images import PINNED
 
 COMMON = 5  # A value is published only if at least this many rows have it.
 _MOST_CODES = 100  # A column of numbers with no more kinds of value than this may serve as a category too.
@@ -44,11 +45,14 @@ def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
     """An owner may publish less than the draft, or other ranges and values, but nothing that the table cannot be."""
     faults = [f"rows must be at least {rows:,}"] * (edited.rows < rows)
     faults += ["it has a budget, which `mpc-party budget set` sets"] * bool(edited.budget)
+    faults += ["it has a gate, which policy.yaml sets"] * bool(edited.gate)
     for name, column in edited.columns.items():
         if not (actual := drafted.find(name)):
             faults.append(f"the table has no column {name!r}")
         elif column.shape != actual.shape or (column.type == "array") != (actual.type == "array"):
             faults.append(f"{name!r} has the type {actual.type} and the shape {actual.shape}")
+        elif (column.type == "image") != (actual.type == "image"):
+            faults.append(f"{name!r} has the type {actual.type}")
         elif column.range and column.range[0] >= column.range[1]:
             faults.append(f"the range of {name!r} must be [low, high]")
     if faults:
@@ -64,6 +68,8 @@ def _of_array(array: NDArray[Any]) -> Column:
 def _of_cells(name: str, cells: Cells) -> Column:
     """Marks such as `?` may be a job's code for missing, so they do not stop a column from being one of numbers."""
     present = ~cells.missing()
+    if present.any() and cells.matching(PINNED)[present].all():
+        return Column(type="image")
     numeric = ~np.isnan(cells.numbers)
     words = present & ~numeric
     if words.any():

@@ -1,20 +1,28 @@
 """What was read, for its owner's eyes alone."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
 
 from mpc_service.contract.reading.cells import Cells
 from mpc_service.contract.reading.source import Source, Values
 from mpc_service.contract.schema import Column, Schema
+from parties.data.duplicates import Likeness, repeats
 
 
 def report(source: Source, schema: Schema) -> Iterator[str]:
     guesses = ", ".join(f"{name} {value}" for name, value in source.guesses.items())
     yield f"Read {len(source.lines):,} rows and {len(source.columns):,} columns{f' ({guesses})' if guesses else ''}."
     yield from (f"Left out: line {line} {why}." for line, why in source.failed)
-    if len(repeats := source.lines[_repeated(source)]):
-        yield f"{len(repeats):,} rows repeat an earlier one, and are kept. The first is on line {repeats[0]}."
+    exact, near = (
+        repeats(source.columns.__getitem__, schema, likeness, np.zeros(len(source.lines), np.int64))
+        for likeness in get_args(Likeness)
+    )
+    for how, rows in (("", exact), ("nearly ", near & ~exact)):
+        if len(lines := source.lines[rows]):
+            shown = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
+            yield f"{len(lines):,} rows {how}repeat an earlier one (line {shown}). --duplicates can leave them out."
     width = max(map(len, source.columns))
     for name, values in source.columns.items():
         yield f"  {name:{width}}  {((column := schema.find(name)) and column.type) or '-':8}  {_facts(values, column)}"
@@ -49,18 +57,3 @@ def _facts(values: Values, column: Column | None) -> str:
     if odd.any():
         facts.append(f"not a {kind}: {values.evidence(odd[values.codes])}")
     return ", ".join(facts)
-
-
-def _repeated(source: Source) -> np.ndarray:
-    """Rows are numbered by their values so far, a column at a time, until no two are alike."""
-    kinds = np.zeros(len(source.lines), np.int64)
-    for column in source.columns.values():
-        if isinstance(column, Cells):
-            codes = column.codes
-        else:
-            seen: dict[bytes, int] = {}
-            codes = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in column], np.int32)
-        _, firsts, kinds = np.unique(kinds * len(kinds) + codes, return_index=True, return_inverse=True)
-        if len(firsts) == len(kinds):
-            break
-    return np.asarray(firsts[kinds] != np.arange(len(kinds)))

@@ -65,7 +65,7 @@ def linking_ids(columns: dict[str, Cells], codes: Sequence[Level], blame: Blame)
 
 
 def shuffled(count: int, secret: str) -> Index:
-    return _stream(secret).permutation(count)
+    return stream_of(secret).permutation(count)
 
 
 def drawn_holdout(usable: Flags, groups: Index | None, share: float, secret: str) -> Flags:
@@ -79,9 +79,9 @@ def drawn_holdout(usable: Flags, groups: Index | None, share: float, secret: str
 
 def tossed_holdout(usable: Flags, groups: Index | None, share: float, secret: str) -> Flags:
     """Each row or group by its own coin, so that where one goes depends on no other."""
-    is_held = _stream(secret).draw(usable.shape, np.uint32) < share * 2**32
+    is_held = stream_of(secret).draw(usable.shape, np.uint32) < share * 2**32
     return (is_held if groups is None else is_held[groups]) & usable
 
 
-def _stream(secret: str) -> Stream:
+def stream_of(secret: str) -> Stream:
     return Stream(hashlib.sha256(secret.encode()).digest()[:KEY_BYTES])

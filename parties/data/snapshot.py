@@ -1,17 +1,19 @@
 """A table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import feather
+from pydantic import BaseModel
 
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.levels import fold
 from mpc_service.contract.reading.cells import Cells
 from mpc_service.contract.reading.source import Source, Values
+from mpc_service.contract.schema import Schema
 
 _FORMAT = {b"format": b"1"}
 
@@ -33,15 +35,23 @@ def snapshot_of(source: Source) -> bytes:
     return bytes(sink.getvalue())
 
 
+class Handling(BaseModel):
+    """What an owner says of a table, besides how to read it."""
+
+    images: Path | None = None  # The folder that its file names are in.
+    duplicates: Literal["keep", "exact", "near"] = "keep"
+
+
 class Snapshot:
     """Only the `published` columns can be read, one at a time as they are asked for."""
 
-    def __init__(self, path: Path, published: Iterable[str]) -> None:
+    def __init__(self, path: Path, published: Schema, handling: Handling, cache: Path) -> None:
+        self.published, self.handling, self.cache = published, handling, cache
         self._file = pa.OSFile(str(path))
         self._schema = pa.ipc.open_file(self._file).schema
         if self._schema.metadata != _FORMAT:
             raise ServiceError("its data was stored by a later release; run that release")
-        names = set(map(fold, published))
+        names = set(map(fold, published.columns))
         self._places = {
             fold(name): place for place, name in enumerate(self._schema.names) if place and fold(name) in names
         }

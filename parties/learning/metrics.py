@@ -46,7 +46,7 @@ def _sums(design: Design, scored: Scored, size: int, least: SecretTensor) -> Out
     if design.classes == 2:
         shown = sums.pop("binned").ge(least)
         sums["chances"] = shown * (sums["chances"] + 1) - 1
-        sums["rank_sum"] = _rank_sum(weight[:, 0], scores[:, 1] - scores[:, 0], label[:, 1])
+        sums["rank_sum"] = rank_sum(weight[:, 0], scores[:, 1] - scores[:, 0], label[:, 1])
     return sums
 
 
@@ -70,7 +70,7 @@ def _of_classes(weight: SecretTensor, scores: SecretTensor, label: SecretTensor,
     }
 
 
-def _rank_sum(weight: SecretTensor, score: SecretTensor, positive: SecretTensor) -> SecretTensor:
+def rank_sum(weight: SecretTensor, score: SecretTensor, positive: SecretTensor) -> SecretTensor:
     """Twice the sum of the positive rows' ranks, from 0, with ties sharing their ranks.
 
     The rows are sorted twice, with ties broken for the positives and then against them. Padding sorts to the end.

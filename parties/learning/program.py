@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from mpc_service.contract.design import declared
-from mpc_service.contract.outputs import FAULT
+from mpc_service.contract.outputs import FAULT, KEPT, kept_of
 from mpc_service.contract.plan import Part, Plan
-from parties.learning import metrics, regression, scoring, survival
+from parties.learning import gate, metrics, regression, scoring, survival
 from parties.learning.boosting import Boosting
 from parties.learning.clusters import Clusters
 from parties.learning.contributed_rows import ContributedRows
@@ -48,6 +48,7 @@ def compute(plan: Plan, own: Inputs, course: Course, timed: AbstractContextManag
         outputs |= _apply(sums, own, join, course, timed)
     elif plan.job.privacy:
         outputs |= train_privately(sums, own, course, timed)
+        outputs |= _kept(plan, outputs)
     else:
         outputs |= _train(sums, own, Clusters(plan, own.groups, join), course, timed)
     return _withheld_on_fault(outputs)
@@ -79,12 +80,20 @@ def _train(
     else:
         with timed:
             outputs |= Boosting(plan, table, course).train()
+    if plan.job.gate:
+        members = scoring.score(plan.card, outputs, table, course.report, gate.sampled(plan, table.store.rows))
     if plan.job.data.holdout:
         table = _table(sums, outputs, "holdout", course)
         if start:
             outputs["fault:far"] = (outputs["fault:far"] + declared(table.far)).gt(0)
-        outputs |= _metrics(plan, own, outputs, scoring.score(plan.card, outputs, table, course.report), course)
-    return outputs
+        holdout = scoring.score(plan.card, outputs, table, course.report)
+        outputs |= _metrics(plan, own, outputs, holdout, course)
+    outputs |= _kept(plan, outputs)
+    return outputs | (gate.gated(plan, outputs, members, holdout) if plan.job.gate else {})
+
+
+def _kept(plan: Plan, outputs: Outputs) -> Outputs:
+    return {name: outputs[name.removeprefix(KEPT)] for name in kept_of(plan)}
 
 
 def _apply(

@@ -9,6 +9,7 @@ from mpc_service.contract.cards import Card, count_of, split_words
 from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.reading.cells import Index
 from parties.learning.course import Report
 from parties.learning.forest import Forest
 from parties.learning.inputs import Inputs
@@ -26,7 +27,7 @@ class Scored(NamedTuple):
     scores: SecretTensor  # Logits, a log hazard, or the standardised label.
     label: SecretTensor
 
-    def rows(self, index: slice) -> "Scored":
+    def rows(self, index: slice | Index) -> "Scored":
         return Scored(*(part[index] for part in self))
 
 
@@ -39,13 +40,14 @@ def stored_values(plan: Plan, own: Inputs) -> Outputs:
     return {name: summed(part, layout[name].precision) for name, part in split_words(layout, words).items()}
 
 
-def score(card: Card, values: Outputs, table: Table, report: Report) -> Scored:
-    model, rows = _model(card, values, bool(table.design.label)), table.store.rows
+def score(card: Card, values: Outputs, table: Table, report: Report, slots: Index | None = None) -> Scored:
+    """All the table's rows, or those in `slots`."""
+    model, rows = _model(card, values, bool(table.design.label)), table.store.rows if slots is None else len(slots)
     weights, scores = Sheet(rows, 1, 0), Sheet(rows, card.scores, _SCORE_PRECISION)
     labels = Sheet(rows, table.design.label_width, table.store.precision)
     for index in by_length(chunks(rows, card.widest)):
         report("scoring", index.start, rows)
-        block = table.read(index)
+        block = table.read(index if slots is None else slots[index])
         weights[index], scores[index], labels[index] = block.weight, model(block.inputs), block.label
     return Scored(weights[:], scores[:], labels[:])
 

@@ -97,7 +97,7 @@ class Daemon:
         status.quote = self._quote.task.id if self._quote else ""
         current = (vault.revision(), Models(self._home).revision()), self._presence.links
         if current != self._published:
-            status.catalogue = CATALOGUE.dump_json(vault.with_budgets()).decode()
+            status.catalogue = CATALOGUE.dump_json(vault.with_terms()).decode()
             status.models = HOLDINGS.dump_json(Models(self._home).holdings()).decode()
             status.links = LINKS.dump_json(current[1]).decode()
         order = self._presence.control.Sync(status, timeout=_CALL_SECONDS)

@@ -12,6 +12,7 @@ from mpc_service.contract.job import (
     BinaryLabel,
     CategoryFeature,
     CategoryLabel,
+    EmbeddedFeature,
     Feature,
     Label,
     NumberFeature,
@@ -92,7 +93,9 @@ def _purpose(plan: Plan) -> str:
 
 def _model(plan: Plan) -> list[str]:
     lines = []
-    if card := plan.stored:
+    if examples := plan.is_baseline and plan.model.examples:
+        lines += [f"Public examples of {name}: {' | '.join(texts)}" for name, texts in examples.items()]
+    elif card := plan.stored:
         start = f"{'It starts from' if plan.trains else 'That is'} {card.id}"
         if card.holders:
             lines.append(f"{start}, which is secret and held by {', '.join(card.holders)}.")
@@ -171,6 +174,8 @@ def _sides(label: BinaryLabel | SurvivalLabel) -> str:
 def _kind(column: Feature | Label) -> str:
     if isinstance(column, BinaryLabel):
         return _sides(column)
+    if isinstance(column, EmbeddedFeature):
+        return f"{column.type}, which its owner embeds with the public encoder {column.encoder} ({column.digest})"
     codes = getattr(column, "missing", [])
     missing = f"; {', '.join(map(level_name, codes))} counts as missing" if codes else ""
     if isinstance(column, CategoryFeature | CategoryLabel):

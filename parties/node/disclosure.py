@@ -9,14 +9,22 @@ _FAULTS = "Whether the fit failed and why, and which of your columns, if any, do
 
 def opened(plan: Plan, policy: Policy) -> list[str]:
     job = plan.job
+    escape = ["THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."] * policy.escapes_gate(
+        plan
+    )
     if job.task == "release":
-        return _model(plan)
+        return escape + _model(plan)
     if job.privacy:
         lines = _noisy(plan)
     elif job.statistics:
         lines = _statistics(plan, policy)
     else:
         lines = [*(_model(plan) if plan.trains else []), *_scores(plan), *[_COUNTS] * (job.task != "predict"), _FAULTS]
+    if job.gate:
+        lines.append(
+            f"To every member too: whether the loss attack's AUC is clearly below {job.gate:g}. If it is not, nothing "
+            "of the model is opened, and it stays as shares."
+        )
     if plan.stored and plan.stored.holders:
         lines.append(
             f"What is trained from {plan.stored.id} gives that model away."
@@ -27,7 +35,7 @@ def opened(plan: Plan, policy: Policy) -> list[str]:
         "How many IDs the parties have in common, but not which. Every member learns that number, and the "
         "dealer also how many any two parties share."
     )
-    return lines + [linking] * plan.by_columns
+    return escape + lines + [linking] * plan.by_columns
 
 
 def recipients(plan: Plan) -> str:

@@ -10,11 +10,13 @@ from ruamel.yaml.error import YAMLError
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import Home
-from mpc_service.contract.job import Task
+from mpc_service.contract.job import Gate, Task
 from mpc_service.contract.levels import fold
 from mpc_service.contract.parsing import near
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.signing import load_public, public_text
+
+POLICY = "policy.yaml"
 
 PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
 
@@ -29,6 +31,8 @@ class Policy(BaseModel):
     columns: list[str] | None = None
     tasks: list[Task] | None = None
     recipients: list[str] | None = None
+    encoders: list[str] | None = None
+    gate: Gate | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
     by_party: bool = True
@@ -42,6 +46,9 @@ class Policy(BaseModel):
         job = plan.job
         if job.by_party and not self.by_party:
             raise InputError("its policy does not allow metrics by party; remove by_party")
+        if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
+            raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")
+        encoders = [own.encoder for name, own in job.data.embedded.items() if name in used or plan.is_baseline]
         recipients = [name for name in plan.prediction_recipients if name != party]
         recipients = recipients if job.task == "predict" else job.to_parties or ["analyst"]
         columns = self.columns and [fold(name) for name in self.columns]
@@ -49,6 +56,7 @@ class Policy(BaseModel):
             ("the data set", [job.data.dataset] * plan.draws_on(party), self.datasets),
             ("the task", [job.task], self.tasks),
             ("the column", [fold(name) for name in used], columns),
+            ("the encoder", encoders, self.encoders),
             ("a release to", recipients, self.recipients),
             ("federated training, which shows the model to", plan.parties * plan.is_federated, self.recipients),
         ]
@@ -66,6 +74,11 @@ class Policy(BaseModel):
                 "hold out or drop fewer, or leave this party out"
             )
 
+    def escapes_gate(self, plan: Plan) -> bool:
+        """Whether the job opens what a secret model learnt without privacy, which no gate has passed."""
+        card = plan.stored
+        return bool(self.gate and plan.releases_model and card and card.holders and not card.job.privacy)
+
     def most_queries(self, model: str) -> int | None:
         return self.queries.get(model, self.queries.get("default"))
 
@@ -76,7 +89,7 @@ class Policy(BaseModel):
 
 def read_policy(home: Home) -> Policy:
     """While the file is wrong, the node takes no job."""
-    path = home.path / "policy.yaml"
+    path = home.path / POLICY
     try:
         document = YAML(typ="base", pure=True).load(path.read_bytes()) if path.exists() else None
         if isinstance(document, dict) and document.get("format") == "1":  # Every value is read as text.

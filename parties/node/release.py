@@ -8,7 +8,7 @@ import numpy as np
 
 from mpc_service.contract.cards import Opened, Output, decoded
 from mpc_service.contract.entries import Entry
-from mpc_service.contract.outputs import SALT_BYTES, kept_of, outputs_of, predictions_of
+from mpc_service.contract.outputs import SALT_BYTES, kept_of, outputs_of, predictions_of, verdict_of
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import commitment, result_hash
 from parties.engine.ring import Ring
@@ -25,11 +25,12 @@ class Released(NamedTuple):
     shares: list[bytes]
     receipts: list[bytes]
     predictions: Opened
+    is_withheld: bool = False
 
 
 def output_shares(session: Session, plan: Plan, outputs: Outputs) -> Shares:
     """This party's shares of what the plan names: the result with a salt, what stays, and each party's predictions."""
-    layouts = {"outputs": outputs_of(plan), "kept": kept_of(plan)}
+    layouts = {"outputs": outputs_of(plan), "kept": kept_of(plan), "verdict": verdict_of(plan)}
     layouts |= {name: {name: output} for name, output in predictions_of(plan).items()}
     shares = {name: _share(session, outputs, layout) for name, layout in layouts.items() if layout}
     return shares | {"outputs": np.concatenate([shares["outputs"], _words(os.urandom(SALT_BYTES))])}
@@ -60,14 +61,19 @@ def release(session: Session, plan: Plan, shares: Shares, record: Callable[[str]
         own = shares[name]
         if heard := session.announce("predictions", own, [own.shape] * len(everyone), [plan.parties.index(party)]):
             predictions = decoded({name: output}, np.sum(heard, axis=0))
+    is_withheld = bool(plan.job.gate) and bool(
+        np.sum(session.announce("verdict", shares["verdict"], [(1,)] * len(everyone), everyone))
+    )
     if not plan.job.to_parties:
-        return Released([share.tobytes()], [], predictions)
+        return Released([share.tobytes()], [], predictions, is_withheld)
     message = np.concatenate([_words((entry.line if entry else "").encode().ljust(_RECEIPT_BYTES)), share])
     recipients = [plan.parties.index(name) for name in plan.job.to_parties]
     parts = [
         part.tobytes() for part in session.announce("release", message, [message.shape] * len(everyone), recipients)
     ]
-    return Released([part[_RECEIPT_BYTES:] for part in parts], [part[:_RECEIPT_BYTES] for part in parts], predictions)
+    return Released(
+        [part[_RECEIPT_BYTES:] for part in parts], [part[:_RECEIPT_BYTES] for part in parts], predictions, is_withheld
+    )
 
 
 def _words(data: bytes) -> Ring:

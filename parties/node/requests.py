@@ -10,7 +10,7 @@ import secrets
 import shutil
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -70,6 +70,12 @@ class Requests:
     def find(self, job: str) -> Request:
         with transaction(self._home, writes=False) as database:
             return _found(database, job)
+
+    def released(self) -> Iterator[Request]:
+        """Those that gave a result, the newest first."""
+        with transaction(self._home, writes=False) as database:
+            jobs = database.execute("SELECT job FROM requests WHERE receipt IS NOT NULL ORDER BY rowid DESC").fetchall()
+        return (self.find(job) for (job,) in jobs)
 
     def newest(self, count: int, pending: bool) -> list[Request]:
         which = "WHERE verdict = 'pending' AND NOT closed" if pending else ""
@@ -254,7 +260,9 @@ class Requests:
 
 
 def _lifts_a_limit(plan: Plan, policy: Policy, ledger: Ledger) -> bool:
-    """Whether it releases a model whose queries are capped, or which has no privacy and comes from budgeted data."""
+    """Whether it releases a model past the gate, a cap on its queries or, without privacy, its data's budget."""
+    if policy.escapes_gate(plan):
+        return True
     if plan.job.task != "release":
         return False
     budget = None if plan.card.job.privacy else ledger.budget(plan.card.job.data.dataset)
@@ -263,7 +271,7 @@ def _lifts_a_limit(plan: Plan, policy: Policy, ledger: Ledger) -> bool:
 
 def _knows_the_model(plan: Plan, party: str) -> bool:
     """A signature covers only a model's name. Its columns, rules and layers come from the front end."""
-    return party in plan.stored.holders if plan.stored else not plan.graph
+    return party in plan.stored.holders if plan.stored and not plan.is_baseline else not plan.graph
 
 
 def _found(database: sqlite3.Connection, job: str) -> Request:

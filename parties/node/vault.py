@@ -14,10 +14,11 @@ from mpc_service.contract.parsing import near
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.reading.source import Source
 from mpc_service.contract.schema import CATALOGUE, Budget, Schema
-from parties.data.snapshot import Snapshot, snapshot_of
+from parties.data.snapshot import Handling, Snapshot, snapshot_of
 from parties.node import log
 from parties.node.database import transaction
 from parties.node.ledger import Ledger
+from parties.node.policy import POLICY, read_policy
 
 
 class Offer(BaseModel):
@@ -25,6 +26,7 @@ class Offer(BaseModel):
     settings: Settings
     published: Schema
     is_edited: bool  # Whether the owner wrote the schema, which an update then keeps.
+    handling: Handling = Handling()
 
     @property
     def file(self) -> str:
@@ -41,13 +43,22 @@ class Vault:
         self._home = home
         self._path = home.path / "datasets.json"
 
-    def add(self, name: str, source: Source, settings: Settings, schema: Schema, is_edited: bool = False) -> Offer:
+    def add(
+        self,
+        name: str,
+        source: Source,
+        settings: Settings,
+        schema: Schema,
+        is_edited: bool = False,
+        handling: Handling | None = None,
+    ) -> Offer:
         """Offer a table under `name`, in place of any before it. Later changes to the original have no effect."""
         if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
             raise DataError(f"its schemas would pass {limits.CATALOGUE_BYTES:,} bytes in all; offer fewer columns")
         content = snapshot_of(source)
         fingerprint = hashlib.sha256(content).hexdigest()
         offer = Offer(fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited)
+        offer.handling = handling or offer.handling
         self._home.write(offer.file, content)
         published = schema.model_dump_json(exclude_defaults=True)
         with transaction(self._home) as database:
@@ -71,11 +82,17 @@ class Vault:
     def catalogue(self) -> dict[str, Schema]:
         return {name: offer.published for name, offer in self.offers().items()}
 
-    def with_budgets(self) -> dict[str, Schema]:
-        """The catalogue as the others see it."""
+    def with_terms(self) -> dict[str, Schema]:
+        """The catalogue as the others see it, with the budgets and the gate."""
+        gate = None
+        with contextlib.suppress(DataError):  # While the policy is wrong, every job is refused.
+            gate = read_policy(self._home).gate
         with transaction(self._home, writes=False) as database:
             budget = Ledger(database, self._home).budget
-            return {name: own.model_copy(update={"budget": budget(name)}) for name, own in self.catalogue().items()}
+            return {
+                name: own.model_copy(update={"budget": budget(name), "gate": gate})
+                for name, own in self.catalogue().items()
+            }
 
     def set_budget(self, name: str, budget: Budget, by: str) -> None:
         with transaction(self._home) as database:
@@ -84,8 +101,8 @@ class Vault:
             os.utime(self._path)
 
     def revision(self) -> int:
-        """Changes whenever the catalogue or a budget does."""
-        return self._path.stat().st_mtime_ns if self._path.exists() else 0
+        """Changes whenever the catalogue, a budget or the policy does."""
+        return sum(path.stat().st_mtime_ns for path in (self._path, self._home.path / POLICY) if path.exists())
 
     def fingerprint(self, name: str) -> str | None:
         offer = self.offers().get(name)
@@ -98,9 +115,11 @@ class Vault:
         with (path := self._home.path / offer.file).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != approved:
                 raise DataError(f"its copy of {name!r} is damaged; its operator must run `data update`")
-        return Snapshot(path, offer.published.columns)
+        return Snapshot(path, offer.published, offer.handling, self._home.reserve(f"embeddings/{approved}.db"))
 
     def _keep(self, offers: dict[str, Offer]) -> None:
         self._home.write(self._path.name, _Index(datasets=offers).model_dump_json(indent=2).encode())
-        for unused in set(self._home.path.glob("data/*.arrow")) - {self._home.path / o.file for o in offers.values()}:
-            unused.unlink()
+        used = {offer.fingerprint for offer in offers.values()}
+        for path in [*self._home.path.glob("data/*.arrow"), *self._home.path.glob("embeddings/*")]:
+            if path.stem not in used:
+                path.unlink()

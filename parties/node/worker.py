@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
+from mpc_service.contract.baseline import baseline_words
 from mpc_service.contract.cards import words_of
 from mpc_service.contract.design import declared
 from mpc_service.contract.entries import Entry
@@ -20,6 +22,7 @@ from mpc_service.contract.plan import Plan
 from mpc_service.contract.receipts import seal
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from mpc_service.contract.version import VERSION
+from parties.data.embedding import Effort, load_embedder
 from parties.data.encoding import encode_table
 from parties.data.predictions import predictions_csv
 from parties.engine.session import Session
@@ -101,15 +104,15 @@ class _Attempt:
             else:
                 released = release(session, plan, shares, self._record)
         usage.seconds, usage.rounds, usage.bytes = time.monotonic() - started, session.rounds, mesh.sent
-        if "kept" in shares and not session.is_dealer:  # Only now is it sure that all have the shares of one attempt.
-            Models(self._home).keep(Held(plan.card, shares["kept"]))
+        kept = plan.withheld() if released.is_withheld else plan
+        if kept.job.release == "none" and not session.is_dealer:  # Only now is it sure that all have one attempt's.
+            Models(self._home).keep(Held(kept.card, shares["kept"]))
         for opened in released.predictions.values():
             self._keep_predictions(opened)
-        if not plan.job.to_parties:
-            return Outcome(usage=usage, share=b"".join(released.shares), receipt=self._receipt)
-        if released.shares:
+        if plan.job.to_parties and released.shares:
             self._keep_result(released)
-        return Outcome(usage=usage, receipt=self._receipt)
+        share = b"" if plan.job.to_parties else b"".join(released.shares)
+        return Outcome(usage=usage, share=share, receipt=self._receipt, is_withheld=released.is_withheld)
 
     def _shares(self, session: Session, checkpoint: str | None, opened: int) -> Shares:
         first_step, saved = step_of(checkpoint) if checkpoint else 0, self._checkpoints.resume(checkpoint)
@@ -148,7 +151,8 @@ class _Attempt:
         plan, name, policy, own = self._plan, self._home.card().name, read_policy(self._home), Inputs()
         if plan.rows[name]:
             snapshot = Vault(self._home).read(plan.job.data.dataset, self._request.snapshot)
-            own = encode_table(plan, name, snapshot, self._request.split)
+            own = encode_table(plan, name, snapshot, self._request.split, Effort(self._report, torch.get_num_threads()))
+            self._report("reading", 1, 1)
         if (
             own.rows and not plan.job.privacy and plan.job.task != "predict"
         ):  # A private job goes by the published size.
@@ -156,6 +160,9 @@ class _Attempt:
         shares = fetch_shares(self._home, plan.id, plan.contributed) if plan.contributed else None
         if (card := plan.stored) and name in card.holders:
             own = dataclasses.replace(own, model=Models(self._home).words_for(plan, card))
+        elif card and plan.is_baseline:
+            words = baseline_words(card, load_embedder(next(iter(plan.job.data.embedded.values())), threads=1))
+            own = dataclasses.replace(own, model=np.frombuffer(words, "<i8"))
         elif card and not card.holders:
             own = dataclasses.replace(own, model=fetch_model(self._home, plan.id, card))
         return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows, least_count=policy.least_count)
@@ -195,7 +202,7 @@ class _Attempt:
             raise DataError("the job gave no result", str(error)) from None
         if onnx:
             self._home.write(f"results/{self._plan.id}/model.onnx", onnx)
-        if self._plan.trains and (card := self._plan.card).holders == [self._home.card().name]:
+        if onnx and self._plan.trains and (card := self._plan.card).holders == [self._home.card().name]:
             words = words_of(card, reconstruct(self._plan, released.shares))
             Models(self._home).keep(Held(card, np.frombuffer(words, "<i8")))
         self._home.write(f"results/{self._plan.id}/result.json", result.model_dump_json(indent=2).encode())

@@ -1,0 +1,13 @@
+"""Running an ONNX model that this package has built."""
+
+from typing import Any
+
+import onnxruntime
+
+
+def session_of(model: bytes) -> Any:
+    """It computes in the calling thread alone."""
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,96 @@
+"""What a leak audit found, in figures, words and a plot. It stays in the node's folder."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from mpc_service.contract import plots
+from mpc_service.contract.home import Home
+
+LEAST_UNITS = 50
+FALSE_ALARMS = 0.05
+
+
+class Figure(BaseModel):
+    """Without a value, there were too few rows for it."""
+
+    name: str
+    value: float | None
+    interval: tuple[float, float] | None  # 95%.
+    chance: float  # What guessing gets.
+    bound: float | None  # The most that epsilon allows.
+
+    @property
+    def text(self) -> str:
+        form = ".3f" if self.name == "AUC" else ".2%"
+        found = "too few held-out rows to tell"
+        if self.interval:
+            found = f"{self.value:{form}} ({self.interval[0]:{form}} to {self.interval[1]:{form}})"
+        return found + (f"; epsilon allows {self.bound:{form}}" if self.bound else "")
+
+
+class Attack(BaseModel):
+    name: str
+    figures: list[Figure]
+    true_positives: list[float]  # At each of the audit's `false_positives`.
+
+
+class Audit(BaseModel):
+    format: Literal[1] = 1
+    model: str
+    unit: str
+    members: int
+    others: int
+    epsilon: float | None
+    verdict: Literal["too few", "nothing found", "leaks", "past its bound"]
+    attacks: list[Attack] = []
+    false_positives: list[float] = []
+    bounds: list[float] | None = None
+    exposed_lines: list[int] = []  # Of the owner's file, the most exposed first.
+
+    @property
+    def subject(self) -> str:
+        return f"{self.members:,} of your {self.unit} that it learnt from, against {self.others:,} that were held out."
+
+    @property
+    def findings(self) -> list[str]:
+        if self.verdict == "too few":
+            return [f"There are too few {self.unit} to tell. Each side needs {LEAST_UNITS}; hold out more."]
+        verdict = {
+            "nothing found": "These attacks found no leak.",
+            "leaks": "The model leaks: these attacks tell who was in its training rows better than guessing does.",
+            "past its bound": "The model leaks MORE THAN ITS EPSILON ALLOWS. Check the unit, and for repeated people.",
+        }[self.verdict]
+        within = f" No figure is clearly above what epsilon {self.epsilon:g} allows." if self.epsilon else ""
+        return [
+            verdict + within * (self.verdict != "past its bound"),
+            f"The verdict allows for all the figures, and is a false alarm at most {FALSE_ALARMS:.0%} of the time.",
+            "A failed attack proves nothing: a stronger one may succeed. Only privacy bounds them all.",
+        ]
+
+    def plot(self) -> str:
+        def draw(axes: Any) -> None:
+            rates = np.array(self.false_positives)
+            for attack in self.attacks:
+                axes.loglog(rates, np.maximum(attack.true_positives, rates[0] / 2), label=attack.name)
+            axes.loglog(rates, rates, ":", color="grey", label="guessing")
+            if self.bounds:
+                axes.loglog(rates, self.bounds, "--", color="black", label=f"the bound of epsilon {self.epsilon:g}")
+            axes.set(xlabel="held-out rows taken for members", ylabel="members found")
+            plots.log_axis(axes.xaxis)
+            plots.log_axis(axes.yaxis)
+            axes.legend(loc="lower right")
+
+        return plots.svg(draw)
+
+
+def keep_audit(home: Home, audit: Audit) -> None:
+    home.write(f"audits/{audit.model}.json", audit.model_dump_json(indent=2).encode())
+    if audit.attacks:
+        home.write(f"audits/{audit.model}.svg", audit.plot().encode())
+
+
+def kept_audits(home: Home) -> dict[str, Audit]:
+    paths = sorted(home.path.glob("audits/[!.]*.json"), key=lambda path: -path.stat().st_mtime)
+    return {path.stem: Audit.model_validate_json(path.read_bytes()) for path in paths}
