@@ -4,11 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mpc_service.client import Client
+    from mpc_service.contract.errors import InputError, JobError, ServiceError
     from mpc_service.contract.inference import load_model
+    from mpc_service.finished import Finished
 
-__all__ = ["load_model"]
+__all__ = ["Client", "Finished", "InputError", "JobError", "ServiceError", "load_model"]
 
-_HOMES = {"load_model": "contract.inference"}
+_HOMES = {"Client": "client", "Finished": "finished", "load_model": "contract.inference"}
+_HOMES |= dict.fromkeys(["InputError", "JobError", "ServiceError"], "contract.errors")
 
 
 def __getattr__(name: str) -> Any:

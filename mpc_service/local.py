@@ -7,11 +7,13 @@ import re
 import signal
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from mpc_service.client import Client, UnreachableError
 from mpc_service.contract import channels, limits
@@ -23,6 +25,7 @@ from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Role, Roster
 
 _START_SECONDS = 120
 _OTHERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
+_APPROVING = b"auto_approve: all\n"
 _EXPORT = "mpc_service.contract.export"  # Checking a result needs it.
 # What the members of each program would otherwise each import.
 _MODULES = {
@@ -35,7 +38,8 @@ class LocalConsortium:
     """Each member has a folder of its name under `home`, with its log. Without `home`, nothing is kept.
 
     `options` go to the front end's `serve`. A party without a policy is given one that approves every job. One
-    without a budget has no limit, and the privacy `unit` that is given.
+    without a budget has no limit, and the privacy `unit` that is given. If it `asks`, no such policy is given, and
+    `pages` has the address and the password of each owner's page.
     """
 
     def __init__(
@@ -46,6 +50,7 @@ class LocalConsortium:
         port: int = 0,
         options: Sequence[str] = (),
         unit: str | None = None,
+        asks: bool = False,
     ) -> None:
         for name in files:
             if not re.fullmatch(NAME_PATTERN, name) or name.lower() in [*_OTHERS, *RESERVED]:
@@ -61,6 +66,8 @@ class LocalConsortium:
         self._port = port
         self._options = options
         self._unit = unit
+        self._asks = asks
+        self.pages: dict[str, tuple[str, str]] = {}
         self._cleanup = contextlib.ExitStack()
         self.processes: dict[str, Child] = {}
 
@@ -114,8 +121,11 @@ class LocalConsortium:
             identity = home.identity() if home.exists() else Identity.create(name, role, address)
             members.append(identity.member.model_copy(update={"address": address}))
             home.save_identity(replace(identity, member=members[-1]))
-            if role == "party" and not (home.path / "policy.yaml").exists():
-                home.write("policy.yaml", b"auto_approve: all\n")
+            policy = home.path / "policy.yaml"
+            if role == "party" and not self._asks and not policy.exists():
+                home.write(policy.name, _APPROVING)
+            elif self._asks and policy.exists() and policy.read_bytes() == _APPROVING:
+                policy.unlink()
         for member in members:
             Home(self.home / member.name).save_roster(Roster(members=members))
 
@@ -128,6 +138,11 @@ class LocalConsortium:
             for name, file in self._files.items()
         }
         self._complete(commands)
+        if self._asks:
+            for name, word in self._complete(
+                {name: ["parties", "password", "--generate"] for name in self._files}
+            ).items():
+                self.pages[name] = f"http://{channels.LOOPBACK}:{self._reserve_port()}", word
         if self._unit:
             fixing = ["parties", "budget", "set", self._dataset, "--epsilon=inf", f"--unit={self._unit}", "--if-unset"]
             self._complete(dict.fromkeys(self._files, fixing))
@@ -169,6 +184,7 @@ class LocalConsortium:
             command = ["mpc_service", "serve", f"--port={self._port}", *self._options]
         else:
             command = ["parties", "serve", f"--threads={max(1, (os.cpu_count() or 1) // (len(self._files) + 1))}"]
+            command += [f"--page={self.pages[name][0].rpartition(':')[2]}"] if name in self.pages else []
         self._spawn(name, [*command, *options, "--lifeline"], is_heard=False)
 
     def _spawn(self, name: str, command: list[str], is_heard: bool) -> None:
@@ -186,6 +202,31 @@ class LocalConsortium:
         for process in self.processes.values():
             _kill(process)
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+@contextlib.contextmanager
+def as_files(tables: Mapping[str, Any]) -> Iterator[dict[str, Path]]:
+    with tempfile.TemporaryDirectory(prefix="mpc-tables-") as folder:
+        yield {
+            name: _saved(name, table, Path(folder, str(place))) for place, (name, table) in enumerate(tables.items())
+        }
+
+
+def _saved(name: str, table: Any, path: Path) -> Path:
+    if isinstance(table, str | os.PathLike):
+        return Path(table)
+    if isinstance(table, Mapping):
+        np.savez(path := path.with_suffix(".npz"), **table)
+    elif hasattr(table, "to_parquet") and table.columns.is_unique:
+        table = table.reset_index(
+            drop=not all(table.index.names) or any(key in table for key in table.index.names)
+        ).rename(columns=str)
+        table.astype(dict.fromkeys(table.select_dtypes(["object", "category"]), "string")).to_parquet(
+            path := path.with_suffix(".parquet")
+        )
+    else:
+        raise InputError(f"Give {name} a DataFrame with each column once, a dictionary of arrays, or a file's path.")
+    return path
 
 
 def _kill(process: Child) -> None:

@@ -1,10 +1,12 @@
 """What the REST routes answer with, besides results. The client reads the same models."""
 
+import math
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from mpc_service.contract.job import Job
 from mpc_service.contract.result import Guarantee
 from mpc_service.contract.roster import Role, Roster
 from mpc_service.contract.schema import Schema
@@ -34,6 +36,7 @@ class JobStatus(BaseModel):
     id: str = Field(examples=["job-5c1f0e9a7d3b4c62"])
     state: State
     requester: str = Field(examples=["analyst"])
+    title: str = Field("", examples=["train logistic on heart"])
     approvals: dict[str, Approval] = Field(description="The answer of each party, and of the dealer.")
     progress: Progress | None
     interruptions: list[str] = Field(description="Why earlier attempts were lost.")
@@ -42,6 +45,13 @@ class JobStatus(BaseModel):
     expires: datetime = Field(description="No attempt starts after this.")
     started: datetime | None
     finished: datetime | None
+
+    @property
+    def stage(self) -> str:
+        pending = [node for node, approval in self.approvals.items() if approval.verdict == "pending"]
+        if self.state == "awaiting_approval" and pending:
+            return f"awaiting the approval of {', '.join(pending)}"
+        return self.progress.stage if self.progress else self.state.replace("_", " ")
 
 
 class JobPage(BaseModel):
@@ -60,6 +70,24 @@ class Quote(BaseModel):
     seconds: float | None = Field(description="An estimate, from the dealer's speed and the measured links.")
     privacy: Guarantee | None = None
     charges: dict[str, float] | None = Field(None, description="The epsilon that each party's budget would be charged.")
+    warnings: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        time = f", and about {math.ceil(self.seconds):,} s" if self.seconds is not None else ""
+        parties = ", ".join(self.rows)
+        lines = [
+            f"{self.steps:,} steps, {self.rounds:,} rounds and {self.bytes / 1e6:,.1f} MB among {parties}. "
+            f"About {self.memory_bytes / 1e9:.1f} GB of memory at each party{time}."
+        ]
+        if self.privacy and self.charges:
+            charges = ", ".join(f"{epsilon:.3g} at {party}" for party, epsilon in self.charges.items())
+            lines.append(f"The charge is epsilon {charges}. {self.privacy.statement}")
+        return lines + [f"Note: {warning}" for warning in self.warnings]
+
+
+class Checked(BaseModel):
+    job: Job = Field(description="With all that it left open filled in.")
     warnings: list[str]
 
 

@@ -28,7 +28,7 @@ from mpc_service.contract.roster import Roster
 from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.peer_pb2 import PullRequest
 from parties.data.draft import draft_schema
-from parties.data.images import with_images
+from parties.data.images import pin_images
 from parties.data.snapshot import Handling
 from parties.engine.session import Session
 from parties.node.requests import Requests
@@ -77,7 +77,8 @@ def enrol(folder, stack, roles):
 def offer(home, dataset, path, duplicates="keep", **settings):
     """The schema, once the file is offered as `data add` would."""
     source = read_source(reading := Settings(file=path, **settings))
-    handling = with_images(source, reading, Handling(duplicates=duplicates))
+    pin_images(source, reading, None)
+    handling = Handling(duplicates=duplicates)
     return Vault(home).add(dataset, source, reading, draft_schema(source), handling=handling).published
 
 

@@ -65,4 +65,4 @@ def lacking(what):
 
 def pytest_collection_modifyitems(items):
     """Files that run whole consortia go first, so that none of them is left running alone at the end."""
-    items.sort(key=lambda item: not hasattr(item.module, "Deployment"))
+    items.sort(key=lambda item: not {"Deployment", "Tab"} & vars(item.module).keys())

@@ -15,13 +15,14 @@ from mpc_service.contract.cards import count_of
 from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.inference import Predictor
 from mpc_service.contract.outputs import reconstruct
-from mpc_service.contract.schema import Column, Schema
+from mpc_service.contract.schema import Budget, Column, Schema
 from parties.data.checking import CheckedTable
 from parties.data.embedding import Effort
 from parties.data.selection import stream_of
-from parties.node import disclosure
 from parties.node.auditing import audit_model, judge
 from parties.node.audits import Audit, kept_audits
+from parties.node.describe import describe
+from parties.node.ledger import Account
 from parties.node.models import Held, Models
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
@@ -183,7 +184,8 @@ def test_a_policy_sets_the_gate_and_no_job_goes_round_it(tmp_path):
     assert (
         "add gate: 0.6" in answer(MODEST, "unpublished", {name: Vault(north).catalogue() for name in published}).reason
     )
-    assert answer(private(MODEST), "private").parsed.job.gate is None
+    unlimited = answer(private(MODEST, 50), "private")
+    assert (unlimited.parsed.job.gate, unlimited.verdict) == (None, "pending")
     with pytest.raises(JobError, match="held out at random"):
         answer(job("linear"), "whole")
 
@@ -191,4 +193,4 @@ def test_a_policy_sets_the_gate_and_no_job_goes_round_it(tmp_path):
     Models(north).keep(Held(card, np.zeros(count_of(card.findings), np.int64)))
     release = answer({"task": "release", "model": {"id": card.id}}, "release", source=card)
     assert release.verdict == "pending"
-    assert "HAS NOT PASSED YOUR GATE" in disclosure.opened(release.parsed, read_policy(north))[0]
+    assert "HAS NOT PASSED YOUR GATE" in str(describe(release, read_policy(north), Account(Budget(), []), "north"))

@@ -9,10 +9,12 @@ from deployment import call
 from oracles import job, private
 
 from mpc_service.contract.reading.cells import Cells
-from mpc_service.contract.schema import Column, Schema
+from mpc_service.contract.reading.reader import read_source
+from mpc_service.contract.reading.settings import Settings
 from parties.data.checking import CheckedTable
 from parties.data.duplicates import repeats
 from parties.data.embedding import Effort
+from parties.data.snapshot import Handling
 from parties.node.vault import Vault
 
 LONG = "The patient came in with a cough and a high fever, and was sent home with tablets for ten days"
@@ -57,9 +59,19 @@ def test_a_private_job_drops_repeats_only_within_its_unit(tmp_path, duplicates, 
     assert np.flatnonzero(~table.usable).tolist() == dropped
 
 
+def test_people_with_the_same_values_stay_and_a_new_choice_is_a_new_snapshot(tmp_path):
+    people = pd.DataFrame({"patient_id": range(200), "a": 0.5, "y": [0, 1] * 100})
+    home, path = enrol_with_data(tmp_path, people, people)[0], tmp_path / "given.csv"
+    before, schema = Vault(home).fingerprint("data"), Vault(home).catalogue()["data"]
+    schema.columns.pop("patient_id")
+    source = read_source(settings := Settings(file=path))
+    after = Vault(home).add("data", source, settings, schema, True, Handling(duplicates="near")).fingerprint
+    assert after != before and not Vault(home).read("data", after).repeats(np.zeros(200, int)).any()
+
+
 def near(texts, units):
     cells = Cells.of(pa.array(texts), np.arange(len(texts)))
-    return repeats(lambda _: cells, Schema(rows=1, columns={"note": Column(type="text")}), "near", np.asarray(units))
+    return repeats(lambda _: cells, {"note": "text"}, "near", np.asarray(units))
 
 
 @pytest.mark.parametrize("seed", range(5))

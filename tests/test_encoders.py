@@ -77,9 +77,11 @@ def test_images_match_transformers(references, name):
 
 def test_the_exported_model_predicts_from_raw_text_as_the_nodes_do(clusters, tmp_path):
     cluster, random = clusters(2), np.random.default_rng(0)
-    table = pd.concat([NOTES, pd.DataFrame({"text": [*ODD, "", None], "y": [1, 0] * 3})])
+    table = pd.concat([NOTES, pd.DataFrame({"text": [*ODD, "?", None], "y": [1, 0] * 3})])
     table["age"] = random.integers(20, 80, len(table))
-    spec = TEXT_JOB | {"data": TEXT_JOB["data"] | {"features": {"text": MINILM, "age": {"type": "number"}}}}
+    spec = TEXT_JOB | {
+        "data": TEXT_JOB["data"] | {"features": {"text": MINILM, "age": {"type": "number"}}, "missing": ["?"]}
+    }
     stored = cluster.store(spec, deal(table, 1, 1))
     assert (stored.result.rows, stored.result.data.imputed_cells) == (66, 2)
     (path := tmp_path / "model.onnx").write_bytes(stored.onnx)
@@ -144,7 +146,8 @@ def test_a_wrong_job_says_so(north, spec, message):
 
 def test_a_policy_lists_the_encoders(north):
     north.write("policy.yaml", b"{auto_approve: all, encoders: [multilingual]}")
-    assert work(north, plan := planned(north, TEXT_JOB)).failure
+    spec = job("logistic", features={"text": MINILM}, where=[{"column": "TEXT", "not_in": ["a"]}])
+    assert work(north, plan := planned(north, spec)).failure
     assert "does not allow the encoder 'minilm'" in Requests(north).find(plan.id).reason
 
 
@@ -236,3 +239,14 @@ def test_an_image_that_changes_after_it_was_offered_is_not_used(north, tmp_path)
     with pytest.raises(DataError, match="have changed or gone"):
         checked(north, spec := job("logistic", features={"x": DINOV2}))
     assert checked(north, private(spec)).usable.tolist() == [True, False, True, True]
+
+
+def test_an_update_takes_the_images_beside_the_new_file_and_their_names_still_link(north, tmp_path):
+    for month in ("jan", "feb"):
+        scans(tmp_path / month, 4)[0].to_csv(tmp_path / month / "table.csv", index=False)
+    shutil.copy(tmp_path / "feb/scans/0.png", tmp_path / "feb/scans/1.png")
+    offer(north, "data", tmp_path / "jan/table.csv")
+    call("mpc-party", "data", "update", "data", tmp_path / "feb/table.csv", f"--home={north.path}")
+    table = checked(north, job("logistic", features={"x": DINOV2}))
+    assert (table.raw(np.array([0]))[0, :384] == table.raw(np.array([1]))[0, :384]).all()
+    assert table.cells("x").spellings[0].as_py() == "scans/0.png"

@@ -4,6 +4,9 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+from oracles import assert_pooled, pooled_fit
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -26,3 +29,30 @@ def test_filters_hide_no_membership():
     found = run("leaks/filters")
     assert found.labels_only > 0.6
     assert found.refusals == 1
+
+
+@pytest.mark.slow
+def test_hospitals_by_rows():
+    assert run("hospitals_by_rows").accuracy > 0.85
+
+
+@pytest.mark.slow
+def test_a_bank_and_an_insurer_get_the_fit_of_the_joined_table():
+    found = run("bank_and_insurer")
+    joined = found.bank.join(found.insurer, how="inner")
+    assert_pooled(found.model.result.model, *pooled_fit("logistic", joined.drop(columns="claimed"), joined.claimed)[:2])
+
+
+@pytest.mark.slow
+def test_a_private_survey():
+    found = run("private_survey")
+    truth = [len(found.answers), *found.answers.groupby("religious").any_affair.mean()]
+    assert ((found.figures.value - truth).abs() < 3 * (found.figures.high - found.figures.low)).all()
+    assert found.figures.high.iloc[-1] < found.figures.value.iloc[1]
+
+
+@pytest.mark.slow
+def test_a_secret_model_on_a_buyers_rows():
+    found = run("secret_model")
+    assert not found.secret.onnx
+    assert found.tested.metrics.rows.item() == 599 and found.tested.metrics.accuracy.item() > 0.88

@@ -38,7 +38,7 @@ def test_spam_at_epsilon_3_beside_its_baselines(clusters, reference):
 
 
 def accuracies(runs, table, label):
-    print(found := sorted((Predictor(onnx).predict(table) == label).mean() for _, onnx in runs))
+    print(found := sorted(float((Predictor(onnx).predict(table) == label).mean()) for _, onnx in runs))
     return statistics.median(found)
 
 
@@ -47,7 +47,7 @@ def test_sentiment_at_epsilon_3_is_near_the_head_without_noise(clusters, referen
     test, spec = read_tsv(reference / "data/sst2/dev.tsv"), job("logistic", {"column": "label", "type": "binary"})
     spec["data"]["features"] = {"sentence": MINILM}
     vectors = {"sentence": Embedder(EmbeddedFeature(**MINILM), 2)(test.sentence.tolist())}
-    plain = accuracies([clusters(2).train(spec, tables)], vectors, test.label)
+    plain = accuracies([clusters(2).train(spec, tables, f"job-{run}") for run in range(3)], vectors, test.label)
     noisy = accuracies([clusters(2).train(private(spec, 3), tables) for _ in range(5)], vectors, test.label)
     assert plain > 0.77 and noisy >= plain - 0.015
 

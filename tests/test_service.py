@@ -88,7 +88,7 @@ def test_parties_and_data_sets(http):
 def test_every_route_but_health_needs_a_token(deployment):
     document = httpx.get(f"{deployment.url}/openapi.json").json()
     routes = [(method, path) for path, methods in document["paths"].items() for method in methods]
-    assert len(routes) == 17
+    assert len(routes) == 18
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer mpc_wrong"}):
             answer = httpx.request(method, deployment.url + path, headers=headers)
@@ -164,7 +164,7 @@ def test_schemathesis_finds_no_server_error(deployment, tmp_path):
     options = ["--checks=not_a_server_error", "--max-examples=15", "--seed=1", "--suppress-health-check=all"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "Tested: 17" in done.stdout
+    assert "Tested: 18" in done.stdout
 
 
 def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):

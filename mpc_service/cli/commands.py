@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from mpc_service.cli import display
-from mpc_service.client import Client
-from mpc_service.contract import limits, receipts, signing
+from mpc_service.cli.options import AsJson, Authority, Fingerprint, JobFile, Out, Token, Url, make_folder, show
+from mpc_service.client import DEFAULT_URL, Client
+from mpc_service.contract import receipts, signing
 from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.job import Job
-from mpc_service.contract.parsing import Written, parse
+from mpc_service.contract.parsing import read_given
+from mpc_service.contract.process import printable
 from mpc_service.local import LocalConsortium
 
 app = typer.Typer(
@@ -24,22 +25,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job, in YAML or JSON.")]
 Parties = Annotated[
     list[str] | None,
     typer.Option("--party", metavar="NAME=FILE", help="A party and its table, or a network that it keeps secret."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json and model.onnx here.")]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
-Token = Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")]
-Url = Annotated[str, typer.Option(envvar="MPC_SERVICE_URL")]
-Authority = Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_CA", help="The front end's certificate.pem.")]
-Fingerprint = Annotated[
-    str | None, typer.Option(envvar="MPC_SERVICE_FINGERPRINT", help="The roster's, as a party has told it to you.")
-]
 
-DEFAULT_URL = "http://127.0.0.1:8000"
 _ONE_TRY = ("--attempts=1", "--patience=60", "--expiry=300")  # Under `run`, nobody starts a dead member again.
 
 
@@ -69,21 +60,25 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port for REST; 0 takes a free one.")] = 8000,
     unit: Annotated[str | None, typer.Option(metavar="COLUMN", help="The unit of private jobs, if not a row.")] = None,
     home: Kept = None,
+    ask: Annotated[bool, typer.Option("--ask", help="Have each owner approve jobs, on a page of its own.")] = False,
 ) -> None:
-    """Start a consortium on this machine and serve REST until Ctrl-C. Without --party, it is the demo's clinics."""
+    """Start a consortium on this machine, with its console, until Ctrl-C. Without --party, it is the demo's clinics."""
     from mpc_service.cli.demo import write_clinics
 
     _stop_on_signals()
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
         files = _files(party) if party else write_clinics(Path(folder))
-        with LocalConsortium(files, dataset, home, port, unit=unit) as consortium:
+        with LocalConsortium(files, dataset, home, port, unit=unit, asks=ask) as consortium:
             print(f"export MPC_SERVICE_URL={consortium.url}\nexport MPC_SERVICE_TOKEN={consortium.token}", flush=True)
-            print(
-                f"{', '.join(files)} offer {dataset!r}. The API is described at {consortium.url}/docs.", file=sys.stderr
-            )
-            print(
-                "Paste the two lines into another shell, and `mpc-service submit JOB`. Ctrl-C stops.", file=sys.stderr
-            )
+            told = [
+                f"\n{', '.join(files)} offer {dataset!r}. Open {consortium.url} and sign in with the token above.",
+                *(
+                    f"The page of {name} is at {url}, with the password {word}"
+                    for name, (url, word) in consortium.pages.items()
+                ),
+                "For `mpc-service submit JOB` or Python, paste the two lines into another shell. Ctrl-C stops.",
+            ]
+            print(*told, sep="\n", file=sys.stderr)
             while True:
                 time.sleep(1)
                 for name in consortium.revive():
@@ -102,18 +97,15 @@ def submit(
     out: Out = None,
 ) -> None:
     """Send a job to a running front end, follow it, and verify its result. Ctrl-C cancels the job."""
-    parsed = read_given(job, Job)
     make_folder(out)
-    client = Client(url, token, ca)
-    _complete(client, client.with_graph(parsed, job.parent), as_json, out, _read_key(key) if key else None, fingerprint)
+    show(Client(url, token, ca).run(job, key=_read_key(key) if key else None, fingerprint=fingerprint), as_json, out)
 
 
 @app.command()
 def quote(job: JobFile, token: Token, url: Url = DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
     """Say what a job would cost, without running it."""
-    client = Client(url, token, ca)
-    answer = client.quote(client.with_graph(read_given(job, Job), job.parent))
-    print(answer.model_dump_json(indent=2) if as_json else display.describe_quote(answer))
+    answer = Client(url, token, ca).quote(job)
+    print(answer.model_dump_json(indent=2) if as_json else printable("\n".join(answer.lines)))
 
 
 @app.command()
@@ -150,43 +142,11 @@ def _run_locally(
         files, job.data.dataset, home, options=_ONE_TRY, unit=job.privacy.unit if job.privacy else None
     ) as consortium:
         try:
-            _complete(consortium.client, consortium.client.with_graph(job, folder), as_json, out)
+            show(consortium.client.run(consortium.client.with_graph(job, folder)), as_json, out)
         except ServiceError as error:
             if not home and "log" in str(error).split():
                 raise type(error)(f"{error} To keep the logs, run again with --home DIR.") from None
             raise
-
-
-def _complete(
-    client: Client, job: Job, as_json: bool, out: Path | None, key: bytes | None = None, fingerprint: str | None = None
-) -> None:
-    job_id = client.submit(job, key).id
-    try:
-        status = display.show_progress(client.follow(job_id))
-    except KeyboardInterrupt:
-        client.cancel(job_id)
-        raise
-    if status.error:
-        raise (InputError if status.error.kind == "input" else ServiceError)(status.error.message)
-    if status.state != "succeeded":
-        raise ServiceError(f"The job was {status.state}.")
-    result, onnx = client.verified_result(job_id, job, fingerprint)
-    if as_json:
-        print(result.model_dump_json(indent=2))
-    else:
-        display.show_result(result)
-    if out:
-        (out / "result.json").write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        if onnx:
-            (out / "model.onnx").write_bytes(onnx)
-
-
-def read_given(path: Path, kind: type[Written]) -> Written:
-    try:
-        with path.open("rb") as file:
-            return parse(kind, file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
-    except OSError as error:
-        raise InputError(f"Cannot read the {kind.__name__.lower()} {path}: {error.strerror}. Check its path.") from None
 
 
 def _read_key(path: Path) -> bytes:
@@ -206,15 +166,6 @@ def _files(parties: list[str]) -> dict[str, Path]:
             raise InputError(f"--party {party}: write NAME=FILE, with a different name for each party.")
         files[name] = Path(file).expanduser()
     return files
-
-
-def make_folder(path: Path | None) -> None:
-    try:
-        if path:
-            path.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=path).close()
-    except OSError as error:
-        raise InputError(f"Cannot write in the folder {path}: {error.strerror}. Name another.") from None
 
 
 def _stop_on_signals() -> None:

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from mpc_service.cli.commands import DEFAULT_URL, Authority, Fingerprint, Token, Url, make_folder, read_given
-from mpc_service.client import Client, UnreachableError
+from mpc_service.cli.options import Authority, Fingerprint, Token, Url, make_folder
+from mpc_service.client import DEFAULT_URL, Client, UnreachableError
 from mpc_service.contract import limits
 from mpc_service.contract.contributions import Invitation, Terms, Upload
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import read_document
+from mpc_service.contract.parsing import read_given
 from mpc_service.contract.process import one_line
 from mpc_service.contract.reading.options import reads_a_table
 from mpc_service.contract.reading.settings import Settings

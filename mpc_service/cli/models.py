@@ -1,30 +1,56 @@
 """The analyst's stored models."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mpc_service.cli.commands import DEFAULT_URL, Authority, Token, Url
-from mpc_service.client import Client
+from mpc_service.cli import options
+from mpc_service.cli.options import Authority, Token, Url
+from mpc_service.client import DEFAULT_URL, Client
+from mpc_service.contract.errors import InputError
 from mpc_service.contract.process import printable
+from mpc_service.views import StoredModel
 
 app = typer.Typer(help="The models that jobs can name.", no_args_is_help=True)
+
+ModelId = Annotated[str, typer.Argument(help="Its ID.")]
 
 
 @app.command("list")
 def list_models(token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> None:
     """List them, and who holds each."""
     for model in Client(url, token, ca).models():
-        state = f"secret at {', '.join(model.holders)}" if model.holders else "released"
-        print(
-            printable(f"{model.id}  {model.kind}  {state}{', but lost at ' * bool(model.lost)}{', '.join(model.lost)}")
-        )
+        print(_line(model))
 
 
 @app.command()
-def delete(
-    model: Annotated[str, typer.Argument(help="Its ID.")], token: Token, url: Url = DEFAULT_URL, ca: Authority = None
+def show(model: ModelId, token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> None:
+    """Show who holds a model, and the result of the job that trained it."""
+    client = Client(url, token, ca)
+    if not (found := next((own for own in client.models() if own.id == model), None)):
+        raise InputError(f"You have no model {model!r}. `mpc-service models list` shows yours.")
+    print(_line(found))
+    if found.job:
+        options.show(client.finished(found.job), as_json=False)
+
+
+@app.command()
+def download(
+    model: ModelId,
+    token: Token,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", show_default="MODEL.onnx")] = None,
+    url: Url = DEFAULT_URL,
+    ca: Authority = None,
 ) -> None:
+    """Write a released model as ONNX, on the front end's word. `jobs download` also verifies it."""
+    onnx = Client(url, token, ca).onnx(model)
+    (path := out or Path(f"{model}.onnx")).write_bytes(onnx)
+    print(f"Wrote {path}.")
+
+
+@app.command()
+def delete(model: ModelId, token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> None:
     """Remove a model from the front end, so that no new job can use it."""
     deleted = Client(url, token, ca).delete_model(model)
     print(f"Deleted {deleted.id}.")
@@ -32,3 +58,8 @@ def delete(
         print(
             printable(f"To erase their parts, {', '.join(deleted.holders)} run `mpc-party models remove {deleted.id}`.")
         )
+
+
+def _line(model: StoredModel) -> str:
+    state = f"secret at {', '.join(model.holders)}" if model.holders else "released"
+    return printable(f"{model.id}  {model.kind}  {state}{', but lost at ' * bool(model.lost)}{', '.join(model.lost)}")

@@ -32,6 +32,8 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=list(plan.notes))
     if gate := plan.job.gate:
         result.gate = GateVerdict(limit=gate, passed=not opened[WITHHELD])
+        if plan.stored:
+            result.warnings.append(f"The gate judges only what this job added to {plan.stored.id}.")
         if not result.gate.passed:
             plan = plan.withheld()
             result.warnings.append(

@@ -7,14 +7,14 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mpc_service.contract import limits
 from mpc_service.contract.design import Design, declared
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job import Job, Model
 from mpc_service.contract.layers import Net
-from mpc_service.contract.parsing import explain
+from mpc_service.contract.parsing import validated
 from mpc_service.contract.roster import Name
 
 Opened = dict[str, NDArray[np.float64]]
@@ -151,14 +151,7 @@ def inherit(job: Job, card: Card) -> Job:
     if changed := [key for key, value in asked.items() if model[key] != value]:
         raise JobError((f"model.{changed[0]}", "this comes from the stored model; remove it"))
     if job.task == "release":
-        return _valid(given | {"model": model})
+        return validated(Job, given | {"model": model})
     keys = {*FIXED_KEYS, *_DEFAULT_KEYS} - ({"id"} if own.get("split") == "rows" else set())
     data = card.job.data.model_dump(include=keys) | own
-    return _valid(given | {"model": model, "data": data | ({"label": None} if job.task == "predict" else {})})
-
-
-def _valid(document: dict[str, object]) -> Job:
-    try:
-        return Job.model_validate(document)
-    except ValidationError as error:
-        raise explain(error) from None
+    return validated(Job, given | {"model": model, "data": data | ({"label": None} if job.task == "predict" else {})})

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.job import BinaryLabel, CategoryFeature, CategoryLabel, Data, EmbeddedFeature
+from mpc_service.contract.job import BinaryLabel, CategoryFeature, CategoryLabel, Data, EmbeddedFeature, SurvivalLabel
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.parsing import near
 from mpc_service.contract.reading.cells import Cells
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from mpc_service.contract.encoders.embedder import Embedder
 
 Table = Any  # A pandas DataFrame, or a dictionary of columns.
+
+_AT_ONCE = 32
 
 
 class Predictor:
@@ -65,9 +67,19 @@ class Predictor:
     def predict_proba(self, table: Table) -> NDArray[np.float64]:
         return self.outputs(table).reshape(-1, len(self.classes_))
 
+    def score(self, table: Table, labels: ArrayLike) -> float:
+        """Accuracy for classes, and R2 for a number. `labels` are spelt as the owners' were."""
+        outputs, cells = self.outputs(table), _cells(labels)
+        if isinstance(self._data.label, SurvivalLabel) or len(cells) != len(outputs):
+            raise InputError("Give a label for each row. For a survival model, run a job with task: evaluate.")
+        if outputs.ndim == 1:
+            return float(1 - np.mean((outputs - (truth := cells.numbers[cells.codes])) ** 2) / truth.var())
+        matches = np.array([cells.among(values)[cells.codes] for values in self._class_values])
+        return float(matches[outputs.argmax(1), np.arange(len(cells))].mean())
+
     def outputs(self, table: Table) -> NDArray[np.float64]:
         """The chances of the classes, or else the number."""
-        if not hasattr(table, "keys"):
+        if not (isinstance(table, Mapping) or hasattr(table, "columns")):
             raise InputError("The model needs the columns' names. Give a DataFrame, or a dictionary of columns.")
         columns: Mapping[str, Any] = {fold(str(name)): table[name] for name in table}
         feed = {}
@@ -81,8 +93,8 @@ class Predictor:
 
     def _column(self, given: Any, values: Any) -> NDArray[Any]:
         name = given.name
-        if isinstance(values, str):
-            raise InputError(f"{name!r} is one text. Give a list of them.")
+        if isinstance(values, str) or not hasattr(values, "__len__") or hasattr(values, "columns"):
+            raise InputError(f"{name!r} must be one column, with a value for each row. Give a list, or a Series.")
         feature = next((own for key, own in (self._data.features or {}).items() if fold(key) == fold(name)), None)
         if isinstance(feature, EmbeddedFeature):
             return self._embedded(name, feature, values)
@@ -108,25 +120,23 @@ class Predictor:
         from mpc_service.contract.encoders.embedder import Embedder
         from mpc_service.contract.encoders.pictures import PictureError, read_picture
 
+        def item(value: Any) -> Any:
+            if feature.type == "image" and isinstance(value, np.ndarray | list):
+                return np.asarray(value)
+            if (cells := _cells([value])).missing(self._data.missing)[0]:
+                return None
+            text = cells.spellings[0].as_py()
+            return text if feature.type == "text" else read_picture(Path(text))
+
         if feature not in self._embedders:
             self._embedders[feature] = Embedder(feature, os.cpu_count() or 1)
-        items, vectors = list(values), np.full((len(values), declared(feature.width)), np.nan, np.float32)
-        if feature.type == "text" or not any(isinstance(item, np.ndarray) for item in items):
-            cells = _cells(items)
-            items = [
-                text if is_there else None
-                for text, is_there in zip(cells.spellings.to_pylist(), ~cells.missing(), strict=True)
-            ]
-            items = [items[code] for code in cells.codes]
-        for start in range(0, len(items), 64):
-            rows = [row for row in range(start, min(len(items), start + 64)) if items[row] is not None]
+        values, vectors = list(values), np.full((len(values), declared(feature.width)), np.nan, np.float32)
+        for rows in (range(start, min(len(values), start + _AT_ONCE)) for start in range(0, len(values), _AT_ONCE)):
             try:
-                are_paths = feature.type == "image" and any(isinstance(items[row], str) for row in rows)
-                vectors[rows] = self._embedders[feature](
-                    [read_picture(Path(items[row])) if are_paths else items[row] for row in rows]
-                )
+                items = {row: found for row in rows if (found := item(values[row])) is not None}
+                vectors[list(items)] = self._embedders[feature](list(items.values()))
             except PictureError as error:
-                raise InputError(f"An image in {name!r}, rows {start} to {rows[-1]}, {error}. Replace it.") from None
+                raise InputError(f"An image in {name!r}, rows {rows[0]} to {rows[-1]}, {error}. Mend that.") from None
         return vectors
 
 
@@ -137,12 +147,12 @@ def load_model(path: str | os.PathLike[str]) -> Predictor:
 
 def _cells(values: Any) -> Cells:
     try:
-        array = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+        array = pa.chunked_array(values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True))
     except pa.ArrowException:  # Numbers and texts together, or paths.
-        array = pa.array(
-            [None if str(value) in ("None", "<NA>") and not isinstance(value, str) else str(value) for value in values],
-            pa.string(),
-        )
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    return Cells.of(array.cast(pa.string()) if pa.types.is_null(array.type) else array, np.arange(len(array)))
+        import pandas as pd
+
+        array = pa.chunked_array(pa.array(pd.Series(values, dtype=object).astype("string")))
+    if pa.types.is_nested(array.type):
+        raise InputError("A column holds lists where the model takes single values. Give one value for each row.")
+    is_text = pa.types.is_dictionary(array.type) or pa.types.is_null(array.type)
+    return Cells.of((array.cast(pa.large_string()) if is_text else array).combine_chunks(), np.arange(len(array)))

@@ -55,6 +55,9 @@ def _check_distinct(values: Sequence[Level]) -> Sequence[Level]:
     return values
 
 
+_ONE_OR_MORE = BeforeValidator(
+    lambda given: [given] if isinstance(given, str) else given, json_schema_input_type=str | list[str] | None
+)
 ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
 Range = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_check_range)]
 Value = Annotated[
@@ -342,7 +345,7 @@ Examples = Annotated[
         Annotated[
             list[Annotated[str, Field(min_length=1, max_length=2000)]],
             Field(min_length=1, max_length=limits.EXAMPLES),
-            BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+            _ONE_OR_MORE,
         ],
     ],
     Field(max_length=limits.LEVELS),
@@ -368,9 +371,7 @@ class Model(Section):
     bins: Annotated[int, Field(ge=2, le=256)] | None = None
     learning_rate: Annotated[float, Field(ge=0.001, le=1)] | None = None
     leaf_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = None
-    strata: Annotated[
-        list[ColumnName] | None, BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-    ] = None
+    strata: Annotated[list[ColumnName] | None, _ONE_OR_MORE] = None
 
 
 class Training(Section):
@@ -462,6 +463,10 @@ class Job(Section):
     @property
     def summary(self) -> str:
         return f"{self.task} {self.model.id or self.model.kind}" if self.model else "statistics"
+
+    @property
+    def title(self) -> str:
+        return self.summary + f" on {self.data.dataset}" * (self.task != "release")
 
     @property
     def to_parties(self) -> list[str]:

@@ -37,3 +37,8 @@ def is_number(value: Level) -> bool:
 def level_order(value: Level) -> tuple[float, str]:
     """Numbers by size, then text."""
     return float(level_key(value)) if is_number(value) else float("inf"), level_key(value)
+
+
+def spreadsheet_text(cell: str) -> str:
+    """So that no spreadsheet takes it for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell) else cell

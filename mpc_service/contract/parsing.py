@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
-from mpc_service.contract.errors import JobError
+from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job import Job, Section
 
 Written = TypeVar("Written", bound=Section)
@@ -26,6 +27,14 @@ class _DatesAsText(SafeConstructor):
 
 
 _DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_given(path: Path, kind: type[Written]) -> Written:
+    try:
+        with path.open("rb") as file:
+            return parse(kind, file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind.__name__.lower()} {path}: {error.strerror}. Check its path.") from None
 
 
 def parse_job(content: bytes, is_json: bool) -> Job:
@@ -47,6 +56,10 @@ def parse(kind: type[Written], content: bytes, is_json: bool) -> Written:
         level = [inner for items in nested for inner in items]
     if any(isinstance(item, dict | list) for item in level):
         raise _too_deep()
+    return validated(kind, document)
+
+
+def validated(kind: type[Written], document: object) -> Written:
     try:
         return kind.model_validate(document)
     except ValidationError as error:

@@ -18,6 +18,15 @@ class Column(BaseModel):
     other: bool = Field(False, description="Whether there are values besides those.")
     shape: list[int] | None = None
 
+    @property
+    def facts(self) -> str:
+        facts = [
+            self.shape and f"shape {self.shape}",
+            self.range and "{:g} to {:g}".format(*self.range),
+            self.values and f"values {', '.join(self.values)}{', and rarer ones' * self.other}",
+        ]
+        return "; ".join(fact for fact in facts if fact) or "its name alone"
+
 
 class Budget(BaseModel):
     """What an owner fixes for a data set. docs/privacy.md describes each term."""

@@ -66,6 +66,8 @@ def departure(asked: Job, planned: Job, stored: Card | None) -> str | None:
             return "data.features"
     elif asked.data.features and asked.data.features.keys() != features.keys():
         return "data.features"
+    if asked.model and planned.model and asked.model.examples != planned.model.examples:
+        return "model.examples"
     strata = wanted["data"].get("label", {}).get("strata", {})
     if strata.keys() != given["data"].get("label", {}).get("strata", {}).keys():
         return "model.strata"

@@ -1,5 +1,7 @@
 """The REST application."""
 
+from typing import Any
+
 from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -9,7 +11,7 @@ from sqlalchemy import select
 from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.job import Job
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import catalogue_routes, contribution_routes, job_routes, model_routes, quote_routes
+from mpc_service.frontend import catalogue_routes, console, contribution_routes, job_routes, model_routes, quote_routes
 from mpc_service.frontend.dependencies import Service, caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
 from mpc_service.frontend.problems import Problem, answer_with_problems, documented
@@ -31,7 +33,12 @@ def make_app(service: Service) -> FastAPI:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(guarded)
+    app.include_router(console.router)
     app.include_router(contribution_routes.invited_router, prefix="/v1")
+
+    @app.get("/job.schema.json", include_in_schema=False)
+    def describe_jobs() -> dict[str, Any]:
+        return Job.model_json_schema()
 
     @app.get("/healthz", tags=["operation"], responses=documented(503))
     def check_health() -> dict[str, str]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
-from starlette.requests import ClientDisconnect
+from fastapi import Depends, Request
 
 from mpc_service.contract import limits
 from mpc_service.contract.job import EXAMPLE, Job
+from mpc_service.contract.pages.serving import read_body
 from mpc_service.contract.parsing import parse_job
 
 
@@ -28,18 +28,6 @@ class Body:
 
     def job(self) -> Job:
         return parse_job(self.content, self.is_json)
-
-
-async def read_body(request: Request, most: int) -> bytes:
-    content = bytearray()
-    try:
-        async for chunk in request.stream():
-            content += chunk
-            if len(content) > most:
-                raise HTTPException(413, f"The body is at most {most:,} bytes. Shorten it.")
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut off.") from None
-    return bytes(content)
 
 
 async def _body(request: Request) -> Body:

@@ -200,7 +200,8 @@ class Columns:
                 )
                 self.faults.append((f"{key}.type", f"column {name!r} is {what} at {party}; {mend}"))
                 return None
-        if spec["range"] or not (ranges := [column.range for column in columns.values() if column.range]):
+        ranges = [column.range or (0, math.inf) for column in columns.values() if column.type == "array"]
+        if spec["range"] or not ranges:
             return spec
         # A published range is rounded outward, and 255 becomes 300.
         whites = {0 if low < 0 or high > 300 else 1 if high <= 1 else 255 if high > 100 else 0 for low, high in ranges}

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from mpc_service.contract import limits
 from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.pages.serving import read_body
 from mpc_service.contract.parsing import explain, parse
 from mpc_service.contract.signing import sha256
 from mpc_service.frontend import uploads
-from mpc_service.frontend.bodies import JobBody, read_body, takes
+from mpc_service.frontend.bodies import JobBody, takes
 from mpc_service.frontend.dependencies import Caller, Credentials, TheService, refusal
 from mpc_service.frontend.problems import documented
 from mpc_service.frontend.tables import InvitationRow

@@ -46,12 +46,17 @@ Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(
 
 
 def caller(service: TheService, request: Request, credentials: Credentials) -> TokenRow:
+    given = credentials.credentials if credentials else ""
+    return identify(service, request, given, "Send a valid token as 'Authorization: Bearer TOKEN'")
+
+
+def identify(service: Service, request: Request, given: str, if_unknown: str) -> TokenRow:
     with service.database() as session:
-        token = find_token(session, credentials.credentials) if credentials else None
+        token = find_token(session, given)
     if token and state_of(token) == "valid":
         _count(service, "name", token.name)
         return token
-    fault = f"This token is {state_of(token)}" if token else "Send a valid token as 'Authorization: Bearer TOKEN'"
+    fault = f"This token is {state_of(token)}" if token else if_unknown
     raise refusal(service, request, f"{fault}. `mpc-service token` makes one.")
 
 

@@ -28,7 +28,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 MOST_STREAMS = 20
 _EVENT_SECONDS = 0.2
-_COPIED = ("id", "state", "requester", "interruptions", "created", "expires", "started", "finished")
+_COPIED = ("id", "state", "requester", "title", "interruptions", "created", "expires", "started", "finished")
 
 
 def _find(session: Session, token: TokenRow, job_id: str) -> JobRow:

@@ -9,7 +9,7 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.exc import IntegrityError
 
 from mpc_service.contract import limits
-from mpc_service.frontend.bodies import read_body
+from mpc_service.contract.pages.serving import read_body
 from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
 from mpc_service.frontend.models import brought, holdings
 from mpc_service.frontend.problems import documented

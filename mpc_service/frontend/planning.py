@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from mpc_service.contract import limits
 from mpc_service.contract.baseline import BASELINE, baseline_card
 from mpc_service.contract.cards import Card, inherit
@@ -15,7 +13,7 @@ from mpc_service.contract.job import CONTRIBUTORS, Job, with_strata
 from mpc_service.contract.layers import Net
 from mpc_service.contract.mechanisms import calibrate
 from mpc_service.contract.outputs import check_outputs
-from mpc_service.contract.parsing import explain
+from mpc_service.contract.parsing import validated
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.schema import Schema
 from mpc_service.contract.signed_jobs import SignedJob
@@ -67,10 +65,7 @@ def make_plan(
         raise JobError(*misfit, *list(dict.fromkeys(columns.faults))[:50])
     data = job.data.model_dump() | {"parties": parties, "exclude": []} | completed
     gates = [schema.gate for schema in schemas.values() if schema.gate and job.can_be_gated]
-    try:
-        job = Job.model_validate(job.model_dump() | {"data": data, "gate": job.gate or min(gates, default=None)})
-    except ValidationError as error:
-        raise explain(error) from None
+    job = validated(Job, job.model_dump() | {"data": data, "gate": job.gate or min(gates, default=None)})
     notes = columns.notes
     if job.task == "train":
         job = job.model_copy(update={"model": with_model_defaults(declared(job.model))})

@@ -2,13 +2,11 @@
 
 import math
 
-from pydantic import ValidationError
-
 from mpc_service.contract.design import Design, declared
 from mpc_service.contract.job import Job, Training
 from mpc_service.contract.layers import Net, net_of
 from mpc_service.contract.mechanisms import default_delta
-from mpc_service.contract.parsing import explain
+from mpc_service.contract.parsing import validated
 from mpc_service.contract.schema import Schema
 from mpc_service.frontend.defaults import ADAM_RATE
 
@@ -34,10 +32,7 @@ def with_privacy_defaults(job: Job, schemas: dict[str, Schema], rows: int) -> Jo
         "privacy": defaults | privacy.model_dump(exclude_none=True),
         "data": job.data.model_dump() | {"group": group},
     }
-    try:
-        return Job.model_validate(job.model_dump() | filled)
-    except ValidationError as error:
-        raise explain(error) from None
+    return validated(Job, job.model_dump() | filled)
 
 
 def private_training(job: Job, rows: int, has_contributions: bool, net: Net | None) -> Training:
@@ -50,7 +45,8 @@ def private_training(job: Job, rows: int, has_contributions: bool, net: Net | No
     batch = math.ceil(rows * (1 - job.data.holdout_share) / _BATCHES) if mode == "federated" else rows
     length = math.sqrt(1 + sum({group.column: group.width for group in design.features}.values()))
     # A regression's clip is about a unit's length, so that few are clipped and the coefficients keep their meaning.
-    clip = 1.0 if is_deep else round(min(8, length) * (1.5 if job.data.group else 1), 1)
+    # Those of an embedding have none, and its many inputs would need much noise.
+    clip = 1.0 if is_deep or job.data.embedded else round(min(8, length) * (1.5 if job.data.group else 1), 1)
     rate = _RATES[is_deep, bool(design.classes)][mode != "federated"] * (2 if net.convolves else 1)
     defaults = {
         "mode": mode,

@@ -1,4 +1,4 @@
-"""/v1/quotes."""
+"""/v1/checks and /v1/quotes."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from mpc_service.frontend import quotes
 from mpc_service.frontend.bodies import TAKES_A_JOB, JobBody
 from mpc_service.frontend.dependencies import Caller, TheService
 from mpc_service.frontend.problems import documented
-from mpc_service.views import Quote
+from mpc_service.views import Checked, Quote
 
 router = APIRouter(tags=["jobs"])
 
@@ -30,3 +30,9 @@ async def quote_job(token: Caller, body: JobBody, service: TheService) -> Quote 
             return quote
         await asyncio.sleep(_POLL_SECONDS)
     return Response(status_code=202, headers={"Retry-After": "1"})
+
+
+@router.post("/checks", responses=documented(413), openapi_extra=TAKES_A_JOB)
+def check_job(token: Caller, body: JobBody, service: TheService) -> Checked:
+    """Check a job against the published schemas, and fill in what it leaves open. No party is asked."""
+    return quotes.check(service, body.job(), token)

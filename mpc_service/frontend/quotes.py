@@ -23,12 +23,18 @@ from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.planning import Origin
 from mpc_service.frontend.submission import plan_for_nodes
 from mpc_service.frontend.tables import NodeRow, QuoteRow, TokenRow
-from mpc_service.views import Quote
+from mpc_service.views import Checked, Quote
 
 _ORIGIN = Origin("quote", "nobody", datetime.fromtimestamp(0, UTC))  # No cost depends on it.
 _WANTED_SECONDS = 60  # A dry run that nobody has asked about for this long is dropped.
 _KEPT_SECONDS = 3600
 _MOST_PENDING = 20
+
+
+def check(service: Service, job: Job, token: TokenRow) -> Checked:
+    with service.database() as session:
+        plan = plan_for_nodes(session, service.home.roster(), job, token, _ORIGIN)
+        return Checked(job=plan.job, warnings=plan.notes + _refusals(plan, _budgets(plan, known_nodes(session))))
 
 
 def ask(service: Service, job: Job, token: TokenRow) -> Plan:
@@ -94,13 +100,8 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
         notes.append(f"This is the cost if {plan.shared_rows:,} rows match. Fewer cost less.")
     if short := [party for party in plan.parties if nodes[party].memory < run.memory_bytes]:
         notes.append(f"The job may run out of memory at {', '.join(short)}.")
-    offered = {
-        party: CATALOGUE.validate_json(nodes[party].catalogue).get(plan.job.data.dataset) for party in plan.parties
-    }
-    budgets = {
-        party: (schema and schema.budget) or Budget() for party, schema in offered.items() if plan.draws_on(party)
-    }
-    notes += [f"{party} would refuse: {why}." for party, budget in budgets.items() if (why := misfit(plan, budget))]
+    budgets = _budgets(plan, nodes)
+    notes += _refusals(plan, budgets)
     return Quote(
         privacy=guarantee_of(plan),
         charges={party: charge_for(plan, own) for party, own in budgets.items()} if plan.job.privacy else None,
@@ -112,3 +113,15 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
         seconds=seconds,
         warnings=notes,
     )
+
+
+def _budgets(plan: Plan, nodes: dict[str, NodeRow]) -> dict[str, Budget]:
+    offered = {
+        party: CATALOGUE.validate_json(nodes[party].catalogue).get(plan.job.data.dataset) if party in nodes else None
+        for party in plan.parties
+    }
+    return {party: (schema and schema.budget) or Budget() for party, schema in offered.items() if plan.draws_on(party)}
+
+
+def _refusals(plan: Plan, budgets: dict[str, Budget]) -> list[str]:
+    return [f"{party} would refuse: {why}." for party, budget in budgets.items() if (why := misfit(plan, budget))]

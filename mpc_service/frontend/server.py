@@ -15,6 +15,7 @@ from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
 from mpc_service.contract.identity import Identity
+from mpc_service.contract.pages.serving import listen
 from mpc_service.contract.roster import Roster
 from mpc_service.contract.stubs.control_pb2_grpc import add_ControlServicer_to_server
 from mpc_service.frontend.app import make_app
@@ -40,7 +41,7 @@ class Endpoints:
 
 
 def serve(home: Home, database: str | None, endpoints: Endpoints, settings: Settings) -> None:
-    listener = _bind(endpoints.host, endpoints.port)
+    listener = listen(endpoints.host, endpoints.port, "Change --host or --port.")
     if not home.exists():
         identity = Identity.create("frontend", "frontend", f"{channels.LOOPBACK}:{endpoints.port + 1}")
         home.save_identity(identity)
@@ -75,15 +76,6 @@ def serve(home: Home, database: str | None, endpoints: Endpoints, settings: Sett
         uvicorn.Server(config).run([listener])
     finally:
         control.stop(grace=None)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _tls_files(home: Home, endpoints: Endpoints, listener: socket.socket) -> tuple[Path | None, Path | None]:

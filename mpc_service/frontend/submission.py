@@ -53,6 +53,7 @@ def submit(service: Service, job: Job, token: TokenRow, key: str | None, signed:
         row = JobRow(
             id=job_id,
             requester=requester,
+            title=plan.job.title,
             idempotency_key=key,
             request=request,
             plan=plan.model_dump_json(),

@@ -62,6 +62,7 @@ class JobRow(Base):
     __table_args__ = (
         UniqueConstraint("requester", "idempotency_key", name="jobs_once"),
         Index("jobs_of_requester", "requester", "state"),
+        Index("jobs_newest", "requester", "number"),
         # However many front ends share the database, one job runs at a time.
         Index("jobs_one_running", "state", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
     )
@@ -69,6 +70,7 @@ class JobRow(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     requester: Mapped[str]
+    title: Mapped[str] = mapped_column(server_default="")
     idempotency_key: Mapped[str | None]
     request: Mapped[str]  # The SHA-256 of the job as it was sent.
     plan: Mapped[str] = mapped_column(deferred=True)

@@ -32,13 +32,12 @@ def list_jobs(
     requests, policy = _requests(home).newest(limit, pending), read_policy(Home(home))
     for request in requests:
         job, received = request.parsed.job, datetime.fromtimestamp(request.received, UTC)
-        what = f"{job.summary} on {job.data.dataset}"
         who = (
             f"signed by {signer}"
             if (signer := policy.signer(request.parsed))
             else f"said to be for {request.parsed.requester}"
         )
-        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {what}, {who}")
+        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {job.title}, {who}")
     if not requests:
         typer.echo("There are no such requests.", err=True)
 

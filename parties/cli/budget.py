@@ -134,11 +134,6 @@ def _lines(name: str, account: Account, weaker: set[str]) -> Iterator[str]:
         )
     else:
         yield f"{name}: epsilon {account.spent:.4g} spent, with no limit. The unit is {budget.unit or _ROW}."
-    for job, time, what, exception, opened, charge in account.spendings:
-        facts = [
-            f"epsilon {charge:.4g}" if charge is not None else "WITHOUT PRIVACY, and outside the budget",
-            *["NOT UNDER THESE TERMS, so its true cost may be higher"] * (job in weaker),
-            *["held until the job ends"] * (not opened),
-            *[f"allowed as an exception: {exception}"] * bool(exception),
-        ]
-        yield f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} {job} {what}: {'; '.join(facts)}"
+    for spent in account.spendings:
+        when = datetime.fromtimestamp(spent.time, UTC)
+        yield f"{when:%Y-%m-%d %H:%M} {spent.job} {spent.what}: {spent.facts(spent.job in weaker)}"

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from pydantic import TypeAdapter
@@ -19,7 +19,8 @@ from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.contract.schema import Schema
 from parties.cli.options import HOME, party
 from parties.data.draft import check_schema, draft_schema
-from parties.data.images import with_images
+from parties.data.duplicates import Duplicates
+from parties.data.images import pin_images
 from parties.data.report import describe_schema, report
 from parties.data.snapshot import Handling
 from parties.node.vault import Vault
@@ -34,8 +35,8 @@ Images = Annotated[
     Path | None,
     typer.Option(metavar="FOLDER", help="Where the images that a column names are.", show_default="the file's"),
 ]
-Duplicates = Annotated[
-    Literal["keep", "exact", "near"] | None,
+Repeats = Annotated[
+    Duplicates | None,
     typer.Option(
         help="Which repeated rows jobs leave out. Private ones do so only within a unit.", show_default="keep"
     ),
@@ -54,7 +55,7 @@ def add(
     yes: Yes = False,
     home: Path = HOME,
     images: Images = None,
-    duplicates: Duplicates = None,
+    duplicates: Repeats = None,
 ) -> None:
     """Read a table, show what was read and what the others will see of it, and offer a snapshot."""
     if not re.fullmatch(NAME_PATTERN, name):
@@ -74,7 +75,7 @@ def update(
     yes: Yes = False,
     home: Path = HOME,
     images: Images = None,
-    duplicates: Duplicates = None,
+    duplicates: Repeats = None,
 ) -> None:
     """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
     old = Vault(party(home)).find(name)
@@ -116,7 +117,7 @@ def _offer(
     vault = Vault(home)
     try:
         source = read_source(settings)
-        handling = with_images(source, settings, handling)
+        pin_images(source, settings, handling.images)
     except DataError as error:
         where = one_line(str(settings.file or "the query"))
         raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None

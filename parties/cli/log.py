@@ -9,22 +9,18 @@ import typer
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home, read_document
-from mpc_service.contract.process import one_line
 from mpc_service.contract.roster import Member
 from parties.cli.options import HOME
 from parties.node import log
 
 app = typer.Typer(help="What this node agreed to, and what left it.", no_args_is_help=True)
 
-_LONG = ("plan", "roster", "schema")
-
 
 @app.command()
 def show(home: Path = HOME) -> None:
     """Print each entry, once it is checked. `export` also has whole plans, rosters and schemas."""
     for entry in log.verified(log.lines(Home(home)), Home(home).card()):
-        details = (f"{key}: {one_line(value)}" for key, value in entry.details.items() if key not in _LONG)
-        print(f"{entry.number}  {entry.time}  {entry.event}", *details, sep="\n    ")
+        print(f"{entry.number}  {entry.time}  {entry.event}", *log.brief(entry), sep="\n    ")
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,12 +21,13 @@ from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
 from parties.cli import approval, audit, budget, data, models
 from parties.cli import log as log_commands
-from parties.cli.options import HOME
+from parties.cli.options import HOME, party
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
 from parties.node.supervisor import start_fork_server
+from parties.page.login import set_password
 from parties.transport.relay import start_relay
 
 app = typer.Typer(
@@ -58,6 +60,9 @@ def serve(
     ] = round(psutil.virtual_memory().total / 1e9, 1),
     home: Path = HOME,
     lifeline: Lifeline = False,
+    page: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="PORT", help="Serve the owner's page here, on loopback.")
+    ] = None,
 ) -> None:
     """Take part in the consortium until stopped."""
     start_logging()
@@ -68,6 +73,10 @@ def serve(
         if lifeline:
             exit_when_closed(0)
         stack.enter_context(own.lock())
+        if page and party(home) and forks:
+            from parties.page.server import serve_page
+
+            logging.getLogger(__name__).info(f"The owner's page is at {serve_page(own, forks, page)}.")
         if forks:
             Daemon(forks, own, listen, int(memory * 1e9)).run()
         else:
@@ -75,6 +84,19 @@ def serve(
             server = start_relay(own, address)
             logging.getLogger(__name__).info("Relaying.", extra={"address": address})
             server.wait_for_termination()
+
+
+@app.command()
+def password(
+    generate: Annotated[bool, typer.Option("--generate", help="Make one up, and print it.")] = False, home: Path = HOME
+) -> None:
+    """Set the password of the owner's page, which `serve --page` serves. Those who are signed in are signed out."""
+    own = party(home)
+    chosen = (
+        secrets.token_urlsafe(12) if generate else typer.prompt("Password", hide_input=True, confirmation_prompt=True)
+    )
+    set_password(own, chosen)
+    print(chosen if generate else "The password is set.")
 
 
 @app.command()

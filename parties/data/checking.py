@@ -16,7 +16,6 @@ from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from parties.data import selection
 from parties.data.columns import Checker, Column
-from parties.data.duplicates import repeats
 from parties.data.embedding import Effort, embedded
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
@@ -110,12 +109,11 @@ class CheckedTable:
 
     def _repeated(self) -> Flags:
         """Under privacy only within a unit. Across units, one's presence could take any number of others out."""
-        snapshot, job, likeness = self._snapshot, self._plan.job, self._snapshot.handling.duplicates
-        units = self.groups if job.privacy else np.zeros(len(snapshot), np.int64)
-        if likeness == "keep" or job.task == "predict" or units is None:
-            return np.zeros(len(snapshot), bool)
-        apart = np.where(self.usable, units, len(units) + np.arange(len(units)))  # No dropped row stands for another.
-        return repeats(snapshot.__getitem__, snapshot.published, likeness, apart)
+        job, count = self._plan.job, len(self._snapshot)
+        units = self.groups if job.privacy else np.zeros(count, np.int64)
+        if job.task == "predict" or self._plan.by_columns or units is None:
+            return np.zeros(count, bool)
+        return self._snapshot.repeats(np.where(self.usable, units, count + np.arange(count)))  # No dropped row counts.
 
     def _blame(self, rows: Flags, message: str, private: str) -> None:
         if not self._plan.job.privacy:

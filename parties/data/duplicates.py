@@ -18,7 +18,7 @@ from mpc_service.contract.reading.source import Values
 from mpc_service.contract.schema import Schema
 from parties.data.images import content_of
 
-Likeness = Literal["exact", "near"]
+Duplicates = Literal["keep", "exact", "near"]
 
 _BANDS, _HASHES = 16, 64
 _MULTIPLIERS = np.frombuffer(hashlib.shake_128(b"MinHash").digest(4 * _HASHES), "<u4") | np.uint32(1)
@@ -26,10 +26,14 @@ _ALIKE = 0.8
 _CHUNK_BYTES = 1 << 20
 
 
-def repeats(read: Callable[[str], Values], schema: Schema, likeness: Likeness, units: Index) -> Flags:
+def types_of(schema: Schema) -> dict[str, str]:
+    return {name: column.type for name, column in schema.columns.items()}
+
+
+def repeats(read: Callable[[str], Values], types: dict[str, str], likeness: Duplicates, units: Index) -> Flags:
     """By row. Whether a row is one depends only on the rows of its own unit."""
-    types = {name: column.type for name, column in schema.columns.items()}
-    if likeness == "near" and set(types.values()) != {"id"}:
+    # Different people often have the same numbers and categories, so there only the IDs can tell them apart.
+    if likeness == "near" and {"text", "image", "array"} & set(types.values()):
         types = {name: kind for name, kind in sorted(types.items(), key=lambda item: item[1] == "text") if kind != "id"}
     firsts, rows = _firsts(units, np.zeros_like(units)), np.arange(len(units))
     for name, kind in types.items():

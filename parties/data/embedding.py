@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from mpc_service.contract.design import declared
 from mpc_service.contract.encoders.catalogue import EMBEDDING, is_image_shape
 from mpc_service.contract.encoders.pictures import PictureError
-from mpc_service.contract.errors import DataError
+from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.job import EmbeddedFeature
 from mpc_service.contract.levels import fold
 from mpc_service.contract.reading.cells import Cells, Flags, Index
@@ -39,15 +40,15 @@ def load_embedder(feature: EmbeddedFeature, threads: int) -> "Embedder":
 
 def embedded(checker: Checker, feature: EmbeddedFeature, snapshot: Snapshot, effort: Effort) -> Column:
     """Rows that the job leaves out are embedded too, or a failure to load the encoder would tell if any is left."""
-    name, values = checker.name, snapshot[checker.name]
+    name, values = checker.name, snapshot.pinned(checker.name)
     codes, is_blank, item = _items(name, feature, values, snapshot)
+    is_missing = is_blank | (values.missing(checker.codes) if isinstance(values, Cells) else False)
     vectors = np.full((len(is_blank), declared(feature.width)), np.nan, np.float32)
     key, embedder = (
         fold(name) + feature.model_dump_json(),
         functools.cache(lambda: load_embedder(feature, effort.threads)),
     )
-    with contextlib.closing(sqlite3.connect(snapshot.cache, timeout=60)) as cache:
-        cache.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT, code INTEGER, vector BLOB, UNIQUE (key, code))")
+    with _cache(snapshot.cache) as cache:
         for code, vector in cache.execute("SELECT code, vector FROM vectors WHERE key = ?", [key]):
             vectors[code] = np.frombuffer(vector, "<f4")
         # The parts follow from the published size, so the progress tells no exact count.
@@ -64,10 +65,10 @@ def embedded(checker: Checker, feature: EmbeddedFeature, snapshot: Snapshot, eff
                 vectors[list(items)] = embedder()(list(items.values()))
                 rows = ((key, code, vectors[code].astype("<f4").tobytes()) for code in items)
                 cache.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", rows)
-            if done % 20 == 19 or done == len(parts) - 1:
                 cache.commit()
+    vectors[is_missing] = np.nan
     missing = np.isnan(vectors[:, 0])[codes]
-    if (lost := missing & ~is_blank[codes] & checker.included).any():
+    if (lost := missing & ~is_missing[codes] & checker.included).any():
         checker.blame(
             lost,
             f"images of {name!r} have changed or gone since they were offered, or hold NaN; mend them, and run "
@@ -75,6 +76,21 @@ def embedded(checker: Checker, feature: EmbeddedFeature, snapshot: Snapshot, eff
             f"{lost.sum():,} in all, the first on line {snapshot.lines[lost.argmax()]}",
         )
     return Column(missing, np.zeros(len(codes), bool), lambda rows: vectors[codes[rows]].astype(np.float64).clip(-1, 1))
+
+
+@contextlib.contextmanager
+def _cache(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=60)) as cache:
+            cache.execute("PRAGMA synchronous = NORMAL")
+            cache.execute(
+                "CREATE TABLE IF NOT EXISTS vectors (key TEXT, code INTEGER, vector BLOB, UNIQUE (key, code))"
+            )
+            yield cache
+    except sqlite3.DatabaseError as error:
+        raise ServiceError(
+            f"its cache failed ({error}); its operator must delete the node's folder embeddings"
+        ) from None
 
 
 def _items(
@@ -86,7 +102,7 @@ def _items(
 
         def spelt(code: int) -> str | bytes:
             text: str = values.spellings[code].as_py()
-            return text if feature.type == "text" else read_pinned(declared(snapshot.handling.images), text)
+            return text if feature.type == "text" else read_pinned(declared(snapshot.images), text)
 
         return values.codes.astype(np.int64), values.missing(), spelt
     if isinstance(values, Cells) or feature.type == "text" or not is_image_shape(values.shape[1:]):

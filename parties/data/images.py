@@ -4,13 +4,13 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from mpc_service.contract.encoders.pictures import PictureError, decoded, read_picture
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.reading.cells import Cells
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.reading.source import Source
-from parties.data.snapshot import Handling
 
 PINNED = r"^sha256:[0-9a-f]{64} "
 _NAMED = r"(?i)\.(png|jpe?g|bmp|tiff?|webp|gif)$"
@@ -18,15 +18,19 @@ _HASH_LETTERS = 72
 _MOST_FAULTS = 20
 
 
-def with_images(source: Source, settings: Settings, handling: Handling) -> Handling:
-    """Pins the source's images. Unless the folder was named, a column counts only if some of its files are there."""
-    if not (folder := handling.images or (settings.file and settings.file.parent)):
-        return handling
+def folder_of(settings: Settings, named: Path | None) -> Path | None:
+    return named or (settings.file and settings.file.parent)
+
+
+def pin_images(source: Source, settings: Settings, named: Path | None) -> None:
+    """Unless the folder was `named`, a column counts only if some of its files are there."""
+    if not (folder := folder_of(settings, named)):
+        return
     for name, cells in source.columns.items():
         if not isinstance(cells, Cells) or 2 * cells.matching(_NAMED).sum() <= (present := ~cells.missing()).sum():
             continue
         files = cells.spellings.filter(present).to_pylist()
-        if not handling.images and not any(_inside(folder, file) for file in files):
+        if not named and not any(_inside(folder, file) for file in files):
             continue
         pinned, faults = [], list[str]()
         for code, file in zip(np.flatnonzero(present), files, strict=True):
@@ -44,8 +48,10 @@ def with_images(source: Source, settings: Settings, handling: Handling) -> Handl
                 "\n".join(faults),
             )
         source.columns[name] = cells.respelt(present, pinned)
-        handling = handling.model_copy(update={"images": folder})
-    return handling
+
+
+def without_pins(cells: Cells) -> Cells:
+    return Cells(pc.replace_substring_regex(cells.spellings, PINNED, ""), cells.codes, cells.lines)
 
 
 def read_pinned(folder: Path, spelling: str) -> bytes:

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from scipy import special
 
-from mpc_service.contract.levels import is_number
+from mpc_service.contract.levels import spreadsheet_text
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Cells, Index
 from mpc_service.contract.scores import class_labels
@@ -21,7 +21,7 @@ def predictions_csv(plan: Plan, snapshot: Snapshot, places: Index, opened: Float
     scores = by_row[:, 1:]
     if design.classes:
         names, logits = class_labels(plan.card), np.pad(scores, [(0, 0), (1, 0)])
-        columns = {"label": np.array(list(map(_as_text, names)))[logits.argmax(1)]}
+        columns = {"label": np.array(list(map(spreadsheet_text, names)))[logits.argmax(1)]}
         columns |= zip((f"probability_{name}" for name in names), special.softmax(logits, 1).round(7).T, strict=True)
     else:
         label = None if plan.model.kind == "poisson" else design.label
@@ -29,17 +29,12 @@ def predictions_csv(plan: Plan, snapshot: Snapshot, places: Index, opened: Float
         columns = {"value": np.char.mod("%.8g", values[:, 0])}
     keys = [key for key in plan.job.data.keys if key in snapshot]
     ids = [
-        map(_as_text, cells.spellings.take(cells.codes).to_pylist())
+        map(spreadsheet_text, cells.spellings.take(cells.codes).to_pylist())
         for cells in map(snapshot.__getitem__, keys)
         if isinstance(cells, Cells)
     ]
     cells = [np.where(by_row[:, 0] > 0, column.astype(str), "") for column in columns.values()]
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(["line", *map(_as_text, keys), *columns])
+    writer.writerow(["line", *map(spreadsheet_text, keys), *columns])
     writer.writerows(zip(snapshot.lines, *ids, *cells, strict=True))
     return text.getvalue().encode()
-
-
-def _as_text(cell: str) -> str:
-    """So that no spreadsheet takes it for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell) else cell

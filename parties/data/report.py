@@ -1,24 +1,21 @@
 """What was read, for its owner's eyes alone."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 import numpy as np
 
 from mpc_service.contract.reading.cells import Cells
 from mpc_service.contract.reading.source import Source, Values
 from mpc_service.contract.schema import Column, Schema
-from parties.data.duplicates import Likeness, repeats
+from parties.data.duplicates import repeats, types_of
 
 
 def report(source: Source, schema: Schema) -> Iterator[str]:
     guesses = ", ".join(f"{name} {value}" for name, value in source.guesses.items())
     yield f"Read {len(source.lines):,} rows and {len(source.columns):,} columns{f' ({guesses})' if guesses else ''}."
     yield from (f"Left out: line {line} {why}." for line, why in source.failed)
-    exact, near = (
-        repeats(source.columns.__getitem__, schema, likeness, np.zeros(len(source.lines), np.int64))
-        for likeness in get_args(Likeness)
-    )
+    read, types, together = source.columns.__getitem__, types_of(schema), np.zeros(len(source.lines), np.int64)
+    exact, near = repeats(read, types, "exact", together), repeats(read, types, "near", together)
     for how, rows in (("", exact), ("nearly ", near & ~exact)):
         if len(lines := source.lines[rows]):
             shown = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
@@ -32,12 +29,7 @@ def describe_schema(schema: Schema) -> Iterator[str]:
     yield f"The others see at most {schema.rows:,} rows, and these columns:"
     width = max(map(len, schema.columns))
     for name, column in schema.columns.items():
-        facts = [
-            column.shape and f"shape {column.shape}",
-            column.range and "{:g} to {:g}".format(*column.range),
-            column.values and f"values {', '.join(column.values)}{', and rarer ones' * column.other}",
-        ]
-        yield f"  {name:{width}}  {column.type:8}  {'; '.join(fact for fact in facts if fact) or 'its name alone'}"
+        yield f"  {name:{width}}  {column.type:8}  {column.facts}"
 
 
 def _facts(values: Values, column: Column | None) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +10,31 @@ from pydantic import BaseModel
 
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.levels import fold
-from mpc_service.contract.reading.cells import Cells
+from mpc_service.contract.reading.cells import Cells, Flags, Index
 from mpc_service.contract.reading.source import Source, Values
 from mpc_service.contract.schema import Schema
+from parties.data.draft import draft_schema
+from parties.data.duplicates import Duplicates, repeats, types_of
+from parties.data.images import without_pins
 
 _FORMAT = {b"format": b"1"}
 
 
-def snapshot_of(source: Source) -> bytes:
-    """The rows' lines come first. A column of cells is a dictionary of spellings, each with its number."""
+class Handling(BaseModel):
+    """What an owner says of a table, besides how to read it."""
+
+    images: Path | None = None  # The folder that its file names are in, if not the table's own.
+    duplicates: Duplicates = "keep"
+
+
+def snapshot_of(source: Source, duplicates: Duplicates = "keep") -> bytes:
+    """The rows' lines come first. A column of cells is a dictionary of spellings, each with its number.
+
+    Which duplicates jobs leave out is part of it, so that an approval is for those very rows.
+    """
+    about = _FORMAT
+    if duplicates != "keep":
+        about = about | {b"duplicates": json.dumps([duplicates, types_of(draft_schema(source))]).encode()}
     fields, arrays = [pa.field("", pa.int64())], [pa.array(source.lines)]
     for name, column in source.columns.items():
         if isinstance(column, Cells):
@@ -30,26 +45,19 @@ def snapshot_of(source: Source) -> bytes:
             flat = column.astype(column.dtype.newbyteorder("="), copy=False).reshape(-1)
             arrays.append(pa.FixedSizeListArray.from_arrays(flat, column[0].size))
             fields.append(pa.field(name, arrays[-1].type, metadata={"shape": json.dumps(column.shape[1:])}))
-    table, sink = pa.table(arrays, pa.schema(fields, _FORMAT)), pa.BufferOutputStream()
+    table, sink = pa.table(arrays, pa.schema(fields, about)), pa.BufferOutputStream()
     feather.write_feather(table, sink, compression="lz4", chunksize=len(table))
     return bytes(sink.getvalue())
-
-
-class Handling(BaseModel):
-    """What an owner says of a table, besides how to read it."""
-
-    images: Path | None = None  # The folder that its file names are in.
-    duplicates: Literal["keep", "exact", "near"] = "keep"
 
 
 class Snapshot:
     """Only the `published` columns can be read, one at a time as they are asked for."""
 
-    def __init__(self, path: Path, published: Schema, handling: Handling, cache: Path) -> None:
-        self.published, self.handling, self.cache = published, handling, cache
+    def __init__(self, path: Path, published: Schema, images: Path | None, cache: Path) -> None:
+        self.published, self.images, self.cache = published, images, cache
         self._file = pa.OSFile(str(path))
         self._schema = pa.ipc.open_file(self._file).schema
-        if self._schema.metadata != _FORMAT:
+        if not _FORMAT.items() <= self._schema.metadata.items():
             raise ServiceError("its data was stored by a later release; run that release")
         names = set(map(fold, published.columns))
         self._places = {
@@ -64,9 +72,24 @@ class Snapshot:
         return fold(name) in self._places
 
     def __getitem__(self, name: str) -> Values:
+        column, published = self.pinned(name), self.published.find(name)
+        return without_pins(column) if isinstance(column, Cells) and published and published.type == "image" else column
+
+    def pinned(self, name: str) -> Values:
+        """The column as it is stored, with any images' hashes."""
         if name not in self:
             raise DataError(f"there is no column {name!r}; correct its name in the job")
-        stored = self._read(place := self._places[fold(name)])
+        return self._column(self._places[fold(name)])
+
+    def repeats(self, units: Index) -> Flags:
+        """The rows that its owner has jobs leave out. Columns that are not published count too."""
+        if not (about := self._schema.metadata.get(b"duplicates")):
+            return np.zeros(len(self), bool)
+        likeness, types = json.loads(about)
+        return repeats(lambda name: self._column(self._schema.names.index(name, 1)), types, likeness, units)
+
+    def _column(self, place: int) -> Values:
+        stored = self._read(place)
         if about := self._schema.field(place).metadata:
             return np.asarray(stored.values).reshape(-1, *json.loads(about[b"shape"]))
         cells = Cells(stored.dictionary.field("text"), stored.indices.to_numpy(), self.lines)

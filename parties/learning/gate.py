@@ -6,29 +6,37 @@ The attack's AUC is the chance that a training row has a lower loss than a held-
 
 import math
 
+import numpy as np
+
 from mpc_service.contract.design import declared
 from mpc_service.contract.outputs import WITHHELD
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.plan import Part, Plan
 from mpc_service.contract.reading.cells import Index
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.metrics import rank_sum
 from parties.learning.scoring import Scored
-from parties.learning.table import Outputs, public_stream, with_reference
+from parties.learning.table import Outputs, with_reference
 from parties.tensor import SecretTensor
 
-_SLOTS = 4096  # Of each part.
+_SLOTS = 8192
 _LEAST_ROWS = 20
 _Z = 1.645
 _HANDICAP = 512
 
 
-def sampled(plan: Plan, slots: int) -> Index:
-    return public_stream(plan, "gate").permutation(slots)[:_SLOTS]
+def sampled(plan: Plan, part: Part) -> Index:
+    """The first slots of each owner, which it has filled in a random order. All give the parts in one proportion."""
+    slots, share = [*plan.own_slots(part), len(plan.shared_slots(part))], plan.job.data.holdout_share
+    portion = 1 if plan.flags_holdout else share if part == "holdout" else 1 - share
+    most = math.ceil(_SLOTS * portion / np.count_nonzero(slots))
+    return np.concatenate(
+        [start + np.arange(min(most, own)) for start, own in zip(np.cumsum([0, *slots]), slots, strict=False)]
+    )
 
 
 def gated(plan: Plan, outputs: Outputs, members: Scored, holdout: Scored) -> Outputs:
     """The verdict, and the findings as they are to be released."""
-    others = holdout.rows(sampled(plan, len(holdout.weight)))
+    others = holdout.rows(sampled(plan, "holdout"))
     weight, scores, label = (SecretTensor.cat(list(parts)) for parts in zip(members, others, strict=True))
     is_member = SecretTensor.cat([members.weight, others.weight * 0])[:, 0]
     ranks = rank_sum(weight[:, 0], _fit(plan, scores.at(20), label), is_member)

@@ -81,7 +81,7 @@ def _train(
         with timed:
             outputs |= Boosting(plan, table, course).train()
     if plan.job.gate:
-        members = scoring.score(plan.card, outputs, table, course.report, gate.sampled(plan, table.store.rows))
+        members = scoring.score(plan.card, outputs, table, course.report, gate.sampled(plan, "training"))
     if plan.job.data.holdout:
         table = _table(sums, outputs, "holdout", course)
         if start:

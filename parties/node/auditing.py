@@ -19,7 +19,7 @@ from parties.data.checking import CheckedTable
 from parties.data.embedding import Effort
 from parties.data.selection import stream_of
 from parties.learning.inputs import Floats
-from parties.node.audits import FALSE_ALARMS, LEAST_UNITS, Attack, Audit, Figure, keep_audit
+from parties.node.audits import FALSE_ALARMS, LEAST_UNITS, Attack, Audit, Figure, keep_audit, why_not_auditable
 from parties.node.requests import Request, Requests
 from parties.node.vault import Vault
 from parties.privacy import attacks, membership
@@ -53,6 +53,7 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         members=is_member.sum(),
         others=(~is_member).sum(),
         epsilon=privacy and privacy.epsilon,
+        start=plan.stored and plan.stored.id,
         verdict="too few",
     )
     if min(audit.members, audit.others) >= LEAST_UNITS:
@@ -72,16 +73,6 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         audit.exposed_lines = snapshot.lines[rows[learnt[np.argsort((usual - own)[learnt])[:_EXPOSED]]]].tolist()
     keep_audit(home, audit)
     return audit
-
-
-def why_not_auditable(plan: Plan, party: str) -> str | None:
-    if not plan.rows[party]:
-        return "it learnt from no row of this party's"
-    if plan.by_columns:
-        return "under a column split no owner has whole rows; set `gate` in policy.yaml, which works on shares"
-    if not plan.job.data.holdout_share:
-        return "no rows were held out at random, to compare with; train with a data.holdout like 0.2"
-    return "Cox's model has no loss for a single row" if plan.design.survival else None
 
 
 def judge(audit: Audit, scores: dict[str, Floats], is_member: Flags, delta: float) -> None:

@@ -5,8 +5,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from mpc_service.contract import plots
 from mpc_service.contract.home import Home
+from mpc_service.contract.pages import plots
+from mpc_service.contract.plan import Plan
 
 LEAST_UNITS = 50
 FALSE_ALARMS = 0.05
@@ -21,13 +22,15 @@ class Figure(BaseModel):
     chance: float  # What guessing gets.
     bound: float | None  # The most that epsilon allows.
 
+    def shown(self, value: float) -> str:
+        return format(value, ".3f" if self.name == "AUC" else ".2%")
+
     @property
     def text(self) -> str:
-        form = ".3f" if self.name == "AUC" else ".2%"
         found = "too few held-out rows to tell"
-        if self.interval:
-            found = f"{self.value:{form}} ({self.interval[0]:{form}} to {self.interval[1]:{form}})"
-        return found + (f"; epsilon allows {self.bound:{form}}" if self.bound else "")
+        if self.value is not None and self.interval:
+            found = "{} ({} to {})".format(*map(self.shown, (self.value, *self.interval)))
+        return found + (f"; epsilon allows {self.shown(self.bound)}" if self.bound else "")
 
 
 class Attack(BaseModel):
@@ -43,6 +46,7 @@ class Audit(BaseModel):
     members: int
     others: int
     epsilon: float | None
+    start: str | None = None  # The model that it went on from.
     verdict: Literal["too few", "nothing found", "leaks", "past its bound"]
     attacks: list[Attack] = []
     false_positives: list[float] = []
@@ -63,8 +67,9 @@ class Audit(BaseModel):
             "past its bound": "The model leaks MORE THAN ITS EPSILON ALLOWS. Check the unit, and for repeated people.",
         }[self.verdict]
         within = f" No figure is clearly above what epsilon {self.epsilon:g} allows." if self.epsilon else ""
+        start = f" THAT COVERS ONLY WHAT THIS JOB ADDED TO {self.start}, which needs an audit of its own."
         return [
-            verdict + within * (self.verdict != "past its bound"),
+            verdict + within * (self.verdict != "past its bound") + start * bool(self.start),
             f"The verdict allows for all the figures, and is a false alarm at most {FALSE_ALARMS:.0%} of the time.",
             "A failed attack proves nothing: a stronger one may succeed. Only privacy bounds them all.",
         ]
@@ -83,6 +88,16 @@ class Audit(BaseModel):
             axes.legend(loc="lower right")
 
         return plots.svg(draw)
+
+
+def why_not_auditable(plan: Plan, party: str) -> str | None:
+    if not plan.rows[party]:
+        return "it learnt from no row of this party's"
+    if plan.by_columns:
+        return "under a column split no owner has whole rows; set `gate` in policy.yaml, which works on shares"
+    if not plan.job.data.holdout_share:
+        return "no rows were held out at random, to compare with; train with a data.holdout like 0.2"
+    return "Cox's model has no loss for a single row" if plan.design.survival else None
 
 
 def keep_audit(home: Home, audit: Audit) -> None:

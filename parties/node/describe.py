@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime
 
+from mpc_service.contract import disclosure
 from mpc_service.contract.charges import charge_for, misfit
 from mpc_service.contract.coherence import TITLES
 from mpc_service.contract.design import declared, level_name
@@ -24,10 +25,11 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.outcome import DryRun
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
-from parties.node import disclosure
 from parties.node.ledger import Account
 from parties.node.policy import Policy
 from parties.node.requests import Request
+
+_ESCAPE = "THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."
 
 
 def describe(request: Request, policy: Policy, account: Account, party: str) -> list[tuple[str, list[str]]]:
@@ -63,7 +65,7 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
         ("Who asks", [_asker(plan, policy)]),
         ("What for", [f"To {_purpose(plan)}{source}.", *_model(plan), *_how(plan)]),
         ("Columns used", columns or ["None."]),
-        ("What is opened", disclosure.opened(plan, policy)),
+        ("What is opened", [_ESCAPE] * policy.escapes_gate(plan) + disclosure.opened(plan, policy.least_count)),
         ("Privacy", _privacy(request, account, party)),
         ("To whom", [disclosure.recipients(plan)]),
     ]

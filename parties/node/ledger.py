@@ -59,6 +59,15 @@ class Spending(NamedTuple):
     opened: int  # See `Course.spend`.
     charge: float | None  # Nothing for a job without privacy.
 
+    def facts(self, is_weaker: bool) -> str:
+        facts = [
+            f"epsilon {self.charge:.4g}" if self.charge is not None else "WITHOUT PRIVACY, and outside the budget",
+            *["NOT UNDER THESE TERMS, so its true cost may be higher"] * is_weaker,
+            *["held until the job ends"] * (not self.opened),
+            *[f"allowed as an exception: {self.exception}"] * bool(self.exception),
+        ]
+        return "; ".join(facts)
+
 
 class Account(NamedTuple):
     budget: Budget

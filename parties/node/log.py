@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from mpc_service.contract.entries import Entry, Event
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
+from mpc_service.contract.process import one_line
 from mpc_service.contract.roster import Member
 from mpc_service.contract.signing import sha256
 from parties.node.database import transaction
@@ -66,6 +67,21 @@ def lines(home: Home) -> Iterator[str]:
             return
         yield from (row["line"] for row in rows[:_PAGE])
         after = rows[_PAGE - 1]["number"]
+
+
+def newest(home: Home, before: int, count: int) -> list[Entry]:
+    """Each is checked, but not the chain."""
+    with transaction(home, writes=False) as database:
+        rows = database.execute("SELECT * FROM log WHERE number < ? ORDER BY number DESC LIMIT ?", [before, count])
+        entries = [_checked(row["line"], row["number"], home.card()) for row in rows]
+    return [entry for entry in entries if entry.event != "end"]
+
+
+def brief(entry: Entry) -> list[str]:
+    """Without whole plans, rosters and schemas."""
+    return [
+        f"{key}: {one_line(value)}" for key, value in entry.details.items() if key not in ("plan", "roster", "schema")
+    ]
 
 
 def verified(log: Iterable[str], owner: Member) -> Iterator[Entry]:

@@ -48,14 +48,16 @@ class Policy(BaseModel):
             raise InputError("its policy does not allow metrics by party; remove by_party")
         if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
             raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")
-        encoders = [own.encoder for name, own in job.data.embedded.items() if name in used or plan.is_baseline]
+        own_columns = [fold(name) for name in used]
+        embedded = job.data.embedded.items()
+        encoders = [own.encoder for name, own in embedded if fold(name) in own_columns or plan.is_baseline]
         recipients = [name for name in plan.prediction_recipients if name != party]
         recipients = recipients if job.task == "predict" else job.to_parties or ["analyst"]
         columns = self.columns and [fold(name) for name in self.columns]
         rules: list[tuple[str, Sequence[str], Sequence[str] | None]] = [
             ("the data set", [job.data.dataset] * plan.draws_on(party), self.datasets),
             ("the task", [job.task], self.tasks),
-            ("the column", [fold(name) for name in used], columns),
+            ("the column", own_columns, columns),
             ("the encoder", encoders, self.encoders),
             ("a release to", recipients, self.recipients),
             ("federated training, which shows the model to", plan.parties * plan.is_federated, self.recipients),
@@ -76,8 +78,9 @@ class Policy(BaseModel):
 
     def escapes_gate(self, plan: Plan) -> bool:
         """Whether the job opens what a secret model learnt without privacy, which no gate has passed."""
-        card = plan.stored
-        return bool(self.gate and plan.releases_model and card and card.holders and not card.job.privacy)
+        if not (self.gate and plan.releases_model and (card := plan.stored) and card.holders):
+            return False
+        return not card.job.privacy and (bool(card.model.id) or (card.job.gate or 1) > self.gate)
 
     def most_queries(self, model: str) -> int | None:
         return self.queries.get(model, self.queries.get("default"))

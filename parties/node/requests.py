@@ -263,6 +263,8 @@ def _lifts_a_limit(plan: Plan, policy: Policy, ledger: Ledger) -> bool:
     """Whether it releases a model past the gate, a cap on its queries or, without privacy, its data's budget."""
     if policy.escapes_gate(plan):
         return True
+    if policy.gate and plan.trains and plan.job.privacy:  # With no budget, a huge epsilon would get round the gate.
+        return not (ledger.budget(plan.job.data.dataset) or Budget()).epsilon
     if plan.job.task != "release":
         return False
     budget = None if plan.card.job.privacy else ledger.budget(plan.card.job.data.dataset)

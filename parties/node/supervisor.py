@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -35,6 +36,15 @@ class Quote:
     plan: str
 
 
+@dataclass(frozen=True)
+class Auditing:
+    id: str  # The model's.
+    result: bytes  # Its result.json, if the owner has given one.
+
+
+Task = Attempt | Quote | Auditing
+
+
 def start_fork_server(threads: int) -> closing[ForkServer]:
     """Call it before this process has threads, locks or connections."""
 
@@ -54,7 +64,7 @@ def wait_until_loaded(forks: ForkServer) -> None:
 class Work:
     """A task in progress. `finished` is set when `outcome` is."""
 
-    def __init__(self, forks: ForkServer, home: Home, task: Attempt | Quote, finished: threading.Event) -> None:
+    def __init__(self, forks: ForkServer, home: Home, task: Task, finished: threading.Event) -> None:
         self.task = task
         self.progress = Progress(stage="starting")
         self.outcome: Outcome | None = None
@@ -105,7 +115,7 @@ class Work:
         return Outcome(failure=Failure(message=f"The worker at {self._name} {what}", may_pass=True))
 
 
-def _child(pipe: Connection, home: Home, task: Attempt | Quote) -> None:
+def _child(pipe: Connection, home: Home, task: Task) -> None:
     from parties.node.dry_run import dry_run
     from parties.node.worker import attempt_job
 
@@ -129,7 +139,20 @@ def _child(pipe: Connection, home: Home, task: Attempt | Quote) -> None:
     threading.Thread(target=tell, daemon=True).start()
     if isinstance(task, Quote):
         outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
+    elif isinstance(task, Auditing):
+        outcome = _audited(home, task, report)
     else:
         outcome = attempt_job(home, task.job, task.id, task.routes, report)
     sending.acquire()
     pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())
+
+
+def _audited(home: Home, task: Auditing, report: Callable[[str, int, int], None]) -> Outcome:
+    from parties.node.auditing import audit_model
+
+    try:
+        if (model := audit_model(home, task.result or task.id, report).model) != task.id:
+            return Outcome(failure=Failure(message=f"That file is the result of {model}, which was audited instead."))
+    except ServiceError as error:
+        return Outcome(failure=Failure(message=str(error)))
+    return Outcome()

@@ -14,6 +14,7 @@ from mpc_service.contract.parsing import near
 from mpc_service.contract.reading.settings import Settings
 from mpc_service.contract.reading.source import Source
 from mpc_service.contract.schema import CATALOGUE, Budget, Schema
+from parties.data.images import folder_of
 from parties.data.snapshot import Handling, Snapshot, snapshot_of
 from parties.node import log
 from parties.node.database import transaction
@@ -55,10 +56,12 @@ class Vault:
         """Offer a table under `name`, in place of any before it. Later changes to the original have no effect."""
         if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
             raise DataError(f"its schemas would pass {limits.CATALOGUE_BYTES:,} bytes in all; offer fewer columns")
-        content = snapshot_of(source)
+        handling = handling or Handling()
+        content = snapshot_of(source, handling.duplicates)
         fingerprint = hashlib.sha256(content).hexdigest()
-        offer = Offer(fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited)
-        offer.handling = handling or offer.handling
+        offer = Offer(
+            fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited, handling=handling
+        )
         self._home.write(offer.file, content)
         published = schema.model_dump_json(exclude_defaults=True)
         with transaction(self._home) as database:
@@ -115,7 +118,8 @@ class Vault:
         with (path := self._home.path / offer.file).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != approved:
                 raise DataError(f"its copy of {name!r} is damaged; its operator must run `data update`")
-        return Snapshot(path, offer.published, offer.handling, self._home.reserve(f"embeddings/{approved}.db"))
+        images = folder_of(offer.settings, offer.handling.images)
+        return Snapshot(path, offer.published, images, self._home.reserve(f"embeddings/{approved}.db"))
 
     def _keep(self, offers: dict[str, Offer]) -> None:
         self._home.write(self._path.name, _Index(datasets=offers).model_dump_json(indent=2).encode())

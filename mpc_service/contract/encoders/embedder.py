@@ -55,7 +55,7 @@ class Embedder:
         if isinstance(item, str):
             given = np.concatenate([self._words[token : token + 1] for token in self._tokenizer.encode(item).ids])
         else:
-            given = squared(item, side_of(self._feature.encoder), self._feature.range or (0, 255))[None]
+            given = squared(item, side_of(self._feature.encoder), self._feature.range)[None]
         vector = self._session.run(None, {"in": given})[0][0]
         return vector / np.linalg.norm(vector)
 

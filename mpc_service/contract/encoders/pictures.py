@@ -48,15 +48,17 @@ def decoded(content: bytes) -> Image.Image:
         raise PictureError(f"is broken, or is none of {', '.join(_FORMATS)}") from None
 
 
-def squared(picture: Picture, side: int, bounds: tuple[float, float]) -> NDArray[np.float32]:
+def squared(picture: Picture, side: int, bounds: tuple[float, float] | None) -> NDArray[np.float32]:
     """The whole image, stretched and not cropped. An array's values run from black to white over `bounds`."""
     if isinstance(picture, bytes):
         image = decoded(picture)
     else:
         if not is_image_shape(picture.shape) or not np.isfinite(picture).all():
             raise PictureError("is not an array of finite numbers with a height, a width and 1 or 3 channels")
+        if not bounds and picture.dtype != np.uint8:
+            raise PictureError("is not of uint8, and the job gives no range from black to white")
         if picture.ndim == 3 and picture.shape[2] not in (1, 3):
             picture = np.moveaxis(picture, 0, 2)
-        levels = np.rint(np.interp(picture, bounds, (0, 255))).astype(np.uint8)
+        levels = np.rint(np.interp(picture, bounds or (0, 255), (0, 255))).astype(np.uint8)
         image = Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels).convert("RGB")
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC), np.float32) / np.float32(255)

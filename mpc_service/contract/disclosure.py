@@ -1,29 +1,26 @@
 """What a job opens and to whom, in plain words. `contract.outputs` has the same for the machines."""
 
 from mpc_service.contract.plan import Plan
-from parties.node.policy import Policy
 
 _COUNTS = "How many rows were used, held out or dropped, and how many values were filled in or clamped, in all."
-_FAULTS = "Whether the fit failed and why, and which of your columns, if any, does not fit the job."
+_FAULTS = "Whether the fit failed and why, and which column, if any, does not fit the job."
 
 
-def opened(plan: Plan, policy: Policy) -> list[str]:
+def opened(plan: Plan, least_count: int | None = None) -> list[str]:
+    """An owner knows its own `least_count`."""
     job = plan.job
-    escape = ["THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."] * policy.escapes_gate(
-        plan
-    )
     if job.task == "release":
-        return escape + _model(plan)
+        return _model(plan)
     if job.privacy:
         lines = _noisy(plan)
     elif job.statistics:
-        lines = _statistics(plan, policy)
+        lines = _statistics(plan, least_count)
     else:
         lines = [*(_model(plan) if plan.trains else []), *_scores(plan), *[_COUNTS] * (job.task != "predict"), _FAULTS]
     if job.gate:
         lines.append(
-            f"To every member too: whether the loss attack's AUC is clearly below {job.gate:g}. If it is not, nothing "
-            "of the model is opened, and it stays as shares."
+            f"To every party and the front end too: whether the loss attack's AUC, over all parties' rows, is clearly "
+            f"below {job.gate:g}. If it is not, nothing of the model is opened, and it stays as shares."
         )
     if plan.stored and plan.stored.holders:
         lines.append(
@@ -35,7 +32,7 @@ def opened(plan: Plan, policy: Policy) -> list[str]:
         "How many IDs the parties have in common, but not which. Every member learns that number, and the "
         "dealer also how many any two parties share."
     )
-    return escape + lines + [linking] * plan.by_columns
+    return lines + [linking] * plan.by_columns
 
 
 def recipients(plan: Plan) -> str:
@@ -49,14 +46,15 @@ def recipients(plan: Plan) -> str:
     )
 
 
-def _statistics(plan: Plan, policy: Policy) -> list[str]:
+def _statistics(plan: Plan, least_count: int | None) -> list[str]:
+    least = "rows than an owner allows" if least_count is None else f"than {least_count:,} rows"
     curves = "A survival curve opens the events and the rows at risk at each time, so single events show in it."
     return [
         "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
         "two values around it.",
         *[curves] * bool(plan.design.survival),
-        f"No cell of fewer than {policy.least_count:,} rows, though the others can give one away.",
-        "How many rows were used and how many values clamped, and which of your columns, if any, does not fit.",
+        f"No cell of fewer {least}, though the others can give one away.",
+        "How many rows were used and how many values clamped, and which column, if any, does not fit.",
     ]
 
 

@@ -40,6 +40,12 @@ def label(name: str) -> str:
 
 
 def log_axis(axis: Any) -> None:
-    """Plain numbers, since the usual ones are formulas."""
+    """Plain numbers, since the usual ones are formulas. A short axis also names the ticks between the powers of ten."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(
+        MaxNLocator(6) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+    )
+    axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(lambda value, _: f"{value:g}")
-    axis.set_minor_formatter(lambda *_: "")

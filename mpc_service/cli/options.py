@@ -1,0 +1,41 @@
+"""What the analyst's commands share."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mpc_service import display
+from mpc_service.contract.errors import InputError
+from mpc_service.finished import Finished
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job, in YAML or JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json, report.html and model.onnx here.")]
+Token = Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")]
+Url = Annotated[str, typer.Option(envvar="MPC_SERVICE_URL")]
+Authority = Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_CA", help="The front end's certificate.pem.")]
+Fingerprint = Annotated[
+    str | None, typer.Option(envvar="MPC_SERVICE_FINGERPRINT", help="The roster's, as a party has told it to you.")
+]
+
+
+def show(finished: Finished, as_json: bool, out: Path | None = None) -> None:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+    print(
+        finished.result.model_dump_json(indent=2) if as_json else display.result_text(finished.result, width).rstrip()
+    )
+    if out:
+        finished.save(out)
+
+
+def make_folder(path: Path | None) -> None:
+    try:
+        if path:
+            path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in the folder {path}: {error.strerror}. Name another.") from None

@@ -1,0 +1,1 @@
+"""What the analyst's console, the owner's page and the report share."""

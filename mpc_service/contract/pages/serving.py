@@ -1,0 +1,96 @@
+"""Serving pages. The browser loads one shell, whose script fetches each page as HTML with a bearer token.
+
+The token is in the tab's session storage, and never in a URL or a cookie, so no other site can act with it.
+"""
+
+import socket
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+import jinja2
+from fastapi import APIRouter, HTTPException, Request, Response, params
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import ClientDisconnect
+
+from mpc_service.contract.errors import InputError
+
+Fields = ImmutableMultiDict[str, str]
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_MOST_FIELDS = 30_000
+
+
+def listen(host: str, port: int, mend: str) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. {mend}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def answer(content: str | bytes, media_type: str = "text/html", **headers: str) -> Response:
+    """Someone's text may spell half a surrogate pair."""
+    body = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    return Response(body, media_type=media_type, headers=_HEADERS | headers)
+
+
+def renderer(environment: jinja2.Environment) -> Callable[..., Response]:
+    return lambda template, /, **values: answer(environment.get_template(template).render(values))
+
+
+def go_to(page: str) -> Response:
+    return answer("", Page=page)
+
+
+def shell_routes(environment: jinja2.Environment, **values: Any) -> APIRouter:
+    """All that is served without a token."""
+    router, static = APIRouter(include_in_schema=False), files(__package__) / "static"
+    contents = {
+        "/": (environment.get_template("shell.html").render(values), "text/html"),
+        "/page.js": ((static / "page.js").read_text("utf-8"), "text/javascript"),
+        "/page.css": ((static / "page.css").read_text("utf-8"), "text/css"),
+    }
+
+    async def serve(request: Request) -> Response:
+        return answer(*contents[request.scope["route"].path])
+
+    for path in contents:
+        router.get(path)(serve)
+    return router
+
+
+async def read_body(request: Request, most: int) -> bytes:
+    content = bytearray()
+    try:
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > most:
+                raise HTTPException(413, f"The body is at most {most:,} bytes. Shorten it.")
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut off.") from None
+    return bytes(content)
+
+
+def form(most: int) -> params.Depends:
+    """FastAPI's own forms are read before the token is checked, and without a limit."""
+
+    async def read(request: Request) -> Fields:
+        text = (await read_body(request, most)).decode(errors="replace")
+        try:
+            return ImmutableMultiDict(parse_qsl(text, max_num_fields=_MOST_FIELDS))
+        except ValueError:
+            raise HTTPException(413, f"A form has at most {_MOST_FIELDS:,} fields.") from None
+
+    return params.Depends(read)
+
+
+SmallForm = Annotated[Fields, form(1 << 14)]

@@ -1,0 +1,163 @@
+// Shows the page that the address names after its #. The server writes all the HTML, and marks it up with:
+//   data-load, data-after   replace this element with that path's, after so many milliseconds
+//   data-post, data-into    send this form there, and put the answer in the element with that ID
+//   data-live               do so as the form is typed in, too
+//   data-go                 show that page, with this form as its query
+//   data-download           save that path as the file data-name
+// No field may be called id or dataset, which would hide those properties of its form.
+"use strict";
+
+const $ = (id) => document.getElementById(id);
+const main = document.querySelector("main");
+const sources = new WeakMap(); // The HTML that each loaded element came from.
+const latest = new Map(); // For each target, the number of the last request for it.
+let paces = new Map(); // When each stage was first seen, and how far it then was.
+let typing;
+
+async function call(path, body) {
+  const url = new URL(`pages${path}`, location.href);
+  if (!url.pathname.startsWith(new URL("pages/", location.href).pathname)) throw new Error("There is no such page.");
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
+  const response = await fetch(url, { method: body ? "POST" : "GET", body, headers }).catch(() => {
+    throw new Error("The server does not answer. Check that it is running.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && path !== "/login") signOut();
+  const problem = await response.json().catch(() => ({}));
+  throw new Error(typeof problem.detail === "string" ? problem.detail : "There is no such page.");
+}
+
+function tell(message = "") {
+  $("alert").textContent = message;
+  if (message) $("alert").scrollIntoView({ block: "nearest" });
+}
+
+function signOut() {
+  sessionStorage.removeItem("token");
+  show();
+}
+
+// Keeps the keyboard's place and the ticks, which a page that refreshes itself would lose.
+function keepingPlace(change) {
+  const focused = document.activeElement?.id;
+  const ticked = [...main.querySelectorAll("[data-load] :checked")].map((box) => box.id);
+  change();
+  for (const id of ticked) if ($(id)) $(id).checked = true;
+  if (focused) $(focused)?.focus({ preventScroll: true });
+  for (const element of main.querySelectorAll("[data-load]")) if (!sources.has(element)) watch(element, "");
+  main.querySelectorAll("progress[data-stage]").forEach(showTimeLeft);
+}
+
+function watch(element, source) {
+  sources.set(element, source);
+  setTimeout(async () => {
+    if (!element.isConnected) return;
+    try {
+      const html = await (await call(element.dataset.load)).text();
+      if (!element.isConnected) return;
+      if (source === null) tell();
+      if (html === source) return watch(element, html);
+      const fresh = document.createRange().createContextualFragment(html).firstElementChild;
+      if (fresh.dataset.load) watch(fresh, html);
+      keepingPlace(() => element.replaceWith(fresh));
+    } catch (error) {
+      if (element.isConnected) tell(error.message);
+      watch(element, null);
+    }
+  }, source === null ? 3000 : Number(element.dataset.after));
+}
+
+function showTimeLeft(bar) {
+  if (!paces.has(bar.dataset.stage)) paces.set(bar.dataset.stage, [Date.now(), bar.value]);
+  const [since, first] = paces.get(bar.dataset.stage);
+  if (bar.value <= first) return;
+  const seconds = Math.ceil(((Date.now() - since) / 1000) * ((bar.max - bar.value) / (bar.value - first)));
+  $("left").textContent = `About ${seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`} left in this stage.`;
+}
+
+// Only the newest request for a target may fill it.
+async function fill(target, path, body) {
+  const number = (latest.get(target.id) ?? 0) + 1;
+  latest.set(target.id, number);
+  target.ariaBusy = "true";
+  try {
+    const response = await call(path, body);
+    const html = await response.text();
+    if (latest.get(target.id) !== number || !target.isConnected) return;
+    tell();
+    const page = response.headers.get("Page");
+    if (!page) keepingPlace(() => (target.innerHTML = html));
+    else if (location.hash === `#${page}`) await show();
+    else location.hash = page;
+  } catch (error) {
+    if (latest.get(target.id) !== number) return;
+    if (!body) target.replaceChildren();
+    tell(error.message);
+  } finally {
+    if (latest.get(target.id) === number) target.ariaBusy = null;
+  }
+}
+
+async function show() {
+  const isIn = Boolean(sessionStorage.getItem("token"));
+  $("login").hidden = isIn;
+  $("menu").hidden = main.hidden = !isIn;
+  paces = new Map();
+  if (!isIn) {
+    main.replaceChildren();
+    return $("secret").focus();
+  }
+  const path = location.hash.slice(1) || "/";
+  for (const link of $("menu").querySelectorAll("a")) link.ariaCurrent = link.hash === `#${path}` ? "page" : null;
+  await fill(main, path);
+  const heading = main.querySelector("h1");
+  document.title = `${heading?.textContent ?? "Error"} - ${$("site").textContent}`;
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+async function send(form, settings) {
+  const fields = new URLSearchParams();
+  for (const [name, value] of new FormData(form)) fields.append(name, value instanceof File ? await value.text() : value);
+  if (settings.go) location.hash = `${settings.go}?${fields}`;
+  else await fill($(settings.into ?? "page"), settings.post, fields);
+}
+
+document.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const form = event.target;
+  if (form.id !== "login") return send(form, { ...form.dataset, ...event.submitter?.dataset });
+  try {
+    const response = await call("/login", new URLSearchParams(new FormData(form)));
+    sessionStorage.setItem("token", (await response.json()).token);
+    form.reset();
+    await show();
+  } catch (error) {
+    tell(error.message);
+  }
+});
+
+document.addEventListener("input", ({ target: { form } }) => {
+  if (!form || !("live" in form.dataset)) return;
+  clearTimeout(typing);
+  for (const button of $(form.dataset.into).querySelectorAll("button")) button.disabled = true;
+  typing = setTimeout(() => send(form, form.dataset), 300);
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.id === "leave") {
+    await call("/logout", new URLSearchParams()).catch(() => {});
+    return signOut();
+  }
+  if (!target.dataset.download) return;
+  try {
+    const href = URL.createObjectURL(await (await call(target.dataset.download)).blob());
+    Object.assign(document.createElement("a"), { href, download: target.dataset.name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+  } catch (error) {
+    tell(error.message);
+  }
+});
+
+addEventListener("hashchange", show);
+show();

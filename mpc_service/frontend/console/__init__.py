@@ -1,0 +1,34 @@
+"""The analyst's console. Its pages show what the REST routes answer."""
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from mpc_service.contract.pages.serving import SmallForm, answer, shell_routes
+from mpc_service.frontend.console import catalogue, editor, runs
+from mpc_service.frontend.console.pages import TEMPLATES
+from mpc_service.frontend.dependencies import TheService, caller, identify
+
+router = APIRouter(include_in_schema=False)
+router.include_router(
+    shell_routes(
+        TEMPLATES,
+        site="mpc-service",
+        menu={"/": "Parties and data", "/new": "New job", "/jobs": "Jobs"},
+        secret="Token",
+        hint="Paste the token that `mpc-service up` printed, or one from this service's operator. It begins with mpc_.",
+    )
+)
+for _pages in (catalogue, editor, runs):
+    router.include_router(_pages.router, prefix="/pages", dependencies=[Depends(caller)])
+
+
+@router.post("/pages/login")
+def log_in(form: SmallForm, request: Request, service: TheService) -> dict[str, str]:
+    token = form.get("secret", "").rpartition("=")[2].strip()  # The whole line that `up` printed will do.
+    identify(service, request, token, "That is not a token of this service")
+    return {"token": token}
+
+
+@router.post("/pages/logout")
+def log_out() -> Response:
+    """The browser forgets the token, which stays valid."""
+    return answer("")

@@ -1,0 +1,1 @@
+"""The owner's page, which its own node serves on loopback."""

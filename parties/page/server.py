@@ -1,0 +1,80 @@
+"""Serving the owner's page, and deciding who may see it."""
+
+import threading
+from typing import Annotated
+
+import uvicorn
+from fastapi import Depends, FastAPI, Header, HTTPException, Request
+from fastapi.responses import JSONResponse
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import MovingWindowRateLimiter
+
+from mpc_service.contract.channels import LOOPBACK
+from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.forks import ForkServer
+from mpc_service.contract.home import Home
+from mpc_service.contract.pages.serving import SmallForm, listen, shell_routes
+from parties.page import routes
+from parties.page.errands import Errands
+from parties.page.login import Sessions
+
+_TRIES = RateLimitItemPerMinute(5)
+_Bearer = Annotated[str, Header(alias="Authorization")]
+
+
+def serve_page(home: Home, forks: ForkServer, port: int) -> str:
+    """Its address. It is served until the process ends."""
+    config = uvicorn.Config(_app(home, forks), log_config=None, access_log=False, proxy_headers=False)
+    listener = listen(LOOPBACK, port, "Give --page another port.")
+    threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True).start()
+    return f"http://{LOOPBACK}:{port}"
+
+
+async def _from_itself(request: Request) -> None:
+    """Another site could point a name of its own at this machine, so the name is checked too."""
+    host = request.headers.get("host", "")
+    if (
+        host.partition(":")[0] not in (LOOPBACK, "localhost")
+        or request.headers.get("origin", f"http://{host}") != f"http://{host}"
+    ):
+        raise HTTPException(403, f"This page takes requests only from itself. Open it at http://{LOOPBACK}.")
+
+
+def _app(home: Home, forks: ForkServer) -> FastAPI:
+    app, sessions = FastAPI(openapi_url=None, dependencies=[Depends(_from_itself)]), Sessions(home)
+    app.state.errands, tries, checking = (
+        Errands(home, forks),
+        MovingWindowRateLimiter(MemoryStorage()),
+        threading.Lock(),
+    )
+
+    def owner(bearer: _Bearer = "") -> None:
+        if not sessions.is_open(bearer.removeprefix("Bearer ")):
+            raise HTTPException(401, "Your session has ended. Sign in again.")
+
+    @app.post("/pages/login")
+    def log_in(form: SmallForm) -> dict[str, str]:
+        with checking:
+            if not tries.test(_TRIES):
+                raise HTTPException(429, f"There were {_TRIES.amount} wrong passwords. Try again in a minute.")
+            if token := sessions.open(form.get("secret", "")):
+                return {"token": token}
+            tries.hit(_TRIES)
+        raise HTTPException(401, "That is not the password. This node's operator can set a new one.")
+
+    @app.post("/pages/logout")
+    def log_out(bearer: _Bearer = "") -> None:
+        sessions.close(bearer.removeprefix("Bearer "))
+
+    @app.exception_handler(ServiceError)
+    def refused(_: Request, error: ServiceError) -> JSONResponse:
+        return JSONResponse({"detail": f"{error} {error.private if isinstance(error, DataError) else ''}".strip()}, 409)
+
+    menu = {"/": "Requests", "/budget": "Budget", "/data": "Data sets", "/audits": "Leak audit", "/log": "Log"}
+    hint = "This page is for the owner of this node's data. Its operator gives you the password."
+    app.include_router(
+        shell_routes(routes.TEMPLATES, site=f"The node of {home.card().name}", menu=menu, secret="Password", hint=hint)
+    )
+    app.include_router(routes.router, prefix="/pages", dependencies=[Depends(owner)])
+    return app
