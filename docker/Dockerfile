@@ -12,7 +12,7 @@ RUN set -e; cd /src; python3 -m venv /opt/mpc; \
     if [ -n "$WHEELS" ]; then from="--no-index --find-links=$WHEELS"; else torch=--torch-backend=cpu; fi; \
     pip install -q --no-cache-dir $from -c requirements.lock uv; \
     uv pip install -q --no-cache --python /opt/mpc --compile-bytecode $from $torch \
-        -c requirements.lock --excludes unused.txt .; \
+        -c requirements.lock --excludes unused.txt '.[encoders]'; \
     pip uninstall -qy uv pip; \
     rm -r /opt/mpc/lib/*/site-packages/torch/include; \
     useradd --uid 10001 --home-dir /state --shell /usr/sbin/nologin mpc; \

@@ -74,7 +74,7 @@ class Drafter:
         yield from ("task: train", "data:", f"  dataset: {_yaml(self._dataset.name)}")
         if self.key:
             yield from ("  split: columns", f"  id: {_yaml(self.key)}")
-        yield from (f"  label: {_yaml(label)}", "  holdout: 0.2  # This share of the rows is kept for the metrics.")
+        yield from (f"  label: {_yaml(label)}", "  holdout: 0.2  # Kept for the metrics.")
         yield "  features:" if features else "  features: {}"
         for name in features:
             own = _type(self._columns[name])
@@ -82,7 +82,7 @@ class Drafter:
             yield f"    {_yaml(name)}: {_yaml(spec)}"
         yield from ("model:", f"  kind: {_yaml(kind)}")
         if kind == "logistic" and not epsilon and self._rows < _ROWS_FOR_EACH_INPUT * sum(map(self._inputs, features)):
-            yield "  l2: 1  # The rows are few for this many inputs. 0 gives the fit without a penalty."
+            yield "  l2: 1  # Rows are few; 0 has no penalty."
         if epsilon:
             yield f"privacy: {_yaml({'epsilon': epsilon} | ({'unit': unit} if unit else {}))}"
 

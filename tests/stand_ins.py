@@ -68,7 +68,12 @@ def stand_ins(checkout, folder, name):
 
 
 def _fetch_wheels(checkout, wheels):
-    lock = ["--constraint=requirements.lock", "--excludes=docker/unused.txt", "--python-version=3.11"]
+    lock = [
+        "--constraint=requirements.lock",
+        "--excludes=docker/unused.txt",
+        "--python-version=3.11",
+        "--extra=encoders",
+    ]
     wanted = run(UV, "pip", "compile", "-q", *lock, "pyproject.toml", "-", input=b"hatchling\nuv", cwd=checkout)
     run(
         sys.executable,

@@ -18,12 +18,12 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.metrics import log_loss
 
 from mpc_service import load_model
+from mpc_service.contract.declarations import EmbeddedFeature
 from mpc_service.contract.encoders.catalogue import ENCODERS
 from mpc_service.contract.encoders.embedder import Embedder
 from mpc_service.contract.encoders.files import locate
 from mpc_service.contract.errors import DataError, InputError, JobError
 from mpc_service.contract.inference import Predictor
-from mpc_service.contract.job import EmbeddedFeature
 from parties.data.checking import CheckedTable
 from parties.data.embedding import Effort
 from parties.node.requests import Requests

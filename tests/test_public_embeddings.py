@@ -9,9 +9,9 @@ import pytest
 from oracles import deal, job, private
 from test_public_data import given_job, median, private_runs
 
+from mpc_service.contract.declarations import EmbeddedFeature
 from mpc_service.contract.encoders.embedder import Embedder
 from mpc_service.contract.inference import Predictor
-from mpc_service.contract.job import EmbeddedFeature
 
 pytestmark = [pytest.mark.data, pytest.mark.timeout(3600)]
 

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits, sealing
+from mpc_service.contract.declarations import PARTY, CategoryFeature, ColumnName, Parties, Range, Section, Values
 from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import PARTY, CategoryFeature, ColumnName, Job, Parties, Range, Section, Values
+from mpc_service.contract.job import Job
 from mpc_service.contract.levels import fold, is_number
 from mpc_service.contract.roster import Name, Roster
 from mpc_service.contract.schema import Column, Schema

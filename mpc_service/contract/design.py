@@ -15,16 +15,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_service.contract import limits
-from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import (
+from mpc_service.contract.declarations import (
     BinaryLabel,
     CategoryFeature,
-    Job,
     NumberFeature,
     NumberLabel,
     PlainFeature,
     SurvivalLabel,
 )
+from mpc_service.contract.errors import JobError
+from mpc_service.contract.job import Job
 from mpc_service.contract.levels import Level, fold, level_key
 
 SPAN = 1024.0

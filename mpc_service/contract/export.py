@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from mpc_service.contract.cards import Card, Opened
+from mpc_service.contract.declarations import ArrayFeature, CategoryFeature, NumberFeature, PlainFeature
 from mpc_service.contract.design import bin_edges, declared
 from mpc_service.contract.export_layers import Graph, network, trees
-from mpc_service.contract.job import ArrayFeature, CategoryFeature, NumberFeature, PlainFeature
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
 from mpc_service.contract.outputs import raw_scaling, unused_levels
 from mpc_service.contract.scores import class_labels

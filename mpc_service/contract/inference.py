@@ -11,9 +11,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from mpc_service.contract.declarations import (
+    BinaryLabel,
+    CategoryFeature,
+    CategoryLabel,
+    EmbeddedFeature,
+    SurvivalLabel,
+)
 from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.job import BinaryLabel, CategoryFeature, CategoryLabel, Data, EmbeddedFeature, SurvivalLabel
+from mpc_service.contract.job import Data
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.parsing import near
 from mpc_service.contract.reading.cells import Cells

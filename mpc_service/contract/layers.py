@@ -8,9 +8,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
+from mpc_service.contract.declarations import ArrayFeature
 from mpc_service.contract.design import Design, declared
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import ArrayFeature, Job
+from mpc_service.contract.job import Job
 
 ACTIVATION_CAP = 16.0  # In private training a hidden layer's input ends here, which bounds a row's gradient.
 INPUT_SQUARES = 2.0**21  # The most that a row's squared inputs to a dense layer may then add up to.

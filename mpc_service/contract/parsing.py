@@ -13,8 +13,9 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
+from mpc_service.contract.declarations import Section
 from mpc_service.contract.errors import InputError, JobError
-from mpc_service.contract.job import Job, Section
+from mpc_service.contract.job import Job
 
 Written = TypeVar("Written", bound=Section)
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.cards import Card, inherit
-from mpc_service.contract.job import PARTY, Job, with_strata
+from mpc_service.contract.declarations import PARTY
+from mpc_service.contract.job import Job, with_strata
 from mpc_service.contract.levels import fold
 from mpc_service.contract.signing import canonical, is_signed, sha256, sign
 

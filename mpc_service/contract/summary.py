@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mpc_service.contract.coherence import TITLES
+from mpc_service.contract.design import declared
 from mpc_service.contract.levels import spreadsheet_text
+from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import Estimates, Interval, Metrics, Result, StatisticResult
 
 Cell = float | Interval | None
@@ -62,29 +64,31 @@ def tables_of(result: Result) -> dict[str, Table]:
         ranked = sorted(model.importances.items(), key=lambda item: -item[1])
         tables["importances"] = Table(["part of the gain"], [(name, [part]) for name, part in ranked], 3)
     if result.statistics:
-        rows = [row for name, own in result.statistics.items() for row in statistic_rows(name, own)]
-        has_intervals = any(cells[1] for _, cells in rows)
-        rows = [(name, cells[: 1 + has_intervals]) for name, cells in rows]
-        tables["statistics"] = Table(["value", *[INTERVAL] * has_intervals], rows, 6 if result.privacy else 12)
+        tables["statistics"] = statistics_table(result.statistics, is_rough=bool(result.privacy))
     if metrics:
         scopes = [("all parties", metrics), *(result.metrics_by_party or {}).items()]
         keys = [key for key in _METRICS if getattr(metrics, key) is not None]
         rows = [(scope, [getattr(own, key, None) for key in keys]) for scope, own in scopes]
         tables["metrics"] = Table([_METRICS[key] for key in keys], rows)
     if metrics and metrics.confusion:
-        rows = [(f"truly {name}", list(line.values())) for name, line in metrics.confusion.items()]
-        tables["confusion"] = Table([f"predicted {name}" for name in metrics.confusion], rows)
+        names = plan_of(result).card.design.class_names
+        rows = [
+            (f"truly {name}", list(own.values())) for name, own in zip(names, metrics.confusion.values(), strict=True)
+        ]
+        tables["confusion"] = Table([f"predicted {name}" for name in names], rows)
     return tables
 
 
-def statistic_rows(name: str, statistic: StatisticResult) -> Iterator[tuple[str, list[Cell]]]:
+def statistics_table(statistics: dict[str, StatisticResult], is_rough: bool) -> Table:
     def rows(name: str, value: Any, interval: Any) -> Iterator[tuple[str, list[Cell]]]:
         if not isinstance(value, dict):
             yield name, [value, interval]
         for key in value if isinstance(value, dict) else ():
             yield from rows(f"{name}  {key}".strip(), value[key], interval and interval[key])
 
-    return rows(name, statistic.value, statistic.interval or statistic.confidence)
+    found = [row for name, own in statistics.items() for row in rows(name, own.value, own.interval or own.confidence)]
+    width = 1 + any(cells[1] for _, cells in found)
+    return Table(["value", INTERVAL][:width], [(name, cells[:width]) for name, cells in found], 6 if is_rough else 12)
 
 
 def _estimates(estimates: Estimates, class_name: str, kind: str) -> Table:
@@ -101,6 +105,10 @@ def _estimates(estimates: Estimates, class_name: str, kind: str) -> Table:
     return Table(list(columns), [(prefix + name, [own[name] for own in columns.values()]) for name in values])
 
 
+def plan_of(result: Result) -> Plan:
+    return Plan.model_validate_json(declared(result.receipts).plan)
+
+
 def heading(result: Result) -> str:
     source = f"{f'{result.rows:,} ' if result.rows else ''}rows from {', '.join(result.parties)}"
     if not (model := result.model):
@@ -111,18 +119,20 @@ def heading(result: Result) -> str:
 
 def facts(result: Result) -> Iterator[str]:
     """What the tables do not say."""
+    if result.metrics:
+        yield _metrics_text(result.metrics, is_noisy=bool(result.privacy))
     if model := result.model:
         if model.classes:
             yield "Each class is set against the first."
         if model.groups:
             yield f"Standard errors are clustered by {model.groups:,} groups."
+        if (model.coefficients or model.classes) and (l2 := plan_of(result).card.model.l2):
+            yield f"A penalty of l2 = {l2:g} shrinks the coefficients, and any intervals ignore that."
         if model.log_likelihood is not None:
             yield f"Log-likelihood {model.log_likelihood:,.3f}."
     for name, statistic in (result.statistics or {}).items():
         if test := statistic.log_rank:
             yield f"Log-rank test of {name}: chi-square {test.chi_square:.4g}, p {test.p_value:.2g}."
-    if result.metrics:
-        yield metrics_text(result.metrics, is_noisy=bool(result.privacy))
     if result.gate and result.gate.passed:
         yield f"The model passed the release gate: the loss attack's AUC is below {result.gate.limit:g}."
     if (data := result.data) and data.matched_rows:
@@ -139,7 +149,7 @@ def figure(value: Cell, digits: int) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}"
 
 
-def metrics_text(metrics: Metrics, is_noisy: bool) -> str:
+def _metrics_text(metrics: Metrics, is_noisy: bool) -> str:
     figures = [f"accuracy {metrics.accuracy:.1%}"] if metrics.accuracy is not None else []
     if metrics.auc is not None:
         figures.append(f"AUC {metrics.auc:.3f} ({INTERVAL} {figure(metrics.auc_interval, 3)})")

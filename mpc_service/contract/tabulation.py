@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from mpc_service.contract import limits
+from mpc_service.contract.declarations import CategoryFeature, Feature, NumberFeature
 from mpc_service.contract.design import Group, bin_edges, declared, level_name
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import CategoryFeature, Feature, NumberFeature, Statistic
+from mpc_service.contract.job import Statistic
 from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.plan import Plan
 

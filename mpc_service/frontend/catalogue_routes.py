@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from mpc_service.contract.job import CONTRIBUTORS
+from mpc_service.contract.declarations import CONTRIBUTORS
 from mpc_service.frontend.dependencies import TheService
 from mpc_service.frontend.nodes import catalogues, is_online, known_nodes
 from mpc_service.frontend.uploads import all_contributed

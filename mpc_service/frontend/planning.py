@@ -7,9 +7,10 @@ from mpc_service.contract import limits
 from mpc_service.contract.baseline import BASELINE, baseline_card
 from mpc_service.contract.cards import Card, inherit
 from mpc_service.contract.contributions import Contributed
+from mpc_service.contract.declarations import CONTRIBUTORS
 from mpc_service.contract.design import declared
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job import CONTRIBUTORS, Job, with_strata
+from mpc_service.contract.job import Job, with_strata
 from mpc_service.contract.layers import Net
 from mpc_service.contract.mechanisms import calibrate
 from mpc_service.contract.outputs import check_outputs

@@ -11,12 +11,12 @@ import psutil
 import typer
 
 from mpc_service.contract import enrolment
+from mpc_service.contract.declarations import EmbeddedFeature
 from mpc_service.contract.design import declared
 from mpc_service.contract.encoders.catalogue import ENCODERS
 from mpc_service.contract.entries import Event
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
-from mpc_service.contract.job import EmbeddedFeature
 from mpc_service.contract.member_commands import Listen, add_member_commands
 from mpc_service.contract.process import Lifeline, exit_when_closed, one_line, start_logging
 from parties.cli import approval, audit, budget, data, models

@@ -8,9 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpc_service.contract.declarations import (
+    PARTY,
+    ArrayFeature,
+    CategoryFeature,
+    NumberFeature,
+    PlainFeature,
+    SurvivalLabel,
+)
 from mpc_service.contract.design import declared
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.job import PARTY, ArrayFeature, CategoryFeature, NumberFeature, PlainFeature, SurvivalLabel
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Cells, Flags, Index

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mpc_service.contract.declarations import EmbeddedFeature
 from mpc_service.contract.design import declared
 from mpc_service.contract.encoders.catalogue import EMBEDDING, is_image_shape
 from mpc_service.contract.encoders.pictures import PictureError
 from mpc_service.contract.errors import DataError, ServiceError
-from mpc_service.contract.job import EmbeddedFeature
 from mpc_service.contract.levels import fold
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from mpc_service.contract.reading.source import Values

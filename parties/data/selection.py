@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpc_service.contract.job import Data, Rule
+from mpc_service.contract.declarations import Rule
+from mpc_service.contract.job import Data
 from mpc_service.contract.levels import Level
 from mpc_service.contract.reading.cells import Cells, Flags, Index
 from parties.engine.randomness import KEY_BYTES, Stream

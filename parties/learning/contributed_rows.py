@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpc_service.contract.contributions import TOP, Question
+from mpc_service.contract.declarations import CONTRIBUTORS, CategoryFeature, NumberFeature, Rule
 from mpc_service.contract.design import SPAN, Group, bin_edges, declared
-from mpc_service.contract.job import CONTRIBUTORS, CategoryFeature, NumberFeature, Rule
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Index

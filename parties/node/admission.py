@@ -2,9 +2,9 @@
 
 from pydantic import ValidationError
 
+from mpc_service.contract.declarations import PARTY
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
-from mpc_service.contract.job import PARTY
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outputs import check_outputs
 from mpc_service.contract.parsing import parse_job

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from mpc_service.contract import receipts
+from mpc_service.contract.declarations import ArrayFeature
 from mpc_service.contract.design import declared
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.home import Home
 from mpc_service.contract.inference import Predictor
-from mpc_service.contract.job import ArrayFeature
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Flags, Index
 from parties.data.checking import CheckedTable

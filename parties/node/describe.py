@@ -6,9 +6,7 @@ from datetime import UTC, datetime
 from mpc_service.contract import disclosure
 from mpc_service.contract.charges import charge_for, misfit
 from mpc_service.contract.coherence import TITLES
-from mpc_service.contract.design import declared, level_name
-from mpc_service.contract.guarantee import guarantee_of
-from mpc_service.contract.job import (
+from mpc_service.contract.declarations import (
     ArrayFeature,
     BinaryLabel,
     CategoryFeature,
@@ -18,9 +16,10 @@ from mpc_service.contract.job import (
     Label,
     NumberFeature,
     Rule,
-    Statistic,
     SurvivalLabel,
 )
+from mpc_service.contract.design import declared, level_name
+from mpc_service.contract.guarantee import guarantee_of
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outcome import DryRun
 from mpc_service.contract.plan import Plan
@@ -116,7 +115,7 @@ def _how(plan: Plan) -> list[str]:
     codes = f" These count as missing: {', '.join(map(level_name, job.data.missing))}." if job.data.missing else ""
     incomplete = f"Incomplete rows are {gaps}.{codes}"
     if not job.model:
-        return [incomplete, *(f"{name}: {_statistic(statistic)}" for name, statistic in job.statistics.items())]
+        return [incomplete, *(f"{name}: {statistic.description}" for name, statistic in job.statistics.items())]
     if not plan.trains:
         return [incomplete]
     settings = job.model.model_dump(exclude={"kind", "id"}, exclude_none=True) | job.training.model_dump(
@@ -125,12 +124,6 @@ def _how(plan: Plan) -> list[str]:
     seeded = "" if job.data.seed is None else f", by the public seed {job.data.seed}"
     held = "" if job.data.holdout_rule else f"{job.data.holdout_share * 100:g}% of the rows are held out{seeded}. "
     return [f"{held}{incomplete} Settings: {', '.join(f'{key} {value}' for key, value in settings.items())}."]
-
-
-def _statistic(statistic: Statistic) -> str:
-    by = f", by {statistic.by}" if statistic.by else ""
-    at = f" at {', '.join(f'{part / 10:g}%' for part in statistic.thousandths)}" * (statistic.kind == "quantiles")
-    return f"the {statistic.kind} of {' and '.join(statistic.measured) or 'rows'}{at}{by}"
 
 
 def _privacy(request: Request, account: Account, party: str) -> list[str]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.declarations import EmbeddedFeature
 from mpc_service.contract.encoders import transformers
 from mpc_service.contract.encoders.catalogue import Medium, side_of
 from mpc_service.contract.encoders.pictures import Picture, squared
 from mpc_service.contract.errors import InputError, ServiceError
-from mpc_service.contract.job import EmbeddedFeature
 from mpc_service.contract.runtime import session_of
 
 try:

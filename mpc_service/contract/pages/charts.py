@@ -1,40 +1,32 @@
 """The plots of a result."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from mpc_service.contract.pages.plots import label, log_axis, svg
 from mpc_service.contract.result import Interval, Metrics, StatisticResult
-from mpc_service.contract.summary import INTERVAL, Cell, Table
+from mpc_service.contract.summary import Cell
 
 MOST_ROWS = 40
 
-_Point = tuple[str, Cell, Cell]  # A name, a value and its interval.
+Point = tuple[str, Cell, Cell]  # A name, a value and its interval.
 
 
-def forest(table: Table, left_out: Sequence[str]) -> str | None:
-    """As ratios if the model has them. `left_out` names coefficients that have no estimate."""
-    columns = table.columns
-    is_ratio, at = columns[-1].endswith("ratio"), columns.index(INTERVAL) if INTERVAL in columns else None
-    points: list[_Point] = [
-        (name, cells[0], None if at is None else cells[at])
-        for name, cells in table.rows
-        if name.rpartition(": ")[2] not in ("intercept", *left_out) and name not in left_out
-    ]
+def forest(points: list[Point], last_column: str) -> str | None:
+    """As ratios if the table of coefficients ends in those, unless one would leave any axis."""
     if not 0 < len(points) <= MOST_ROWS:
         return None
-    # Ratios for a whole unit of a tiny column leave any axis.
-    if is_ratio and all(abs(end) < 14 for _, value, ends in points for end in _numbers(value, ends)):
-        points = [(name, _exp(value), _exp(ends)) for name, value, ends in points]
-        return _dots(points, f"{columns[-1]} for one unit", reference=1)
-    return _dots(points, "coefficient for one unit", reference=0)
+    step = "for a level, or for one deviation of a number"
+    if last_column.endswith("ratio") and all(abs(end) < 14 for _, *cells in points for end in _numbers(*cells)):
+        return _dots([(name, _exp(value), _exp(ends)) for name, value, ends in points], f"{last_column} {step}", 1)
+    return _dots(points, f"coefficient {step}", reference=0)
 
 
 def bars(rows: list[tuple[str, list[Cell]]], across: str) -> str | None:
     """Of the first cells, with any intervals in the second."""
-    points: list[_Point] = [(name, cells[0], (*cells, None)[1]) for name, cells in rows[:MOST_ROWS]]
-    return _dots(points, across, reference=None) if any(value is not None for _, value, _ in points) else None
+    points: list[Point] = [(name, cells[0], (*cells, None)[1]) for name, cells in rows]
+    is_drawn = len(points) <= MOST_ROWS and any(value is not None for _, value, _ in points)
+    return _dots(points, across, reference=None) if is_drawn else None
 
 
 def roc(curves: dict[str, Metrics]) -> str:
@@ -83,7 +75,7 @@ def survival(statistic: StatisticResult) -> str:
     return svg(draw, width=6)
 
 
-def _dots(points: list[_Point], across: str, reference: float | None) -> str:
+def _dots(points: list[Point], across: str, reference: float | None) -> str:
     """Bars, if there is no `reference`."""
 
     def draw(axes: Any) -> None:

@@ -3,13 +3,16 @@
 import base64
 import functools
 import hashlib
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 
 from mpc_service.contract import disclosure, summary
 from mpc_service.contract.design import declared
+from mpc_service.contract.outputs import raw_scaling, reconstruct
 from mpc_service.contract.pages import charts
 from mpc_service.contract.pages.rendering import templates
 from mpc_service.contract.plan import Plan
@@ -23,8 +26,8 @@ _templates = functools.cache(templates)
 
 class _Section(NamedTuple):
     title: str
-    plots: dict[str, str]
-    tables: list[summary.Table]
+    table: summary.Table
+    plots: Mapping[str, str | None]
 
 
 def report_html(result: Result) -> str:
@@ -36,7 +39,7 @@ def report_html(result: Result) -> str:
 
 
 def result_html(result: Result) -> Markup:
-    plan = plan_of(result)
+    plan = summary.plan_of(result)
     plan = plan.withheld() if result.gate and not result.gate.passed else plan
     page = _templates().get_template("result.html")
     return Markup(
@@ -52,10 +55,6 @@ def result_html(result: Result) -> Markup:
             recipients=disclosure.recipients(plan),
         )
     )
-
-
-def plan_of(result: Result) -> Plan:
-    return Plan.model_validate_json(declared(result.receipts).plan)
 
 
 def settings_of(plan: Plan) -> dict[str, str]:
@@ -78,44 +77,41 @@ def _listed(values: dict[str, object]) -> str:
     return ", ".join(f"{key} {value}" for key, value in values.items())
 
 
-def _sections(result: Result, plan: Plan) -> list[_Section]:
-    tables, sections, metrics = summary.tables_of(result), [], result.metrics
-
-    def add(title: str, plots: dict[str, str | None], *own: summary.Table) -> None:
-        sections.append(_Section(title, {name: plot for name, plot in plots.items() if plot}, list(own)))
-
+def _sections(result: Result, plan: Plan) -> Iterator[_Section]:
+    tables, metrics = summary.tables_of(result), result.metrics
     if table := tables.get("coefficients"):
-        model = declared(result.model)
-        caption = "Each column's effect" + ", with its 95% interval" * (summary.INTERVAL in table.columns)
-        add("Coefficients", {caption: charts.forest(table, [*model.redundant, *model.separated])}, table)
+        caption = "Each input's effect" + ", with its 95% interval" * (summary.INTERVAL in table.columns)
+        yield _Section("Coefficients", table, {caption: charts.forest(_effects(result, plan), table.columns[-1])})
     if table := tables.get("importances"):
-        add(
-            "Importances",
-            {"The columns that the trees gain most from": charts.bars(table.rows, table.columns[0])},
-            table,
-        )
+        plot = charts.bars(table.rows[: charts.MOST_ROWS], table.columns[0])
+        yield _Section("Importances", table, {"The columns that the trees gain most from": plot})
     for place, (name, statistic) in enumerate((result.statistics or {}).items()):
-        kind, whole, rows = (
-            plan.job.statistics[name].kind,
-            tables["statistics"],
-            list(summary.statistic_rows("", statistic)),
-        )
-        plot = None
+        asked, plot = plan.job.statistics[name], None
+        table = summary.statistics_table({"": statistic}, is_rough=bool(result.privacy) or asked.kind == "survival")
         if isinstance(statistic.value, dict) and place < _MOST_PLOTS:
-            is_short = len(rows) <= charts.MOST_ROWS
-            plot = charts.survival(statistic) if kind == "survival" else charts.bars(rows * is_short, kind)
-        width = 1 + any(cells[1] for _, cells in rows)
-        own = summary.Table(
-            whole.columns[:width],
-            [(key or kind, cells[:width]) for key, cells in rows],
-            min(whole.digits, 4 if kind == "survival" else 12),
-        )
-        add(name, {"Survival, with 95% intervals" if kind == "survival" else f"The {kind}": plot}, own)
+            plot = charts.survival(statistic) if asked.kind == "survival" else charts.bars(table.rows, asked.kind)
+        yield _Section(f"{name}: {asked.description}", table, {"With 95% intervals" * (len(table.columns) > 1): plot})
     if metrics:
-        curves: dict[str, str | None] = {}
-        if metrics.roc:
-            curves = {"ROC curve": charts.roc({"": metrics}), "Calibration": charts.calibration(metrics)}
-        add(f"On {'the held-out' if plan.trains else 'all the'} rows", curves, tables["metrics"])
+        curves = (
+            {"ROC curve": charts.roc({"": metrics}), "Calibration": charts.calibration(metrics)} if metrics.roc else {}
+        )
+        yield _Section(f"On {'the held-out' if plan.trains else 'all the'} rows", tables["metrics"], curves)
     if (table := tables.get("confusion")) and len(table.rows) <= _MOST_CLASSES:
-        add("Confusion matrix", {}, table)
-    return sections
+        yield _Section("Confusion matrix", table, {})
+
+
+def _effects(result: Result, plan: Plan) -> list[charts.Point]:
+    """A number's is for one deviation, which is released with the model, so that all fit one axis."""
+    model, design = declared(result.model), plan.card.design
+    _, gains = raw_scaling(plan.card, reconstruct(plan, list(map(base64.b64decode, declared(result.receipts).shares))))
+    steps = [
+        1 if group.is_indicator or gain <= 0 else 1 / gain for group, gain in zip(design.groups, gains, strict=True)
+    ]
+    points: list[charts.Point] = []
+    for prefix, own in (model.classes or {"": model}).items():
+        for name, step in zip(design.input_names, np.array(steps)[design.input_groups].tolist(), strict=True):
+            title, value = f"{prefix}: " * bool(prefix) + name, (own.coefficients or {}).get(name)
+            if value is not None and not {name, title} & {*model.redundant, *model.separated}:
+                ends = (own.intervals or {}).get(name)
+                points.append((title, value * step, ends and (ends[0] * step, ends[1] * step)))
+    return points

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from mpc_service.contract.declarations import ColumnName
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.job import ColumnName
 
 Document = TypeVar("Document")
 

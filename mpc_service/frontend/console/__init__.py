@@ -14,7 +14,7 @@ router.include_router(
         site="mpc-service",
         menu={"/": "Parties and data", "/new": "New job", "/jobs": "Jobs"},
         secret="Token",
-        hint="Paste the token that `mpc-service up` printed, or one from this service's operator. It begins with mpc_.",
+        hint="Paste your token, which begins with mpc_. It was printed with this address, or ask the operator.",
     )
 )
 for _pages in (catalogue, editor, runs):

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from mpc_service.contract import summary
 from mpc_service.contract.design import declared
 from mpc_service.contract.pages import charts
-from mpc_service.contract.pages.report import plan_of, report_html, result_html, settings_of
+from mpc_service.contract.pages.report import report_html, result_html, settings_of
 from mpc_service.contract.pages.serving import answer, go_to
 from mpc_service.contract.result import Result
 from mpc_service.frontend import job_routes
@@ -40,7 +40,7 @@ def show_job(job_id: Id, token: Caller, service: TheService) -> Response:
     if status.state != "succeeded":
         return page("job.html", job=status, is_live=status.state in UNFINISHED)
     result = _result(service, token, job_id)
-    plan = plan_of(result)
+    plan = summary.plan_of(result)
     has_model = plan.releases_model and not plan.job.to_parties and (not result.gate or result.gate.passed)
     tables = [name for name in summary.tables_of(result) if name not in ("metrics", "confusion")]
     values = {"heading": summary.heading(result), "body": result_html(result), "tables": tables}
@@ -80,7 +80,7 @@ def compare(token: Caller, service: TheService, job: Annotated[list[Id] | None, 
         groups.setdefault(group, {}).setdefault(name, ["-"] * len(results))[place] = text
 
     for place, result in enumerate(results):
-        for name, text in settings_of(plan_of(result)).items():
+        for name, text in settings_of(summary.plan_of(result)).items():
             put("Settings", name, place, text)
         put("Settings", "time", place, f"{declared(result.cost).seconds:.1f} s")
         for group, table in summary.tables_of(result).items():
