@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
+from ruamel.yaml import YAML
 
 from mpc_service import display
 from mpc_service.connection import Connection, UnreachableError
@@ -19,7 +20,8 @@ from mpc_service.contract import limits, receipts, signed_jobs
 from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job import Job
-from mpc_service.contract.parsing import near, parse_job, read_given, validated
+from mpc_service.contract.levels import Level
+from mpc_service.contract.parsing import near, read_given, validated
 from mpc_service.contract.result import Result
 from mpc_service.drafting import Choices, Drafter
 from mpc_service.finished import Finished
@@ -57,10 +59,9 @@ class Client:
     ) -> None:
         if token is None and not (token := os.environ.get("MPC_SERVICE_TOKEN")):
             raise InputError("Give a token, or set MPC_SERVICE_TOKEN. `mpc-service up` and `token` print one.")
-        if url is None:
-            url, given = os.environ.get("MPC_SERVICE_URL", DEFAULT_URL), os.environ.get("MPC_SERVICE_CA")
-            ca = ca or (Path(given) if given else None)
-        self._connection = Connection(url, token, ca, also)
+        url = os.environ.get("MPC_SERVICE_URL", DEFAULT_URL) if url is None else url
+        given = ca or os.environ.get("MPC_SERVICE_CA")
+        self._connection = Connection(url, token, Path(given) if given else None, also)
 
     @staticmethod
     @contextlib.contextmanager
@@ -87,22 +88,23 @@ class Client:
         dataset: str | None = None,
         features: list[str] | None = None,
         epsilon: float | None = None,
+        positive: Level | None = None,
         data: Mapping[str, Any] | None = None,
         training: Mapping[str, Any] | None = None,
         release: str | list[str] = "analyst",
+        key: bytes | None = None,
+        fingerprint: str | None = None,
         progress: bool = True,
         **model: Any,
     ) -> Finished:
         """Run the job that `draft` gives. `data`, `training` and further keywords go into those parts of it."""
-        text = self.draft(label, kind, dataset=dataset, features=features, epsilon=epsilon)
-        job = parse_job(text.encode(), is_json=False).model_dump(exclude_unset=True)
+        text = self.draft(label, kind, dataset=dataset, features=features, epsilon=epsilon, positive=positive)
+        job = YAML(typ="safe", pure=True).load(text)
+        if features is None and not any("encoder" in own for own in job["data"]["features"].values()):
+            del job["data"]["features"]  # The front end then chooses, and its warnings name what it leaves out.
         job["data"] |= data or {}
-        if not features:  # A column that these keys name is then no feature.
-            named = [job["data"].get("group"), (job["data"].get("exposure") or {}).get("column")]
-            for name in [*named, *job["data"].pop("exclude", [])]:
-                job["data"]["features"].pop(name, None)
         job |= {"model": job["model"] | model, "training": training or {}, "release": release}
-        return self.run(job, progress=progress)
+        return self.run(job, key=key, fingerprint=fingerprint, progress=progress)
 
     def draft(
         self,
@@ -112,13 +114,14 @@ class Client:
         dataset: str | None = None,
         features: list[str] | None = None,
         epsilon: float | None = None,
+        positive: Level | None = None,
     ) -> str:
         """A job in YAML, from the published schemas. `dataset` can be left out if there is just one."""
         found = {own.name: own for own in self.datasets()}
         if (name := dataset or (next(iter(found)) if len(found) == 1 else "")) not in found:
             fault = f"No party offers {name!r}{near(name, found)}" if name else "Name the data set"
             raise InputError(f"{fault}. Choose from: {', '.join(found) or 'none yet'}.")
-        return Drafter(found[name]).text(Choices(label, kind, features, epsilon))
+        return Drafter(found[name], label).text(Choices(label, kind, features, epsilon, positive))
 
     def run(
         self, job: JobLike, *, key: bytes | None = None, fingerprint: str | None = None, progress: bool = True
@@ -131,24 +134,32 @@ class Client:
         except KeyboardInterrupt:
             self.cancel(job_id)
             raise
+        except UnreachableError as error:
+            raise UnreachableError(f"{error} {job_id} may go on: ask for that, and do not submit it again.") from None
         if status.error:
             raise (InputError if status.error.kind == "input" else ServiceError)(status.error.message)
         if status.state != "succeeded":
             raise ServiceError(f"The job was {status.state}.")
-        return Finished(*self.verified_result(job_id, job, fingerprint))
+        return self.finished(job_id, fingerprint, job)
 
-    def finished(self, job_id: str, fingerprint: str | None = None) -> Finished:
-        """The verified result of an earlier job."""
-        return Finished(*self.verified_result(job_id, None, fingerprint))
+    def finished(self, job_id: str, fingerprint: str | None = None, job: Job | None = None) -> Finished:
+        """A result, once the parties' receipts show that it is that of this ID, and of the `job` if one is given."""
+        content = self._get(f"{_job(job_id)}/result")
+        plan, _, onnx = receipts.verify(content, fingerprint)
+        if changed := "the ID" if plan.id != job_id else job and signed_jobs.departure(job, plan.job, plan.stored):
+            raise receipts.VerificationError(f"the parties ran a job that differs from yours in {changed}")
+        return Finished(content, onnx)
 
     def submit(self, job: JobLike, key: bytes | None = None) -> JobStatus:
         """With a `key`, the job is signed. Every try has the same Idempotency-Key, so it is submitted once."""
         headers, text = _JSON | {"Idempotency-Key": secrets.token_hex(16)}, self._text(job)
         if signed := key and signed_jobs.SignedJob.create(text, key):
             headers[signed_jobs.HEADER] = signed.header
-        status = JobStatus.model_validate_json(
-            self._connection.insist("POST", "/v1/jobs", content=text, headers=headers)
-        )
+        try:
+            answer = self._connection.insist("POST", "/v1/jobs", content=text, headers=headers)
+        except UnreachableError as error:
+            raise UnreachableError(f"{error} Before you submit again, see in your jobs if this one arrived.") from None
+        status = JobStatus.model_validate_json(answer)
         if signed and status.id != signed.job_id:
             raise ServiceError(f"The front end answered with {status.id}, which is another job. Do not trust it.")
         return status
@@ -197,15 +208,12 @@ class Client:
         return JobStatus.model_validate_json(self._connection.insist("POST", f"{_job(job_id)}/cancel"))
 
     def result(self, job_id: str) -> Result:
+        """On the front end's word."""
         return Result.model_validate_json(self._get(f"{_job(job_id)}/result"))
 
-    def verified_result(self, job_id: str, job: Job | None, fingerprint: str | None) -> tuple[Result, bytes]:
-        """The result and its ONNX model, once the parties' receipts show that they are this job's."""
-        content = self._get(f"{_job(job_id)}/result")
-        plan, _, onnx = receipts.verify(content, fingerprint)
-        if changed := "the ID" if plan.id != job_id else job and signed_jobs.departure(job, plan.job, plan.stored):
-            raise receipts.VerificationError(f"the parties ran a job that differs from yours in {changed}")
-        return Result.model_validate_json(content), onnx
+    def verified_result(self, job_id: str, job: Job, fingerprint: str | None) -> tuple[Result, bytes]:
+        finished = self.finished(job_id, fingerprint, job)
+        return finished.result, finished.onnx
 
     def onnx(self, model_id: str) -> bytes:
         return self._get(f"/v1/models/{quote(model_id, safe='')}/onnx")

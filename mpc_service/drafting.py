@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from mpc_service.contract.design import declared
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.levels import fold, is_number, level_key, level_order
+from mpc_service.contract.levels import Level, fold, is_number, level_key, level_order
 from mpc_service.contract.parsing import near
-from mpc_service.contract.schema import Column
+from mpc_service.contract.schema import Column, pooled_type
 from mpc_service.views import Dataset
 
 _ROWS_FOR_EACH_INPUT = 30  # With fewer, a logistic regression often has no finite fit.
-_ENCODERS = {"text": "minilm", "image": "dinov2"}
+_ENCODERS = {"text": {"encoder": "minilm"}, "image": {"encoder": "dinov2"}}
 
 
 class Choices(NamedTuple):
@@ -20,23 +21,23 @@ class Choices(NamedTuple):
     kind: str | None = None
     features: list[str] | None = None
     epsilon: float | None = None
+    positive: Level | None = None
 
 
 class Drafter:
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, label: str = "") -> None:
         self._dataset, self._schemas = dataset, list(dataset.parties.values())
         found: dict[str, tuple[str, list[Column]]] = {}
         for name, column in (item for schema in self._schemas for item in schema.columns.items()):
             found.setdefault(fold(name), (name, []))[1].append(column)
         common = {name: own for name, own in found.values() if len(own) == len(self._schemas)}
         ids = [name for name, own in common.items() if _type(own) == "id"]
-        # Owners who have little but an ID in common hold different columns of the same people.
-        self.key = (
-            ids[0]
-            if ids and len(self._schemas) > 1 and 2 * (len(common) - len(ids)) < len(found) - len(common)
-            else None
-        )
+        # Owners hold different columns of the same people if one alone has the label, or they share little but an ID.
+        differ = 2 * (len(common) - len(ids)) < len(found) - len(common)
+        differ = len(found[fold(label)][1]) == 1 if fold(label) in found else differ
+        self.key = ids[0] if ids and len(self._schemas) > 1 and differ else None
         self._columns = {name: own for name, own in found.values() if len(own) == 1} if self.key else common
+        self._names = [name for name, _ in found.values()]
 
     @property
     def labels(self) -> list[str]:
@@ -59,7 +60,7 @@ class Drafter:
         return "".join(f"{line}\n" for line in self._lines(choices))
 
     def _lines(self, choices: Choices) -> Iterator[str]:
-        label = self._label(self._find(choices.label, self.labels, "learnt"), choices.kind)
+        label = self._label(self._find(choices.label, self.labels, "learnt"), choices)
         names = self.usual_features(choices.label) if choices.features is None else choices.features
         features = {
             self._find(name, self.features, "learnt from"): None for name in names if fold(name) != fold(choices.label)
@@ -67,7 +68,7 @@ class Drafter:
         budgets = [schema.budget for schema in self._schemas if schema.budget]
         unit = next((budget.unit for budget in budgets if budget.unit), None)
         limits = [budget.epsilon for budget in budgets if budget.epsilon]
-        epsilon = choices.epsilon or (limits and min(1, min(limits) / 2))
+        epsilon = min(1, min(limits) / 2) if limits and choices.epsilon is None else choices.epsilon
         features = {name: None for name in features if fold(name) != fold(unit or "")}
         kind = choices.kind or ("linear" if label["type"] == "number" else "logistic")
 
@@ -77,13 +78,18 @@ class Drafter:
         yield from (f"  label: {_yaml(label)}", "  holdout: 0.2  # Kept for the metrics.")
         yield "  features:" if features else "  features: {}"
         for name in features:
-            own = _type(self._columns[name])
-            spec = {"type": own} | ({"encoder": _ENCODERS[own]} if own in _ENCODERS else {})
-            yield f"    {_yaml(name)}: {_yaml(spec)}"
+            spec = declared(pooled_type(self._columns[name]))
+            yield f"    {_yaml(name)}: {_yaml(spec | _ENCODERS.get(spec['type'], {}))}"
+        if rest := [name for name in self._names if name not in (*features, label["column"], self.key)]:
+            yield f"    # Left out: {_yaml(rest)}"
         yield from ("model:", f"  kind: {_yaml(kind)}")
-        if kind == "logistic" and not epsilon and self._rows < _ROWS_FOR_EACH_INPUT * sum(map(self._inputs, features)):
+        if (
+            kind == "logistic"
+            and epsilon is None
+            and self._rows < _ROWS_FOR_EACH_INPUT * sum(map(self._inputs, features))
+        ):
             yield "  l2: 1  # Rows are few; 0 has no penalty."
-        if epsilon:
+        if epsilon is not None:
             yield f"privacy: {_yaml({'epsilon': epsilon} | ({'unit': unit} if unit else {}))}"
 
     def _find(self, name: str, among: list[str], use: str) -> str:
@@ -92,8 +98,14 @@ class Drafter:
         hint = near(name, among) or f"; choose from {', '.join(among[:30]) or 'none'}"
         raise InputError(f"{self._dataset.name!r} has no column {name!r} that can be {use}{hint}.")
 
-    def _label(self, name: str, kind: str | None) -> dict[str, Any]:
-        values = _values(columns := self._columns[name])
+    def _label(self, name: str, choices: Choices) -> dict[str, Any]:
+        values, kind = _values(columns := self._columns[name]), choices.kind
+        if choices.positive is not None:
+            if len(values) != 2 or level_key(choices.positive) not in map(level_key, values):
+                raise InputError(f"positive is one of a label's two values, and {name!r} has {values[:10]}.")
+            values.sort(key=lambda value: level_key(value) == level_key(declared(choices.positive)))
+        if kind == "cox":
+            return {"column": name, "type": "survival", "event": "NAME_THE_COLUMN_OF_EVENTS"}
         if _type(columns) == "number" and (kind in ("linear", "poisson") or (len(values) != 2 and kind != "logistic")):
             return {"column": name, "type": "number"}
         if len(values) != 2:
@@ -111,14 +123,14 @@ class Drafter:
 
 
 def _type(columns: list[Column]) -> str | None:
-    """That on which the parties agree."""
-    types = {column.type for column in columns} - {"empty"}
-    return types.pop() if len(types) == 1 else None
+    return (pooled_type(columns) or {}).get("type")
 
 
 def _values(columns: list[Column]) -> list[str]:
-    if any(column.type == "number" and (column.other or not column.values) for column in columns):
-        return []
+    """None for a number that can have more than those published. A rare 1 beside 0 shows only in the range."""
+    numbers = [column for column in columns if column.type == "number"]
+    if any(column.other or not column.values for column in numbers):
+        return ["0", "1"] if all(column.values and column.range == (0, 1) for column in numbers) else []
     return sorted({level_key(value): value for own in columns for value in own.values or []}.values(), key=level_order)
 
 

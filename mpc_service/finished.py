@@ -1,5 +1,7 @@
 """What the client gives back for a job that succeeded."""
 
+import hashlib
+import json
 import os
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +30,9 @@ class _Text(str):
 class Finished:
     """A verified result with its model, if one was released. The names that end in _ are scikit-learn's."""
 
-    def __init__(self, result: Result, onnx: bytes) -> None:
-        self.result, self.onnx = result, onnx
+    def __init__(self, sealed: bytes, onnx: bytes) -> None:
+        self.result, self.onnx = Result.model_validate_json(sealed), onnx
+        self.json = json.dumps(json.loads(sealed), indent=2, ensure_ascii=False)  # With just the keys that were sealed.
 
     def __repr__(self) -> str:
         return f"<{summary.heading(self.result)}, {self.result.id}>"
@@ -100,13 +103,15 @@ class Finished:
         return self._predictor.score(table, labels)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write result.json, report.html and any model.onnx there."""
+        """Write result.json, report.html and any model.onnx there. Without one, an earlier model is renamed."""
         from mpc_service.contract.pages.report import report_html
 
         (path := Path(folder)).mkdir(parents=True, exist_ok=True)
-        (path / "result.json").write_text(self.result.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        (path / "result.json").write_text(self.json + "\n", encoding="utf-8")
         if self.onnx:
             (path / "model.onnx").write_bytes(self.onnx)
+        elif (earlier := path / "model.onnx").exists():  # It would be taken for this result's.
+            earlier.replace(path / f"earlier-{hashlib.sha256(earlier.read_bytes()).hexdigest()[:8]}.onnx")
         (path / "report.html").write_text(report_html(self.result), encoding="utf-8")
 
     @cached_property

@@ -216,11 +216,15 @@ def _saved(name: str, table: Any, path: Path) -> Path:
     if isinstance(table, str | os.PathLike):
         return Path(table)
     if isinstance(table, Mapping):
+        if reserved := table.keys() & {"file", "allow_pickle"}:
+            raise InputError(f"numpy cannot save {name}'s array {reserved.pop()!r}. Rename it, or give a DataFrame.")
         np.savez(path := path.with_suffix(".npz"), **table)
     elif hasattr(table, "to_parquet") and table.columns.is_unique:
         table = table.reset_index(
             drop=not all(table.index.names) or any(key in table for key in table.index.names)
         ).rename(columns=str)
+        if nested := [key for key in table.select_dtypes("object") if any(map(np.ndim, table[key].dropna().head(100)))]:
+            raise InputError(f"{name}'s column {nested[0]!r} holds arrays. Give a dictionary of arrays instead.")
         table.astype(dict.fromkeys(table.select_dtypes(["object", "category"]), "string")).to_parquet(
             path := path.with_suffix(".parquet")
         )

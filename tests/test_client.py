@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import httpx
@@ -14,7 +15,8 @@ from oracles import assert_pooled, job, pooled_fit
 from ruamel.yaml import YAML
 from sqlalchemy import event, insert
 
-from mpc_service import Client, InputError, JobError
+from mpc_service import Client, Finished, InputError, JobError
+from mpc_service.contract import receipts
 from mpc_service.contract.home import Home
 from mpc_service.contract.job import Job
 from mpc_service.contract.parsing import parse_job
@@ -51,7 +53,7 @@ def test_a_model_behaves_as_scikit_learns_do(client):
     assert_pooled(model.result.model, values, errors)
     assert {"intercept": model.intercept_, **model.coef_} == pytest.approx(values, abs=1e-4)
     assert model.coefficients["std. error"].to_dict() == pytest.approx(errors, rel=0.02)
-    assert (model.coefficients.low < model.coefficients.high).all() and "odds ratio" in model.summary()
+    assert (model.coefficients.low < model.coefficients.high).all() and "ill: yes, against no" in model.summary()
 
     shuffled = TABLE[["ill", "ward", "age"]].rename(columns=str.upper)
     np.testing.assert_allclose(model.predict_proba(shuffled)[:, 1], fit.predict(), atol=1e-5)
@@ -79,6 +81,10 @@ def test_errors_say_the_mend(client):
     with pytest.raises(JobError, match="did you mean 'hidden'") as caught:
         client.train("ill", "mlp", hiden=[4])
     assert caught.value.faults[0][0] == "model.hiden"
+    with pytest.raises(JobError, match=r"privacy\.epsilon"):
+        client.train("ill", epsilon=0)
+    with pytest.raises(JobError, match="no party has a column 'wrad'"):
+        client.train("ill", data={"exclude": ["wrad"]})
     with pytest.raises(JobError, match="no column 'aeg'"):
         client.check(job("linear", {"column": "aeg", "type": "number"}))
 
@@ -112,6 +118,24 @@ def test_a_draft_is_a_valid_job_whatever_the_columns_are_called(seed):
     plan = plan_of(parse_job(text.encode(), False), {party: {"1e3": schema} for party in ("north", "south")})
     assert (list(plan.job.data.features), plan.job.data.label.column) == (names[3:], names[0])
     assert bool(plan.job.privacy) == bool(seed % 2)
+
+
+def test_a_draft_sees_a_rare_outcome_and_names_what_it_leaves_out():
+    common = {"id": Column(type="id"), "age": Column(type="number", range=(0, 100))}
+    own = [{f"{site}{place}": common["age"] for place in range(4)} for site in "ab"]
+    rare = Column(type="number", range=(0, 1), values=["0"], other=True)
+    parties = {f"site{rank}": Schema(rows=900, columns=common | own[rank] | {"ill": rare}) for rank in range(2)}
+    text = Drafter(Dataset(name="data", parties=parties), "ill").text(Choices("ill", positive=0))
+    data = parse_job(text.encode(), False).data
+    assert (data.split, data.label.negative, data.label.positive, list(data.features)) == ("rows", [1], [0], ["age"])
+    assert "# Left out: [id, a0," in text
+
+
+def test_an_old_result_still_verifies_once_it_is_saved_again(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"another job's")
+    Finished((Path(__file__).parent / "stored/1/result.json").read_bytes(), b"").save(tmp_path)
+    assert receipts.verify((tmp_path / "result.json").read_bytes()).plan.format == 1
+    assert [path.name.partition("-")[0] for path in tmp_path.glob("*.onnx")] == ["earlier"]
 
 
 def test_the_json_schema_takes_the_reference_jobs_and_refuses_a_wrong_key(reference):

@@ -174,6 +174,9 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
     assert FORMULA in plotted(analyst) and any(text.startswith(MARKUP) for text in plotted(analyst))
     with analyst.download("coefficients.csv").open(encoding="utf-8-sig", newline="") as file:
         assert f"'{FORMULA}" in [line[0] for line in csv.reader(file)]
+    analyst.go(f"/jobs/{odd}/result.json")
+    analyst.sees("no such page")
+    analyst.go(f"/jobs/{odd}")
     owner.go(f"/requests/{odd}")
     owner.sees(MARKUP)
 

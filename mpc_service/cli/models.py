@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mpc_service.cli import options
-from mpc_service.cli.options import Authority, Token, Url
+from mpc_service.cli.options import Authority, Fingerprint, Token, Url
 from mpc_service.client import DEFAULT_URL, Client
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.process import printable
@@ -25,14 +25,16 @@ def list_models(token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> N
 
 
 @app.command()
-def show(model: ModelId, token: Token, url: Url = DEFAULT_URL, ca: Authority = None) -> None:
+def show(
+    model: ModelId, token: Token, url: Url = DEFAULT_URL, ca: Authority = None, fingerprint: Fingerprint = None
+) -> None:
     """Show who holds a model, and the result of the job that trained it."""
     client = Client(url, token, ca)
     if not (found := next((own for own in client.models() if own.id == model), None)):
         raise InputError(f"You have no model {model!r}. `mpc-service models list` shows yours.")
     print(_line(found))
     if found.job:
-        options.show(client.finished(found.job), as_json=False)
+        options.show(client.finished(found.job, fingerprint), as_json=False)
 
 
 @app.command()

@@ -25,9 +25,7 @@ Fingerprint = Annotated[
 
 def show(finished: Finished, as_json: bool, out: Path | None = None) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
-    print(
-        finished.result.model_dump_json(indent=2) if as_json else display.result_text(finished.result, width).rstrip()
-    )
+    print(finished.json if as_json else display.result_text(finished.result, width).rstrip())
     if out:
         finished.save(out)
 

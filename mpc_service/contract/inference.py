@@ -43,7 +43,9 @@ class Predictor:
             self._session = session_of(onnx)
             self._data = Data.model_validate_json(self._session.get_modelmeta().custom_metadata_map["data"])
         except Exception:  # onnxruntime's errors have no base class of their own.
-            raise InputError("That is not a model.onnx with a description of its columns. Give a job's.") from None
+            raise InputError(
+                "That is no job's model.onnx, or is too old to describe its columns; then run it with onnxruntime."
+            ) from None
         self._embedders: dict[EmbeddedFeature, Embedder] = {}
 
     @property
@@ -77,7 +79,11 @@ class Predictor:
     def score(self, table: Table, labels: ArrayLike) -> float:
         """Accuracy for classes, and R2 for a number. `labels` are spelt as the owners' were."""
         outputs, cells = self.outputs(table), _cells(labels)
-        if isinstance(self._data.label, SurvivalLabel) or len(cells) != len(outputs):
+        if (
+            isinstance(self._data.label, SurvivalLabel)
+            or len(cells) != len(outputs)
+            or cells.missing(self._data.missing)[cells.codes].any()
+        ):
             raise InputError("Give a label for each row. For a survival model, run a job with task: evaluate.")
         if outputs.ndim == 1:
             return float(1 - np.mean((outputs - (truth := cells.numbers[cells.codes])) ** 2) / truth.var())

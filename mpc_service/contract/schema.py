@@ -1,6 +1,7 @@
 """What a party publishes about a data set. It is a public declaration, and all that shapes and costs depend on."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
@@ -26,6 +27,14 @@ class Column(BaseModel):
             self.values and f"values {', '.join(self.values)}{', and rarer ones' * self.other}",
         ]
         return "; ".join(fact for fact in facts if fact) or "its name alone"
+
+
+def pooled_type(columns: Iterable[Column]) -> dict[str, Any] | None:
+    """The start of a feature's declaration, if the parties' types go together. A site's rare values look like text."""
+    types = {column.type for column in columns} - {"empty"}
+    if types == {"category", "text"}:
+        return {"type": "category", "other": True}
+    return {"type": types.pop()} if len(types) == 1 else None
 
 
 class Budget(BaseModel):

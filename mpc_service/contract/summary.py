@@ -1,12 +1,13 @@
 """A result as sentences and tables, for the terminal, the report, CSV files and pandas alike."""
 
 import csv
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mpc_service.contract.coherence import TITLES
-from mpc_service.contract.design import declared
+from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.levels import spreadsheet_text
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.result import Estimates, Interval, Metrics, Result, StatisticResult
@@ -71,7 +72,7 @@ def tables_of(result: Result) -> dict[str, Table]:
         rows = [(scope, [getattr(own, key, None) for key in keys]) for scope, own in scopes]
         tables["metrics"] = Table([_METRICS[key] for key in keys], rows)
     if metrics and metrics.confusion:
-        names = plan_of(result).card.design.class_names
+        names = _class_names(plan_of(result))
         rows = [
             (f"truly {name}", list(own.values())) for name, own in zip(names, metrics.confusion.values(), strict=True)
         ]
@@ -106,24 +107,46 @@ def _estimates(estimates: Estimates, class_name: str, kind: str) -> Table:
 
 
 def plan_of(result: Result) -> Plan:
-    return Plan.model_validate_json(declared(result.receipts).plan)
+    return _parsed(declared(result.receipts).plan)
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(plan: str) -> Plan:
+    return Plan.model_validate_json(plan)
+
+
+def _class_names(plan: Plan) -> list[str]:
+    return [" or ".join(map(level_name, values)) for values in plan.card.design.class_values]
+
+
+def _target(plan: Plan) -> str:
+    label, names = declared(plan.card.job.data.label), _class_names(plan)
+    if len(names) == 2:
+        return f"The model predicts {label.column}: {names[1]}, against {names[0]}."
+    return f"The model predicts {label.column}."
 
 
 def heading(result: Result) -> str:
-    source = f"{f'{result.rows:,} ' if result.rows else ''}rows from {', '.join(result.parties)}"
+    plan = plan_of(result)
+    owners = ", ".join([*plan.sources, *["contributors"] * bool(plan.contributed)])
+    source = f"on {f'{result.rows:,} ' if result.rows else ''}rows from {owners}" if owners else "from its shares"
     if not (model := result.model):
-        return f"{'Statistics' if result.statistics else 'A job'} on {source}"
+        return f"{'Statistics' if result.statistics else 'A job'} {source}"
     title, layers = TITLES[model.kind], f" ({'-'.join(map(str, model.layers))})" if model.layers else ""
-    return f"{title[0].upper()}{title[1:]}{layers} on {source}"
+    return f"{title[0].upper()}{title[1:]}{layers} {source}"
 
 
 def facts(result: Result) -> Iterator[str]:
     """What the tables do not say."""
+    if result.model:
+        yield _target(plan_of(result))
+    if result.statistics and result.privacy:
+        yield "An interval covers the noise alone. It holds these rows' exact value, and is no confidence interval."
     if result.metrics:
         yield _metrics_text(result.metrics, is_noisy=bool(result.privacy))
     if model := result.model:
         if model.classes:
-            yield "Each class is set against the first."
+            yield f"Each class is set against {_class_names(plan_of(result))[0]}."
         if model.groups:
             yield f"Standard errors are clustered by {model.groups:,} groups."
         if (model.coefficients or model.classes) and (l2 := plan_of(result).card.model.l2):

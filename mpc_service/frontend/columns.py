@@ -9,7 +9,7 @@ from mpc_service.contract.encoders.catalogue import is_image_shape
 from mpc_service.contract.job import Job
 from mpc_service.contract.levels import fold, level_key, level_order
 from mpc_service.contract.parsing import near
-from mpc_service.contract.schema import Column, Schema
+from mpc_service.contract.schema import Column, Schema, pooled_type
 
 Spec = dict[str, Any]
 
@@ -143,19 +143,17 @@ class Columns:
         left_out = {fold(name) for name in [*self._data.exclude, *self._data.required, *self._data.identifiers]}
         specs: dict[str, Spec] = {}
         for name in (names[key] for key in order if key not in left_out):
-            types = {party: column.type for party, schema in self._schemas.items() if (column := schema.find(name))}
-            kinds = set(types.values()) - {"empty"}
+            found = {party: column for party, schema in self._schemas.items() if (column := schema.find(name))}
+            kinds = {column.type for column in found.values()} - {"empty"}
             if kinds <= {"text"} or kinds & {"id", "date"}:
                 what = "it holds dates" if "date" in kinds else "it looks like an ID" if "id" in kinds else _NO_VALUES
                 self.notes.append(f"The column {name!r} was left out: {what}.")
             elif "image" in kinds:
                 self.notes.append(f"The column {name!r} was left out: images need declaring, with an encoder.")
-            elif len(kinds) == 1 or kinds == {"category", "text"}:
-                specs[name] = (
-                    {"type": min(kinds), "other": "text" in kinds} if "category" in kinds else {"type": min(kinds)}
-                )
+            elif spec := pooled_type(found.values()):
+                specs[name] = spec
             else:
-                told = ", ".join(f"{kind} at {party}" for party, kind in types.items())
+                told = ", ".join(f"{column.type} at {party}" for party, column in found.items())
                 message = f"column {name!r} is {told}; declare the features, or add it to data.exclude"
                 self.faults.append(("data.features", message))
         if not specs and not self.faults:

@@ -24,6 +24,7 @@ page, router = renderer(TEMPLATES), APIRouter()
 
 _BY = "the owner, on the node's page"
 _SHOWN = 50
+_MOST_WAITING = 200
 _RESULT_BYTES = 256 << 20
 
 
@@ -40,8 +41,8 @@ Id = Annotated[str, Path(pattern=NAME_PATTERN)]
 def list_requests(node: Node) -> Response:
     requests, policy = Requests(node.home), read_policy(node.home)
     earlier = [request for request in requests.newest(_SHOWN, pending=False) if request.state != "pending"]
-    waiting = [request for request in requests.newest(_SHOWN, pending=True) if request.state == "pending"]
-    return page("requests.html", waiting=waiting, earlier=earlier, policy=policy)
+    waiting = [request for request in requests.newest(_MOST_WAITING, pending=True) if request.state == "pending"]
+    return page("requests.html", waiting=waiting, earlier=earlier, policy=policy, most=_MOST_WAITING)
 
 
 @router.get("/requests/{job}")

@@ -40,7 +40,9 @@ def report_html(result: Result) -> str:
 
 def result_html(result: Result) -> Markup:
     plan = summary.plan_of(result)
-    plan = plan.withheld() if result.gate and not result.gate.passed else plan
+    opened = disclosure.opened(plan)
+    if result.gate and not result.gate.passed:
+        opened = [*disclosure.opened(plan.withheld()), "To every party and the front end too: that it failed the gate."]
     page = _templates().get_template("result.html")
     return Markup(
         page.render(
@@ -51,30 +53,26 @@ def result_html(result: Result) -> Markup:
             sections=_sections(result, plan),
             most_rows=_MOST_ROWS,
             settings=settings_of(plan),
-            opened=disclosure.opened(plan),
+            opened=opened,
             recipients=disclosure.recipients(plan),
         )
     )
 
 
 def settings_of(plan: Plan) -> dict[str, str]:
-    job, data = plan.job, plan.job.data
-    given = {
-        "task": job.task,
-        "data set": f"{data.dataset}, split by {data.split}" * (job.task != "release"),
-        "label": data.label and data.label.model_dump(exclude_none=True, exclude={"strata"}),
-        "features": ", ".join(data.features or {}),
-        "rules": "; ".join(_listed(rule.model_dump(exclude_none=True)) for rule in data.where),
-        "holdout": data.holdout_rule.model_dump(exclude_none=True) if data.holdout_rule else data.holdout,
-        "model": job.model and job.model.model_dump(exclude_defaults=True),
-        "training": job.training.model_dump(exclude_none=True),
-        "privacy": job.privacy and job.privacy.model_dump(exclude_none=True),
-    }
-    return {name: _listed(value) if isinstance(value, dict) else str(value) for name, value in given.items() if value}
+    """All that is not a default, by its key in a job."""
+    job = plan.job.model_dump(mode="json", exclude_defaults=True, exclude={"statistics"})
+    data = {"dataset": plan.job.data.dataset, "holdout": plan.job.data.holdout_share} | job.pop("data", {})
+    return {name: _listed(value) for name, value in ({"task": plan.job.task} | data | job).items()}
 
 
-def _listed(values: dict[str, object]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in values.items())
+def _listed(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(
+            f"{key} ({_listed(own)})" if isinstance(own, dict) else f"{key} {_listed(own)}"
+            for key, own in value.items()
+        )
+    return f"[{', '.join(map(_listed, value))}]" if isinstance(value, list) else str(value)
 
 
 def _sections(result: Result, plan: Plan) -> Iterator[_Section]:

@@ -20,7 +20,6 @@ from mpc_service.views import UNFINISHED
 router = APIRouter()
 
 _MOST_COMPARED = 6
-_MOST_LINES = 100
 _TableName = Literal["coefficients", "importances", "statistics", "metrics", "confusion"]
 
 
@@ -84,7 +83,7 @@ def compare(token: Caller, service: TheService, job: Annotated[list[Id] | None, 
             put("Settings", name, place, text)
         put("Settings", "time", place, f"{declared(result.cost).seconds:.1f} s")
         for group, table in summary.tables_of(result).items():
-            lines = list(table._replace(rows=table.rows[:_MOST_LINES]).texts())
+            lines = list(table.texts())
             if group == "metrics":
                 lines = [(name, [text]) for name, text in zip(table.columns, lines[0][1], strict=True)]
             for name, cells in lines if group != "confusion" else ():

@@ -27,6 +27,12 @@ async function call(path, body) {
   throw new Error(typeof problem.detail === "string" ? problem.detail : "There is no such page.");
 }
 
+// Downloads are not escaped, so nothing but HTML may get into the page.
+function htmlOf(response) {
+  if (!response.headers.get("Content-Type").startsWith("text/html")) throw new Error("There is no such page.");
+  return response.text();
+}
+
 function tell(message = "") {
   $("alert").textContent = message;
   if (message) $("alert").scrollIntoView({ block: "nearest" });
@@ -53,7 +59,7 @@ function watch(element, source) {
   setTimeout(async () => {
     if (!element.isConnected) return;
     try {
-      const html = await (await call(element.dataset.load)).text();
+      const html = await htmlOf(await call(element.dataset.load));
       if (!element.isConnected) return;
       if (source === null) tell();
       if (html === source) return watch(element, html);
@@ -82,7 +88,7 @@ async function fill(target, path, body) {
   target.ariaBusy = "true";
   try {
     const response = await call(path, body);
-    const html = await response.text();
+    const html = await htmlOf(response);
     if (latest.get(target.id) !== number || !target.isConnected) return;
     tell();
     const page = response.headers.get("Page");
