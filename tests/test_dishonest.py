@@ -219,7 +219,7 @@ def test_a_node_checks_its_own_memory(liar):
 def test_a_signed_job_is_not_answered_with_an_older_one(liar, monkeypatch):
     older = {"id": "job-older", "state": "succeeded", "requester": "ana", "approvals": {}, "interruptions": []}
     older |= {"created": 0, "expires": 0} | dict.fromkeys(["progress", "error", "started", "finished"])
-    monkeypatch.setattr(liar.deployment.client, "_call", lambda *_, **__: json.dumps(older))
+    monkeypatch.setattr(liar.deployment.client._connection, "call", lambda *_, **__: json.dumps(older))
     with pytest.raises(ServiceError, match="job-older, which is another job"):
         liar.deployment.submit(QUICK, KEY)
 
@@ -227,7 +227,7 @@ def test_a_signed_job_is_not_answered_with_an_older_one(liar, monkeypatch):
 def test_the_analyst_notices_the_result_of_another_job(liar, monkeypatch):
     liar.approve(plan := liar.plan(PENALISED))
     content, client = json.dumps(liar.result(plan, liar.run(plan.id))).encode(), liar.deployment.client
-    monkeypatch.setattr(client, "_call", lambda *_: content)
+    monkeypatch.setattr(client._connection, "call", lambda *_: content)
     assert client.verified_result(plan.id, Job.model_validate(PENALISED), None)[0].id == plan.id
     for job_id, spec, key in ((plan.id, QUICK, r"model\.l2"), ("job-mine", PENALISED, "the ID")):
         with pytest.raises(receipts.VerificationError, match=f"differs from yours in {key}"):

@@ -195,7 +195,7 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
     ):
         report.sees(text, "report" * (text == MARKUP))
     assert all(image.evaluate("image => image.naturalWidth") for image in report.page.locator("img").all())
-    assert report.page.pdf(format="A4").count(b"/Type /Page\n") <= 3
+    assert 1 <= report.page.pdf(format="A4").count(b"/Type /Page\n") <= 3
 
 
 def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
