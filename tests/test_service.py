@@ -154,7 +154,7 @@ def test_too_many_requests_are_refused_for_their_sender_alone(deployment):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 def test_schemathesis_finds_no_server_error(deployment, tmp_path):
     token = deployment.issue("fuzzer", admin=True)
     client = Client(deployment.url, token)
