@@ -23,4 +23,5 @@ def test_the_demo_runs_once_installed(tmp_path, source):
         (package,) = tmp_path.glob("dist/*.whl")
     run(UV, "venv", "-q", "--python", sys.executable, "env")
     run(UV, "pip", "install", "-q", "--python", "env", "--constraint", ROOT / "requirements.lock", package)
-    assert "Logistic regression on 569 rows" in run(tmp_path / "env/bin/mpc-service", "demo")
+    assert "Logistic regression on 569 rows" in run(tmp_path / "env/bin/mpc-service", "demo", "--out=results")
+    assert "ROC curve" in (tmp_path / "results/report.html").read_text()
