@@ -141,7 +141,7 @@ def facts(result: Result) -> Iterator[str]:
     if result.model:
         yield _target(plan_of(result))
     if result.statistics and result.privacy:
-        yield "An interval covers the noise alone. It holds these rows' exact value, and is no confidence interval."
+        yield "An interval allows for the noise alone: it is about these rows' exact value, and not a population's."
     if result.metrics:
         yield _metrics_text(result.metrics, is_noisy=bool(result.privacy))
     if model := result.model:
