@@ -44,7 +44,13 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
 
 def result_text(result: Result, width: int = 200) -> str:
     console = Console(
-        file=(text := io.StringIO()), width=width, force_jupyter=False, markup=False, highlight=False, emoji=False
+        file=(text := io.StringIO()),
+        width=width,
+        color_system=None,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
     )
     tables, lines = summary.tables_of(result), list(summary.facts(result))
     console.print(one_line(summary.heading(result) + (f", as {result.model.id}" if result.model else "")))

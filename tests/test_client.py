@@ -131,6 +131,12 @@ def test_a_draft_sees_a_rare_outcome_and_names_what_it_leaves_out():
     assert "# Left out: [id, a0," in text
 
 
+def test_a_summary_is_plain_text_where_colour_is_forced(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # As a notebook's kernel does.
+    text = Finished((Path(__file__).parent / "stored/1/result.json").read_bytes(), b"").summary()
+    assert "coefficient" in text and "\x1b" not in text
+
+
 def test_an_old_result_still_verifies_once_it_is_saved_again(tmp_path):
     (tmp_path / "model.onnx").write_bytes(b"another job's")
     Finished((Path(__file__).parent / "stored/1/result.json").read_bytes(), b"").save(tmp_path)
