@@ -36,9 +36,9 @@ def deployment(tmp_path_factory, databases):
         yield made.start()
 
 
-def invited(deployment, dataset, count=1, rows=1000, days=1):
-    """Terms of two numbers, a client for each invitation, and a function from words to an upload."""
-    terms = Terms(dataset=dataset, parties=PARTIES, columns={"a": UNIT, "y": UNIT})
+def invited(deployment, dataset, count=1, rows=1000, days=1, inputs=("a",)):
+    """Terms of numbers, a client for each invitation, and a function from words to an upload."""
+    terms = Terms(dataset=dataset, parties=PARTIES, columns=dict.fromkeys([*inputs, "y"], UNIT))
     made = Client(deployment.url, deployment.admin).invite(terms, count, rows, days)
     return [Client(deployment.url, code) for code in made.codes], lambda words: Upload.create(terms, made.roster, words)
 
@@ -109,6 +109,17 @@ def test_wild_values_are_clamped_and_an_upload_counts_at_all_parties_or_at_none(
     table = pd.DataFrame([*words / TOP, [1, 0], [0, 1]], columns=["a", "y"])
     assert (result.rows, result.data.dropped_rows, result.data.clamped_cells) == (42, 41, 4)
     assert_pooled(result.model, *pooled_fit("linear", table[["a"]], table.y)[:2])
+
+
+@pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
+def test_the_gate_tells_a_model_that_knows_contributed_rows_by_heart(deployment):
+    """On 60 rows of noise, the loss attack's AUC is near 0.5 with one input and near 0.9 with 50."""
+    (client,), upload = invited(deployment, "wide", inputs=[f"x{index}" for index in range(50)])
+    client.contribute(upload(np.random.default_rng(0).integers(TOP, size=(120, 51))))
+    for features, passes in (({"features": {"x0": {"type": "number"}}}, True), ({}, False)):
+        spec = job("linear", dataset="wide", holdout=0.5, **features) | {"gate": 0.8}
+        result = deployment.result(deployment.submit(spec), spec)
+        assert (result.gate.passed, bool(result.model.coefficients)) == (passes, passes)
 
 
 def test_an_upload_counts_once_and_the_front_end_cannot_read_it(deployment):

@@ -127,8 +127,9 @@ class CrashError(Exception):
     [
         job("logistic", features=FEATURES, training={"iterations": 6}),
         job("mlp", model={"hidden": [8]}, features=FEATURES, training={"epochs": 4, "batch_size": 32}),
+        job("logistic", features=FEATURES, training={"iterations": 6}, holdout=0.4) | {"gate": 0.9},
     ],
-    ids=["newton", "network"],
+    ids=["newton", "network", "gated"],
 )
 def test_a_resumed_job_has_fresh_masks_and_gives_the_same_model(clusters, spec):
     """One party fails before it has written the third checkpoint, which the other has."""
