@@ -80,8 +80,9 @@ def test_relu_and_its_gradient(clusters, parties):
 
 
 def test_sigmoid(clusters, parties):
+    repeated = np.repeat([-9, -3, 3, 7], 4000)
     values = np.concatenate(
-        [np.linspace(-20, 20, 4000), np.repeat([-2e6, 2e6, -9480, 9480, -15.5, 15.5], 50), np.full(4000, -9)]
+        [np.linspace(-20, 20, 4000), np.repeat([-2e6, 2e6, -9480, 9480, -15.5, 15.5], 50), repeated]
     )
     weights = np.arange(len(values)) % 5 > 0
 
@@ -90,7 +91,7 @@ def test_sigmoid(clusters, parties):
 
     errors = clusters(parties).compute(program) - special.expit(values) * weights
     assert np.abs(errors).max() < 2e-4
-    assert abs(errors[-4000:].mean()) < 3e-6
+    assert np.abs(errors[-len(repeated) :].reshape(-1, 4000).mean(1)).max() < 3e-6
 
 
 @pytest.mark.parametrize("classes", [3, 10, rough.MOST_CLASSES, rough.MOST_CLASSES + 1])

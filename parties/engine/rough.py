@@ -21,6 +21,7 @@ MOST_CLASSES = 16  # Every pair is compared.
 _LOGIT_BITS = 18
 _EDGE = (2 * SATURATION - 1) << _LOGIT_BITS - 1
 _POWER_BITS = 28
+_WAVE_BITS = PRECISION - 2, PRECISION + 2  # Most of the sigmoid's waves are small, so the dealt side needs more.
 _RECIPROCAL = series.Series(np.reciprocal, 0.45, 13, 4, 36)
 
 
@@ -48,11 +49,11 @@ def scaled(number: Fixed, factor: float) -> Fixed:
 
 
 def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
-    """Times a weight of 0 or 1, for magnitudes below half of LIMIT. Unbiased to 1e-6, and within 2e-4."""
+    """Times a weight of 0 or 1, for magnitudes below half of LIMIT. Its bias is below 3e-6, and it is within 2e-4."""
     logits = (number + (weight - 1) * int(LIMIT)).at(MAX_PRECISION).ring
     edge, dropped = _EDGE << MAX_PRECISION - _LOGIT_BITS, MAX_PRECISION - 2
     inside = words.clamped(logits, (-edge, edge), dropped, np.int64, 64 - dropped)
-    return Fixed(series.evaluate(SERIES["sigmoid"][0], inside, MAX_PRECISION, 2 * PRECISION), 2 * PRECISION, PRECISION)
+    return Fixed(series.evaluate(SERIES["sigmoid"][0], inside, MAX_PRECISION, _WAVE_BITS), sum(_WAVE_BITS), PRECISION)
 
 
 def softmax(number: Fixed, weight: Fixed) -> Fixed:

@@ -18,7 +18,8 @@ from parties.engine.shared import Shared
 
 Floats = NDArray[np.float64]
 
-SERIES_SCALE = 60
+_WAVE_BITS = 30, 30
+SERIES_SCALE = sum(_WAVE_BITS)
 _BLOCK = 2048  # Elements at a time, so that their waves stay in the processor's cache.
 # Taylor's series in the angle's square, highest order first: of the cosine, and of the sine over the angle.
 _TAYLOR = np.array([[[(-1) ** order / math.factorial(2 * order + odd)] for odd in (0, 1)] for order in range(14)])[::-1]
@@ -49,10 +50,11 @@ class Series:
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
 
 
-def evaluate(series: Series, value: Shared, scale: int, result_scale: int = SERIES_SCALE) -> Shared:
+def evaluate(series: Series, value: Shared, scale: int, wave_bits: tuple[int, int] = _WAVE_BITS) -> Shared:
     """The series at a value with `scale` fractional bits. It is arbitrary outside its interval.
 
-    Rounding adds about 2^(1 - result_scale / 2) to the fit's error. An opening that the value has saves the round.
+    The public waves and the dealt ones are rounded to `wave_bits` fractional bits, and the result has their sum. Dealt
+    waves too small for their bits vanish, which is a bias. An opening that the value has saves the round.
 
     Cost: rounds=1, opened=8*n, dealt=8*(2*terms+1)*n
     """
@@ -61,11 +63,11 @@ def evaluate(series: Series, value: Shared, scale: int, result_scale: int = SERI
     (opening,) = open_masked(value, bits=bits)
     known = (opening.mask if session.is_dealer else opening.masked).reshape(-1)
     turns = np.ldexp((known.astype(np.int64) & ((1 << bits) - 1)).astype(np.float64), -bits)
-    share, unit = np.empty(len(turns), np.int64), 2.0 ** (result_scale // 2)
+    share, (unit, dealt_unit) = np.empty(len(turns), np.int64), np.ldexp(1.0, wave_bits)
     for start in range(0, len(turns), _BLOCK):
         cosines, sines = waves(turns[start : start + _BLOCK], series)
         shape = (2 * series.terms + 1, cosines.shape[1])
-        dealt = session.deal(functools.partial(_mask_terms, series, unit, cosines, sines), shape)
+        dealt = session.deal(functools.partial(_mask_terms, series, dealt_unit, cosines, sines), shape)
         if not session.is_dealer:
             share[start : start + _BLOCK] = np.einsum("kn,kn->n", _stack(unit, 1.0, cosines, sines), dealt)
     return Shared(session, blank(value.shape) if session.is_dealer else share.reshape(value.shape))
