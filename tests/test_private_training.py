@@ -168,7 +168,8 @@ def test_no_party_sees_another_s_gradient(clusters):
 
 def test_an_empty_batch_is_a_step_of_noise_and_a_fault_in_the_rows_is_only_logged(clusters):
     table, cluster = patients(40).assign(y=2), clusters(2)
-    result, _ = cluster.train(private(job("logistic", training={"epochs": 1, "batch_size": 1})), [table, table])
+    training = {"epochs": 1, "batch_size": 1, "learning_rate": 0.05}  # At the default, noise this large can diverge.
+    result, _ = cluster.train(private(job("logistic", training=training)), [table, table])
     assert any(result.model.coefficients.values())
     assert "may be mostly noise" in result.warnings[-1]
 
@@ -198,7 +199,7 @@ def test_a_secret_model_stays_as_shares(clusters):
 @pytest.mark.parametrize("mode", ["federated", "shared"])
 def test_training_that_diverges_says_so(clusters, mode):
     spec = private(job("logistic", training={"mode": mode, "epochs": 3, "learning_rate": 10_000}))
-    with pytest.raises(ServiceError, match="Training diverged"):
+    with pytest.raises(ServiceError, match=r"Training diverged.*noise alone.*larger epsilon"):
         clusters(2).train(spec, [patients(200)] * 2)
 
 

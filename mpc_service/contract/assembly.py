@@ -179,4 +179,6 @@ def _raise_fault(plan: Plan, opened: Opened) -> None:
         raise ServiceError(
             f"Training diverged at the learning rate {plan.job.training.learning_rate:g}. "
             "Set training.learning_rate to a tenth of that or less."
+            + " On few rows the noise alone can do this; then use more rows or a larger epsilon."
+            * bool(plan.job.privacy)
         )
