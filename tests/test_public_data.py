@@ -145,16 +145,12 @@ def test_each_table_trains_as_it_stands(clusters, reference, tmp_path, files, la
 
 def private_runs(cluster, spec, tables):
     """Five results, each with its own holdout, start and noise."""
-    runs = []
-    for run in range(5):
-        runs.append(cluster.train(spec, tables, f"job-{run}"))
-        print(runs[-1][0].metrics.model_dump(exclude_none=True), flush=True)
-    return runs
+    return [cluster.train(spec, tables, f"job-{run}") for run in range(5)]
 
 
 def median(runs, metric):
-    print("median", metric, found := statistics.median(getattr(result.metrics, metric) for result, _ in runs))
-    return found
+    print(metric, found := sorted(getattr(result.metrics, metric) for result, _ in runs))
+    return statistics.median(found)
 
 
 def given_job(reference, name):
