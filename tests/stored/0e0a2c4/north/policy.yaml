@@ -1,0 +1,1 @@
+auto_approve: all
