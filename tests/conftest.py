@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 # Set before numpy and torch load. A test's many processes share a few cores.
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each of them would compile the package again.
 
 

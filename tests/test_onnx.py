@@ -232,6 +232,7 @@ def federated(stored, clip):
     trainer = Federated(plan, Inputs(), None, flat)
     trainer._rows, trainer._order = np.hstack([IMAGES[:40].reshape(40, -1), np.eye(10)[LABELS[:40]]]), np.arange(40)
     trainer._starts, trainer._sizes = np.arange(40), np.ones(40, int)
+    trainer._is_used = np.ones(40, bool)
     return trainer, flat
 
 

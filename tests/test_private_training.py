@@ -72,6 +72,7 @@ def test_clipped_sums_are_those_of_torch(clusters, kind, label, model):
     federated = Federated(plan, Inputs(), None, flat)
     federated._rows, federated._order = np.hstack([inputs, labels]), np.arange(24)
     federated._starts, federated._sizes = np.arange(24), np.ones(24, int)
+    federated._is_used = np.ones(24, bool)
     ours = federated.clipped_sum(flat, np.arange(24)) / 2**32
     assert ours == pytest.approx((gradients * np.minimum(1, 1.5 / norms)).sum(0), abs=5e-3)
 

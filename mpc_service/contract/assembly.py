@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpc_service.contract import first_format
+from mpc_service.contract import earlier_formats
 from mpc_service.contract.cards import TALLIES, Card, Opened
 from mpc_service.contract.coherence import NETWORKS
 from mpc_service.contract.design import declared
+from mpc_service.contract.disclosure_limits import HIDDEN, read_disclosure
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.estimates import add_estimates
 from mpc_service.contract.guarantee import capping_note, guarantee_of
 from mpc_service.contract.mechanisms import deviation_of
 from mpc_service.contract.outputs import WITHHELD, padded_size, reconstruct, scopes_of
-from mpc_service.contract.plan import Plan
+from mpc_service.contract.plan import FORMAT, Plan
 from mpc_service.contract.result import DataCounts, FittedModel, GateVerdict, Result
 from mpc_service.contract.scores import exact_metrics, noisy_metrics
 from mpc_service.contract.statistics import read_statistics
@@ -27,8 +28,8 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     _raise_fault(plan, opened)
     if plan.by_columns:
         plan = plan.linked(int(opened["matches"]))
-    if plan.format == 1:
-        opened = first_format.upgraded(plan, opened, padded_size(plan.size), padded_size(plan.slots("holdout")))
+    if plan.format < FORMAT:
+        opened = earlier_formats.upgraded(plan, opened, padded_size(plan.size), padded_size(plan.slots("holdout")))
     result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=list(plan.notes))
     if gate := plan.job.gate:
         result.gate = GateVerdict(limit=gate, passed=not opened[WITHHELD])
@@ -49,6 +50,8 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         _add_noisy(result, plan, opened)
     elif not plan.job.privacy and plan.job.task not in ("release", "predict"):
         _add_exact(result, plan, opened)
+    result.disclosure, warnings = read_disclosure(plan, opened)
+    result.warnings += warnings
     return result, export_model(plan.card, opened, plan.format > 1) if plan.releases_model else b""
 
 
@@ -87,7 +90,9 @@ def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
             "On its training rows the model does no better than one that ignores the features. "
             "Try more epochs, or another learning rate."
         )
-    if tally["clamped"]:
+    if tally["clamped"] == HIDDEN:
+        warnings.append("A few values may have lain outside their columns' ranges. Any such were clamped.")
+    elif tally["clamped"]:
         warnings.append(f"{tally['clamped']:,} values lay outside their columns' ranges and were clamped.")
     if plan.job.data.holdout and not tally["holdout"]:
         warnings.append("No row was held out, so there are no metrics. Check data.holdout.")
@@ -98,12 +103,15 @@ def _add_exact(result: Result, plan: Plan, opened: Opened) -> None:
     if plan.job.by_party:
         result.metrics_by_party = {party: exact_metrics(plan, opened, party) for party in scopes_of(plan)[1:]}
         if hidden := [party for party, metrics in result.metrics_by_party.items() if not metrics]:
-            warnings.append(f"There are fewer rows than an owner's least_count at {', '.join(hidden)}.")
+            warnings.append(
+                f"Metrics are hidden for {', '.join(hidden)}: a party has fewer rows than an owner's least_count."
+            )
     if plan.job.model:  # Beside statistics, small counts are hidden, so these would not be true.
+        shown = {name: count for name, count in tally.items() if count != HIDDEN}
         result.data = DataCounts(
-            dropped_rows=tally["dropped"],
-            imputed_cells=tally["imputed"],
-            clamped_cells=tally["clamped"],
+            dropped_rows=shown.get("dropped"),
+            imputed_cells=shown.get("imputed"),
+            clamped_cells=shown.get("clamped"),
             matched_rows=plan.matches,
             contributed_rows=plan.contributed and plan.contributed.rows,
         )
@@ -124,11 +132,6 @@ def _add_noisy(result: Result, plan: Plan, opened: Opened) -> None:
 
 def _raise_fault(plan: Plan, opened: Opened) -> None:
     design, label, rows = plan.design, "".join(plan.job.data.labels[:1]), "training rows" if plan.trains else "rows"
-    if "fault:few" in opened and opened["fault:few"].any():
-        parties = ", ".join(plan.parties[rank] for rank in np.flatnonzero(opened["fault:few"]))
-        raise InputError(
-            f"The job has fewer training rows than the policy of {parties} asks for. Hold out or drop fewer."
-        )
     if "fault:range" in opened and opened["fault:range"].any():
         names = dict.fromkeys(repr(design.groups[place].column) for place in np.flatnonzero(opened["fault:range"]))
         raise InputError(

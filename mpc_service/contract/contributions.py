@@ -28,6 +28,7 @@ Words = NDArray[np.int64]
 TOP = 1 << 42
 MISSING = -(1 << 62)
 _SALT_BYTES = 32
+_NARROWEST = 1e-6  # Of a job's range, over the question's. Stretching a narrower one would overflow on shares.
 
 
 class Question(Section):
@@ -98,6 +99,14 @@ class Terms(Section):
                 spec.type == "array" or not (fold(name) in questions and questions[fold(name)].range)
             ):
                 raise JobError(("data.features", f"contributors give no number for {name!r}; change its type, {mend}"))
+            if not is_listed and not getattr(spec, "bins", None):
+                (low, high), (start, stop) = (
+                    declared(getattr(spec, "range", None)),
+                    declared(questions[fold(name)].range),
+                )
+                if high - low < (stop - start) * _NARROWEST:
+                    message = f"the range of {name!r} is under a millionth of what contributors can give; widen it"
+                    raise JobError(("data.features", f"{message}, {mend}"))
         for rule in data.rules:
             asked = questions.get(fold(rule.column))
             if rule.bounds and (rule.is_on_dates or not asked or not all(map(is_number, asked.values or []))):

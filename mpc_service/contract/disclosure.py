@@ -1,22 +1,30 @@
 """What a job opens and to whom, in plain words. `contract.outputs` has the same for the machines."""
 
+from mpc_service.contract.disclosure_limits import are_applied
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.roster import Roster
 
+WITHOUT_PRIVACY = (
+    "No noise is added, so these figures can give single people's values away, alone or beside other results. The "
+    "disclosure limits stop accidents and plain tricks. Only differential privacy stops a determined analyst."
+)
+_VERDICTS = "To every party and the front end too: which disclosure limits the job breaches, and for which terms."
 _COUNTS = "How many rows were used, held out or dropped, and how many values were filled in or clamped, in all."
 _FAULTS = "Whether the fit failed and why, and which column, if any, does not fit the job."
 
 
-def opened(plan: Plan, least_count: int | None = None) -> list[str]:
-    """An owner knows its own `least_count`."""
+def opened(plan: Plan) -> list[str]:
     job = plan.job
     if job.task == "release":
         return _model(plan)
     if job.privacy:
         lines = _noisy(plan)
     elif job.statistics:
-        lines = _statistics(plan, least_count)
+        lines = _statistics(plan)
     else:
         lines = [*(_model(plan) if plan.trains else []), *_scores(plan), *[_COUNTS] * (job.task != "predict"), _FAULTS]
+    if are_applied(plan):
+        lines.append(_VERDICTS)
     if job.gate:
         lines.append(
             f"To every party and the front end too: whether the loss attack's AUC, over all parties' rows, is clearly "
@@ -46,14 +54,32 @@ def recipients(plan: Plan) -> str:
     )
 
 
-def _statistics(plan: Plan, least_count: int | None) -> list[str]:
-    least = "rows than an owner allows" if least_count is None else f"than {least_count:,} rows"
-    curves = "A survival curve opens the events and the rows at risk at each time, so single events show in it."
+def who_could_read(plan: Plan, roster: Roster) -> list[str]:
+    dealer = roster.only("dealer").name
+    lines = [
+        f"The dealer ({dealer}) together with any one party ({', '.join(plan.parties)}) could read all the rows that "
+        "the job uses. Neither the dealer alone nor other parties without it could, if all follow the protocol.",
+        "A party or a dealer that does not follow the protocol, and that sees the result, could steer other owners' "
+        "rows into it. Nothing would detect that.",
+    ]
+    if plan.contributed:
+        lines.append(f"{' and '.join(plan.contributed.terms.parties)} together could read the contributed rows.")
+    if all(member.address and member.address.startswith("127.") for member in roster.nodes):
+        lines.append("All nodes are on one machine, whose administrator could read everything.")
+    return lines
+
+
+def _statistics(plan: Plan) -> list[str]:
+    curves = (
+        "A survival curve opens the events and the rows at risk at each time. Single events show in it, unless an "
+        "owner enforces the disclosure limits."
+    )
     return [
         "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
-        "two values around it.",
+        "two values around it, each of which is one row's own.",
         *[curves] * bool(plan.design.survival),
-        f"No cell of fewer {least}, though the others can give one away.",
+        "A cell with fewer rows than an owner's least_count is hidden. Totals can give it back unless an owner "
+        "enforces the disclosure limits, and other jobs can either way.",
         "How many rows were used and how many values clamped, and which column, if any, does not fit.",
     ]
 
@@ -105,5 +131,5 @@ def _scores(plan: Plan) -> list[str]:
     else:
         what = "concordance and number of events" if design.survival else "error and R2, and the label's deviation"
     rows = "the held-out rows" if plan.trains else "all the rows"
-    apart = ", and on EACH PARTY by itself. One with too few rows is hidden, but the rest give it away"
+    apart = ", and on EACH PARTY by itself. One with too few rows is hidden, but the rest can give it away"
     return [f"The model's {what} on {rows}{apart * plan.job.by_party}."]

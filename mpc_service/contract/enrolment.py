@@ -1,12 +1,13 @@
 """Joining a consortium and changing its roster. Both programs' commands call these, and print what they return."""
 
+import json
 import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.home import Home, read_document
+from mpc_service.contract.home import POLICY_DEFAULTS, Home, read_document
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import NAME_PATTERN, RESERVED, Member, Role, Roster
 
@@ -18,7 +19,10 @@ def initialise(home: Home, name: str, role: Role, address: str | None) -> str:
         raise InputError(
             f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, not analyst or contributors."
         )
-    home.save_identity(Identity.create(name, role, address))
+    identity = Identity.create(name, role, address)
+    if role == "party":  # A folder without this file keeps the defaults of the first release, and so only warns.
+        home.write(POLICY_DEFAULTS, json.dumps({"format": 1, "disclosure": "enforce"}).encode())
+    home.save_identity(identity)
     home.path.chmod(0o700)
     reached = f"is reached at {address}" if address else "has no address, and will be reached through a relay"
     return f"{name} ({role}) {reached}. Its key stays in {home.path}.\n{_send_card(home)}"

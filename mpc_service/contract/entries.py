@@ -13,6 +13,7 @@ Event = Literal[
     "approved",
     "rejected",
     "failed",
+    "breached",
     "opened",
     "dealt",
     "restored",

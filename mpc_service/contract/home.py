@@ -14,6 +14,8 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.identity import Identity
 from mpc_service.contract.roster import Member, Roster
 
+POLICY_DEFAULTS = "defaults.json"  # What a party's policy.yaml is laid over. Only `init` writes it.
+
 Stored = TypeVar("Stored", bound=BaseModel)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mpc_service.contract import first_format
+from mpc_service.contract import disclosure_limits, earlier_formats
 from mpc_service.contract.cards import TALLIES, Card, Opened, Output, count_of, decoded
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.mechanisms import SUM_PRECISION, releases_of
@@ -34,10 +34,14 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     """What goes to the recipients of the result, by name, in the order in which it travels."""
     job, design = plan.job, plan.design
     if plan.format == 1:
-        return first_format.outputs_of(plan)
+        return earlier_formats.first_outputs(plan)
     if job.task == "release":
         return plan.card.findings
     outputs = {"matches": Output(())} if plan.by_columns else {}
+    if disclosure_limits.are_applied(plan):
+        checks = disclosure_limits.checks_of(plan)
+        outputs |= {disclosure_limits.FLAGS + limit: Output((len(terms),)) for limit, terms in checks.items()}
+        outputs[disclosure_limits.ENFORCED] = Output(())
     if job.task == "predict":  # Counts would answer any question that `where` can put, past the owners' limits.
         return outputs | {FAULT + "far": Output((len(design.groups),))}
     if not job.privacy:
@@ -85,7 +89,7 @@ def scopes_of(plan: Plan) -> list[str]:
 
 def _faults(plan: Plan) -> dict[str, Output]:
     job, design, faults = plan.job, plan.design, dict[str, tuple[int, ...]]()
-    if plan.shared_rows:
+    if plan.shared_rows and plan.format == 2:  # Since then it is checked with the disclosure limits.
         faults["few"] = (len(plan.parties),)
     if design.survival:
         faults |= {"events": ()} | ({"tied": ()} if job.model else {})
@@ -104,7 +108,7 @@ def _faults(plan: Plan) -> dict[str, Output]:
 
 
 def _of_metrics(plan: Plan) -> dict[str, Output]:
-    """Sums of losses and of squares are over the padded size of the table."""
+    """Sums of losses and of squares are over the padded size of the table. A hidden sum is HIDDEN."""
     design, whole, fine = plan.design, Output(()), Output((), 40)
     if design.survival:
         return dict.fromkeys(["rows", "events", "pairs", "concordant"], whole)
@@ -114,6 +118,8 @@ def _of_metrics(plan: Plan) -> dict[str, Output]:
     if design.classes == 2:
         outputs |= {"rank_sum": whole, "roc": Output((2, len(ROC_GRID)))}
         outputs["chances"] = Output((1 + len(CALIBRATION_GRID),), 20)
+    if plan.format >= 3:  # These can be shown where the confusion matrix is not.
+        outputs |= dict.fromkeys(["rows", "correct", *["positives"] * (design.classes == 2)], whole)
     return outputs
 
 

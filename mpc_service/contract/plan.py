@@ -4,7 +4,7 @@ import hashlib
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
@@ -24,6 +24,7 @@ from mpc_service.contract.signing import sha256
 Part = Literal["training", "holdout"]
 PARTS: tuple[Part, Part] = "training", "holdout"
 
+FORMAT: Final = 3  # That of the plans which run. `earlier_formats` has what the others opened.
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
 
@@ -39,7 +40,7 @@ class Noise(BaseModel):
 class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = FORMAT
     id: Name
     job: Job
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")

@@ -1,8 +1,8 @@
 """Sealing a result with the parties' receipts, and checking one offline.
 
 Each party signs the hash of the plan and a hash over all the parties' shares of the outputs. The result carries those
-shares, so anyone can work it out again, and need not trust whoever put it together. That member's own signature, the
-seal, covers every character that carries meaning, the cost included.
+shares, so anyone can work its figures out again, and need not trust whoever put it together. That member's own
+signature, the seal, covers every character that carries meaning, the text and the cost included.
 """
 
 import base64
@@ -86,11 +86,19 @@ def verify(content: bytes, fingerprint: str | None = None) -> Verified:
         raise VerificationError(f"it was changed after {receipts.sealed_by} sealed it")
     _check_entries(plan, receipts, shares)
     result, onnx = _worked_out(plan, shares)
-    expected = json.loads(result.model_dump_json(exclude={"cost", "receipts"}))
-    for key in sorted((document.keys() | expected.keys()) - {"cost", "receipts"}):
-        if not _alike(document.get(key), expected.get(key)):
+    stated, expected = _figures(document), _figures(json.loads(result.model_dump_json()))
+    for key in sorted(stated.keys() | expected.keys()):
+        if not _alike(stated.get(key), expected.get(key)):
             raise VerificationError(f"{key!r} is not what the parties' shares give")
     return Verified(plan, receipts, onnx)
+
+
+def _figures(result: dict[str, Any]) -> dict[str, Any]:
+    """All of a result that follows from the plan and the shares, and that no later release may word differently."""
+    figures = {key: value for key, value in result.items() if key not in ("warnings", "cost", "receipts")}
+    if isinstance(guarantee := figures.get("privacy"), dict):
+        figures["privacy"] = {key: value for key, value in guarantee.items() if key not in ("statement", "outside")}
+    return figures
 
 
 def _worked_out(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:

@@ -9,6 +9,21 @@ from mpc_service.contract.job import Kind
 from mpc_service.contract.roster import Roster
 
 Interval = tuple[float, float]
+Limit = Literal[
+    "least_rows",
+    "identifier",
+    "rows",
+    "holdout",
+    "leaves",
+    "cell",
+    "width",
+    "parameters",
+    "leverage",
+    "differencing",
+    "statistic",
+    "metrics",
+    "counts",
+]
 
 
 class Estimates(BaseModel):
@@ -70,11 +85,11 @@ class Metrics(BaseModel):
 
 
 class DataCounts(BaseModel):
-    """Pooled over the parties."""
+    """Pooled over the parties. Where the disclosure limits are enforced, a count below least_count is null."""
 
-    dropped_rows: int = Field(description="By `where`, or for a missing label or value.")
-    imputed_cells: int
-    clamped_cells: int
+    dropped_rows: int | None = Field(description="By `where`, or for a missing label or value.")
+    imputed_cells: int | None
+    clamped_cells: int | None
     matched_rows: int | None = None
     contributed_rows: int | None = None
 
@@ -111,6 +126,18 @@ class Guarantee(BaseModel):
 class GateVerdict(BaseModel):
     limit: float = Field(description="The highest AUC that was allowed to the loss attack.")
     passed: bool
+
+
+class Breach(BaseModel):
+    limit: Limit
+    term: str = Field(description="The column, interaction, statistic or party. Empty for the job as a whole.")
+
+
+class Disclosure(BaseModel):
+    """How the disclosure limits applied to a job without privacy."""
+
+    enforced: bool = Field(description="Whether any owner enforced them. Otherwise all only warned.")
+    breaches: list[Breach] = Field(description="The limits that the result was released past.")
 
 
 class Cost(BaseModel):
@@ -170,6 +197,7 @@ class Result(BaseModel):
     statistics: dict[str, StatisticResult] | None = None
     privacy: Guarantee | None = None
     gate: GateVerdict | None = None
+    disclosure: Disclosure | None = None
     data: DataCounts | None = None
     warnings: list[str] = []
     cost: Cost | None = None

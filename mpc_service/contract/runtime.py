@@ -1,6 +1,10 @@
 """Running an ONNX model that this package has built."""
 
+import os
 from typing import Any
+
+# As it loads, onnxruntime would store an ID for this device and queue telemetry. Nothing after its import stops that.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 

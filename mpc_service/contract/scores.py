@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from mpc_service.contract.cards import Card, Opened
+from mpc_service.contract.disclosure_limits import HIDDEN
 from mpc_service.contract.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, deviation_of
 from mpc_service.contract.outputs import CALIBRATION_GRID, ROC_GRID, padded_size
 from mpc_service.contract.plan import Plan
@@ -23,58 +24,66 @@ def class_labels(card: Card) -> list[str]:
 def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
     """Nothing, if the scope has no rows or they are hidden."""
     sums = {name.removeprefix(f"{scope}/"): value for name, value in opened.items() if name.startswith(f"{scope}/")}
-    if not (rows := int(sums.get("confusion", sums.get("rows", np.zeros(()))).sum())):
+    if not (rows := int(sums.get("rows", 0))):
         return None
     metrics, padding = Metrics(rows=rows), padded_size(plan.size) / rows
     if plan.design.survival:
-        metrics.events = int(sums["events"])
-        metrics.concordance = float(sums["concordant"] / sums["pairs"] / 2) if sums["pairs"] else None
+        if sums["events"] != HIDDEN:
+            metrics.events = int(sums["events"])
+            metrics.concordance = float(sums["concordant"] / sums["pairs"] / 2) if sums["pairs"] else None
     elif label := plan.design.label:
         if not sums["wild"]:
             error, deviation = max(0.0, float(sums["squared_error"])), 4 * float(sums["squared_deviation"])
             metrics.rmse = math.sqrt(error * padding) * label.unit / float(opened["label_gain"])
             metrics.r2 = 1 - error / deviation if deviation * padding > 1e-9 else None
-    elif plan.format == 1:
-        metrics.accuracy = float(opened["correct"]) / rows
-        if "positives" in opened:
-            _add_auc(metrics, int(opened["positives"]), float(opened["rank_sum"]))
     else:
-        confusion, names = sums["confusion"].astype(int), class_labels(plan.card)
-        metrics.accuracy, metrics.log_loss = float(np.trace(confusion)) / rows, max(0.0, float(sums["loss"])) * padding
-        lines = (dict(zip(names, line, strict=True)) for line in confusion.tolist())
-        metrics.confusion = dict(zip(names, lines, strict=True))
-        if "roc" in sums:
-            _add_curves(metrics, sums)
+        _add_classification(metrics, sums, class_labels(plan.card), padding)
     return metrics
 
 
-def _add_auc(metrics: Metrics, positives: int, rank_sum: float) -> None:
-    metrics.positives, negatives = positives, metrics.rows - positives
+def _add_classification(metrics: Metrics, sums: Opened, names: list[str], padding: float) -> None:
+    """A plan of format 1 opened only what gives the accuracy and the AUC."""
+    if sums["correct"] != HIDDEN:
+        metrics.accuracy = float(sums["correct"]) / metrics.rows
+    if "loss" in sums:
+        metrics.log_loss = max(0.0, float(sums["loss"])) * padding
+    if np.all(sums.get("confusion", HIDDEN) != HIDDEN):
+        lines = (dict(zip(names, line, strict=True)) for line in sums["confusion"].astype(int).tolist())
+        metrics.confusion = dict(zip(names, lines, strict=True))
+    if sums.get("positives", HIDDEN) == HIDDEN:
+        return
+    metrics.positives = positives = int(sums["positives"])
+    negatives = metrics.rows - positives
     if pairs := positives * negatives:
-        _set_auc(metrics, (rank_sum - positives * (positives - 1)) / (2 * pairs), positives, negatives)
+        _set_auc(metrics, (float(sums["rank_sum"]) - positives * (positives - 1)) / (2 * pairs), positives, negatives)
+    if "roc" in sums:
+        _add_curves(metrics, sums, negatives, positives)
 
 
-def _add_curves(metrics: Metrics, sums: Opened) -> None:
-    """`roc` has each class's rows at or above each threshold."""
-    totals = sums["confusion"].sum(1)
-    negatives, positives = int(totals[0]), int(totals[1])
-    _add_auc(metrics, positives, float(sums["rank_sum"]))
+def _add_curves(metrics: Metrics, sums: Opened, negatives: int, positives: int) -> None:
+    """`roc` has each class's rows at or above each threshold. Calibration bins part only at those shown."""
+    reached = {
+        threshold: counts for threshold, counts in zip(ROC_GRID, sums["roc"].T, strict=True) if counts[0] != HIDDEN
+    }
     if positives and negatives:
         metrics.roc = [
             RocPoint(threshold=threshold, false_positive_rate=wrong / negatives, true_positive_rate=right / positives)
-            for threshold, wrong, right in zip(ROC_GRID, *sums["roc"], strict=True)
+            for threshold, (wrong, right) in reached.items()
         ]
-    counts = -np.diff(np.column_stack([totals, sums["roc"][:, np.isin(ROC_GRID, CALIBRATION_GRID)]]), append=0)
-    bins = zip(itertools.pairwise([0, *CALIBRATION_GRID, 1]), counts.sum(0), counts[1], sums["chances"], strict=True)
-    metrics.calibration = [
-        CalibrationBin(
-            chances=ends,
-            rows=int(rows),
-            predicted=chances / rows if rows and chances >= 0 else None,
-            observed=found / rows if rows else None,
+    reached |= {0: np.array([negatives, positives]), 1: np.zeros(2)}
+    chances = dict(zip([0, *CALIBRATION_GRID], sums["chances"], strict=True))
+    metrics.calibration = []
+    for start, stop in itertools.pairwise(edge for edge in [0, *CALIBRATION_GRID, 1] if edge in reached):
+        counts = reached[start] - reached[stop]
+        rows = int(counts.sum())
+        metrics.calibration.append(
+            CalibrationBin(
+                chances=(start, stop),
+                rows=rows,
+                predicted=chances[start] / rows if rows and chances[start] >= 0 else None,
+                observed=counts[1] / rows if rows else None,
+            )
         )
-        for ends, rows, found, chances in bins
-    ]
 
 
 def noisy_metrics(plan: Plan, opened: Opened) -> Metrics | None:

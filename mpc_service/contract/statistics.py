@@ -44,7 +44,8 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
             ends = intervals(table, sums, simulated_noise(releases[output], len(plan.parties), table))
             results[name] = StatisticResult(value=_keyed(table, values), interval=_keyed(table, ends))
             continue
-        shown = opened[output + SHOWN][:, : values.shape[1]] > 0
+        first = int(table.statistic.kind == "quantiles")  # Their cells start with the count.
+        shown = opened[output + SHOWN][:, first : first + values.shape[1]] > 0
         if not shown.all():
             warnings.append(f"Cells of {name!r} with fewer rows than an owner's least_count are hidden.")
         if table.statistic.kind in ("variance", "correlation"):

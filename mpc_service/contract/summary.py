@@ -160,8 +160,13 @@ def facts(result: Result) -> Iterator[str]:
         yield f"The model passed the release gate: the loss attack's AUC is below {result.gate.limit:g}."
     if (data := result.data) and data.matched_rows:
         yield f"The parties have {data.matched_rows:,} IDs in common."
-    if data and (data.dropped_rows or data.imputed_cells):
-        yield f"Dropped {data.dropped_rows:,} rows, and imputed {data.imputed_cells:,} cells."
+    if data and (data.dropped_rows, data.imputed_cells) != (0, 0):
+        dropped, imputed = (
+            "few or no" if count is None else f"{count:,}" for count in (data.dropped_rows, data.imputed_cells)
+        )
+        yield f"Dropped {dropped} rows, and imputed {imputed} cells."
+    if result.disclosure and result.disclosure.enforced:
+        yield "The disclosure limits were enforced."
     if cost := result.cost:
         yield f"Took {cost.seconds:.1f} s: {cost.steps:,} steps, {cost.rounds:,} rounds, {cost.bytes / 1e6:,.1f} MB."
 

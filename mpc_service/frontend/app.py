@@ -12,13 +12,15 @@ from mpc_service.contract.contributions import Terms, Upload
 from mpc_service.contract.job import Job
 from mpc_service.contract.version import VERSION
 from mpc_service.frontend import catalogue_routes, console, contribution_routes, job_routes, model_routes, quote_routes
+from mpc_service.frontend.console.pages import page
 from mpc_service.frontend.dependencies import Service, caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
 from mpc_service.frontend.problems import Problem, answer_with_problems, documented
 
 
 def make_app(service: Service) -> FastAPI:
-    app = FastAPI(title="mpc-service", version=VERSION, summary="Train a model across parties on secret shares.")
+    summary = "Train a model across parties on secret shares."
+    app = FastAPI(title="mpc-service", version=VERSION, summary=summary, docs_url=None, redoc_url=None)
     app.state.service = service
     answer_with_problems(app)
     registry = make_registry(service)
@@ -39,6 +41,12 @@ def make_app(service: Service) -> FastAPI:
     @app.get("/job.schema.json", include_in_schema=False)
     def describe_jobs() -> dict[str, Any]:
         return Job.model_json_schema()
+
+    @app.get("/docs", include_in_schema=False)
+    @app.get("/redoc", include_in_schema=False)
+    def describe_routes() -> Response:
+        """FastAPI's own pages would run scripts from elsewhere, on the origin whose tab holds the analyst's token."""
+        return page("routes.html", api=app.openapi())
 
     @app.get("/healthz", tags=["operation"], responses=documented(503))
     def check_health() -> dict[str, str]:

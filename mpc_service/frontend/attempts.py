@@ -38,7 +38,7 @@ def outcomes_of(session: Session, job: JobRow, since: float) -> list[Outcome] | 
             for part in parts
         ):
             return None
-        raise InputError("\n".join(faults))
+        raise InputError("\n".join(dict.fromkeys(faults)))
     for failure in sorted(failures.values(), key=lambda failure: failure.may_pass):
         if not failure.peer:
             raise (InterruptionError if failure.may_pass else ServiceError)(failure.message)

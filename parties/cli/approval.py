@@ -10,9 +10,7 @@ import typer
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.home import Home
 from parties.cli.options import HOME, JobId, operator
-from parties.node.database import transaction
-from parties.node.describe import describe, describe_cost
-from parties.node.ledger import Ledger
+from parties.node.describe import describe_cost, describe_request
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
 from parties.node.supervisor import Quote, Work, start_fork_server
@@ -44,14 +42,12 @@ def list_jobs(
 
 @jobs.command()
 def show(job: JobId, home: Path = HOME) -> None:
-    """Say who asks, which columns are used, what is opened to whom, and at what cost."""
+    """Say what is unusual about a request, who asks, what is used, what is opened to whom, and at what cost."""
     request = _requests(home).find(job)
-    with transaction(Home(home)) as database:
-        account = Ledger(database, Home(home)).account(request.parsed.job.data.dataset)
-    for heading, lines in describe(request, read_policy(Home(home)), account, Home(home).card().name):
-        print(heading, *lines, sep="\n  ")
-    print("Cost", flush=True)
-    with start_fork_server(threads=1) as forks:
+    with start_fork_server(threads=1) as forks:  # Before reading the table starts any thread.
+        for heading, lines in describe_request(Home(home), request):
+            print(heading, *lines, sep="\n  ")
+        print("Cost", flush=True)
         work = Work(forks, Home(home), Quote(job, request.plan), finished := threading.Event())
         finished.wait()
     if not work.outcome or not work.outcome.dry_run:

@@ -38,11 +38,17 @@ def load_embedder(feature: EmbeddedFeature, threads: int) -> "Embedder":
     return Embedder(feature, threads)
 
 
-def embedded(checker: Checker, feature: EmbeddedFeature, snapshot: Snapshot, effort: Effort) -> Column:
-    """Rows that the job leaves out are embedded too, or a failure to load the encoder would tell if any is left."""
+def embedded(checker: Checker, feature: EmbeddedFeature, snapshot: Snapshot, effort: Effort | None) -> Column:
+    """Rows that the job leaves out are embedded too, or a failure to load the encoder would tell if any is left.
+
+    Without an `effort`, this only finds the rows that lack a value, and all vectors are zero.
+    """
     name, values = checker.name, snapshot.pinned(checker.name)
     codes, is_blank, item = _items(name, feature, values, snapshot)
     is_missing = is_blank | (values.missing(checker.codes) if isinstance(values, Cells) else False)
+    if not effort:
+        width = declared(feature.width)
+        return Column(is_missing[codes], np.zeros(len(codes), bool), lambda rows: np.zeros((len(rows), width)))
     vectors = np.full((len(is_blank), declared(feature.width)), np.nan, np.float32)
     key, embedder = (
         fold(name) + feature.model_dump_json(),

@@ -1,5 +1,8 @@
 """An owner's table, encoded as `contract.design` lays it out."""
 
+import logging
+from dataclasses import replace
+
 import numpy as np
 
 from mpc_service.contract.design import SPAN, Group, declared
@@ -7,32 +10,43 @@ from mpc_service.contract.errors import DataError
 from mpc_service.contract.plan import Part, Plan
 from mpc_service.contract.reading.cells import Index
 from parties.data import selection
+from parties.data.census import take_census
 from parties.data.checking import CheckedTable
 from parties.data.embedding import Effort
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats, Inputs, OwnColumns
 
-_ALL = slice(None)
 _QUIETLY = Effort()
 
+_log = logging.getLogger(__name__)
 
-def encode_table(plan: Plan, party: str, snapshot: Snapshot, secret: str, effort: Effort = _QUIETLY) -> Inputs:
+
+def encode_table(
+    plan: Plan, party: str, snapshot: Snapshot, secret: str, effort: Effort = _QUIETLY, enforced_count: int = 0
+) -> Inputs:
     """The order of the rows follows from `secret`, and so does the holdout unless the job has a seed."""
     if len(snapshot) > plan.rows[party]:
         raise DataError("the file has more rows than its published schema says; add it again")
-    table = CheckedTable(plan, party, snapshot, secret, effort)
+    table = CheckedTable(plan, party, snapshot, secret, effort, enforced_count)
+    for note in table.notes:
+        _log.warning(note, extra={"job": plan.id})
     if plan.by_columns:
-        return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
+        return replace(_own_columns(plan, table, selection.shuffled(plan.rows[party], secret)), fault=table.fault)
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
     rows = _EncodedRows(plan, table, selection.shuffled(slots, table.holdout_secret + " order"))
-    places = rows.filled("training")
-    return Inputs(rows=rows, groups=None if table.groups is None else table.groups[places], places=places)
+    places = rows.slots["training"]
+    groups = None
+    if table.groups is not None:  # Each slot of padding is a group of its own.
+        groups = np.concatenate([table.groups, np.arange(len(snapshot), slots)])[places]
+    census = None if plan.job.privacy else take_census(plan, table)
+    return Inputs(rows=rows, groups=groups, places=places, census=census, fault=table.fault)
 
 
 class _EncodedRows:
     """The usable rows in a random order. They are encoded a few at a time, to save memory.
 
-    Under privacy each row keeps its place among all the published slots, so that no row moves another.
+    Under privacy each row keeps its place among all the published slots, so that no row moves another. Every slot is
+    then encoded, padding and unused rows too, so that the time taken does not show which rows the job selects.
     """
 
     def __init__(self, plan: Plan, table: CheckedTable, order: Index) -> None:
@@ -40,27 +54,24 @@ class _EncodedRows:
         self._origins, self._units = _scales(plan.design.groups, plan.design.plain_width)
         self._factors = plan.design.factor_columns
         usable, held, privacy = table.usable, table.held, plan.job.privacy
-        self._slots, self._weights = dict[str, Index](), dict[str, Floats]()
+        self.slots: dict[str, Index] = {}  # The row in each slot of a part. A number past the table's rows is padding.
+        self._weights: dict[str, Floats] = {}
         for part, is_in in (("training", usable & ~held), ("holdout", usable & held)):
-            is_filled = np.pad(is_in, (0, len(order) - len(is_in)))[order]
-            self._slots[part] = np.where(is_filled, order, -1) if privacy else order[is_filled]
-            self._weights[part] = (self._slots[part] >= 0).astype(np.float64)
+            weights = is_in.astype(np.float64)
             if privacy and table.groups is not None:
-                units = table.groups[self.filled(part)]
-                shares = declared(privacy.rows_per_unit) / np.bincount(units)[units]
-                self._weights[part][is_filled] = np.minimum(1, shares)
+                unit_sizes = np.bincount(table.groups, is_in)[table.groups]
+                weights *= np.minimum(1, declared(privacy.rows_per_unit) / np.maximum(unit_sizes, 1))
+            weights = np.pad(weights, (0, len(order) - len(weights)))
+            self.slots[part] = order if privacy else order[weights[order] > 0]
+            self._weights[part] = weights[self.slots[part]]
         counts = [usable & ~held, usable & held, ~usable, table.gaps[usable], table.clamped[usable]]
         self.tallies = np.array([count.sum() for count in counts], np.float64)
-
-    def filled(self, part: str, index: slice = _ALL) -> Index:
-        slots = self._slots[part][index]
-        return slots[slots >= 0]
 
     def weights(self, part: Part, index: slice) -> Floats:
         return self._weights[part][index]
 
     def encoded(self, part: Part, index: slice) -> Floats:
-        values = self._table.raw(self.filled(part, index))
+        values = self._table.raw(self.slots[part][index] % len(self._table.usable))
         if self._factors.size:
             products = values[:, self._factors[0]] * values[:, self._factors[1]]
             mains = values.shape[1] - self._design.label_width

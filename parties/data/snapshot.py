@@ -1,6 +1,7 @@
 """A table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,10 @@ class Snapshot:
         if name not in self:
             raise DataError(f"there is no column {name!r}; correct its name in the job")
         return self._column(self._places[fold(name)])
+
+    def all_columns(self) -> Iterator[tuple[str, Values]]:
+        """Those that are not published too."""
+        return ((name, self._column(place)) for place, name in enumerate(self._schema.names) if place)
 
     def repeats(self, units: Index) -> Flags:
         """The rows that its owner has jobs leave out. Columns that are not published count too."""

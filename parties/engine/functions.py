@@ -72,8 +72,13 @@ def reciprocal(number: Fixed) -> Fixed:
     """0 where the magnitude is too small for its reciprocal to be held."""
     number = number.settled()
     is_negative = negative(number)
-    result = Octave(number - select(is_negative, number) * 2, 1 - LIMIT_BITS).reciprocal()
+    result = positive_reciprocal(number - select(is_negative, number) * 2)
     return result - select(is_negative, result) * 2
+
+
+def positive_reciprocal(number: Fixed) -> Fixed:
+    """0 where the number is negative, or too small for its reciprocal to be held."""
+    return Octave(number, 1 - LIMIT_BITS).reciprocal()
 
 
 class Octave:

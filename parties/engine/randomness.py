@@ -1,10 +1,12 @@
 """AES-CTR streams: two nodes that hold one key draw the same values without a message."""
 
+from typing import Any
+
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from parties.engine.ring import Array, Ring, Shape
+Words = NDArray[np.int64]  # As `ring.Ring`. That module loads torch, and the node's daemon uses this one.
 
 KEY_BYTES = 16
 _BLOCK_BYTES = 16
@@ -17,7 +19,7 @@ class Stream:
         self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_BLOCK_BYTES))).encryptor()
         self._blocks = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # For counters that are not in a run.
 
-    def draw(self, shape: Shape, dtype: DTypeLike = np.int64) -> Array:
+    def draw(self, shape: tuple[int, ...], dtype: DTypeLike = np.int64) -> NDArray[Any]:
         values = np.empty(shape, dtype)
         target = values.reshape(-1).view(np.uint8).data
         for start in range(0, values.nbytes, _RUN):
@@ -28,10 +30,10 @@ class Stream:
         """A key for another stream."""
         return self.draw((KEY_BYTES,), np.uint8).tobytes()
 
-    def permutation(self, count: int) -> Ring:
+    def permutation(self, count: int) -> Words:
         return np.argsort(self.draw((count,)), kind="stable")
 
-    def rows(self, index: slice | Ring, width: int) -> Ring:
+    def rows(self, index: slice | Words, width: int) -> Words:
         """Rows of the endless matrix that this stream spells. A stream serves this or `draw`, never both."""
         blocks = (width + 1) // 2
         if isinstance(index, slice):

@@ -50,7 +50,7 @@ class Rehearsal(Session):
 
     def announce(self, tag: str, own: Ring, shapes: Sequence[Shape], to: Sequence[int]) -> list[Ring]:
         self.opened += sum(8 * math.prod(shape) * len(set(to) - {rank}) for rank, shape in enumerate(shapes))
-        return super().announce(tag, own, shapes, to)
+        return [np.zeros_like(heard) for heard in super().announce(tag, own, shapes, to)]  # So no flag is ever set.
 
     def confide(self, tag: str, own: Ring, shapes: Sequence[Shape]) -> list[Ring]:
         self.opened += sum(8 * math.prod(shape) for shape in shapes)

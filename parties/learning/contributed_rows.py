@@ -35,8 +35,12 @@ class _Answers:
         self._value, self._present, self.clamped = from_words(share, asked.top)
 
     def matches(self, kinds: Sequence[Sequence[Level]]) -> SecretTensor:
-        pairs = [(word, place) for place, values in enumerate(kinds) for word in self._words(values)]
-        words, places = np.array([(-1, 0), *pairs]).T
+        """Numbers that differ by less than a word's step are one word. It goes to the first kind, so a row has one."""
+        kind_of: dict[int, int] = {}
+        for place, values in enumerate(kinds):
+            for word in sorted(self._words(values)):
+                kind_of.setdefault(word, place)
+        words, places = np.array([(-1, 0), *kind_of.items()]).T
         reached = reaches(self._value, np.concatenate([words, words + 1]) * _WORD)
         equal = (reached[:, : len(words)] - reached[:, len(words) :]) @ np.eye(len(kinds))[places]
         return equal * self._present.unsqueeze(1)
@@ -62,10 +66,11 @@ class _Answers:
         self, kinds: list[list[Level]], other: bool, codes: Sequence[Level]
     ) -> tuple[SecretTensor, SecretTensor]:
         """Each kind and, with `other`, the rest; and whether the value is any of those."""
-        matches, listed = self.matches(kinds), {level_key(value) for values in kinds for value in values}
         if not other:
+            matches = self.matches(kinds)
             return matches, matches.sum(1)
-        given = self.given([code for code in codes if level_key(code) not in listed])
+        with_codes = self.matches([*kinds, codes])  # The codes come last, since a listed value is never missing.
+        matches, given = with_codes[:, :-1], self._present - with_codes[:, -1]
         return SecretTensor.cat([matches, (given - matches.sum(1)).unsqueeze(1)], 1), given
 
     def number(self, feature: NumberFeature, group: Group) -> tuple[SecretTensor, SecretTensor]:
@@ -73,6 +78,7 @@ class _Answers:
         (low, high), (start, stop) = declared(feature.range), declared(self._asked.range)
         first, last = self._asked.words([low, high]).tolist()
         reached = reaches(self._value, np.array([first, last + 1]) * _WORD)
+        first, last = np.clip([first, last], 0, TOP).tolist()
         value, outside = self._value.clamp(first * _WORD, last * _WORD), reached[:, 1] - reached[:, 0] + 1
         if feature.bins:
             edges = bin_edges(feature)
@@ -82,7 +88,9 @@ class _Answers:
             )
             reached = reaches(value, np.array([-1, *words[1:-1], 2 * TOP]) * _WORD)
             return reached[:, :-1] - reached[:, 1:], outside
-        base, step = min(max(start + first / TOP * (stop - start), low), high), (stop - start) / SPAN
+        # The first and the last word stand for the very ends of the range, which rounding to words could pass.
+        base, top = (min(max(end, low), high) for end in (start, stop))
+        step = (top - base) / max(1, last - first) / _WORD
         beyond = (value - first * _WORD).at(PRECISION)
         if not feature.transform:
             return (beyond * (step / group.unit) + (base - group.origin) / group.unit).unsqueeze(1), outside

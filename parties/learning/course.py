@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from mpc_service.contract.result import Breach
 from parties.engine.ring import Array
 from parties.tensor import SecretTensor, restore_share, share_of
 
@@ -19,6 +20,8 @@ class Course:
     save: Callable[[int, Shares], None] = lambda *_: None  # Writes a checkpoint at once.
     # Records for good how far the parties may open noisy sums: 1 for the scaling, and 1 more for each step.
     spend: Callable[[int], None] = lambda _: None
+    # Tells the owner of breaches of the disclosure limits, and whether they withhold the result.
+    tell_owner: Callable[[list[Breach], bool], None] = lambda *_: None
     spent: int = 0  # The furthest that any party had recorded before this attempt, if it resumes.
     first_step: int = 0
     saved: Shares = field(default_factory=dict)

@@ -36,13 +36,15 @@ class Federated:
     def __init__(self, plan: Plan, own: Inputs, scaling: NoisyScaling, start: Floats) -> None:
         self._plan, self._scaling, design = plan, scaling, plan.design
         self._groups = table_groups(design)
-        self._rows = np.empty((int(own.rows.tallies[0]) if own.rows else 0, design.width - 1), np.float32)
-        filled = 0
-        for index in chunks(max(plan.rows.values()), design.width) if own.rows else ():
-            block = self._standardised(*own_block(design, declared(own.rows), "training", index))
-            self._rows[filled : (filled := filled + len(block))] = block
+        # Every published slot is sampled and worked on, and one that the job does not use has its gradient zeroed.
+        # The time of a step then does not show which rows the rules select.
+        self._is_used = own.rows.weights("training", slice(None)) > 0 if own.rows else np.zeros(0, bool)
+        self._rows = np.empty((len(self._is_used), design.width - 1), np.float32)
+        for index in chunks(len(self._rows), design.width):
+            self._rows[index] = self._standardised(*own_block(design, declared(own.rows), "training", index))
         units = np.arange(len(self._rows)) if own.groups is None else np.unique(own.groups, return_inverse=True)[1]
-        self._order, self._sizes = np.argsort(units, kind="stable"), np.bincount(units)
+        self._order = np.lexsort([~self._is_used, units])  # By unit, and within each the used rows first.
+        self._sizes = np.bincount(units)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self.parameters = start
         self.peak = 0.0  # The largest weight of any step. Weights that swing wildly can have a small mean.
@@ -88,9 +90,11 @@ class Federated:
         for batch in np.unique(batches):
             sizes, starts = counts[batches == batch], self._starts[units[batches == batch]]
             places = np.arange(sizes.sum()) + (starts - np.cumsum(sizes) + sizes).repeat(sizes)
-            rows = self._rows[self._order[places]]
+            slots = self._order[places]
+            rows = self._rows[slots]
             done = self._forward(layers, rows)
-            slopes = done.slopes(self._output_slope(done.scores, rows[:, plan.design.inputs :]))
+            output_slope = self._output_slope(done.scores, rows[:, plan.design.inputs :])
+            slopes = done.slopes(output_slope * self._is_used[slots, None])
             owners = np.arange(len(sizes)).repeat(sizes)
             total += clipping.clear_sum(done.inputs, slopes, owners, declared(plan.job.training.clip))
         return total

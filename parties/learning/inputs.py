@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.errors import DataError
 from mpc_service.contract.plan import Part
 from mpc_service.contract.reading.cells import Index
 
@@ -19,10 +20,13 @@ class OwnRows(Protocol):
     tallies: Floats  # Its count of each of `contract.cards.TALLIES`.
 
     def weights(self, part: Part, index: slice) -> Floats:
-        """For the first of the slots `index`: 0 if it is empty, and below 1 if its unit has too many rows."""
+        """For the first of the slots `index`: 0 if it is not used, and below 1 if its unit has too many rows.
+
+        Under privacy every slot has a weight, so that the work is the same whichever rows the job selects.
+        """
 
     def encoded(self, part: Part, index: slice) -> Floats:
-        """Inputs and label for those of the slots `index` that hold a row. NaN is a missing value."""
+        """Inputs and label for the same slots. NaN is a missing value."""
 
 
 class OwnColumns(NamedTuple):
@@ -46,8 +50,13 @@ class Inputs:
     rows: OwnRows | None = None
     columns: OwnColumns | None = None
     shares: OwnShares | None = None
-    groups: Index | None = None  # A number for the group of each of its training rows.
+    groups: Index | None = None  # A number for the group of each of its training slots.
     places: Index | None = None  # The row in each of its training slots, or -1.
     model: Index | None = None  # Its words of a stored model. All parties have those of a released one.
+    census: Index | None = None  # Under a row split. `learning.disclosure.census` gives the layout.
+    fault: DataError | None = None  # What is wrong with its rows. It is raised once the disclosure limits have passed.
     least_rows: int = 0
     least_count: int = 0
+    enforces: bool = False  # Whether it enforces the disclosure limits.
+    identifiers: frozenset[str] = frozenset()  # The job's columns that it holds to be IDs or free text.
+    overlapping: frozenset[str] = frozenset()  # Its own name, if its rows nearly repeat a job's and it only warns.

@@ -9,7 +9,7 @@ from mpc_service.contract.design import Design
 from mpc_service.contract.outputs import CALIBRATION_GRID, ROC_GRID, padded_size, scopes_of
 from mpc_service.contract.plan import Plan
 from parties.learning.concordance import concordance
-from parties.learning.linear_algebra import PRECISION
+from parties.learning.linear_algebra import PRECISION, diagonal
 from parties.learning.scoring import Scored
 from parties.learning.table import Outputs, by_length, chunks, with_reference
 from parties.tensor import SecretTensor, reaches
@@ -20,19 +20,17 @@ _LARGEST = 1024  # A residual beyond this many deviations of the label could ove
 _ROC_LOGITS = np.array([float((Decimal(chance) / (1 - Decimal(chance))).ln()) for chance in ROC_GRID])
 
 
-def evaluate(plan: Plan, scored: Scored, least: SecretTensor) -> Outputs:
-    """A party with fewer than `least` rows gets zeros."""
+def evaluate(plan: Plan, scored: Scored) -> dict[str, Outputs]:
+    """The sums of each scope. `disclosure.metrics` decides which of them can be released."""
     size, starts = padded_size(plan.size), np.cumsum([0, *plan.own_slots(plan.scored_part)])
-    outputs = {f"/{name}": value for name, value in _sums(plan.design, scored, size, least).items()}
+    by_scope = {"": _sums(plan.design, scored, size)}
     for party in scopes_of(plan)[1:]:
         own = scored.rows(slice(*starts[plan.parties.index(party) :][:2]))
-        shown = own.weight.sum().ge(least).masked()
-        sums = _sums(plan.design, own, size, least)
-        outputs |= {f"{party}/{name}": shown.mul(value, bound=1) for name, value in sums.items()}
-    return outputs
+        by_scope[party] = _sums(plan.design, own, size)
+    return by_scope
 
 
-def _sums(design: Design, scored: Scored, size: int, least: SecretTensor) -> Outputs:
+def _sums(design: Design, scored: Scored, size: int) -> Outputs:
     weight, scores, label = scored
     if design.label:
         return {"rows": weight.sum()} | _errors(weight[:, 0], scores[:, 0], label[:, 0], size)
@@ -43,9 +41,9 @@ def _sums(design: Design, scored: Scored, size: int, least: SecretTensor) -> Out
     for run in by_length(chunks(len(scores), 8 * design.classes)):
         part = _of_classes(weight[run], scores[run], label[run].masked(), size)
         sums = {name: sums[name] + value for name, value in part.items()} if sums else part
+    sums |= {"rows": weight.sum(), "correct": diagonal(sums["confusion"]).sum()}
     if design.classes == 2:
-        shown = sums.pop("binned").ge(least)
-        sums["chances"] = shown * (sums["chances"] + 1) - 1
+        sums["positives"] = label[:, 1].sum()
         sums["rank_sum"] = rank_sum(weight[:, 0], scores[:, 1] - scores[:, 0], label[:, 1])
     return sums
 

@@ -11,7 +11,7 @@ from mpc_service.contract.outputs import INVERSE_UNIT
 from parties.learning.clusters import Clusters, Meat
 from parties.learning.linear_algebra import PRECISION, diagonal, whitened
 from parties.learning.table import Outputs, Table
-from parties.tensor import SecretTensor
+from parties.tensor import SecretTensor, each_positive
 
 # Where a column separates the classes, the curvature vanishes and only rounding is left in the gradient. Adding this
 # to the Hessian keeps such a step short, and does not move the optimum.
@@ -58,12 +58,14 @@ class Newton(ABC):
         variances, moves = [], []
         for start in range(0, len(self._inverse), self._columns):
             block = slice(start, start + self._columns)
-            variances.append(((directions @ self._inverse[block, block]) * directions).sum(1).unsqueeze(0))
-            moves.append((directions @ self._step[block]).t())
+            products = directions @ SecretTensor.cat([self._inverse[block, block], self._step[block]], 1)
+            variances.append((products[:, :-1] * directions).sum(1).unsqueeze(0))
+            moves.append(products[:, -1:].t())
         variance, move = SecretTensor.cat(variances), SecretTensor.cat(moves).clamp(-64, 64)
-        flat = variance.gt(norms * (_UNKNOWABLE / INVERSE_UNIT))
-        moving = move.square().gt(norms * (0.1 / self._size))
-        return variance.sqrt(), (flat + moving).gt(0)
+        flat, moving = each_positive(
+            [variance - norms * (_UNKNOWABLE / INVERSE_UNIT), move.square() - norms * (0.1 / self._size)]
+        )
+        return variance.sqrt(), _either(flat, moving)
 
     def clustered(
         self, directions: SecretTensor, clusters: Clusters, table: Table
@@ -108,6 +110,10 @@ class Newton(ABC):
 
     @abstractmethod
     def _residuals(self, index: slice) -> SecretTensor: ...
+
+
+def _either(first: SecretTensor, second: SecretTensor) -> SecretTensor:
+    return first + second - first * second
 
 
 def _count_beyond(values: SecretTensor, bound: float) -> SecretTensor:

@@ -1,6 +1,6 @@
 """Bringing the owners' rows onto shares, standardised and imputed. Every party fills all its slots, with padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from parties.learning.table import VALUE_PRECISION, Table, by_length, chunks
 from parties.learning.unseen import Unseen
 from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
 
+Blocks = Iterator[tuple[SecretTensor, SecretTensor]]  # Runs of rows, as `SharedRows.read` gives them.
+
 _SCORING_PRECISION = 20
 _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - GAIN_PRECISION)
 
@@ -28,14 +30,18 @@ def pool_table(
     part: Part,
     report: Report,
 ) -> Table:
-    """`scaling` has the means and the gains. A missing value has no mean taken off its 0, which imputes the mean."""
+    """`scaling` has the means and the gains."""
+    blocks, rows = pooled_blocks(plan, own, shared, part), plan.slots(part)
+    return standardised_table(plan, blocks, rows, scaling, lambda done: report(f"sharing {part} rows", done, rows))
+
+
+def standardised_table(
+    plan: Plan, blocks: Blocks, rows: int, scaling: tuple[SecretTensor, SecretTensor], report: Callable[[int], None]
+) -> Table:
+    """A missing value has no mean taken off its 0, which imputes the mean."""
     design = plan.design
-    store, done = (
-        RowStore(
-            plan.slots(part), design.width, table_precision(plan.card, plan.size) if plan.trains else _SCORING_PRECISION
-        ),
-        0,
-    )
+    store = RowStore(rows, design.width, table_precision(plan.card, plan.size) if plan.trains else _SCORING_PRECISION)
+    done = 0
 
     # The weight and a label that is not a number form a last group, which keeps its 0 and 1.
     group_of = table_groups(design)
@@ -44,21 +50,26 @@ def pool_table(
     unseen = Unseen(plan, *scaling, group_of) if plan.stored else None
     # Trees have a place of their own for a missing number.
     gaps = MISSING_INPUT * np.isin(group_of, design.nullable) * (plan.model.kind == "trees")
-    for values, present in pooled_blocks(plan, own, shared, part):
+    for values, present in blocks:
         centred = values - (present * means).masked()[:, group_of]
         standard = (unseen.mended(centred) if unseen else centred).mul(gains, bound=_STANDARDISED_BOUND)
         if gaps.any():
             standard = standard.at(store.precision) + (present[:, -1:] - present)[:, group_of] * gaps
         store.append(standard)
-        report(f"sharing {part} rows", done := done + len(values), store.rows)
+        report(done := done + len(values))
     return Table(store, design, unseen.far() if unseen else None)
 
 
-def pooled_blocks(
-    plan: Plan, own: OwnRows | None, shared: SharedRows | None, part: Part
-) -> Iterator[tuple[SecretTensor, SecretTensor]]:
-    """The parties' slots in rank order and then the shared rows, as `SharedRows.read` gives them."""
-    design, rank, slots = plan.design, own_rank(), plan.own_slots(part)
+def pooled_blocks(plan: Plan, own: OwnRows | None, shared: SharedRows | None, part: Part) -> Blocks:
+    """The parties' slots in rank order and then the shared rows."""
+    yield from own_blocks(plan.design, own, part, plan.own_slots(part))
+    for index in by_length(chunks(len(plan.shared_slots(part)), plan.design.width)):
+        yield declared(shared).read(part, index)
+
+
+def own_blocks(design: Design, own: OwnRows | None, part: Part, slots: list[int]) -> Blocks:
+    """That many slots from each party, in rank order."""
+    rank = own_rank()
     ends = np.cumsum(slots)
     starts = ends - slots
     for index in by_length(chunks(sum(slots), design.width)):
@@ -68,17 +79,16 @@ def pooled_blocks(
             np.zeros((sum(counts[rank : rank + 1]), width)) for width in (design.width, len(design.groups) + 1)
         )
         if own:
-            filled = np.flatnonzero(own.weights(part, mine := slice(first[rank], last[rank])))
-            values[filled], present[filled] = own_block(design, own, part, mine)
+            own_values, own_present = own_block(design, own, part, slice(first[rank], last[rank]))
+            values[: len(own_values)] = own_values
+            present[: len(own_values)] = own_present
         yield pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0)
-    for index in by_length(chunks(len(plan.shared_slots(part)), design.width)):
-        yield declared(shared).read(part, index)
 
 
 def own_block(design: Design, own: OwnRows, part: Part, index: slice) -> tuple[Floats, Floats]:
-    """The same in the clear, for those of the party's slots that hold a row."""
+    """The same in the clear, for the slots that have a weight. One whose weight is 0 is all zero."""
     values = np.pad(own.encoded(part, index), [(0, 0), (1, 0)], constant_values=SPAN)
-    missing = np.isnan(values)
+    missing = np.isnan(values) | (own.weights(part, index) == 0)[:, None]
     values[missing] = 0
     return values, 1.0 * ~missing[:, np.unique(table_groups(design), return_index=True)[1]]
 

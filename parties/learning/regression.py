@@ -6,36 +6,35 @@ that alone. The others run Newton's method on the whitened table, where correlat
 
 import numpy as np
 
-from mpc_service.contract.outputs import intercept_divisor, padded_size
+from mpc_service.contract.outputs import intercept_divisor
 from mpc_service.contract.plan import Plan
 from parties.learning import logistic
 from parties.learning.clusters import Clusters
 from parties.learning.course import Course
 from parties.learning.cox import Cox
-from parties.learning.linear_algebra import PRECISION, balanced, check_whitening, diagonal, whitened, whitening
+from parties.learning.linear_algebra import PRECISION, Gram, balanced, checked_whitening, diagonal, whitened
 from parties.learning.newton import Newton
 from parties.learning.poisson import Counts, Poisson
 from parties.learning.scaling import Scaling
-from parties.learning.table import Outputs, Table, by_length, chunks, total
+from parties.learning.table import Outputs
 from parties.tensor import SecretTensor
 
 
-def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Clusters) -> Outputs:
-    size = padded_size(plan.size)
+def fit(plan: Plan, moments: Gram, scaling: Scaling, course: Course, clusters: Clusters) -> Outputs:
+    table, size, gram = moments.table, moments.size, moments.matrix
     columns = 1 + plan.design.inputs
     course.report("training", course.first_step, plan.steps)
-    gram = _gram(table, columns + (plan.design.label is not None), size)
     inputs, kind = gram[:columns, :columns], plan.model.kind
     # An exposure's coefficient is fixed and Cox's model has no intercept, so those are made to look redundant.
-    if plan.job.data.exposure or kind == "cox":
+    has_fixed_column = plan.job.data.exposure or kind == "cox"
+    if has_fixed_column:
         is_free = np.arange(columns) != int(kind != "cox")
         inputs = inputs * np.outer(is_free, is_free)
     penalty = _penalty(plan, inputs, scaling, size)
     curvature = logistic.curvature_bound(plan.design.classes) if plan.design.classes else 1
     bounding = inputs + penalty * (1 / curvature)
-    factor = whitening(bounding)
-    course.hold(factor=factor)
-    kept, failed = check_whitening(bounding, factor)
+    factor, kept, failed = checked_whitening(bounding) if has_fixed_column or plan.model.l2 else moments.whitening
+    course.hold(factor=factor, kept=kept, failed=failed)
     directions, lengths, intercept_scale = _directions(plan, factor, scaling)
 
     if kind != "linear":
@@ -81,12 +80,6 @@ def fit(plan: Plan, table: Table, scaling: Scaling, course: Course, clusters: Cl
         "kept": kept,
         "fault:collinear": failed,
     }
-
-
-def _gram(table: Table, columns: int, size: int) -> SecretTensor:
-    """Over `size`, for the table's first columns. Each column's squares add up to at most about the number of rows."""
-    blocks = (table.store.read(index)[:, :columns] for index in by_length(chunks(table.store.rows, columns)))
-    return (total(block.t().matmul(block, bound=2 * size) for block in blocks) * (1 / size)).at(PRECISION)
 
 
 def _penalty(plan: Plan, gram: SecretTensor, scaling: Scaling, size: int) -> SecretTensor:

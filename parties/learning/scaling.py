@@ -16,7 +16,7 @@ from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.shared_rows import SharedRows
 from parties.learning.table import VALUE_PRECISION, chunks
-from parties.tensor import SecretTensor, one_each
+from parties.tensor import SecretTensor, each_positive, one_each
 
 GAIN_PRECISION = 18
 # The least deviation, in encoded units, that leaves a standardised column enough digits, and an array in range.
@@ -39,16 +39,15 @@ def pool_tallies(own: OwnRows | None, shared: SharedRows | None) -> SecretTensor
     return tallies + shared.tallies if shared else tallies
 
 
-def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None) -> Scaling:
+def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None, tallies: SecretTensor) -> Scaling:
     groups, size = plan.design.groups, padded_size(plan.size)
-    tallies = pool_tallies(own, shared)
     pooled = one_each(_summarise(plan, own, size) if own else np.zeros((6, len(groups))), PRECISION)
     if shared:
         pooled = SecretTensor.cat([pooled, shared.summary().unsqueeze(0)])
     shares, sums, root_shares, own_means, own_spreads, varies = (pooled[:, row] for row in range(6))
 
     share, summed = shares.sum(0), sums.sum(0)
-    inverse = share.reciprocal()
+    inverse = share.reciprocal(is_signed=False)
     means = summed * inverse
     means = means + (summed - means * share) * inverse  # Makes up for the reciprocal's error.
 
@@ -61,7 +60,9 @@ def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None) -> 
     gains = (unit.square().sum(1).inv_sqrt() * filled * coarse[:, 0]).at(GAIN_PRECISION)
 
     is_array = np.array([group.kind == "array" for group in groups], np.float64)
-    lost = gains.le(0) * varies.sum(0).gt(0.5) + gains.gt(1 / _LEAST_ARRAY_DEVIATION) * is_array
+    margins = [gains, varies.sum(0) - 0.5, gains - 1 / _LEAST_ARRAY_DEVIATION]
+    has_gain, does_vary, is_steep = each_positive(margins)
+    lost = (has_gain.neg() + 1) * does_vary + is_steep * is_array
     return Scaling(tallies, means.at(VALUE_PRECISION), gains, lost)
 
 

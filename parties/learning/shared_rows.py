@@ -12,9 +12,10 @@ from mpc_service.contract.design import SPAN
 from mpc_service.contract.outputs import padded_size
 from mpc_service.contract.plan import PARTS, Part, Plan
 from parties.learning.course import Report
+from parties.learning.disclosure.census import Census
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table import VALUE_PRECISION, by_length, chunks
-from parties.tensor import SecretTensor, Sheet, linear
+from parties.tensor import SecretTensor, Sheet, linear, padded
 
 _SQUARED_PRECISION = 20
 _VARIES = 2.0**-24  # Rounding alone leaves a constant column less deviation than this.
@@ -40,6 +41,8 @@ class SharedRows:
         self._flag_of[nullable] = np.arange(len(nullable))
         self._values = {part: Sheet(len(plan.shared_slots(part)), design.width - 1, VALUE_PRECISION) for part in PARTS}
         self._flags = {part: Sheet(self._values[part].rows, len(nullable) + 3, 0) for part in PARTS}
+        census = Census(plan)
+        self.census = SecretTensor(np.zeros((2, census.width)), precision=0)
         for part in PARTS:
             slots = plan.shared_slots(part)
             for index in self._chunks(part):
@@ -50,6 +53,10 @@ class SharedRows:
                 values, present = self._with_products(rows)
                 weight = weight.unsqueeze(1).masked()
                 flags = SecretTensor.cat([present, rows.counts], 1) * weight
+                if part == "training":
+                    by_group = (padded(present - 1, [(0, 0), (0, 1)]) + 1)[:, self._flag_of]
+                    flaws = rows.counts.sum(0, keepdim=True).expand((2, 2))
+                    self.census = self.census + SecretTensor.cat([census.of_block(values, by_group, weight), flaws], 1)
                 self._values[part][index] = values * weight
                 self._flags[part][index] = SecretTensor.cat([flags[:, :-2], weight, flags[:, -2:]], 1)
                 report(f"preparing {part} rows", index.stop, len(slots))

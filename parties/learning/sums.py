@@ -53,7 +53,7 @@ class Sums:
         plan, words, width = self.plan, torch.zeros(shape, dtype=torch.int64), self.plan.design.width + sum(shape)
         for index in chunks(max(plan.rows.values()), width) if self.own else ():
             weights = torch.from_numpy(declared(self.own).weights(part, index))
-            if len(weights := weights[weights > 0]):
+            if len(weights):
                 block = own_block(plan.design, declared(self.own), part, index)
                 lines, terms = measure(Block(*map(torch.from_numpy, block)))
                 words += lines.long().t() @ ((terms * 2.0**precision).round() * weights.unsqueeze(1)).long()

@@ -3,13 +3,15 @@
 from pydantic import ValidationError
 
 from mpc_service.contract.declarations import PARTY
+from mpc_service.contract.disclosure_limits import explained
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outputs import check_outputs
 from mpc_service.contract.parsing import parse_job
-from mpc_service.contract.plan import Plan
-from mpc_service.contract.signed_jobs import departure
+from mpc_service.contract.plan import FORMAT, Plan
+from mpc_service.contract.result import Breach
+from mpc_service.contract.signed_jobs import departure, narrowing
 from parties.node.models import Models
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
@@ -29,13 +31,14 @@ def admit(home: Home, plan: Plan) -> None:
     me, data = home.identity().member, plan.job.data
     if me not in home.roster().workers(plan.parties):
         raise InputError("this node has no part in the job")
-    if plan.format == 1:
+    if plan.format < FORMAT:
         raise InputError("the job was planned by an earlier release; submit it again")
     check_outputs(plan)
     if me.role == "dealer":
         return
-    if plan.signed:
-        changed = departure(parse_job(plan.signed.text.encode(), is_json=True), plan.job, plan.stored)
+    asked = plan.signed and parse_job(plan.signed.text.encode(), is_json=True)
+    if plan.signed and asked:
+        changed = departure(asked, plan.job, plan.stored)
         if changed or plan.id != plan.signed.job_id:
             raise InputError(f"the front end changed {changed or 'the ID'} after the job was signed; do not trust it")
     policy, schema = read_policy(home), Vault(home).catalogue().get(data.dataset)
@@ -54,6 +57,11 @@ def admit(home: Home, plan: Plan) -> None:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
     if lacking := [name for name in own if name not in published]:
         raise InputError(f"it publishes no column {lacking[0]!r}; correct the name in the job")
+    if asked and not plan.stored and (narrowed := narrowing(asked, plan.job, own, schema)):
+        raise InputError(f"the front end filled in {narrowed} against this party's schema; do not trust it")
+    if policy.enforces and not plan.job.privacy and (identifiers := policy.identifiers_in(plan, me.name, schema)):
+        breach = Breach(limit="identifier", term=identifiers[0])
+        raise InputError(f"it breaches the disclosure limit {explained(breach)}".removesuffix("."))
     if plan.job.task == "predict":
         return
     policy.check_rows(

@@ -41,6 +41,8 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
     except DataError:
         raise InputError(f"The snapshot that {model_id} learnt from is gone. Offer that very file again.") from None
     table = CheckedTable(plan, party, snapshot, request.split, Effort(report, os.cpu_count() or 1))
+    if table.fault:
+        raise table.fault
     coins, rows = stream_of(request.split + " audit"), np.flatnonzero(table.usable)
     units = np.unique(rows if table.groups is None else table.groups[rows], return_inverse=True)[1]
     units = coins.permutation(len(np.bincount(units)))[units]

@@ -1,12 +1,12 @@
 """The node's main loop. It dials the front end, answers its requests, and starts or stops workers to match."""
 
 import contextlib
-import itertools
 import logging
 import re
 import secrets
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NoReturn
 
 import grpc
@@ -20,7 +20,7 @@ from mpc_service.contract.links import LINKS, Link
 from mpc_service.contract.outcome import Outcome
 from mpc_service.contract.roster import NAME_PATTERN
 from mpc_service.contract.schema import CATALOGUE
-from mpc_service.contract.stubs.control_pb2 import Answer, Chunk, Order, Status
+from mpc_service.contract.stubs.control_pb2 import Answer, Chunk, Order, Request, Status
 from mpc_service.contract.version import VERSION
 from parties.node import log
 from parties.node.admission import read_plan
@@ -56,6 +56,8 @@ class Daemon:
         self._quote: Work | None = None
         self._logged: Work | None = None
         self._wake = threading.Event()
+        self._receiver = ThreadPoolExecutor(1)
+        self._receiving: dict[str, Future[None]] = {}  # By job. There is at most one.
 
     def run(self) -> NoReturn:
         """A worker goes on while the front end is away, and its outcome waits."""
@@ -105,9 +107,9 @@ class Daemon:
         self._match_work(order, status)
         self._receive(order)
         self._requests.mark_told(answers)
-        if order.ended:
-            self._requests.close(order.ended)
-            self._replies.closed.extend(order.ended)
+        if ended := [job for job in order.ended if job not in self._receiving]:  # The others come again.
+            self._requests.close(ended)
+            self._replies.closed.extend(ended)
         self._requests.expire(running=order.job)
 
     def _match_work(self, order: Order, status: Status) -> None:
@@ -132,18 +134,34 @@ class Daemon:
             )
 
     def _receive(self, order: Order) -> None:
-        """Accounting can be slow, and the node must not fall silent. What is left over comes again."""
+        """Accounting and reading a table can be slow, and the node must not fall silent. What is left comes again."""
         deadline = time.monotonic() + _RECEIVING_SECONDS
-        for request in itertools.takewhile(lambda _: time.monotonic() < deadline, order.requests):
-            try:
-                read_plan(request.plan).check_memory(self._presence.identity.member.name, self._memory)
-                self._requests.receive(request.id, request.plan)
-            except ServiceError as error:
-                _log.warning(f"A request was refused: {error}.", extra={"job": request.id})
+        waiting = [request for request in order.requests if request.id not in self._receiving]
+        while self._has_received(deadline) and waiting and time.monotonic() < deadline:
+            request = waiting.pop(0)
+            self._receiving[request.id] = self._receiver.submit(self._take_in, request)
+
+    def _take_in(self, request: Request) -> None:
+        read_plan(request.plan).check_memory(self._home.card().name, self._memory)
+        self._requests.receive(request.id, request.plan)
+
+    def _has_received(self, deadline: float) -> bool:
+        """Whether no request is being taken in any more, after waiting for that until the deadline."""
+        if wait(self._receiving.values(), max(0, deadline - time.monotonic())).not_done:
+            return False
+        for job, receiving in self._receiving.items():
+            if error := receiving.exception():
+                is_explained = isinstance(error, ServiceError)
+                _log.warning(
+                    f"A request was refused: {error}.", exc_info=not is_explained and error, extra={"job": job}
+                )
+                reason = str(error) if is_explained else "it could not read the request; its log has the details"
                 self._replies.answers.append(
-                    Answer(job=request.id, verdict="rejected", reason=str(error)[: limits.REASON_LETTERS])
+                    Answer(job=job, verdict="rejected", reason=reason[: limits.REASON_LETTERS])
                 )
             self._wake.set()
+        self._receiving.clear()
+        return True
 
     def _report(self, work: Work, outcome: Outcome) -> None:
         if isinstance(work.task, Attempt) and work is not self._logged:

@@ -32,6 +32,15 @@ CREATE INDEX charges_by_dataset ON charges (dataset)
 CREATE TABLE queries (job TEXT PRIMARY KEY, model TEXT NOT NULL, rows INTEGER NOT NULL);
 CREATE INDEX queries_by_model ON queries (model)
 """,
+    """
+CREATE TABLE fingerprints (snapshot TEXT PRIMARY KEY, rows BLOB NOT NULL);
+CREATE TABLE selections (
+    job TEXT NOT NULL, dataset TEXT NOT NULL, snapshot TEXT NOT NULL, rules TEXT NOT NULL, count INTEGER NOT NULL,
+    size INTEGER NOT NULL, rows BLOB NOT NULL
+);
+CREATE INDEX selections_by_job ON selections (job);
+CREATE TABLE breaches (job TEXT NOT NULL, name TEXT NOT NULL, term TEXT NOT NULL, PRIMARY KEY (job, name, term))
+""",
 ]
 _VERSION = len(_MIGRATIONS)
 

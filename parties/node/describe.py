@@ -20,19 +20,35 @@ from mpc_service.contract.declarations import (
 )
 from mpc_service.contract.design import declared, level_name
 from mpc_service.contract.guarantee import guarantee_of
+from mpc_service.contract.home import Home
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outcome import DryRun
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.process import one_line
-from parties.node.ledger import Account
-from parties.node.policy import Policy
+from parties.node.database import transaction
+from parties.node.highlights import highlights
+from parties.node.ledger import Account, Ledger
+from parties.node.policy import Policy, read_policy
 from parties.node.requests import Request
 
 _ESCAPE = "THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."
 
 
+def describe_request(home: Home, request: Request) -> list[tuple[str, list[str]]]:
+    """Headings, each with its lines. What is unusual about the request comes first."""
+    policy, plan = read_policy(home), request.parsed
+    with transaction(home) as database:
+        account = Ledger(database, home).account(plan.job.data.dataset)
+    sections = [
+        ("Read this first", [one_line(line) for line in highlights(home, request, policy)]),
+        *describe(request, policy, account, home.card().name),
+        ("Who together could read the rows", disclosure.who_could_read(plan, home.roster())),
+    ]
+    return [(heading, lines) for heading, lines in sections if lines]
+
+
 def describe(request: Request, policy: Policy, account: Account, party: str) -> list[tuple[str, list[str]]]:
-    """Headings, each with its lines."""
+    """The sections that follow from the plan and the owner's terms."""
     plan, data = request.parsed, request.parsed.job.data
     expires = datetime.fromtimestamp(request.expires, UTC)
     state = f"{request.state}: {request.reason}" if request.reason else request.state
@@ -41,9 +57,9 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
         sizes += f", and {given.rows:,} rows in {given.uploads:,} uploads from contributors whom the front end invited"
     columns = [f"{_named(plan, name)}: {_kind(feature)}" for name, feature in (data.features or {}).items()]
     columns += [f"{left} times {right}" for left, right in data.interactions]
-    columns += [f"{_named(plan, rule.column)}: only rows where it is {_rule(rule)} are used" for rule in data.where]
+    rules = [f"{_named(plan, rule.column)}: only rows where it is {_rule(rule)} are used" for rule in data.where]
     if rule := data.holdout_rule:
-        columns.append(f"{_named(plan, rule.column)}: rows where it is {_rule(rule)} are held out")
+        rules.append(f"{_named(plan, rule.column)}: rows where it is {_rule(rule)} are held out")
     if data.exposure:
         low, high = declared(data.exposure.range)
         columns.append(f"{_named(plan, data.exposure.column)}: the exposure, from {low:g} to {high:g}")
@@ -60,13 +76,14 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
         columns.insert(1, f"{_named(plan, data.label.event)}: the event, {_sides(data.label)}")
     source = "" if plan.job.task == "release" else f" on the data set {data.dataset!r} of {sizes}"
     sections = [
-        ("Request", [f"{plan.id} is {state}. It stands until {expires:%Y-%m-%d %H:%M} UTC.", f"SHA-256 {plan.hash}"]),
         ("Who asks", [_asker(plan, policy)]),
         ("What for", [f"To {_purpose(plan)}{source}.", *_model(plan), *_how(plan)]),
+        ("Rules that pick rows", rules),
         ("Columns used", columns or ["None."]),
-        ("What is opened", [_ESCAPE] * policy.escapes_gate(plan) + disclosure.opened(plan, policy.least_count)),
+        ("What is opened", [_ESCAPE] * policy.escapes_gate(plan) + disclosure.opened(plan)),
         ("Privacy", _privacy(request, account, party)),
         ("To whom", [disclosure.recipients(plan)]),
+        ("Request", [f"{plan.id} is {state}. It stands until {expires:%Y-%m-%d %H:%M} UTC.", f"SHA-256 {plan.hash}"]),
     ]
     return [(heading, [one_line(line) for line in lines]) for heading, lines in sections]
 
@@ -134,7 +151,7 @@ def _privacy(request: Request, account: Account, party: str) -> list[str]:
         ]
     lines = [f"THE JOB DOES NOT FIT THE BUDGET: {why}."] if (why := misfit(plan, budget)) else []
     if not (guarantee := guarantee_of(plan)):
-        return [*lines, "No row is opened, but no noise is added either: these figures can tell about single rows."]
+        return [*lines, disclosure.WITHOUT_PRIVACY]
     standing = f"{account.left:.3g} of {budget.epsilon:g} is left" if budget.epsilon else "No budget limits it"
     when = "before" if request.state == "pending" else "as of now, after"
     return [

@@ -8,15 +8,18 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
+from mpc_service.contract.disclosure_limits import Mode, described_columns
 from mpc_service.contract.errors import DataError, InputError
-from mpc_service.contract.home import Home
+from mpc_service.contract.home import POLICY_DEFAULTS, Home
 from mpc_service.contract.job import Gate, Task
 from mpc_service.contract.levels import fold
 from mpc_service.contract.parsing import near
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.schema import Schema
 from mpc_service.contract.signing import load_public, public_text
 
 POLICY = "policy.yaml"
+_IDENTIFYING = ("id", "text", "image")  # A column of images holds their file names.
 
 PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
 
@@ -35,11 +38,27 @@ class Policy(BaseModel):
     gate: Gate | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
+    disclosure: Mode = "warn"
+    allow_identifiers: list[str] = []
     by_party: bool = True
     queries: dict[str, Annotated[int, Field(ge=0)]] = {}
     expiry_days: Annotated[float, Field(gt=0, le=365)] = limits.REQUEST_SECONDS / 86_400
     signers: dict[str, PublicKey] = {}
     auto_approve: Literal["none", "signed", "all"] = "none"
+
+    @property
+    def enforces(self) -> bool:
+        return self.disclosure == "enforce"
+
+    @property
+    def enforced_count(self) -> int:
+        return self.least_count if self.enforces else 0
+
+    def identifiers_in(self, plan: Plan, party: str, schema: Schema | None) -> list[str]:
+        """The party's IDs and free texts that the job selects rows by or describes, unless this policy allows them."""
+        own = set(map(fold, plan.columns_of(party))) - set(map(fold, self.allow_identifiers))
+        typed = {fold(name): column.type for name, column in (schema.columns if schema else {}).items()}
+        return [name for name in described_columns(plan) if fold(name) in own and typed.get(fold(name)) in _IDENTIFYING]
 
     def check(self, plan: Plan, party: str, used: list[str]) -> None:
         """`used` are the columns that the party brings."""
@@ -97,7 +116,12 @@ def read_policy(home: Home) -> Policy:
         document = YAML(typ="base", pure=True).load(path.read_bytes()) if path.exists() else None
         if isinstance(document, dict) and document.get("format") == "1":  # Every value is read as text.
             document["format"] = 1
-        return Policy.model_validate(document or {})
+        policy = Policy.model_validate(document or {})
+        if (defaults := home.path / POLICY_DEFAULTS).exists():
+            return Policy.model_validate_json(defaults.read_bytes()).model_copy(
+                update={key: getattr(policy, key) for key in policy.model_fields_set}
+            )
+        return policy
     except YAMLError as error:
         fault = " ".join(str(error).split())
     except ValidationError as error:

@@ -18,16 +18,22 @@ from pydantic import BaseModel
 
 from mpc_service.contract import limits
 from mpc_service.contract.charges import charge_for
+from mpc_service.contract.design import declared
 from mpc_service.contract.entries import Entry, Event
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
 from mpc_service.contract.plan import Plan
+from mpc_service.contract.result import Breach
 from mpc_service.contract.schema import Budget
 from mpc_service.contract.stubs.control_pb2 import Answer
+from parties.data.checking import CheckedTable
+from parties.data.fingerprints import row_fingerprints
 from parties.node import log, queries
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
+from parties.node.history import History, Selection, contributed_selections, is_remembered, own_selections
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
+from parties.node.lineage import reasons_to_ask
 from parties.node.policy import Policy, read_policy
 from parties.node.vault import Vault
 
@@ -91,13 +97,22 @@ class Requests:
         if plan.job.privacy and self._home.card().role == "party":
             with contextlib.suppress(InputError):  # The accountant's slow start must not hold up other writers.
                 charge_for(plan, Budget())
+        selections = self._selections(plan)
         try:
-            self._receive(plan, now, refusal="")
+            self._receive(plan, now, selections, refusal="")
         except OverBudgetError as error:
-            self._receive(plan, now, error.with_mend())
+            self._receive(plan, now, selections, error.with_mend())
+
+    def remember_rows(self, plan: Plan) -> None:
+        """Note which rows the job would use of the data as it is now."""
+        selections = self._selections(plan)
+        with transaction(self._home) as database:
+            if _found(database, plan.id).state == "pending":
+                History(database).record(plan, selections)
 
     def approve(self, job: str, by: str, exception: str = "") -> None:
         """An `exception` is the owner's reason for allowing a job that does not fit the budget's terms."""
+        self.remember_rows(self.find(job).parsed)
         with transaction(self._home) as database:
             request = _found(database, job)
             if request.state != "pending":
@@ -142,6 +157,21 @@ class Requests:
             _check_approved(_found(database, job))
             Ledger(database, self._home).spend(job, reach)
 
+    def nearly_repeats(self, job: str, least_count: int) -> bool:
+        """Whether the job's rows differ by fewer than that from those of a job that gave a result."""
+        with transaction(self._home, writes=False) as database:
+            return History(database).compare(job, least_count, released_only=True).is_near(least_count)
+
+    def record_breaches(self, job: str, breaches: list[Breach], is_withheld: bool) -> None:
+        """Tell the owner which disclosure limits a running job has breached."""
+        outcome = "the result was withheld" if is_withheld else "the job went on"
+        with transaction(self._home) as database:
+            rows = [(job, breach.limit, breach.term) for breach in breaches]
+            if database.executemany("INSERT OR IGNORE INTO breaches VALUES (?, ?, ?)", rows).rowcount:
+                limits_breached = ", ".join(f"{breach.limit} {breach.term}".strip() for breach in breaches)
+                log.append(database, self._home, "breached", job=job, limits=limits_breached, outcome=outcome)
+                _log.warning(f"Disclosure limits were breached, and {outcome}: {limits_breached}.", extra={"job": job})
+
     def record_release(self, job: str, event: Event, **details: str) -> Entry:
         """Write down what is about to leave the node. For a job that has done so, it must be the very same."""
         with transaction(self._home) as database:
@@ -177,6 +207,7 @@ class Requests:
             ]
             for job in known:
                 Ledger(database, self._home).refund(job)
+                History(database).forget_unless_released(job)
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
 
@@ -191,7 +222,29 @@ class Requests:
                     self._reject(database, request, everything or _EXPIRED, "the node")
             self.close([job])
 
-    def _receive(self, plan: Plan, now: float, refusal: str) -> None:
+    def _selections(self, plan: Plan) -> list[Selection]:
+        """The sets of rows that the job would use. This reads the table, so it is not for inside a transaction."""
+        party, vault = self._home.card().name, Vault(self._home)
+        if not is_remembered(plan) or party not in plan.rows:
+            return []
+        if not plan.rows[party]:
+            return contributed_selections(plan)
+        try:
+            admit(self._home, plan)
+            fingerprint = declared(vault.fingerprint(plan.job.data.dataset))
+            snapshot = vault.read(plan.job.data.dataset, fingerprint)
+            table = CheckedTable(plan, party, snapshot, "", None, read_policy(self._home).enforced_count)
+        except InputError:  # The job is then rejected, or fails before it shares a row.
+            return []
+        with transaction(self._home, writes=False) as database:
+            is_known = History(database).knows(fingerprint)
+        if not is_known:
+            fingerprints = row_fingerprints(snapshot)
+            with transaction(self._home) as database:
+                History(database).note_snapshot(fingerprint, fingerprints)
+        return own_selections(plan, party, table, fingerprint) + contributed_selections(plan)
+
+    def _receive(self, plan: Plan, now: float, selections: list[Selection], refusal: str) -> None:
         job, text = plan.id, plan.model_dump_json()
         with transaction(self._home) as database:
             if database.execute("UPDATE requests SET told = 0 WHERE job = ?", [job]).rowcount:
@@ -202,6 +255,7 @@ class Requests:
                 raise InputError(f"it has {_MOST_OPEN:,} open requests, which is the limit; submit the job later")
             row = [job, now, now, secrets.token_hex(16), text]
             database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
+            History(database).record(plan, selections)
             try:
                 if refusal:
                     raise InputError(refusal)
@@ -227,7 +281,7 @@ class Requests:
         queries.check(database, policy, plan, self._home.card().name)
         try:
             Ledger(database, self._home).check(plan)
-            mode = "none" if _lifts_a_limit(plan, policy, Ledger(database, self._home)) else policy.auto_approve
+            mode = "none" if self._needs_owner(database, plan, policy) else policy.auto_approve
         except MisfitError:
             mode = "none"
         if mode == "all":
@@ -237,9 +291,24 @@ class Requests:
         else:
             _log.info(f"A request awaits approval: mpc-party jobs show {plan.id}", extra={"job": plan.id})
 
+    def _needs_owner(self, database: sqlite3.Connection, plan: Plan, policy: Policy) -> bool:
+        """Whether the job could get round one of the owner's limits, so that no policy may approve it."""
+        ledger = Ledger(database, self._home)
+        if reasons_to_ask(database, ledger, policy, plan, self._home.card().name) or policy.escapes_gate(plan):
+            return True
+        if policy.gate and plan.trains and plan.job.privacy:  # With no budget, a huge epsilon would get round the gate.
+            return not (ledger.budget(plan.job.data.dataset) or Budget()).epsilon
+        if not policy.enforces:
+            return False
+        return History(database).compare(plan.id, policy.least_count).needs_owner(policy.least_count)
+
     def _approve(self, database: sqlite3.Connection, plan: Plan, by: str, exception: str = "") -> None:
         name = self._home.card().name
-        queries.check(database, read_policy(self._home), plan, name)
+        policy = read_policy(self._home)
+        reasons_to_ask(
+            database, Ledger(database, self._home), policy, plan, name
+        )  # It raises for what no one may approve.
+        queries.check(database, policy, plan, name)
         queries.count(database, plan, name)
         snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows.get(name) else None
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
@@ -257,18 +326,6 @@ class Requests:
         Ledger(database, self._home).refund(request.job)
         details = {"job": request.job, "job_hash": request.parsed.hash, "by": by, "reason": reason}
         log.append(database, self._home, "rejected", **details)
-
-
-def _lifts_a_limit(plan: Plan, policy: Policy, ledger: Ledger) -> bool:
-    """Whether it releases a model past the gate, a cap on its queries or, without privacy, its data's budget."""
-    if policy.escapes_gate(plan):
-        return True
-    if policy.gate and plan.trains and plan.job.privacy:  # With no budget, a huge epsilon would get round the gate.
-        return not (ledger.budget(plan.job.data.dataset) or Budget()).epsilon
-    if plan.job.task != "release":
-        return False
-    budget = None if plan.card.job.privacy else ledger.budget(plan.card.job.data.dataset)
-    return policy.most_queries(plan.card.id) is not None or bool(budget and budget.epsilon)
 
 
 def _knows_the_model(plan: Plan, party: str) -> bool:

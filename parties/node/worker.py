@@ -13,6 +13,7 @@ import torch
 from mpc_service.contract.baseline import baseline_words
 from mpc_service.contract.cards import words_of
 from mpc_service.contract.design import declared
+from mpc_service.contract.disclosure_limits import DisclosureError
 from mpc_service.contract.entries import Entry
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.home import Home
@@ -60,6 +61,8 @@ def attempt_job(home: Home, job: str, attempt: str, routes: Routes, report: Repo
         _log.warning(str(error), exc_info=error.__cause__, extra=about)
         hint = " The cause may also be the relay." if {error.peer, member.name} & routes.through.keys() else ""
         failure = Failure(message=f"{error}{hint}", may_pass=True, peer=error.peer)
+    except DisclosureError as error:
+        failure = Failure(message=str(error), is_input=True)
     except ServiceError as error:
         private = error.private if isinstance(error, DataError) else ""
         _log.error(f"{error} {private}", extra=about)
@@ -98,7 +101,11 @@ class _Attempt:
         released = Released([], [], {})
         with Mesh(self._home, members, hello, routes, plan.by_columns) as mesh:
             session = Session(mesh)
-            shares = self._shares(session, latest(mesh.common_checkpoints), mesh.most_opened)
+            try:
+                shares = self._shares(session, latest(mesh.common_checkpoints), mesh.most_opened)
+            except DisclosureError:
+                mesh.finish()  # Every other owner must still get the verdict.
+                raise
             if session.is_dealer:
                 Requests(self._home).record_release(plan.id, "dealt")
             else:
@@ -134,11 +141,10 @@ class _Attempt:
         self._report("reading", 0, 1)
         if not session.is_dealer:
             requests.begin(plan, is_afresh=not checkpoint)
-            course.save, course.spend, own = (
-                self._checkpoints.save,
-                functools.partial(requests.spend, plan.id),
-                self._read(),
-            )
+            course.save = self._checkpoints.save
+            course.spend = functools.partial(requests.spend, plan.id)
+            course.tell_owner = functools.partial(requests.record_breaches, plan.id)
+            own = self._read()
         with computing(session):
             outputs = compute(plan, own, course, self._training(session))
             shares = output_shares(session, plan, outputs)
@@ -151,7 +157,9 @@ class _Attempt:
         plan, name, policy, own = self._plan, self._home.card().name, read_policy(self._home), Inputs()
         if plan.rows[name]:
             snapshot = Vault(self._home).read(plan.job.data.dataset, self._request.snapshot)
-            own = encode_table(plan, name, snapshot, self._request.split, Effort(self._report, torch.get_num_threads()))
+            effort = Effort(self._report, torch.get_num_threads())
+            own = encode_table(plan, name, snapshot, self._request.split, effort, policy.enforced_count)
+            own = dataclasses.replace(own, identifiers=frozenset(policy.identifiers_in(plan, name, snapshot.published)))
             self._report("reading", 1, 1)
         if (
             own.rows and not plan.job.privacy and plan.job.task != "predict"
@@ -165,7 +173,16 @@ class _Attempt:
             own = dataclasses.replace(own, model=np.frombuffer(words, "<i8"))
         elif card and not card.holders:
             own = dataclasses.replace(own, model=fetch_model(self._home, plan.id, card))
-        return dataclasses.replace(own, shares=shares, least_rows=policy.least_rows, least_count=policy.least_count)
+        # An owner who enforces the limits has approved any such job in person, and the analyst need not be told.
+        if not policy.enforces and Requests(self._home).nearly_repeats(plan.id, policy.least_count):
+            own = dataclasses.replace(own, overlapping=frozenset([name]))
+        return dataclasses.replace(
+            own,
+            shares=shares,
+            least_rows=policy.least_rows,
+            least_count=policy.least_count,
+            enforces=policy.enforces and plan.draws_on(name),
+        )
 
     def _record(self, result_hash: str) -> Entry:
         plan = self._plan
@@ -190,7 +207,9 @@ class _Attempt:
     def _keep_predictions(self, opened: Floats) -> None:
         """After a fault they are all empty, and the job fails."""
         plan, snapshot = self._plan, Vault(self._home).read(self._plan.job.data.dataset, self._request.snapshot)
-        places = declared(encode_table(plan, self._home.card().name, snapshot, self._request.split).places)
+        enforced_count = read_policy(self._home).enforced_count
+        own = encode_table(plan, self._home.card().name, snapshot, self._request.split, enforced_count=enforced_count)
+        places = declared(own.places)
         self._home.write(f"results/{plan.id}/predictions.csv", predictions_csv(plan, snapshot, places, opened))
 
     def _keep_result(self, released: Released) -> None:

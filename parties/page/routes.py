@@ -12,7 +12,7 @@ from mpc_service.contract.roster import NAME_PATTERN
 from parties.node import log
 from parties.node.audits import kept_audits, why_not_auditable
 from parties.node.database import transaction
-from parties.node.describe import describe, describe_cost
+from parties.node.describe import describe_cost, describe_request
 from parties.node.ledger import Ledger
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
@@ -50,7 +50,7 @@ def show_request(job: Id, node: Node) -> Response:
     request, party = Requests(node.home).find(job), node.home.card().name
     with transaction(node.home) as database:
         account = Ledger(database, node.home).account(request.parsed.job.data.dataset)
-    sections = describe(request, read_policy(node.home), account, party)
+    sections = describe_request(node.home, request)
     needs_exception = request.parsed.draws_on(party) and misfit(request.parsed, account.budget)
     return page("request.html", request=request, sections=sections, needs_exception=needs_exception)
 

@@ -4,7 +4,19 @@ from parties.tensor import gradients
 from parties.tensor.context import alike, computing, own_rank
 from parties.tensor.patches import crypten, install
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
-from parties.tensor.sheets import WORD_PRECISION, Join, Sheet, all_agree, from_words, linear, own_order, padded, reaches
+from parties.tensor.sheets import (
+    WORD_PRECISION,
+    Join,
+    Sheet,
+    all_agree,
+    each_positive,
+    from_words,
+    kept_where,
+    linear,
+    own_order,
+    padded,
+    reaches,
+)
 from parties.tensor.store import RowStore, known, one_each, pool_rows, restore_share, share_of, summed, times_known
 
 install(SecretTensor, gradients.FUNCTIONS)
@@ -20,7 +32,9 @@ __all__ = [
     "all_agree",
     "computing",
     "crypten",
+    "each_positive",
     "from_words",
+    "kept_where",
     "known",
     "linear",
     "one_each",

@@ -311,8 +311,9 @@ class SecretTensor(crypten.CrypTensor):
     def log_softmax(self, dim: int) -> "SecretTensor":
         return self._along(dim, functions.log_softmax)
 
-    def reciprocal(self) -> "SecretTensor":
-        return SecretTensor(functions.reciprocal(self.number))
+    def reciprocal(self, is_signed: bool = True) -> "SecretTensor":
+        """Values that are known not to be negative take fewer rounds."""
+        return SecretTensor((functions.reciprocal if is_signed else functions.positive_reciprocal)(self.number))
 
     def log(self) -> "SecretTensor":
         return SecretTensor(Octave(self.number).log())

@@ -1,16 +1,19 @@
 """Secret matrices that are filled, moved and read in pieces, and the tensors that come from outside the parties."""
 
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from parties.engine import ordering
+from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.bounding import bounded
 from parties.engine.fixed import Fixed
 from parties.engine.linkage import Linkage
 from parties.engine.permutation import OwnOrder
-from parties.engine.ring import Array, Ring, blank, encode
+from parties.engine.ring import ELEMENTWISE, Array, Ring, blank, encode
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
@@ -63,6 +66,23 @@ def linear(tensor: SecretTensor, function: Callable[[Ring], Ring]) -> SecretTens
 def padded(tensor: SecretTensor, around: list[tuple[int, int]]) -> SecretTensor:
     """With that many zeros before and after it, in each dimension."""
     return linear(tensor, lambda ring: np.pad(ring, around))
+
+
+def kept_where(flags: SecretTensor, tensors: Sequence[SecretTensor]) -> list[SecretTensor]:
+    """Each tensor if its flag is 1, and zeros if it is 0. All take one round, and their words stay as they are."""
+    numbers, gates = [tensor.number for tensor in tensors], flags.at(0).number.ring
+    open_masked(gates, *(number.ring for number in numbers))
+    return [
+        SecretTensor(number.holding(multiply(gates.rearrange(operator.itemgetter(place)), number.ring, ELEMENTWISE)))
+        for place, number in enumerate(numbers)
+    ]
+
+
+def each_positive(tensors: Sequence[SecretTensor]) -> list[SecretTensor]:
+    """Whether each value of each tensor is above 0, in the rounds of one comparison."""
+    flags = SecretTensor.cat([tensor.reshape(-1) for tensor in tensors]).gt(0)
+    ends = itertools.accumulate(tensor.nelement() for tensor in tensors)
+    return [flags[end - own.nelement() : end].reshape(tuple(own.shape)) for own, end in zip(tensors, ends, strict=True)]
 
 
 def reaches(values: SecretTensor, thresholds: Array) -> SecretTensor:

@@ -77,6 +77,10 @@ class Mesh:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._close(patiently=kind is None)
 
+    def finish(self) -> None:
+        """Close the links once the peers have read all that was sent, though the block is about to raise."""
+        self._close(patiently=True)
+
     @property
     def sent(self) -> int:
         """Bytes of payload sent so far, over all of this node's links."""

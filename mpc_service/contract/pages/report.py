@@ -55,6 +55,8 @@ def result_html(result: Result) -> Markup:
             settings=settings_of(plan),
             opened=opened,
             recipients=disclosure.recipients(plan),
+            readers=disclosure.who_could_read(plan, declared(result.receipts).roster),
+            without_privacy=disclosure.WITHOUT_PRIVACY,
         )
     )
 

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.levels import composed, is_number
+from mpc_service.contract.levels import composed
 from mpc_service.contract.reading.cells import Cells
+from mpc_service.contract.reading.header import check_header
 from mpc_service.contract.reading.source import Source, check_bytes, check_names, check_size
 
 Row = tuple[int, list[str]]
@@ -33,7 +34,10 @@ def collect(given: Iterable[Row], header_line: int | None) -> Source:
         raise DataError("the file is empty; give one with a header and rows")
     start = 0 if header_line else _header_place([values for _, values in first])
     (line, header), failed, lines = first[start], list[tuple[int, str]](), array.array("q")
-    names = _names(header, is_guessed=not header_line)
+    names = _names(header)
+    if not header_line:
+        check_header(names, [values for _, values in first[start + 1 :] if values != header])
+    check_names([name for name in names if name])
     blocks, size = [list[Any]() for _ in names], 0
     for texts in _fitting(itertools.chain(first[start + 1 :], rows), header, len(names), lines, failed):
         block = pa.array(texts, pa.large_string())
@@ -72,16 +76,10 @@ def _has_index(row: list[str]) -> bool:
     return not row[0].strip() and all(map(str.strip, row[1:])) and len(row) > 2
 
 
-def _names(header: list[str], is_guessed: bool) -> list[str]:
-    """The names are published, so a line that looks like a person's row is refused."""
+def _names(header: list[str]) -> list[str]:
     names = [composed(" ".join(name.split())) for name in header]
     while not names[-1]:
         names.pop()
-    if is_guessed and any(is_number(name) or re.fullmatch(r"\W*\d[\W\d]*", name) for name in names):
-        raise DataError(
-            "the first row is not a header, since it holds a number or a date; add one, or set --header-line"
-        )
-    check_names([name for name in names if name])
     return names
 
 

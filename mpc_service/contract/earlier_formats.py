@@ -1,10 +1,15 @@
-"""What plans of format 1 opened. None runs any more, but their results can still be verified."""
+"""What plans of formats 1 and 2 opened. None runs any more, but their results can still be verified.
+
+The outputs of format 2 differ so little from today's that `contract.outputs` lists them.
+"""
+
+import numpy as np
 
 from mpc_service.contract.cards import TALLIES, Opened, Output
 from mpc_service.contract.plan import Plan
 
 
-def outputs_of(plan: Plan) -> dict[str, Output]:
+def first_outputs(plan: Plan) -> dict[str, Output]:
     design, values, findings, whole = plan.design, plan.card.values, plan.card.findings, Output(())
     outputs = {"fault:few": Output((len(plan.parties),))} if plan.shared_rows else {}
     outputs |= {"fault:range": Output((len(design.groups),)), "fault:rows": whole, "fault:label": whole}
@@ -27,9 +32,23 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
 
 
 def upgraded(plan: Plan, opened: Opened, size: int, holdout_size: int) -> Opened:
-    """With what is opened besides since. The sizes are padded."""
+    """With what later formats open besides. The sizes are padded."""
+    if plan.format == 1:
+        return opened | _since_the_first(plan, opened, size, holdout_size)
+    more: Opened = {}
+    for name, confusion in opened.items():
+        if name.endswith("/confusion"):
+            scope = name.removesuffix("confusion")
+            more |= {f"{scope}rows": confusion.sum(), f"{scope}correct": np.trace(confusion)}
+            if len(confusion) == 2:
+                more[f"{scope}positives"] = confusion[1].sum()
+    return opened | more
+
+
+def _since_the_first(plan: Plan, opened: Opened, size: int, holdout_size: int) -> Opened:
     more = {"size": opened["tallies"][0] * 0 + size, "label_gain": opened["gains"][-1], "/rows": opened["tallies"][1]}
+    more |= {f"/{name}": opened[name] for name in ("correct", "positives", "rank_sum") if name in opened}
     if plan.design.label and plan.job.data.holdout:
         more["/squared_error"] = opened["/squared_error"] * (holdout_size / size)
         more["/squared_deviation"] = opened["/squared_deviation"] * (holdout_size / size / 4)
-    return opened | more
+    return more

@@ -1,0 +1,1 @@
+"""Statistical disclosure control on shares. `contract.disclosure_limits` says which checks a job gets."""

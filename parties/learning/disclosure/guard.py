@@ -1,0 +1,112 @@
+"""The owners' thresholds on shares, and the one place where the verdict of a disclosure check is opened."""
+
+import itertools
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from mpc_service.contract import limits
+from mpc_service.contract.disclosure_limits import ENFORCED, FLAGS, DisclosureError, breaches_in, checks_of
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.result import Breach, Limit
+from parties.engine.ring import Array, Ring
+from parties.learning.inputs import Inputs
+from parties.learning.table import Outputs
+from parties.tensor import SecretTensor, known, linear, one_each, summed
+
+Flags = dict[Limit, SecretTensor]  # For each limit, a 0 or a 1 for each of its terms.
+Vector = TypeVar("Vector", SecretTensor, Array)
+
+_COUNT_BITS = 6  # A count of cells can pass the engine's range, so it is compared in units of 2 to this.
+
+
+class Guard:
+    """The limits hold at the strictest owner's `least_count`, and are enforced if any owner enforces them.
+
+    The verdicts go to every party, since each owner must hear of a breach. `tell_owner` gets them.
+    """
+
+    def __init__(self, plan: Plan, own: Inputs, tell_owner: Callable[[list[Breach], bool], None]) -> None:
+        self.plan = plan
+        self.checks = checks_of(plan)
+        self.outputs = Outputs()  # The verdicts so far, for the result.
+        self._tell_owner = tell_owner
+        settings = np.minimum([own.least_count, own.enforces, own.least_rows], limits.ROWS + 1)
+        by_party = one_each(settings, 0)
+        strictest = by_party[:, :2].amax(0)[0]
+        self.least_count = strictest[0]
+        self.enforces = strictest[1]
+        self.least_rows = by_party[:, 2]
+
+    def is_below(self, counts: SecretTensor) -> SecretTensor:
+        """Whether each count is below the threshold. An empty set is too."""
+        return is_negative(counts.at(0) - self.least_count)
+
+    def is_small(self, counts: SecretTensor, possible: SecretTensor | None = None) -> SecretTensor:
+        """Whether each count is below the threshold, unless the set is empty.
+
+        With `possible`, a set counts as empty only where that count is 0.
+        """
+        nonempty = counts if possible is None else possible
+        tests = SecretTensor.cat([(counts.at(0) - self.least_count).unsqueeze(0), nonempty.at(0).neg().unsqueeze(0)])
+        passed = is_negative(tests).masked()
+        return passed[0] * passed[1]
+
+    def reports(self, limit: Limit, breached: frozenset[str]) -> SecretTensor:
+        """For each term of a limit that owners check in the clear, how many of them have it among their `breached`."""
+        return summed(np.array([term in breached for term in self.checks.get(limit, [])], np.int64), 0)
+
+    def by_limit(self, names: list[Limit], flags: Vector) -> dict[Limit, Vector]:
+        """Cuts the flags of these limits' terms apart."""
+        ends = itertools.accumulate(len(self.checks[limit]) for limit in names)
+        return {limit: flags[end - len(self.checks[limit]) : end] for limit, end in zip(names, ends, strict=True)}
+
+    def withhold_if(self, by_limit: Flags) -> None:
+        """Ends the job if a limit that is enforced has a flag set. Only the first such term is then opened.
+
+        The later ones could tell what the first was there to hide. An owner's `least_rows` is always enforced.
+        """
+        always = np.array([limit == "least_rows" for limit in by_limit for _ in self.checks[limit]])
+        flags = SecretTensor.cat(list(by_limit.values())).at(0)
+        stops = flags * ((self.enforces - 1) * (1 - always) + 1)
+        earlier = linear(stops, lambda ring: ring.cumsum() - ring)
+        breaches, is_enforced = self._opened(list(by_limit), is_negative(earlier - flags))
+        stopping = [breach for breach in breaches if is_enforced or breach.limit == "least_rows"]
+        if breaches:
+            self._tell_owner(breaches, bool(stopping))
+        if stopping:
+            raise DisclosureError(stopping[0])
+
+    def note(self, flags: Flags) -> None:
+        """Opens the flags of the limits that never withhold a whole result."""
+        breaches, is_enforced = self._opened(list(flags), SecretTensor.cat(list(flags.values())))
+        if breaches := [breach for breach in breaches if not is_enforced or breach.limit == "differencing"]:
+            self._tell_owner(breaches, False)
+
+    def _opened(self, names: list[Limit], flags: SecretTensor) -> tuple[list[Breach], bool]:
+        words = _opened_to_parties(SecretTensor.cat([flags, self.enforces.reshape(1)]))
+        opened = {FLAGS + limit: own for limit, own in self.by_limit(names, 1.0 * words).items()}
+        opened[ENFORCED] = np.array(1.0 * words[-1])
+        self.outputs |= {name: known(values, 0) for name, values in opened.items()}
+        return breaches_in(self.plan, opened), bool(opened[ENFORCED])
+
+
+def is_negative(counts: SecretTensor) -> SecretTensor:
+    """For whole numbers of up to 2^28."""
+    return (counts.at(0) * 2.0**-_COUNT_BITS).at(_COUNT_BITS).lt(0).at(0)
+
+
+def is_any(flags: SecretTensor, dim: int | None = None) -> SecretTensor:
+    return is_negative(flags.sum(dim).neg())
+
+
+def _opened_to_parties(flags: SecretTensor) -> Ring:
+    """The dealer gets zeros, and so does a dry run. A sharing of zero is added first, as for any release."""
+    ring = flags.at(0).number.ring
+    session = ring.session
+    if session.is_dealer:
+        return np.zeros(ring.shape, np.int64)
+    share = ring.share + session.zero(ring.shape)
+    heard = session.announce("limits", share, [ring.shape] * session.parties, range(session.parties))
+    return np.asarray(np.sum(heard, axis=0))

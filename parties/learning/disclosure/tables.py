@@ -1,0 +1,115 @@
+"""Which cells of an exact statistic can be shown.
+
+Cells with fewer rows than `least_count` are always hidden. Enforcing the limits also hides those from which a small set
+of rows would follow, by subtracting from a total or from another statistic of the job.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpc_service.contract.design import declared
+from mpc_service.contract.levels import fold
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.row_sets import encoded_ends, number_ends
+from mpc_service.contract.tabulation import Tabulation, Variable
+from parties.learning import measures
+from parties.learning.disclosure.guard import Guard, is_any, is_negative
+from parties.learning.disclosure.suppression import suppressed
+from parties.learning.sums import Block, Either, Sums, Terms, cat, reaches
+from parties.tensor import SecretTensor, linear, padded
+
+_MOMENTS = ("sum", "mean", "variance", "correlation")
+
+
+def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
+    """The rows behind each line, or behind each cell of a histogram or curve. The remainders follow them.
+
+    The last line has the rows that lack a value of `by`. The last columns are those of `_remainders`.
+    """
+    if table.times:
+        cells = table.cells
+    elif table.is_histogram:
+        cells = table.cells + 1
+    else:
+        cells = 2 ** len(table.variables) + 2 * len(table.variables) * (table.statistic.kind in _MOMENTS)
+    return sums.of("training", functools.partial(_counted, sums.plan, table), (table.lines + 1, cells), 0)
+
+
+def shown_cells(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+    """Whether each of the table's cells is shown, and whether enforcing the limits hides more of them than not."""
+    if table.times:
+        is_large, is_exposing = _of_curves(guard, table, counts)
+    else:
+        is_large, is_exposing = _of_cells(guard, table, counts)
+    is_exposing = is_exposing * is_large
+    shown = (is_large - is_exposing * guard.enforces).masked().expand((table.lines, table.cells))
+    return shown, is_any(is_exposing).reshape(1)
+
+
+def _of_cells(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+    """A cell that is empty is treated as a small one, so the pattern does not tell one row from none."""
+    lines, cells = table.lines, table.cells if table.is_histogram else 1
+    is_cell = np.zeros(counts.shape)
+    is_cell[:lines, :cells] = 1
+    is_small = guard.is_small(counts, possible=counts + is_cell)
+    is_exposing = suppressed(is_small, lines, cells)
+    if table.statistic.kind == "quantiles":
+        between = counts[:lines, :1].at(20) * np.tile(_quantile_gaps(guard.plan, table), 2)
+        is_crowded = (between + 2.0**-11 - guard.least_count).lt(0).at(0)
+        is_exposing = is_negative((padded(is_crowded, [(0, 0), (1, 0)]) + is_exposing).neg())
+    return is_small[:lines, :cells].neg() + 1, is_exposing
+
+
+def _of_curves(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+    """All curves end at the first time at which any has a small set: of events, of censored rows or of rows at risk."""
+    events, at_risk = measures.events_and_at_risk(counts)
+    survivors = at_risk - events
+    censored_before = padded(survivors[:, :-1] - at_risk[:, 1:], [(0, 0), (1, 0)])
+    small_sets = guard.is_small(SecretTensor.cat([events, at_risk, survivors, censored_before])).sum(0, keepdim=True)
+    has_ended = is_negative(linear(small_sets, lambda ring: -ring.cumsum(1)))
+    is_large = guard.is_below(at_risk[: table.lines]).neg() + 1
+    return SecretTensor.cat([is_large, is_large], 1), SecretTensor.cat([has_ended, has_ended], 1)
+
+
+def _quantile_gaps(plan: Plan, table: Tabulation) -> list[float]:
+    """For each quantile, the share of the rows between it and the nearest other of that column, or the nearer end."""
+    column, asked = fold(table.statistic.measured[0]), {0, 1000}
+    for statistic in plan.job.statistics.values():
+        if statistic.kind == "quantiles" and fold(statistic.measured[0]) == column:
+            asked.update(statistic.thousandths)
+    return [min(abs(other - own) for other in asked - {own}) / 1000 for own in table.statistic.thousandths]
+
+
+def _counted(plan: Plan, table: Tabulation, block: Block) -> Terms:
+    lines = measures.levels(table.by, block) if table.by else block.weight
+    lines = cat([lines, block.weight - lines.sum(1, keepdim=True)])
+    if table.times:
+        return Terms(lines, measures.endings(plan.design, block))
+    if table.is_histogram:
+        cells = measures.levels(table.variables[0], block)
+        return Terms(lines, cat([cells, block.weight - cells.sum(1, keepdim=True)]))
+    return Terms(lines, cat(list(_remainders(plan, table, block))))
+
+
+def _remainders(plan: Plan, table: Tabulation, block: Block) -> Iterator[Either]:
+    """The rows that the statistic uses, and then those with each other pattern of missing values.
+
+    Last come the rows that are off either end of a number's range. If they are few, a sum gives their values away.
+    """
+    patterns = [block.weight]
+    for variable in table.variables:
+        complete = [pattern * measures.is_given(variable, block) for pattern in patterns]
+        patterns = complete + [pattern - own for pattern, own in zip(patterns, complete, strict=True)]
+    yield from patterns
+    for variable in table.variables if table.statistic.kind in _MOMENTS else ():
+        yield _off_ends(plan, variable, block) * patterns[0]
+
+
+def _off_ends(plan: Plan, variable: Variable, block: Block) -> Either:
+    group = declared(variable.number)
+    feature = plan.job.encoded_features[group.column]
+    assert feature.type == "number"
+    reached = reaches(block.values[:, [1 + variable.places[0]]], encoded_ends(group, number_ends(feature)))
+    return cat([reached[:, :1], reached[:, 1:].neg() + 1])

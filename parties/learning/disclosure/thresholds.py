@@ -1,0 +1,66 @@
+"""The threshold rule: every set of rows that a model describes is empty or has at least `least_count` rows.
+
+A set counts as empty only if no offered row belongs to it, whatever the job's rules select. Otherwise an analyst could
+put a rule on one person's secret, and read the answer off whether the job is refused.
+"""
+
+import numpy as np
+
+from mpc_service.contract.cards import TALLIES
+from mpc_service.contract.disclosure_limits import HIDDEN
+from mpc_service.contract.row_sets import terms_of
+from parties.learning.disclosure.census import Census
+from parties.learning.disclosure.guard import Guard, is_negative
+from parties.learning.inputs import Inputs
+from parties.learning.shared_rows import SharedRows
+from parties.tensor import SecretTensor, linear, summed
+
+_HOLDOUT, _DROPPED = TALLIES.index("holdout"), TALLIES.index("dropped")
+
+
+def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, tallies: SecretTensor) -> SecretTensor:
+    """Ends the job if an enforced limit fails. Gives whether the dropped, imputed and clamped counts are small."""
+    plan, checks = guard.plan, guard.checks
+    census = summed(np.zeros((2, Census(plan).width), np.int64) if own.census is None else own.census, 0)
+    if shared:
+        census = census + shared.census
+    offered, training = census[0], census[1]
+
+    # Each count is tested beside one that is above 0 if the set may not be empty.
+    terms, one = terms_of(plan), SecretTensor([1], precision=0)
+    may_be_filled = ~np.concatenate([np.zeros(0, bool), *(term.ruled_out for term in terms)])
+    leaf_rows = SecretTensor([(plan.trains and plan.model.leaf_rows) or 0], precision=0)
+    counts = [tallies[: _HOLDOUT + 1], leaf_rows, tallies[_DROPPED:], training[:-2]]
+    possible = [one, one, one, tallies[_DROPPED : _DROPPED + 1], offered[-2:] * np.array([plan.design.imputes, True])]
+    possible.append(offered[:-2] * may_be_filled)
+    is_small = guard.is_small(SecretTensor.cat(counts), SecretTensor.cat(possible))
+
+    # By limit, and for each term: a number that is above 0 if it is breached.
+    excess = {
+        "least_rows": guard.least_rows - tallies[0],
+        "identifier": guard.reports("identifier", own.identifiers),
+        "rows": is_small[:1],
+        "holdout": is_small[1:2],
+        "leaves": is_small[2:3],
+    }
+    if terms:
+        names = {name: place for place, name in enumerate(checks["cell"])}
+        term_of_set = np.repeat([names[term.name] for term in terms], [len(term.ruled_out) for term in terms])
+        excess["cell"] = linear(is_small[6:], lambda ring: _summed_by(term_of_set, ring))
+    applied = [limit for limit in checks if limit in excess]
+    flags = is_negative(SecretTensor.cat([excess[limit] for limit in applied]).neg())
+    guard.withhold_if(guard.by_limit(applied, flags))
+    return is_small[3:6]
+
+
+def protected_tallies(guard: Guard, tallies: SecretTensor, is_small: SecretTensor) -> SecretTensor:
+    """The tallies, with the small ones hidden if the limits are enforced."""
+    counts = tallies[_DROPPED:]
+    shown = counts + is_small * guard.enforces * (counts.neg() + HIDDEN)
+    return SecretTensor.cat([tallies[:_DROPPED], shown])
+
+
+def _summed_by(places: np.ndarray, ring: np.ndarray) -> np.ndarray:
+    sums = np.zeros(places.max() + 1, np.int64)
+    np.add.at(sums, places, ring)
+    return sums

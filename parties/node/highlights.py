@@ -1,0 +1,114 @@
+"""What is unusual about a request, from this party's own rows and records. None of it leaves the node."""
+
+from collections.abc import Iterator
+
+from mpc_service.contract.disclosure_limits import explained
+from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.home import Home
+from mpc_service.contract.plan import Plan
+from mpc_service.contract.result import Breach
+from parties.data.checking import CheckedTable
+from parties.data.smallest_cell import smallest_cell
+from parties.node.database import transaction
+from parties.node.history import History, is_remembered
+from parties.node.ledger import Ledger
+from parties.node.lineage import reasons_to_ask
+from parties.node.policy import Policy
+from parties.node.requests import Request, Requests
+from parties.node.vault import Vault
+
+
+def highlights(home: Home, request: Request, policy: Policy) -> list[str]:
+    plan, party = request.parsed, home.card().name
+    if party not in plan.rows:
+        return []
+    lines = list(_of_records(home, plan, policy))
+    if plan.rows[party]:
+        lines += _of_identifiers(home, plan, policy)
+        lines += _of_rows(home, request, policy)
+    else:
+        lines.append("The job reads no table of yours.")
+    if is_remembered(plan) and plan.draws_on(party):
+        if request.state == "pending":  # The data may have been replaced since the request came.
+            Requests(home).remember_rows(plan)
+        lines += _of_history(home, plan, policy)
+    if not plan.job.privacy and plan.draws_on(party):
+        lines.append(
+            f"You enforce the disclosure limits, with least_count {policy.least_count}."
+            if policy.enforces
+            else "YOU DO NOT ENFORCE THE DISCLOSURE LIMITS: unless another owner does, a result that passes one is "
+            "released with a warning. `disclosure: enforce` in your policy changes that."
+        )
+    return lines
+
+
+def _of_records(home: Home, plan: Plan, policy: Policy) -> Iterator[str]:
+    with transaction(home, writes=False) as database:
+        breaches = database.execute("SELECT name, term FROM breaches WHERE job = ? ORDER BY rowid", [plan.id])
+        for limit, term in breaches.fetchall():
+            yield f"When it ran, the job breached the disclosure limit {explained(Breach(limit=limit, term=term))}"
+        try:
+            yield from reasons_to_ask(database, Ledger(database, home), policy, plan, home.card().name)
+        except InputError as refusal:
+            yield f"Your policy refuses it: {refusal}."
+
+
+def _of_identifiers(home: Home, plan: Plan, policy: Policy) -> Iterator[str]:
+    schema = Vault(home).catalogue().get(plan.job.data.dataset)
+    for name in Policy().identifiers_in(plan, home.card().name, schema):
+        allowed = name not in policy.identifiers_in(plan, home.card().name, schema)
+        yield (
+            f"THE JOB SELECTS BY OR DESCRIBES {name!r}, WHICH IS AN ID OR FREE TEXT."
+            + (" Your policy allows that." if allowed else "")
+        )
+
+
+def _of_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
+    plan, vault, dataset = request.parsed, Vault(home), request.parsed.job.data.dataset
+    try:
+        snapshot = vault.read(dataset, request.snapshot or vault.fingerprint(dataset))
+        table = CheckedTable(plan, home.card().name, snapshot, request.split, None, policy.enforced_count)
+    except DataError as error:
+        yield f"Your rows cannot be counted for this job: {error}. {error.private}"
+        return
+    used, held = int(table.usable.sum()), int((table.usable & table.held).sum())
+    line = f"The job uses {used:,} of your {len(snapshot):,} rows"
+    if held:
+        line += f", and holds out {held:,} of those"
+    yield line + (". Only those that link are used in the end." if plan.by_columns else ".")
+    if table.fault:
+        yield f"Your table does not fit the job, which will fail: {table.fault.private}"
+    if not plan.job.privacy and plan.job.task != "predict" and (cell := smallest_cell(plan, table)):
+        size = f"{cell.rows:,} of your rows, in {cell.term!r}"
+        if cell.rows < policy.least_count:
+            yield f"YOUR SMALLEST CELL HAS ONLY {size}. The limits count the pooled rows, which may be more."
+        else:
+            yield f"Your smallest cell has {size}." + (" Linking can make it smaller." if plan.by_columns else "")
+
+
+def _of_history(home: Home, plan: Plan, policy: Policy) -> Iterator[str]:
+    with transaction(home, writes=False) as database:
+        found = History(database).compare(plan.id, policy.least_count)
+    if found.is_near(policy.least_count) and found.nearest:
+        yield (
+            f"ITS ROWS DIFFER FROM THOSE OF {found.nearest} BY ONLY {found.difference}. Whoever has both results can "
+            "subtract them, and get those rows' values."
+        )
+    elif found.is_near(policy.least_count):
+        yield (
+            f"A PART OF THE JOB HAS ONLY {found.difference} OF YOUR ROWS. Whoever also runs it without you can "
+            "subtract the results, and get those rows' values."
+        )
+    elif found.nearest:
+        yield f"Its rows differ by {found.difference:,} from those of {found.nearest}, the nearest job with other rows."
+    if found.same_by_other_rules:
+        yield (
+            f"Its rules differ from those of {found.same_by_other_rules}, and yet leave the same rows of yours. They "
+            "may be a test for one person."
+        )
+    elif found.same:
+        yield f"It uses the same rows of yours as {found.same}."
+    if not (found.nearest or found.same):
+        yield "This node remembers no other job without privacy whose rows are near these."
+    if plan.contributed:
+        yield "No party can see which contributed rows the rules select, so all of them are taken to be used."
