@@ -95,7 +95,13 @@ class _Answers:
         if not feature.transform:
             return (beyond * (step / group.unit) + (base - group.origin) / group.unit).unsqueeze(1), outside
         logarithm = (beyond * (step * SPAN / high) + base * SPAN / high).log() + (math.log(high / SPAN) - group.origin)
-        return (logarithm * (1 / group.unit)).clamp(*map(group.encoded, group.bounds)).unsqueeze(1), outside
+        encoded = (logarithm * (1 / group.unit)).clamp(*map(group.encoded, group.bounds)).at(VALUE_PRECISION)
+        # The logarithm is approximate, and the disclosure limits must see which values are at an end.
+        reached = reaches(value, np.array([first + 1, max(first + 1, last)]) * _WORD)
+        is_past_first, is_last = reached[:, 0], reached[:, 1]
+        lowest, highest = (group.encoded(math.log(end)) for end in (base, top))
+        exact = (encoded - lowest) * (is_past_first - is_last) + is_last * (highest - lowest) + lowest
+        return exact.unsqueeze(1), outside
 
     def _words(self, values: Sequence[Level]) -> set[int]:
         keys = set(map(level_key, values))

@@ -5,7 +5,7 @@ import tracemalloc
 from contextlib import nullcontext
 
 from mpc_service.contract.outcome import DryRun
-from mpc_service.contract.plan import WORKER_BYTES, Plan
+from mpc_service.contract.plan import FORMAT, WORKER_BYTES, Plan
 from parties.engine.rehearsal import Rehearsal
 from parties.learning.course import Course
 from parties.learning.inputs import Inputs
@@ -16,6 +16,7 @@ from parties.tensor import computing
 
 def dry_run(plan: Plan) -> DryRun:
     """The program runs twice, since following its memory makes it several times slower."""
+    plan = plan.model_copy(update={"format": FORMAT})  # An earlier release's job could only run as a new one.
     tracemalloc.start()
     try:
         _rehearse(plan)

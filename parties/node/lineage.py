@@ -39,9 +39,11 @@ def reasons_to_ask(database: sqlite3.Connection, ledger: Ledger, policy: Policy,
         model = f"{card.id}, from which the job's model descends," if depth else card.id
         if (depth or plan.releases_model) and policy.most_queries(card.id) is not None:
             reasons.append(f"You cap the queries to {model} and this job would get round the cap.")
+        if card.model.id == card.id:  # This party brought it, so no job taught it anything.
+            continue
         if card.model.id and not training:
             reasons.append(f"This node no longer knows what {model} learnt from.")
-        if card.job.privacy or card.id.startswith(f"{party}.") or (training and not training.draws_on(party)):
+        if card.job.privacy or (training and not training.draws_on(party)):
             continue
         if (budget := ledger.budget(dataset := card.job.data.dataset)) and budget.epsilon:
             reasons.append(f"{model} learnt without privacy from {dataset!r}, which has a budget.")

@@ -305,9 +305,8 @@ class Requests:
     def _approve(self, database: sqlite3.Connection, plan: Plan, by: str, exception: str = "") -> None:
         name = self._home.card().name
         policy = read_policy(self._home)
-        reasons_to_ask(
-            database, Ledger(database, self._home), policy, plan, name
-        )  # It raises for what no one may approve.
+        # This raises for what no one may approve.
+        reasons_to_ask(database, Ledger(database, self._home), policy, plan, name)
         queries.check(database, policy, plan, name)
         queries.count(database, plan, name)
         snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows.get(name) else None
