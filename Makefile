@@ -6,7 +6,7 @@ STUBS_OUT ?= .
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-.PHONY: demo test test-slow test-data test-hosts test-containers chaos lint bench bench-steps bench-scaling bench-models bench-load bench-tables stubs check-stubs lock
+.PHONY: demo test test-slow test-data test-hosts test-containers chaos mutations lint bench bench-steps bench-scaling bench-models bench-load bench-tables stubs check-stubs lock
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -28,6 +28,9 @@ test-containers: .venv/ready
 
 chaos: .venv/ready
 	$(ROUTER) $(BIN)/pytest -v -n 2 -m chaos
+
+mutations: .venv/ready
+	$(BIN)/python tests/mutations.py $(FAULTS)
 
 lint: .venv/ready check-stubs
 	$(BIN)/ruff check .

@@ -146,10 +146,10 @@ STEPS = {
     "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 67, 14_890),
     "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 43, 2_160),
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
-    "linear": (job("linear", features=NUMBERS), 123, 68),
-    "logistic": (job("logistic", features=NUMBERS), 59, 2_625),
-    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 101, 4_076),
-    "cox": (job("cox", TIMES, features=NUMBERS), 205, 4_610),
+    "linear": (job("linear", features=NUMBERS), 33, 36),
+    "logistic": (job("logistic", features=NUMBERS), 46, 2_621),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 88, 4_072),
+    "cox": (job("cox", TIMES, features=NUMBERS), 204, 4_610),
     "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 561, 27_668),
 }
 

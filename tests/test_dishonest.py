@@ -185,7 +185,7 @@ def test_an_altered_result_is_caught(liar):
     for changes, of_receipts, why in [
         ({"model": true["model"] | {"intercept": true["model"]["intercept"] + 1e-6}}, {}, "'model' is not what"),
         ({"rows": 2000}, {}, "'rows' is not what"),
-        ({"warnings": ["All is well."]}, {}, "'warnings' is not what"),
+        ({"disclosure": {"enforced": True, "breaches": []}}, {}, "'disclosure' is not what"),
         ({}, {"shares": [shifted, second]}, "not those that the parties signed"),
         ({}, {"shares": []}, "not those that the parties signed"),
         ({}, {"entries": true["receipts"]["entries"][:1]}, "lacks a party's receipt"),

@@ -236,8 +236,8 @@ def test_an_image_that_changes_after_it_was_offered_is_not_used(north, tmp_path)
     scans(tmp_path / "own", 4)[0].to_csv(path := tmp_path / "own/table.csv", index=False)
     offer(north, "data", path)
     shutil.copy(tmp_path / "own/scans/0.png", tmp_path / "own/scans/1.png")
-    with pytest.raises(DataError, match="have changed or gone"):
-        checked(north, spec := job("logistic", features={"x": DINOV2}))
+    spec = job("logistic", features={"x": DINOV2})
+    assert "have changed or gone" in str(checked(north, spec).fault)
     assert checked(north, private(spec)).usable.tolist() == [True, False, True, True]
 
 

@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 from cluster import work
 from oracles import NUMBER, job, private, statistics
+from owners import contributed_plan
 
+from mpc_service.contract.contributions import Terms
 from parties.engine.fixed import Fixed
 from parties.engine.shared import Shared
 from parties.privacy.mechanism import Mechanism
@@ -25,6 +27,7 @@ FEATURES = {
     "c": {"type": "category", "values": ["x", "y", "z"]},
 }
 DATA = {"features": FEATURES, "interactions": [["a", "b"]], "holdout": {"column": "late", "in": [1]}}
+QUESTIONS = {name: {"type": "number", "range": [-1e4, 1e4]} for name in ("a", "b", "y", "late")} | {"c": FEATURES["c"]}
 CLASSES = {"column": "y", "type": "category", "values": [0, 1, 2]}
 STATISTICS = {
     "count": {"kind": "count", "by": "c"},
@@ -66,8 +69,16 @@ def table(seed):
 
 
 def run(cluster, spec, tables, earlier=None, sabotage=contextlib.nullcontext):
-    """For each node: its shares of each sum that gets noise, and all else that others can see of it."""
-    plan = cluster.plan(spec, tables)
+    """For each node: its shares of each sum that gets noise, and all else that others can see of it.
+
+    A single table is contributed.
+    """
+    upload = b""
+    if isinstance(tables, pd.DataFrame):
+        with mock.patch("os.urandom", random.Random(0).randbytes):
+            plan, upload = contributed_plan(cluster, spec, tables, Terms(parties=cluster.parties, columns=QUESTIONS))
+    else:
+        plan = cluster.plan(spec, tables)
 
     def task(home):
         sums, progress, rank = [], [], home.roster().nodes.index(home.card())
@@ -82,6 +93,7 @@ def run(cluster, spec, tables, earlier=None, sabotage=contextlib.nullcontext):
         with (
             mock.patch.object(Mechanism, "noised", replayed),
             mock.patch("os.urandom", random.Random(rank).randbytes),
+            mock.patch("parties.node.uploads._fetch", lambda *_: [upload]),
             sabotage(),
         ):
             outcome = work(home, plan, report=lambda *told: progress.append(told))
@@ -120,9 +132,20 @@ def test_nor_does_the_largest_person(clusters, name):
         assert 0.4 < max(moves(first, run(clusters(2), spec, [table(0), pd.concat([table(1), person])], first))) <= 1
 
 
-@pytest.mark.parametrize("name", ["statistics", "shared logistic"])
-def test_nor_do_the_values_of_one_linked_row(clusters, name):
-    spec = JOBS[name] | {"data": JOBS[name]["data"] | {"split": "columns", "id": "id"}}
+def with_data(spec, **keys):
+    return spec | {"data": spec["data"] | keys}
+
+
+SHARED_JOBS = pytest.mark.parametrize(
+    ("name", "holdout"),
+    [("statistics", {}), ("shared logistic", {}), ("shared logistic", {"holdout": 0.3})],
+    ids=["statistics-rule", "logistic-rule", "logistic-random"],
+)
+
+
+@SHARED_JOBS
+def test_nor_do_the_values_of_one_linked_row(clusters, name, holdout):
+    spec = with_data(JOBS[name], split="columns", id="id", **holdout)
 
     def tables(row):
         whole = pd.concat([table(0), pd.DataFrame([row | {"id": 999}])])
@@ -131,6 +154,43 @@ def test_nor_do_the_values_of_one_linked_row(clusters, name):
     first = run(clusters(2), spec, tables({"a": -1e12, "b": 1, "c": "x", "y": 1, "late": 0}))
     largest = [max(moves(first, run(clusters(2), spec, tables(row), first))) for row in EXTREMES[::3]]
     assert 0.4 < max(largest) <= 1
+
+
+@SHARED_JOBS
+def test_nor_do_the_values_of_one_contributed_row(clusters, name, holdout):
+    spec = with_data(JOBS[name], **holdout)
+
+    def with_last(row):
+        return pd.concat([table(0), pd.DataFrame([row])])
+
+    first = run(clusters(2), spec, with_last({"a": -1e4, "b": 1, "c": "x", "y": 1, "late": 0}))
+    rows = [{"a": 1e4, "b": 1e4, "c": "z", "y": 0, "late": 0}, {"a": None, "b": -1, "c": None, "y": 7, "late": 1}]
+    largest = [max(moves(first, run(clusters(2), spec, with_last(row), first))) for row in rows]
+    assert 0.4 < max(largest) <= 1
+
+
+def test_nor_does_a_contributed_number_among_levels_that_round_alike(clusters):
+    levels = {"type": "category", "values": [step * 1e-12 for step in range(100)], "other": True, "missing": [-1e-12]}
+    spec = private(statistics({"it": {"kind": "histogram", "column": "a"}}, features={"a": levels}))
+    first = run(clusters(2), spec, table(0).assign(a=5))
+    assert 0.9 < max(moves(first, run(clusters(2), spec, table(0).assign(a=[0] + [5] * (ROWS - 1)), first))) <= 1
+
+
+def test_under_a_random_holdout_one_more_row_moves_one_part_alone(clusters):
+    """That lets the training and the metrics each spend the whole epsilon."""
+    spec, parts = with_data(JOBS["federated logistic"], holdout=0.5), set()
+    for rows in range(ROWS - 4, ROWS):
+        first = run(clusters(2), spec, [table(0), table(1)[:rows]])
+        second = run(clusters(2), spec, [table(0), pd.concat([table(1)[:rows], pd.DataFrame(EXTREMES[:1])])], first)
+        moved = list(moves(first, second))
+        assert max(moved) <= 1
+        parts.add(
+            part := frozenset(
+                release.is_apart for (release, *_), move in zip(first[0]["sums"], moved, strict=True) if move
+            )
+        )
+        assert len(part) == 1
+    assert len(parts) == 2
 
 
 def test_the_bound_holds_when_the_weights_overflow(clusters):

@@ -11,6 +11,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.scores import exact_metrics
+from parties.learning.disclosure.guard import Guard
+from parties.learning.disclosure.metrics import protected_metrics
+from parties.learning.inputs import Inputs
 from parties.learning.metrics import evaluate
 from parties.learning.scoring import Scored
 
@@ -108,7 +111,8 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
 
     def program():
         parts = np.split(padded, [1, 1 + outputs], axis=1)
-        return evaluate(plan, Scored(secret(parts[0], 0), *map(secret, parts[1:])), secret(12, 0))
+        sums = evaluate(plan, Scored(secret(parts[0], 0), *map(secret, parts[1:])))
+        return protected_metrics(Guard(plan, Inputs(least_count=12), print), sums)[0]
 
     found = exact_metrics(plan, cluster.compute(program) | {"label_gain": np.array(plan.design.groups[-1].unit)}, "")
     if classes:

@@ -141,6 +141,7 @@ def test_progress_cancelling_and_refusal(up, analyst, owner):
     job_id = up.client.submit(endless).id
     eventually(lambda: Requests(up.homes["north"]).newest(1, pending=True))
     owner.go(f"/requests/{job_id}")
+    owner.sees(job_id)
     owner.page.get_by_label("give a reason").fill(f"No: {MARKUP}")
     owner.press("Reject")
     analyst.go(f"/jobs/{job_id}")

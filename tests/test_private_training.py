@@ -175,7 +175,7 @@ def test_an_empty_batch_is_a_step_of_noise_and_a_fault_in_the_rows_is_only_logge
     assert "may be mostly noise" in result.warnings[-1]
 
     def logged(home):
-        with mock.patch("parties.data.checking._log") as log:
+        with mock.patch("parties.data.encoding._log") as log:
             return work(home, plan).failure, [call.args[0] for call in log.warning.call_args_list]
 
     plan = cluster.plan(private(job("logistic", training={"epochs": 1})), [patients(40), table])

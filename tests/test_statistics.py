@@ -108,7 +108,7 @@ def test_small_cells_are_hidden_by_the_strictest_policy_and_are_not_in_the_share
     spec = statistics(asked, features={"ward": {"type": "category", "values": list("abc")}})
     result, _ = cluster.train(spec, [table[::2], table[1::2]])
     assert result.statistics["wards"].value == {"a": 20, "b": 7, "c": None}
-    assert "least_count are hidden" in result.warnings[-1]
+    assert any("least_count are hidden" in warning for warning in result.warnings)
 
     cluster.homes[1].write("policy.yaml", b"auto_approve: all\nleast_count: 8")
     try:

@@ -14,6 +14,7 @@ from oracles import job
 from scipy import stats
 
 from mpc_service.contract.outputs import FAULT, SALT_BYTES, reconstruct
+from parties.engine.randomness import Stream
 from parties.engine.session import Session
 from parties.transport.mesh import Mesh
 
@@ -29,6 +30,7 @@ JOBS = {
         features=FEATURES,
         holdout=0.25,
     ),
+    "grouped": job("linear", features=FEATURES, group="g", holdout=0.25),
     "trees": job("trees", model={"trees": 2, "depth": 2, "bins": 4, "leaf_rows": 1}, features=FEATURES, holdout=0.25),
     "cox": job(
         "cox",
@@ -53,12 +55,12 @@ MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask", "
 
 
 def constant(value, label=0):
-    return pd.DataFrame({"a": [value] * ROWS, "b": value, "y": label})
+    return pd.DataFrame({"a": [value] * ROWS, "b": value, "y": label, "g": np.arange(ROWS) // (2 + 5 * label)})
 
 
 def sabotage(fault):
     """Leave out the masks that one function draws, use each mask again, or skip the last sharing of zero."""
-    mask, kept = Session.mask_parts, {}
+    mask, draw, kept = Session.mask_parts, Stream.draw, {}
 
     def faulty(session, shape, *args, **kwargs):
         drawn = mask(session, shape, *args, **kwargs)
@@ -68,6 +70,12 @@ def sabotage(fault):
         caller = next(name for name in names if not name.startswith(("<", "mask")))
         return [part * 0 for part in drawn] if caller == fault else drawn
 
+    def faulty_draw(stream, *args):
+        is_input = any(frame.f_code.co_name == fault for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        return draw(stream, *args) * (not is_input)
+
+    if fault == "share_rows":  # The dealer draws these masks from the streams themselves.
+        return mock.patch.object(Stream, "draw", faulty_draw)
     if fault == "_mask":
         return mock.patch(
             "parties.engine.randomness.Stream.rows",
@@ -114,7 +122,8 @@ def uneven_kinds(view):
     """The kinds of message in which a byte's value, or a word's bit, is too common. Chance does so once in 1e9."""
     by_kind = defaultdict(bytes)
     for kind, data in view:
-        by_kind[kind] += data
+        if not kind.startswith("order"):  # A permutation is no uniform word, and has a test of its own.
+            by_kind[kind] += data
     uneven = []
     for kind, data in by_kind.items():
         bits = np.unpackbits(np.frombuffer(data[: len(data) // 8 * 8], np.uint8)).reshape(-1, 64)
@@ -139,6 +148,7 @@ def repeated_words(view):
 def test_views_are_uniform_and_alike_whatever_the_data(clusters, parties, kind):
     random = np.random.default_rng(0)
     gappy = pd.DataFrame({"a": random.random(ROWS), "b": [np.nan, 2e6] * (ROWS // 2), "y": [0, 1, None] * (ROWS // 3)})
+    gappy["g"] = random.integers(9, size=ROWS)
     shapes = []
     for table in (constant(0), constant(1e6, label=1), gappy[:-7]):
         _, (*nodes, dealer) = record(clusters(parties), kind, [table] * parties)
@@ -149,6 +159,17 @@ def test_views_are_uniform_and_alike_whatever_the_data(clusters, parties, kind):
         assert dealer["outcome"].share == b""
         shapes.append(([[(name, len(data)) for name, data in node["view"]] for node in nodes], dealer["requests"]))
     assert shapes[0] == shapes[1] == shapes[2]
+
+
+def test_the_order_that_an_owner_announces_says_nothing_of_its_groups(clusters):
+    """An order that sorted the rows by group would rise within each group, and a uniform one rises half the time."""
+    table, rises = constant(0).assign(g=np.arange(ROWS) % 3), []
+    for _ in range(3):
+        _, nodes = record(clusters(2), "grouped", [table] * 2)
+        orders = [np.frombuffer(data, np.int64) for _, tag, data in nodes[1]["received"] if tag == "order" and data]
+        assert [sorted(order) for order in orders] == [list(range(ROWS))] * 2
+        rises += [np.diff(order) > 0 for order in orders]
+    assert np.mean(rises) == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("fault", MASKERS)

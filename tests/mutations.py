@@ -1,0 +1,329 @@
+"""Plants faults in a copy of the tree, one at a time, and shows that a named test fails for each.
+
+`make mutations` runs them all. Words on the command line pick the faults whose names contain one of them.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    test: str
+
+
+_VARIANCE = "test_noise_in_jobs.py::test_each_release_has_the_variance_that_was_charged_for"
+_ONE_MORE_ROW = "test_neighbours.py::test_one_more_row_moves_no_sum_past_its_sensitivity"
+_UNIFORM = "test_traffic.py::test_views_are_uniform_and_alike_whatever_the_data"
+_SIGNED = "test_leaks.py::test_the_front_end_can_add_nothing_to_a_signed_job"
+_DISCLOSURE = "parties/learning/disclosure"
+
+FAULTS = [
+    Fault(
+        "noise: scaled by a number's precision in place of its scale",
+        "parties/privacy/mechanism.py",
+        "number.scale - number.exponent)\n        own",
+        "number.precision - number.exponent)\n        own",
+        f"{_VARIANCE}[shared linear]",
+    ),
+    Fault(
+        "noise: a noisy sum is rounded without renewing its shares",
+        "parties/engine/words.py",
+        "share + session.zero(share.shape)",
+        "share + 0",
+        "test_noise_in_jobs.py::test_how_a_noisy_step_is_rounded_does_not_follow_from_what_the_dealer_knows",
+    ),
+    Fault(
+        "noise: the dealer adds none",
+        "parties/privacy/mechanism.py",
+        "lambda: draw(1 - own)",
+        "lambda: 0 * draw(1 - own)",
+        f"{_VARIANCE}[statistics]",
+    ),
+    Fault(
+        "noise: the metrics get too little",
+        "parties/learning/private_metrics.py",
+        'Mechanism(releases["metrics"]).noised(sums.reshape(-1))',
+        'Mechanism(releases["metrics"]._replace(multiplier=0.1)).noised(sums.reshape(-1))',
+        "test_noise_in_jobs.py::test_so_have_the_few_sums_of_a_private_evaluation_over_many_jobs[number]",
+    ),
+    Fault(
+        "noise: changing a linked row is accounted as adding one",
+        "mpc_service/contract/mechanisms.py",
+        "    return not plan.shared_rows\n",
+        "    return True\n",
+        "test_neighbours.py::test_nor_do_the_values_of_one_linked_row[statistics-rule]",
+    ),
+    Fault(
+        "clipping: a federated gradient is not clipped",
+        "parties/privacy/clipping.py",
+        "clip / np.maximum(norms, clip)",
+        "np.ones_like(norms)",
+        f"{_ONE_MORE_ROW}[federated logistic]",
+    ),
+    Fault(
+        "clipping: each row of a person is clipped alone",
+        "parties/privacy/clipping.py",
+        "np.bincount(units, np.sqrt(squares))[units]",
+        "np.sqrt(squares)",
+        "test_neighbours.py::test_nor_does_the_largest_person[federated logistic]",
+    ),
+    Fault(
+        "clipping: the bound on shares is twice the clip",
+        "parties/privacy/clipping.py",
+        "weight, clip - slack)",
+        "weight, 2 * clip)",
+        f"{_ONE_MORE_ROW}[shared logistic]",
+    ),
+    Fault(
+        "clipping: a person's rows all weigh 1 in statistics",
+        "parties/data/encoding.py",
+        "if privacy and table.groups is not None:",
+        "if False:",
+        "test_neighbours.py::test_nor_does_the_largest_person[statistics]",
+    ),
+    Fault(
+        "clipping: a contributed number counts for every level that rounds to it",
+        "parties/learning/contributed_rows.py",
+        "*kind_of.items()]",
+        "*((word, place) for place, values in enumerate(kinds) for word in self._words(values))]",
+        "test_leaks.py::test_a_contributed_row_counts_once[levels]",
+    ),
+    Fault(
+        "sampling: a private holdout is an exact share in place of a coin for each unit",
+        "parties/data/checking.py",
+        "selection.tossed_holdout if plan.job.privacy else selection.drawn_holdout",
+        "selection.drawn_holdout",
+        "test_neighbours.py::test_under_a_random_holdout_one_more_row_moves_one_part_alone",
+    ),
+    Fault(
+        "sampling: units are taken at twice the rate",
+        "parties/privacy/mechanism.py",
+        "self.release.rate * 2**53",
+        "self.release.rate * 2**54",
+        "test_noise.py::test_the_sampler_draws_what_its_event_says",
+    ),
+    Fault(
+        "sampling: only the selected rows are worked on",
+        "parties/learning/federated.py",
+        "        counts = np.minimum(self._sizes[units]",
+        "        units = units[self._is_used[self._order[self._starts[units]]]]\n"
+        "        counts = np.minimum(self._sizes[units]",
+        "test_leaks.py::test_a_federated_job_works_alike_whoever_its_rules_select",
+    ),
+    Fault(
+        "sampling: a row that the rules leave out adds its gradient",
+        "parties/learning/federated.py",
+        "output_slope * self._is_used[slots, None]",
+        "output_slope",
+        "test_noise_in_jobs.py::test_rows_that_the_rules_leave_out_add_nothing_to_a_federated_step",
+    ),
+    Fault(
+        "masks: an owner's order of groups is sent in the clear",
+        "parties/engine/permutation.py",
+        "        self._factor = Factor.draw(session, rank, len(wanted))\n",
+        "        self._factor = Factor(session, rank, np.arange(len(wanted)))\n",
+        "test_traffic.py::test_the_order_that_an_owner_announces_says_nothing_of_its_groups",
+    ),
+    Fault(
+        "masks: an owner's rows are also sent without one",
+        "parties/engine/arithmetic.py",
+        "    own_mask = session.mask(own.shape)\n",
+        '    own_mask = session.mask(own.shape)\n    session.announce("rows", own, shapes, range(session.parties))\n',
+        f"{_UNIFORM}[grouped-2]",
+    ),
+    Fault(
+        "masks: released shares are not renewed",
+        "parties/node/release.py",
+        "share + session.zero(share.shape)",
+        "share",
+        "test_traffic.py::test_released_shares_do_not_follow_from_what_the_dealer_knows[None-False]",
+    ),
+    Fault(
+        "masks: outputs are opened after a fault",
+        "parties/learning/program.py",
+        "    return _withheld_on_fault(outputs)\n",
+        "    return outputs\n",
+        "test_traffic.py::test_after_a_fault_only_that_fault_is_opened",
+    ),
+    Fault(
+        "charging: a node takes the front end's word for the noise",
+        "parties/node/ledger.py",
+        "<= privacy.epsilon * _SLACK:",
+        "<= math.inf:",
+        "test_budget.py::test_a_node_works_out_the_cost_for_itself",
+    ),
+    Fault(
+        "charging: earlier charges are forgotten",
+        "parties/node/ledger.py",
+        "return self.spent + epsilon <=",
+        "return epsilon <=",
+        "test_budget.py::test_twenty_approvals_at_once_never_overspend_it_either",
+    ),
+    Fault(
+        "charging: one charge covers any number of releases",
+        "parties/privacy/mechanism.py",
+        "        self._left -= covers\n",
+        "",
+        "test_noise.py::test_one_charge_does_not_cover_two_releases",
+    ),
+    Fault(
+        "signatures: keys that only the plan has are passed over",
+        "mpc_service/contract/signed_jobs.py",
+        "if inner not in open_keys:",
+        "if False:",
+        _SIGNED,
+    ),
+    Fault(
+        "signatures: the front end may narrow a range",
+        "parties/node/admission.py",
+        "if asked and not plan.stored and (",
+        "if False and (",
+        _SIGNED,
+    ),
+    Fault(
+        "signatures: a result's seal is not checked",
+        "mpc_service/contract/receipts.py",
+        'if not is_signed(_key_of(receipts.roster, receipts.sealed_by), "result", document, receipts.seal):',
+        "if False:",
+        "test_upgrade.py::test_a_result_outlives_a_rewording_and_its_text_cannot_be_changed",
+    ),
+    Fault(
+        "approval: a request that was rejected can still release",
+        "parties/node/requests.py",
+        '    if request.verdict != "approved":',
+        "    if False:",
+        "test_approval.py::test_an_old_signature_and_an_expired_approval_run_nothing",
+    ),
+    Fault(
+        "approval: a model forgets its ancestors",
+        "parties/node/lineage.py",
+        "card = training.stored if training else None",
+        "card = None",
+        "test_leaks.py::test_a_descendant_of_a_secret_model_is_as_guarded_as_its_release",
+    ),
+    Fault(
+        "approval: a near repeat of a release is approved by the policy",
+        "parties/node/history.py",
+        "return self.is_near(least_count) or (",
+        "return (",
+        "test_requests.py::test_a_request_within_a_few_rows_of_a_release_waits_for_its_owner",
+    ),
+    Fault(
+        "approval: the gate takes a model at its own scale",
+        "parties/learning/gate.py",
+        "_rescaled_fit(plan, Scored(weight, scores, label), is_member)\n",
+        "_fit(plan, scores.at(20), label)\n",
+        "test_leaks.py::test_shrinking_an_overfitted_tree_does_not_pass_the_gate[0.001]",
+    ),
+    Fault(
+        "limits: the laxest owner's count applies",
+        f"{_DISCLOSURE}/guard.py",
+        "self.least_count = strictest[0]",
+        "self.least_count = by_party[-1, 0]",
+        "test_disclosure.py::test_one_owner_who_enforces_is_enough_and_the_strictest_count_applies",
+    ),
+    Fault(
+        "limits: a set that the rules empty passes",
+        f"{_DISCLOSURE}/thresholds.py",
+        "offered[:-2] * may_be_filled",
+        "training[:-2] * may_be_filled",
+        "test_disclosure.py::test_the_error_is_the_same_whether_or_not_one_person_passes_a_rule[rows]",
+    ),
+    Fault(
+        "limits: interactions have no cells",
+        "mpc_service/contract/row_sets.py",
+        "in plan.job.data.interactions:",
+        "in []:",
+        "test_disclosure.py::test_each_kind_of_small_set_is_named_by_its_term[a cell of an interaction-rows]",
+    ),
+    Fault(
+        "limits: an owner submits its rows of lowest leverage",
+        f"{_DISCLOSURE}/leverage.py",
+        "np.argsort(-leverages)",
+        "np.argsort(leverages)",
+        "test_disclosure.py::test_two_columns_that_differ_in_one_row_are_withheld[linear]",
+    ),
+    Fault(
+        "limits: no second cell is hidden",
+        f"{_DISCLOSURE}/suppression.py",
+        "return is_small + is_negative(later_large - is_large)",
+        "return is_small + 0 * later_large",
+        "test_disclosure.py::test_no_total_gives_a_hidden_cell_back",
+    ),
+    Fault(
+        "limits: every point of the ROC curve is shown",
+        f"{_DISCLOSURE}/suppression.py",
+        "is_any(guard.is_small(differences), 0).neg() + 1",
+        "is_any(guard.is_small(differences), 0) * 0 + 1",
+        "test_disclosure.py::test_the_roc_curve_keeps_only_points_that_are_far_enough_apart[rows]",
+    ),
+    Fault(
+        "limits: an error about a value comes first",
+        "parties/data/checking.py",
+        "        if self._is_fatal:\n",
+        "        if self._faults:\n",
+        "test_leaks.py::test_a_limit_comes_before_the_error_about_a_value",
+    ),
+    Fault(
+        "limits: a new node only warns",
+        "mpc_service/contract/enrolment.py",
+        '"disclosure": "enforce"',
+        '"disclosure": "warn"',
+        "test_requests.py::test_a_new_node_enforces_whatever_else_its_policy_says_and_an_older_folder_warns",
+    ),
+]
+
+
+def pytest_status(fault, tests):
+    """Pytest's exit status for these tests, in a copy of the tree that has the fault, if one is given."""
+    with tempfile.TemporaryDirectory(prefix="mpc-mutation-") as folder:
+        for name in ("mpc_service", "parties", "tests"):
+            shutil.copytree(ROOT / name, Path(folder, name))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        if fault:
+            path = Path(folder, fault.file)
+            path.write_text(path.read_text().replace(fault.right, fault.wrong))
+        command = [sys.executable, "-m", "pytest", "-xq", "--tb=short", *(f"tests/{test}" for test in tests)]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True
+        )
+    return done.returncode, done.stdout
+
+
+def is_caught(fault):
+    """The test must fail on one of its checks. A fault that only makes the program crash shows nothing."""
+    status, printed = pytest_status(fault, [fault.test])
+    caught = status == 1 and bool(re.search("^E +(assert |AssertionError|.*DID NOT RAISE)", printed, re.M))
+    caught &= "Failure(message=" not in printed
+    print(f"{'caught  ' if caught else 'SURVIVED'}  {fault.name}\n          {fault.test}", flush=True)
+    if not caught:
+        print(printed[-2000:], flush=True)
+    return caught
+
+
+def main(words):
+    faults = [fault for fault in FAULTS if not words or any(word in fault.name for word in words)]
+    status, printed = pytest_status(None, dict.fromkeys(fault.test for fault in faults))
+    if status:
+        sys.exit(f"{printed}\nThe named tests must first pass without any fault.")
+    with ThreadPoolExecutor(2) as pool:
+        caught = sum(pool.map(is_caught, faults))
+    print(f"{caught} of {len(faults)} faults were caught.")
+    sys.exit(caught < len(faults))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
