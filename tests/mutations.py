@@ -189,8 +189,8 @@ FAULTS = [
     Fault(
         "signatures: the front end may narrow a range",
         "parties/node/admission.py",
-        "if asked and not plan.stored and (",
-        "if False and (",
+        "if narrowed := narrowing(asked, plan.job, columns, schema):",
+        "if narrowed := None:",
         _SIGNED,
     ),
     Fault(
@@ -238,8 +238,8 @@ FAULTS = [
     Fault(
         "limits: a set that the rules empty passes",
         f"{_DISCLOSURE}/thresholds.py",
-        "offered[:-2] * may_be_filled",
-        "training[:-2] * may_be_filled",
+        "offered[:-2] * may_be_filled + ",
+        "",
         "test_disclosure.py::test_the_error_is_the_same_whether_or_not_one_person_passes_a_rule[rows]",
     ),
     Fault(
@@ -255,6 +255,20 @@ FAULTS = [
         "np.argsort(-leverages)",
         "np.argsort(leverages)",
         "test_disclosure.py::test_two_columns_that_differ_in_one_row_are_withheld[linear]",
+    ),
+    Fault(
+        "limits: a correlation's lowest values are not looked at",
+        f"{_DISCLOSURE}/products.py",
+        "cat([places, places.neg()])",
+        "cat([places, places * 0 - 2])",
+        "test_disclosure.py::test_a_correlation_is_hidden_at_the_leverage_that_statsmodels_gives[-1-rows]",
+    ),
+    Fault(
+        "approval: a request that still waits vouches for its twin",
+        "parties/node/history.py",
+        ' and bool(other["is_approved"])',
+        "",
+        "test_requests.py::test_the_wait_does_not_tell_whether_one_person_is_in_a_release_however_often_it_is_asked",
     ),
     Fault(
         "limits: no second cell is hidden",

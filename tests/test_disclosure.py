@@ -189,7 +189,9 @@ def test_an_error_about_a_value_does_not_depend_on_the_other_rules_either(enforc
 
 def test_a_code_for_missing_values_cannot_confirm_an_id(enforcing):
     spec = job("linear", features=X, missing=[117])
-    assert run(enforcing, spec, layout="columns").rows == ROWS
+    linked = run(enforcing, spec, layout="columns")
+    assert linked.rows == ROWS
+    assert "is taken for a real one" in linked.warnings[-1]
     assert run(enforcing, job("linear", features=X, missing=[117], group="id")).rows == ROWS
 
 
@@ -198,6 +200,16 @@ def test_a_level_that_a_rule_on_its_own_column_excludes_is_empty(enforcing):
     where = [{"column": "ward", "not_in": ["c"]}, {"column": "age", "at_most": 49}, {"column": "sex", "in": [0]}]
     spec = job("linear", features=features | {"sex": QUESTIONS["sex"]}, where=where)
     assert run(enforcing, spec).model.redundant == ["ward=c", "age=[50,120)", "sex"]
+
+
+@pytest.mark.parametrize("age", [30, 77])
+def test_a_rule_that_rounds_to_a_contributed_bin_s_edge_does_not_rule_the_bin_out(enforcing, age):
+    features, where = {"age": QUESTIONS["age"] | {"bins": [77]}}, [{"column": "age", "at_most": 77 - 1e-12}]
+    spec, table = job("mlp", training=ONE_EPOCH, features=features, where=where), changed([0], age=age)
+    if age == 77:
+        assert limit_in(refusal_of(run, enforcing, spec, table, "contributed")) == ("cell", "age")
+    else:
+        assert run(enforcing, spec, table, "contributed").rows == ROWS
 
 
 def leverages(table, columns):
@@ -232,6 +244,43 @@ def test_two_columns_that_differ_in_one_row_are_withheld(enforcing, kind):
     features = {name: {"type": "number"} for name in ("age", "twin", "x")}
     spec = job(kind, SURVIVAL if kind == "cox" else None, features=features)
     assert limit_in(refusal_of(run, enforcing, spec, table)) == ("leverage", "twin")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_mean_of_an_interaction_isolates_no_row_in_a_network_either(enforcing, layout):
+    spec = job("mlp", training=ONE_EPOCH, features={"age": QUESTIONS["age"]} | X, interactions=[["age", "x"]])
+    assert run(enforcing, spec, layout=layout).disclosure.breaches == []
+    table = TABLE.assign(age=50 + 27 * (TABLE.id == 200))
+    assert limit_in(refusal_of(run, enforcing, spec, table, layout)) == ("leverage", "age:x")
+
+
+def test_nor_when_an_array_comes_before_its_columns(enforcing):
+    features = {"scan": {"type": "array", "shape": [3], "range": [0, 1]}, "age": QUESTIONS["age"]} | X
+    spec = job("mlp", training=ONE_EPOCH, features=features, interactions=[["age", "x"]])
+    columns = {"scan": _RANDOM.random((ROWS, 3)), "x": TABLE.x.to_numpy(), "y": TABLE.y.to_numpy()}
+    tables = [columns | {"age": np.full(ROWS, 50)}, columns | {"age": 50 + 27 * (np.arange(ROWS) == 0)}]
+    assert limit_in(refusal_of(result_of, enforcing, spec, tables)) == ("leverage", "age:x")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_correlation_is_hidden_at_the_leverage_that_statsmodels_gives(enforcing, layout, sign):
+    asked = {"it": {"kind": "correlation", "column": ["weeks", "x"], "by": "ward"}}
+    wards = {"type": "category", "values": list("abc"), "missing": ["d"]}
+    spec = statistics(asked, features=X | {"weeks": QUESTIONS["weeks"], "ward": wards})
+    passing, failing = (changed([0], x=sign * outlier) for outlier in (28, 29))
+    highest = [leverages(table[table.ward == "a"], ["x"]).max() for table in (passing, failing)]
+    assert 0.89 < highest[0] < 0.9 < highest[1] < 0.91
+    assert hidden_levels(run(enforcing, spec, passing, layout)) == {"it": ""}
+    assert hidden_levels(run(enforcing, spec, failing, layout)) == {"it": "ac"}
+
+
+@pytest.mark.parametrize("top", [120, 1e5, 1e9])
+def test_no_range_lets_a_correlation_s_sums_isolate_a_row(enforcing, top):
+    asked = {"it": {"kind": "correlation", "column": ["age", "x"]}}
+    spec = statistics(asked, features=X | {"age": {"type": "number", "range": [-top, top / 2 + 50]}})
+    run_approved(enforcing, plan := enforcing.plan(spec, deal(TABLE.assign(age=50 + 27 * (TABLE.id == 200)), 1, 1)))
+    assert not reconstruct(plan, enforcing.shares)["statistic:0"].any()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -165,6 +165,9 @@ SIGNERS = f"auto_approve: signed\nsigners: {{ana: {signing.public_text(signing.l
 MEAN = statistics({"mean": {"kind": "mean", "column": "income"}})
 LINEAR = job("linear", features={"age": NUMBER}, holdout={"column": "weeks", "at_most": 10})
 
+HIV = {"hiv": {"type": "category"}}
+OLDEST_AND_OTHERS = {"type": "category", "values": [77], "other": True}
+
 
 def with_data(spec, **keys):
     return spec | {"data": spec["data"] | keys}
@@ -194,6 +197,8 @@ def plan_at(home, spec, job_id="job-test", **options):
         (LINEAR, with_data(LINEAR, group="patient_id"), "data.group"),
         (LINEAR, with_data(LINEAR, seed=1), "data.seed"),
         (job("linear"), job("linear", features={"age": NUMBER | {"bins": [77]}}), "age.bins"),
+        (job("linear"), job("linear", features={"age": OLDEST_AND_OTHERS}), "age.type"),
+        (job("linear", features=HIV), job("linear", features={"hiv": OLDEST_AND_OTHERS}), "hiv.values"),
         (job("linear"), job("linear", features={"patient_id": NUMBER | {"range": [16, 17]}}), "patient_id"),
     ],
 )
@@ -290,7 +295,7 @@ def test_onnxruntime_stores_no_device_id(tmp_path):
         "Alice Smith positive\nBob Jones negative\nCarol King negative\n",
         "Alice:34:positive\nBob:41:negative\nCarol:29:negative\n",
         "Alice 34,5 positive\nBob 41,0 negative\nCarol 29,5 negative\n",
-        "Alice,female,positive\nBob,male,negative\nCarol,female,negative\n",
+        "Alice,female,positive\nBob,male,negative\nCarol,female,positive\n",
         "Alice,NA,positive\nBob,41,positive\nCarol,29,negative\n",
     ],
 )
@@ -305,6 +310,8 @@ def test_a_person_s_record_is_not_published_as_a_header(tmp_path, text):
     "text",
     [
         "blood pressure\n120\n135\n",
+        "message,spam\nwin a prize,spam\nsee you,ham\n",
+        "age,Visit 1,y\n41,Ward 3,1\n29,Ward 4,0\n",
         "smoker,age\nsmoker,41\nnever,29\n",
         "week 1,full name,ICD10\n3,Bob Jones,E11\n4,Carol King,I10\n",
     ],

@@ -141,6 +141,53 @@ def test_a_job_with_hardly_any_of_the_owner_s_rows_waits_too(north, rows):
     assert asked(north, spec, "job-1").state == "pending"
 
 
+def with_the_oldest(y):
+    """The first row is the only 99-year-old, and the analyst wants to know its `y`."""
+    return TABLE.assign(age=[99, *TABLE.age[1:]], y=[y, *TABLE.y[1:]])
+
+
+POSITIVE = [{"column": "y", "in": [1]}]
+AGE = {"age": {"type": "number"}}
+ONE_PERSON_TESTS = {
+    "a rule": statistics(MEAN, missing=[99], where=[*POSITIVE, {"column": "age", "at_most": 98}]),
+    "a gap that drops": statistics(MEAN, missing=[99], where=POSITIVE, incomplete="drop", features=AGE),
+    "a label": job("linear", {"column": "age", "type": "number"}, missing=[99], where=POSITIVE, exclude=["ward"]),
+}
+
+
+@pytest.mark.parametrize("y", [0, 1])
+@pytest.mark.parametrize("name", ONE_PERSON_TESTS)
+def test_the_wait_does_not_tell_whether_one_person_is_in_a_release_however_often_it_is_asked(north, name, y):
+    offer_again(north, with_the_oldest(y))
+    asked(north, statistics(MEAN, missing=[99], where=POSITIVE), "job-1", is_released=True)
+    assert [asked(north, ONE_PERSON_TESTS[name], job_id).state for job_id in ("job-2", "job-3")] == ["pending"] * 2
+
+
+@pytest.mark.parametrize("y", [0, 1])
+def test_nor_does_the_wait_for_a_holdout_of_one_person(north, y):
+    offer_again(north, with_the_oldest(y))
+    spec = job("linear", features=AGE, where=POSITIVE, holdout={"column": "age", "in": [99]})
+    assert asked(north, spec, "job-1").state == "pending"
+    assert ("ONLY 1 OF YOUR ROWS" if y else "has none of your rows") in first_section(north, "job-1")
+
+
+def test_a_contributed_row_cannot_be_dropped_unasked_by_leaving_its_value_out(north):
+    columns = {"pay": {"type": "number", "range": [0, 1]}, "age": {"type": "number", "range": [0, 120]}}
+    contributed = Contributed.of(Terms(dataset="survey", parties=["north", "south"], columns=columns), [("a", 50)])
+
+    def among(ages):
+        features = {"age": {"type": "category", "values": list(ages)}}
+        return statistics(MEAN, dataset="survey", incomplete="drop", features=features)
+
+    assert asked(north, among(range(100)), "job-1", is_released=True, contributed=contributed).state == "approved"
+    assert asked(north, among(range(99)), "job-2", contributed=contributed).state == "pending"
+
+
+def test_the_owner_is_told_of_a_missing_code_that_is_too_rare_to_apply_to_its_ids(north):
+    asked(north, job("linear", features=AGE, missing=[117], group="patient_id"), "job-1")
+    assert "The missing code 117 is too rare among your IDs" in first_section(north, "job-1")
+
+
 def test_one_more_contributed_row_counts(north):
     terms = Terms(dataset="survey", parties=["north", "south"], columns={"pay": {"type": "number", "range": [0, 1]}})
     first, second = (Contributed.of(terms, uploads) for uploads in ([("a", 50)], [("a", 50), ("b", 1)]))

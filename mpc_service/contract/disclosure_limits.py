@@ -61,7 +61,8 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
     ),
     "statistic": (
         f"the figures of {{term}} give away a set of {_FEW}",
-        "Merge levels, widen bins or steps, ask for fewer quantiles, set incomplete: drop, or add privacy",
+        "Merge levels, widen bins or steps, ask for fewer quantiles, narrow the range of a column with a far outlier, "
+        "set incomplete: drop, or add privacy",
     ),
     "metrics": (f"the metrics have cells with {_FEW}", "Hold out more rows, or add privacy"),
     "counts": ("data.{name} is below an owner's least_count", "Do not publish that count, or add privacy"),
@@ -116,6 +117,8 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
             checks["leverage"] = list(dict.fromkeys(tabular_inputs(plan).values()))
         else:
             checks["width"] = [""]
+    else:
+        checks["leverage"] = list(numeric_interactions(plan))
     return {limit: terms for limit, terms in checks.items() if terms}
 
 
@@ -130,6 +133,15 @@ def described_columns(plan: Plan) -> list[str]:
 def is_regression(plan: Plan) -> bool:
     """Whether the job fits a single layer of weights, by whatever method."""
     return plan.trains and plan.net is not None and len(plan.net.weights) == 1
+
+
+def numeric_interactions(plan: Plan) -> dict[str, tuple[str, str]]:
+    """The columns of each term that is a product of two numbers. A model holds the mean of that product."""
+    return {
+        term.name: (term.factors[0].column, term.factors[-1].column)
+        for term in terms_of(plan)
+        if [factor.kind for factor in term.factors] == ["number", "number"]
+    }
 
 
 def tabular_inputs(plan: Plan) -> dict[int, str]:
@@ -169,4 +181,9 @@ def read_disclosure(plan: Plan, opened: Opened) -> tuple[Disclosure | None, list
         + explained(breach)
         for breach in breaches
     ]
+    if plan.job.data.missing and (plan.by_columns or plan.job.data.group):
+        warnings.append(
+            "At an owner who enforces the disclosure limits, a code of data.missing that fewer rows than its "
+            "least_count have as their ID or group is taken for a real one. That owner is told, and can blank them."
+        )
     return Disclosure(enforced=True, breaches=unenforced), warnings

@@ -139,6 +139,10 @@ def _number_factor(plan: Plan, column: str, feature: NumberFeature, group: int, 
 
 
 def _rules_on(plan: Plan, column: str) -> list[Rule]:
+    """Those that can rule a set out. One on a contributed number cannot, since rounding may let a row through."""
+    questions = plan.contributed.terms.columns if plan.contributed else {}
+    if any(fold(name) == fold(column) and asked.type == "number" for name, asked in questions.items()):
+        return []
     return [rule for rule in plan.job.data.where if fold(rule.column) == fold(column)]
 
 

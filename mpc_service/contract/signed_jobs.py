@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.cards import Card, inherit
-from mpc_service.contract.declarations import PARTY, EmbeddedFeature
+from mpc_service.contract.declarations import PARTY, CategoryFeature, EmbeddedFeature
 from mpc_service.contract.job import Job, with_strata
-from mpc_service.contract.levels import fold
-from mpc_service.contract.schema import Schema
+from mpc_service.contract.levels import Level, fold, level_key
+from mpc_service.contract.schema import Column, Schema
 from mpc_service.contract.signing import canonical, is_signed, sha256, sign
 
 HEADER = "Job-Signature"
@@ -96,7 +96,9 @@ def departure(asked: Job, planned: Job, stored: Card | None) -> str | None:
 def narrowing(asked: Job, planned: Job, columns: list[str], schema: Schema) -> str | None:
     """The first key that planning filled in as no honest reading of this party's schema would, if there is one.
 
-    `columns` are those that the party brings. A narrowed range, or an ID among the features, can single rows out.
+    `columns` are those that the party brings. A narrowed range, a chosen level or an ID among the features can single
+    rows out.
+
     """
     declared = {fold(name): feature for name, feature in (asked.data.features or {}).items()}
     filled: list[tuple[str, str, object, object]] = [
@@ -115,12 +117,22 @@ def narrowing(asked: Job, planned: Job, columns: list[str], schema: Schema) -> s
             continue
         if not as_asked and not asked.statistics and published.type in ("id", "date", "image"):
             return key
+        if isinstance(as_planned, CategoryFeature) and not getattr(as_asked, "values", None):
+            if not as_asked and published.type == "number" and not (asked.statistics and published.values):
+                return f"{key}.type"
+            if not _lists_all(as_planned, published, asked.data.missing_codes(name)):
+                return f"{key}.values"
         bounds = getattr(as_planned, "range", None)
         if not bounds or not published.range or getattr(as_asked, "range", None):
             continue
         if bounds[0] > published.range[0] or bounds[1] < published.range[1]:
             return f"{key}.range"
     return None
+
+
+def _lists_all(feature: CategoryFeature, published: Column, codes: list[Level]) -> bool:
+    listed = set(map(level_key, [*(feature.values or []), *codes]))
+    return listed >= set(map(level_key, published.values or []))
 
 
 def _has_its_features(asked: Job, features: list[str]) -> bool:

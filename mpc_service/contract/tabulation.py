@@ -30,9 +30,10 @@ POWERS = {
 
 @dataclass(frozen=True)
 class Variable:
-    """A column among the design's groups, which are all one wide. A number's `edges` cut it into levels."""
+    """A column among the design's groups. A number's `edges` cut it into levels."""
 
     places: list[int]
+    columns: list[int]  # Those of the pooled table, which starts with each row's weight.
     levels: list[str]
     number: Group | None = None
     edges: list[float] | None = None
@@ -42,8 +43,9 @@ class Variable:
         """With `bins`, a number has that many equal ones in place of its own."""
         design, feature = plan.design, _feature(plan, column)
         places = [place for place, group in enumerate(design.features) if fold(group.column) == fold(column)]
+        columns = [1 + sum(group.width for group in design.features[:place]) for place in places]
         if isinstance(feature, CategoryFeature):
-            return cls(places, [*map(level_name, declared(feature.values)), *["(other)"] * feature.other])
+            return cls(places, columns, [*map(level_name, declared(feature.values)), *["(other)"] * feature.other])
         group = design.features[places[0]]
         if isinstance(feature, NumberFeature) and feature.bins and not bins:
             edges = bin_edges(feature)
@@ -51,7 +53,7 @@ class Variable:
             (low, high), count = group.bounds, bins or _DEFAULT_BINS
             edges = [float(f"{low + (high - low) * step / count:.14g}") for step in range(count + 1)]
         names = [f"[{start},{stop})" for start, stop in itertools.pairwise(map(level_key, edges))]
-        return cls(places, names, group, edges)
+        return cls(places, columns, names, group, edges)
 
 
 @dataclass(frozen=True)

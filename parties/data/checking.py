@@ -148,11 +148,17 @@ class CheckedTable:
 
     def _common_codes(self, columns: list[Cells]) -> list[Level]:
         """The job's codes for a missing ID, but for those so rare that the error would confirm one person's ID."""
-        return [
-            code
-            for code in self._data.missing
-            if max(cells.counts[cells.among([code])].sum() for cells in columns) >= self._enforced_count
-        ]
+        common = []
+        for code in self._data.missing:
+            rows = max(cells.counts[cells.among([code])].sum() for cells in columns)
+            if rows >= self._enforced_count:
+                common.append(code)
+            elif rows:
+                self.notes.append(
+                    f"The missing code {code!r} is too rare among your IDs or groups for the job to apply it, so it "
+                    "links or groups rows as a real one does. If it is not one, blank it in your file."
+                )
+        return common
 
     def _usable(self) -> Flags:
         """Without privacy a row that is at fault counts as usable, so that the disclosure limits see it."""

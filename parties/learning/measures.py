@@ -7,10 +7,15 @@ import numpy as np
 from mpc_service.contract.design import SPAN, Design, declared
 from mpc_service.contract.tabulation import POWERS, Tabulation, Variable
 from parties.learning import survival
-from parties.learning.sums import Block, Either, Terms, at, binned, cat
+from parties.learning.sums import Block, Either, Sums, Terms, at, binned, cat
 from parties.tensor import SecretTensor, linear
 
 _EDGE_SLACK = 2.0**-26  # A value that is on an edge may be encoded a little below it.
+
+
+def tabulate(sums: Sums, table: Tabulation, precision: int) -> SecretTensor:
+    measure = functools.partial(terms, sums.plan.design, table, precision)
+    return sums.of("training", measure, (table.lines, table.cells), precision)
 
 
 def terms(design: Design, table: Tabulation, precision: int, block: Block) -> Terms:
@@ -57,7 +62,7 @@ def is_given(variable: Variable, block: Block) -> Either:
 
 def levels(variable: Variable, block: Block) -> Either:
     """A 1 for each row's level or bin."""
-    values = block.values[:, [1 + own for own in variable.places]]
+    values = block.values[:, variable.columns]
     if group := variable.number:
         edges = [group.encoded(edge) - _EDGE_SLACK for edge in declared(variable.edges)[1:-1]]
         return binned(values, np.clip(edges, -2 * SPAN, 2 * SPAN).tolist(), is_given(variable, block))
@@ -69,7 +74,7 @@ def levels(variable: Variable, block: Block) -> Either:
 
 def place(variable: Variable, block: Block, precision: int, from_zero: bool) -> Either:
     """A number's place in its range, from -1 to 1, or `from_zero` as a part of the range's furthest end."""
-    group, values = declared(variable.number), at(block.values[:, [1 + variable.places[0]]], precision)
+    group, values = declared(variable.number), at(block.values[:, variable.columns[:1]], precision)
     if from_zero:
         furthest = max(map(abs, group.bounds))
         return at(values * (group.unit / furthest), precision) + group.origin / furthest

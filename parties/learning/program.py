@@ -16,6 +16,7 @@ from parties.learning.course import Course
 from parties.learning.disclosure.guard import Guard
 from parties.learning.disclosure.leverage import check_regression
 from parties.learning.disclosure.metrics import protected_metrics
+from parties.learning.disclosure.products import check_interactions
 from parties.learning.disclosure.thresholds import check_row_sets, protected_tallies
 from parties.learning.inputs import Inputs
 from parties.learning.linear_algebra import Gram
@@ -112,6 +113,8 @@ def _train(
     gram = Gram(plan, table)
     if is_regression(plan):
         check_regression(guard, own.rows, gram, (outputs["means"], outputs["gains"]), tallies[0])
+    elif "leverage" in guard.checks:
+        check_interactions(guard, sums)
     outputs |= {"fault:far": declared(table.far)} if start else {"fault:range": scaling.too_narrow}
     outputs |= _table_faults(plan, table, outputs)
     if plan.by_newton:

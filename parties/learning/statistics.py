@@ -1,7 +1,5 @@
 """The tables of `contract.tabulation`: with noise, or exact and with their small cells hidden."""
 
-import functools
-
 import numpy as np
 
 from mpc_service.contract.cards import TALLIES
@@ -11,6 +9,7 @@ from mpc_service.contract.tabulation import POWERS, Tabulation, tabulations
 from parties.learning import measures
 from parties.learning.course import Report
 from parties.learning.disclosure.guard import Flags, Guard
+from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import row_counts, shown_cells
 from parties.learning.pooling import pooled_blocks
 from parties.learning.sums import Block, Sums
@@ -23,7 +22,7 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
     outputs, releases = Outputs(), releases_of(sums.plan)
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(releases))
-        outputs[name] = Mechanism(releases[name]).noised(tabulate(sums, table, SUM_PRECISION))
+        outputs[name] = Mechanism(releases[name]).noised(measures.tabulate(sums, table, SUM_PRECISION))
     return outputs
 
 
@@ -46,10 +45,11 @@ def exact_statistics(sums: Sums, guard: Guard, tallies: SecretTensor, report: Re
         elif table.is_histogram or table.statistic.kind == "count":
             cells = counts[:-1, : table.cells]
         elif table.statistic.kind in POWERS:
-            cells = tabulate(sums, table, EXACT_PRECISION)
+            cells = measures.tabulate(sums, table, EXACT_PRECISION)
         else:
             cells = _order_statistics(sums, table, counts[:-1, :1])
-        shown, is_exposing = shown_cells(guard, table, counts)
+        is_isolating = isolates_a_row(sums, table, cells) if table.statistic.kind == "correlation" else None
+        shown, is_exposing = shown_cells(guard, table, counts, is_isolating)
         outputs |= {name: shown.mul(cells, bound=1), name + SHOWN: shown}
         flags.append(is_exposing)
     return outputs, {"statistic": SecretTensor.cat(flags)}
@@ -63,15 +63,6 @@ def _log_rank(events: SecretTensor, at_risk: SecretTensor) -> SecretTensor:
     spread = shares * (deaths * ((everyone - deaths) * (everyone - 1).reciprocal()))
     covariance = spread.sum(1) * np.eye(len(shares)) - spread @ shares.t()
     return SecretTensor.cat([(events - shares * deaths).sum(1, keepdim=True), covariance], 1)
-
-
-def tabulate(sums: Sums, table: Tabulation, precision: int) -> SecretTensor:
-    return sums.of(
-        "training",
-        functools.partial(measures.terms, sums.plan.design, table, precision),
-        (table.lines, table.cells),
-        precision,
-    )
 
 
 def _order_statistics(sums: Sums, table: Tabulation, counts: SecretTensor) -> SecretTensor:

@@ -4,7 +4,7 @@ A measure is written once for both, on the operations that torch's tensors and s
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,16 +50,28 @@ class Sums:
 
     def of(self, part: Part, measure: Callable[[Block], Terms], shape: tuple[int, int], precision: int) -> SecretTensor:
         """Terms are rounded row by row and added exactly, so that no row affects what another adds."""
-        plan, words, width = self.plan, torch.zeros(shape, dtype=torch.int64), self.plan.design.width + sum(shape)
-        for index in chunks(max(plan.rows.values()), width) if self.own else ():
-            weights = torch.from_numpy(declared(self.own).weights(part, index))
+        words = torch.zeros(shape, dtype=torch.int64)
+        for block, weights in self.own_blocks(part, sum(shape)):
+            lines, terms = measure(block)
+            words += lines.long().t() @ ((terms * 2.0**precision).round() * weights.unsqueeze(1)).long()
+        return self.with_shared(summed(words.numpy(), precision), part, measure, precision)
+
+    def own_blocks(self, part: Part, more_columns: int) -> Iterator[tuple[Block, torch.Tensor]]:
+        """This owner's rows in the clear and their weights, in runs that leave room for `more_columns`."""
+        if not self.own:
+            return
+        for index in chunks(max(self.plan.rows.values()), self.plan.design.width + more_columns):
+            weights = torch.from_numpy(self.own.weights(part, index))
             if len(weights):
-                block = own_block(plan.design, declared(self.own), part, index)
-                lines, terms = measure(Block(*map(torch.from_numpy, block)))
-                words += lines.long().t() @ ((terms * 2.0**precision).round() * weights.unsqueeze(1)).long()
-        runs = by_length(chunks(len(plan.shared_slots(part)), width))
+                yield Block(*map(torch.from_numpy, own_block(self.plan.design, self.own, part, index))), weights
+
+    def with_shared(
+        self, start: SecretTensor, part: Part, measure: Callable[[Block], Terms], precision: int
+    ) -> SecretTensor:
+        """Adds the terms of the linked or contributed rows to the sums in `start`."""
+        runs = by_length(chunks(len(self.plan.shared_slots(part)), self.plan.design.width + sum(start.shape)))
         measured = (measure(Block(*declared(self.shared).read(part, index))) for index in runs)
-        return added(measured, summed(words.numpy(), precision), precision)
+        return added(measured, start, precision)
 
 
 def added(measured: Iterable[Terms], start: SecretTensor, precision: int) -> SecretTensor:

@@ -6,11 +6,13 @@ from mpc_service.contract.declarations import PARTY
 from mpc_service.contract.disclosure_limits import explained
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.home import Home
+from mpc_service.contract.job import Job
 from mpc_service.contract.levels import fold
 from mpc_service.contract.outputs import check_outputs
 from mpc_service.contract.parsing import parse_job
 from mpc_service.contract.plan import FORMAT, Plan
 from mpc_service.contract.result import Breach
+from mpc_service.contract.schema import Schema
 from mpc_service.contract.signed_jobs import departure, narrowing
 from parties.node.models import Models
 from parties.node.policy import read_policy
@@ -49,6 +51,8 @@ def admit(home: Home, plan: Plan) -> None:
     policy.check(plan, me.name, own if plan.rows[me.name] else contributed)
     if plan.stored and me.name in plan.stored.holders:
         Models(home).words_for(plan, plan.stored)
+    if asked and plan.contributed and not plan.stored:
+        _check_filled_in(asked, plan, contributed, plan.contributed.terms.schema_at(plan.contributed.rows))
     if not plan.rows[me.name]:
         return
     if schema is None:
@@ -57,8 +61,8 @@ def admit(home: Home, plan: Plan) -> None:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
     if lacking := [name for name in own if name not in published]:
         raise InputError(f"it publishes no column {lacking[0]!r}; correct the name in the job")
-    if asked and not plan.stored and (narrowed := narrowing(asked, plan.job, own, schema)):
-        raise InputError(f"the front end filled in {narrowed} against this party's schema; do not trust it")
+    if asked and not plan.stored:
+        _check_filled_in(asked, plan, own, schema)
     if policy.enforces and not plan.job.privacy and (identifiers := policy.identifiers_in(plan, me.name, schema)):
         breach = Breach(limit="identifier", term=identifiers[0])
         raise InputError(f"it breaches the disclosure limit {explained(breach)}".removesuffix("."))
@@ -67,3 +71,8 @@ def admit(home: Home, plan: Plan) -> None:
     policy.check_rows(
         plan.slots("training") if plan.by_columns else plan.own_slots("training")[plan.parties.index(me.name)]
     )
+
+
+def _check_filled_in(asked: Job, plan: Plan, columns: list[str], schema: Schema) -> None:
+    if narrowed := narrowing(asked, plan.job, columns, schema):
+        raise InputError(f"the front end filled in {narrowed} against this party's schema; do not trust it")

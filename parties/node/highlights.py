@@ -76,6 +76,7 @@ def _of_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
     if held:
         line += f", and holds out {held:,} of those"
     yield line + (". Only those that link are used in the end." if plan.by_columns else ".")
+    yield from table.notes
     if table.fault:
         yield f"Your table does not fit the job, which will fail: {table.fault.private}"
     if not plan.job.privacy and plan.job.task != "predict" and (cell := smallest_cell(plan, table)):
@@ -106,6 +107,8 @@ def _of_history(home: Home, plan: Plan, policy: Policy) -> Iterator[str]:
             f"Its rules differ from those of {found.same_by_other_rules}, and yet leave the same rows of yours. They "
             "may be a test for one person."
         )
+    elif found.same_by_other_rules is not None:
+        yield "The job, or one side of its holdout, has none of your rows. Its rules may be a test for one person."
     elif found.same:
         yield f"It uses the same rows of yours as {found.same}."
     if not (found.nearest or found.same):

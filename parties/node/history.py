@@ -6,10 +6,12 @@ Two results whose rows differ by a few people can be subtracted, which gives tho
 import functools
 import sqlite3
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mpc_service.contract.declarations import PARTY
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import Plan
 from mpc_service.contract.reading.cells import Flags, Index
@@ -52,10 +54,17 @@ def is_remembered(plan: Plan) -> bool:
 
 def own_selections(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> list[Selection]:
     """The rows that are used and, if the analyst can steer the holdout, its two sides."""
-    sets, data = [table.usable], plan.job.data
-    if table.held.any() and (data.holdout_rule or data.seed is not None):
-        sets += [rows for rows in (table.usable & ~table.held, table.usable & table.held) if rows.any()]
-    rules = _digest_of_rules(plan, plan.columns_of(party))
+    data, own = plan.job.data, plan.columns_of(party)
+    sets = [table.usable]
+    sides = [table.usable & ~table.held, table.usable & table.held]
+    rule = data.holdout_rule
+    if rule and fold(rule.column) != PARTY and fold(rule.column) in map(fold, own):
+        sets += sides  # An empty side counts, or the wait would tell one row from none.
+    elif data.seed is not None and table.held.any():
+        sets += [rows for rows in sides if rows.any()]
+    columns = table.features | table.label
+    with_gaps = [name for name in _dropping_columns(plan) if name in columns and columns[name].missing.any()]
+    rules = _digest_of_rules(plan, own, sorted(map(fold, with_gaps)))
     return [Selection(snapshot, rules, rows) for rows in sets]
 
 
@@ -63,7 +72,10 @@ def contributed_selections(plan: Plan) -> list[Selection]:
     """No party sees which contributed rows a rule takes, so all count. Later uploads follow the earlier ones."""
     if not plan.contributed:
         return []
-    rules = _digest_of_rules(plan, plan.job.data.columns)
+    # A contributed value that its column does not list is a gap too.
+    data = plan.job.data.model_dump(mode="json")
+    declarations = [data["label"], data["exposure"], data["features"] if data["incomplete"] == "drop" else None]
+    rules = _digest_of_rules(plan, plan.job.data.columns, declarations)
     return [Selection(_CONTRIBUTED + plan.job.data.dataset, rules, np.ones(plan.contributed.rows, bool))]
 
 
@@ -97,7 +109,8 @@ class History:
         A copy of the data under another name counts too, if it comes within `least_count` rows.
         """
         query = f"""
-        SELECT max(job) AS job, selections.snapshot, rules, count, size, rows FROM selections JOIN requests USING (job)
+        SELECT max(job) AS job, max(verdict = 'approved') AS is_approved, selections.snapshot, rules, count, size, rows
+        FROM selections JOIN requests USING (job)
         WHERE job != :job AND {_RELEASED if released_only else _RELEASED_OR_OPEN}
             AND (dataset = :dataset OR abs(count - :count) < :least_count)
         GROUP BY selections.snapshot, rules, size, rows ORDER BY abs(count - :count)
@@ -113,9 +126,9 @@ class History:
                 places = common_rows(own["snapshot"], own["size"], other["snapshot"], other["size"])
                 if in_both := int((ours[places[0]] & _unpacked(other)[places[1]]).sum()):
                     difference = own["count"] + other["count"] - 2 * in_both
-                    same_rules |= not difference and other["rules"] == own["rules"]
+                    same_rules |= not difference and other["rules"] == own["rules"] and bool(other["is_approved"])
                     found = _nearer(found, difference, other["job"], other["rules"] != own["rules"])
-            if same_rules and own["count"]:  # The owner has already seen these rules.
+            if same_rules and own["count"]:  # These rules have already been approved.
                 found = found._replace(same_by_other_rules=None)
         return found
 
@@ -145,9 +158,15 @@ def _unpacked(selection: sqlite3.Row) -> Flags:
     return np.unpackbits(packed, count=selection["size"]).view(bool)
 
 
-def _digest_of_rules(plan: Plan, columns: list[str]) -> str:
-    """Of all that the analyst can write to pick rows by their values in these columns."""
+def _dropping_columns(plan: Plan) -> list[str]:
+    """Those in which a gap takes the row out."""
+    data = plan.job.data
+    return [*data.required, *(data.features or {} if data.incomplete == "drop" else [])]
+
+
+def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object]) -> str:
+    """Of all that the analyst can write to pick rows by their values in these columns, or by `dropping` their gaps."""
     data, own = plan.job.data, set(map(fold, columns))
     rules = [rule.model_dump() for rule in data.rules if fold(rule.column) in own]
     codes = {name: getattr(feature, "missing", []) for name, feature in (data.features or {}).items()}
-    return sha256(canonical([rules, data.missing, {name: own for name, own in codes.items() if own}]))
+    return sha256(canonical([rules, data.missing, {name: own for name, own in codes.items() if own}, dropping]))

@@ -7,6 +7,7 @@ from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import ALWAYS_MISSING, fold, is_number
 
 _MEND = "add one, or set --header-line"
+_GAPS = (*ALWAYS_MISSING, "?")
 
 
 def check_header(names: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -15,17 +16,21 @@ def check_header(names: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         raise DataError(f"the first row is not a header, since it holds a number or a date; {_MEND}")
     columns = [[row[place] for row in rows if row[place:] and row[place].strip()] for place in range(len(names))]
     pairs = [(name, values) for name, values in zip(names, columns, strict=True) if name and values]
+    # A name above a column of numbers shows a header, whatever the other names are.
+    if any(fold(name) not in _GAPS and _are_numbers(values) for name, values in pairs):
+        return
     if any(_has_the_same_fields(name, values, is_alone=len(names) == 1) for name, values in pairs):
         raise DataError(
             "the first row is not a header, or its values are separated by spaces or another character that is not "
             "read; save the file with commas and a header, or set --separator or --header-line"
         )
-    is_above_numbers = any(
-        fold(name) not in (*ALWAYS_MISSING, "?") and 2 * sum(map(is_number, values)) > len(values)
-        for name, values in pairs
-    )
-    if not is_above_numbers and any(fold(name) in map(fold, values) for name, values in pairs):
-        raise DataError(f"the first row is not a header, since it holds a value that other rows hold too; {_MEND}")
+    # One such name is common in a header, as when `spam` is above the values `spam` and `ham`.
+    if sum(fold(name) in (*_GAPS, *map(fold, values)) for name, values in pairs) > 1:
+        raise DataError(f"the first row is not a header, since it holds values that other rows hold too; {_MEND}")
+
+
+def _are_numbers(values: Sequence[str]) -> bool:
+    return 2 * sum(map(is_number, values)) > len(values)
 
 
 def _has_the_same_fields(name: str, values: Sequence[str], is_alone: bool) -> bool:

@@ -37,23 +37,32 @@ def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
     return sums.of("training", functools.partial(_counted, sums.plan, table), (table.lines + 1, cells), 0)
 
 
-def shown_cells(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
-    """Whether each of the table's cells is shown, and whether enforcing the limits hides more of them than not."""
+def shown_cells(
+    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None
+) -> tuple[SecretTensor, SecretTensor]:
+    """Whether each of the table's cells is shown, and whether enforcing the limits hides more of them than not.
+
+    A line that `is_isolating` is treated as one with a small remainder.
+    """
     if table.times:
         is_large, is_exposing = _of_curves(guard, table, counts)
     else:
-        is_large, is_exposing = _of_cells(guard, table, counts)
+        is_large, is_exposing = _of_cells(guard, table, counts, is_isolating)
     is_exposing = is_exposing * is_large
     shown = (is_large - is_exposing * guard.enforces).masked().expand((table.lines, table.cells))
     return shown, is_any(is_exposing).reshape(1)
 
 
-def _of_cells(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+def _of_cells(
+    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None
+) -> tuple[SecretTensor, SecretTensor]:
     """A cell that is empty is treated as a small one, so the pattern does not tell one row from none."""
     lines, cells = table.lines, table.cells if table.is_histogram else 1
     is_cell = np.zeros(counts.shape)
     is_cell[:lines, :cells] = 1
     is_small = guard.is_small(counts, possible=counts + is_cell)
+    if is_isolating is not None:
+        is_small = SecretTensor.cat([is_small, padded(is_isolating, [(0, 1), (0, 0)])], 1)
     is_exposing = suppressed(is_small, lines, cells)
     if table.statistic.kind == "quantiles":
         between = counts[:lines, :1].at(20) * np.tile(_quantile_gaps(guard.plan, table), 2)
@@ -111,5 +120,5 @@ def _off_ends(plan: Plan, variable: Variable, block: Block) -> Either:
     group = declared(variable.number)
     feature = plan.job.encoded_features[group.column]
     assert feature.type == "number"
-    reached = reaches(block.values[:, [1 + variable.places[0]]], encoded_ends(group, number_ends(feature)))
+    reached = reaches(block.values[:, variable.columns[:1]], encoded_ends(group, number_ends(feature)))
     return cat([reached[:, :1], reached[:, 1:].neg() + 1])

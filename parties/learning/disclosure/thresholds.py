@@ -32,7 +32,7 @@ def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, tallies
     leaf_rows = SecretTensor([(plan.trains and plan.model.leaf_rows) or 0], precision=0)
     counts = [tallies[: _HOLDOUT + 1], leaf_rows, tallies[_DROPPED:], training[:-2]]
     possible = [one, one, one, tallies[_DROPPED : _DROPPED + 1], offered[-2:] * np.array([plan.design.imputes, True])]
-    possible.append(offered[:-2] * may_be_filled)
+    possible.append(offered[:-2] * may_be_filled + training[:-2])
     is_small = guard.is_small(SecretTensor.cat(counts), SecretTensor.cat(possible))
 
     # By limit, and for each term: a number that is above 0 if it is breached.

@@ -1,0 +1,73 @@
+"""Whether the sum of a product of two numbers gives one row away, as a correlation or an interaction's mean can.
+
+If one row alone has another age than the rest, the sums of income and of age times income give that row's income. So no
+row may have a high leverage in a regression on either number alone. That leverage is 1/n + d^2 / (the sum of all d^2),
+where d is a row's distance from the mean, so it is enough to look at each owner's lowest and highest value.
+"""
+
+import math
+
+import numpy as np
+
+from mpc_service.contract.disclosure_limits import MOST_LEVERAGE, numeric_interactions
+from mpc_service.contract.job import Statistic
+from mpc_service.contract.outputs import EXACT_PRECISION, padded_size
+from mpc_service.contract.tabulation import Tabulation, Variable
+from parties.engine.ring import Array
+from parties.learning import measures
+from parties.learning.disclosure.guard import Guard, is_negative
+from parties.learning.sums import Block, Either, Sums, Terms, cat
+from parties.tensor import SecretTensor, one_each
+
+_PRECISION = 30
+_FAR = 2.0**11  # Beyond every bound on a value, whose range is from -1 to 1.
+_ROUNDING = 2.0**-36  # A number that varies by less cannot be told from one that differs in a single row.
+
+
+def check_interactions(guard: Guard, sums: Sums) -> None:
+    """For a model that is no regression. Ends the job if the limit is enforced and fails."""
+    flags = []
+    for pair in numeric_interactions(guard.plan).values():
+        variables = [Variable.of(guard.plan, column) for column in pair]
+        table = Tabulation(Statistic(kind="correlation", column=pair), variables, by=None, is_exact=True, times=[])
+        flags.append(isolates_a_row(sums, table, measures.tabulate(sums, table, EXACT_PRECISION))[0])
+    guard.withhold_if({"leverage": SecretTensor.cat(flags)})
+
+
+def isolates_a_row(sums: Sums, table: Tabulation, moments: SecretTensor) -> SecretTensor:
+    """A flag for each line of a correlation's table, whose sums are the `moments`. It is set for a constant too."""
+    bounds = _bounds(moments, padded_size(sums.plan.size)).masked()
+
+    def outside(block: Block) -> Terms:
+        lines = measures.line_of(table, block).at(0)
+        margins = _signed_places(table, block) - lines.matmul(bounds, bound=_FAR)
+        return Terms(lines, margins.ge(0).at(0).sum(1, keepdim=True))
+
+    own_outside = (one_each(_own_extremes(sums, table), _PRECISION) - bounds).ge(0).at(0).sum(0).sum(1, keepdim=True)
+    return is_negative(sums.with_shared(own_outside, "training", outside, 0).neg())
+
+
+def _bounds(moments: SecretTensor, size: int) -> SecretTensor:
+    """For each line, the values at which the leverage reaches its limit, laid out as by `_signed_places`."""
+    scaled = (moments * (1 / size)).at(EXACT_PRECISION)
+    share, summed, squares = scaled[:, :1], scaled[:, 1:3], scaled[:, 3:5]
+    inverse = share.reciprocal(is_signed=False)
+    means = summed * inverse
+    means = means + (summed - means * share) * inverse  # Makes up for the reciprocal's error.
+    allowed = (squares - means * summed) * ((inverse * (1 / size)).neg() + MOST_LEVERAGE) - _ROUNDING
+    distances = allowed.relu().sqrt() * math.sqrt(size)
+    return SecretTensor.cat([means + distances, distances - means], 1).at(_PRECISION)
+
+
+def _signed_places(table: Tabulation, block: Block) -> Either:
+    """Both numbers and then their negatives, so that the highest of each of the four is an extreme."""
+    places = cat([measures.place(variable, block, _PRECISION, from_zero=False) for variable in table.variables])
+    return cat([places, places.neg()])
+
+
+def _own_extremes(sums: Sums, table: Tabulation) -> Array:
+    extremes = np.full((table.lines, 4), -_FAR)
+    for block, _ in sums.own_blocks("training", table.lines):
+        rows, lines = np.nonzero(measures.line_of(table, block).numpy())
+        np.maximum.at(extremes, lines, _signed_places(table, block).numpy()[rows])
+    return extremes
