@@ -552,8 +552,7 @@ def test_the_reference_jobs_run_under_the_limits_at_little_more_cost(clusters, r
     text = (reference / f"jobs/{name}.yaml").read_text()
     tables = sorted((reference / "data/heart").glob("*.csv"))
     for rank, path in enumerate(tables):
-        text = text.replace(path.stem, f"site{rank}") if name == "heart-sites" and path.stem != "va" else text
-    text = text.replace(", va]", ", site3]")
+        text = re.sub(rf"\b{path.stem}\b", f"site{rank}", text)
     if not name.startswith("heart"):
         tables = deal(load_rossi(), 1, 1, 1) if name == "rossi-cox" else credit_owners(reference)
     spec = parse_job(text.encode(), False)

@@ -20,7 +20,7 @@ def initialise(home: Home, name: str, role: Role, address: str | None) -> str:
             f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, not analyst or contributors."
         )
     identity = Identity.create(name, role, address)
-    if role == "party":  # A folder without this file keeps the defaults of the first release, and so only warns.
+    if role == "party":  # A folder without this file is from an earlier release, and only warns.
         home.write(POLICY_DEFAULTS, json.dumps({"format": 1, "disclosure": "enforce"}).encode())
     home.save_identity(identity)
     home.path.chmod(0o700)

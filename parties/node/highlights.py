@@ -36,8 +36,8 @@ def highlights(home: Home, request: Request, policy: Policy) -> list[str]:
         lines.append(
             f"You enforce the disclosure limits, with least_count {policy.least_count}."
             if policy.enforces
-            else "YOU DO NOT ENFORCE THE DISCLOSURE LIMITS: unless another owner does, a result that passes one is "
-            "released with a warning. `disclosure: enforce` in your policy changes that."
+            else "YOU DO NOT ENFORCE THE DISCLOSURE LIMITS: unless another owner does, a result that breaches one "
+            "is released with a warning. `disclosure: enforce` in your policy changes that."
         )
     return lines
 
