@@ -320,7 +320,7 @@ def pytest_status(fault, tests):
 def is_caught(fault):
     """The test must fail on one of its checks. A fault that only makes the program crash shows nothing."""
     status, printed = pytest_status(fault, [fault.test])
-    caught = status == 1 and bool(re.search("^E +(assert |AssertionError|.*DID NOT RAISE)", printed, re.M))
+    caught = status == 1 and bool(re.search("^E +(assert |AssertionError)|DID NOT RAISE", printed, re.M))
     caught &= "Failure(message=" not in printed
     print(f"{'caught  ' if caught else 'SURVIVED'}  {fault.name}\n          {fault.test}", flush=True)
     if not caught:

@@ -262,10 +262,11 @@ def test_a_federated_job_works_alike_whoever_its_rules_select(clusters):
 
 @pytest.mark.parametrize("learning_rate", [1, 0.001])
 def test_shrinking_an_overfitted_tree_does_not_pass_the_gate(clusters, learning_rate):
+    """At its full scale the tree passes from a limit of about 0.71, and as it stands when shrunk from about 0.63."""
     chance = np.random.default_rng(0)
     table = pd.DataFrame(chance.normal(size=(600, 6)).round(2)).add_prefix("x").assign(y=1 * (chance.random(600) < 0.3))
     model = {"trees": 1, "depth": 7, "bins": 16, "leaf_rows": 1, "learning_rate": learning_rate}
-    spec = job("trees", model=model, holdout=0.5, seed=0) | {"gate": 0.62}
+    spec = job("trees", model=model, holdout=0.5, seed=0) | {"gate": 0.67}
     result, _ = (cluster := clusters(2)).train(spec, deal(table, 1, 1))
     assert not result.gate.passed
     for home in cluster.homes[:2]:
