@@ -31,7 +31,7 @@ with Client.local({"north": table, "south": table}, home="members") as client:
     client.run({"task": "predict", "model": {"id": finished.model_id}}, progress=False)
     count = {"task": "statistics", "statistics": {"n": {"kind": "count"}}, "privacy": {"epsilon": 1}}
     client.run(count, progress=False)
-    url = client._connection.url
+    url = str(client._connection._http.base_url).rstrip("/")
     assert httpx.get(f"{url}/docs").is_success
 assert len(load_model("results/model.onnx").predict(table)) == 40
 print(json.dumps({"rest": url}))
@@ -71,7 +71,7 @@ def strays(folder, paths):
 
 
 def test_a_consortium_with_an_encoder_reaches_only_its_members_and_writes_only_in_its_folders(tmp_path):
-    snapshot = locate("minilm", "text")["config.json"].parent  # The hub is asked once, here.
+    snapshot = locate("minilm", "text")["config.json"].parent  # `make test` has downloaded it.
     shutil.copytree(
         snapshot.parents[1], tmp_path / "home/.cache/huggingface/hub" / snapshot.parents[1].name, symlinks=True
     )

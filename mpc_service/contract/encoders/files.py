@@ -5,6 +5,9 @@ import logging
 import os
 from pathlib import Path
 
+# Unless this is set before its import, the hub's library calls home even for a file that it has cached.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
 from huggingface_hub import hf_hub_download
 
 from mpc_service.contract.encoders.catalogue import ENCODERS, Medium
