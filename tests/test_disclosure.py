@@ -20,6 +20,7 @@ from mpc_service.contract.parsing import parse_job
 from parties.learning.disclosure.leverage import highest_leverage
 from parties.learning.disclosure.suppression import suppressed
 from parties.node import log
+from parties.node.models import Models
 from parties.node.vault import Vault
 
 ROWS = 240
@@ -374,6 +375,20 @@ def test_a_secret_model_that_was_trained_past_a_limit_is_not_released(clusters):
         )
     assert (release.state, use.state) == ("rejected", "pending")
     assert "trained past the disclosure limit 'cell'" in release.reason
+
+
+def test_nor_is_one_that_the_front_end_named_after_its_parent_as_a_brought_model_is(clusters):
+    cluster, tables = clusters(2), deal(changed([0], ward="d"), 1, 1)
+    parent = cluster.store(MODELS["secret"] | {"release": "analyst"}, tables)
+    spec = {"model": {"id": "model-test"}, "training": ONE_EPOCH, "release": "none"}
+    plan = cluster.plan(spec, tables, source=parent.card.model_copy(update={"id": "model-test"}))
+    cluster.run(plan, parent.words)
+    assert plan.card.id == plan.card.model.id
+    release = plan_of({"task": "release", "model": {"id": plan.card.id}}, {}, "job-release", source=plan.card)
+    with policy(cluster):
+        assert ask(cluster.homes[0], release).state == "rejected"
+    for home in cluster.homes[:2]:
+        Models(home).remove(plan.card.id, "its owner")
 
 
 def test_small_counts_of_the_data_are_hidden(enforcing):

@@ -31,6 +31,7 @@ from mpc_service.frontend.dependencies import Service
 from mpc_service.frontend.settings import Settings as ServiceSettings
 from parties.learning.clear_layers import Pass
 from parties.node.models import Models
+from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.page.routes import show_request
 
@@ -167,6 +168,12 @@ LINEAR = job("linear", features={"age": NUMBER}, holdout={"column": "weeks", "at
 
 HIV = {"hiv": {"type": "category"}}
 OLDEST_AND_OTHERS = {"type": "category", "values": [77], "other": True}
+CLASSES = {"column": "y", "type": "category"}
+
+
+def stratified(**features):
+    label = {"column": "weeks", "type": "survival", "event": "y"}
+    return job("cox", label, {"strata": ["hiv"]}, features={"age": NUMBER} | features)
 
 
 def with_data(spec, **keys):
@@ -199,6 +206,8 @@ def plan_at(home, spec, job_id="job-test", **options):
         (job("linear"), job("linear", features={"age": NUMBER | {"bins": [77]}}), "age.bins"),
         (job("linear"), job("linear", features={"age": OLDEST_AND_OTHERS}), "age.type"),
         (job("linear", features=HIV), job("linear", features={"hiv": OLDEST_AND_OTHERS}), "hiv.values"),
+        (stratified(), stratified(hiv=OLDEST_AND_OTHERS), "hiv.values"),
+        (job("logistic", CLASSES), job("logistic", CLASSES | {"values": [0, 2]}), "label.values"),
         (job("linear"), job("linear", features={"patient_id": NUMBER | {"range": [16, 17]}}), "patient_id"),
     ],
 )
@@ -212,6 +221,15 @@ def test_the_front_end_can_add_nothing_to_a_signed_job(north, asked, sent, key):
     widened = ask(north, plan_at(north, sent, signed=signed()))
     assert widened.state == "rejected"
     assert re.search(rf"the front end .*\b{key} ", widened.reason)
+
+
+def test_a_signed_job_outlives_an_update_that_widens_the_owner_s_schema(north):
+    north.write("policy.yaml", SIGNERS.encode())
+    signed = SignedJob.create(Job.model_validate(LINEAR).model_dump_json(exclude_unset=True), KEY)
+    ask(north, plan_at(north, LINEAR, signed=signed))
+    SITES[0].assign(age=SITES[0].age * 3).to_csv(path := north.path / "given.csv", index=False)
+    offer(north, "data", path)
+    assert Requests(north).authorised(signed.job_id).state == "approved"
 
 
 def test_a_descendant_of_a_secret_model_is_as_guarded_as_its_release(clusters):

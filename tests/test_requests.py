@@ -164,6 +164,19 @@ def test_the_wait_does_not_tell_whether_one_person_is_in_a_release_however_often
 
 
 @pytest.mark.parametrize("y", [0, 1])
+def test_nor_does_the_wait_for_a_stratum_s_missing_code(north, y):
+    offer_again(north, with_the_oldest(y).assign(ward=["z", None, *TABLE.ward[2:]], died=TABLE.patient_id % 2))
+
+    def without(codes):
+        wards = {"type": "category", "values": ["a", "b"], "other": True, "missing": codes}
+        label = {"column": "pay", "type": "survival", "event": "died"}
+        return job("cox", label, {"strata": ["ward"]}, features=AGE | {"ward": wards}, where=POSITIVE)
+
+    asked(north, without([]), "job-1", is_released=True)
+    assert asked(north, without(["z"]), "job-2").state == "pending"
+
+
+@pytest.mark.parametrize("y", [0, 1])
 def test_nor_does_the_wait_for_a_holdout_of_one_person(north, y):
     offer_again(north, with_the_oldest(y))
     spec = job("linear", features=AGE, where=POSITIVE, holdout={"column": "age", "in": [99]})

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.cards import Card, inherit
-from mpc_service.contract.declarations import PARTY, CategoryFeature, EmbeddedFeature
+from mpc_service.contract.declarations import PARTY, CategoryFeature, CategoryLabel, EmbeddedFeature
 from mpc_service.contract.job import Job, with_strata
 from mpc_service.contract.levels import Level, fold, level_key
 from mpc_service.contract.schema import Column, Schema
@@ -98,8 +98,8 @@ def narrowing(asked: Job, planned: Job, columns: list[str], schema: Schema) -> s
 
     `columns` are those that the party brings. A narrowed range, a chosen level or an ID among the features can single
     rows out.
-
     """
+    asked = with_strata(asked)
     declared = {fold(name): feature for name, feature in (asked.data.features or {}).items()}
     filled: list[tuple[str, str, object, object]] = [
         (f"data.features.{name}", name, declared.get(fold(name)), feature)
@@ -111,16 +111,20 @@ def narrowing(asked: Job, planned: Job, columns: list[str], schema: Schema) -> s
     ):
         if after:
             filled.append((key, after.column, before, after))
+    for name, stratum in getattr(planned.data.label, "strata", {}).items():
+        filled.append((f"model.strata.{name}", name, getattr(asked.data.label, "strata", {}).get(name), stratum))
     own = set(map(fold, columns))
     for key, name, as_asked, as_planned in filled:
         if fold(name) not in own or not (published := schema.find(name)) or isinstance(as_planned, EmbeddedFeature):
             continue
         if not as_asked and not asked.statistics and published.type in ("id", "date", "image"):
             return key
-        if isinstance(as_planned, CategoryFeature) and not getattr(as_asked, "values", None):
+        if isinstance(as_planned, CategoryFeature | CategoryLabel) and not getattr(as_asked, "values", None):
             if not as_asked and published.type == "number" and not (asked.statistics and published.values):
                 return f"{key}.type"
-            if not _lists_all(as_planned, published, asked.data.missing_codes(name)):
+            if not published.values and published.type == "number" and not getattr(as_asked, "other", False):
+                return f"{key}.values"
+            if not _lists_all(as_planned, published, asked.data.missing):
                 return f"{key}.values"
         bounds = getattr(as_planned, "range", None)
         if not bounds or not published.range or getattr(as_asked, "range", None):
@@ -130,9 +134,10 @@ def narrowing(asked: Job, planned: Job, columns: list[str], schema: Schema) -> s
     return None
 
 
-def _lists_all(feature: CategoryFeature, published: Column, codes: list[Level]) -> bool:
-    listed = set(map(level_key, [*(feature.values or []), *codes]))
-    return listed >= set(map(level_key, published.values or []))
+def _lists_all(planned: CategoryFeature | CategoryLabel, published: Column, codes: list[Level]) -> bool:
+    """Whether the planned values have all that planning would have taken from this schema."""
+    listed = [*(planned.values or []), *getattr(planned, "missing", []), *codes]
+    return set(map(level_key, listed)) >= set(map(level_key, published.values or []))
 
 
 def _has_its_features(asked: Job, features: list[str]) -> bool:

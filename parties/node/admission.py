@@ -28,8 +28,11 @@ def read_plan(text: str) -> Plan:
         raise InputError(f"the plan is not valid at {keys or 'its top'}; run one version on every node") from None
 
 
-def admit(home: Home, plan: Plan) -> None:
-    """Raises unless the plan fits this node's roster, schema and policy, and the signed job if it has one."""
+def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
+    """Raises unless the plan fits this node's roster, schema and policy, and the signed job if it has one.
+
+    What planning filled in is checked only while the plan `is_new`, since the owner may update its data later.
+    """
     me, data = home.identity().member, plan.job.data
     if me not in home.roster().workers(plan.parties):
         raise InputError("this node has no part in the job")
@@ -51,7 +54,7 @@ def admit(home: Home, plan: Plan) -> None:
     policy.check(plan, me.name, own if plan.rows[me.name] else contributed)
     if plan.stored and me.name in plan.stored.holders:
         Models(home).words_for(plan, plan.stored)
-    if asked and plan.contributed and not plan.stored:
+    if is_new and asked and plan.contributed and not plan.stored:
         _check_filled_in(asked, plan, contributed, plan.contributed.terms.schema_at(plan.contributed.rows))
     if not plan.rows[me.name]:
         return
@@ -61,7 +64,7 @@ def admit(home: Home, plan: Plan) -> None:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
     if lacking := [name for name in own if name not in published]:
         raise InputError(f"it publishes no column {lacking[0]!r}; correct the name in the job")
-    if asked and not plan.stored:
+    if is_new and asked and not plan.stored:
         _check_filled_in(asked, plan, own, schema)
     if policy.enforces and not plan.job.privacy and (identifiers := policy.identifiers_in(plan, me.name, schema)):
         breach = Breach(limit="identifier", term=identifiers[0])
@@ -75,4 +78,7 @@ def admit(home: Home, plan: Plan) -> None:
 
 def _check_filled_in(asked: Job, plan: Plan, columns: list[str], schema: Schema) -> None:
     if narrowed := narrowing(asked, plan.job, columns, schema):
-        raise InputError(f"the front end filled in {narrowed} against this party's schema; do not trust it")
+        raise InputError(
+            f"the front end filled in {narrowed} against this party's schema; unless that has just changed, do not "
+            "trust it"
+        )

@@ -150,7 +150,10 @@ class Daemon:
         if wait(self._receiving.values(), max(0, deadline - time.monotonic())).not_done:
             return False
         for job, receiving in self._receiving.items():
-            if error := receiving.exception():
+            if isinstance(error := receiving.exception(), OSError):  # Without an answer, the request comes again.
+                _log.warning(f"A request could not be taken in just now: {error}.", extra={"job": job})
+                continue
+            if error:
                 is_explained = isinstance(error, ServiceError)
                 _log.warning(
                     f"A request was refused: {error}.", exc_info=not is_explained and error, extra={"job": job}

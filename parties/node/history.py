@@ -168,5 +168,6 @@ def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object])
     """Of all that the analyst can write to pick rows by their values in these columns, or by `dropping` their gaps."""
     data, own = plan.job.data, set(map(fold, columns))
     rules = [rule.model_dump() for rule in data.rules if fold(rule.column) in own]
-    codes = {name: getattr(feature, "missing", []) for name, feature in (data.features or {}).items()}
+    features = (data.features or {}) | getattr(data.label, "strata", {})
+    codes = {name: getattr(feature, "missing", []) for name, feature in features.items()}
     return sha256(canonical([rules, data.missing, {name: own for name, own in codes.items() if own}, dropping]))

@@ -39,7 +39,7 @@ def reasons_to_ask(database: sqlite3.Connection, ledger: Ledger, policy: Policy,
         model = f"{card.id}, from which the job's model descends," if depth else card.id
         if (depth or plan.releases_model) and policy.most_queries(card.id) is not None:
             reasons.append(f"You cap the queries to {model} and this job would get round the cap.")
-        if card.model.id == card.id:  # This party brought it, so no job taught it anything.
+        if card.model.id == card.id and not training:  # This party brought it.
             continue
         if card.model.id and not training:
             reasons.append(f"This node no longer knows what {model} learnt from.")

@@ -268,7 +268,7 @@ class Requests:
                 self._reject(database, _found(database, job), str(error), "the node")
 
     def _judge(self, database: sqlite3.Connection, plan: Plan, now: float) -> None:
-        admit(self._home, plan)
+        admit(self._home, plan, is_new=True)
         policy, is_dealer = read_policy(self._home), self._home.card().role == "dealer"
         asked = min(now, plan.signed.issued) if plan.signed else now
         expires = min(plan.expires.timestamp(), float("inf") if is_dealer else asked + policy.expiry_days * 86_400)
