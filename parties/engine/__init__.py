@@ -1,7 +1,8 @@
 """Secure multi-party computation by additive secret sharing modulo 2^64.
 
 There are 2 to 8 semi-honest parties, and a trusted dealer that supplies their correlated randomness. The dealer runs
-the same program as the parties, on masks alone, so control flow may depend only on the job and on shapes.
+the same program as the parties, on masks alone, so control flow may depend only on the job, on shapes, and on a bit
+that `Session.publish_bit` discloses.
 
 The docstring of each protocol has a line that starts with "Cost". tests/protocols/test_costs.py finds these lines,
 compares each with the frames that arrive, and fails if a public function that can communicate has none. Traffic is
@@ -13,8 +14,9 @@ counted in bytes of payload, and a term that is left out is zero:
 - `from_owner`: what the party that owns an input or a permutation sends to each other party, besides `opened`.
 - `to_dealer`: what each party sends to the dealer.
 - `from_dealer`: the keys and other unshared values that the dealer sends, summed over the parties.
+- `total`: all that is sent on all links. It stands alone, for a protocol in which the parties' parts differ.
 
-`n` is the number of elements and `parties` the number of parties. Unless the docstring says otherwise, n is a multiple
-of 8, since bits travel packed in bytes, and an operand has no opening yet. A fixed-point operand has 20 fractional bits
-and no truncation pending.
+`n` is the number of elements, `parties` the number of parties, and `pairs` is parties * (parties - 1). Unless the
+docstring says otherwise, n is a multiple of 8, since bits travel packed in bytes, and an operand has no opening yet. A
+fixed-point operand has 20 fractional bits and no truncation pending.
 """

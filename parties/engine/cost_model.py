@@ -1,6 +1,7 @@
 """Predicts a job's rounds and traffic by running one party's program on zeros, without peers.
 
-Control flow never depends on a secret value, so the counts are those of the real job.
+Control flow depends on no secret value but a regression's stopping bit. Given the number of passes, the counts are
+therefore those of the real job.
 """
 
 import math
@@ -46,10 +47,15 @@ class _IterationCost(NamedTuple):
 
 
 class CountingSession(Session):
-    """A session that counts the bytes that all nodes would send, and sends nothing."""
+    """A session that counts the bytes that all nodes would send, and sends nothing.
 
-    def __init__(self, parties: int) -> None:
+    With `passes`, that many published bits end in a set one. Otherwise none is set, and every loop runs to its limit.
+    """
+
+    def __init__(self, parties: int, passes: int | None = None) -> None:
         super().__init__(_NullLinks(parties))
+        self._passes = passes
+        self._published = 0
         self.opened = parties * (parties - 1) * KEY_BYTES  # By all parties together.
         self.dealt = parties * KEY_BYTES  # By the dealer.
         self.skipped_seconds = 0.0
@@ -75,6 +81,18 @@ class CountingSession(Session):
         """Count the array that each party would send to the dealer."""
         self.opened += sum(8 * math.prod(shape) for shape in shapes)
         return super().send_to_dealer(tag, own, shapes)
+
+    def hand_over(self, tag: str, own: Array, senders: Sequence[int], recipient: int) -> list[Array]:
+        """Count the array of each sender."""
+        self.opened += own.nbytes * len(senders)
+        return super().hand_over(tag, own, senders, recipient)
+
+    def publish_bit(self, tag: str, share: Ring) -> bool:
+        """Count the share that each party would send to each other node."""
+        self.opened += 8 * self.parties**2
+        self._published += 1
+        super().publish_bit(tag, share)
+        return self._published == self._passes
 
     def reveal_from_dealer(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
         """Count the array that the dealer would send to each recipient."""

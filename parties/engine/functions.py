@@ -97,6 +97,16 @@ def log_softmax(number: Fixed) -> Fixed:
     return shifted - RangeReduction(total, 0, number.shape[-1].bit_length()).log()
 
 
+def softmax_with_logs(number: Fixed) -> tuple[Fixed, Fixed]:
+    """Compute the softmax and its logarithm from the same exponentials. For n rows of 4 classes:
+
+    Cost: rounds=25, opened=250.75*n, dealt=1549*n
+    """
+    shifted, powers, total = _shifted_exponentials(number)
+    reduction = RangeReduction(total, 0, number.shape[-1].bit_length())
+    return powers * reduction.reciprocal(), shifted - reduction.log()
+
+
 def reciprocal(number: Fixed) -> Fixed:
     """Compute 1 / x for either sign. It is 0 where the magnitude is too small for its reciprocal to be held.
 

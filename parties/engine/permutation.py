@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
-from parties.engine.ring import Ring, blank
-from parties.engine.session import Session
+from parties.engine.ring import Array, Ring, blank
+from parties.engine.session import Session, combine
 from parties.engine.shared import Shared
 
 
@@ -103,6 +103,57 @@ class PrivatePermutation:
         Cost: rounds=1, opened=8*n, dealt=8*n
         """
         return self._factor.apply(value).rearrange(lambda ring: ring.take(self._remainder, 0))
+
+
+class Shuffle:
+    """A uniform permutation that only the dealer knows whole. Each party knows one factor of it.
+
+    The masked rows go from party to party, and each applies its factor and adds a mask of its own. The dealer follows
+    the masks through the same factors, and deals their negative. Whatever a party receives thus has a mask that only
+    the sender and the dealer know.
+    """
+
+    def __init__(self, session: Session, count: int) -> None:
+        self._session = session
+        self._factors = [Factor.draw(session, rank, count) for rank in range(session.parties)]
+
+    def apply(self, rows: Shared) -> Shared:
+        """Permute the rows, in words of any size. For words of 8 bytes:
+
+        Cost: rounds=parties, total=8*(2*parties-1)*n
+        """
+        return self._passed_on(rows.share, self._factors)
+
+    def undo(self, rows: Shared) -> Shared:
+        """Permute the rows by the inverse.
+
+        Cost: rounds=parties, total=8*(2*parties-1)*n
+        """
+        return self._passed_on(rows.share, [factor.inverse() for factor in reversed(self._factors)])
+
+    def _passed_on(self, share: Array, factors: list[Factor]) -> Shared:
+        session = self._session
+        senders = [factor.rank for factor in factors[1:]]
+        if session.is_dealer:
+            mask = blank(share.shape, share.dtype)
+            for factor in factors:
+                mask = combine([mask, *(session.streams[rank].draw(share.shape, share.dtype) for rank in senders)])
+                mask = mask.take(factor.order, 0)
+                senders = [factor.rank]
+            session.deal(lambda: -mask, share.shape, share.dtype)
+            return Shared(session, blank(share.shape, share.dtype))
+
+        held = share
+        for factor in factors:
+            is_sender = session.rank in senders
+            sent = held + session.mask(share.shape, share.dtype) if is_sender else held
+            received = session.hand_over("shuffle", sent, senders, factor.rank)
+            if is_sender:
+                held = blank(share.shape, share.dtype)
+            elif session.rank == factor.rank:
+                held = combine([held, *received]).take(factor.order, 0)
+            senders = [factor.rank]
+        return Shared(session, held + session.deal(held.view, share.shape, share.dtype))
 
 
 def inverse(order: Ring) -> Ring:

@@ -51,6 +51,11 @@ def _matmul_shape(left: Shape, right: Shape) -> Shape:
     return left[0], right[1]
 
 
+def _batched_matmul(left: Ring, right: Ring) -> Ring:
+    return np.stack([matmul(first, second) for first, second in zip(left, right, strict=True)])
+
+
 ELEMENTWISE = Bilinear(np.multiply, np.broadcast_shapes)
 MATMUL = Bilinear(matmul, _matmul_shape)
+BATCHED_MATMUL = Bilinear(_batched_matmul, lambda left, right: (left[0], *_matmul_shape(left[1:], right[1:])))
 ROWWISE = Bilinear(functools.partial(np.einsum, "ij,ij->i"), lambda left, _: left[:1])

@@ -23,7 +23,7 @@ Floats = NDArray[np.float64]
 
 _HARMONIC_BITS = 30, 30  # The fractional bits of the public harmonics, and of the dealt ones.
 SERIES_SCALE = sum(_HARMONIC_BITS)
-_BLOCK = 2048  # Elements at a time, so that their harmonics stay in the processor's cache.
+BLOCK = 2048  # Elements at a time, so that their harmonics stay in the processor's cache.
 # Taylor's series in the angle's square, highest order first: of the cosine, and of the sine over the angle.
 _TAYLOR = np.array([[[(-1) ** order / math.factorial(2 * order + odd)] for odd in (0, 1)] for order in range(14)])[::-1]
 
@@ -48,7 +48,7 @@ class Series:
         """The constant, and the weights of the cosines and of the sines. Only the dealer needs them."""
         chebyshev_nodes = np.cos(np.linspace(0, np.pi, 16 * self.terms))
         points = (self.low + self.high) / 2 + (self.high - self.low) / 2 * chebyshev_nodes
-        cosines, sines = harmonics(np.mod(points / 2**self.period_bits, 1), self)
+        cosines, sines = harmonics(np.mod(points / 2**self.period_bits, 1), self.terms, self.odd)
         basis = np.vstack([np.ones_like(points), cosines, sines]).T
         fitted = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0]
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
@@ -64,20 +64,27 @@ def evaluate(series: Series, value: Shared, scale: int, harmonic_bits: tuple[int
     Cost: rounds=1, opened=8*n, dealt=8*(2*terms+1)*n
     """
     session = value.session
-    bits = scale + series.period_bits
-    (opening,) = open_masked(value, bits=bits)
-    known = (opening.mask if session.is_dealer else opening.masked).reshape(-1)
-    turns = np.ldexp((known.astype(np.int64) & ((1 << bits) - 1)).astype(np.float64), -bits)
+    turns = turns_of(value, scale + series.period_bits)
     public_unit, dealt_unit = np.ldexp(1.0, harmonic_bits)
     share = np.empty(len(turns), np.int64)
-    for start in range(0, len(turns), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        cosines, sines = harmonics(turns[block], series)
+    for start in range(0, len(turns), BLOCK):
+        block = slice(start, start + BLOCK)
+        cosines, sines = harmonics(turns[block], series.terms, series.odd)
         shape = (2 * series.terms + 1, cosines.shape[1])
         dealt = session.deal(functools.partial(_mask_terms, series, dealt_unit, cosines, sines), shape)
         if not session.is_dealer:
             share[block] = np.einsum("kn,kn->n", _encode_terms(public_unit, 1.0, cosines, sines), dealt)
     return Shared(session, blank(value.shape) if session.is_dealer else share.reshape(value.shape))
+
+
+def turns_of(value: Shared, bits: int) -> Floats:
+    """Give the masked value or, at the dealer, its mask, as a flat array of fractions of the period 2^bits.
+
+    Cost: rounds=1, opened=8*n
+    """
+    (opening,) = open_masked(value, bits=bits)
+    known = (opening.mask if value.session.is_dealer else opening.masked).reshape(-1)
+    return np.ldexp((known.astype(np.int64) & ((1 << bits) - 1)).astype(np.float64), -bits)
 
 
 def _mask_terms(series: Series, unit: float, cosines: Floats, sines: Floats) -> Ring:
@@ -94,8 +101,8 @@ def _encode_terms(unit: float, constant: float, cosines: Floats, sines: Floats) 
     return np.asarray(np.rint(terms, out=terms), np.int64)
 
 
-def harmonics(turns: Floats, series: Series) -> tuple[Floats, Floats]:
-    """Compute the cosines and sines of the series' multiples of each angle, which is given as a fraction of a turn.
+def harmonics(turns: Floats, terms: int, odd: bool) -> Floats:
+    """Stack the cosines on the sines of the first multiples, or odd multiples, of angles that are fractions of a turn.
 
     Each party multiplies its shares by these, so they must agree to the last bit on every machine. Libraries' sines do
     not. This uses only sums and products, which IEEE 754 fixes.
@@ -107,18 +114,19 @@ def harmonics(turns: Floats, series: Series) -> tuple[Floats, Floats]:
     for coefficients in _TAYLOR:
         taylor *= square
         taylor += coefficients
-    cosines, sines = np.empty((2, series.terms, len(turns)))
+    waves = np.empty((2, terms, len(turns)))
+    cosines, sines = waves
     cosines[0] = -taylor[0]
     sines[0] = -taylor[1] * angle
 
     # Each pass doubles the harmonics that are known. (cosine, sine) rotates one to the one `known` places on.
     cosine, sine = cosines[0], sines[0]
     known = 1
-    while known < series.terms:
-        if series.odd or known > 1:
+    while known < terms:
+        if odd or known > 1:
             cosine, sine = cosine * cosine - sine * sine, 2 * sine * cosine
-        more = min(known, series.terms - known)
+        more = min(known, terms - known)
         cosines[known : known + more] = cosines[:more] * cosine - sines[:more] * sine
         sines[known : known + more] = sines[:more] * cosine + cosines[:more] * sine
         known += more
-    return cosines, sines
+    return waves

@@ -151,6 +151,34 @@ class Session:
             return []
         return [self._receive(rank, tag, shape, np.int64) for rank, shape in enumerate(shapes)]
 
+    def hand_over(self, tag: str, own: Array, senders: Sequence[int], recipient: int) -> list[Array]:
+        """Send each sender's masked array to one party, who gets them all. The dealer does not call this.
+
+        Cost: rounds=1, total=8*n*senders
+        """
+        if self.rank in senders:
+            self.mesh.send(recipient, tag, _bytes_of(own))
+        self._end_round()
+        if self.rank != recipient:
+            return []
+        return [self._receive(rank, tag, own.shape, own.dtype) for rank in senders]
+
+    def publish_bit(self, tag: str, share: Ring) -> bool:
+        """Reconstruct one secret bit at every node, the dealer included, so that control flow may depend on it.
+
+        That discloses the bit, so the job's description must name it. The shares are re-randomised first.
+
+        Cost: rounds=1, total=8*parties*parties
+        """
+        shares = []
+        if not self.is_dealer:
+            shares.append(share.reshape(1) + self.zero((1,)))
+            for rank in [*self._peers, self.parties]:
+                self.mesh.send(rank, tag, _bytes_of(shares[0]))
+        self._end_round()
+        shares += [self._receive(rank, tag, (1,), np.int64) for rank in self._peers]
+        return bool(combine(shares)[0])
+
     def reveal_from_dealer(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
         """Give the parties in `to`, in the clear, what the dealer computes with `make`. Other parties get a blank.
 

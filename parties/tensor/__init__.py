@@ -14,9 +14,11 @@ from parties.tensor.buffers import (
     private_permutation,
     reaches,
 )
-from parties.tensor.context import alike, computing, own_rank
+from parties.tensor.context import alike, computing, own_rank, publish_bit
 from parties.tensor.patches import crypten, install
+from parties.tensor.products import ExactRows, OwnedRowStore, SharedRowStore
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
+from parties.tensor.sorting import Order, Runs, gaps_reach, running_sums
 from parties.tensor.store import (
     RowStore,
     known_to_parties,
@@ -32,10 +34,15 @@ install(SecretTensor, gradients.FUNCTIONS)
 
 __all__ = [
     "WORD_PRECISION",
+    "ExactRows",
     "Join",
+    "Order",
+    "OwnedRowStore",
     "RowStore",
+    "Runs",
     "SecretBuffer",
     "SecretTensor",
+    "SharedRowStore",
     "UnsupportedOperationError",
     "alike",
     "all_agree",
@@ -43,6 +50,7 @@ __all__ = [
     "crypten",
     "each_positive",
     "from_untrusted_shares",
+    "gaps_reach",
     "kept_where",
     "known_to_parties",
     "linear",
@@ -50,8 +58,10 @@ __all__ = [
     "padded",
     "pool_rows",
     "private_permutation",
+    "publish_bit",
     "reaches",
     "restore_share",
+    "running_sums",
     "share_of",
     "share_one_per_party",
     "summed",

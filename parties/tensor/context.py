@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from parties.engine.fixed import Fixed
 from parties.engine.session import Item, Session
 from parties.tensor.patches import crypten
 
@@ -24,6 +25,11 @@ def computing(session: Session) -> Iterator[None]:
 def alike(items: Iterable[Item], kind: Callable[[Item], Hashable]) -> Iterator[Item]:
     """Iterate over `items`, and declare that iterations of one `kind` cost the same. See `Session.alike`."""
     return SESSION.get().alike(items, kind)
+
+
+def publish_bit(tag: str, bit: Fixed) -> bool:
+    """Disclose a secret 0 or 1 to every node. See `Session.publish_bit`."""
+    return SESSION.get().publish_bit(tag, bit.at(0).ring.share)
 
 
 def own_rank() -> int:

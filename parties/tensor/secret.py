@@ -8,12 +8,12 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import torch
 
-from parties.engine import approximate, approximate_tanh, fixed, functions, inverse, ordering, ring32
+from parties.engine import approximate, approximate_tanh, fixed, functions, inverse, logistic, ordering, ring32
 from parties.engine.arithmetic import open_masked, share_rows
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
 from parties.engine.functions import RangeReduction
-from parties.engine.ring import ELEMENTWISE, MATMUL, ROWWISE, Array, Bilinear, Ring, encode
+from parties.engine.ring import BATCHED_MATMUL, ELEMENTWISE, MATMUL, ROWWISE, Array, Bilinear, Ring, encode
 from parties.engine.windows import Windows
 from parties.tensor.context import SESSION
 from parties.tensor.patches import STOCK_OPERATIONS, crypten
@@ -191,8 +191,8 @@ class SecretTensor(crypten.CrypTensor):
         return self._times(other, ELEMENTWISE, bound)
 
     def matmul(self, other: Operand, bound: float = LIMIT) -> "SecretTensor":
-        """Multiply by a secret or public matrix. `bound` is as for `mul`."""
-        return self._times(other, MATMUL, bound)
+        """Multiply by a secret or public matrix, or a stack of them by another. `bound` is as for `mul`."""
+        return self._times(other, BATCHED_MATMUL if self.dim() == 3 else MATMUL, bound)
 
     def rowwise_dot(self, other: "SecretTensor", bound: float) -> "SecretTensor":
         """Compute the dot product of each row with the other's same row. `bound` is as for `mul`."""
@@ -347,6 +347,10 @@ class SecretTensor(crypten.CrypTensor):
         """Compute the logistic function of each element."""
         return SecretTensor(functions.sigmoid(self.number))
 
+    def logistic(self) -> tuple["SecretTensor", ...]:
+        """Compute the sigmoid, its derivative and the softplus together. See `engine.logistic`."""
+        return tuple(map(SecretTensor, logistic.logistic(self.number)))
+
     def exp(self) -> "SecretTensor":
         """Compute the exponential of each element, after clamping it to `engine.functions.EXP_RANGE`."""
         return SecretTensor(functions.exp(self.number))
@@ -377,6 +381,15 @@ class SecretTensor(crypten.CrypTensor):
     def log_softmax(self, dim: int) -> "SecretTensor":
         """Turn logits into log-probabilities along `dim`."""
         return self._along(dim, functions.log_softmax)
+
+    def softmax_with_logs(self) -> tuple["SecretTensor", ...]:
+        """Turn logits into probabilities and log-probabilities, along the last dimension."""
+        return tuple(map(SecretTensor, functions.softmax_with_logs(self.number)))
+
+    def reciprocal_and_log(self) -> tuple["SecretTensor", "SecretTensor"]:
+        """Compute 1 / x and the logarithm of positive values, which share most of their work."""
+        reduction = RangeReduction(self.number, 1 - fixed.LIMIT_BITS)
+        return SecretTensor(reduction.reciprocal()), SecretTensor(reduction.log())
 
     def reciprocal(self, is_signed: bool = True) -> "SecretTensor":
         """Compute 1 / x, or 0 where that is too large to hold. Values known not to be negative take fewer rounds."""

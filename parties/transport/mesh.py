@@ -34,12 +34,12 @@ def pull(channel: grpc.Channel, request: PullRequest) -> Iterator[bytes]:
 class Mesh:
     """This node's links to the other `members` of a job, for use as a context manager.
 
-    The members are the parties in rank order and then the dealer, and their requests must all agree. Only for `linking`
-    is there a stream to the dealer.
+    The members are the parties in rank order and then the dealer, and their requests must all agree. There are streams to
+    the dealer only if `dealer_listens`.
     """
 
     def __init__(
-        self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes, linking: bool = False
+        self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes, dealer_listens: bool = False
     ) -> None:
         self._identity = home.identity()
         self.rank = members.index(self._identity.member)
@@ -50,7 +50,7 @@ class Mesh:
         self._party_requests = {self.rank: request} if self.rank < self.parties else {}
         self._refusal: ServiceError | None = None
         window = DEALER_WINDOW if self.rank == self.parties else None
-        self._readers = range(len(members) if linking else self.parties)
+        self._readers = range(len(members) if dealer_listens else self.parties)
         self._outboxes = {rank: Outbox(members[rank].name, window) for rank in self._readers if rank != self.rank}
         self._inboxes: dict[int, Inbox] = {}
         self._channels: list[grpc.Channel] = []

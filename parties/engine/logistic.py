@@ -1,0 +1,107 @@
+"""The sigmoid, its derivative and its integral, all from one set of dealt waves.
+
+Up to SATURATION, the sigmoid less 1/2 is a sum of the odd harmonics a_k sin(w_k x) of the period T = 4 SATURATION,
+with a_k = (4 pi / T) / sinh(pi w_k). That follows from the Fourier transform of its derivative. As in `engine.series`,
+x = X - r is opened, and the dealer deals a_k cos(w_k r) and a_k sin(w_k r). Differentiating or integrating the series
+changes only the public factors.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from parties.engine import comparison
+from parties.engine.arithmetic import open_masked, truncate
+from parties.engine.fixed import Fixed
+from parties.engine.functions import SATURATION
+from parties.engine.ordering import as_number, below
+from parties.engine.ring import Ring, blank
+from parties.engine.series import BLOCK, Floats, harmonics, turns_of
+from parties.engine.shared import Shared, concatenate
+
+ARGUMENT_PRECISION = 24
+
+_PERIOD_BITS = 6
+_FUNDAMENTAL = 2 * math.pi / 2**_PERIOD_BITS
+_ORDERS = np.arange(1, 61, 2)[:, None]
+_AMPLITUDES = 2 * _FUNDAMENTAL / np.sinh(math.pi * _FUNDAMENTAL * _ORDERS)  # Only the dealer uses these.
+_WAVE_BITS = 30
+_INTEGRAL_BITS = 28  # Of the public factors for the integral, which is up to 8 in magnitude.
+_DROPPED_BITS = 32
+_FUNDAMENTAL_BITS = 15  # At this precision the fundamental is right to 3e-6 of itself.
+_DERIVATIVE_ERROR = 2.0**-24  # The series is this near. Adding it keeps the derivative from being negative.
+
+
+class Logistic(NamedTuple):
+    """Three functions of x, each within 3e-7. Beyond SATURATION they are exactly at their asymptotes."""
+
+    sigmoid: Fixed
+    derivative: Fixed
+    softplus: Fixed  # log(1 + e^x).
+
+
+def logistic(number: Fixed) -> Logistic:
+    """Compute the sigmoid, its derivative and the softplus. For a number with more than ARGUMENT_PRECISION bits:
+
+    Cost: rounds=6, opened=55.75*n, dealt=657*n
+    """
+    number = number.at(ARGUMENT_PRECISION)
+    is_below = below(number, [-SATURATION, SATURATION])
+    (sums,) = truncate((_series(number.ring), _DROPPED_BITS))
+    argument = number.ring.rearrange(lambda ring: ring[None])
+    open_masked(sums, argument)
+    both_bits = is_below.rearrange(lambda ring: ring[:, None])
+    selected = comparison.select(both_bits, concatenate([sums, argument], 0))
+
+    def inside(place: int, scale: int) -> Fixed:
+        ring = selected.linear(lambda share: share[1, place] - share[0, place])
+        return Fixed(ring, scale, scale)
+
+    scale = 2 * _WAVE_BITS - _DROPPED_BITS
+    flags = as_number(is_below, scale)
+    is_inside = flags.linear(lambda share: share[1] - share[0])
+    is_above = -flags.linear(lambda share: share[1]) + 1
+    sigmoid = inside(0, scale) + _shifted(is_inside, 1) + is_above
+
+    fundamental = round(math.ldexp(_FUNDAMENTAL, _FUNDAMENTAL_BITS))
+    lifted = inside(1, scale) + _shifted(is_inside, round(-math.log2(_DERIVATIVE_ERROR / _FUNDAMENTAL)))
+    derivative = Fixed(lifted.ring.linear(lambda share: share * fundamental), scale + _FUNDAMENTAL_BITS, scale)
+
+    # Inside, the softplus is the series plus x / 2 + T / 8. Below it is 0, and above it is x.
+    lost = number.with_ring(selected.linear(lambda share: share[0, 3] + share[1, 3]))
+    integral = inside(2, _WAVE_BITS + _INTEGRAL_BITS - _DROPPED_BITS)
+    softplus = integral + is_inside * (2**_PERIOD_BITS // 8) + number - _shifted(lost, 1)
+    return Logistic(sigmoid, derivative, softplus)
+
+
+def _shifted(number: Fixed, bits: int) -> Fixed:
+    """Divide by 2^bits exactly, by moving the binary point."""
+    return Fixed(number.ring, number.scale + bits, max(number.precision, number.scale + bits))
+
+
+def _series(value: Shared) -> Shared:
+    """Sum the waves of the sigmoid, of its derivative over the fundamental, and of its integral, along a first axis."""
+    session = value.session
+    turns = turns_of(value, ARGUMENT_PRECISION + _PERIOD_BITS)
+    sums = np.empty((3, len(turns)), np.int64)
+    integral_unit = -(2.0**_INTEGRAL_BITS) / (_FUNDAMENTAL * _ORDERS)
+    for start in range(0, len(turns), BLOCK):
+        block = slice(start, start + BLOCK)
+        waves = harmonics(turns[block], len(_ORDERS), odd=True)
+        dealt = session.deal(functools.partial(_rounded, waves, _AMPLITUDES * 2.0**_WAVE_BITS), waves.shape)
+        if session.is_dealer:
+            continue
+        public = _rounded(waves, 2.0**_WAVE_BITS)
+        sums[0, block] = np.einsum("kn,kn->n", public[1], dealt[0]) - np.einsum("kn,kn->n", public[0], dealt[1])
+        public *= _ORDERS
+        sums[1, block] = np.einsum("wkn,wkn->n", public, dealt)
+        sums[2, block] = np.einsum("wkn,wkn->n", _rounded(waves, integral_unit), dealt)
+    shape = (3, *value.shape)
+    return Shared(session, blank(shape) if session.is_dealer else sums.reshape(shape))
+
+
+def _rounded(waves: Floats, unit: Floats | float) -> Ring:
+    scaled = waves * unit
+    return np.asarray(np.rint(scaled, out=scaled), np.int64)
