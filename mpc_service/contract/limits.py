@@ -32,10 +32,13 @@ STEPS = 1_000_000  # The steps of training on secret shares.
 FEDERATED_STEPS = 20_000  # The steps of federated training. The privacy accountant's work grows with them.
 NEWTON_CLASSES = 20  # The classes of a regression that is fitted by Newton's method.
 NEWTON_PARAMETERS = 512  # Its coefficients, intercepts included.
-NEWTON_MULTINOMIAL_CELLS = 20_000_000  # Its rows times columns times pairs of classes, which each iteration multiplies.
-TIMES = 1000  # The discrete steps of a survival time.
-RISK_SETS = 4096  # Strata times those steps.
-INDICATOR_CELLS = 2**28  # Rows times risk sets, or times the bins of all features. A party keeps 8 bytes for each.
+NEWTON_PAIR_CELLS = 2**23  # Its rows times pairs of classes, each of which has a weight in the Hessian.
+NEWTON_MULTINOMIAL_CELLS = 2**28  # Those times its columns, for each of which a pass sends 8 bytes or more.
+NEWTON_PASSES = 40  # The passes after which a fit gives up, unless its job sets another number.
+CURVE_STEPS = 1000  # The steps of a survival curve whose label has a step.
+CURVE_CELLS = 2**16  # The event times of exact survival curves, times their groups.
+STRATA = 4096  # The strata of a Cox regression.
+INDICATOR_CELLS = 2**28  # Rows times the bins of all features, for trees. A party keeps 8 bytes for each.
 LEAF_CELLS = 2**26  # Rows times the leaves of one tree.
 
 # Neural networks. The limits on fan-in and fan-out keep the sums of federated training exact.

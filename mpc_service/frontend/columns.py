@@ -53,15 +53,13 @@ class Columns:
             self.remarks.fault("data.label.values", "the schemas leave out rare values of the label; list them all")
         return spec
 
-    def exposure(self) -> Spec | None:
-        """Give the complete declaration of the exposure, if the job has one."""
-        exposure = self._data.exposure
-        if not exposure:
-            return None
-        spec = self._complete("data.exposure", exposure.column, {"type": "number", "range": exposure.range})
-        if not spec:
-            return None
-        return {"column": exposure.column, "range": spec["range"]}
+    def numbers_by_role(self) -> dict[str, Spec | None]:
+        """Give the complete declarations of the exposure, the offset and the weights, as far as the job has them."""
+        specs: dict[str, Spec | None] = {}
+        for role, given in self._data.numbers_by_role.items():
+            spec = self._complete(f"data.{role}", given.column, {"type": "number", "range": given.range})
+            specs[role] = spec and {"column": given.column, "range": spec["range"]}
+        return specs
 
     def owners(self) -> dict[str, str]:
         """Check the columns of the ID, the group and the rules, and then tell which party brings each column.
@@ -103,8 +101,10 @@ class Columns:
         time = self._complete("data.label", label.column, {"type": "number", "range": label.range})
         if not time or not time["range"]:
             return None
+        if label.start:
+            self._complete("data.label.start", label.start, {"type": "number", "range": time["range"]})  # Its checks.
         step = label.step
-        if not step:
+        if not step and self._job.privacy:
             step = _default_step(*time["range"])
             self.remarks.note(
                 f"Times in {label.column!r} are rounded up to multiples of {step:g}. data.label.step sets that."

@@ -7,10 +7,10 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.contributions import Contributed
 from mpc_service.contract.job.declarations import CONTRIBUTORS
-from mpc_service.contract.job.design import Design
+from mpc_service.contract.job.design import Design, Survival
 from mpc_service.contract.job.parsing import validated
-from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.job.schema import Schema
+from mpc_service.contract.job.resolved import ResolvedJob, ResolvedSurvivalLabel
+from mpc_service.contract.job.schema import Schema, is_complete
 from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.job.signatures import SignedJob
 from mpc_service.contract.kinds import kind_named
@@ -27,6 +27,7 @@ from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.private_defaults import private_training, with_privacy_defaults
 
 _MAX_FAULTS = 50
+_HARMLESS_STEP = 1e-3
 
 
 class Origin(NamedTuple):
@@ -89,7 +90,8 @@ def make_plan(
         contributed=contributed,
         stored=stored,
         graph=graph,
-        notes=notes,
+        notes=notes + _rounding_notes(resolved),
+        complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )
     check_plan(plan)
@@ -99,12 +101,31 @@ def make_plan(
     return plan
 
 
+def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str]:
+    """List the features that no owner has to impute, which makes a regression over a row split cheaper."""
+    if not job.training.iterations or job.data.split == "columns":
+        return []
+    owners = [schema for party, schema in schemas.items() if party != CONTRIBUTORS]
+    return [name for name in job.data.features or {} if all(is_complete(job.data, name, own) for own in owners)]
+
+
+def _rounding_notes(job: ResolvedJob) -> list[str]:
+    """Announce the resolution of exact times, if their range is so wide that it could tie different ones."""
+    label = job.data.label
+    if not isinstance(label, ResolvedSurvivalLabel) or label.step:
+        return []
+    step = Survival.of(label).step
+    if step < _HARMLESS_STEP:
+        return []
+    return [f"Times in {label.column!r} are rounded to multiples of {step:g}. A narrower data.label.range keeps more."]
+
+
 def _with_columns(
     job: Job, parties: list[str], schemas: dict[str, Schema], is_stored: bool
 ) -> tuple[ResolvedJob, dict[str, str], list[str]]:
     """The job with its columns and its gate filled in from the schemas, who brings each column, and any notes."""
     columns = Columns(job, schemas)
-    completed = {"features": columns.features(), "label": columns.label(), "exposure": columns.exposure()}
+    completed = {"features": columns.features(), "label": columns.label(), **columns.numbers_by_role()}
     owners = columns.owners()
     if faults := list(dict.fromkeys(columns.remarks.faults))[:_MAX_FAULTS]:
         if is_stored:

@@ -18,7 +18,7 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.links import LINKS, estimate_seconds
 from mpc_service.contract.wire.outcome import DryRun, Outcome
-from mpc_service.contract.wire.views import Checked, Quote
+from mpc_service.contract.wire.views import Checked, LeastCost, Quote
 from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.planning import Origin
 from mpc_service.frontend.service import Service
@@ -100,11 +100,14 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
     pairs = [*itertools.permutations(plan.parties, 2), (plan.parties[-1], dealer)]
     notes = list(plan.notes)
     seconds = None
+    least = run.least and LeastCost(rounds=run.least.rounds, bytes=run.least.bytes, seconds=None)
     if unmeasured := [f"{party} to {peer}" for party, peer in pairs if peer not in links[party]]:
         notes.append(f"There is no time, since these links are not measured yet: {', '.join(unmeasured)}.")
     else:
         *among_parties, from_dealer = (links[party][peer] for party, peer in pairs)
         seconds = estimate_seconds(run, len(plan.parties), among_parties, from_dealer)
+        if least and run.least:
+            least.seconds = estimate_seconds(run.least, len(plan.parties), among_parties, from_dealer)
     if plan.job.data.embedded:
         notes.append("The time leaves out embedding, which each owner does once for a snapshot.")
     if plan.by_columns:
@@ -122,6 +125,7 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Q
         bytes=run.bytes,
         memory_bytes=run.memory_bytes,
         seconds=seconds,
+        least=least,
         warnings=notes,
     )
 

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpc_service.common.reading.cells import Flags, Index
-from mpc_service.contract.errors import required
-from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import END_SLACK, Factor, Term, terms_of
 from parties.data.checking import CheckedTable
@@ -80,8 +78,7 @@ def _members(plan: Plan, factor: Factor, values: Floats) -> Floats:
         is_below_top = values < factor.ends[1] - slack
         return np.column_stack([is_above_bottom, is_below_top]).astype(np.float64)
     if factor.kind == "events":
-        is_within_range = values[:, 0] * SPAN < len(required(plan.design.survival).times)
-        events = values[:, 1] * is_within_range
+        events = values[:, 0] * values[:, 1]
         return np.column_stack([events, 1 - events])
     if factor.kind == "levels":
         reference_level = 1 - values.sum(1)

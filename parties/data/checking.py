@@ -48,6 +48,7 @@ class CheckedTable:
     Attributes:
         features: This party's features, by name.
         label: Its columns of the label, by name.
+        weights: Its column of the rows' weights, by name, if it has that.
         usable: Which rows the job uses, for training or in the holdout.
         held: Which rows are in the holdout, if they are usable.
         ids: In a vertical split, each row's ID for linking.
@@ -80,6 +81,7 @@ class CheckedTable:
         self.notes: list[str] = []
         self.features: dict[str, Column] = {}
         self.label: dict[str, Column] = {}
+        self.weights: dict[str, Column] = {}
         self.ids: list[bytes | None] = []
         self.groups: Index | None = None
         self.held = np.zeros(len(snapshot), bool)
@@ -154,7 +156,7 @@ class CheckedTable:
     def _count_clamped(self) -> Index:
         """Return how many of each row's values were clamped, and note each column in which usable rows had some."""
         clamped = np.zeros(len(self._snapshot), np.int64)
-        for name, column in (self.features | self.label).items():
+        for name, column in (self.features | self.label | self.weights).items():
             clamped += column.clamped
             if count := int(column.clamped[self.usable].sum()):
                 self.notes.append(f"{count} values of {name!r} lie outside its range, and were clamped.")
@@ -172,6 +174,9 @@ class CheckedTable:
             if fold(name) in self._own_columns:
                 with self._collecting_faults():
                     self.label[name] = self._label(name)
+        if (weights := self._plan.job.data.weights) and fold(name := weights.column) in self._own_columns:
+            with self._collecting_faults():
+                self.weights[name] = self._checker(name).weights(self.cells(name), weights.range)
 
     def _read_identifiers(self) -> None:
         data = self._data
@@ -211,7 +216,7 @@ class CheckedTable:
         Without differential privacy a row that is at fault counts as usable, so that the disclosure limits see it.
         """
         is_complete = (self.gaps == 0) | (self._data.incomplete == "impute")
-        for name, column in (self.features | self.label).items():
+        for name, column in (self.features | self.label | self.weights).items():
             if name in self._data.required:
                 is_complete &= ~column.missing
         checked = self._checked_rows("")
@@ -296,7 +301,7 @@ class CheckedTable:
         return self._checker(name).number(self.cells(name), feature)
 
     def _label(self, name: str) -> Column:
-        """Check one of the label's columns. A survival label has a time, an event and any strata."""
+        """Check one of the label's columns. A survival label has a time, an event, and any start and strata."""
         plan = self._plan
         if label := plan.design.label:
             return self._feature(name, ResolvedNumber(type="number", range=label.bounds))
@@ -306,7 +311,9 @@ class CheckedTable:
         if not isinstance(given, ResolvedSurvivalLabel):
             return checker.classes(cells, plan.design.class_values)
         if name == given.column:
-            return checker.steps(cells, given, len(required(plan.design.survival).times))
+            return checker.times(cells, given)
+        if name == given.start:
+            return checker.starts(cells, self.cells(given.column), given)
         if name == given.event:
             event = checker.classes(cells, [given.negative, given.positive])
             return event._replace(raw=lambda rows: event.raw(rows)[:, 1:])

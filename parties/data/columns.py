@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mpc_service.common.reading.cells import Cells, Flags, Index
 from mpc_service.common.reading.source import Values
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.job.design import SPAN, bin_edges, steps_of
+from mpc_service.contract.job.design import TICK_BITS, Survival, bin_edges
 from mpc_service.contract.job.resolved import ResolvedArray, ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.levels import Level, is_number, level_key
 from parties.data.faults import FaultHandler
@@ -36,16 +36,7 @@ class Checker(NamedTuple):
 
     def number(self, cells: Cells, feature: ResolvedNumber) -> Column:
         """Clamp numbers to their range, and then bin them or take their logarithms if the job says so."""
-        missing = cells.missing(self.codes)
-        is_text = (~missing & np.isnan(cells.numbers))[cells.codes] & self.included
-        if is_text.any():
-            self.on_fault(
-                is_text,
-                f"column {self.name!r} holds text or infinity where numbers are expected; correct the file, list that "
-                "text under data.missing, or declare the column a category",
-                cells.evidence(is_text),
-            )
-        values = np.where(missing, np.nan, cells.numbers)[cells.codes]
+        values = self._unclamped(cells)
         low, high = feature.range
         is_outside = (values < low) | (values > high)
         is_missing = np.isnan(values)
@@ -70,16 +61,31 @@ class Checker(NamedTuple):
         all_levels = np.arange(len(class_values) + other)
         return Column(missing, np.zeros(len(cells), bool), lambda rows: _indicators(levels[rows], all_levels))
 
-    def steps(self, cells: Cells, label: ResolvedSurvivalLabel, count: int) -> Column:
-        """Turn survival times into their places among `count` discrete steps, as `design.Survival` lays them out."""
+    def times(self, cells: Cells, label: ResolvedSurvivalLabel) -> Column:
+        """Turn survival times into their ticks and whether each is within the range. See `design.Survival`."""
         low, high = label.range
-        step = label.step
-        # The range is widened, so that a time beyond the last step is still beyond it once it is clamped.
-        column = self.number(cells, ResolvedNumber(type="number", range=(low, high + 2 * step)))
-        times = column.raw(np.arange(len(cells)))
-        is_beyond = times > high
-        steps = np.where(is_beyond, count, steps_of(times / step) - steps_of(low / step))
-        return Column(column.missing, column.clamped | is_beyond[:, 0], lambda rows: steps[rows] / SPAN)
+        times = self._unclamped(cells)
+        self._refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
+        ticks = np.maximum(Survival.of(label).ticks_of(times), 1)
+        values = np.column_stack([_tick_columns(ticks), times <= high])
+        return Column(np.isnan(times), (times < low) | (times > high), lambda rows: values[rows])
+
+    def starts(self, cells: Cells, stops: Cells, label: ResolvedSurvivalLabel) -> Column:
+        """Turn the times after which rows are at risk into ticks. Rounding never leaves an interval without one."""
+        survival = Survival.of(label)
+        starts = self._unclamped(cells)
+        ends = np.where(stops.missing(self.codes), np.nan, stops.numbers)[stops.codes]
+        self._refuse(starts >= ends, cells, f"holds a start that is not before its {label.column!r}; correct the file")
+        latest = np.maximum(survival.ticks_of(ends), 1) - (starts < label.range[1])
+        values = _tick_columns(np.minimum(survival.ticks_of(starts), latest))
+        return Column(np.isnan(starts), np.zeros(len(cells), bool), lambda rows: values[rows])
+
+    def weights(self, cells: Cells, bounds: tuple[float, float]) -> Column:
+        """Clamp the rows' weights to their range, and give them as parts of its top."""
+        weights = self._unclamped(cells)
+        self._refuse(weights <= 0, cells, "holds a weight that is not above 0; leave such rows out with data.where")
+        values = np.clip(weights, *bounds)[:, None] / bounds[1]
+        return Column(np.isnan(weights), (weights < bounds[0]) | (weights > bounds[1]), lambda rows: values[rows])
 
     def array(self, array: Values, feature: ResolvedArray) -> Column:
         """Flatten each row's array, and clamp its values to their range. A missing value in one is a fault."""
@@ -102,6 +108,23 @@ class Checker(NamedTuple):
         outside = (values < low).sum(1) + (values > high).sum(1)
         return Column(is_missing, outside, lambda rows: np.clip(values[rows].astype(np.float64), low, high))
 
+    def _unclamped(self, cells: Cells) -> Floats:
+        """Return each row's number, or NaN if it has none."""
+        missing = cells.missing(self.codes)
+        self._refuse(
+            (~missing & np.isnan(cells.numbers))[cells.codes],
+            cells,
+            "holds text or infinity where numbers are expected; correct the file, list that text under data.missing, "
+            "or declare the column a category",
+        )
+        return np.asarray(np.where(missing, np.nan, cells.numbers)[cells.codes])
+
+    def _refuse(self, is_wrong: Flags, cells: Cells, what: str) -> None:
+        """Report a fault of this column, if any row that can be at fault has it."""
+        is_faulty = is_wrong & self.included
+        if is_faulty.any():
+            self.on_fault(is_faulty, f"column {self.name!r} {what}", cells.evidence(is_faulty))
+
     def _find_levels(self, cells: Cells, level_values: list[list[Level]], other: bool) -> tuple[Flags, Index]:
         """Return for each row whether it is missing, and its level's place, which is past the last if it is unlisted.
 
@@ -112,14 +135,12 @@ class Checker(NamedTuple):
         is_unlisted = levels == len(level_values)
         missing = cells.missing(self.codes) & is_unlisted
         if not other:
-            is_faulty = (is_unlisted & ~missing)[cells.codes] & self.included
-            if is_faulty.any():
-                self.on_fault(
-                    is_faulty,
-                    f"column {self.name!r} holds a value that the job does not list; add it to the column's values or "
-                    "to data.missing, or correct the file",
-                    cells.evidence(is_faulty),
-                )
+            self._refuse(
+                (is_unlisted & ~missing)[cells.codes],
+                cells,
+                "holds a value that the job does not list; add it to the column's values or to data.missing, or "
+                "correct the file",
+            )
         return missing[cells.codes], levels[cells.codes]
 
     def _dummies(self, missing: Flags, levels: Index, count: int, clamped: Flags) -> Column:
@@ -127,6 +148,11 @@ class Checker(NamedTuple):
         by_row = np.where(missing, count, levels).astype(np.int16)
         coded_levels = np.arange(1, count + self.imputes)
         return Column(missing, clamped, lambda rows: _indicators(by_row[rows], coded_levels))
+
+
+def _tick_columns(ticks: Floats) -> Floats:
+    """Split ticks into their high and their low column, each below 1."""
+    return np.ldexp(np.column_stack(np.divmod(ticks, 2**TICK_BITS)), -TICK_BITS)
 
 
 def _indicators(by_row: NDArray[Any], levels: NDArray[Any]) -> Floats:

@@ -66,6 +66,8 @@ def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
             faults.append(f"{name!r} has the type {actual.type} and the shape {actual.shape}")
         elif (column.type == "image") != (actual.type == "image"):
             faults.append(f"{name!r} has the type {actual.type}")
+        elif column.complete and not actual.complete:
+            faults.append(f"{name!r} is not complete")
         elif column.range and column.range[0] >= column.range[1]:
             faults.append(f"the range of {name!r} must be [low, high]")
     if faults:
@@ -107,11 +109,12 @@ def _draft_number(cells: Cells, is_number: Flags) -> Column:
     """Publish a rounded range and, if the column has only a few integers, the common ones as possible levels."""
     numbers = cells.numbers[is_number]
     bounds = _round_outward(float(numbers.min()), float(numbers.max()))
+    is_complete = not cells.counts[~is_number | cells.missing()].any()
     values: list[str] = []
     other = False
     if len(numbers) <= _MAX_CODES and (numbers % 1 == 0).all():
         values, other = _common_values(cells, is_number)
-    return Column(type="number", range=bounds, values=values or None, other=other)
+    return Column(type="number", range=bounds, values=values or None, other=other, complete=is_complete)
 
 
 def _hidden_type(name: str, cells: Cells, is_number: Flags, is_word: Flags) -> Literal["date", "id", "text"] | None:

@@ -17,6 +17,7 @@ from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats, Inputs, OwnColumns
 
 _DEFAULT_EMBEDDING_OPTIONS = EmbeddingOptions()
+_SAMPLE_ROWS = 1024
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +49,15 @@ def encode_table(
     if table.groups is not None:  # Each slot of padding is a group of its own.
         groups = np.concatenate([table.groups, np.arange(len(snapshot), slots)])[places]
     census = None if plan.job.privacy else take_census(plan, table)
-    return Inputs(rows=rows, groups=groups, places=places, census=census, fault=table.fault)
+    return Inputs(
+        rows=rows,
+        groups=groups,
+        places=places,
+        census=census,
+        fault=table.fault,
+        weights=_weights(table, places),
+        spreads=_spreads(plan, rows.encoded("training", slice(_SAMPLE_ROWS))) if plan.model.by_newton else None,
+    )
 
 
 class _EncodedRows:
@@ -122,7 +131,35 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
     ids = ids_and_padding[np.minimum(order, len(table.ids))].tolist()
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
     by_slot = None if table.groups is None else np.where(is_row, table.groups[rows], -1)
-    return Inputs(columns=own, groups=by_slot, places=np.where(is_row, order, -1), fault=table.fault)
+    return Inputs(
+        columns=own,
+        groups=by_slot,
+        places=np.where(is_row, order, -1),
+        fault=table.fault,
+        weights=_weights(table, rows),
+        spreads=_spreads(plan, values[table.usable[rows]][:_SAMPLE_ROWS], groups) if plan.model.by_newton else None,
+    )
+
+
+def _weights(table: CheckedTable, rows: Index) -> Floats | None:
+    """Return the weights of these rows, if this party has that column."""
+    for column in table.weights.values():
+        return np.nan_to_num(column.raw(rows))
+    return None
+
+
+def _spreads(plan: Plan, sample: Floats, groups: list[Group] | None = None) -> Floats:
+    """Return for each of a regression's inputs the interquartile range of the distinct values in an encoded sample.
+
+    `groups` are those of the sample's columns, if it lacks some. An input with under three values has the widest range.
+    """
+    features = plan.design.features
+    spreads = dict.fromkeys(features, 2 * SPAN)
+    for group, values in zip(features if groups is None else groups, sample.T, strict=False):
+        distinct = np.unique(values[~np.isnan(values)])
+        if group in spreads and len(distinct) > 2:
+            spreads[group] = float(np.ptp(np.quantile(distinct, [0.25, 0.75], method="lower")))
+    return np.array(list(spreads.values()))
 
 
 def _scales(groups: list[Group], plain: int) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """Predicts a job's rounds and traffic by running one party's program on zeros, without peers.
 
-Control flow depends on no secret value but a regression's stopping bit. Given the number of passes, the counts are
-therefore those of the real job.
+Control flow depends on no secret value but a regression's stopping bit. The counts are therefore those of the real
+job or, if it stops early, of its shortest or its longest run.
 """
 
 import math
@@ -49,13 +49,12 @@ class _IterationCost(NamedTuple):
 class CountingSession(Session):
     """A session that counts the bytes that all nodes would send, and sends nothing.
 
-    With `passes`, that many published bits end in a set one. Otherwise none is set, and every loop runs to its limit.
+    Every published bit is `stops`: a fit stops after its first pass, or else makes all that it may.
     """
 
-    def __init__(self, parties: int, passes: int | None = None) -> None:
+    def __init__(self, parties: int, stops: bool = False) -> None:
         super().__init__(_NullLinks(parties))
-        self._passes = passes
-        self._published = 0
+        self._stops = stops
         self.opened = parties * (parties - 1) * KEY_BYTES  # By all parties together.
         self.dealt = parties * KEY_BYTES  # By the dealer.
         self.skipped_seconds = 0.0
@@ -90,9 +89,8 @@ class CountingSession(Session):
     def publish_bit(self, tag: str, share: Ring) -> bool:
         """Count the share that each party would send to each other node."""
         self.opened += 8 * self.parties**2
-        self._published += 1
         super().publish_bit(tag, share)
-        return self._published == self._passes
+        return self._stops
 
     def reveal_from_dealer(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
         """Count the array that the dealer would send to each recipient."""

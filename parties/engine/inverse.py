@@ -17,13 +17,19 @@ from parties.engine.fixed import LIMB, MAX_PRECISION, Fixed
 from parties.engine.ring import MATMUL, encode
 from parties.engine.shared import Shared, concatenate
 
+_SHORTFALL = 0.01
 
-def invert(matrix: Fixed, min_eigenvalue: float, max_eigenvalue: float, error: float, unit: float) -> Fixed:
+
+def invert(
+    matrix: Fixed, min_eigenvalue: float, max_eigenvalue: float, error: float, unit: float
+) -> tuple[Fixed, Fixed]:
     """Compute the inverse, divided by `unit`, of a matrix whose eigenvalues lie between 0 and `max_eigenvalue`.
 
     The result's own eigenvalues must stay below half of LIMIT. The relative error is at most `error` for eigenvalues
     from `min_eigenvalue` up. For smaller ones the inverse comes out too small, which only damps a step of Newton's
-    method. For a matrix of n elements with 40 fractional bits, max_eigenvalue=1, and the number of `steps` that
+    method. The second result is above 0 if the relative errors of all eigenvalues add up to a shortfall below 1%.
+
+    For a matrix of n elements with 40 fractional bits, max_eigenvalue=1, and the number of `steps` that
     `min_eigenvalue` and `error` call for:
 
     Cost: rounds=1+2*steps, opened=(16+112*steps)*n, dealt=(24+176*steps)*n
@@ -59,7 +65,9 @@ def invert(matrix: Fixed, min_eigenvalue: float, max_eigenvalue: float, error: f
         )
         stacked = (highs << doublings) + fine_cross + fine_lows
         high = coarse_highs + coarse_cross
-    return Fixed(stacked.rearrange(lambda ring: ring[size:]), MAX_PRECISION, MAX_PRECISION)
+    inverse = Fixed(stacked.rearrange(lambda ring: ring[size:]), MAX_PRECISION, MAX_PRECISION)
+    trace = Fixed(stacked.linear(np.trace), MAX_PRECISION, MAX_PRECISION)
+    return inverse, trace - (size - _SHORTFALL) / factor
 
 
 def _schedule(min_eigenvalue: float, max_eigenvalue: float, error: float) -> tuple[list[tuple[float, int]], float]:

@@ -22,11 +22,10 @@ from parties.engine.series import BLOCK, Floats, harmonics, turns_of
 from parties.engine.shared import Shared, concatenate
 
 ARGUMENT_PRECISION = 24
+TERMS = 30  # With ten fewer the errors are 3e-6, and the derivative may be that far below 0.
 
 _PERIOD_BITS = 6
 _FUNDAMENTAL = 2 * math.pi / 2**_PERIOD_BITS
-_ORDERS = np.arange(1, 61, 2)[:, None]
-_AMPLITUDES = 2 * _FUNDAMENTAL / np.sinh(math.pi * _FUNDAMENTAL * _ORDERS)  # Only the dealer uses these.
 _WAVE_BITS = 30
 _INTEGRAL_BITS = 28  # Of the public factors for the integral, which is up to 8 in magnitude.
 _DROPPED_BITS = 32
@@ -42,14 +41,14 @@ class Logistic(NamedTuple):
     softplus: Fixed  # log(1 + e^x).
 
 
-def logistic(number: Fixed) -> Logistic:
+def logistic(number: Fixed, terms: int = TERMS) -> Logistic:
     """Compute the sigmoid, its derivative and the softplus. For a number with more than ARGUMENT_PRECISION bits:
 
-    Cost: rounds=6, opened=55.75*n, dealt=657*n
+    Cost: rounds=6, opened=55.75*n, dealt=(177+16*terms)*n
     """
     number = number.at(ARGUMENT_PRECISION)
     is_below = below(number, [-SATURATION, SATURATION])
-    (sums,) = truncate((_series(number.ring), _DROPPED_BITS))
+    (sums,) = truncate((_series(number.ring, terms), _DROPPED_BITS))
     argument = number.ring.rearrange(lambda ring: ring[None])
     open_masked(sums, argument)
     both_bits = is_below.rearrange(lambda ring: ring[:, None])
@@ -81,21 +80,23 @@ def _shifted(number: Fixed, bits: int) -> Fixed:
     return Fixed(number.ring, number.scale + bits, max(number.precision, number.scale + bits))
 
 
-def _series(value: Shared) -> Shared:
+def _series(value: Shared, terms: int) -> Shared:
     """Sum the waves of the sigmoid, of its derivative over the fundamental, and of its integral, along a first axis."""
     session = value.session
     turns = turns_of(value, ARGUMENT_PRECISION + _PERIOD_BITS)
     sums = np.empty((3, len(turns)), np.int64)
-    integral_unit = -(2.0**_INTEGRAL_BITS) / (_FUNDAMENTAL * _ORDERS)
+    orders = np.arange(1, 2 * terms, 2)[:, None]
+    amplitudes = 2 * _FUNDAMENTAL / np.sinh(math.pi * _FUNDAMENTAL * orders)  # Only the dealer uses these.
+    integral_unit = -(2.0**_INTEGRAL_BITS) / (_FUNDAMENTAL * orders)
     for start in range(0, len(turns), BLOCK):
         block = slice(start, start + BLOCK)
-        waves = harmonics(turns[block], len(_ORDERS), odd=True)
-        dealt = session.deal(functools.partial(_rounded, waves, _AMPLITUDES * 2.0**_WAVE_BITS), waves.shape)
+        waves = harmonics(turns[block], terms, odd=True)
+        dealt = session.deal(functools.partial(_rounded, waves, amplitudes * 2.0**_WAVE_BITS), waves.shape)
         if session.is_dealer:
             continue
         public = _rounded(waves, 2.0**_WAVE_BITS)
         sums[0, block] = np.einsum("kn,kn->n", public[1], dealt[0]) - np.einsum("kn,kn->n", public[0], dealt[1])
-        public *= _ORDERS
+        public *= orders
         sums[1, block] = np.einsum("wkn,wkn->n", public, dealt)
         sums[2, block] = np.einsum("wkn,wkn->n", _rounded(waves, integral_unit), dealt)
     shape = (3, *value.shape)

@@ -1,6 +1,7 @@
 """Pseudorandom streams by AES-CTR: two nodes that hold one key draw the same values without a message."""
 
-from typing import Any
+import os
+from typing import Any, Self
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -20,6 +21,11 @@ class Stream:
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_BLOCK_BYTES))).encryptor()
         self._blocks = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # For scattered counters.
+
+    @classmethod
+    def fresh(cls) -> Self:
+        """Make a stream whose key nobody else has."""
+        return cls(os.urandom(KEY_BYTES))
 
     def draw(self, shape: tuple[int, ...], dtype: DTypeLike = np.int64) -> NDArray[Any]:
         """Draw the next uniform words, as an array of this shape and type."""

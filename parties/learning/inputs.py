@@ -53,6 +53,8 @@ class Inputs:
     columns: OwnColumns | None = None
     shares: OwnShares | None = None
     groups: Index | None = None  # A number for the group of each of its training slots.
+    weights: Floats | None = None  # A column with the weight of each of its training slots, from 0 to 1.
+    spreads: Floats | None = None  # How far apart the typical values of each of a regression's inputs are, encoded.
     places: Index | None = None  # The row in each of its training slots, or -1.
     model: Index | None = None  # Its words of a stored model. All parties have those of a released one.
     census: Index | None = None  # Under a horizontal split. `learning.table.census` gives the layout.

@@ -6,17 +6,21 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from mpc_service.common.reading.cells import Index
+from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
+from parties.learning.inputs import Inputs
 from parties.learning.progress import JobProgress
+from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import Gram
 from parties.learning.table.pooled import Outputs, Table
+from parties.learning.table.row_weights import RowWeights
 from parties.learning.table.scaling import Scaling
 from parties.tensor import Join, SecretTensor
 
 Scorer = Callable[[SecretTensor], SecretTensor]  # From a block of standardised inputs to its scores.
+Link = Callable[[SecretTensor, SecretTensor], SecretTensor]  # From scores and the first input to what is judged.
 
 
 @dataclass(frozen=True)
@@ -25,28 +29,34 @@ class Fitting:
 
     Attributes:
         plan: The plan, at the size that any linking gave.
-        gram: The standardised training table, with its Gram matrix.
+        own: What this node brings.
+        gram: The Gram matrix of the training rows, with those of them that are on shares.
+        rows: The training rows of a regression by Newton's method.
+        weights: Their weights, if the job has any.
+        table_faults: How many faults the table has, each of which makes a fit futile.
         scaling: The pooled means and inverse scales, unless they are those of a stored model.
         start: The values of the stored model to go on from, if there is one.
-        groups: A number for the cluster of each of this party's training slots, if it knows them.
         join: How the owners' rows were linked, under a vertical split.
         progress: Where to report progress and hold checkpoints.
         timed: What to enter around the training steps, so that their cost is measured.
     """
 
     plan: Plan
+    own: Inputs
     gram: Gram
+    rows: FactoredRows | None
+    weights: RowWeights | None
+    table_faults: SecretTensor
     scaling: Scaling | None
     start: Outputs | None
-    groups: Index | None
     join: Join | None
     progress: JobProgress
     timed: AbstractContextManager[object]
 
     @property
     def table(self) -> Table:
-        """The standardised training table."""
-        return self.gram.table
+        """The standardised training table, for every method but Newton's."""
+        return required(self.gram.table)
 
 
 class Learner(ABC):
@@ -63,11 +73,15 @@ class Learner(ABC):
         """Train a model, and give the findings and the faults that its kind lays out."""
 
     @abstractmethod
-    def scorer(self, card: Card, values: Outputs, has_label: bool) -> Scorer:
-        """Make the function that gives logits, a log hazard, or the standardised label.
+    def scorer(self, card: Card, values: Outputs) -> Scorer:
+        """Make the function that gives logits, a linear predictor, or the standardised label."""
 
-        Without a label the scores are for predictions, and a kind that opens those as logarithms gives them so.
+    def link(self, card: Card, values: Outputs, has_label: bool) -> Link:
+        """Make the function that takes those scores to what metrics need, which by default is the scores themselves.
+
+        Without a label they are for predictions, and a kind that opens those as logarithms gives them so.
         """
+        return lambda scores, _: scores
 
     @abstractmethod
     def reference_model(self, plan: Plan, seed: int) -> Any:

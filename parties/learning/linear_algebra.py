@@ -42,8 +42,10 @@ def whitening(gram: SecretTensor) -> SecretTensor:
     half = len(gram) // 2
     rest = len(gram) - half
     first = whitening(gram[:half, :half])
-    residuals = SecretTensor.cat([(first @ (first.t() @ gram[:half, half:])).neg(), identity(rest)])
-    second = whitening(residuals.t() @ (gram @ residuals))
+    with_first = gram[:, :half] @ first
+    explained = SecretTensor.cat([first, with_first]) @ with_first[half:].t()
+    residuals = SecretTensor.cat([explained[:half].neg(), identity(rest)])
+    second = whitening(residuals.t() @ (gram[:, half:] - explained[half:]))
     below = SecretTensor(np.zeros((rest, half)), precision=PRECISION)
     return SecretTensor.cat([SecretTensor.cat([first, below]), residuals @ second], 1)
 

@@ -75,10 +75,16 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
 
 def describe_cost(run: DryRun) -> str:
     """Describe a dry run's rounds, traffic, memory and time in words."""
-    return (
+    text = (
         f"{run.rounds:,} rounds and {run.bytes / 1e6:,.1f} MB over all links. This node needs about "
         f"{run.memory_bytes / 1e9:.1f} GB of memory and {math.ceil(run.seconds):,} s of computing."
     )
+    if least := run.least:
+        text += (
+            f" That is the most. The fit stops when it has converged, and one pass takes {least.rounds:,} rounds and "
+            f"{least.bytes / 1e6:,.1f} MB."
+        )
+    return text
 
 
 def _requester(plan: Plan, policy: Policy) -> str:
@@ -105,13 +111,15 @@ def _columns(plan: Plan) -> list[str]:
         lines.append(f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}")
     if isinstance(data.label, SurvivalLabel):
         lines.append(f"{_named(plan, data.label.event)}: the event, {_classes(data.label)}")
+        if data.label.start:
+            lines.append(f"{_named(plan, data.label.start)}: the time after which a row is at risk")
     for name, feature in (data.features or {}).items():
         lines.append(f"{_named(plan, name)}: {_kind(feature)}")
     for left, right in data.interactions:
         lines.append(f"{left} times {right}")
-    if data.exposure:
-        low, high = data.exposure.range
-        lines.append(f"{_named(plan, data.exposure.column)}: the exposure, from {low:g} to {high:g}")
+    for role, given in data.numbers_by_role.items():
+        low, high = required(given.range)
+        lines.append(f"{_named(plan, given.column)}: the {role}, from {low:g} to {high:g}")
     if data.group:
         lines.append(f"{_named(plan, data.group)}: names the rows that belong together")
     if data.keys:
@@ -238,6 +246,6 @@ def _kind(column: Feature | Label) -> str:
         form = ", as its logarithm"
     if isinstance(column, SurvivalLabel):
         what = "a time"
-        form = f", in steps of {column.step:g}"
+        form = f", in steps of {column.step:g}" if column.step else ", exact"
     low, high = required(column.range)
     return f"{what} from {low:g} to {high:g}{form}{missing}"

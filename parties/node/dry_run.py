@@ -16,19 +16,27 @@ from parties.tensor import computing
 
 
 def dry_run(plan: Plan) -> DryRun:
-    """Return the job's rounds, traffic, time and memory.
+    """Return the job's rounds, traffic, time and memory. If it stops early, those of one pass come with them."""
+    run = _measure(plan, stops=False)
+    if plan.model.stops_early:
+        run.least = _measure(plan, stops=True)
+    return run
+
+
+def _measure(plan: Plan, stops: bool) -> DryRun:
+    """Return the cost of the job if it `stops` after one pass, or else runs to its end.
 
     The program runs twice, since tracing its memory makes it several times slower.
     """
     plan = plan.model_copy(update={"format": FORMAT})  # An earlier release's job could only run as a new one.
     tracemalloc.start()
     try:
-        _simulate(plan)
+        _simulate(plan, stops)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     started = time.perf_counter()
-    session = _simulate(plan)
+    session = _simulate(plan, stops)
     # A party also holds its own file: up to a number for each cell.
     own_table_bytes = 8 * max(plan.rows.values()) * plan.design.width
     return DryRun(
@@ -40,8 +48,8 @@ def dry_run(plan: Plan) -> DryRun:
     )
 
 
-def _simulate(plan: Plan) -> CountingSession:
-    with computing(session := CountingSession(len(plan.parties))):
+def _simulate(plan: Plan, stops: bool) -> CountingSession:
+    with computing(session := CountingSession(len(plan.parties), stops)):
         outputs = compute(plan, Inputs(), JobProgress(), nullcontext())
         release(session, plan, output_shares(session, plan, outputs), lambda _: None)
     return session

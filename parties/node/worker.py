@@ -113,7 +113,7 @@ class _Attempt:
         if self._home.card().role == "party":
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
-        with Mesh(self._home, members, hello, routes, plan.by_columns) as mesh:
+        with Mesh(self._home, members, hello, routes, plan.by_columns or plan.model.stops_early) as mesh:
             session = Session(mesh)
             try:
                 shares = self._shares(session, latest(mesh.common_checkpoints), mesh.furthest_opened)

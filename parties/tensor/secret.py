@@ -143,6 +143,14 @@ class SecretTensor(crypten.CrypTensor):
         """Rescale to this many fractional bits, at most 40. A result has the highest precision of its operands."""
         return SecretTensor(self.number.at(precision))
 
+    def words(self, precision: int) -> "SecretTensor":
+        """Give the whole numbers that stand for the values at this precision. They may pass the limit on magnitudes."""
+        return SecretTensor(Fixed(self.number.at(precision).ring, 0, 0))
+
+    def settled(self) -> "SecretTensor":
+        """Do any pending truncation, to the tensor's own precision."""
+        return SecretTensor(self.number.settled())
+
     def wrapped_into_range(self, precision: int) -> "SecretTensor":
         """Rescale as `at` does, and turn what has overflowed into some value in range.
 
@@ -198,9 +206,12 @@ class SecretTensor(crypten.CrypTensor):
         """Compute the dot product of each row with the other's same row. `bound` is as for `mul`."""
         return self._times(other, ROWWISE, bound)
 
-    def inverse(self, min_eigenvalue: float, max_eigenvalue: float, error: float, unit: float) -> "SecretTensor":
-        """Invert a symmetric matrix by Newton-Schulz iteration, and divide by `unit`. See `engine.inverse.invert`."""
-        return SecretTensor(inverse.invert(self.number, min_eigenvalue, max_eigenvalue, error, unit))
+    def inverse(
+        self, min_eigenvalue: float, max_eigenvalue: float, error: float, unit: float
+    ) -> tuple["SecretTensor", "SecretTensor"]:
+        """Invert a symmetric matrix, divide by `unit`, and check the result. See `engine.inverse.invert`."""
+        inverted, margin = inverse.invert(self.number, min_eigenvalue, max_eigenvalue, error, unit)
+        return SecretTensor(inverted), SecretTensor(margin)
 
     def div(self, other: Operand) -> "SecretTensor":
         """Divide elementwise, by multiplying with the reciprocal."""
@@ -347,9 +358,9 @@ class SecretTensor(crypten.CrypTensor):
         """Compute the logistic function of each element."""
         return SecretTensor(functions.sigmoid(self.number))
 
-    def logistic(self) -> tuple["SecretTensor", ...]:
+    def logistic(self, terms: int = logistic.TERMS) -> tuple["SecretTensor", ...]:
         """Compute the sigmoid, its derivative and the softplus together. See `engine.logistic`."""
-        return tuple(map(SecretTensor, logistic.logistic(self.number)))
+        return tuple(map(SecretTensor, logistic.logistic(self.number, terms)))
 
     def exp(self) -> "SecretTensor":
         """Compute the exponential of each element, after clamping it to `engine.functions.EXP_RANGE`."""

@@ -314,11 +314,16 @@ class Cluster:
         return self.outcomes
 
     def assert_cost_is_quoted(self, plan):
-        """The last attempt, which was at this plan, took exactly the rounds and bytes that a dry run counts."""
+        """The last attempt, which was at this plan, took exactly the rounds and bytes that a dry run counts.
+
+        If the plan stops early, they lie within the dry run's range.
+        """
         usages = [outcome.usage for outcome in self.outcomes]
         quote = dry_run(plan)
         measured = usages[0].rounds, sum(usage.bytes for usage in usages)
-        assert (quote.rounds, quote.bytes) == measured, f"quoted {quote.rounds, quote.bytes}, and measured {measured}"
+        least = quote.least or quote
+        assert least.rounds <= measured[0] <= quote.rounds
+        assert least.bytes <= measured[1] <= quote.bytes
 
     def run(self, plan, words=b""):
         """The result and the ONNX model of a job that the nodes' own workers run. `self.shares` then has its shares."""

@@ -94,6 +94,11 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
 
+def added_key() -> Any:
+    """Declare an optional key that earlier releases lack. While it is null the JSON leaves it out, and keeps its hash."""
+    return Field(None, exclude_if=lambda value: value is None)
+
+
 class Rule(Section):
     """A filter on one column. It holds for a row whose value is present and meets every condition that is given."""
 
@@ -229,7 +234,10 @@ class NumberLabel(Section):
 
 
 class SurvivalLabel(Section):
-    """A right-censored time to an event. `column` has the time, and `event` says whether the event was observed."""
+    """A right-censored time to an event. `column` has the time, and `event` says whether the event was observed.
+
+    With `start`, a row is at risk only after the time in that column.
+    """
 
     column: ColumnName
     type: Literal["survival"]
@@ -239,12 +247,19 @@ class SurvivalLabel(Section):
     range: Range | None = None
     step: Annotated[FiniteFloat, Field(gt=0)] | None = None
     strata: Annotated[Mapping[ColumnName, CategoryFeature], Field(max_length=4)] = {}
+    start: ColumnName | None = added_key()
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the time, the event, any start and the strata."""
+        starts = [self.start] if self.start else []
+        return [self.column, self.event, *starts, *self.strata]
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
         _check_distinct([*self.negative, *self.positive])
-        if len(set(map(fold, [self.column, self.event, *self.strata]))) < 2 + len(self.strata):
-            raise ValueError("the time, the event and the strata must be different columns")
+        if len(set(map(fold, self.columns))) < len(self.columns):
+            raise ValueError("the time, the event, the start and the strata must be different columns")
         return self
 
 
@@ -261,6 +276,20 @@ class Exposure(Section):
         return self
 
 
+class NumberColumn(Section):
+    """A column of numbers with a role of its own, such as the rows' weights. A job may give just its name."""
+
+    column: ColumnName
+    range: Range | None = None
+
+
+NamedNumber = Annotated[
+    NumberColumn,
+    BeforeValidator(
+        lambda given: {"column": given} if isinstance(given, str) else given,
+        json_schema_input_type=ColumnName | NumberColumn,
+    ),
+]
 PlainFeature = NumberFeature | CategoryFeature | ArrayFeature
 Feature = Annotated[PlainFeature | EmbeddedFeature, Field(discriminator="type")]
 Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel | SurvivalLabel, Field(discriminator="type")]

@@ -1,7 +1,7 @@
 """The design matrix: how a job's columns become the columns of the secret-shared table.
 
 That table has a weight (1 for a row, 0 for padding), the model's inputs, and any label: one column for a number, and
-one for each class otherwise. A survival label has its time step over SPAN, its event, and each stratum's levels.
+one for each class otherwise. `Survival` has the columns of a survival label.
 
 An owner encodes a value as (value - origin) / unit, within SPAN of zero. The pooled mean is then subtracted on shares,
 and the rest multiplied by an inverse scale near the reciprocal of the pooled standard deviation.
@@ -10,7 +10,8 @@ and the rest multiplied by an inverse scale near the reciprocal of the pooled st
 import itertools
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from decimal import Decimal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +30,8 @@ from mpc_service.contract.job.resolved import (
 from mpc_service.contract.levels import Level, fold, level_key
 
 SPAN = 1024.0
+TICK_BITS = 19  # No table has fewer fractional bits, unless it is private.
+_TIME_DIGITS = 11  # Exact times keep this many digits of the top of their range, which two columns can hold.
 
 
 @dataclass(frozen=True)
@@ -79,32 +82,59 @@ class Group:
 
 @dataclass(frozen=True)
 class Survival:
-    """The grid of times and the strata of a survival label.
+    """The columns of a survival label.
 
-    A row's step is its index in `times`, or one past the end if it was followed beyond the last time.
+    A time is held as its tick: its place, counted from 1, among the multiples of `step` in the label's range. Exact
+    times are multiples of a tiny power of ten. A tick takes two columns, each of TICK_BITS fractional bits, so that the
+    table holds it without rounding. A row that was followed beyond the range has the last tick, and is not `WITHIN`.
     """
 
-    times: list[float]
+    HIGH: ClassVar[int] = 0
+    LOW: ClassVar[int] = 1
+    WITHIN: ClassVar[int] = 2
+    EVENT: ClassVar[int] = 3
+    START: ClassVar[int] = 4  # The high column of a start's tick, if there is one. The strata's levels come last.
+
+    step: float
+    is_exact: bool
+    first: int  # The multiple of the step that has the tick 1.
+    ticks: int  # The last tick.
+    has_starts: bool
     strata: list[int]  # The number of levels of each stratifying column.
     columns: list[str]  # The raw column behind each of the label's columns in the table.
 
     @classmethod
     def of(cls, label: ResolvedSurvivalLabel) -> Self:
-        """Lay out the grid of a label, or raise a JobError if it would have too many times or risk sets."""
-        step = label.step
-        first, last = (end / step for end in label.range)
+        """Lay out a label, or raise a JobError if its step is too short or it has too many strata."""
+        furthest = max(map(abs, label.range))
+        shortest = float(Decimal(1).scaleb(Decimal(furthest).adjusted() + 1 - _TIME_DIGITS))
+        if label.step and label.step < shortest:
+            raise JobError(
+                ("data.label.step", f"the shortest for this range is {shortest:g}; leave it out to get that")
+            )
         strata = [len(feature.values) + feature.other for feature in label.strata.values()]
-        if not last - first <= limits.TIMES or (last - first) * math.prod(strata) > limits.RISK_SETS:
-            message = f"the limit is {limits.TIMES:,} steps, and {limits.RISK_SETS:,} in all strata; use a longer step"
-            raise JobError(("data.label.step", message))
-        times = [float(f"{place * step:.14g}") for place in range(int(steps_of(first)), int(steps_of(last)) + 1)]
+        if math.prod(strata) > limits.STRATA:
+            raise JobError(("model.strata", f"the limit is {limits.STRATA:,} strata; use fewer levels"))
+        step = label.step or shortest
+        first, last = (int(steps_of(end / step)) for end in label.range)
+        starts = [label.start] * 2 if label.start else []
         levels = [name for name, count in zip(label.strata, strata, strict=True) for _ in range(count)]
-        return cls(times, strata, [label.column, label.event, *levels])
+        columns = [*[label.column] * 3, label.event, *starts, *levels]
+        return cls(step, not label.step, first, last - first + 1, bool(starts), strata, columns)
 
     @property
-    def risk_sets(self) -> int:
-        """The number of risk sets: one for each time in each stratum."""
-        return len(self.times) * math.prod(self.strata)
+    def first_level(self) -> int:
+        """The place of the strata's first level among the label's columns."""
+        return len(self.columns) - sum(self.strata)
+
+    def ticks_of(self, times: np.ndarray) -> np.ndarray:
+        """Give the ticks of raw times, which are rounded up to the step. One before the range has the tick 0."""
+        multiples = np.rint(times / self.step) if self.is_exact else steps_of(times / self.step)
+        return np.asarray(np.clip(multiples - self.first + 1, 0, self.ticks))
+
+    def time_of(self, tick: float) -> float:
+        """Give the raw time of a tick."""
+        return float(f"{(self.first + tick - 1) * self.step:.14g}")
 
 
 def steps_of(ratios: ArrayLike) -> np.ndarray:

@@ -7,7 +7,7 @@ which matters because plans are hashed.
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
@@ -20,11 +20,13 @@ from mpc_service.contract.job.declarations import (
     EmbeddedFeature,
     EmbeddingWidth,
     Exposure,
+    NumberColumn,
     NumberFeature,
     NumberLabel,
     Range,
     SurvivalLabel,
     Values,
+    added_key,
 )
 from mpc_service.contract.job.sections import BaseJob, Data, Privacy
 
@@ -67,15 +69,20 @@ class ResolvedNumberLabel(NumberLabel):
 
 
 class ResolvedSurvivalLabel(SurvivalLabel):
-    """A time to an event, with its range, its step and the levels of its strata."""
+    """A time to an event, with its range and the levels of its strata. Without a step, the times are exact."""
 
     range: Range
-    step: Annotated[FiniteFloat, Field(gt=0)]
     strata: Annotated[Mapping[ColumnName, ResolvedCategory], Field(max_length=4)] = {}
 
 
 class ResolvedExposure(Exposure):
     """An exposure with its range."""
+
+    range: Range
+
+
+class ResolvedNumberColumn(NumberColumn):
+    """An offset or the rows' weights, with the range."""
 
     range: Range
 
@@ -95,6 +102,8 @@ class ResolvedData(Data):
     )
     label: ResolvedLabel | None = None
     exposure: ResolvedExposure | None = None
+    offset: ResolvedNumberColumn | None = added_key()
+    weights: ResolvedNumberColumn | None = added_key()
 
     @property
     def embedded(self) -> Mapping[str, ResolvedEmbedding]:
@@ -120,12 +129,14 @@ class ResolvedJob(BaseJob):
     def encoded_features(self) -> dict[str, EncodedFeature]:
         """The features as an owner encodes them, by column.
 
-        An exposure's logarithm comes first, as a feature whose coefficient is fixed at 1. A statistic bins a number
-        only when it measures it, so that one column can have both a mean and a histogram.
+        An offset or an exposure's logarithm comes first, as a feature whose coefficient is fixed at 1. A statistic bins
+        a number only when it measures it, so that one column can have both a mean and a histogram.
         """
         features: dict[str, EncodedFeature] = {}
         if exposure := self.data.exposure:
             features[exposure.column] = ResolvedNumber(type="number", range=exposure.range, transform="log")
+        if offset := self.data.offset:
+            features[offset.column] = ResolvedNumber(type="number", range=offset.range)
         for name, feature in (self.data.features or {}).items():
             if isinstance(feature, ResolvedEmbedding):
                 features[name] = ResolvedArray(type="array", shape=[feature.width], range=(-1, 1))

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mpc_service.contract import limits
-from mpc_service.contract.levels import fold
+from mpc_service.contract.job.sections import Data
+from mpc_service.contract.levels import fold, is_number
 from mpc_service.contract.members.roster import Name
 
 
@@ -20,6 +21,7 @@ class Column(BaseModel):
     values: list[str] | None = Field(None, description="The values that are not rare, if there are few kinds.")
     other: bool = Field(False, description="Whether there are values besides those.")
     shape: list[int] | None = None
+    complete: bool = Field(False, description="Whether every row has a number.", exclude_if=lambda flag: not flag)
 
     @property
     def facts(self) -> str:
@@ -30,6 +32,8 @@ class Column(BaseModel):
         if self.range:
             low, high = self.range
             facts.append(f"{low:g} to {high:g}")
+        if self.complete:
+            facts.append("none missing")
         if self.values:
             others = ", and rarer ones" if self.other else ""
             facts.append(f"values {', '.join(self.values)}{others}")
@@ -75,6 +79,12 @@ class Schema(BaseModel):
         if name in self.columns:
             return self.columns[name]
         return next((column for own, column in self.columns.items() if fold(own) == fold(name)), None)
+
+
+def is_complete(data: Data, name: str, schema: Schema) -> bool:
+    """Tell whether a schema shows that a job finds no value of a column missing. A code could hide among numbers."""
+    column = schema.find(name)
+    return bool(column and column.complete) and not any(map(is_number, data.missing_codes(name)))
 
 
 CATALOGUE = TypeAdapter(dict[Name, Schema])

@@ -24,10 +24,13 @@ from mpc_service.contract.job.declarations import (
     Exposure,
     Feature,
     Label,
+    NamedNumber,
+    NumberColumn,
     Parties,
     Rule,
     Section,
     SurvivalLabel,
+    added_key,
     one_message,
 )
 from mpc_service.contract.levels import Level, fold
@@ -59,6 +62,8 @@ class Data(Section):
     interactions: Annotated[list[tuple[ColumnName, ColumnName]], Field(max_length=limits.INTERACTIONS)] = []
     label: Label | None = None
     exposure: Exposure | None = None
+    offset: NamedNumber | None = added_key()
+    weights: NamedNumber | None = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -78,15 +83,24 @@ class Data(Section):
     def labels(self) -> list[str]:
         """The label's columns."""
         if isinstance(self.label, SurvivalLabel):
-            return [self.label.column, self.label.event, *self.label.strata]
+            return self.label.columns
         return [self.label.column] if self.label else []
 
     @property
     def required(self) -> list[str]:
         """The columns without which a row is dropped."""
-        if self.exposure:
-            return [*self.labels, self.exposure.column]
-        return self.labels
+        return [*self.labels, *(given.column for given in self.numbers_by_role.values())]
+
+    @property
+    def numbers_by_role(self) -> dict[str, Exposure | NumberColumn]:
+        """The exposure, the offset and the weights, as far as the job has them, by their keys."""
+        given = {"exposure": self.exposure, "offset": self.offset, "weights": self.weights}
+        return {role: column for role, column in given.items() if column}
+
+    @property
+    def has_fixed_term(self) -> bool:
+        """Whether the model's first input is an offset or the logarithm of an exposure, whose coefficient is 1."""
+        return bool(self.exposure or self.offset)
 
     @property
     def holdout_rule(self) -> Rule | None:
@@ -128,8 +142,11 @@ class Data(Section):
         names = [fold(name) for name in self.features or {}]
         if both := [name for name in self.labels if fold(name) in names]:
             raise ValueError(f"the label {both[0]!r} is also a feature; take it out of features")
-        if self.exposure and fold(self.exposure.column) in [*names, *map(fold, self.labels)]:
-            raise ValueError(f"the exposure {self.exposure.column!r} is also a feature or the label; take it out there")
+        for role, given in self.numbers_by_role.items():
+            if [*names, *map(fold, self.required)].count(fold(given.column)) > 1:
+                raise ValueError(f"the {role} {given.column!r} is also a feature or the label; take it out there")
+        if self.exposure and self.offset:
+            raise ValueError("an exposure is an offset already; give one of the two")
         if len(set(names)) < len(names):
             raise ValueError("two features differ only in letter case or spaces; keep one")
         if "intercept" in (self.features or {}):
@@ -185,6 +202,9 @@ class ModelSettings(Section):
     learning_rate: Annotated[float, Field(ge=0.001, le=1)] | None = None
     leaf_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = None
     strata: Annotated[list[ColumnName] | None, ONE_OR_MORE] = None
+    errors: Literal["robust"] | None = added_key()
+    firth: bool | None = added_key()
+    ties: Literal["breslow", "efron"] | None = added_key()
 
 
 class Training(Section):
@@ -198,6 +218,7 @@ class Training(Section):
     optimizer: Literal["sgd", "adam"] | None = None
     momentum: Annotated[float, Field(ge=0, le=0.99)] | None = None
     clip: Annotated[float, Field(ge=0.25, le=64)] | None = None
+    early_stopping: bool | None = added_key()
 
     @property
     def asks_for_descent(self) -> bool:
@@ -208,6 +229,8 @@ class Training(Section):
     def _check_one_method(self) -> Self:
         if self.iterations and self.asks_for_descent:
             raise ValueError("iterations is for Newton's method and the other keys for gradient descent; keep one kind")
+        if self.early_stopping is not None and not self.iterations:
+            raise ValueError("early_stopping goes with iterations, which is then the most passes; give both or neither")
         return self
 
 

@@ -91,7 +91,7 @@ class ModelKind(ABC):
         return 0
 
     def indicators(self, settings: ModelSettings, design: Design) -> int:
-        """Count the indicators, such as bins or risk sets, that training keeps for each row beside the table."""
+        """Count the indicators, such as bins, that training keeps for each row beside the table."""
         return 0
 
     @abstractmethod

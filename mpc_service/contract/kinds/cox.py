@@ -3,8 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from mpc_service.contract.errors import Faults, required
-from mpc_service.contract.job.design import Design
+from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened
@@ -15,12 +14,12 @@ if TYPE_CHECKING:  # Importing onnx would double every command's start.
 
 
 class CoxRegression(Regression):
-    """Cox regression with Breslow's ties, and a baseline hazard for each stratum."""
+    """Cox regression with Breslow's or Efron's ties, and a baseline hazard for each stratum."""
 
     name = "cox"
     title = "Cox regression"
     label_types = ("survival",)
-    keys = ("strata",)
+    keys = ("strata", "ties", "errors")
     predicts_logarithm = True
     ratio_name = "hazard ratio"
     has_intercept = False
@@ -38,13 +37,12 @@ class CoxRegression(Regression):
                 "lacks; write none, and ask for a release",
             )
 
-    def default_iterations(self, rows: int) -> int:
-        """Choose more Newton steps than other regressions take, since this model's are damped."""
-        return 16
-
-    def indicators(self, settings: ModelSettings, design: Design) -> int:
-        """Count the risk sets, since training keeps each row's membership of every one."""
-        return required(design.survival).risk_sets
+    def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
+        """Also name the flag for times that are all tied."""
+        faults = super().training_faults(card)
+        if card.format >= 2:
+            faults["tied"] = ()
+        return faults
 
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
         """Read the partial log-likelihood, which the opened `fit` holds divided by the padded size."""

@@ -1,9 +1,12 @@
 """`kind: linear`: least squares."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
+from mpc_service.contract.errors import Faults
+from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened
 from mpc_service.contract.models.scaling import raw_scaling, table_precision
@@ -17,9 +20,15 @@ class LinearRegression(Regression):
     label_types = ("number",)
     trains_privately = True
 
-    def default_iterations(self, rows: int) -> int:
+    def newton_training(self, mode: Literal["shared", "federated"] | None) -> Training:
         """Take one step to solve the normal equations, and a second to correct its rounding."""
-        return 2
+        return Training(mode=mode, iterations=2)
+
+    def faults(self, job: BaseJob, settings: ModelSettings) -> Faults:
+        """Also refuse early stopping, since no step passes over the rows."""
+        yield from super().faults(job, settings)
+        if job.training.early_stopping:
+            yield "training.early_stopping", "least squares needs no passes over the rows; remove this"
 
     def label_scaling(self, card: Card, opened: Opened) -> tuple[float, float]:
         """Give the label's centre and inverse scale, since it is standardised like a feature."""
@@ -40,11 +49,12 @@ class LinearRegression(Regression):
             warnings=_rounding_warning(card, opened, squares / rows, size / rows),
         )
 
-    def clustered(self, card: Card, opened: Opened, statistics: FitStatistics) -> FitStatistics:
-        """Use cluster-robust errors, with one fewer degrees of freedom than there are clusters."""
+    def sandwich(self, card: Card, opened: Opened, statistics: FitStatistics) -> FitStatistics:
+        """Use robust errors. With clusters there is one degree of freedom fewer than there are clusters."""
         _, inverse_scale = self.label_scaling(card, opened)
         scale = 2 * math.sqrt(self.cluster_correction(card, opened) / float(opened["size"]))
-        return statistics._replace(error_scale=scale / inverse_scale, degrees_of_freedom=int(opened["groups"]) - 1)
+        degrees_of_freedom = int(opened["groups"]) - 1 if card.job.data.group else statistics.degrees_of_freedom
+        return statistics._replace(error_scale=scale / inverse_scale, degrees_of_freedom=degrees_of_freedom)
 
 
 def _rounding_warning(card: Card, opened: Opened, variance: float, padding: float) -> list[str]:

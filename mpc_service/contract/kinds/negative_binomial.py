@@ -20,10 +20,7 @@ class NegativeBinomialRegression(PoissonRegression):
     name = "negative_binomial"
     title = "negative binomial regression"
     menu_text = "Negative binomial regression, for overdispersed counts"
-
-    def default_iterations(self, rows: int) -> int:
-        """The dispersion starts at 1, and takes some steps to reach its order of magnitude."""
-        return super().default_iterations(rows) + 8
+    assumes_no_dispersion = False
 
     def further_findings(self, card: Card) -> dict[str, Output]:
         """A release opens the excess variance too."""

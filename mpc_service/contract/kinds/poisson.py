@@ -3,13 +3,16 @@
 import math
 from typing import TYPE_CHECKING, ClassVar
 
+from scipy import special
+
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.kinds.base import TableRows
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
-from mpc_service.contract.models.cards import Card, Opened
+from mpc_service.contract.models.cards import Card, Opened, Output
+from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.scaling import INVERSE_UNIT, raw_scaling
 
 if TYPE_CHECKING:  # Importing onnx would double every command's start.
@@ -18,6 +21,7 @@ if TYPE_CHECKING:  # Importing onnx would double every command's start.
 # The log-likelihood multiplies each count by logarithms that the nodes compute to about eight decimals.
 _ROUNDING_PER_EVENT = 1e-8
 _NEGLIGIBLE_ROUNDING = 0.1
+_HARMLESS_DISPERSION = 1.1  # Up to this, the standard errors are less than 5% too small.
 
 
 class PoissonRegression(Regression):
@@ -31,6 +35,7 @@ class PoissonRegression(Regression):
     predicts_logarithm = True
     ratio_name = "rate ratio"
     separation = "every count is 0"
+    assumes_no_dispersion: ClassVar[bool] = True
 
     def check_limits(self, job: ResolvedJob, design: Design, rows: TableRows) -> None:
         """Also require the label's range to be that of a count."""
@@ -38,6 +43,30 @@ class PoissonRegression(Regression):
         if low < 0 or high > limits.COUNT:
             raise JobError(("data.label.range", f"a count lies from 0 to {limits.COUNT:,}; declare such a range"))
         super().check_limits(job, design, rows)
+
+    def further_findings(self, card: Card) -> dict[str, Output]:
+        """A release opens Pearson's statistic over the padded size too, if the model assumes no dispersion."""
+        findings = super().further_findings(card)
+        if self.assumes_no_dispersion and card.format >= 2:
+            findings["pearson"] = Output((), 40)
+        return findings
+
+    def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
+        """Add Pearson's dispersion, with a warning if it makes the standard errors too small."""
+        warnings = super().summarise(fitted, card, opened)
+        if "pearson" not in opened:
+            return warnings
+        chi_square = float(opened["pearson"] * opened["size"]) * mean_count(card, opened)
+        degrees_of_freedom = max(1, opened["tallies"][0] - (opened["kept"] > 0).sum())
+        dispersion = float(chi_square / degrees_of_freedom)
+        fitted.pearson_dispersion = dispersion
+        is_overdispersed = dispersion > _HARMLESS_DISPERSION and special.chdtrc(degrees_of_freedom, chi_square) < 0.01
+        if is_overdispersed and not card.has_sandwich_errors:
+            warnings.append(
+                f"The counts are overdispersed: they vary {dispersion:,.1f} times as much as Poisson's do, so the "
+                "standard errors and p-values are too small. Set model.errors: robust, or use kind: negative_binomial."
+            )
+        return warnings
 
     def label_scaling(self, card: Card, opened: Opened) -> tuple[float, float]:
         """Centre the linear predictor on the logarithm of the mean count."""

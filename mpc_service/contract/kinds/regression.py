@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,21 @@ def suits_newton(design: Design, rows: int) -> bool:
     return (
         design.classes <= limits.NEWTON_CLASSES
         and columns * max(1, design.classes - 1) <= limits.NEWTON_PARAMETERS
-        and (class_pairs <= 1 or rows * columns * class_pairs <= limits.NEWTON_MULTINOMIAL_CELLS)
+        and rows * class_pairs <= limits.NEWTON_PAIR_CELLS
+        and rows * class_pairs * columns <= limits.NEWTON_MULTINOMIAL_CELLS
     )
+
+
+def newton_key(job: BaseJob) -> str | None:
+    """Name a key of the job that only Newton's method can serve, if it has one."""
+    settings = required(job.model)
+    given = {
+        "data.offset": job.data.offset,
+        "data.weights": job.data.weights,
+        "model.errors": settings.errors,
+        "model.firth": settings.firth,
+    }
+    return next((key for key, value in given.items() if value), None)
 
 
 class Regression(LayeredKind):
@@ -51,12 +64,17 @@ class Regression(LayeredKind):
         separation: Why a coefficient can lack a finite estimate, or None if none can.
     """
 
+    keys: ClassVar[tuple[str, ...]] = ("errors",)
     has_intercept: ClassVar[bool] = True
     separation: ClassVar[str | None] = None
 
-    def default_iterations(self, rows: int) -> int:
-        """Choose the number of Newton steps. A rare label takes about one more each time that the rows grow e-fold."""
-        return max(13, round(math.log(rows)) + 8)
+    def newton_training(self, mode: Literal["shared", "federated"] | None) -> Training:
+        """Give the default `training`, in which Newton's method stops as soon as it has converged."""
+        return Training(mode=mode, iterations=limits.NEWTON_PASSES, early_stopping=True)
+
+    def separation_remedy(self, card: Card) -> str:
+        """Say how to get finite estimates."""
+        return "To have finite estimates, set model.l2 (1 is usual) or merge rare levels."
 
     @abstractmethod
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
@@ -66,13 +84,15 @@ class Regression(LayeredKind):
         """Give the centre and the inverse scale under which the linear predictor was fitted."""
         return 0, 1
 
-    def clustered(self, card: Card, opened: Opened, statistics: FitStatistics) -> FitStatistics:
-        """Replace the model-based scale by that of cluster-robust standard errors."""
+    def sandwich(self, card: Card, opened: Opened, statistics: FitStatistics) -> FitStatistics:
+        """Replace the model-based scale by that of robust or cluster-robust standard errors."""
         scale = 2 * math.sqrt(self.cluster_correction(card, opened) / float(opened["size"]))
         return statistics._replace(error_scale=scale * INVERSE_UNIT)
 
     def cluster_correction(self, card: Card, opened: Opened) -> float:
-        """Give the small-sample correction of a clustered variance, as statsmodels has it."""
+        """Give the small-sample correction of a clustered variance, as statsmodels has it. HC0 has none."""
+        if not card.job.data.group:
+            return 1
         groups = int(opened["groups"])
         rows = opened["tallies"][0]
         coefficients = (opened["kept"] > 0).sum() * len(opened["spread"])
@@ -82,9 +102,13 @@ class Regression(LayeredKind):
         """Refuse the keys of gradient descent if this kind cannot be fitted that way."""
         if job.trains and job.training.asks_for_descent and not self.trains_privately:
             yield "training", f"kind: {self.name} is fitted by Newton's method; give at most iterations"
+        if job.trains and job.privacy and (key := newton_key(job)):
+            yield key, "private training lacks this; remove it"
 
     def check_limits(self, job: ResolvedJob, design: Design, rows: TableRows) -> None:
         """Check the limits that Newton's method has besides."""
+        if job.data.weights and job.data.weights.range[1] <= 0:
+            raise JobError(("data.weights", "weights are above 0; name a column that has such"))
         if not job.training.iterations or suits_newton(design, rows.pooled):
             return
         if self.trains_privately:
@@ -98,7 +122,7 @@ class Regression(LayeredKind):
             return job.training, []
         reason = self._reason_for_descent(job, rows)
         if not reason:
-            return Training(mode=job.training.mode, iterations=self.default_iterations(rows)), []
+            return self.newton_training(job.training.mode), []
         training, _ = super().default_training(job, rows, net)
         return training, [f"Fitted by gradient descent, approximately and without standard errors, because {reason}."]
 
@@ -106,8 +130,6 @@ class Regression(LayeredKind):
         settings = required(job.model)
         if job.training.asks_for_descent or settings.id:
             return "the job sets one of its keys, or goes on from a model"
-        if settings.class_weight:
-            return "the job weighs the classes"
         if self.trains_privately and job.data.embedded:
             return "an embedding has hundreds of inputs with no meaning of their own"
         if self.trains_privately and not suits_newton(Design.of(job), rows):
@@ -135,7 +157,7 @@ class Regression(LayeredKind):
         return findings
 
     def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
-        """Name the flags of Newton's method: a singular table, one cluster, an absent class, or no convergence."""
+        """Name the flags of Newton's method: a singular table, one cluster, an absent class, and why it failed."""
         if not card.by_newton:
             return super().training_faults(card)
         faults: dict[str, tuple[int, ...]] = {"collinear": ()}
@@ -145,6 +167,8 @@ class Regression(LayeredKind):
             faults["class"] = (card.design.classes,)
         if self.separation:
             faults["newton"] = ()
+        if self.separation and card.format >= 2:
+            faults |= {"outlier": (len(card.design.features),), "separation": ()}
         return faults
 
     def disclosure(self, card: Card) -> str:
@@ -160,7 +184,7 @@ class Regression(LayeredKind):
         names = np.array(["intercept", *design.input_names])
         values = self._raw_coefficients(card, opened)
         is_shown = np.array([self.has_intercept, *~unused_levels(card, opened)[design.input_groups]])
-        if card.job.data.exposure:
+        if card.job.data.has_fixed_term:
             is_shown[1] = False
 
         errors = None
@@ -168,8 +192,9 @@ class Regression(LayeredKind):
         warnings: list[str] = []
         if card.by_newton:
             statistics = self.fit_statistics(card, opened)
+            if card.has_sandwich_errors:
+                statistics = self.sandwich(card, opened, statistics)
             if card.job.data.group:
-                statistics = self.clustered(card, opened, statistics)
                 fitted.groups = int(opened["groups"])
             errors = _unscaled_errors(card, opened) * statistics.error_scale
             degrees_of_freedom = statistics.degrees_of_freedom
@@ -201,7 +226,7 @@ class Regression(LayeredKind):
         centres, inverse_scales = raw_scaling(card, opened)
         label_centre, label_inverse_scale = self.label_scaling(card, opened)
         slopes = opened["weight:0"] * inverse_scales[groups] / label_inverse_scale
-        if card.job.data.exposure:
+        if card.job.data.has_fixed_term:
             slopes[:, 0] = 1
         intercepts = opened["bias:0"] / label_inverse_scale + label_centre - slopes @ centres[groups]
         values = np.column_stack([intercepts, slopes])
@@ -220,7 +245,12 @@ class Regression(LayeredKind):
         if fitted.separated:
             yield (
                 f"No finite estimate exists for {', '.join(fitted.separated)}, because {self.separation} there. "
-                "Those figures show only a direction. To have finite ones, set model.l2 or merge rare levels."
+                f"Those figures show only a direction. {self.separation_remedy(card)}"
+            )
+        if card.by_newton and (card.job.data.weights or card.settings.class_weight):
+            yield (
+                "The weights are scaled to a mean of 1 and taken as sampling weights, not as frequencies, so the "
+                "standard errors are robust ones. Any metrics are unweighted."
             )
         if card.job.privacy:
             yield "Noise and clipping shift these coefficients, so they have no standard errors."

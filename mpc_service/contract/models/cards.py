@@ -26,7 +26,7 @@ TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 MISSING_INPUT = -8192  # What trees get for a missing number. No other input is half as far from zero.
 
 # The keys of `data` that a stored model fixes for every job that uses it.
-FIXED_KEYS = ("features", "label", "exposure", "interactions", "incomplete")
+FIXED_KEYS = ("features", "label", "exposure", "offset", "interactions", "incomplete")
 
 
 class Output(NamedTuple):
@@ -37,11 +37,14 @@ class Output(NamedTuple):
 
 
 class Card(BaseModel):
-    """The public description of a model: its job, its layers, and who holds its values."""
+    """The public description of a model: its job, its layers, and who holds its values.
+
+    In format 2 a regression has further findings: those that diagnose its fit.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     id: Name
     job: ResolvedJob = Field(description="The one that trained it or, for a model from ONNX, could have.")
     net: Net | None = Field(description="Trees have none.")
@@ -64,6 +67,12 @@ class Card(BaseModel):
     def by_newton(self) -> bool:
         """Whether the model is fitted by Newton's method."""
         return self.job.training.iterations is not None
+
+    @property
+    def has_sandwich_errors(self) -> bool:
+        """Whether a regression's standard errors are robust ones. Clusters and weights imply them."""
+        data = self.job.data
+        return self.by_newton and bool(self.settings.errors or self.settings.class_weight or data.group or data.weights)
 
     @property
     def class_labels(self) -> list[str]:

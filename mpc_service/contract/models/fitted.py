@@ -24,6 +24,7 @@ class FittedModel(Estimates):
     classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
     log_likelihood: float | None = None
     dispersion: float | None = Field(None, description="Alpha, where a count's variance is mean + alpha * mean^2.")
+    pearson_dispersion: float | None = Field(None, description="Poisson's chi-square over its degrees of freedom.")
     converged: bool | None = None
     groups: int | None = Field(None, description="How many the standard errors are clustered by.")
     redundant: list[str] = Field([], description="Columns that are constant or follow from earlier ones.")

@@ -13,6 +13,16 @@ COUNTS = "How many rows were used, held out or dropped, and how many values were
 FAULTS = "Whether the fit failed and why, and which column, if any, does not fit the job."
 
 
+def stopping_lines(plan: Plan) -> list[str]:
+    """Say that the number of passes is disclosed, if the data decide it."""
+    if not plan.model.stops_early:
+        return []
+    return [
+        f"To every party, the dealer and the front end too: how many passes the fit takes, from 1 to "
+        f"{plan.model.steps}. Each pass opens one bit, which says whether it was the last."
+    ]
+
+
 def model_lines(plan: Plan) -> list[str]:
     """Say what a job without noise opens of its model."""
     if not plan.releases_model:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import Design
@@ -36,6 +36,7 @@ class PlannedModel:
         graph: The layers of an ONNX file without weights.
         new_id: The ID of a model that the job trains.
         holders: The parties that will hold such a model.
+        card_format: The format of such a model's card.
     """
 
     job: ResolvedJob
@@ -45,6 +46,7 @@ class PlannedModel:
     graph: Net | None
     new_id: str
     holders: list[str]
+    card_format: Literal[1, 2]
 
     @property
     def settings(self) -> ModelSettings:
@@ -79,7 +81,9 @@ class PlannedModel:
         """The card of the model that the job makes, or else of the one that it uses."""
         if not self.job.trains:
             return required(self.stored)
-        return Card.model_construct(id=self.new_id, job=self.job, net=self.net, holders=self.holders)
+        return Card.model_construct(
+            format=self.card_format, id=self.new_id, job=self.job, net=self.net, holders=self.holders
+        )
 
     @cached_property
     def shape(self) -> ModelShape:
@@ -95,6 +99,11 @@ class PlannedModel:
     def by_newton(self) -> bool:
         """Whether the job fits by Newton's method."""
         return self.job.training.iterations is not None
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether each pass of Newton's method opens to every node the bit that says if it was the last."""
+        return bool(self.job.training.early_stopping)
 
     @property
     def descent(self) -> DescentSettings:
@@ -116,7 +125,7 @@ class PlannedModel:
 
     @property
     def steps(self) -> int:
-        """How many training steps the job takes."""
+        """How many training steps the job takes or, if it stops early, the most that it can."""
         training = self.job.training
         if training.epochs and training.batch_size:
             rows = self.layout.expected_rows if self.is_federated else self.layout.slots("training")
@@ -127,5 +136,5 @@ class PlannedModel:
 
     @property
     def indicators(self) -> int:
-        """How many indicators training keeps for each row: its risk sets, or its features' bins."""
+        """How many indicators training keeps for each row, which for trees are its features' bins."""
         return self.kind.indicators(self.settings, self.design) if self.job.trains else 0

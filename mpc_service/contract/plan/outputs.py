@@ -9,6 +9,7 @@ KEPT = "kept:"  # Before the name of a finding that stays as shares.
 SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.
 EXACT_PRECISION = 40
 TEST = ":test"  # After the name of exact survival curves: the sums of the log-rank test.
+TICKS = ":ticks"  # After the name of curves over exact times: the tick of each time that is shown, and 0 for the rest.
 SALT_BYTES = 32  # A share ends in this many random bytes.
 PREDICTION_PRECISION = 30
 # The predicted probabilities at which the ROC curve has its points, and at which calibration's bins part.
@@ -79,8 +80,10 @@ def table_faults(plan: Plan) -> dict[str, Output]:
         faults["few"] = (len(plan.parties),)
     if design.survival:
         faults["events"] = ()
+        if design.survival.is_exact and not plan.job.model:
+            faults["times"] = ()
     if plan.job.model:
-        if design.survival:
+        if design.survival and plan.format < 4:  # Since then only Cox's fit, which sorts the times, checks this.
             faults["tied"] = ()
         faults["far" if plan.stored else "range"] = (len(design.groups),)
         faults["rows"] = ()

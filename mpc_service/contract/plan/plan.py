@@ -9,7 +9,7 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from mpc_service.contract.job.contributions import Contributed
-from mpc_service.contract.job.design import Design
+from mpc_service.contract.job.design import Design, Group
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.signatures import SignedJob
 from mpc_service.contract.levels import fold
@@ -20,7 +20,7 @@ from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.layout import RowLayout
 from mpc_service.contract.plan.model import PlannedModel
 
-FORMAT: Final = 3  # That of the plans which run. `earlier_formats` has what the others opened.
+FORMAT: Final = 4  # That of the plans which run. `earlier_formats` has what the others opened.
 
 
 class Noise(BaseModel):
@@ -43,7 +43,7 @@ class Plan(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2, 3] = FORMAT
+    format: Literal[1, 2, 3, 4] = FORMAT
     id: Name
     job: ResolvedJob
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
@@ -57,6 +57,9 @@ class Plan(BaseModel):
     requester: Name = Field(description="Only the front end's word.")
     expires: AwareDatetime = Field(description="No attempt starts after this.")
     signed: SignedJob | None = None
+    complete: list[str] = Field(
+        [], description="The features that every party publishes as complete.", exclude_if=lambda names: not names
+    )
 
     @property
     def parties(self) -> list[str]:
@@ -98,7 +101,15 @@ class Plan(BaseModel):
         """The model that the job trains or uses."""
         holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
         new_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
-        return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders)
+        card_format: Literal[1, 2] = 2 if self.format >= 4 else 1
+        return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
+
+    def may_be_missing(self, group: Group) -> bool:
+        """Whether a value of this group of the design may have to be imputed with the mean."""
+        if group.factors:
+            return any(self.may_be_missing(self.design.features[factor]) for factor in group.factors)
+        is_always_given = group.column in self.complete or group.column in self.job.data.required
+        return self.design.imputes and not group.is_indicator and not is_always_given
 
     @property
     def largest_table(self) -> int:

@@ -54,6 +54,11 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
         "collinear to tell, so the fit could give that row's values away",
         "Merge levels, narrow the range of a column with a far outlier, leave the term out, or add privacy",
     ),
+    "weights": (
+        f"the weights in {{term}} give a row a leverage above {MAX_LEVERAGE:g}, so the fit could give that row's "
+        "values away",
+        "Declare a narrower range for them, which trims them",
+    ),
     "differencing": (
         "at {name}, the job's rows are fewer than its least_count, or differ by fewer from those of an earlier job, so "
         "that subtracting two results can give them away",
@@ -120,6 +125,7 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
             checks["leverage"] = list(dict.fromkeys(tabular_inputs(plan).values()))
         else:
             checks["width"] = [""]
+        checks["weights"] = [job.data.weights.column] if job.data.weights else []
     else:
         checks["leverage"] = list(numeric_interactions(plan))
     return {limit: terms for limit, terms in checks.items() if terms}

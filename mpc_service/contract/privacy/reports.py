@@ -14,6 +14,7 @@ Limit = Literal[
     "width",
     "parameters",
     "leverage",
+    "weights",
     "differencing",
     "statistic",
     "metrics",

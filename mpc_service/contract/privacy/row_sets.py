@@ -15,8 +15,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import Rule
-from mpc_service.contract.job.design import Group, bin_edges
+from mpc_service.contract.job.design import Group, Survival, bin_edges
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.plan.plan import Plan
@@ -30,7 +31,8 @@ class Factor:
     """One column of the owners' tables, and the sets into which it divides the rows.
 
     `levels` has a reference level and then one indicator for each other. `classes` has an indicator for every set.
-    `events` has a survival time and its event, and its sets are the events within the time's range and the other rows.
+    `events` has whether a survival time is within its range, and its event. Its sets are the events within the range,
+    and the other rows.
     """
 
     column: str
@@ -86,8 +88,8 @@ def label_factors(plan: Plan) -> Iterator[Factor]:
     design, label = plan.design, plan.job.data.label
     first = design.inputs
     if isinstance(label, ResolvedSurvivalLabel):
-        yield Factor(label.event, "events", [first, first + 1], [False, False])
-        first += 2
+        yield Factor(label.event, "events", [first + Survival.WITHIN, first + Survival.EVENT], [False, False])
+        first += required(design.survival).first_level
         for column, stratum in label.strata.items():
             ruled_out = _levels_ruled_out(stratum, _rules_on(plan, column))
             yield Factor(column, "classes", list(range(first, first + len(ruled_out))), ruled_out)

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.errors import required
+from mpc_service.contract.job.design import level_name
 from mpc_service.contract.models.cards import Opened
-from mpc_service.contract.plan.outputs import SHOWN, TEST
+from mpc_service.contract.plan.outputs import SHOWN, TEST, TICKS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release
+from mpc_service.contract.privacy.disclosure_limits import ENFORCED
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import releases_of, total_variance
 from mpc_service.contract.stats import survival
@@ -42,8 +45,13 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
             continue
         shown_cells = opened[output + SHOWN] > 0
         if table.times:
-            results[name] = _curves(table, sums, shown_cells, opened.get(output + TEST))
-            if not shown_cells.all():
+            results[name] = _curves(table, opened, output)
+            if table.has_exact_times and opened[ENFORCED]:
+                warnings.append(
+                    f"Under the disclosure limits the curves of {name!r} end at the first time with too few events, "
+                    "which exact times nearly always have. Set data.label.step to get longer curves."
+                )
+            elif not shown_cells.all():
                 warnings.append(f"The curves of {name!r} end where fewer rows than an owner's least_count are at risk.")
             continue
         values = table.kind.values(table, sums)
@@ -58,16 +66,24 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
     return results, warnings
 
 
-def _curves(table: Tabulation, cells: Floats, shown: NDArray[np.bool_], sums: Floats | None) -> StatisticResult:
+def _curves(table: Tabulation, opened: Opened, output: str) -> StatisticResult:
     """Make Kaplan-Meier curves from exact cells, which hold the events at each time and then the rows at risk."""
-    has_rows_at_risk = np.tile(cells[:, len(table.times) :], 2) > 0
-    usable = np.where(shown & has_rows_at_risk, cells, np.nan)
+    cells = opened[output]
+    has_rows_at_risk = np.tile(cells[:, table.times :], 2) > 0
+    usable = np.where((opened[output + SHOWN] > 0) & has_rows_at_risk, cells, np.nan)
     events, at_risk = np.split(usable, 2, axis=1)
+    times = None
+    if table.has_exact_times:
+        ticks = opened[output + TICKS]
+        events = events[:, ticks > 0]
+        at_risk = at_risk[:, ticks > 0]
+        times = [level_name(required(table.survival).time_of(tick)) for tick in ticks[ticks > 0]]
     alive, ends = survival.kaplan_meier(events, at_risk)
+    sums = opened.get(output + TEST)
     return StatisticResult(
-        value=_keyed(table, alive),
-        confidence=_keyed(table, ends),
-        at_risk=_keyed(table, at_risk),
+        value=_keyed(table, alive, times),
+        confidence=_keyed(table, ends, times),
+        at_risk=_keyed(table, at_risk, times),
         log_rank=None if sums is None else survival.log_rank(sums[:, 0], sums[:, 1:]),
     )
 
@@ -92,9 +108,10 @@ def intervals(table: Tabulation, sums: Floats, noise: Floats) -> Floats:
     return kind.widened(table, np.array(ends))
 
 
-def _keyed(table: Tabulation, figures: Floats) -> Any:
-    """Key figures by the levels of `by`, and then by the statistic's own keys. One with a NaN in it is null."""
-    keys = table.kind.keys(table)
+def _keyed(table: Tabulation, figures: Floats, keys: list[str] | None = None) -> Any:
+    """Key figures by the levels of `by`, and then by `keys` or the statistic's own. One with a NaN in it is null."""
+    if keys is None:
+        keys = table.kind.keys(table)
     lines = []
     for line in figures:
         cells = [None if np.isnan(cell).any() else cell.tolist() for cell in line]

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.stats import survival
 from mpc_service.contract.stats.tables import Flags, Floats, StatisticKind, Tabulation
@@ -215,15 +216,15 @@ class SurvivalCurves(StatisticKind):
 
     def cells(self, table: Tabulation) -> int:
         """Count a cell for the events at each time, and then one for the rows that are censored at each."""
-        return 2 * len(table.times)
+        return 2 * table.times
 
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Estimate the curve from noisy counts. An exact curve has figures of its own."""
         return survival.noisy_curve(*np.split(sums, 2, axis=1))
 
     def keys(self, table: Tabulation) -> list[str]:
-        """Name the values by their times."""
-        return [level_name(time) for time in table.times]
+        """Name the values by their steps. Exact times are named when they are opened."""
+        return [level_name(required(table.survival).time_of(tick)) for tick in range(1, table.times + 1)]
 
 
 STATISTICS: dict[str, StatisticKind] = {

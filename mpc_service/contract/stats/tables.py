@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.job.design import Group
+from mpc_service.contract.job.design import Group, Survival
 from mpc_service.contract.job.sections import StatisticSettings
 
 Floats = NDArray[np.float64]
@@ -39,7 +39,13 @@ class Tabulation:
     variables: list[Variable]
     by: Variable | None
     is_exact: bool
-    times: list[float]  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
+    survival: Survival | None = None  # The label, if the statistic is its curves.
+    times: int = 0  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
+
+    @property
+    def has_exact_times(self) -> bool:
+        """Whether the table is of survival curves whose times are those of the events, and so are opened with it."""
+        return bool(self.survival and self.survival.is_exact)
 
     @property
     def lines(self) -> int:

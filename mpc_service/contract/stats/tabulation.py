@@ -25,7 +25,8 @@ def tabulations(plan: Plan) -> dict[str, Tabulation]:
         f"statistic:{place}": _tabulation(plan, name, statistic)
         for place, (name, statistic) in enumerate(plan.job.statistics.items())
     }
-    if (cells := sum(table.lines * table.cells for table in tables.values())) > limits.STATISTIC_CELLS:
+    cells = sum(table.lines * table.cells for table in tables.values() if not table.has_exact_times)
+    if cells > limits.STATISTIC_CELLS:
         raise JobError(
             ("statistics", f"they have {cells:,} cells and the limit is {limits.STATISTIC_CELLS:,}; ask less")
         )
@@ -48,14 +49,31 @@ def _tabulation(plan: Plan, name: str, statistic: StatisticSettings) -> Tabulati
     privacy = plan.job.privacy
     bins = _quantile_bins(plan, privacy.epsilon, len(by.levels) if by else 1) if privacy and kind.has_ranks else 0
     variables = [variable_of(plan, column, bins) for column in statistic.measured]
-    times = required(plan.design.survival).times if kind.is_of_label else []
-    return Tabulation(statistic, kind, variables, by, not privacy, times)
+    if not kind.is_of_label:
+        return Tabulation(statistic, kind, variables, by, not privacy)
+    times = _curve_times(plan, len(by.levels) if by else 1)
+    return Tabulation(statistic, kind, variables, by, not privacy, plan.design.survival, times)
+
+
+def _curve_times(plan: Plan, lines: int) -> int:
+    """Count the places for a curve's times. Exact ones need one for each row, and one for the start of the range."""
+    survival = required(plan.design.survival)
+    if survival.is_exact:
+        return min(_rows_before_linking(plan) + 1, limits.CURVE_CELLS // lines)
+    if survival.ticks > limits.CURVE_STEPS + 1:
+        message = f"the limit is {limits.CURVE_STEPS:,} steps for a curve; use a longer step or, for exact times, none"
+        raise JobError(("data.label.step", message))
+    return survival.ticks
+
+
+def _rows_before_linking(plan: Plan) -> int:
+    """Give a bound on the rows that is the same before linking and after."""
+    return min(plan.rows.values()) if plan.by_columns else plan.layout.size
 
 
 def _quantile_bins(plan: Plan, epsilon: float, lines: int) -> int:
     """The bins of the histogram that private quantiles are read off. More are finer, and gather more noise."""
-    rows = min(plan.rows.values()) if plan.by_columns else plan.layout.size  # The same before linking and after.
-    worth = rows * epsilon / len(plan.job.statistics) / lines
+    worth = _rows_before_linking(plan) * epsilon / len(plan.job.statistics) / lines
     return 1 << min(8, max(4, round(math.log2(worth) * 2 / 3) - 1))
 
 

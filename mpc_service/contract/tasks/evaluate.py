@@ -21,7 +21,7 @@ class Evaluate(ModelTask):
     """Give a model's metrics, and nothing of the model."""
 
     name = "evaluate"
-    unused_keys = ("statistics", "data.holdout", "data.group", "training")
+    unused_keys = ("statistics", "data.holdout", "data.group", "data.weights", "training")
 
     def faults(self, job: BaseJob) -> Faults:
         """Refuse a privacy unit of several rows, which scoring on shares cannot bound."""

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 
@@ -40,9 +42,15 @@ def _raise_table_fault(plan: Plan, opened: Opened) -> None:
         raise InputError("No row is left for the model. Check the rules and the missing values.")
     if opened.get("fault:events"):
         raise InputError(f"There are no events in the {rows}. Check data.label's event, positive and range.")
+    if opened.get("fault:times"):
+        raise InputError(
+            f"Exact curves have room for {limits.CURVE_CELLS:,} event times over their number of groups, and "
+            f"{label!r} has more. Set data.label.step."
+        )
     if opened.get("fault:tied"):
         raise InputError(
-            f"All times in {label!r} are tied, so the {rows} have no order. Use a shorter data.label.step."
+            f"All times in {label!r} are tied, so the {rows} have no order. Check that column, and shorten any "
+            "data.label.step."
         )
     if opened.get("fault:rows"):
         raise InputError(
@@ -64,16 +72,23 @@ def _raise_fitting_fault(plan: Plan, opened: Opened) -> None:
         raise ServiceError("The table is too nearly singular to fit. Leave out some related columns, or set model.l2.")
     if opened.get("fault:groups"):
         raise InputError("All training rows are in one group, which gives no standard errors. Check data.group.")
-    if opened.get("fault:newton") and not plan.design.classes:
+    if "fault:outlier" in opened and opened["fault:outlier"].any():
+        raise InputError(
+            f"A few far outliers in {_flagged_columns(plan, opened['fault:outlier'])} leave the other values too few "
+            "digits for the fit. Correct them, list them under data.missing, declare a narrower range, to which they "
+            "are then clamped, or set transform: log."
+        )
+    if opened.get("fault:separation"):
+        kind = plan.model.kind
+        assert isinstance(kind, Regression)
         raise ServiceError(
-            f"Newton's method did not converge in {plan.model.steps} iterations. Raise training.iterations, narrow the "
-            "ranges of features with far outliers, or set model.l2."
+            f"Newton's method did not converge in {plan.model.steps} iterations, because {kind.separation}, so that no "
+            f"finite fit exists. {kind.separation_remedy(plan.model.card)}"
         )
     if opened.get("fault:newton"):
         raise ServiceError(
-            f"Newton's method did not converge in {plan.model.steps} iterations, most likely because the features "
-            "separate the classes, so that no finite fit exists. Set model.l2 (1 is usual), or raise "
-            "training.iterations."
+            f"Newton's method did not converge in {plan.model.steps} iterations. Raise training.iterations, narrow the "
+            "ranges of features with far outliers, or set model.l2."
         )
     if opened.get("fault:diverged"):
         message = (

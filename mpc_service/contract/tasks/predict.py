@@ -13,7 +13,7 @@ class Predict(ModelTask):
     """Give owners a model's predictions, as `contract.plan.outputs.predictions_of` lays them out."""
 
     name = "predict"
-    unused_keys = ("statistics", "data.holdout", "data.group", "training", "privacy", "by_party")
+    unused_keys = ("statistics", "data.holdout", "data.group", "data.weights", "training", "privacy", "by_party")
 
     def check_plan(self, plan: Plan) -> None:
         """Check the columns, and that only parties that bring rows get predictions."""

@@ -4,7 +4,7 @@ from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened, Output
-from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST
+from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST, TICKS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
 from mpc_service.contract.results.result import Result
@@ -18,7 +18,16 @@ class Statistics(Task):
     """Work out the statistics of `contract.stats.kinds`."""
 
     name = "statistics"
-    unused_keys = ("model", "data.holdout", "data.interactions", "data.exposure", "training", "by_party")
+    unused_keys = (
+        "model",
+        "data.holdout",
+        "data.interactions",
+        "data.exposure",
+        "data.offset",
+        "data.weights",
+        "training",
+        "by_party",
+    )
 
     def required_keys(self, job: BaseJob) -> list[str]:
         """Require at least one statistic."""
@@ -35,6 +44,8 @@ class Statistics(Task):
         for name, statistic in curves.items():
             if not label or label.type != "survival" or label.strata:
                 yield "data.label", "survival curves need {column, type: survival, event} here; add that"
+            elif label.start:
+                yield "data.label.start", "this is for kind: cox, and survival curves start at 0; remove it"
             elif fold(str(statistic.column or label.column)) != fold(label.column):
                 yield f"statistics.{name}.column", f"survival is of the label, {label.column!r}; name that, or none"
 
@@ -52,6 +63,8 @@ class Statistics(Task):
         outputs |= {name: Output(shape, EXACT_PRECISION) for name, shape in shapes.items()}
         outputs |= {name + SHOWN: Output(shape) for name, shape in shapes.items()}
         for name, table in tables.items():
+            if table.has_exact_times:
+                outputs[name + TICKS] = Output((table.times,))
             if table.times and table.lines > 1:
                 outputs[name + TEST] = Output((table.lines, 1 + table.lines), EXACT_PRECISION)
         return outputs
@@ -64,9 +77,10 @@ class Statistics(Task):
             "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
             "two values around it, each of which is one row's own."
         ]
-        if plan.design.survival:
+        if survival := plan.design.survival:
+            times = "each event's exact time" if survival.is_exact else "each time"
             lines.append(
-                "A survival curve opens the events and the rows at risk at each time. Single events show in it, unless "
+                f"A survival curve opens the events and the rows at risk at {times}. Single events show in it, unless "
                 "an owner enforces the disclosure limits."
             )
         return [

@@ -2,8 +2,9 @@
 
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.kinds.base import ModelKind, TableRows
+from mpc_service.contract.kinds.regression import newton_key
 from mpc_service.contract.models.cards import FIXED_KEYS, Opened, Output
-from mpc_service.contract.plan.disclosure import COUNTS, FAULTS, metric_lines, model_lines
+from mpc_service.contract.plan.disclosure import COUNTS, FAULTS, metric_lines, model_lines, stopping_lines
 from mpc_service.contract.plan.outputs import fault_outputs, verdict_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import noise_standard_deviation
@@ -40,6 +41,8 @@ class Train(ModelTask):
                 raise JobError(("model.id", "only a model that is trained by epochs can go on; train a new one"))
             if job.privacy and stored.holders:
                 raise JobError(("model.id", "private training starts only from a released model; release it first"))
+        if (key := newton_key(job)) and not plan.model.by_newton:
+            raise JobError((key, "this needs Newton's method, and the job is fitted by gradient descent; remove it"))
         descends = training.epochs and training.batch_size and training.learning_rate
         if job.privacy and not training.clip:
             descends = False
@@ -73,7 +76,7 @@ class Train(ModelTask):
     def disclose(self, plan: Plan) -> list[str]:
         """Name the model and the metrics and, under privacy, the noisy sums that every party sees."""
         if not plan.job.privacy:
-            return [*model_lines(plan), *metric_lines(plan), COUNTS, FAULTS]
+            return [*model_lines(plan), *metric_lines(plan), *stopping_lines(plan), COUNTS, FAULTS]
         if plan.releases_model:
             lines = [f"The model's {plan.model.parameters:,} weights, from noisy gradients."]
         else:

@@ -6,6 +6,7 @@ from mpc_service.contract.errors import Faults, JobError
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds import KINDS, kind_named, kinds_for
 from mpc_service.contract.kinds.base import ModelKind
+from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.models.cards import Opened, Output
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.plan.outputs import metric_sums, scopes_of
@@ -61,8 +62,9 @@ def _kind_faults(job: BaseJob, settings: ModelSettings, kind: ModelKind) -> Faul
         yield "model", f"kind {kind.name} cannot learn a {label.type} label; use {fitting}"
     if settings.class_weight and label and label.type not in ("binary", "category"):
         yield "model.class_weight", "this is for a label of classes; remove it"
-    if settings.class_weight and job.training.iterations:
-        yield "training.iterations", "this model is trained by epochs; remove this key"
+    for key in ("offset", "weights"):
+        if getattr(job.data, key) and not isinstance(kind, Regression):
+            yield f"data.{key}", f"this is for a regression, and not for kind: {kind.name}; remove it"
     if job.data.exposure and not kind.takes_exposure:
         fitting = " or ".join(other.name for other in KINDS.values() if other.takes_exposure)
         yield "data.exposure", f"this is for kind: {fitting}; remove it"

@@ -19,7 +19,7 @@ def inherit(job: Job, card: Card) -> Job:
     for key, value in asked.items():
         if job.trains and key in _TRAINING_KEYS:
             model[key] = value
-        elif model[key] != value:
+        elif model.get(key) != value:
             raise JobError((f"model.{key}", "this comes from the stored model; remove it"))
     if not job.reads_rows:
         return validated(Job, given | {"model": model})

@@ -2,6 +2,7 @@
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.declarations import SurvivalLabel
 from mpc_service.contract.kinds import kind_of
 from mpc_service.contract.kinds.layered import LayeredKind
 from mpc_service.contract.kinds.nearest import baseline_card
@@ -79,6 +80,14 @@ def _check_sources(plan: Plan) -> None:
         raise JobError(("data", "the plan does not say who brings each column"))
     if idle := [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]:
         raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
+    if isinstance(label := data.label, SurvivalLabel) and plan.owner(label.start or label.column) != plan.owner(
+        label.column
+    ):
+        raise JobError(
+            ("data.label.start", f"one party must have both this and {label.column!r}, to check their order")
+        )
+    if plan.contributed and data.weights:
+        raise JobError(("data.weights", "contributed rows cannot have weights; set data.contributions to false"))
     if plan.contributed:
         plan.contributed.terms.check(plan.job)
 
@@ -105,6 +114,8 @@ def _check_privacy(plan: Plan) -> None:
     if not (privacy := job.privacy):
         return
     rows = plan.layout.size
+    if plan.design.survival and plan.design.survival.is_exact:
+        raise JobError(("data.label.step", "a private curve is counted in steps; give one"))
     if privacy.delta and privacy.delta * rows >= 1:
         message = f"with {rows:,} rows, that would allow one to be published; set it below {1 / rows:.1e}"
         raise JobError(("privacy.delta", message))
@@ -129,7 +140,7 @@ def _check_sizes(plan: Plan) -> None:
         ("data.features", "columns", plan.design.inputs, limits.COLUMNS, "use fewer features or levels"),
         ("data.features", "cells", rows * plan.design.width, limits.CELLS, "use fewer features or rows"),
         ("model", "parameters", plan.model.parameters, limits.PARAMETERS, "use a smaller one"),
-        ("model", "bins or risk sets in all rows", rows * plan.model.indicators, limits.INDICATOR_CELLS, "use fewer"),
+        ("model", "bins in all rows", rows * plan.model.indicators, limits.INDICATOR_CELLS, "use fewer"),
         ("training", "steps", plan.model.steps, most_steps, "use fewer epochs or larger batches"),
     ]:
         if size > limit:

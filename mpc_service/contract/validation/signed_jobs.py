@@ -19,13 +19,13 @@ Key = tuple[str, ...]
 _PLANNED_KEYS = {
     "gate",
     "data.parties",
-    "data.exposure.range",
+    *(f"data.{role}.range" for role in ("exposure", "offset", "weights")),
     *(f"data.features.*.{key}" for key in ("range", "values", "other", "shape")),
-    *(f"data.label.{key}" for key in ("range", "values", "step", "strata.*.values", "strata.*.other")),
+    *(f"data.label.{key}" for key in ("range", "values", "strata.*.values", "strata.*.other")),
     *(f"model.{key}" for kind in KINDS.values() for key in kind.defaults),
     *(f"training.{key}" for key in ("iterations", "epochs", "batch_size", "learning_rate", "momentum")),
 }
-_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.mode", "training.clip"}
+_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.mode", "training.clip", "data.label.step"}
 _BY_COLUMN = {("data", "features"), ("data", "label", "strata")}
 
 
@@ -91,8 +91,8 @@ def _declarations(asked: Job, planned: ResolvedJob) -> Iterator[tuple[str, str, 
         yield f"data.features.{name}", name, declared.get(fold(name)), feature
     if label := planned.data.label:
         yield "data.label", label.column, asked.data.label, label
-    if exposure := planned.data.exposure:
-        yield "data.exposure", exposure.column, asked.data.exposure, exposure
+    for role, given in planned.data.numbers_by_role.items():
+        yield f"data.{role}", given.column, asked.data.numbers_by_role.get(role), given
     declared_strata = getattr(asked.data.label, "strata", {})
     for name, stratum in getattr(planned.data.label, "strata", {}).items():
         yield f"model.strata.{name}", name, declared_strata.get(name), stratum
@@ -128,6 +128,8 @@ def _undeclared(planned: dict[str, Any]) -> dict[str, Any]:
 def _open_keys(asked: Job) -> set[Key]:
     """List the keys that planning may add to this job."""
     keys = set(_PLANNED_KEYS)
+    if not asked.training.iterations:
+        keys.add("training.early_stopping")
     if asked.privacy:
         keys |= _PRIVATE_KEYS
         if asked.model:

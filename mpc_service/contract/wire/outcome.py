@@ -15,17 +15,21 @@ class Usage(BaseModel):
     bytes: int = 0
     training_bytes: int = 0
     first_step: int = 0  # The step that the attempt resumed from.
-    steps: int = 0  # The steps that were taken, if known and fewer than planned because linking left fewer rows.
+    steps: int = 0  # The steps that were taken, if known and fewer than planned, after linking or an early stop.
 
 
 class DryRun(BaseModel):
-    """The cost that a job would have. `bytes` is for all links, and `seconds` and `memory_bytes` are one party's."""
+    """The cost that a job would have. `bytes` is for all links, and `seconds` and `memory_bytes` are one party's.
+
+    For a job that stops early this is the cost of all the passes that it may take, and `least` is that of one.
+    """
 
     rounds: int
     bytes: int
     dealer_bytes: int
     seconds: float
     memory_bytes: int
+    least: "DryRun | None" = None
 
 
 class Failure(BaseModel):

@@ -70,10 +70,19 @@ class JobPage(BaseModel):
     next: int | None = Field(description="The `cursor` of the next page.")
 
 
+class LeastCost(BaseModel):
+    """The cost of a regression that converges in its first pass."""
+
+    rounds: int
+    bytes: int
+    seconds: float | None
+
+
 class Quote(BaseModel):
     """The cost of a job, worked out without running it on any data.
 
-    `rounds` and `bytes` are exactly those of a run that is not interrupted.
+    `rounds` and `bytes` are exactly those of a run that is not interrupted. A regression that stops early has those of
+    the most passes that it may take, and in `least` those of one pass.
     """
 
     rows: dict[str, int] = Field(description="The published sizes that the quote is for.")
@@ -82,6 +91,7 @@ class Quote(BaseModel):
     bytes: int = Field(description="On all links together.")
     memory_bytes: int = Field(description="An estimate, for each party.")
     seconds: float | None = Field(description="An estimate, from the dealer's speed and the measured links.")
+    least: LeastCost | None = None
     privacy: Guarantee | None = None
     charges: dict[str, float] | None = Field(None, description="The epsilon that each party's budget would be charged.")
     warnings: list[str]
@@ -95,6 +105,12 @@ class Quote(BaseModel):
             f"{self.steps:,} steps, {self.rounds:,} rounds and {self.bytes / 1e6:,.1f} MB among {parties}. "
             f"About {self.memory_bytes / 1e9:.1f} GB of memory at each party{time}."
         ]
+        if least := self.least:
+            lines.append(
+                f"That is the most. The fit stops when it has converged, usually after 1 to 6 passes, and one pass "
+                f"takes {least.rounds:,} rounds and {least.bytes / 1e6:,.1f} MB. Every member learns the number of "
+                "passes, unless the job sets training.iterations."
+            )
         if self.privacy and self.charges:
             charges = ", ".join(f"{epsilon:.3g} at {party}" for party, epsilon in self.charges.items())
             lines.append(f"The charge is epsilon {charges}. {self.privacy.statement}")

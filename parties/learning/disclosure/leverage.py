@@ -11,30 +11,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
-from parties.learning.disclosure.guard import Guard, is_negative
+from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.learning.inputs import Floats, OwnRows
-from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.gram import FACTOR_PRECISION, Gram, whitened_block
-from parties.learning.table.pooled import Table, by_length, chunks, total
+from parties.learning.linear_algebra import PRECISION, checked_whitening
+from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.gram import FACTOR_PRECISION, Gram, white_precision, whitened_block
+from parties.learning.table.local_factor import FactoredColumns, LocalFactor
+from parties.learning.table.pooled import Table, by_length, by_rows, chunks, total
 from parties.learning.table.pooling import own_blocks, standardised_table
-from parties.tensor import SecretTensor, each_positive, linear, padded
-
-_MINIMUM_EIGENVALUE = 1e-12  # Of a site's correlation matrix. The pooled fit drops directions that are far stronger.
+from parties.learning.table.row_weights import RowWeights
+from parties.tensor import SecretTensor, each_positive, linear, own_rank, padded
 
 
 def check_regression(
-    guard: Guard, own: OwnRows | None, gram: Gram, scaling: tuple[SecretTensor, SecretTensor], rows: SecretTensor
+    guard: Guard,
+    own: OwnRows | None,
+    factored: FactoredRows | None,
+    gram: Gram,
+    scaling: tuple[SecretTensor, SecretTensor],
+    rows: SecretTensor,
 ) -> None:
     """Apply the limits on rows per parameter and on leverage, and end the job if an enforced one fails.
 
     `rows` is the number of training rows.
     """
     plan = guard.plan
-    # Cox's model has no intercept, and the coefficient of an exposure is fixed.
-    fixed = bool(plan.design.survival) + bool(plan.job.data.exposure)
+    # Cox's model has no intercept, and the coefficient of an offset is fixed.
+    fixed = bool(plan.design.survival) + plan.job.data.has_fixed_term
     columns = SecretTensor([1 + plan.design.inputs - fixed], precision=0)
     if "leverage" in guard.checks:
         columns = columns + (gram.whitening.kept.at(0) - 1).sum()  # A redundant column has no parameter.
@@ -42,7 +49,7 @@ def check_regression(
 
     lacking_rows = parameters * ROWS_PER_PARAMETER - rows
     if "leverage" in guard.checks:
-        running = _excess_by_term(plan, gram, _suspect_blocks(plan, own, gram.table, scaling))
+        running = _excess_by_term(plan, gram, _suspect_blocks(plan, own, factored, gram.table, scaling))
         has_too_few, is_reached = each_positive([lacking_rows, running - MAX_LEVERAGE / 2])
         first_reached = linear(is_reached, lambda ring: np.diff(ring, prepend=0))
         guard.withhold_if({"parameters": has_too_few, "leverage": first_reached})
@@ -50,6 +57,20 @@ def check_regression(
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg()), "width": SecretTensor([1], precision=0)})
     else:
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg())})
+
+
+def check_weights(guard: Guard, weights: RowWeights) -> None:
+    """Apply the limit on leverage again under the rows' weights, by which one row could outweigh all that are like it."""
+    columns = 1 + guard.plan.design.inputs
+    factor, _, failed = checked_whitening(weights.gram[:columns, :columns])
+    scaled_factor = (factor * (1 / math.sqrt(weights.standardised.size))).at(PRECISION)
+
+    def is_isolated(rows: SecretTensor, weight: SecretTensor) -> list[SecretTensor]:
+        white = rows[:, :columns] @ scaled_factor
+        return [((white * weight) * white).sum(1, keepdim=True).gt(MAX_LEVERAGE).at(0)]
+
+    (flags,) = by_rows(is_isolated, [weights.standardised.formed, weights.values], cost=columns)
+    guard.withhold_if({"weights": is_any(SecretTensor.cat([flags[:, 0], failed.at(0).reshape(1)])).reshape(1)})
 
 
 def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> SecretTensor:
@@ -60,7 +81,7 @@ def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> S
     factor = gram.whitening.factor.at(FACTOR_PRECISION)
 
     def excess(block: SecretTensor) -> SecretTensor:
-        white = whitened_block(block[:, gram.columns], factor, gram.size).masked()
+        white = whitened_block(block[:, gram.columns], factor, gram.size, white_precision(gram.size)).masked()
         leverages = white.rowwise_dot(white, bound=2 * gram.size)
         isolated = white.gated((leverages - MAX_LEVERAGE * gram.size).unsqueeze(1).positive())
         return (isolated.t().rowwise_dot(white.t(), bound=2 * gram.size) * (1 / gram.size)).at(PRECISION)
@@ -73,60 +94,44 @@ def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> S
 
 
 def _suspect_blocks(
-    plan: Plan, own: OwnRows | None, table: Table, scaling: tuple[SecretTensor, SecretTensor]
+    plan: Plan,
+    own: OwnRows | None,
+    factored: FactoredRows | None,
+    table: Table | None,
+    scaling: tuple[SecretTensor, SecretTensor],
 ) -> Iterator[SecretTensor]:
     """Yield the standardised rows that could pass the limit: each owner's highest, and then all shared rows."""
     design = plan.design
-    inputs = list(tabular_inputs(plan))
-    may_be_missing = sum(design.imputes and not design.features[design.input_groups[i]].is_indicator for i in inputs)
-    most = math.floor((1 + len(inputs) + may_be_missing) / MAX_LEVERAGE)
     slots = plan.layout.own_slots("training")
     if any(slots):
+        columns = factored.columns if factored else FactoredColumns.of(plan, list(tabular_inputs(plan)))
+        most = math.floor(columns.width / MAX_LEVERAGE)
         counts = [min(most, count) for count in slots]
         suspects = None
         if own:
-            suspects = _Suspects(own.tallies, highest_leverage(own, inputs, max(slots), design.width, most))
+            local = factored.local if factored else None
+            local = local or LocalFactor(own, "training", slots[own_rank()], columns, design.width)
+            suspects = _Suspects(own.tallies, highest_leverage(own, local, most, design.width))
         blocks = own_blocks(design, suspects, "training", counts)
         submitted = standardised_table(plan, blocks, sum(counts), scaling, lambda _: None)
         for index in by_length(chunks(submitted.store.rows, design.width)):
             yield submitted.store.read(index)
-    for index in by_length(chunks(len(plan.layout.shared_slots("training")), design.width)):
-        yield table.store.read(slice(sum(slots) + index.start, sum(slots) + index.stop))
+    shared_rows = len(plan.layout.shared_slots("training"))
+    for index in by_length(chunks(shared_rows, design.width)):
+        store = required(table).store
+        first = store.rows - shared_rows
+        yield store.read(slice(first + index.start, first + index.stop))
 
 
-def highest_leverage(own: OwnRows, inputs: list[int], slots: int, width: int, count: int) -> Floats:
+def highest_leverage(own: OwnRows, local: LocalFactor, count: int, width: int) -> Floats:
     """Pick the `count` encoded training rows of an owner that have the highest leverage among its own.
 
-    The pooled mean that imputes a missing value is secret. An indicator of each column's missing values spans every
-    mean that it could have.
+    The pooled mean that imputes a missing value is secret, but the owner's factor spans every mean that it could have.
     """
-    runs = chunks(slots, width)
-    best = own.encoded("training", runs[0])
-    if not len(best):
-        return best
-    centres = np.median(np.nan_to_num(best[:, inputs]), axis=0)
-
-    def spanning(rows: Floats) -> Floats:
-        centred = rows[:, inputs] - centres
-        return np.column_stack([np.ones(len(rows)), np.nan_to_num(centred), np.isnan(centred)])
-
-    gram = np.sum([block.T @ block for block in (spanning(own.encoded("training", run)) for run in runs)], axis=0)
-    varying = np.flatnonzero(np.diag(gram) > 0)
-    lengths = np.sqrt(np.diag(gram)[varying])
-    eigenvalues, directions = np.linalg.eigh(gram[np.ix_(varying, varying)] / np.outer(lengths, lengths))
-    is_kept = eigenvalues > _MINIMUM_EIGENVALUE
-    factor = directions[:, is_kept] / np.sqrt(eigenvalues[is_kept]) / lengths[:, None]
-
-    best = best[:0]
-    leverages = np.zeros(0)
-    for run in runs:
-        rows = own.encoded("training", run)
-        best = np.concatenate([best, rows])
-        leverages = np.concatenate([leverages, np.square(spanning(rows)[:, varying] @ factor).sum(1)])
-        highest = np.argsort(-leverages)[:count]
-        best = best[highest]
-        leverages = leverages[highest]
-    return best
+    highest = np.argsort(-local.leverages)[:count].tolist()
+    return np.concatenate(
+        [np.zeros((0, width - 1)), *(own.encoded("training", slice(row, row + 1)) for row in highest)]
+    )
 
 
 @dataclass

@@ -17,7 +17,7 @@ from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.outputs import WITHHELD
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.evaluation.metrics import rank_sum
+from parties.learning.evaluation.ranks import Ranking
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import Outputs, with_reference
@@ -27,6 +27,7 @@ _SLOTS = 8192
 _MINIMUM_ROWS = 20
 _Z = 1.645
 _HANDICAP = 512
+_LARGEST_FIT = 1024
 _FURTHEST = 256
 
 
@@ -54,7 +55,8 @@ def gated(plan: Plan, outputs: Outputs, members: Scored, holdout: Scored) -> Out
     weight, scores, label = (SecretTensor.cat(list(parts)) for parts in zip(members, others, strict=True))
     is_member = SecretTensor.cat([members.weight, others.weight * 0])[:, 0]
     fits = _fit(plan, scores.at(20), label), _rescaled_fit(plan, Scored(weight, scores, label), is_member)
-    ranks = SecretTensor.cat([rank_sum(weight[:, 0], fit, is_member).reshape(1) for fit in fits])
+    by_part = [(weight[:, 0] - is_member).at(0), is_member.at(0)]
+    ranks = SecretTensor.cat([Ranking(fit, by_part, _LARGEST_FIT, np.zeros(0)).rank_sum().reshape(1) for fit in fits])
     # The Mann-Whitney statistic and its margin, with both counts of rows divided by _SLOTS.
     member_count = (members.weight.sum() * (1 / _SLOTS)).at(PRECISION)
     holdout_count = (others.weight.sum() * (1 / _SLOTS)).at(PRECISION)

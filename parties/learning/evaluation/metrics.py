@@ -10,13 +10,15 @@ from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.outputs import CALIBRATION_GRID, ROC_GRID, scopes_of
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.evaluation.concordance import concordance
+from parties.learning.evaluation.ranks import Ranking
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.linear_algebra import PRECISION, diagonal
-from parties.learning.table.pooled import Outputs, by_length, chunks, with_reference
-from parties.tensor import SecretTensor, reaches
+from parties.learning.table.pooled import Outputs, by_length, by_rows, chunks, with_reference
+from parties.tensor import SecretTensor, linear
 
 _SCORE_PRECISION = 20
-_TIE = 2.0**-15  # Scores within twice this are tied. Rounding sets equal rows' scores apart by less.
+_TERMS = 20  # Of the sigmoid's series. A mean loss or probability needs fewer digits than a fit does.
+_LARGEST_LOGIT = 128  # Logits beyond this are tied.
 _LARGEST = 1024  # A residual beyond this many standard deviations of the label could overflow when squared and summed.
 _ROC_LOGITS = np.array([float((Decimal(point) / (1 - Decimal(point))).ln()) for point in ROC_GRID])
 
@@ -39,55 +41,58 @@ def _sums(design: Design, scored: Scored, size: int) -> Outputs:
         return {"rows": weight.sum()} | _errors(weight[:, 0], scores[:, 0], label[:, 0], size)
     scores = scores.at(_SCORE_PRECISION)
     if design.survival:
-        return {"rows": weight.sum()} | concordance(design.survival, weight, scores, label, 2 * _TIE)
-    scores = with_reference(scores, design.classes)
+        return {"rows": weight.sum()} | concordance(design.survival, weight, scores, label)
     label = label.at(0)
-    sums = Outputs()
-    for run in by_length(chunks(len(scores), 8 * design.classes)):
-        part = _of_classes(weight[run], scores[run], label[run].masked(), size)
-        sums = {name: sums[name] + value for name, value in part.items()} if sums else part
-    sums |= {"rows": weight.sum(), "correct": diagonal(sums["confusion"]).sum()}
     if design.classes == 2:
-        sums["positives"] = label[:, 1].sum()
-        sums["rank_sum"] = rank_sum(weight[:, 0], scores[:, 1] - scores[:, 0], label[:, 1])
-    return sums
+        logits = scores[:, 1:] - scores[:, :1] if scores.size(1) == 2 else scores
+        sums = _of_two_classes(weight.at(0), logits, label, size)
+    else:
+        sums = Outputs()
+        for run in by_length(chunks(len(scores), 8 * design.classes)):
+            part = _of_classes(with_reference(scores[run], design.classes), label[run].masked(), size)
+            sums = {name: sums[name] + value for name, value in part.items()} if sums else part
+    return sums | {"rows": weight.sum(), "correct": diagonal(sums["confusion"]).sum()}
 
 
-def _of_classes(weight: SecretTensor, scores: SecretTensor, label: SecretTensor, size: int) -> Outputs:
-    """Sum a block's log loss and confusion matrix and, for two classes, its ROC and calibration counts.
+def _of_classes(scores: SecretTensor, label: SecretTensor, size: int) -> Outputs:
+    """Sum a block's log loss and confusion matrix.
 
     A tie for the highest score goes to the first class, as it does in the exported model.
     """
     losses = (scores.log_softmax(1) * label).sum(1).neg().at(PRECISION)
-    sums = {"loss": (losses * (1 / size)).at(PRECISION).sum()}
-    if label.size(1) > 2:
-        distinct = scores.at(30) - np.arange(label.size(1)) * 2.0**-30
-        return sums | {"confusion": label.t() @ distinct.ge(distinct.amax(1)).at(0)}
-    logit = (scores[:, 1] - scores[:, 0]).masked()
-    reached = (reaches(logit, np.append(_ROC_LOGITS, 2.0**-_SCORE_PRECISION)) * weight).masked()
-    by_class = label.t() @ reached
-    edges = np.flatnonzero(np.isin(ROC_GRID, CALIBRATION_GRID))
-    above = SecretTensor.cat([weight, reached[:, edges], weight * 0], 1)
-    bins = above[:, :-1] - above[:, 1:]
-    return sums | {
-        "confusion": SecretTensor.cat([label.sum(0).unsqueeze(1) - by_class[:, -1:], by_class[:, -1:]], 1),
-        "roc": by_class[:, :-1],
-        "binned": bins.sum(0),
-        "chances": (logit.sigmoid().unsqueeze(0) @ bins)[0],
+    distinct = scores.at(30) - np.arange(label.size(1)) * 2.0**-30
+    return {
+        "loss": (losses * (1 / size)).at(PRECISION).sum(),
+        "confusion": label.t() @ distinct.ge(distinct.amax(1)).at(0),
     }
 
 
-def rank_sum(weight: SecretTensor, score: SecretTensor, positive: SecretTensor) -> SecretTensor:
-    """Compute twice the sum of the positive rows' ranks, from which the AUC follows.
+def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTensor, size: int) -> Outputs:
+    """Sum the log loss and the confusion matrix, and take the ranks, the ROC curve and the calibration from one sort."""
 
-    Ranks start at 0, and ties share theirs. The rows are sorted twice, with ties broken for the positives and then
-    against them. Padding sorts to the end.
-    """
-    key = (score.clamp(-_LARGEST, _LARGEST) - 2 * _LARGEST) * weight
-    nudge = (positive * 2 - 1).at(_SCORE_PRECISION) * _TIE
-    keys = SecretTensor.cat([(key + nudge).unsqueeze(0), (key - nudge).unsqueeze(0)])
-    ranked = SecretTensor.cat([keys.unsqueeze(0), positive.expand(keys.shape).unsqueeze(0)]).sort_by_first()
-    return (ranked[1].at(0) * np.arange(len(score))).sum()
+    def of_rows(logit: SecretTensor, weight: SecretTensor, positive: SecretTensor) -> list[SecretTensor]:
+        probability, _, softplus = logit.logistic(_TERMS)
+        return [probability * weight, softplus * weight - logit * positive, logit.gt(0).at(0)]
+
+    probabilities, losses, is_called = by_rows(of_rows, [logits, weight, label[:, 1:]], cost=4)
+    called = label.t() @ is_called
+    by_class = label.sum(0)
+    ranking = Ranking(logits[:, 0], [label[:, 0], label[:, 1], probabilities[:, 0]], _LARGEST_LOGIT, _ROC_LOGITS)
+    negatives, positives, chances = ranking.sums_from_thresholds()
+
+    def by_bin(overall: SecretTensor, from_thresholds: SecretTensor) -> SecretTensor:
+        edges = from_thresholds[np.flatnonzero(np.isin(ROC_GRID, CALIBRATION_GRID))]
+        return linear(SecretTensor.cat([overall.reshape(1), edges]), lambda ring: -np.diff(ring, append=0))
+
+    return {
+        "loss": (losses * (1 / size)).at(PRECISION).sum(),
+        "confusion": SecretTensor.cat([by_class.unsqueeze(1) - called, called], 1),
+        "positives": by_class[1],
+        "rank_sum": ranking.rank_sum(),
+        "roc": SecretTensor.cat([negatives.unsqueeze(0), positives.unsqueeze(0)]),
+        "binned": by_bin(by_class.sum(), negatives + positives),
+        "chances": by_bin(probabilities.sum(), chances).at(_SCORE_PRECISION),
+    }
 
 
 def _errors(weight: SecretTensor, predicted: SecretTensor, label: SecretTensor, size: int) -> Outputs:

@@ -14,10 +14,12 @@ from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.progress import Report
-from parties.learning.table.pooled import Outputs, Table, by_length, chunks
+from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.pooled import Outputs, Table, by_length, by_rows, chunks
 from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank, summed
 
 _SCORE_PRECISION = 30
+_BASIS_PRECISION = 24
 
 
 class Scored(NamedTuple):
@@ -44,7 +46,8 @@ def stored_values(plan: Plan, own: Inputs) -> Outputs:
 
 def score(card: Card, values: Outputs, table: Table, report: Report, slots: Index | None = None) -> Scored:
     """Apply a model to all the table's rows, or to those in `slots`."""
-    model = learner_of(card).scorer(card, values, has_label=bool(table.design.label))
+    model = learner_of(card).scorer(card, values)
+    link = learner_of(card).link(card, values, has_label=bool(table.design.label))
     rows = table.store.rows if slots is None else len(slots)
     weights = SecretBuffer(rows, 1, 0)
     scores = SecretBuffer(rows, model_shape(card).scores, _SCORE_PRECISION)
@@ -52,11 +55,35 @@ def score(card: Card, values: Outputs, table: Table, report: Report, slots: Inde
     for index in by_length(chunks(rows, model_shape(card).widest)):
         report("scoring", index.start, rows)
         block = table.read(index if slots is None else slots[index])
-        block_scores = model(block.inputs)
+        block_scores = link(model(block.inputs), block.inputs[:, :1])
         weights[index] = block.weight
         scores[index] = block_scores
         labels[index] = block.label
     return Scored(weights[:], scores[:], labels[:])
+
+
+def score_regression(card: Card, values: Outputs, rows: FactoredRows, report: Report) -> Scored:
+    """Apply a regression to factored rows. An owner's cost one input of its basis, and are never standardised."""
+    parts = []
+    if rows.maps is not None:
+        predictors = SecretTensor.cat([values["bias:0"].unsqueeze(0), values["weight:0"].t()])
+        owners, width, _ = rows.maps.shape
+        by_owner = (rows.maps[..., : len(predictors)].reshape(owners * width, -1) @ predictors).reshape(
+            owners, width, -1
+        )
+        # A number's metrics need the label and any exposure too, both standardised.
+        wanted = [rows.maps[..., [1, -1]]] if card.design.label else []
+        products = rows.share_bases(_BASIS_PRECISION).times(SecretTensor.cat([by_owner, *wanted], 2), in_full=True)
+        own = slice(len(products))
+        if card.design.label:
+            link = learner_of(card).link(card, values, has_label=True)
+            (scores,) = by_rows(lambda block: [link(block[:, :1], block[:, 1:2])], [products], cost=8)
+            parts.append(Scored(rows.is_row[own], scores, products[:, -1:]))
+        else:
+            parts.append(Scored(rows.is_row[own], products, rows.label[own]))
+    if rows.table:
+        parts.append(score(card, values, rows.table, report))
+    return Scored(*(SecretTensor.cat(columns) for columns in zip(*parts, strict=True)))
 
 
 def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) -> Outputs:

@@ -1,21 +1,28 @@
-"""Cox regression with Breslow's ties. There is a risk set for each stratum and time, and who is in it stays secret."""
+"""Cox regression. Who is at risk at each event, and the order of the times, stay secret."""
 
-import numpy as np
+import math
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.cox import CoxRegression
 from mpc_service.contract.plan.plan import Plan
+from parties.engine.fixed import LIMIT_BITS
 from parties.engine.functions import LOG_2
-from parties.learning.glm.newton import Newton, WhitenedProblem
+from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.local_fit import LocalModel, cox_model
 from parties.learning.glm.regression import NewtonLearner
-from parties.learning.glm.robust_covariance import Clusters, Meat
+from parties.learning.glm.risk_sets import RiskSets
+from parties.learning.glm.robust_covariance import Scores
+from parties.learning.inputs import Floats
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table import survival
-from parties.learning.table.pooled import Outputs, Table, by_length, chunks, total
-from parties.tensor import RowStore, SecretBuffer, SecretTensor, linear
+from parties.learning.table.pooled import Outputs, by_length, by_rows, chunks, column_blocks, total
+from parties.learning.table.survival import SurvivalTimes, keys_in_the_clear
+from parties.tensor import SecretBuffer, SecretTensor
 
-_MINIMUM_RIDGE = 2.0**-24  # The Hessian is a difference, so rounding can leave it a negative eigenvalue.
+# While the squared hazards add up to less than 2 to twice this, no sum over a risk set can overflow.
+_HAZARD_BITS = 20
+_LEAST_RISK = 2.0**-20
+_OUT_OF_RANGE = 256  # This is taken off the value at a point where the sums cannot be trusted, so that it is refused.
 
 
 class CoxLearner(NewtonLearner):
@@ -23,106 +30,106 @@ class CoxLearner(NewtonLearner):
 
     kinds = (CoxRegression,)
 
-    def fixed_column(self, plan: Plan) -> int:
+    def fixed_columns(self, plan: Plan) -> list[int]:
         """The baseline hazard takes the place of an intercept."""
-        return 0
+        return [0, *super().fixed_columns(plan)]
 
-    def newton(self, fitting: Fitting, problem: WhitenedProblem) -> Newton:
+    def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
         """Use the partial likelihood."""
         return Cox(problem)
 
 
-class Cox(Newton):
+class Cox(Likelihood):
     """The partial log-likelihood of Cox's proportional hazards model."""
 
-    def __init__(self, problem: WhitenedProblem) -> None:
+    least_ridge = 2.0**-25  # The Hessian is a difference, so rounding can leave it a negative eigenvalue.
+
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        table = problem.table
-        rows = table.store.rows
-        self._survival = required(table.design.survival)
-        self._members = RowStore(rows, self._survival.risk_sets, 0)
-        self._events = SecretBuffer(rows, 1, 0)
-        self._hazards = SecretBuffer(rows, 1, PRECISION)
-        self._chunks = chunks(rows, max(self._columns, self._members.width // 8))
+        plan = problem.rows.plan
+        self._survival = required(plan.design.survival)
+        times = SurvivalTimes(self._survival, problem.rows.label)
+        self._risk_sets = RiskSets(times, problem.rows.is_row, problem.weights, plan.model.settings.ties == "efron")
+        self._events = times.events if problem.weights is None else times.events * problem.weights
+        self._event_weights = self._risk_sets.is_event
+        if self._risk_sets.event_weights is not None:
+            self._event_weights = self._risk_sets.event_weights
         # Sums over a risk set are divided by 2 to this, which keeps the largest in range and the smallest precise.
-        self._bits = problem.size.bit_length() // 2
-        event_counts = total(self._record_risk_sets(table, index) for index in by_length(self._chunks))
-        self._event_counts = event_counts.reshape(-1, 1)
+        self._bits = self.size.bit_length() // 2
+        self._mean_precision = min(20, (56 - self.size.bit_length()) // 2)
+        self.value_floor = -2 * math.log(self.size) - 1
 
-    def finish(self) -> Outputs:
-        """Judge the convergence, and add the partial log-likelihood over the size as the fit."""
-        outputs = super().finish()
-        event_scores = total(self._event_scores(index) for index in by_length(self._chunks))
-        weights = (self._event_counts.at(PRECISION) * (1 / self._size)).at(PRECISION)
-        log_risks = self._risks.log() + self._bits * LOG_2
-        return outputs | {"fit": event_scores - (weights * log_risks).sum()}
+    @property
+    def faults(self) -> Outputs:
+        """Flag times that are all tied."""
+        return {"fault:tied": self._risk_sets.is_tied}
 
-    def _event_scores(self, index: slice) -> SecretTensor:
-        """Sum the log hazards of those of these rows that have an event, over the size."""
-        log_hazards = self._read(index)[0] @ self.coefficients
-        return ((log_hazards * (1 / self._size)).at(PRECISION) * self._events[index]).sum()
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass over the rows."""
+        columns = [self.predictors(coefficients), self.problem.row_weights, self._events]
+        self._hazards, squares, own_terms = by_rows(self._of_rows, columns, cost=8)
+        risks = self._risk_sets.sums(self._hazards)
+        columns = [risks, self._risk_sets.is_event, self._event_weights]
+        inverse_risks, self._increments, risk_terms, too_small = by_rows(self._of_events, columns, cost=16)
 
-    def _record_risk_sets(self, table: Table, index: slice) -> SecretTensor:
-        """Store which risk sets these rows are in, and count their events in each."""
-        weight, _, label = table.read(index)
-        at_risk = survival.at_risk(self._survival, label, weight).masked()
-        strata = survival.strata(self._survival, label, weight).masked()
-        events = survival.events(label, at_risk)
-        self._members.append((strata.unsqueeze(2) * at_risk[:, :-1].unsqueeze(1)).reshape(len(label), -1))
-        self._events[index] = events.sum(1, keepdim=True)
-        event_counts: SecretTensor = strata.t() @ events
-        return event_counts
+        self._baseline = self._risk_sets.accumulated(self._increments)
+        expected = (self._hazards * self._baseline).at(PRECISION)
+        gradient, grams = self.white.moments(self._events - expected, expected, (LIMIT_BITS, 28))
+        self._means = self._risk_set_means(inverse_risks)
 
-    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
-        sums = total(self._risk_sums(index) for index in by_length(self._chunks))
-        self._risks = sums[:, :1]
-        inverse = sums[:, :1].reciprocal()
-        self._risk_set_means = (sums[:, 1:] * inverse).at(PRECISION)
-        self._baseline_hazard = (self._event_counts * inverse * 2.0**-self._bits).at(PRECISION).masked()
-        sums = total(self._row_sums(index) for index in by_length(self._chunks)).at(PRECISION)
-        weights = (self._event_counts.at(PRECISION) * (1 / self._size)).at(PRECISION)
-        hessian = sums[:, 1:] - (self._risk_set_means * weights).t() @ self._risk_set_means + self._constant
-        return sums[:, :1], hessian
+        is_out_of_range = squares.sum().gt(1) + too_small.sum().gt(0)
+        value = own_terms.sum() - risk_terms.sum() - is_out_of_range * _OUT_OF_RANGE
+        return Expansion(gradient, grams - self._gram_of_means(), self.mean(self._events), value)
 
-    def _risk_sums(self, index: slice) -> SecretTensor:
-        """Sum these rows' hazards, and their inputs weighted by those, over each risk set."""
-        white, _ = self._read(index)
-        self._hazards[index] = hazards = (white @ self.coefficients).exp()
-        shrunk = (hazards * 2.0**-self._bits).at(PRECISION)
-        return self._members.weighted_sums(index.start, SecretTensor.cat([shrunk, shrunk * white], 1)).t()
+    def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
+        """Give the partial log-likelihood over the size as the fit."""
+        return {"fit": required(value)}
 
-    def _row_sums(self, index: slice) -> SecretTensor:
-        """Give these rows' part of the gradient, beside their part of the Hessian's first term."""
-        white, _ = self._read(index)
-        expected = self._hazards[index] * (self._members.read(index) @ self._baseline_hazard)
-        weights = (expected * (1 / self._size)).at(PRECISION)
-        scores = (self._events[index].at(PRECISION) * (1 / self._size)).at(PRECISION) - weights
-        return white.t() @ SecretTensor.cat([scores, weights * white], 1)
+    def scores(self) -> Scores:
+        """Give Lin and Wei's score residuals, one for each coefficient."""
+        residuals = SecretBuffer(self.white.rows, self.white.columns, PRECISION)
+        for block in column_blocks(self._means.rows, self.white.columns):
+            white = self.white.formed.read(slice(0, self.white.rows))[:, block]
+            means = self._means[:, block].at(PRECISION)
+            expected = self._baseline * white - self._risk_sets.accumulated(means * self._increments)
+            observed = (white - self._risk_sets.of_own_event(means)) * self._events
+            residuals[:, block] = observed - expected * self._hazards
+        return Scores(residuals[:], None)
 
-    def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
-        return super()._inverted(hessian, count, max(ridge, _MINIMUM_RIDGE), error)
+    def local_model(self, basis: Floats, label: Floats) -> LocalModel:
+        """Give the model for an owner's rows, with Breslow's ties and a baseline hazard of its own."""
+        return cox_model(basis, *keys_in_the_clear(self._survival, label))
 
-    def _shortened(self, step: SecretTensor) -> SecretTensor:
-        """Damp the step, since a full one can overshoot.
+    def _of_rows(self, predictors: SecretTensor, weights: SecretTensor, events: SecretTensor) -> list[SecretTensor]:
+        """Give the rows' weighted hazards, the squares that bound their sums, and their events' terms of the value."""
+        hazards = (predictors.exp() * weights).at(PRECISION)
+        squares = (hazards * 2.0**-_HAZARD_BITS).at(20).square()
+        return [(hazards * 2.0**-self._bits).at(PRECISION), squares, self.over_size(predictors) * events]
 
-        A step that moves no log hazard by more than 2m is taken log(1 + m) / m times.
+    def _of_events(self, risks: SecretTensor, is_event: SecretTensor, weights: SecretTensor) -> list[SecretTensor]:
+        """Give the events' inverse risks, their steps of the baseline hazard, and their terms of the value.
+
+        The last result flags an event whose risk is too small to invert.
         """
-        furthest = SecretTensor([[0]])
-        for index in by_length(chunks(self._white.rows, self._columns)):
-            moves = (self._read(index)[0] @ step).at(20)
-            furthest = SecretTensor.cat([furthest, moves, moves.neg()]).amax(0)
-        half = furthest.at(PRECISION) * 0.5 + 2.0**-10
-        return step * ((half + 1).log() / half)
+        inverses, logs = risks.reciprocal_and_log()
+        inverses = inverses.at(PRECISION) * is_event
+        increments = inverses if self.problem.weights is None else inverses * weights
+        terms = self.over_size(logs + self._bits * LOG_2) * weights
+        return [inverses, increments, terms, risks.lt(_LEAST_RISK).at(0) * is_event]
 
-    def _meat(self, clusters: Clusters, table: Table) -> Meat:
-        return clusters.meat(table, (self._columns, 1), self._residuals, lambda index: table.read(index).weight)
+    def _risk_set_means(self, inverse_risks: SecretTensor) -> SecretBuffer:
+        """Average the rows over each event's risk set, by their hazards. Other items get zeros."""
+        means = SecretBuffer(len(inverse_risks), self.white.columns, self._mean_precision)
+        for block in column_blocks(means.rows, means.width):
+            white = self.white.formed.read(slice(0, self.white.rows))[:, block]
+            means[:, block] = self._risk_sets.sums(self._hazards * white) * inverse_risks
+        return means
 
-    def _residuals(self, index: slice) -> SecretTensor:
-        """Give the score residuals, one for each coefficient."""
-        white, _ = self._read(index)
-        members = self._members.read(index)
-        by_stratum = self._risk_set_means.reshape(-1, len(self._survival.times), self._columns)
-        moves = linear(by_stratum, lambda ring: np.diff(ring, axis=1, prepend=0)).reshape(-1, self._columns)
-        baseline = self._baseline_hazard
-        expected = (members @ baseline) * white - members @ (self._risk_set_means * baseline)
-        return (white - members @ moves) * self._events[index] - expected * self._hazards[index]
+    def _gram_of_means(self) -> SecretTensor:
+        def of_chunk(index: slice) -> SecretTensor:
+            means = self._means[index].masked()
+            if self.problem.weights is None:
+                return self.over_size(means.t().matmul(means, bound=64 * self.size))
+            return means.t() @ (means * self.over_size(self._event_weights[index]))
+
+        return total(map(of_chunk, by_length(chunks(self._means.rows, self._means.width))))

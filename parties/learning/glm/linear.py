@@ -2,46 +2,65 @@
 
 import numpy as np
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.linear import LinearRegression
-from parties.learning.glm.newton import WhitenedProblem
-from parties.learning.glm.regression import RegressionLearner, Solution
-from parties.learning.glm.robust_covariance import Clusters
+from parties.learning.glm.likelihood import Problem
+from parties.learning.glm.regression import RegressionLearner, Solution, offset_coefficient
+from parties.learning.glm.robust_covariance import Clusters, Meat, Scores
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.gram import whitened
-from parties.tensor import SecretTensor
+from parties.learning.table.white_rows import WhiteRows
+from parties.tensor import SecretTensor, padded
+
+_ROW_PRECISION = 20
+_LEAST_SQUARES = 2.0**-34  # Residuals are scaled as if their mean square were at least this, or they could overflow.
 
 
 class LinearLearner(RegressionLearner):
-    """Solves the normal equations. Only cluster-robust standard errors need another pass over the rows."""
+    """Solves the normal equations. Only weights and robust standard errors need a pass over the rows."""
 
     kinds = (LinearRegression,)
 
-    def solve(self, fitting: Fitting, problem: WhitenedProblem, directions: SecretTensor) -> Solution:
+    def gram(self, fitting: Fitting) -> SecretTensor | None:
+        """Give the weighted Gram matrix, if the rows have weights."""
+        return fitting.weights.gram if fitting.weights else None
+
+    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
         """The first step solves the equations, and the others refine away its rounding."""
         plan = fitting.plan
         factor = problem.factor
-        gram = fitting.gram.matrix
+        gram = fitting.weights.gram if fitting.weights else fitting.gram.matrix
         columns = len(factor)
-        coefficients = SecretTensor(np.zeros((columns, 1)), precision=PRECISION)
+        fixed = SecretTensor(np.zeros((columns, 1)), precision=PRECISION)
+        target = gram[:columns, columns:]
+        if plan.job.data.offset:
+            scaling = required(fitting.scaling)
+            label_scale = scaling.inverse_scales[-1].at(PRECISION) * (1 / required(plan.design.label).unit)
+            fixed = (offset_coefficient(plan, scaling) * label_scale).at(PRECISION) * np.eye(columns)[:, 1:2]
+            target = target - gram[:columns, :columns] @ fixed
+
+        coefficients = fixed * 0
         for step in range(plan.model.steps):
-            gradient = gram[:columns, columns:] - problem.curvature @ coefficients
+            gradient = target - problem.curvature @ coefficients
             coefficients = coefficients + factor @ (factor.t() @ gradient)
             fitting.progress.report("training", step + 1, plan.model.steps)
+        coefficients = coefficients + fixed
 
         # A row of the table times these weights is its residual.
         residual_weights = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
-        standard_errors = directions.square().sum(1).sqrt().unsqueeze(0)
         outputs = {"fit": (residual_weights.t() @ (gram @ residual_weights))[0, 0]}
-        if plan.job.data.group:
-            table = problem.table
-            white = whitened(table, factor, problem.size)
-            meat = Clusters(plan, fitting.groups, fitting.join).meat(
-                table,
-                (1, columns),
-                residuals=lambda run: table.store.read(run) @ residual_weights,
-                inputs=lambda run: white.read(run)[:, :columns],
-            )
-            standard_errors = meat.standard_errors(directions).unsqueeze(0)
-            outputs["groups"] = meat.groups
-        return Solution(coefficients, standard_errors, outputs)
+        if not plan.model.card.has_sandwich_errors:
+            return Solution(coefficients, directions.square().sum(1).sqrt().unsqueeze(0), outputs)
+        meat = _meat(fitting, problem, residual_weights, outputs["fit"])
+        return Solution(coefficients, meat.standard_errors(directions).unsqueeze(0), outputs | {"groups": meat.groups})
+
+
+def _meat(fitting: Fitting, problem: Problem, residual_weights: SecretTensor, squares: SecretTensor) -> Meat:
+    """Form the whitened rows beside their residuals, which are scaled to a mean square near 1 to keep their digits."""
+    scale, inverse_scale = (squares + _LEAST_SQUARES).sqrt().magnitude(-20)
+    factor = SecretTensor.cat([padded(problem.factor, [(0, 1), (0, 0)]), residual_weights * inverse_scale * 0.5], 1)
+    rows = WhiteRows(problem.rows, factor.at(PRECISION), _ROW_PRECISION).formed.read(slice(0, len(problem.rows.is_row)))
+    residuals = rows[:, -1:] if problem.weights is None else rows[:, -1:] * problem.weights
+    clusters = Clusters(fitting.plan, fitting.own.groups, fitting.join)
+    meat = clusters.meat(Scores(residuals, rows[:, :-1]), problem.rows.is_row)
+    return meat._replace(scale=meat.scale * (scale * 2))

@@ -1,21 +1,26 @@
 """Binary and multinomial logistic regression. The first class is the reference."""
 
 import itertools
+import math
 
 import numpy as np
 
 from mpc_service.contract.kinds.logistic import LogisticRegression
-from mpc_service.contract.models.scaling import INVERSE_UNIT
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.glm.newton import Newton, WhitenedProblem
+from parties.engine.logistic import ARGUMENT_PRECISION
+from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.local_fit import LocalModel, multinomial_model
 from parties.learning.glm.regression import NewtonLearner
+from parties.learning.glm.robust_covariance import Scores
+from parties.learning.inputs import Floats
 from parties.learning.learner import Fitting
-from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import Outputs, by_length, chunks, total, with_reference
+from parties.learning.linear_algebra import PRECISION, diagonal, whitening
+from parties.learning.table.pooled import Outputs, by_rows, with_reference
 from parties.tensor import SecretTensor
 
-_COEFFICIENT_PRECISION = 20
 _PROBABILITY_PRECISION = 30
+_WEIGHT_PRECISION = 19
+_FIRTH_RIDGE = 2.0**-24  # It keeps the determinant above 0 where the rows have saturated.
 
 
 class LogisticLearner(NewtonLearner):
@@ -27,9 +32,12 @@ class LogisticLearner(NewtonLearner):
         """Give the bound on any row's weight in the Hessian."""
         return curvature_bound(plan.design.classes)
 
-    def newton(self, fitting: Fitting, problem: WhitenedProblem) -> Newton:
-        """Use the multinomial likelihood."""
-        return Logistic(problem)
+    def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
+        """Use the multinomial likelihood, with any class weights among the rows' weights, or else Firth's."""
+        settings = fitting.plan.model.settings
+        if settings.class_weight:
+            problem = problem._replace(weights=_class_weighted(problem))
+        return Firth(problem) if settings.firth else Logistic(problem)
 
 
 def curvature_bound(classes: int) -> float:
@@ -37,73 +45,119 @@ def curvature_bound(classes: int) -> float:
     return 0.25 if classes == 2 else 0.5
 
 
-class Logistic(Newton):
-    """The binomial or multinomial log-likelihood."""
+def _class_weighted(problem: Problem) -> SecretTensor:
+    """Give the row weights under which each class counts alike, and all rows together as they did."""
+    label = problem.rows.label
+    weighted = label if problem.weights is None else label * problem.weights
+    totals = weighted.sum(0).at(PRECISION)
+    by_class = totals.reciprocal(is_signed=False) * (totals.sum() * (1 / len(totals)))
+    return (weighted @ by_class.unsqueeze(1)).at(PRECISION)
 
-    def __init__(self, problem: WhitenedProblem) -> None:
-        super().__init__(problem)
-        table = problem.table
-        self._classes = table.design.classes
-        self._pairs = np.array(list(itertools.combinations(range(self._classes), 2)))
-        self._chunks = chunks(table.store.rows, max(32, self._columns * len(self._pairs)))
 
-    def finish(self) -> Outputs:
-        """Judge the convergence, and add the log-likelihood as the fit."""
-        return super().finish() | {"fit": self._log_likelihood()}
+class Logistic(Likelihood):
+    """The binomial or multinomial log-likelihood.
 
-    def _residuals(self, index: slice) -> SecretTensor:
-        white, label = self._read(index)
-        return (label - self._probabilities(white, self._rounded))[:, 1:]
+    Minus its Hessian is the sum over pairs of classes of (e_a - e_b)(e_a - e_b)' times the Gram matrix under the
+    weights p_a p_b. Written so, rounding in the probabilities cannot give it a negative eigenvalue.
+    """
 
-    def _log_likelihood(self) -> SecretTensor:
-        def of_chunk(index: slice) -> SecretTensor:
-            white, label = self._read(index)
-            return (with_reference(self._logits(white, self._rounded), self._classes).log_softmax(1) * label).sum()
+    def __init__(self, problem: Problem) -> None:
+        self._classes = classes = problem.rows.plan.design.classes
+        self._pairs = np.array(list(itertools.combinations(range(classes), 2)))
+        differences = (np.eye(classes)[self._pairs[:, 0]] - np.eye(classes)[self._pairs[:, 1]])[:, 1:]
+        super().__init__(problem, np.einsum("pa,pb->pab", differences, differences))
+        self.value_floor = -1.5 * math.log(classes)
+        self._weight_bits = -2
+        if classes > 2:
+            # As in scikit-learn, all classes are penalised alike: each by its distance from their mean.
+            self.coupling = np.eye(classes - 1) - 1 / classes
+        if problem.weights is None:
+            self.curvature_bound = curvature_bound(classes)
+        else:
+            self._weight_bits += self.size.bit_length()
 
-        return total(map(of_chunk, by_length(self._chunks)))
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass over the rows."""
+        self._residuals, weights, value = self._row_terms(coefficients)
+        gradient, grams = self.white.moments(self._residuals, weights, (self._weight_bits, _WEIGHT_PRECISION))
+        return Expansion(gradient, grams, self.mean(weights), value)
 
-    def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
-        """Invert the Hessian. Its curvature falls slowly from step to step, so early inverses take less work."""
-        minimum = ridge if count is None else max(ridge, 0.125 / 4**count)
-        maximum = 1.05 * curvature_bound(self._classes)
-        return (hessian + ridge * np.eye(len(hessian))).inverse(minimum, maximum, error, INVERSE_UNIT)
+    def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
+        """Give the log-likelihood as the fit."""
+        assert value is not None
+        return {"fit": value * self.size}
 
-    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
-        free = self._classes - 1
-        columns = self._columns
-        self._rounded = self.coefficients.at(_COEFFICIENT_PRECISION)
-        sums = total(self._sums(index, self._rounded) for index in by_length(self._chunks))
-        sums = (sums * (1 / self._size)).at(PRECISION)
-        gradient = sums[:, :free]
-        by_pair = sums[:, free:].reshape(columns, -1, columns)
+    def scores(self) -> Scores:
+        """Give the residuals of each class but the first, which multiply the rows."""
+        return Scores(self._residuals, self.white.formed)
 
-        # The Hessian is the sum over pairs of classes of (e_a - e_b)(e_a - e_b)' times that pair's block. Written so,
-        # rounding in the probabilities cannot give it a negative eigenvalue.
-        differences = (np.eye(self._classes)[self._pairs[:, 0]] - np.eye(self._classes)[self._pairs[:, 1]])[:, 1:]
-        signs = np.einsum("pa,pb->pab", differences, differences).reshape(len(self._pairs), -1)
-        blocks = by_pair.transpose(1, 2).reshape(columns * columns, -1) @ signs
-        blocks = blocks + self._constant.reshape(-1, 1) * np.eye(free).reshape(1, -1)
-        hessian = blocks.reshape(columns, columns, free, free).transpose(0, 2).transpose(1, 2).transpose(2, 3)
-        return gradient, hessian.reshape(free * columns, free * columns)
+    def local_model(self, basis: Floats, label: Floats) -> LocalModel:
+        """Give the same model for an owner's rows."""
+        return multinomial_model(basis, label, self._pairs)
 
-    def _sums(self, index: slice, coefficients: SecretTensor) -> SecretTensor:
-        """Give the rows' part of the gradient, beside their part of each pair's block. Padding adds nothing."""
-        white, label = self._read(index)
-        probabilities = self._probabilities(white, coefficients).masked()
+    def _row_terms(self, coefficients: SecretTensor) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
+        """Give the rows' residuals and their weights in the Hessian, and the log-likelihood."""
+        of_block = self._binary if self._classes == 2 else self._multinomial
+        columns = [self.predictors(coefficients), self.problem.rows.label, self.problem.row_weights]
+        residuals, weights, terms = by_rows(of_block, columns, cost=max(len(self._pairs), 2 * self._classes - 2))
+        return residuals, weights, self.mean(terms)
+
+    def _binary(self, logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor) -> list[SecretTensor]:
+        logits = logits.at(ARGUMENT_PRECISION)
+        probabilities, derivatives, softplus = logits.logistic()
+        positive = label[:, 1:]
+        if self.problem.weights is None:  # Padding is a row of zeros, so only its term of the value needs removing.
+            return [positive - probabilities, derivatives, logits * positive - softplus * row_weights]
+        terms = SecretTensor.cat([positive - probabilities, derivatives.at(PRECISION), logits * positive - softplus], 1)
+        terms = terms * row_weights
+        return [terms[:, :1], terms[:, 1:2], terms[:, 2:]]
+
+    def _multinomial(self, logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor) -> list[SecretTensor]:
+        probabilities, logs = with_reference(logits.at(_PROBABILITY_PRECISION), self._classes).softmax_with_logs()
+        probabilities = probabilities.masked()
         weights = probabilities[:, self._pairs[:, 0]].mul(probabilities[:, self._pairs[:, 1]], bound=2)
-        weighted = weights.unsqueeze(2).mul(white.unsqueeze(1), bound=2.0**12).reshape(len(white), -1)
-        # No sum exceeds `size`, by Cauchy-Schwarz, so this many bits keep the product exact.
-        precision = min(_PROBABILITY_PRECISION, 62 - self._white.precision - self._size.bit_length())
-        right = SecretTensor.cat([(label - probabilities)[:, 1:], weighted], 1).at(precision)
-        return white.t().matmul(right, bound=2 * self._size)
+        terms = [(label - probabilities)[:, 1:], weights, (logs * label).sum(1, keepdim=True)]
+        if self.problem.weights is None:
+            return terms
+        return [term * row_weights for term in terms]
 
-    def _probabilities(self, white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
-        logits = self._logits(white, coefficients)
-        if self._classes > 2:
-            return with_reference(logits, self._classes).softmax(1)
-        positive = logits.sigmoid()
-        return SecretTensor.cat([positive.neg() + 1, positive], 1)
 
-    @staticmethod
-    def _logits(white: SecretTensor, coefficients: SecretTensor) -> SecretTensor:
-        return (white @ coefficients).at(_PROBABILITY_PRECISION)
+class Firth(Logistic):
+    """The binomial log-likelihood plus half the logarithm of the information's determinant, which is always finite.
+
+    See Firth, "Bias Reduction of Maximum Likelihood Estimates" (Biometrika 1993). Its gradient is that of a table in
+    which each row's leverage h adds h / 2 to both classes, and steps take that table's Hessian. The standard errors
+    come from the information itself.
+    """
+
+    has_own_information = True
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.curvature_bound = 0.5
+        self.value_floor += self.white.columns * math.log(_FIRTH_RIDGE) / 2 / self.size
+
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass for the information, and another with the leverages that follow from it."""
+        residuals, weights, value = self._row_terms(coefficients)
+        weights = weights.settled()
+        _, grams = self.white.moments(residuals, weights, (-2, _WEIGHT_PRECISION))
+        ridge = (self.problem.kept.neg() + 1 + _FIRTH_RIDGE) * np.eye(self.white.columns)
+        factor = whitening(grams[0] + ridge)
+        penalty = diagonal(factor).log().sum().neg()
+        scaled_factor = (factor * (1 / math.sqrt(self.size))).at(PRECISION)
+
+        def adjusted(
+            white: SecretTensor, positive: SecretTensor, residuals: SecretTensor, weights: SecretTensor
+        ) -> list[SecretTensor]:
+            leverages = (white @ scaled_factor).square().sum(1, keepdim=True) * weights
+            return [residuals + leverages * (residuals - positive + 0.5), weights + weights * leverages]
+
+        columns = [self.white.formed, self.problem.rows.label[:, 1:], residuals, weights]
+        residuals, weights = by_rows(adjusted, columns, cost=self.white.columns)
+        gradient, grams = self.white.moments(residuals, weights, (0, _WEIGHT_PRECISION))
+        return Expansion(gradient, grams, self.mean(weights), value + self.over_size(penalty))
+
+    def information(self, coefficients: SecretTensor) -> Expansion:
+        """Make a pass without the penalty."""
+        return super().expand(coefficients)

@@ -5,21 +5,23 @@ as the excess variance alpha m, and the log-likelihood is multiplied by (1 + alp
 however large or dispersed the counts are. The shape r = 1 / alpha is never formed, since it could overflow.
 
 The coefficients and the dispersion are nearly orthogonal, so each takes a step of its own from the same pass. The
-standard errors come from the observed information of both.
+standard errors come from the observed information of both. No step is halved, since the scale moves with alpha.
 """
 
 import math
 from typing import NamedTuple
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.negative_binomial import MINIMUM_EXCESS, NegativeBinomialRegression
 from parties.engine.functions import EXP_RANGE
-from parties.learning.glm.newton import DECREMENT, Newton, WhitenedProblem
-from parties.learning.glm.poisson import LOG_ROOT_2PI, STIRLING, Counts, Poisson, PoissonLearner, polynomial
-from parties.learning.glm.robust_covariance import Clusters, Meat
+from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.newton import DECREMENT
+from parties.learning.glm.poisson import LOG_ROOT_2PI, STIRLING, Poisson, PoissonLearner, mean_count, polynomial
+from parties.learning.glm.robust_covariance import Scores
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import Outputs, Table, by_length, chunks, total
-from parties.tensor import SecretTensor, padded
+from parties.learning.table.pooled import Outputs, by_rows
+from parties.tensor import SecretTensor
 
 _MAXIMUM_EXCESS = 2.0**20
 _MAXIMUM_DISPERSION = 1024
@@ -43,15 +45,14 @@ class NegativeBinomialLearner(PoissonLearner):
 
     kinds = (NegativeBinomialRegression,)
 
-    def newton(self, fitting: Fitting, problem: WhitenedProblem) -> Newton:
+    def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
         """Use the NB2 likelihood."""
-        return NegativeBinomial(problem, Counts.of(fitting))
+        return NegativeBinomial(problem, mean_count(fitting.plan.model.card, required(fitting.scaling).means))
 
 
 class _RowTerms(NamedTuple):
     """What the derivatives are made of, for a block of rows."""
 
-    white: SecretTensor
     weight: SecretTensor
     counts: SecretTensor  # y / m.
     predictor: SecretTensor  # log(mu / m).
@@ -73,61 +74,94 @@ class _GammaTerms(NamedTuple):
 class NegativeBinomial(Poisson):
     """The NB2 log-likelihood."""
 
-    def __init__(self, problem: WhitenedProblem, counts: Counts) -> None:
-        super().__init__(problem, counts)
-        self._inverse_mean = self._inverse_information
-        self._poisson_penalty = self._penalty
-        self._excess = counts.mean.clamp(MINIMUM_EXCESS, _MAXIMUM_EXCESS).at(PRECISION)
-        self._chunks = chunks(self._white.rows, max(64, self._columns))
-        # The table rounds a count of 0 to a little above or below, which matters beside a small r.
-        self._zero_bound = (counts.variation * 2.0 ** (2 - problem.table.store.precision)).at(PRECISION)
+    has_own_information = True
+
+    def __init__(self, problem: Problem, mean: SecretTensor) -> None:
+        super().__init__(problem, mean)
+        self._excess = mean.clamp(MINIMUM_EXCESS, _MAXIMUM_EXCESS).at(PRECISION)
 
     @property
     def state(self) -> Outputs:
         """A checkpoint holds the excess variance too."""
-        return super().state | {"excess": self._excess}
+        return {"excess": self._excess}
 
-    def step(self, count: int) -> None:
-        """Step in the coefficients and, once they have left their start, in the dispersion."""
-        super().step(count)
-        if count:
-            self._excess.copy_(self._next_excess())
+    def start(self) -> Expansion:
+        """Start as Poisson regression does, at a dispersion of 1."""
+        self._take_up_dispersion()
+        return super().start()
 
-    def finish(self) -> Outputs:
-        """Judge the dispersion as well as the coefficients, and whether the arithmetic had the range for both."""
-        outputs = super().finish()
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass over the rows, and take the dispersion's step.
+
+        The observed information can overshoot from above, and the expected from below, so a step uses their mean.
+        """
+
+        def of_rows(*columns: SecretTensor) -> list[SecretTensor]:
+            rows = self._terms(*columns)
+            information = rows.information * ((rows.ratio + 1) * 0.5)
+            return [rows.score * rows.weight, information * rows.weight, *self._dispersion_derivatives(rows)]
+
+        self._take_up_dispersion()
+        scores, information, *of_dispersion = by_rows(of_rows, self._columns(coefficients), cost=64)
+        is_far = self._judge_dispersion(*of_dispersion, DECREMENT)
+        self._excess.copy_(self._next_excess())
+        return self._expansion(scores, information)._replace(is_settled=is_far.neg().at(0) + 1)
+
+    def information(self, coefficients: SecretTensor) -> Expansion:
+        """Give the observed information of the coefficients, allowing for the dispersion's having been estimated."""
+
+        def of_rows(*columns: SecretTensor) -> list[SecretTensor]:
+            rows = self._terms(*columns)
+            score = rows.score * rows.weight
+            return [
+                SecretTensor.cat([score, score * rows.information], 1),
+                rows.information * rows.ratio * rows.weight,
+                self._log_likelihoods(rows),
+                rows.predictor.gt(_MAXIMUM_PREDICTOR).at(0),
+                *self._dispersion_derivatives(rows),
+            ]
+
+        self._take_up_dispersion()
+        scores, information, terms, too_large, *of_dispersion = by_rows(of_rows, self._columns(coefficients), cost=64)
+        self._residuals = scores[:, :1]
+        self._dispersion_scores = of_dispersion[0]
+        self._fit = terms.sum()
+        is_far = self._judge_dispersion(*of_dispersion, 2 * DECREMENT)
+        self._failures = is_far + too_large.sum() + self._dispersion.gt(_MAXIMUM_DISPERSION)
+
+        # This is the Schur complement, unless the dispersion is held at its limit.
+        expansion = self._expansion(scores, information)
+        mixed = expansion.gradient[:, 1:]
+        self._tilt = (mixed * (self._dispersion_curvature.reciprocal() * (self._is_at_minimum.neg() + 1))).at(PRECISION)
+        correction = (self._tilt * (self._information * self._excess_share)) @ mixed.t()
+        return expansion._replace(gradient=expansion.gradient[:, :1], grams=expansion.grams - correction)
+
+    def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
+        """Give the log-likelihood over the size, the excess variance, and whether either was out of reach."""
+        return {"fit": self._fit, "excess": self._excess, "fault:newton": self._failures}
+
+    def scores(self) -> Scores:
+        """Give the efficient score of each coefficient: its own, less its projection on the dispersion's."""
+
+        def of_rows(white: SecretTensor, score: SecretTensor, of_dispersion: SecretTensor) -> list[SecretTensor]:
+            return [white * score + of_dispersion * self._tilt.t()]
+
+        columns = [self.white.formed, self._residuals, self._dispersion_scores]
+        return Scores(by_rows(of_rows, columns, cost=self.white.columns)[0], None)
+
+    def _judge_dispersion(self, scores: SecretTensor, curvatures: SecretTensor, decrement: float) -> SecretTensor:
+        """Sum the rows' derivatives by log alpha, and test whether the dispersion's decrement is above this one."""
+        # The sums are over the share of the excess, which keeps their digits when it is small.
+        inverse_share = self._excess_share.reciprocal(is_signed=False)
+        self._dispersion_score = (self.mean(scores) * inverse_share).at(PRECISION)
+        self._dispersion_curvature = (self.mean(curvatures) * inverse_share).at(PRECISION)
+
         # At its lower limit the dispersion may still have a negative score, and any curvature.
+        self._is_at_minimum = self._excess.lt(1.01 * MINIMUM_EXCESS)
         score = self._dispersion_score + self._dispersion_score.neg().relu() * self._is_at_minimum
         curvature = self._dispersion_curvature + self._dispersion_curvature.neg().relu() * self._is_at_minimum * 2
-        scaled_score = (score * math.sqrt(self._size)).clamp(-1000, 1000)
-        is_far = (scaled_score.square() * self._excess_share).gt(curvature * DECREMENT + 2.0**-30)
-        is_huge = self._dispersion.gt(_MAXIMUM_DISPERSION)
-        out_of_range = total(self._rows_out_of_range(index) for index in by_length(self._chunks))
-        confuses_one_with_zero = (self._zero_bound * self._counts.mean).gt(0.5)
-        failures = outputs["fault:newton"] + is_far + is_huge + out_of_range + confuses_one_with_zero
-        return outputs | {"fault:newton": failures.gt(0), "excess": self._excess}
-
-    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
-        self._take_up_dispersion()
-        if count == 0:
-            sums = total(self._starting_sums(index) for index in by_length(self._chunks)).at(PRECISION)
-            return sums[:, :1], sums[:, 1:] + self._constant
-
-        sums = total(self._row_sums(index, count is None) for index in by_length(self._chunks)).at(PRECISION)
-        gradient = sums[:-1, :1]
-        hessian = sums[:-1, 2:] + self._constant
-        # These are by log alpha, per row, and over the share of the excess, which keeps their digits when it is small.
-        inverse_share = self._excess_share.reciprocal(is_signed=False)
-        self._dispersion_score = (sums[-1, 0] * inverse_share).at(PRECISION)
-        self._dispersion_curvature = (sums[-1, 1] * inverse_share).at(PRECISION)
-        if count is not None:
-            return gradient, hessian
-
-        # The Schur complement allows for the dispersion's having been estimated, unless it is held at its limit.
-        self._is_at_minimum = self._excess.lt(1.01 * MINIMUM_EXCESS)
-        mixed = sums[:-1, 1:2]
-        self._tilt = (mixed * (self._dispersion_curvature.reciprocal() * (self._is_at_minimum.neg() + 1))).at(PRECISION)
-        return gradient, hessian - (self._tilt * (self._information * self._excess_share)) @ mixed.t()
+        scaled_score = (score * math.sqrt(self.size)).clamp(-1000, 1000)
+        return (scaled_score.square() * self._excess_share).gt(curvature * decrement + 2.0**-30)
 
     def _take_up_dispersion(self) -> None:
         """Work out all that follows from the excess variance alone."""
@@ -135,11 +169,8 @@ class NegativeBinomial(Poisson):
         self._poisson_share = inflation.reciprocal(is_signed=False).at(PRECISION)  # Of the variance at the mean count.
         self._excess_share = (self._excess * self._poisson_share).at(PRECISION)
         self._dispersion = (self._excess * self._inverse_mean).at(PRECISION)
-        self._information = (self._counts.mean * self._poisson_share).at(PRECISION)
-        self._inverse_information = (self._inverse_mean * inflation).at(PRECISION)
-        if self._poisson_penalty is not None:
-            self._penalty = self._poisson_penalty * inflation
-            self._constant = self._idle + self._penalty
+        self._information = (self._mean * self._poisson_share).at(PRECISION)
+        self.inverse_information = (self._inverse_mean * inflation).at(PRECISION)
 
     def _next_excess(self) -> SecretTensor:
         """Take a Newton step: in log alpha if it rises, and in alpha if it falls, since those converge the fastest.
@@ -154,26 +185,8 @@ class NegativeBinomial(Poisson):
         factor = score * curvature.reciprocal(is_signed=False) + 1
         return (self._excess * factor).clamp(MINIMUM_EXCESS, _MAXIMUM_EXCESS).at(PRECISION)
 
-    def _starting_sums(self, index: slice) -> SecretTensor:
-        """One step of reweighted least squares, from fitted values halfway between each count and the mean."""
-        white, counts, offset, weight = self._rows(index)
-        fitted = ((counts + 1) * 0.5).at(PRECISION)
-        damping = self._over_size(self._inverse_variance(fitted)) * weight
-        information = (fitted * damping).at(PRECISION)
-        working = information * (fitted.log() - offset) + (counts - fitted) * damping
-        return white.t() @ SecretTensor.cat([working, information * white], 1)
-
-    def _row_sums(self, index: slice, is_final: bool) -> SecretTensor:
-        """The gradient, the mixed derivative and the Hessian side by side, above the dispersion's score and curvature.
-
-        The observed information can overshoot from above, and the expected from below, so a step uses their mean.
-        """
-        rows = self._terms(index)
-        information = rows.information * (rows.ratio if is_final else (rows.ratio + 1) * 0.5)
-        score = self._over_size(rows.score)
-        columns = SecretTensor.cat([score, score * rows.information, self._over_size(information) * rows.white], 1)
-        of_dispersion = self._over_size(SecretTensor.cat(self._dispersion_derivatives(rows), 1)).sum(0, keepdim=True)
-        return SecretTensor.cat([rows.white.t() @ columns, padded(of_dispersion, [(0, 0), (0, self._columns)])])
+    def _damped(self, weights: SecretTensor, fitted: SecretTensor) -> SecretTensor:
+        return self._inverse_variance(fitted) * weights
 
     def _dispersion_derivatives(self, rows: _RowTerms) -> tuple[SecretTensor, SecretTensor]:
         """Each row's first derivative of the log-likelihood by log alpha, and minus its second."""
@@ -184,51 +197,29 @@ class NegativeBinomial(Poisson):
         by_shape = residual * bounded_deviation + rows.shrinkage.square() * at_counts.trigamma - at_shape.trigamma
         return score * rows.weight, (score - by_shape) * rows.weight
 
-    def _log_likelihood(self, index: slice) -> SecretTensor:
-        """Sum these rows' log-likelihood, over the size.
+    def _log_likelihoods(self, rows: _RowTerms) -> SecretTensor:
+        """Give each row's log-likelihood, over the size.
 
         Stirling's formula is folded in, so that no large terms have to cancel. Unlike Poisson's, it has no term in the
         expected count itself, which nothing bounds here.
         """
-        rows = self._terms(index)
         log_ratio, at_counts, at_shape = self._special_functions(rows)
-        mean = self._counts.mean
+        mean = self._mean
         successor = (rows.counts * mean).at(PRECISION) + 1
         logarithm = successor.log()
         per_event = rows.predictor + mean.log() - logarithm + rows.deviation * log_ratio
         factorial = logarithm * 0.5 + polynomial(STIRLING, successor.reciprocal()) + (LOG_ROOT_2PI - 1)
         gammas = rows.shrinkage.log() * 0.5 + at_counts.log_gamma - at_shape.log_gamma
         per_row = (rows.score * self._information).at(PRECISION) * log_ratio + gammas - factorial
-        terms = self._over_size(rows.counts) * per_event * mean + self._over_size(per_row)
-        return (terms * rows.weight).sum()
+        terms = self.over_size(rows.counts) * per_event * mean + self.over_size(per_row)
+        return terms * rows.weight
 
-    def _rows_out_of_range(self, index: slice) -> SecretTensor:
-        """Count the rows whose expected count is so large that the exponential may have been cut short."""
-        white, _, offset, weight = self._rows(index)
-        return ((white @ self.coefficients + offset).gt(_MAXIMUM_PREDICTOR) * weight).sum()
-
-    def _meat(self, clusters: Clusters, table: Table) -> Meat:
-        return clusters.meat(table, (self._columns, 1), self._residuals, lambda index: table.read(index).weight)
-
-    def _residuals(self, index: slice) -> SecretTensor:
-        """The efficient score of each coefficient: its own, less its projection on the dispersion's."""
-        rows = self._terms(index)
-        dispersion_score, _ = self._dispersion_derivatives(rows)
-        return (rows.white * rows.score + dispersion_score * self._tilt.t()) * self._counts.steadiness
-
-    def _rows(self, index: slice) -> tuple[SecretTensor, SecretTensor, SecretTensor | int, SecretTensor]:
-        white, counts, offset, weight = super()._rows(index)
-        return white, counts * counts.gt(self._zero_bound).at(0), offset, weight
-
-    def _terms(self, index: slice) -> _RowTerms:
-        white, counts, offset, weight = self._rows(index)
-        predictor = white @ self.coefficients + offset
-        fitted = (predictor.exp() * weight).at(PRECISION)
+    def _terms(self, predictor: SecretTensor, counts: SecretTensor, weight: SecretTensor) -> _RowTerms:
+        fitted = predictor.exp().at(PRECISION)
         inverses = self._inverse_variance(SecretTensor.cat([fitted, counts], 1))
         damping = inverses[:, :1]
         score = ((counts - fitted) * damping).at(PRECISION)
         return _RowTerms(
-            white=white,
             weight=weight,
             counts=counts,
             predictor=predictor,
@@ -254,9 +245,6 @@ class NegativeBinomial(Poisson):
         at_counts = _GammaTerms._make(term[:count] for term in terms)
         at_shape = _GammaTerms._make(term[count:] for term in terms)
         return log_ratios[:count], at_counts, at_shape
-
-    def _over_size(self, values: SecretTensor) -> SecretTensor:
-        return (values * (1 / self._size)).at(PRECISION)
 
 
 def _log_ratio(ratio: SecretTensor, deviation: SecretTensor) -> SecretTensor:

@@ -1,160 +1,273 @@
-"""Newton's method on a whitened copy of the table, for one or more columns of coefficients.
+"""Newton's method on shares, for any `Likelihood`.
 
-Gradients and Hessians are divided by `size`, a power of two at or above the rows.
+A pass tries the last accepted point plus a step. If the log-likelihood has not fallen the point is accepted, and the
+next step is Newton's. Otherwise the old step is shortened. Which of the two happens stays secret. If the job stops
+early, each pass opens one bit: whether the fit has converged. Nothing else is opened, and the last step is then taken.
+
+The Newton decrement alone does not show convergence. A far outlier holds all the curvature until its row saturates,
+and until then every step looks small though the optimum is far. So a fit has converged only if, besides, the step moves
+no row's linear predictor much, or is far shorter than the one before, or gains next to nothing.
 """
 
-from abc import ABC, abstractmethod
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.contract.models.scaling import INVERSE_UNIT
-from parties.learning.glm.robust_covariance import Clusters, Meat
+from parties.learning.glm.likelihood import Expansion, Likelihood
+from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, diagonal
-from parties.learning.table.gram import whitened
-from parties.learning.table.pooled import Outputs, Table
-from parties.tensor import SecretTensor, each_positive
+from parties.tensor import SecretTensor, alike, each_positive, publish_bit, summed
 
-# Where a column separates the classes, the curvature vanishes and only rounding is left in the gradient. Adding this
-# to the Hessian keeps such a step short, and does not move the optimum.
-_DAMPING = 2.0**-22
-_RIDGE = 2.0**-30  # The same for the Hessian that gives the standard errors, which must not feel it.
-# A variance this many times that of least squares comes from rows that are all but certain.
-_SEPARATED_VARIANCE = 2.0**20
-DECREMENT = 2e-3  # The optimum must be nearer than the root of this, 0.045 standard errors.
+DECREMENT = 1e-3  # The squared distance to the optimum, in standard errors, below which the fit can stop.
+CONTRACTION = 64  # A step is far shorter than the last if its square is this many times smaller.
+_LARGEST_MOVE = 2.0**-10  # The squared change in any row's linear predictor that moves no standard error by 2%.
+_NEGLIGIBLE_DECREMENT = 1e-6  # Under separation the steps never shorten, and the decrement falls to this.
+_LOOSE_DECREMENT = 0.5  # For the gradient along flat directions, which rounding alone keeps far smaller.
+_VALUE_SLACK = 2.0**-20  # A smaller fall of the log-likelihood over the size may be rounding.
+_STEEP_FALL = 1.0  # After such a fall the step is cut to an eighth, and not only halved.
 
-
-class WhitenedProblem(NamedTuple):
-    """A regression's table, with the factor that whitens its columns."""
-
-    table: Table
-    factor: SecretTensor
-    kept: SecretTensor  # Which columns the factor keeps.
-    curvature: SecretTensor  # The matrix that the factor whitens.
-    penalty: SecretTensor | None  # The Hessian of any L2 penalty, over `size`.
-    size: int
+# The first passes invert the Hessian only down to this curvature, which takes half the rounds and damps wild steps.
+_SHALLOW_PASSES = 5
+_SHALLOW_CURVATURE = 2.0**-12
+# Rounding the rows gives every direction a little curvature, and a gradient to match. A ridge of some 400 times that
+# curvature keeps steps along a flat direction from fitting the rounding, and does not move the optimum.
+_NOISE_RIDGE = 64
+_STEP_RIDGE = 16  # Steps have this many times the least ridge.
+_MAGNIFICATION = 256  # Of the gradient and of the step, so that their product keeps its digits.
 
 
-class Newton(ABC):
-    """Maximises a concave log-likelihood. A subclass gives its derivatives and its residuals."""
+class Curvature(NamedTuple):
+    """Minus a Hessian, brought into the range that can be inverted."""
 
-    def __init__(self, problem: WhitenedProblem) -> None:
-        table = problem.table
-        factor = problem.factor
-        self._columns = len(factor)
-        self._size = problem.size
-        self._white = whitened(table, factor, problem.size)
-        self._penalty = None if problem.penalty is None else factor.t() @ (problem.penalty @ factor)
-        predictors = max(1, table.design.classes - 1)
-        self.coefficients = SecretTensor(np.zeros((self._columns, predictors)), precision=PRECISION)
-        # Dropped columns would leave the Hessian singular.
-        self._idle = (problem.kept.neg() + 1) * (0.125 * np.eye(self._columns))
-        self._constant = self._idle + (0 if self._penalty is None else self._penalty)
+    matrix: SecretTensor  # Symmetric, and times `inverse_scale`.
+    inverse_scale: SecretTensor | int
+    noise: SecretTensor  # The ridge against the rounding of the rows, on the same scale.
+    bound: float  # On its eigenvalues.
+
+
+class Verdicts(NamedTuple):
+    """The secret tests of one pass, each 0 or 1."""
+
+    is_accepted: SecretTensor  # The log-likelihood has not fallen.
+    is_mild: SecretTensor  # It has not fallen steeply.
+    is_small: SecretTensor  # The decrement is below DECREMENT,
+    is_tolerable: SecretTensor  # or below twice that, which is 0.045 standard errors,
+    is_negligible: SecretTensor  # or next to nothing.
+    is_gradient_low: SecretTensor  # No flat direction has a gradient. An overflow fails this test or the next.
+    is_gradient_high: SecretTensor
+    is_exact: SecretTensor  # The inverse has left no eigenvalue out.
+    is_short: SecretTensor  # The step moves no row's linear predictor much.
+    is_contracting: SecretTensor  # It is far shorter than the one before, whose decrement was small too.
 
     @property
-    def state(self) -> Outputs:
-        """The tensors that the steps change in place, and that a checkpoint must hold."""
-        return {"coefficients": self.coefficients}
+    def failures(self) -> SecretTensor:
+        """Count the reasons why the point, with its step, cannot be released."""
+        return (self.is_accepted + self.is_tolerable + self.is_gradient_low + self.is_gradient_high).neg() + 4
 
-    def step(self, count: int) -> None:
-        """Take step number `count` of Newton's method, which changes `coefficients` in place."""
-        self._find_step(count, _DAMPING, error=1e-2)
-        self.coefficients.copy_(self.coefficients + self._shortened(self._step.reshape(-1, self._columns).t()))
 
-    def finish(self) -> Outputs:
-        """Work out one more step, precisely, to judge by. It is not taken.
+class Trial(NamedTuple):
+    """What one pass found. Coefficients are one long column, with each linear predictor's in turn."""
 
-        The fault is set if the optimum is still far, or the coefficients are so large that predictions could overflow.
-        """
-        self._find_step(None, _RIDGE, error=1e-5)
-        huge = _count_beyond(self.coefficients, 2.0**21 / np.sqrt(self._size * self._columns))
-        return {"fault:newton": (self._is_far() + huge).gt(0)}
+    point: SecretTensor
+    expansion: Expansion
+    rise: SecretTensor  # Of the penalised log-likelihood, since the last accepted point.
+    gradient: SecretTensor  # With the penalty's.
+    curvature: Curvature
+    inverse: SecretTensor  # Over INVERSE_UNIT.
+    step: SecretTensor
+    length: SecretTensor  # The step's, squared.
+    previous_step: SecretTensor
+    is_deep: bool
+    verdicts: Verdicts
 
-    def standard_errors(self, directions: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
-        """Give the standard errors, and whether each coefficient is separated, by class and direction.
 
-        The errors are multiplied by sqrt(size / INVERSE_UNIT). A separated coefficient has no finite estimate. Either
-        it still moves by about 1 a step, or its rows have saturated and add no curvature.
-        """
-        norms = directions.square().sum(1)
-        variances = []
-        moves = []
-        for start in range(0, len(self._inverse), self._columns):
-            block = slice(start, start + self._columns)
-            products = directions @ SecretTensor.cat([self._inverse[block, block], self._step[block]], 1)
-            variances.append((products[:, :-1] * directions).sum(1).unsqueeze(0))
-            moves.append(products[:, -1:].t())
-        variance = SecretTensor.cat(variances)
-        move = SecretTensor.cat(moves).clamp(-64, 64)
-        flat, moving = each_positive(
-            [variance - norms * (_SEPARATED_VARIANCE / INVERSE_UNIT), move.square() - norms * (0.1 / self._size)]
-        )
-        return variance.sqrt(), _either(flat, moving)
+class Newton:
+    """Maximises a log-likelihood, less any L2 penalty."""
 
-    def clustered(
-        self, directions: SecretTensor, clusters: Clusters, table: Table
-    ) -> tuple[SecretTensor, SecretTensor]:
-        """Give the cluster-robust standard errors, and the number of clusters.
+    def __init__(self, likelihood: Likelihood, fitting: Fitting) -> None:
+        problem = likelihood.problem
+        self._likelihood = likelihood
+        self._fitting = fitting
+        self._columns = likelihood.white.columns
+        self._predictors = likelihood.pattern.shape[1]
+        self._parameters = self._columns * self._predictors
 
-        The errors are by class and direction, and are divided by 2 INVERSE_UNIT / sqrt(size).
-        """
-        meat = self._meat(clusters, table)
-        blocks = range(0, len(self._inverse), self._columns)
-        bread = SecretTensor.cat([directions @ self._inverse[start : start + self._columns] for start in blocks])
-        return meat.standard_errors(bread).reshape(len(blocks), -1), meat.groups
+        # Dropped columns would leave the Hessian singular.
+        self._idle = _blocks((problem.kept.neg() + 1) * (0.125 * np.eye(self._columns)), np.eye(self._predictors))
+        self._penalty = None
+        if problem.penalty is not None:
+            self._penalty = _blocks(problem.factor.t() @ (problem.penalty @ problem.factor), likelihood.coupling)
 
-    def _find_step(self, count: int | None, ridge: float, error: float) -> None:
-        """Work out the gradient, the inverse Hessian and the Newton step at the present coefficients."""
-        gradient, hessian = self._derivatives(count)
+        self._accepted = SecretTensor(np.zeros((self._parameters, 1)), precision=PRECISION).at(PRECISION)
+        self._step = self._accepted.clone()
+        self._best_value = SecretTensor(likelihood.value_floor, precision=PRECISION)
+        self._contracted_length = SecretTensor(0, precision=PRECISION)
+        self._short_length = self._find_short_length()
+
+    def run(self, is_futile: SecretTensor) -> Trial:
+        """Make the passes, with a checkpoint after each but the last. A fit that `is_futile` stops at once."""
+        model = self._fitting.plan.model
+        progress = self._fitting.progress
+        if not progress.first_step:
+            start = self._likelihood.start()
+            curvature = self.curvature(start)
+            inverse, _ = self._shallow_inverse(curvature)
+            self._step.copy_(self._solved(inverse, _flat(start.gradient) * curvature.inverse_scale))
+        progress.hold(coefficients=self._accepted, step=self._step, **self._likelihood.state)
+
+        progress.steps = model.steps
+        for count in alike(range(progress.first_step, model.steps - 1), lambda count: count >= _SHALLOW_PASSES):
+            trial = self._pass(is_deep=count >= _SHALLOW_PASSES)
+            if model.stops_early and publish_bit("stop", _stopping_bit(trial, is_futile).number):
+                progress.steps = count + 1
+                break
+            self._move_on(trial)
+            progress.reached(count + 1, model.steps)
+        else:
+            trial = self._pass(is_deep=True)
+        progress.report("training", progress.steps, progress.steps)
+        return trial
+
+    def by_predictor(self, coefficients: SecretTensor) -> SecretTensor:
+        """Give each linear predictor a column of its own."""
+        return coefficients.reshape(self._predictors, self._columns).t()
+
+    def curvature(self, expansion: Expansion) -> Curvature:
+        """Put minus the Hessian together. Where no public number bounds it, it is scaled to a trace below 2."""
+        likelihood = self._likelihood
+        count, columns, _ = expansion.grams.shape
+        blocks = expansion.grams.reshape(count, -1).t() @ likelihood.pattern.reshape(count, -1)
+        hessian = _by_blocks(blocks, columns, self._predictors) + self._idle
         if self._penalty is not None:
-            gradient = gradient - self._penalty @ self.coefficients
+            hessian = hessian + self._scaled(self._penalty)
         places = np.indices(hessian.shape)
         hessian = hessian[places.min(0), places.max(0)]  # Rounding left it not quite symmetric.
-        self._inverse = self._inverted(hessian, count, ridge, error)
-        self._gradient = gradient.t().reshape(-1, 1)
-        self._step = self._inverse @ self._gradient * INVERSE_UNIT
 
-    def _read(self, index: slice) -> tuple[SecretTensor, SecretTensor]:
-        """Read some rows' whitened inputs, and their label."""
-        block = self._white.read(index)
-        return block[:, : self._columns], block[:, self._columns :]
+        noise = expansion.mean_weight * (_NOISE_RIDGE * 4.0**-likelihood.white.precision)
+        if likelihood.curvature_bound:
+            return Curvature(hessian, 1, noise, 1.05 * likelihood.curvature_bound)
+        _, inverse_scale = (diagonal(hessian).sum() + 1).magnitude(0)
+        return Curvature(hessian * inverse_scale, inverse_scale, noise * inverse_scale, 2.1)
 
-    @abstractmethod
-    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
-        """Give the gradient without the penalty, and the whole Hessian, for step `count` or for the finish."""
+    def _pass(self, is_deep: bool) -> Trial:
+        """Try the next point, find Newton's step from it, and test both."""
+        point = self._accepted + self._step
+        expansion = self._likelihood.expand(self.by_predictor(point))
+        gradient = _flat(expansion.gradient)
+        value = self._best_value if expansion.value is None else expansion.value
+        if self._penalty is not None:
+            pull = self._scaled(self._penalty) @ point
+            gradient = gradient - pull
+            if expansion.value is not None:
+                value = value - (pull * point).sum() * 0.5
+        rise = value - self._best_value
 
-    def _inverted(self, hessian: SecretTensor, count: int | None, ridge: float, error: float) -> SecretTensor:
-        """Invert the Hessian, and divide by INVERSE_UNIT.
+        curvature = self.curvature(expansion)
+        inverse, exactness = self._deep_inverse(curvature) if is_deep else self._shallow_inverse(curvature)
+        step = self._solved(inverse, gradient * curvature.inverse_scale)
 
-        Where no public number bounds the curvature, the Hessian is first scaled to a trace below 2.
+        # The decrement is g's. Where a ridge holds flat directions back it is s'Hs, in which those hardly count.
+        factors = [step, gradient * _MAGNIFICATION**2]
+        if is_deep:
+            factors.append(curvature.matrix @ (step * _MAGNIFICATION) * _MAGNIFICATION)
+        products = (step.t() @ SecretTensor.cat(factors, 1))[0]
+        length = products[0]
+        limits = self._decrement_limits(curvature.inverse_scale if is_deep else 1)
+        margins = [
+            rise + _VALUE_SLACK,
+            rise + _STEEP_FALL,
+            limits[0] - products[-1],
+            limits[1] - products[-1],
+            limits[2] - products[-1],
+            limits[3] - products[1],
+            limits[3] + products[1],
+            exactness,
+            self._short_length - length,
+            self._contracted_length - length,
+        ]
+        verdicts = Verdicts._make(test.at(0) for test in each_positive(margins))
+        previous_step = self._step.clone()
+        return Trial(point, expansion, rise, gradient, curvature, inverse, step, length, previous_step, is_deep, verdicts)
+
+    def _decrement_limits(self, inverse_scale: SecretTensor | int) -> SecretTensor:
+        """Give the four limits on the decrement, magnified as it is. None is below what rounding can reach.
+
+        The first three are multiplied by `inverse_scale`, for a decrement that comes from the scaled Hessian.
         """
-        _, inverse_scale = diagonal(hessian).sum().magnitude(-20)
-        return (hessian * inverse_scale + ridge * np.eye(len(hessian))).inverse(
-            ridge, 2.1, error, INVERSE_UNIT
-        ) * inverse_scale
+        decrements = np.array([DECREMENT, 2 * DECREMENT, _NEGLIGIBLE_DECREMENT, _LOOSE_DECREMENT])
+        limits = self._scaled(SecretTensor(decrements * _MAGNIFICATION**2 / self._likelihood.size, precision=PRECISION))
+        return SecretTensor.cat([limits[:3] * inverse_scale, limits[3:]]) + 2.0**-36
 
-    def _is_far(self) -> SecretTensor:
-        """Test whether the Newton decrement says that the optimum is still far."""
-        return _count_beyond((self._gradient * self._step).sum(0), DECREMENT / self._size + 2.0**-36)
+    def _move_on(self, trial: Trial) -> None:
+        """Accept the trial's point and its step, or else shorten the old step, by secret bits."""
+        verdicts = trial.verdicts
+        factors = SecretTensor.cat([(verdicts.is_mild * 3 + 1).expand(self._step.shape), verdicts.is_small.reshape(1, 1)])
+        products = SecretTensor.cat([self._step, trial.length.reshape(1, 1)]) * factors
+        shortened = (products[:-1] * 0.125).at(PRECISION)
+        changes = SecretTensor.cat([self._step, trial.step - shortened, trial.rise.reshape(1, 1), products[-1:]])
+        changes = changes * verdicts.is_accepted
+        self._accepted.copy_(self._accepted + changes[: self._parameters])
+        self._step.copy_(shortened + changes[self._parameters : -2])
+        self._best_value = self._best_value + changes[-2, 0]
+        self._contracted_length = changes[-1, 0] * (1 / CONTRACTION)
 
-    def _shortened(self, step: SecretTensor) -> SecretTensor:
-        """Damp a step that could overshoot. By default the full step is taken."""
-        return step
+    def _deep_inverse(self, curvature: Curvature) -> tuple[SecretTensor, SecretTensor]:
+        """Invert with a ridge, down to that ridge. The second result is above 0, since no eigenvalue is left out."""
+        least = _STEP_RIDGE * self._likelihood.least_ridge
+        ridged = curvature.matrix + (curvature.noise.at(PRECISION) + least) * np.eye(self._parameters)
+        inverse, _ = ridged.inverse(least, curvature.bound, 1e-2, INVERSE_UNIT)
+        return inverse, SecretTensor(1)
 
-    def _meat(self, clusters: Clusters, table: Table) -> Meat:
-        """Compute the middle of the sandwich covariance, from scores that are a residual times an input."""
-        shape = self.coefficients.size(1), self._columns
-        return clusters.meat(table, shape, self._residuals, lambda index: self._read(index)[0])
+    def _shallow_inverse(self, curvature: Curvature) -> tuple[SecretTensor, SecretTensor]:
+        """Invert the larger eigenvalues. The second result is above 0 if there are no others."""
+        smallest = _SHALLOW_CURVATURE / (1 if self._likelihood.curvature_bound else self._parameters)
+        ridged = curvature.matrix + self._likelihood.least_ridge * np.eye(self._parameters)
+        return ridged.inverse(smallest, curvature.bound, 2e-3 / self._parameters, INVERSE_UNIT)
 
-    @abstractmethod
-    def _residuals(self, index: slice) -> SecretTensor:
-        """Give these rows' residuals, from which `_meat` makes their scores."""
+    def _solved(self, inverse: SecretTensor, gradient: SecretTensor) -> SecretTensor:
+        return (inverse @ (gradient * _MAGNIFICATION) * int(INVERSE_UNIT / _MAGNIFICATION)).at(PRECISION)
+
+    def _scaled(self, tensor: SecretTensor) -> SecretTensor:
+        """Multiply by what the log-likelihood has been multiplied by."""
+        factor = self._likelihood.inverse_information
+        return tensor if factor is None else tensor * factor
+
+    def _find_short_length(self) -> SecretTensor:
+        """Give the squared length below which a step moves no row's linear predictor much.
+
+        By Cauchy-Schwarz, a row's squared move is at most its leverage times the size times that length. The sum of the
+        owners' highest leverages bounds any row's.
+        """
+        rows = self._likelihood.problem.rows
+        limit = _LARGEST_MOVE / rows.size
+        if rows.table:
+            return SecretTensor(limit, precision=PRECISION)
+        highest = rows.local.leverages.max(initial=0) if rows.local else 0
+        bound = summed(np.array(math.ceil(highest * 2**20)), 20)
+        return (bound.reciprocal(is_signed=False).at(PRECISION) * limit).at(PRECISION)
 
 
-def _either(first: SecretTensor, second: SecretTensor) -> SecretTensor:
-    return first + second - first * second
+def _stopping_bit(trial: Trial, is_futile: SecretTensor) -> SecretTensor:
+    """Test whether the fit has converged, or is futile."""
+    verdicts = trial.verdicts
+    unmet = verdicts.failures + 3 - verdicts.is_small - verdicts.is_exact - trial.expansion.is_settled
+    signs = verdicts.is_short + verdicts.is_contracting + verdicts.is_negligible * int(trial.is_deep)
+    return (signs - unmet * 4 + is_futile.at(0) * 64).gt(0)
 
 
-def _count_beyond(values: SecretTensor, bound: float) -> SecretTensor:
-    """Count the values above `bound` in magnitude, in half the rounds of taking the magnitude first."""
-    return SecretTensor.cat([values, values.neg()]).gt(bound).sum()
+def _flat(by_predictor: SecretTensor) -> SecretTensor:
+    return by_predictor.t().reshape(-1, 1)
+
+
+def _blocks(matrix: SecretTensor, multiples: np.ndarray) -> SecretTensor:
+    """Compute the Kronecker product of public multiples and a secret matrix."""
+    blocks = (matrix.reshape(-1, 1) * multiples.reshape(1, -1)).at(PRECISION)
+    return _by_blocks(blocks, len(matrix), len(multiples))
+
+
+def _by_blocks(blocks: SecretTensor, columns: int, predictors: int) -> SecretTensor:
+    """Arrange entries that are by pair of columns and then by pair of linear predictors as one square matrix."""
+    entries = blocks.reshape(columns, columns, predictors, predictors)
+    return entries.transpose(0, 2).transpose(1, 2).transpose(2, 3).reshape(predictors * columns, -1)

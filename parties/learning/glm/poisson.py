@@ -1,29 +1,30 @@
-"""Poisson regression. It fits the counts over their mean, whose fitted values add up to the number of rows.
+"""Poisson regression. It fits the counts over their mean, whose fitted values add up to the number of rows."""
 
-That bounds every sum at the optimum. Whatever overflows on the way there shows as a fit that has not converged.
-"""
-
+import math
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.kinds.poisson import PoissonRegression
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.glm.newton import DECREMENT, Newton, WhitenedProblem
+from parties.engine.fixed import LIMIT_BITS
+from parties.engine.functions import EXP_RANGE
+from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
 from parties.learning.glm.regression import NewtonLearner
-from parties.learning.glm.robust_covariance import Clusters
-from parties.learning.learner import Fitting, Scorer
+from parties.learning.glm.robust_covariance import Scores
+from parties.learning.learner import Fitting, Link
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import Outputs, Table, by_length, chunks, total
+from parties.learning.table.pooled import Outputs, by_rows
 from parties.tensor import SecretTensor
 
-_MAGNIFIED = 256  # The decrement is taken this much larger, since large counts make the standard errors tiny.
 _FURTHEST = 2048  # Standard deviations of the label. A prediction is clamped there, and the metrics flag it.
 # A count over the mean count can be as large as the number of rows. The logarithm that multiplies it is first divided
 # by this, or the product could overflow.
 _HEADROOM = 64
+# Pearson's residuals, over the roots of the size and the mean count, are clamped here. Their squares then add up.
+_LARGEST_RESIDUAL = 256
 # log((z - 1)!) is Stirling's formula plus this polynomial in 1/z, to within 3e-6 from z = 1 on. Highest power first.
 STIRLING = [0.0007418, -0.0030494, 3.64e-05, 0.0833327, 0]
 LOG_ROOT_2PI = 0.9189385332046727
@@ -54,34 +55,10 @@ def log_likelihoods(counts: SecretTensor, predictor: SecretTensor, mean: SecretT
     return large + small
 
 
-class Counts:
-    """Takes the standardised label to a count over the mean count, and the standardised exposure to its logarithm."""
-
-    def __init__(self, card: Card, means: SecretTensor, inverse_scales: SecretTensor) -> None:
-        label = required(card.design.label)
-        inverse_scales = inverse_scales.at(PRECISION)
-        self.mean = (means[-1].at(PRECISION) * label.unit + label.origin).at(PRECISION)
-        # The coefficient of variation is the standard deviation over the mean, and `steadiness` is its inverse.
-        self.steadiness = (self.mean * (inverse_scales[-1] * (1 / label.unit))).at(PRECISION)
-        self.variation = self.steadiness.reciprocal()
-        self._exposure_scale: SecretTensor | None = None
-        if card.job.data.exposure:
-            self._exposure_scale = inverse_scales[0].reciprocal() * card.design.features[0].unit
-
-    @classmethod
-    def of(cls, fitting: Fitting) -> Self:
-        """Take the scaling of a model that is being fitted."""
-        scaling = required(fitting.scaling)
-        return cls(fitting.plan.model.card, scaling.means, scaling.inverse_scales)
-
-    def offset(self, inputs: SecretTensor) -> SecretTensor | int:
-        """Give each row's centred log exposure, or 0 if the job has no exposure."""
-        return 0 if self._exposure_scale is None else inputs[:, :1] * self._exposure_scale
-
-    def expected(self, scores: SecretTensor, inputs: SecretTensor) -> SecretTensor:
-        """Turn linear predictors into expected counts, standardised as the label is."""
-        excess = (scores + self.offset(inputs)).exp() - 1
-        return (excess - (excess - self.variation * _FURTHEST).relu()) * self.steadiness
+def mean_count(card: Card, means: SecretTensor) -> SecretTensor:
+    """Decode the mean of the label."""
+    label = required(card.design.label)
+    return (means[-1].at(PRECISION) * label.unit + label.origin).at(PRECISION)
 
 
 class PoissonLearner(NewtonLearner):
@@ -89,18 +66,34 @@ class PoissonLearner(NewtonLearner):
 
     kinds: ClassVar[tuple[type[ModelKind], ...]] = (PoissonRegression,)
 
-    def newton(self, fitting: Fitting, problem: WhitenedProblem) -> Newton:
+    def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
         """Use the Poisson likelihood."""
-        return Poisson(problem, Counts.of(fitting))
+        return Poisson(problem, mean_count(fitting.plan.model.card, required(fitting.scaling).means))
 
-    def scorer(self, card: Card, values: Outputs, has_label: bool) -> Scorer:
+    def link(self, card: Card, values: Outputs, has_label: bool) -> Link:
         """Give the standardised expected count for metrics, and the logarithm of the count itself for predictions."""
-        linear_predictor = super().scorer(card, values, has_label)
-        counts = Counts(card, values["means"], values["gains"])
-        if has_label:
-            return lambda inputs: counts.expected(linear_predictor(inputs), inputs)
-        log_mean = counts.mean.log()
-        return lambda inputs: linear_predictor(inputs) + counts.offset(inputs) + log_mean
+        mean = mean_count(card, values["means"])
+        inverse_scales = values["gains"].at(PRECISION)
+        exposure_scale = None
+        if card.job.data.exposure:
+            exposure_scale = inverse_scales[0].reciprocal() * card.design.features[0].unit
+
+        def relative_log(scores: SecretTensor, first_input: SecretTensor) -> SecretTensor:
+            return scores if exposure_scale is None else scores + first_input * exposure_scale
+
+        if not has_label:
+            log_mean = mean.log()
+            return lambda scores, first_input: relative_log(scores, first_input) + log_mean
+
+        # The coefficient of variation is the standard deviation over the mean.
+        inverse_variation = (mean * (inverse_scales[-1] * (1 / required(card.design.label).unit))).at(PRECISION)
+        furthest = inverse_variation.reciprocal() * _FURTHEST
+
+        def standardised(scores: SecretTensor, first_input: SecretTensor) -> SecretTensor:
+            excess = relative_log(scores, first_input).exp() - 1
+            return (excess - (excess - furthest).relu()) * inverse_variation
+
+        return standardised
 
     def has_constant_label(self, plan: Plan, means: SecretTensor, inverse_scales: SecretTensor) -> SecretTensor:
         """Counts that are all 0 in the training rows are constant too, though the holdout may have events."""
@@ -110,71 +103,79 @@ class PoissonLearner(NewtonLearner):
         return (is_constant + means[-1].lt(2.0**-30)).gt(0)
 
 
-class Poisson(Newton):
+class Poisson(Likelihood):
     """The Poisson log-likelihood, over the mean count."""
 
-    def __init__(self, problem: WhitenedProblem, counts: Counts) -> None:
-        self._table = problem.table
-        self._counts = counts
-        self._inverse_information = counts.mean.reciprocal()  # What the log-likelihood has been multiplied by.
-        if problem.penalty is not None:
-            problem = problem._replace(penalty=problem.penalty * self._inverse_information)
+    needs_fine_rows = True
+
+    def __init__(self, problem: Problem, mean: SecretTensor) -> None:
         super().__init__(problem)
+        rows = problem.rows
+        label = required(rows.plan.design.label)
+        self._mean = mean
+        self._inverse_mean = mean.reciprocal(is_signed=False).at(PRECISION)
+        self.inverse_information = self._inverse_mean
 
-    def finish(self) -> Outputs:
-        """Judge the convergence, and add the log-likelihood over the size as the fit."""
-        runs = by_length(chunks(self._white.rows, max(32, self._columns)))
-        return super().finish() | {"fit": total(map(self._log_likelihood, runs))}
+        def relative(encoded: SecretTensor, is_row: SecretTensor) -> list[SecretTensor]:
+            counts = (encoded.at(PRECISION) * label.unit + is_row.at(PRECISION) * label.origin).at(PRECISION)
+            rough = counts * self._inverse_mean
+            return [rough + (counts - rough * mean) * self._inverse_mean]  # Makes up for the reciprocal's error.
 
-    def _log_likelihood(self, index: slice) -> SecretTensor:
-        """Sum these rows' log-likelihood, over the size."""
-        white, counts, offset, weight = self._rows(index)
-        predictor = white @ self.coefficients + offset
-        return (log_likelihoods(counts, predictor, self._counts.mean, self._size) * weight).sum()
+        (self._counts,) = by_rows(relative, [rows.label, rows.is_row], cost=1)
 
-    def clustered(
-        self, directions: SecretTensor, clusters: Clusters, table: Table
-    ) -> tuple[SecretTensor, SecretTensor]:
-        """Give the cluster-robust standard errors with the residuals' scaling undone, and the number of clusters."""
-        standard_errors, groups = super().clustered(directions, clusters, table)
-        return standard_errors * self._counts.variation, groups
+    def start(self) -> Expansion:
+        """Take one step of reweighted least squares, from fitted values halfway between each count and the mean."""
 
-    def _derivatives(self, count: int | None) -> tuple[SecretTensor, SecretTensor]:
-        runs = by_length(chunks(self._white.rows, max(32, self._columns)))
-        sums = total(self._sums(index, is_first=count == 0) for index in runs).at(PRECISION)
-        hessian = sums[:, 1:] + self._constant
-        return sums[:, :1], hessian
-
-    def _sums(self, index: slice, is_first: bool) -> SecretTensor:
-        """Give these rows' part of the gradient, beside their part of the Hessian.
-
-        The first step starts from fitted values halfway between each count and the mean, which is seldom far off.
-        """
-        white, counts, offset, weight = self._rows(index)
-        if is_first:
+        def of_rows(counts: SecretTensor, offset: SecretTensor, weights: SecretTensor) -> list[SecretTensor]:
             fitted = ((counts + 1) * 0.5).at(PRECISION)
-            weights = (fitted * (1 / self._size)).at(PRECISION) * weight
-            scores = weights * (fitted.log() - offset - 1) + (counts * (1 / self._size)).at(PRECISION)
-        else:
-            weights = (self._fitted(white, offset) * (1 / self._size)).at(PRECISION) * weight
-            scores = (counts * (1 / self._size)).at(PRECISION) - weights
-        return white.t() @ SecretTensor.cat([scores, weights * white], 1)
+            damped = self._damped(weights, fitted)
+            information = (fitted * damped).at(PRECISION)
+            working = (information * (1 / _HEADROOM)).at(PRECISION) * (fitted.log() - offset)
+            return [working + (counts - fitted) * damped * (1 / _HEADROOM), information]
 
-    def _rows(self, index: slice) -> tuple[SecretTensor, SecretTensor, SecretTensor | int, SecretTensor]:
-        """Read some rows' whitened inputs, counts over the mean count, offsets and weights."""
-        rows = self._table.read(index)
-        weight = rows.weight.at(0)
-        counts = (rows.label * self._counts.variation + weight).at(PRECISION)
-        return self._read(index)[0], counts, self._counts.offset(rows.inputs), weight
+        offset = self._counts * 0 if self.problem.offset is None else self.problem.offset
+        working, information = by_rows(of_rows, [self._counts, offset, self.problem.row_weights], cost=16)
+        expansion = self._expansion(working, information)
+        return expansion._replace(gradient=expansion.gradient * _HEADROOM)
 
-    def _fitted(self, white: SecretTensor, offset: SecretTensor | int) -> SecretTensor:
-        return (white @ self.coefficients + offset).exp()
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass over the rows."""
 
-    def _is_far(self) -> SecretTensor:
-        decrement = (self._gradient * _MAGNIFIED * self._step).sum()
-        return decrement.abs().gt(self._inverse_information * (_MAGNIFIED * DECREMENT / self._size) + 2.0**-36)
+        def of_rows(predictor: SecretTensor, counts: SecretTensor, weights: SecretTensor) -> list[SecretTensor]:
+            fitted = (predictor.exp() * weights).at(PRECISION)
+            counts = counts if self.problem.weights is None else counts * weights
+            # The exponential is clamped, so the term that rises with the predictor must be too.
+            capped = predictor - (predictor - EXP_RANGE[1]).relu()
+            return [counts - fitted, fitted, self.over_size(counts) * capped - self.over_size(fitted)]
 
-    def _residuals(self, index: slice) -> SecretTensor:
-        """Give the residuals in standard deviations of the label, so that their mean square is at most about 1."""
-        white, counts, offset, weight = self._rows(index)
-        return (counts - self._fitted(white, offset) * weight) * self._counts.steadiness
+        self._residuals, fitted, terms = by_rows(of_rows, self._columns(coefficients), cost=8)
+        return self._expansion(self._residuals, fitted)._replace(value=terms.sum())
+
+    def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
+        """Give the log-likelihood over the size, and Pearson's statistic over the size and the mean count."""
+
+        def of_rows(predictor: SecretTensor, counts: SecretTensor, weights: SecretTensor) -> list[SecretTensor]:
+            root = (predictor * 0.5).at(PRECISION)
+            shrink = 1 / math.sqrt(self.size)
+            residuals = (counts * shrink).at(PRECISION) * root.neg().exp() - root.exp() * shrink
+            squares = residuals.clamp(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL).square()
+            return [log_likelihoods(counts, predictor, self._mean, self.size) * weights, squares * weights]
+
+        terms, squares = by_rows(of_rows, self._columns(coefficients), cost=16)
+        return {"fit": terms.sum(), "pearson": squares.sum()}
+
+    def scores(self) -> Scores:
+        """Give the residuals, which multiply the rows."""
+        return Scores(self._residuals, self.white.formed)
+
+    def _columns(self, coefficients: SecretTensor) -> list[SecretTensor]:
+        """Give each row's log(mu / m), its y / m and its weight."""
+        return [self.predictors(coefficients), self._counts, self.problem.row_weights]
+
+    def _damped(self, weights: SecretTensor, fitted: SecretTensor) -> SecretTensor:
+        """Divide the rows' weights by how much more than Poisson's the counts vary at those fitted values."""
+        return weights
+
+    def _expansion(self, scores: SecretTensor, information: SecretTensor) -> Expansion:
+        gradient, grams = self.white.moments(scores, information, (LIMIT_BITS, 28))
+        return Expansion(gradient, grams, self.mean(information))

@@ -1,7 +1,7 @@
 """What all regressions with standard errors have in common.
 
 The table's Gram matrix gives a factor that whitens its columns and drops the redundant ones. A linear fit follows from
-that alone. The others run Newton's method on the whitened table, where correlation costs no digits.
+that alone. The others run Newton's method in the whitened coordinates, where correlation costs no digits.
 """
 
 from abc import abstractmethod
@@ -12,12 +12,14 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import intercept_divisor
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.glm.newton import Newton, WhitenedProblem
+from parties.learning.glm.inference import Inference
+from parties.learning.glm.likelihood import Likelihood, Problem
+from parties.learning.glm.newton import Newton
 from parties.learning.glm.robust_covariance import Clusters
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, balanced, checked_whitening, diagonal
 from parties.learning.nn.learner import NetworkLearner
-from parties.learning.table.pooled import Outputs
+from parties.learning.table.pooled import Outputs, total
 from parties.learning.table.scaling import Scaling
 from parties.tensor import SecretTensor
 
@@ -37,12 +39,16 @@ class RegressionLearner(NetworkLearner):
         """Give the multiple of the Gram matrix that stands in for the Hessian when the columns are whitened."""
         return 1
 
-    def fixed_column(self, plan: Plan) -> int | None:
-        """Give the column, counting the intercept, whose coefficient is not estimated. An exposure's is fixed at 1."""
-        return 1 if plan.job.data.exposure else None
+    def fixed_columns(self, plan: Plan) -> list[int]:
+        """List the columns, counting the intercept, whose coefficients are not estimated. An offset's is fixed at 1."""
+        return [1] if plan.job.data.has_fixed_term else []
+
+    def gram(self, fitting: Fitting) -> SecretTensor | None:
+        """Give the Gram matrix to whiten by, if it is not the table's own."""
+        return None
 
     @abstractmethod
-    def solve(self, fitting: Fitting, problem: WhitenedProblem, directions: SecretTensor) -> Solution:
+    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
         """Find the coefficients, and their standard errors along each of the whitened `directions`."""
 
     def fit(self, fitting: Fitting) -> Outputs:
@@ -55,65 +61,88 @@ class RegressionLearner(NetworkLearner):
             problem, is_collinear = self._whitened(fitting)
             directions, lengths, intercept_scale = _directions(plan, problem.factor, required(fitting.scaling))
             coefficients, standard_errors, outputs = self.solve(fitting, problem, directions)
+            # The first fault that is set is the one that is reported.
+            first_faults = {name: outputs[name] for name in outputs if name == "fault:tied"}
+            first_faults["fault:collinear"] = is_collinear
             if plan.job.data.group:
-                outputs["fault:groups"] = outputs["groups"].lt(2)
-            return outputs | {
-                "size": SecretTensor(problem.size, precision=0),
+                first_faults["fault:groups"] = outputs["groups"].lt(2)
+            findings = {
+                "size": SecretTensor(problem.rows.size, precision=0),
                 "weight:0": coefficients[1:].t(),
                 "bias:0": coefficients[0],
                 "spread": standard_errors * lengths.t(),
                 "intercept_scale": intercept_scale,
                 "kept": problem.kept,
-                "fault:collinear": is_collinear,
             }
+            return first_faults | outputs | findings
 
-    def _whitened(self, fitting: Fitting) -> tuple[WhitenedProblem, SecretTensor]:
+    def _whitened(self, fitting: Fitting) -> tuple[Problem, SecretTensor]:
         """The problem with its whitening factor, and whether that factor failed."""
         plan = fitting.plan
-        gram = fitting.gram
+        rows = required(fitting.rows)
+        scaling = required(fitting.scaling)
         l2 = plan.model.settings.l2
         columns = 1 + plan.design.inputs
-        moments = gram.matrix[:columns, :columns]
-        fixed_column = self.fixed_column(plan)
-        if fixed_column is not None:  # It is made to look redundant.
-            is_free = np.arange(columns) != fixed_column
-            moments = moments * np.outer(is_free, is_free)
-        penalty = _penalty(plan, moments, required(fitting.scaling), gram.size)
-        curvature = moments + penalty * (1 / self.curvature_bound(plan))
-        factor, kept, failed = gram.whitening if fixed_column is None and not l2 else checked_whitening(curvature)
+        fixed_columns = self.fixed_columns(plan)
+        is_free = ~np.isin(np.arange(columns), fixed_columns)
+        own_gram = self.gram(fitting)
+        plain = fitting.gram.matrix[:columns, :columns] * np.outer(is_free, is_free)  # Fixed columns look redundant.
+        moments = plain if own_gram is None else own_gram[:columns, :columns] * np.outer(is_free, is_free)
+
+        penalty = _penalty(plan, plain, scaling, rows.size) if l2 else None
+        curvature = moments if penalty is None else moments + penalty * (1 / self.curvature_bound(plan))
+        is_plain = not (fixed_columns or l2) and own_gram is None
+        factor, kept, failed = fitting.gram.whitening if is_plain else checked_whitening(curvature)
         fitting.progress.hold(factor=factor, kept=kept, failed=failed)
-        return WhitenedProblem(gram.table, factor, kept, curvature, penalty if l2 else None, gram.size), failed
+        weights = fitting.weights.values if fitting.weights else None
+        return Problem(rows, factor, kept, curvature, penalty, None, weights), failed
 
 
 class NewtonLearner(RegressionLearner):
-    """Solves by Newton's method, for the number of steps that the plan fixes."""
+    """Solves by Newton's method."""
 
     @abstractmethod
-    def newton(self, fitting: Fitting, problem: WhitenedProblem) -> Newton:
-        """Set up the method for this kind's likelihood."""
+    def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
+        """Set up this kind's likelihood."""
 
-    def solve(self, fitting: Fitting, problem: WhitenedProblem, directions: SecretTensor) -> Solution:
-        """Take the steps, with a checkpoint after each, and then judge the result."""
+    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
+        """Make the passes, and then work out the standard errors and the diagnosis."""
         plan = fitting.plan
-        progress = fitting.progress
-        newton = self.newton(fitting, problem)
-        progress.hold(**newton.state)
-        for step in range(progress.first_step, plan.model.steps):
-            newton.step(step)
-            progress.reached(step + 1, plan.model.steps)
-        outputs = newton.finish()
-        coefficients = problem.factor @ newton.coefficients
-        standard_errors, outputs["separated"] = newton.standard_errors(directions)
-        if plan.job.data.group:
-            clusters = Clusters(plan, fitting.groups, fitting.join)
-            standard_errors, outputs["groups"] = newton.clustered(directions, clusters, problem.table)
+        scaling = required(fitting.scaling)
+        if plan.job.data.has_fixed_term:
+            centred = problem.rows.encoded(1) - problem.rows.is_row * scaling.means[0]
+            problem = problem._replace(offset=(centred.at(PRECISION) * plan.design.features[0].unit).at(PRECISION))
+        likelihood = self.likelihood(fitting, problem)
+        newton = Newton(likelihood, fitting)
+        trial = newton.run(is_futile=total(iter([fitting.table_faults, *likelihood.faults.values()])))
+
+        inference = Inference(newton, likelihood, trial, fitting)
+        variances = inference.variances(directions)
+        findings = likelihood.findings(inference.coefficients, inference.value)
+        diagnosis = inference.diagnosis(directions, variances, findings.pop("fault:newton", 0))
+        outputs = likelihood.faults | diagnosis | findings
+        if plan.model.card.has_sandwich_errors:
+            meat = Clusters(plan, fitting.own.groups, fitting.join).meat(likelihood.scores(), problem.rows.is_row)
+            errors = meat.standard_errors(inference.bread(directions)) * inference.inverse_scale
+            standard_errors = errors.reshape(tuple(variances.shape))
+            outputs["groups"] = meat.groups
+        else:
+            standard_errors = inference.standard_errors(variances)
+
+        coefficients = problem.factor @ inference.coefficients
+        if plan.job.data.offset:
+            coefficients = coefficients + offset_coefficient(plan, scaling) * np.eye(len(coefficients))[:, 1:2]
         return Solution(coefficients, standard_errors, outputs)
+
+
+def offset_coefficient(plan: Plan, scaling: Scaling) -> SecretTensor:
+    """Give the coefficient that takes the standardised offset back to its raw units."""
+    deviation = scaling.inverse_scales[0].at(PRECISION).reciprocal(is_signed=False)
+    return (deviation * plan.design.features[0].unit).at(PRECISION)
 
 
 def _penalty(plan: Plan, gram: SecretTensor, scaling: Scaling, size: int) -> SecretTensor:
     """l2 times the variance of each input over the training rows, on a diagonal and over `size`."""
-    if not plan.model.settings.l2:
-        return SecretTensor(np.zeros(gram.shape), precision=PRECISION)
     variances = diagonal(gram) / (scaling.tallies[0] * (1 / size)).at(PRECISION)
     return (variances * (plan.model.settings.l2 / size * np.diag([0] + [1] * plan.design.inputs))).at(PRECISION)
 

@@ -1,13 +1,14 @@
-"""Cluster-robust (sandwich) covariance.
+"""Robust and cluster-robust (sandwich) covariance.
 
 The middle of the sandwich, its meat, is the sum over groups of the outer product of each group's summed scores.
+Without groups, each row is one.
 
 Only an owner knows its groups. It has its rows' scores sorted by group, and then has their running sums at the groups'
 ends moved to the front, where the differences are the groups' sums. The other nodes learn nothing of either order.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,12 +19,18 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION, balanced
-from parties.learning.table.pooled import Table, by_length, chunks, column_blocks, total
-from parties.tensor import Join, SecretBuffer, SecretTensor, linear, own_rank, pool_rows, private_permutation
+from parties.learning.table.pooled import by_length, by_rows, chunks, column_blocks
+from parties.tensor import Join, RowStore, SecretBuffer, SecretTensor, linear, own_rank, pool_rows, private_permutation
 
-ByRows = Callable[[slice], SecretTensor]
+_RESIDUAL_PRECISION = 20
+_SUM_PRECISION = 30
 
-_FACTOR_PRECISION = 20
+
+class Scores(NamedTuple):
+    """The rows' scores: each of a row's residuals times each of its whitened inputs, or else the residuals alone."""
+
+    residuals: SecretTensor
+    inputs: RowStore | SecretTensor | None
 
 
 class Meat(NamedTuple):
@@ -50,40 +57,33 @@ class Clusters:
     own: Index | None
     join: Join | None
 
-    def meat(self, table: Table, shape: tuple[int, int], residuals: ByRows, inputs: ByRows) -> Meat:
-        """Sum the rows' scores by group, and add up the outer products of those sums.
-
-        A score is one of shape[0] residuals times one of shape[1] inputs, whose squares add up to the size.
-        """
+    def meat(self, scores: Scores, is_row: SecretTensor) -> Meat:
+        """Sum the rows' scores by group, and add up the outer products of those sums."""
         size = padded_size(self.plan.layout.size)
-        rows = table.store.rows
-        columns = shape[1]
-        stored = SecretBuffer(rows, shape[0], PRECISION)
-        for index in by_length(chunks(rows, table.store.width + self.plan.model.indicators)):
-            stored[index] = residuals(index)
-        squares = total(
-            (stored[run].square().sum() * (1 / size)).at(PRECISION) for run in by_length(chunks(stored.rows, 8))
-        )
-        scale, inverse_scale = squares.sqrt().magnitude(-20)
-
-        scores = SecretBuffer(rows, stored.width * columns + 1, PRECISION)  # And last, the row's weight.
-        for index in by_length(chunks(scores.rows, scores.width)):
-            unit = (stored[index] * (inverse_scale * 0.5)).at(_FACTOR_PRECISION)
-            products = unit.unsqueeze(2).mul(inputs(index).unsqueeze(1), bound=size)
-            scores[index, :-1] = products.reshape(len(unit), -1)
-            scores[index, -1:] = table.read(index).weight
-
+        residuals, scale = _normalised(scores.residuals, size)
+        inputs = is_row if scores.inputs is None else scores.inputs
+        width = residuals.size(1) * (inputs.width if isinstance(inputs, RowStore) else inputs.size(1))
         shrink = 2.0 ** -(1 + size.bit_length() // 2)
+
+        def of_rows(residuals: SecretTensor, inputs: SecretTensor) -> list[SecretTensor]:
+            return [residuals.unsqueeze(2).mul(inputs.unsqueeze(1), bound=size).reshape(len(residuals), -1)]
+
+        (products,) = by_rows(of_rows, [residuals, inputs], cost=width)
+        blocks: Iterator[SecretTensor | SecretBuffer] = iter([SecretTensor.cat([products, is_row], 1) * shrink])
+        if self.plan.job.data.group:
+            blocks = self._sums(SecretTensor.cat([products, is_row], 1), shrink)
+
         matrix = SecretTensor(0, precision=PRECISION)
         groups = SecretTensor(0, precision=0)
-        for sums in self._sums(scores, shrink):
-            for index in by_length(chunks(sums.rows, sums.width)):
-                block = sums[index, :-1].masked()
+        for sums in blocks:
+            for index in by_length(chunks(sums.rows if isinstance(sums, SecretBuffer) else len(sums), width)):
+                block = sums[index, :-1].at(_SUM_PRECISION)
                 matrix = matrix + block.t().matmul(block, bound=size)
-                groups = groups + sums[index, -1].gt(shrink / 2).sum().at(0)
+                if self.plan.job.data.group:
+                    groups = groups + sums[index, -1].gt(shrink / 2).sum().at(0)
         return Meat(matrix.at(PRECISION), (scale * (1 / (shrink * math.sqrt(size)))).at(PRECISION), groups)
 
-    def _sums(self, scores: SecretBuffer, shrink: float) -> Iterator[SecretBuffer]:
+    def _sums(self, scores: SecretTensor, shrink: float) -> Iterator[SecretBuffer]:
         """Yield, for each owner of groups, a row of summed scores for each group and then rows of zeros."""
         plan = self.plan
         slots = plan.layout.own_slots("training")
@@ -103,11 +103,30 @@ class Clusters:
             counts = [count if rank == owner else 0 for rank in range(len(slots))]
             own_count = count if own_rank() == owner else 0
             is_group = pool_rows((np.arange(own_count) < is_end.sum())[:, None], counts, 0)
-            sums = SecretBuffer(count, scores.width, _FACTOR_PRECISION)
-            for block in column_blocks(count, scores.width):
+            sums = SecretBuffer(count, scores.size(1), _SUM_PRECISION)
+            for block in column_blocks(count, sums.width):
                 own = self.join.scattered(owner, scores[rows, block]) if self.join else scores[rows, block]
                 running = ends_first(linear(by_group(own), lambda ring: ring.cumsum(0)))
                 sums[:, block] = (
                     linear(running, lambda ring: np.diff(ring, axis=0, prepend=0)).mul(is_group, bound=1) * shrink
                 )
             yield sums
+
+
+def _normalised(residuals: SecretTensor, size: int) -> tuple[SecretTensor, SecretTensor]:
+    """Scale residuals by a power of two, so that their squares add up to at most the size. Give half its inverse too.
+
+    Their magnitudes come first, since the square of a large one would overflow.
+    """
+    root = 2.0 ** (size.bit_length() // 2)
+    (magnitudes,) = by_rows(lambda block: [(block.at(PRECISION).abs() * (1 / root)).at(PRECISION)], [residuals], cost=4)
+    rough_scale, rough_inverse = magnitudes.sum().magnitude(-20)
+
+    def squared(block: SecretTensor) -> list[SecretTensor]:
+        return [(block.at(PRECISION) * rough_inverse * (0.5 / root)).at(PRECISION).square()]
+
+    (squares,) = by_rows(squared, [residuals], cost=4)
+    scale, inverse_scale = (squares.sum() * (4 * root**2 / size)).sqrt().magnitude(-20)
+    factor = (rough_inverse * inverse_scale * 0.5).at(PRECISION)
+    (unit,) = by_rows(lambda block: [(block.at(PRECISION) * factor).at(_RESIDUAL_PRECISION)], [residuals], cost=4)
+    return unit, rough_scale * scale

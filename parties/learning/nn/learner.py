@@ -35,7 +35,7 @@ class NetworkLearner(Learner):
             network.train(fitting.progress)
         return network.outputs()
 
-    def scorer(self, card: Card, values: Outputs, has_label: bool) -> Scorer:
+    def scorer(self, card: Card, values: Outputs) -> Scorer:
         """Apply the layers."""
         return Modules(required(card.net), values)
 

@@ -6,7 +6,6 @@ columns are the missing and the clamped values. `data.census` takes the same cen
 
 import numpy as np
 
-from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN, Design
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import Factor, encoded_ends, terms_of
@@ -55,8 +54,7 @@ class Census:
             sets = indicators[:, start : start + len(factor.places)]
             start += len(factor.places)
             if factor.kind == "events":
-                is_within = values[:, factor.places[:1]].lt(len(required(self._design.survival).times) - 0.5)
-                events = sets[:, 1:] * is_within.at(0)
+                events = sets[:, :1] * sets[:, 1:]
                 sets = SecretTensor.cat([events, events.neg() + 1], 1)
             elif factor.kind == "levels":
                 sets = SecretTensor.cat([sets.sum(1, keepdim=True).neg() + 1, sets], 1)

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.randomness import KEY_BYTES, Stream
-from parties.tensor import RowStore, SecretTensor, alike
+from parties.tensor import RowStore, SecretBuffer, SecretTensor, alike
 
 Outputs = dict[str, SecretTensor]
 
@@ -78,6 +78,32 @@ def public_stream(plan: Plan, purpose: str | int) -> Stream:
 def by_length(runs: Iterable[slice]) -> Iterator[slice]:
     """Iterate over chunks whose results are summed or stored, so that a dry run may skip most of one length."""
     return alike(runs, lambda run: run.stop - run.start)
+
+
+def by_rows(
+    function: Callable[..., Sequence[SecretTensor]], matrices: Sequence[SecretTensor | RowStore], cost: int
+) -> list[SecretTensor]:
+    """Apply a function that treats each row alone to the same rows of some matrices, and gather its matrices.
+
+    The rows go in chunks. `cost` says how wide the function's work is, in cells a row.
+    """
+
+    def of_chunk(index: slice) -> list[SecretTensor]:
+        return list(function(*(own.read(index) if isinstance(own, RowStore) else own[index] for own in matrices)))
+
+    first = matrices[0]
+    rows = first.rows if isinstance(first, RowStore) else len(first)
+    runs = chunks(rows, cost)
+    if len(runs) == 1:
+        return of_chunk(runs[0])
+    buffers: list[SecretBuffer] = []
+    for index in by_length(runs):
+        blocks = of_chunk(index)
+        SecretTensor.settle(blocks)
+        buffers = buffers or [SecretBuffer(rows, block.size(1), block.number.precision) for block in blocks]
+        for buffer, block in zip(buffers, blocks, strict=True):
+            buffer[index] = block
+    return [buffer[:] for buffer in buffers]
 
 
 def total(terms: Iterator[SecretTensor]) -> SecretTensor:

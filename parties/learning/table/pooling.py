@@ -74,6 +74,11 @@ def standardised_table(
 def pooled_blocks(plan: Plan, own: OwnRows | None, shared: SharedRows | None, part: Part) -> Blocks:
     """Yield the encoded rows on shares: the parties' slots in rank order, and then the shared rows."""
     yield from own_blocks(plan.design, own, part, plan.layout.own_slots(part))
+    yield from shared_blocks(plan, shared, part)
+
+
+def shared_blocks(plan: Plan, shared: SharedRows | None, part: Part) -> Blocks:
+    """Yield the encoded rows that are linked or contributed."""
     for index in by_length(chunks(len(plan.layout.shared_slots(part)), plan.design.width)):
         yield required(shared).read(part, index)
 

@@ -79,6 +79,11 @@ class SharedRows:
         flags = self._flags[part][index, :-2]
         return SecretTensor.cat([flags[:, -1:] * SPAN, self._values[part][index]], 1), flags[:, self._flag_of]
 
+    def columns(self, part: Part, columns: list[int]) -> SecretTensor:
+        """Read some of the table's columns, for all the rows. The weight, if it is wanted, comes first."""
+        values = self._values[part][:, [column - 1 for column in columns if column]]
+        return SecretTensor.cat([self._flags[part][:, -3:-2] * SPAN, values], 1) if 0 in columns else values
+
     def summary(self) -> SecretTensor:
         """Summarise these rows for the pooled scaling, as `scaling` has each owner do for its own."""
         counts = {part: self._flags[part][:].sum(0)[self._flag_of[:-1]] for part in PARTS}

@@ -1,35 +1,101 @@
-"""A survival label's columns, as `contract.job.design` lays them out, in the clear or on shares."""
+"""A survival label's columns, as `contract.job.design.Survival` lays them out, in the clear or on shares."""
 
-import itertools
+import math
 
 import numpy as np
 
-from mpc_service.contract.job.design import SPAN, Survival
-from parties.learning.table.sums import Either, at, cat, reaches
+from mpc_service.contract.job.design import TICK_BITS, Survival
+from parties.learning.inputs import Floats
+from parties.learning.table.pooled import total
+from parties.learning.table.sums import Either, at, reaches
+from parties.tensor import SecretTensor
+
+Keys = list[tuple[SecretTensor, int]]  # Vectors of whole numbers with their bits, the one that counts most first.
+
+
+class SurvivalTimes:
+    """A secret survival label as keys to sort by: the stratum, and then the high and the low part of a tick.
+
+    Attributes:
+        events: A column with 1 for each event within the range.
+        exit_keys: The keys of the times at which the rows leave.
+        has_entries: Whether a row is at risk at only some of the earlier keys, because of strata or starts.
+    """
+
+    def __init__(self, survival: Survival, label: SecretTensor) -> None:
+        words = (label * _word_units(survival)).at(0)
+        self.events = (words[:, [Survival.WITHIN]] * words[:, [Survival.EVENT]]).at(0)
+        self.has_entries = survival.has_starts or bool(survival.strata)
+        stratum = (words[:, survival.first_level :] @ _stratum_numbers(survival)[:, None])[:, 0]
+        tick_bits = survival.ticks.bit_length()
+        self._bits = [(math.prod(survival.strata) - 1).bit_length(), max(0, tick_bits - TICK_BITS)]
+        self._bits.append(min(tick_bits, TICK_BITS))
+        self._exits = [stratum, words[:, Survival.HIGH], words[:, Survival.LOW]]
+        self._entries = [stratum, stratum * 0, stratum * 0]
+        if survival.has_starts:
+            self._entries = [stratum, words[:, Survival.START], words[:, Survival.START + 1]]
+        self.exit_keys: Keys = list(zip(self._exits, self._bits, strict=True))
+
+    @property
+    def entry_keys(self) -> Keys:
+        """The keys of the times after which the rows are at risk."""
+        return list(zip(self._entries, self._bits, strict=True))
+
+    def keys_of_exits_and_entries(self) -> Keys:
+        """Give the keys of all the rows' exits, followed by those of their entries."""
+        return stacked_keys([self.exit_keys, self.entry_keys])
+
+
+def stacked_keys(lists: list[Keys]) -> Keys:
+    """Join the keys of several lists of items."""
+    return [(SecretTensor.cat([key for key, _ in keys]), keys[0][1]) for keys in zip(*lists, strict=True)]
+
+
+def combined_key(keys: Keys) -> tuple[SecretTensor, int]:
+    """Pack keys into one whole number. It can pass the limit on magnitudes, and is only for sorting and comparing."""
+    shifts = np.cumsum([0, *(bits for _, bits in reversed(keys))])
+    return total(key * (1 << int(shift)) for (key, _), shift in zip(reversed(keys), shifts, strict=False)), int(
+        shifts[-1]
+    )
+
+
+def keys_in_the_clear(survival: Survival, label: Floats) -> tuple[np.ndarray, np.ndarray, Floats]:
+    """Give the combined keys of an owner's exits and entries, and its events."""
+    words = np.rint(label * _word_units(survival)).astype(np.int64)
+    strata = (words[:, survival.first_level :] @ _stratum_numbers(survival)) << 2 * TICK_BITS
+    exits = strata + (words[:, Survival.HIGH] << TICK_BITS) + words[:, Survival.LOW]
+    entries = strata
+    if survival.has_starts:
+        entries = strata + (words[:, Survival.START] << TICK_BITS) + words[:, Survival.START + 1]
+    return exits, entries, label[:, Survival.WITHIN] * label[:, Survival.EVENT]
 
 
 def at_risk(survival: Survival, label: Either, weight: Either) -> Either:
-    """Flag whether each row is still at risk at each time, and last whether it outlasts them all."""
-    thresholds = (np.arange(len(survival.times) + 1) - 0.5) / SPAN
-    return reaches(label[:, :1], thresholds.tolist()) * at(weight, 0)
+    """Flag whether each row is still at risk at each step, and last whether it outlasts them all.
+
+    This is for a curve's few steps, whose ticks fit the low column.
+    """
+    tick = 2.0**-TICK_BITS
+    last_reached = label[:, [Survival.LOW]] + (weight - label[:, [Survival.WITHIN]]) * tick
+    thresholds = (np.arange(1, survival.ticks + 2) - 0.5) * tick
+    return reaches(last_reached, thresholds.tolist()) * at(weight, 0)
 
 
 def events(label: Either, is_at_risk: Either) -> Either:
-    """Flag whether each row has its event at each time. `is_at_risk` is what `at_risk` gave."""
-    return (is_at_risk[:, :-1] - is_at_risk[:, 1:]) * at(label[:, 1:2], 0)
+    """Flag whether each row has its event at each step. `is_at_risk` is what `at_risk` gave."""
+    return (is_at_risk[:, :-1] - is_at_risk[:, 1:]) * at(label[:, [Survival.EVENT]], 0)
 
 
-def tally(survival: Survival, label: Either, weight: Either) -> Either:
-    """Count the rows that end at each time, those that outlast all times, and the events."""
-    is_at_risk = at_risk(survival, label, weight)
-    ends = is_at_risk - cat([is_at_risk[:, 1:], weight * 0])
-    has_event = events(label, is_at_risk).sum(1, keepdim=True)
-    return cat([ends, has_event]).sum(0)
+def _word_units(survival: Survival) -> np.ndarray:
+    """Give what takes each of the label's columns to a whole number."""
+    units = np.ones(len(survival.columns))
+    units[[Survival.HIGH, Survival.LOW]] = 2**TICK_BITS
+    units[Survival.START : survival.first_level] = 2**TICK_BITS
+    return units
 
 
-def strata(survival: Survival, label: Either, weight: Either) -> Either:
-    """One-hot encode each row's stratum, which is its combination of the levels of the strata's columns."""
-    members = at(weight, 0)
-    for start, stop in itertools.pairwise(np.cumsum([2, *survival.strata])):
-        members = (members.unsqueeze(2) * at(label[:, start:stop], 0).unsqueeze(1)).reshape(len(label), -1)
-    return members
+def _stratum_numbers(survival: Survival) -> np.ndarray:
+    """Give what each level adds to the number of a row's stratum."""
+    strides = np.cumprod([1, *survival.strata])
+    by_column = [np.arange(levels) * stride for levels, stride in zip(survival.strata, strides, strict=False)]
+    return np.concatenate([np.zeros(0, np.int64), *by_column])

@@ -5,7 +5,14 @@ from parties.learning.disclosure.thresholds import protected_tallies
 from parties.learning.dp.metrics import evaluate_privately
 from parties.learning.evaluation import metrics
 from parties.learning.table.pooled import Outputs
-from parties.learning.tasks.steps import Work, check_rows, find_table_faults, metrics_and_verdicts, score_stored_model
+from parties.learning.tasks.steps import (
+    Work,
+    check_rows,
+    find_table_faults,
+    labels_of,
+    metrics_and_verdicts,
+    score_stored_model,
+)
 
 
 def run(work: Work) -> Outputs:
@@ -19,6 +26,6 @@ def run(work: Work) -> Outputs:
     tallies = protected_tallies(checked.guard, checked.tallies, checked.small_tallies)
     values, table, scored = score_stored_model(work)
     outputs = {"tallies": tallies, "label_gain": values["gains"][-1], "fault:far": required(table.far)}
-    outputs |= find_table_faults(plan, table, outputs)
+    outputs |= find_table_faults(plan, labels_of(table), outputs)
     work.progress.report("evaluating", 0, 1)
     return outputs | metrics_and_verdicts(work, checked, metrics.evaluate(plan, scored))

@@ -3,21 +3,19 @@
 import numpy as np
 
 from mpc_service.contract.models.cards import TALLIES
-from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST
+from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST, TICKS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
-from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Flags, Guard
 from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import row_counts, shown_cells
 from parties.learning.progress import Report
-from parties.learning.table import measures
-from parties.learning.table.pooled import Outputs, by_length, chunks, total
-from parties.learning.table.pooling import pooled_blocks
-from parties.learning.table.sums import Block, Sums
+from parties.learning.table import measures, ranked
+from parties.learning.table.pooled import Outputs
+from parties.learning.table.sums import Sums
 from parties.learning.tasks.steps import Work, check_rows, verdicts
 from parties.privacy.mechanism import Mechanism
-from parties.tensor import RowStore, SecretTensor, alike
+from parties.tensor import Order, SecretTensor
 
 
 def run(work: Work) -> Outputs:
@@ -46,7 +44,8 @@ def exact_statistics(sums: Sums, guard: Guard, tallies: SecretTensor, report: Re
     flags = []
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(sums.plan.job.statistics))
-        counts = row_counts(sums, table)
+        endings = ranked.exact_endings(sums, table) if table.has_exact_times else None
+        counts = endings.counts if endings else row_counts(sums, table)
         if table.times:
             events, at_risk = measures.events_and_at_risk(counts[:-1])
             cells = SecretTensor.cat([events, at_risk], 1)
@@ -56,14 +55,18 @@ def exact_statistics(sums: Sums, guard: Guard, tallies: SecretTensor, report: Re
                 is_tested = (guard.is_below(at_risk[:, :1]).neg() + 1).masked()
                 outputs[name + TEST] = _log_rank(events * is_tested, at_risk * is_tested)
         elif table.kind.has_ranks:
-            cells = _order_statistics(sums, table, counts[:-1, :1])
+            cells = ranked.order_statistics(sums, table, counts[:-1, :1])
         elif table.kind.sums_values:
             cells = measures.tabulate(sums, table, EXACT_PRECISION)
         else:
             cells = counts[:-1, : table.cells]
         is_isolating = isolates_a_row(sums, table, cells) if table.kind.multiplies_columns else None
         shown, is_exposing = shown_cells(guard, table, counts, is_isolating)
-        outputs |= {name: shown.mul(cells, bound=1), name + SHOWN: shown}
+        cells = shown.mul(cells, bound=1)
+        if endings:
+            cells, shown, outputs[name + TICKS] = _without_hidden_times(cells, shown, endings.ticks)
+            outputs["fault:times"] = (endings.has_more + outputs.get("fault:times", 0)).gt(0)
+        outputs |= {name: cells, name + SHOWN: shown}
         flags.append(is_exposing)
     return outputs, {"statistic": SecretTensor.cat(flags)}
 
@@ -79,30 +82,17 @@ def _log_rank(events: SecretTensor, at_risk: SecretTensor) -> SecretTensor:
     return SecretTensor.cat([(events - fractions * all_events).sum(1, keepdim=True), covariance], 1)
 
 
-def _order_statistics(sums: Sums, table: Tabulation, counts: SecretTensor) -> SecretTensor:
-    """Find the order statistics around each quantile, by a binary search on shares.
+def _without_hidden_times(
+    cells: SecretTensor, shown: SecretTensor, ticks: SecretTensor
+) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
+    """Drop each time whose events are all hidden, and close the gaps, which would show how many such events there are.
 
-    The result has the count, the values at or just below each quantile's rank, and those one rank higher.
+    The cells that are not shown are zero already. The first time is the start of the range, and needs no event.
     """
-    plan = sums.plan
-    thousandths = table.statistic.thousandths
-    store = RowStore(plan.layout.slots("training"), 1, EXACT_PRECISION)
-    members = RowStore(store.rows, table.lines, 0)
-    for block in map(Block._make, pooled_blocks(plan, sums.own, sums.shared, "training")):
-        store.append(measures.place(table.variables[0], block, EXACT_PRECISION, from_zero=False))
-        members.append(measures.line_of(table, block))
-    ranks = (counts - 1) * np.tile(thousandths, 2) + np.repeat([0, 1000], len(thousandths))
-    found = SecretTensor(np.full(ranks.shape, -2.0), precision=EXACT_PRECISION).at(EXACT_PRECISION)
-
-    def count_below(index: slice, tried: SecretTensor) -> SecretTensor:
-        lines = members.read(index)
-        is_below = store.read(index).lt(lines.matmul(tried, bound=4)).at(0)
-        return lines.t() @ is_below
-
-    for bit in alike(range(1, -1 - EXACT_PRECISION, -1), lambda _: 0):
-        tried = (found + 2.0**bit).masked()
-        runs = chunks(store.rows, table.lines + 8 * table.cells)
-        below = total(count_below(index, tried) for index in by_length(runs))
-        is_low = ((below * 1000 - ranks) * 2.0**-10).at(10).le(0).at(0)
-        found = found + (is_low * 2.0**bit).at(EXACT_PRECISION)
-    return SecretTensor.cat([counts, found], 1)
+    times = len(ticks)
+    is_first = np.arange(times) == 0
+    is_kept = (cells[:, :times].sum(0) + shown[:, :times].sum(0) * is_first).gt(0).at(0)
+    by_time = SecretTensor.cat([cells.at(0).reshape(-1, times), shown.at(0).reshape(-1, times), ticks.unsqueeze(0)])
+    kept = Order((is_kept.neg() + 1, 1)).sorted((by_time * is_kept).t()).t()
+    half = len(kept) // 2
+    return kept[:half].reshape(-1, 2 * times), kept[half:-1].reshape(-1, 2 * times), kept[-1]

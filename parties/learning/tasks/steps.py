@@ -1,9 +1,11 @@
 """The steps that several tasks share."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mpc_service.contract.job.design import Design, Survival
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.disclosure.guard import Flags, Guard
@@ -13,7 +15,6 @@ from parties.learning.evaluation import scoring
 from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.progress import JobProgress
-from parties.learning.table import survival
 from parties.learning.table.pooled import Outputs, Table, total
 from parties.learning.table.pooling import pool_table
 from parties.learning.table.scaling import pool_tallies
@@ -93,25 +94,41 @@ def score_stored_model(work: Work) -> tuple[Outputs, Table, scoring.Scored]:
     return values, table, scored
 
 
-def find_table_faults(plan: Plan, table: Table, outputs: Outputs) -> Outputs:
-    """Test whether the table has too few rows, or a label that leaves nothing to learn or to score."""
+def _label_counts(design: Design, label: SecretTensor) -> SecretTensor:
+    """Count the rows of each class among some labels, or else their events."""
+    if design.survival:
+        return (label[:, [Survival.WITHIN]].at(0) * label[:, [Survival.EVENT]].at(0)).sum(0)
+    return label.sum(0)
+
+
+def find_table_faults(plan: Plan, labels: Iterable[SecretTensor], outputs: Outputs) -> Outputs:
+    """Test whether the table has too few rows, or a label that leaves nothing to learn or to score.
+
+    `labels` has the label's columns in blocks. It is not read if the label is a number.
+    """
     design = plan.design
     needed = 1 + design.inputs if plan.model.by_newton and not plan.model.settings.l2 else int(plan.job.trains)
     rows = outputs["tallies"][:1]
-    if design.classes:
-        counts = total(chunk.label.sum(0) for chunk in table)
-        tests = SecretTensor.cat([rows - needed, counts, rows - counts]).lt(0.5)
-        is_absent = tests[1 : 1 + design.classes]
-        has_all_rows = tests[1 + design.classes :]
-        faults = {"fault:rows": tests[0], "fault:label": has_all_rows.sum()}
-        if plan.model.by_newton:
-            faults["fault:class"] = is_absent
+    if design.label:
+        faults = {"fault:rows": rows[0].le(needed)}
+        if plan.job.trains:
+            learner = learner_of(plan.model.card)
+            faults["fault:label"] = learner.has_constant_label(plan, outputs["means"], outputs["gains"])
         return faults
-    faults = {"fault:rows": rows[0].le(needed)}
+
+    counts = total(_label_counts(design, label) for label in labels)
+    tests = SecretTensor.cat([rows - needed, counts, rows - counts]).at(0).le(0)
     if design.survival:
-        counts = total(survival.tally(design.survival, chunk.label, chunk.weight) for chunk in table)
-        faults["fault:events"] = counts[-1].lt(1)
-        faults["fault:tied"] = counts[:-1].gt(0).sum().lt(2)
-    elif plan.job.trains:
-        faults["fault:label"] = learner_of(plan.model.card).has_constant_label(plan, outputs["means"], outputs["gains"])
+        return {"fault:rows": tests[0], "fault:events": tests[1]}
+    is_absent = tests[1 : 1 + design.classes]
+    has_all_rows = tests[1 + design.classes :]
+    faults = {"fault:rows": tests[0], "fault:label": has_all_rows.sum()}
+    if plan.model.by_newton:
+        faults["fault:class"] = is_absent
     return faults
+
+
+def labels_of(table: Table) -> Iterator[SecretTensor]:
+    """Yield a table's label in blocks."""
+    for chunk in table:
+        yield chunk.label

@@ -21,7 +21,7 @@ class TreesLearner(Learner):
         with fitting.timed:
             return Boosting(fitting.plan, fitting.table, fitting.progress).train()
 
-    def scorer(self, card: Card, values: Outputs, has_label: bool) -> Scorer:
+    def scorer(self, card: Card, values: Outputs) -> Scorer:
         """Send the rows down the trees."""
         return Forest(card, values)
 

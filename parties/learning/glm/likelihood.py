@@ -1,0 +1,145 @@
+"""What Newton's method needs to know of a model. Log-likelihoods and their derivatives are divided by the size."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from parties.learning.glm.local_fit import LocalModel, local_expansion
+from parties.learning.glm.robust_covariance import Scores
+from parties.learning.inputs import Floats
+from parties.learning.linear_algebra import PRECISION
+from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.pooled import Outputs
+from parties.learning.table.white_rows import WhiteRows, row_precision
+from parties.tensor import SecretTensor, share_one_per_party
+
+_SUMMED_BITS = 40
+_FINE_CELLS = 1 << 18  # Up to this many, a further limb of the weights costs too little to matter.
+
+
+class Problem(NamedTuple):
+    """A regression's rows, with the factor that whitens their columns."""
+
+    rows: FactoredRows
+    factor: SecretTensor
+    kept: SecretTensor  # Which columns the factor keeps.
+    curvature: SecretTensor  # The matrix that the factor whitens.
+    penalty: SecretTensor | None  # The Hessian of any L2 penalty, over the size.
+    offset: SecretTensor | None  # A column that is added to the linear predictor.
+    weights: SecretTensor | None  # A column of row weights whose mean is 1. That of padding is 0.
+
+    @property
+    def row_weights(self) -> SecretTensor:
+        """The weights or, if the job has none, 1 for each row."""
+        return self.rows.is_row if self.weights is None else self.weights
+
+
+class Expansion(NamedTuple):
+    """A log-likelihood to the second order, at some coefficients."""
+
+    gradient: SecretTensor  # A column for each linear predictor.
+    grams: SecretTensor  # The stack of matrices that `Likelihood.pattern` makes into minus the Hessian.
+    mean_weight: SecretTensor  # That of a row in them.
+    value: SecretTensor | None = None  # Up to a constant. Without it, every step is taken in full.
+    is_settled: SecretTensor | int = 1  # Whether any parameter besides the coefficients has converged.
+
+
+class Likelihood(ABC):
+    """A concave log-likelihood in the whitened coefficients.
+
+    Attributes:
+        white: The whitened rows.
+        pattern: For each Gram matrix, the multiple of it in each block of the Hessian, by pair of linear predictors.
+        coupling: The same for an L2 penalty.
+        curvature_bound: The most that the Hessian's eigenvalues can be, if a public number bounds them.
+        value_floor: A value below which coefficients are worse than all zeros.
+        inverse_information: What the log-likelihood has been multiplied by, to bring its curvature near 1.
+        needs_fine_rows: Whether standard errors can be so small that coarse rows would move the estimates.
+        least_ridge: What keeps the Hessian positive definite against rounding.
+        has_own_information: Whether `information` differs from what steps use.
+    """
+
+    needs_fine_rows: ClassVar[bool] = False
+    least_ridge: ClassVar[float] = 2.0**-34
+    has_own_information: ClassVar[bool] = False
+
+    def __init__(self, problem: Problem, pattern: Floats | None = None) -> None:
+        self.problem = problem
+        self.size = problem.rows.size
+        self.pattern = np.ones((1, 1, 1)) if pattern is None else pattern
+        self.coupling = np.ones((1, 1))
+        self.curvature_bound: float | None = None
+        self.value_floor = -1024.0
+        self.inverse_information: SecretTensor | None = None
+        is_small = self.size * len(problem.factor) * len(self.pattern) <= _FINE_CELLS
+        self.white = WhiteRows(problem.rows, problem.factor, row_precision(self.size, is_small or self.needs_fine_rows))
+
+    @property
+    def state(self) -> Outputs:
+        """The further tensors that passes change in place, and that a checkpoint must hold."""
+        return {}
+
+    @property
+    def faults(self) -> Outputs:
+        """The flags for rows that this likelihood can make nothing of."""
+        return {}
+
+    @abstractmethod
+    def expand(self, coefficients: SecretTensor) -> Expansion:
+        """Make one pass over the rows, at coefficients that have a column for each linear predictor."""
+
+    @abstractmethod
+    def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
+        """Give `fit` and any further findings at the estimates, where the log-likelihood has that value.
+
+        A `fault:newton` among them counts the further reasons why the fit has failed.
+        """
+
+    @abstractmethod
+    def scores(self) -> Scores:
+        """Give the rows' scores in the last pass, for the sandwich covariance."""
+
+    def information(self, coefficients: SecretTensor) -> Expansion:
+        """Make the pass at the estimates whose Hessian gives the standard errors."""
+        return self.expand(coefficients)
+
+    def local_model(self, basis: Floats, label: Floats) -> LocalModel | None:
+        """Give the same model for an owner's rows in the clear, if owners can fit it without any secret."""
+        return None
+
+    def start(self) -> Expansion:
+        """Give a quadratic about zero whose maximum is the first point to try.
+
+        If the owners have all the rows and need no secret, it is the sum of the expansions about their own fits.
+        """
+        rows = self.problem.rows
+        width = rows.columns.width
+        own = rows.local.q if rows.local else np.zeros((0, width), np.float32)
+        model = self.local_model(own, rows.own_label)
+        if rows.table or not model or self.problem.weights is not None or self.problem.offset is not None:
+            zeros = np.zeros((self.white.columns, self.pattern.shape[1]))
+            return self.expand(SecretTensor(zeros, precision=PRECISION))
+
+        gradient, grams = local_expansion(model, self.pattern, own.shape)
+        stacked = np.concatenate([gradient.T * rows.basis_scale, grams.reshape(-1, width) * rows.basis_scale**2])
+        shared = share_one_per_party(stacked / self.size, PRECISION)
+        predictors = gradient.shape[1]
+        by_owner = shared[:, predictors:].reshape(len(shared), -1, width, width)
+        pooled_gradient, pooled_grams = self.white.from_bases(shared[:, :predictors].transpose(1, 2), by_owner)
+        return Expansion(pooled_gradient, pooled_grams, SecretTensor(0.25))
+
+    def predictors(self, coefficients: SecretTensor) -> SecretTensor:
+        """Give each row's linear predictors, with any offset."""
+        product = self.white.times(coefficients)
+        return product if self.problem.offset is None else product + self.problem.offset
+
+    def over_size(self, values: SecretTensor) -> SecretTensor:
+        """Divide by the size, and so make room for a sum over all the rows."""
+        return (values * (1 / self.size)).at(PRECISION)
+
+    def mean(self, terms: SecretTensor) -> SecretTensor:
+        """Sum the rows' terms and divide by the size. Each is divided first if their sum could overflow."""
+        if terms.number.scale + self.size.bit_length() <= _SUMMED_BITS:
+            return self.over_size(terms.sum())
+        return self.over_size(terms).sum()

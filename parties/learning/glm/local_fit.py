@@ -1,0 +1,108 @@
+"""An owner's fit to its own rows, in the clear, about which it expands its log-likelihood.
+
+The pooled maximum of those quadratics is where Newton's method starts. With many like rows at each site it is so near
+the optimum that one pass confirms it. Nothing relies on that: a poor start only takes more passes.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import optimize, special
+
+from parties.learning.inputs import Floats
+from parties.learning.table.pooled import chunks
+
+# From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.
+LocalModel = Callable[[Floats], tuple[float, Floats, Floats]]
+
+_MOST_ITERATIONS = 25
+_TOLERANCE = 0.1  # On the gradient's length, over the root of the rows. The expansion makes up for what is left.
+
+
+def local_expansion(model: LocalModel, pattern: Floats, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """Fit a model on an orthonormal basis of that shape, and give the gradient at zero and the Grams of its expansion.
+
+    The fit has a ridge of 1 on columns of unit variance, so that it exists for three rows or a single class too.
+    """
+    rows, width = shape
+    predictors = pattern.shape[1]
+    if not rows:
+        return np.zeros((width, predictors)), np.zeros((len(pattern), width, width))
+    root = np.sqrt(rows)
+
+    @functools.lru_cache(maxsize=2)
+    def expanded(point: tuple[float, ...]) -> tuple[float, Floats, Floats, Floats]:
+        value, gradient, grams = model(np.reshape(point, (predictors, width)).T * root)
+        hessian = np.einsum("cab,cij->aibj", pattern, grams).reshape(len(point), -1)
+        return value, gradient.T.reshape(-1), hessian, grams
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        value, gradient, _, _ = expanded(tuple(point))
+        return float(point @ point) / 2 - value, point - gradient * root
+
+    def curvature(point: Floats) -> Floats:
+        return expanded(tuple(point))[2] * rows + np.eye(len(point))
+
+    fit = optimize.minimize(
+        loss,
+        np.zeros(predictors * width),
+        method="trust-exact",
+        jac=True,
+        hess=curvature,
+        options={"maxiter": _MOST_ITERATIONS, "gtol": _TOLERANCE * root, "initial_trust_radius": 4.0},
+    )
+    _, gradient, hessian, grams = expanded(tuple(fit.x))
+    at_zero = gradient + hessian @ fit.x * root
+    return at_zero.reshape(predictors, width).T, grams
+
+
+def multinomial_model(basis: Floats, label: Floats, pairs: np.ndarray) -> LocalModel:
+    """Make the logistic model of a one-hot label, with a Gram matrix for each pair of classes."""
+
+    def expanded(coefficients: Floats) -> tuple[float, Floats, Floats]:
+        value = 0.0
+        gradient = np.zeros_like(coefficients)
+        grams = np.zeros((len(pairs), len(coefficients), len(coefficients)))
+        for index, block in _blocks(basis):
+            logits = np.vstack([np.zeros(len(block)), (block @ coefficients).T])
+            logs = special.log_softmax(logits, axis=0)
+            probabilities = np.exp(logs)
+            value += float((logs * label[index].T).sum())
+            gradient += block.T @ (label[index] - probabilities.T)[:, 1:]
+            for gram, (first, second) in zip(grams, pairs, strict=True):
+                weighted = block * np.sqrt(probabilities[first] * probabilities[second])[:, None]
+                gram += weighted.T @ weighted
+        return value, gradient, grams
+
+    return expanded
+
+
+def cox_model(basis: Floats, exits: np.ndarray, entries: np.ndarray, events: Floats) -> LocalModel:
+    """Make Cox's model with Breslow's ties. A row is at risk for the keys above its entry's, up to its exit's."""
+    keys, counts = np.unique(exits[events > 0], return_counts=True)
+    firsts = np.searchsorted(keys, entries, "right")
+    ends = np.searchsorted(keys, exits, "right")
+
+    def over_risk_sets(values: Floats) -> Floats:
+        changes = np.bincount(ends, values, len(keys) + 1) - np.bincount(firsts, values, len(keys) + 1)
+        return np.asarray(changes[:0:-1].cumsum()[::-1], np.float64)
+
+    def expanded(coefficients: Floats) -> tuple[float, Floats, Floats]:
+        predictors = basis @ coefficients[:, 0]
+        predictors -= predictors.max()
+        hazards = np.exp(predictors)
+        risks = np.maximum(over_risk_sets(hazards), 1e-12)  # A smaller difference of running sums is only rounding.
+        baseline = np.append(0, np.cumsum(counts / risks))
+        expected = hazards * (baseline[ends] - baseline[firsts])
+        means = np.column_stack([over_risk_sets(hazards * column) for column in basis.T]) / risks[:, None]
+        gram = (basis.T * expected) @ basis - (means.T * counts) @ means
+        value = float(events @ predictors - counts @ np.log(risks))
+        return value, (basis.T @ (events - expected))[:, None], gram[None]
+
+    return expanded
+
+
+def _blocks(basis: Floats) -> Iterator[tuple[slice, Floats]]:
+    for index in chunks(*basis.shape):
+        yield index, basis[index].astype(np.float64)

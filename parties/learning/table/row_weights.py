@@ -1,0 +1,37 @@
+"""The weights of a regression's rows on shares, scaled to a mean of 1, and the Gram matrix under them."""
+
+import numpy as np
+
+from mpc_service.contract.errors import required
+from parties.learning.inputs import Floats
+from parties.learning.linear_algebra import PRECISION, identity
+from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.white_rows import WhiteRows, row_precision
+from parties.tensor import Join, SecretTensor, own_rank, pool_rows
+
+
+class RowWeights:
+    """The weights that `data.weights` names, for the training rows. `own` has this party's, if it has that column.
+
+    Attributes:
+        values: A column of weights, with 0 for padding.
+        standardised: The rows of the standardised table: the weight, the inputs and a numeric label.
+        gram: The Gram matrix of those, as in `table.gram`, but weighted.
+    """
+
+    def __init__(self, rows: FactoredRows, own: Floats | None, join: Join | None) -> None:
+        plan = rows.plan
+        own = np.zeros((0, 1)) if own is None else own
+        if join:
+            owner = plan.parties.index(plan.owner(required(plan.job.data.weights).column))
+            given = join.matched(owner, own, PRECISION)[: len(rows.is_row)] * rows.is_row
+        else:
+            own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
+            given = pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
+        inverse_mean = given.sum().reciprocal(is_signed=False) * rows.is_row.sum()
+        self.values = (given * inverse_mean).at(PRECISION)
+
+        columns = identity(1 + len(rows.columns.places))
+        self.standardised = WhiteRows(rows, columns, row_precision(rows.size, is_fine=True))
+        _, grams = self.standardised.moments(self.values, self.values, (rows.size.bit_length(), 24))
+        self.gram: SecretTensor = grams[0]
