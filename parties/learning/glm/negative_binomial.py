@@ -25,9 +25,9 @@ from parties.tensor import SecretTensor
 
 _MAXIMUM_EXCESS = 2.0**20
 _MAXIMUM_DISPERSION = 1024
-# The exponential is clamped a little above this. Poisson's fitted values are bounded by their sum, but these are not,
-# and a far outlier in a feature would otherwise converge to the optimum of a clamped likelihood.
-_MAXIMUM_PREDICTOR = EXP_RANGE[1] - 1
+# Poisson's fitted values are bounded by their sum, but these are not, so the exponential's clamp can bind. That changes
+# only a logarithm, which is corrected, as long as the clamped expectation is still this far above the count.
+_LARGEST_CLAMPED_RATIO = 1e-3
 _LARGEST_RISE = 2  # A step multiplies the dispersion by at most 1 + this,
 _LARGEST_FALL = 0.8  # and by at least 1 - this.
 
@@ -117,7 +117,7 @@ class NegativeBinomial(Poisson):
                 SecretTensor.cat([score, score * rows.information], 1),
                 rows.information * rows.ratio * rows.weight,
                 self._log_likelihoods(rows),
-                rows.predictor.gt(_MAXIMUM_PREDICTOR).at(0),
+                rows.predictor.gt(EXP_RANGE[1]).at(0) * rows.ratio.gt(_LARGEST_CLAMPED_RATIO).at(0),
                 *self._dispersion_derivatives(rows),
             ]
 
@@ -244,7 +244,8 @@ class NegativeBinomial(Poisson):
         terms = _gamma_terms(inverses, log_ratios[count:])
         at_counts = _GammaTerms._make(term[:count] for term in terms)
         at_shape = _GammaTerms._make(term[count:] for term in terms)
-        return log_ratios[:count], at_counts, at_shape
+        beyond_clamp = (rows.predictor - EXP_RANGE[1]).relu()  # The deviation of such a row is -1.
+        return log_ratios[:count] + beyond_clamp, at_counts, at_shape
 
 
 def _log_ratio(ratio: SecretTensor, deviation: SecretTensor) -> SecretTensor:
