@@ -87,7 +87,9 @@ def run(folder, files, data, kind):
             whole = time.perf_counter() - started
         if status.error:
             raise SystemExit(status.error.message)
-        print(f"Peak GB: {({name: round(peak / 1e9, 2) for name, peak in peaks.items()})}, data add {adding_memory / 1e9:.2f}")
+        print(
+            f"Peak GB: { ({name: round(peak / 1e9, 2) for name, peak in peaks.items()}) }, data add {adding_memory / 1e9:.2f}"
+        )
         return Run(consortium.client.result(status.id), reading, linking, whole, max(peaks.values()))
 
 
@@ -203,7 +205,9 @@ def link(folder, options):
             tables.append(numbers(random, rows, name, 10).assign(id=ids))
         files = list(written(folder, tables).values())
         joined, plain = timed(lambda files=files: pd.merge(*map(pd.read_csv, files)))
-        done = run(folder, files, {"split": "columns", "id": "id", "label": {"column": "north0", "type": "number"}}, "linear")
+        done = run(
+            folder, files, {"split": "columns", "id": "id", "label": {"column": "north0", "type": "number"}}, "linear"
+        )
         fit = sm.OLS(joined.north0, sm.add_constant(joined.drop(columns=["id", "north0"]))).fit()
         found = (
             f"{done.reading:.1f} s to read and {done.linking:.1f} s to link, "

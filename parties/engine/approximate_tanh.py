@@ -98,7 +98,7 @@ def _evaluate_series(session: Session, known: Array) -> Array:
 def _harmonics_table(is_dealer: bool) -> Array:
     """Tabulate the terms of `series.evaluate` by place in the period and by function. The constant term is 0."""
     count = 1 << (_SERIES.period_bits + _TABLE_INDEX_BITS)
-    cosines, sines = series.harmonics(np.arange(count) / count, _SERIES)
+    cosines, sines = series.harmonics(np.arange(count) / count, _SERIES.terms, _SERIES.odd)
     if is_dealer:
         _, _, sine_weights = _SERIES.coefficients
         weights = sine_weights * 2**_DEALT_HARMONIC_BITS

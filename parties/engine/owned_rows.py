@@ -40,22 +40,23 @@ class OwnedRows:
     """
 
     def __init__(self, session: Session, own: Callable[[slice], Ring], counts: Sequence[int], width: int) -> None:
-        """Send the masked rows. `own` gives a run of this party's, and the dealer never calls it.
+        """Send the masked rows. `own` gives a run of this party's, and must give the same words each time.
 
         With n elements from each party, up to 2^21:
 
         Cost: rounds=1, opened=8*n
         """
         self._session = session
+        self._own = own
         self._counts = counts
         self._width = width
         streams = [Stream(stream.key()) for stream in session.streams]
         self._streams = dict(enumerate(streams)) if session.is_dealer else {session.rank: streams[0]}
-        # A party keeps its own rows as they are, and the others' masked.
-        self._known = [] if session.is_dealer else [np.zeros((count, width), np.int64) for count in counts]
         if session.is_dealer:
             return
 
+        others = [rank for rank in range(session.parties) if rank != session.rank]
+        self._masked = {rank: np.zeros((counts[rank], width), np.int64) for rank in others}
         step = max(1, _SENT_CELLS // width)
         rounds = [
             [slice(min(start, count), min(start + step, count)) for count in counts]
@@ -63,11 +64,11 @@ class OwnedRows:
         ]
         for runs in session.alike(rounds, lambda runs: tuple(run.stop - run.start for run in runs)):
             own_run = runs[session.rank]
-            plain = own(own_run)
-            masked = plain + streams[0].rows(own_run, width)
+            masked = own(own_run) + streams[0].rows(own_run, width)
             shapes = [(run.stop - run.start, width) for run in runs]
-            for rank, heard in enumerate(session.announce("input", masked, shapes, range(session.parties))):
-                self._known[rank][runs[rank]] = plain if rank == session.rank else heard
+            heard = session.announce("input", masked, shapes, range(session.parties))
+            for rank in others:
+                self._masked[rank][runs[rank]] = heard[rank]
 
     def times(self, matrices: Shared) -> Shared:
         """Multiply each owner's rows by that owner's matrix. With n elements in the result:
@@ -124,7 +125,8 @@ class OwnedRows:
                     sums[piece.owner, column] -= matmul(piece.mask.T, weighted_mask)
                     continue
                 weighted_mask = session.deal(piece.mask.view, piece.masked.shape)
-                sums[piece.owner, column] += matmul(piece.masked.T, 2 * weighted_mask - weight_mask * piece.masked)
+                mixed: Ring = (weighted_mask << 1) - weight_mask * piece.masked
+                sums[piece.owner, column] += matmul(piece.masked.T, mixed)
                 if piece.plain is not None:
                     public_weight = opening.masked[piece.rows, column, None]
                     sums[piece.owner, column] += matmul(piece.plain.T, public_weight * piece.plain)
@@ -152,7 +154,7 @@ class OwnedRows:
             if session.is_dealer:
                 yield _Piece(owner, rows, None, unknown, self._streams[owner].rows(run, self._width))
             elif owner == session.rank:
-                plain = self._known[owner][run]
+                plain = self._own(run)
                 yield _Piece(owner, rows, plain, plain + self._streams[owner].rows(run, self._width), unknown)
             else:
-                yield _Piece(owner, rows, None, self._known[owner][run], unknown)
+                yield _Piece(owner, rows, None, self._masked[owner][run], unknown)

@@ -38,8 +38,7 @@ class SecretOrder:
 
         For one key of 2 * `digits` bits, up to 32:
 
-        Cost: rounds=(3+parties)*digits+1+parties,
-            total=((20*pairs+16+12*(2*parties-1))*digits+4*pairs+4*(2*parties-1))*n
+        Cost: rounds=(3+parties)*digits+1+parties, total=4*((5*pairs+6*parties+1)*digits+pairs+2*parties-1)*n
         """
         session = keys[0].values.session
         (count,) = keys[0].values.shape
@@ -115,7 +114,7 @@ def _chosen(session: Session, candidates: Array, indicators: Array) -> Array:
 
 
 def _opened_inverse(shuffled: Shared) -> Ring:
-    """Open a freshly shuffled permutation to the parties, and invert it. The dealer, who knows the shuffle, gets none."""
+    """Open a freshly shuffled permutation, and invert it. The dealer knows the shuffle, so it must not hear this."""
     session = shuffled.session
     if session.is_dealer:
         return blank(shuffled.shape)

@@ -4,6 +4,7 @@ The matrix's columns must have sums of squares of at most `size`, a power of two
 other factor a fixed number of bits. A factor that needs more is cut into limbs, which are summed separately.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
@@ -167,7 +168,7 @@ def _limbs(words: Shared, limb_bits: int, count: int) -> list[Shared]:
     if count == 1:
         return [words]
     tops = [words, *truncate(*((words, place * limb_bits) for place in range(1, count)))]
-    return [lower - (upper << limb_bits) for lower, upper in zip(tops, tops[1:], strict=False)] + tops[-1:]
+    return [lower - (upper << limb_bits) for lower, upper in itertools.pairwise(tops)] + tops[-1:]
 
 
 def _by_limb(sums: Shared, axis: int, count: int, scale: int, limb_bits: int) -> list[Fixed]:

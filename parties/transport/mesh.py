@@ -34,8 +34,8 @@ def pull(channel: grpc.Channel, request: PullRequest) -> Iterator[bytes]:
 class Mesh:
     """This node's links to the other `members` of a job, for use as a context manager.
 
-    The members are the parties in rank order and then the dealer, and their requests must all agree. There are streams to
-    the dealer only if `dealer_listens`.
+    The members are the parties in rank order and then the dealer, and their requests must all agree. There are streams
+    to the dealer only if `dealer_listens`.
     """
 
     def __init__(

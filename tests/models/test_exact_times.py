@@ -20,7 +20,9 @@ FEATURES = {"age": {"type": "number"}, "drug": {"type": "number"}}
 def patients(rows=240, unit=20):
     """Times are multiples of `unit` days, so that many are tied."""
     random = np.random.default_rng(0)
-    table = pd.DataFrame({"id": range(rows), "age": random.integers(4, 9, rows) * 10, "drug": random.integers(2, size=rows)})
+    table = pd.DataFrame(
+        {"id": range(rows), "age": random.integers(4, 9, rows) * 10, "drug": random.integers(2, size=rows)}
+    )
     times = random.exponential(300, rows) * np.exp((60 - table.age) / 25 - 0.8 * table.drug)
     ends = random.uniform(0, 900, rows)
     start = random.integers(8, size=rows) * unit
@@ -75,7 +77,9 @@ def weighted_fit(table, is_efron):
         for time in stop[died].unique():
             tied = died & (stop == time)
             left = torch.arange(tied.sum()) / tied.sum() * is_efron
-            value = value - weights[tied].mean() * torch.log(hazards[stop >= time].sum() - left * hazards[tied].sum()).sum()
+            value = (
+                value - weights[tied].mean() * torch.log(hazards[stop >= time].sum() - left * hazards[tied].sum()).sum()
+            )
         return value
 
     weights = torch.tensor(table.w.to_numpy())

@@ -99,9 +99,13 @@ def test_class_weights_on_correlated_features(clusters):
     random, table = normal(2000)
     inputs = table.assign(z=0.995 * table.x + np.sqrt(1 - 0.995**2) * table.z)
     label = (random.random(2000) < expit(10 * (inputs.x - inputs.z) - 2)) * 1
-    result, onnx = clusters(2).train(job("logistic", model={"class_weight": "balanced"}), deal(inputs.assign(y=label), 1, 1))
+    result, onnx = clusters(2).train(
+        job("logistic", model={"class_weight": "balanced"}), deal(inputs.assign(y=label), 1, 1)
+    )
 
-    fitted = LogisticRegression(C=np.inf, class_weight="balanced", solver="newton-cholesky", tol=1e-12).fit(inputs, label)
+    fitted = LogisticRegression(C=np.inf, class_weight="balanced", solver="newton-cholesky", tol=1e-12).fit(
+        inputs, label
+    )
     weights = len(label) / (2 * np.bincount(label))[label]
     design = sm.add_constant(inputs).rename(columns={"const": "intercept"})
     errors = sm.GLM(label, design, sm.families.Binomial(), var_weights=weights).fit(cov_type="HC0").bse
@@ -116,7 +120,9 @@ def test_a_multinomial_penalty_is_scikit_learns_in_any_order_of_the_classes(clus
     inputs = pd.DataFrame(iris.data, columns=list("abcd"))
     spec = job("logistic", CLASSES | {"values": order}, {"l2": 1})
     _, onnx = clusters(2).train(spec, deal(inputs.assign(y=iris.target), 1, 1))
-    expected = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10)).fit(inputs, iris.target).predict_proba(inputs)
+    expected = (
+        make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10)).fit(inputs, iris.target).predict_proba(inputs)
+    )
     np.testing.assert_allclose(run_onnx(onnx, inputs)["probabilities"], expected[:, order], atol=1e-3)
 
 

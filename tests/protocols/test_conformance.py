@@ -132,14 +132,32 @@ OTHERS = {
     ),
     "inverse": (
         [grid(A @ A.T / 128 + np.eye(4) / 8)],
-        lambda x: x.inverse(0.1, 2, 1e-9, 4),
+        lambda x: x.inverse(0.1, 2, 1e-9, 4)[0],
         lambda x: x.inverse() / 4,
     ),
+    "logistic": (
+        [A * 5],
+        lambda x: SecretTensor.cat(list(x.logistic())),
+        lambda x: torch.cat([x.sigmoid(), x.sigmoid() * (-x).sigmoid(), functional.softplus(x)]),
+    ),
+    "softmax_with_logs": (
+        [A * 4],
+        lambda x: SecretTensor.cat(list(x.softmax_with_logs())),
+        lambda x: torch.cat([x.softmax(1), x.log_softmax(1)]),
+    ),
+    "reciprocal_and_log": (
+        [positive(20)],
+        lambda x: SecretTensor.cat(list(x.reciprocal_and_log())),
+        lambda x: torch.cat([1 / x, x.log()]),
+    ),
+    "settled": ([A, B], lambda x, y: (x * y).settled(), lambda x, y: x * y),
+    "words": ([A], lambda x: x.words(16), lambda x: x * 2**16),
     "sort_by_first": ([signed(2, 37)], lambda x: x.sort_by_first(), lambda x: x[:, x[0].argsort()]),
     "magnitude": ([positive(20)], lambda x: x.magnitude(-4)[0], lambda x: x.log2().floor().exp2()),
 }
 OPERATIONS = DIFFERENTIABLE | OTHERS
 TOLERANCE = {20: 3e-5, 40: 1e-7}
+STATED_ERRORS = {"logistic": 3e-7}
 
 
 def both_ways(name, make, ours):
@@ -176,6 +194,7 @@ def computed(request, clusters):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_value_and_gradient_match_torch(computed, name):
     results, tolerance = computed
+    tolerance = max(tolerance, STATED_ERRORS.get(name, 0))
     expected = both_ways(name, lambda x, grad: torch.tensor(x, dtype=torch.float64, requires_grad=grad), False)
     for ours, theirs in zip(results[name], expected, strict=True):
         np.testing.assert_allclose(ours, theirs.detach().numpy(), rtol=tolerance, atol=tolerance, strict=False)

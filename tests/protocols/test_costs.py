@@ -30,6 +30,7 @@ from parties.engine import (
     fixed,
     functions,
     inverse,
+    logistic,
     ordering,
     permutation,
     ring32,
@@ -38,10 +39,12 @@ from parties.engine import (
 from parties.engine.fixed import Fixed
 from parties.engine.functions import SERIES, RangeReduction
 from parties.engine.linkage import Linkage
-from parties.engine.permutation import Factor, PrivatePermutation
+from parties.engine.owned_rows import OwnedRows
+from parties.engine.permutation import Factor, PrivatePermutation, Shuffle
 from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
+from parties.engine.sorting import Key, SecretOrder
 from parties.engine.storage import MaskedRows
 from parties.node.dry_run import dry_run
 from parties.privacy import clipping
@@ -63,6 +66,7 @@ class Cost(NamedTuple):
     from_owner: int = 0
     to_dealer: int = 0
     from_dealer: int = 0
+    total: int | None = None
 
 
 class Use(NamedTuple):
@@ -102,6 +106,13 @@ def session_uses(session, n):
     yield use(Session.deal, session, partial(zeros, n), (n,))
     yield use(Session.open, call=at_parties(lambda: session.open("test", [zeros(n)])))
     yield use(Session.announce, call=at_parties(lambda: session.announce("test", zeros(n), shapes, everyone)))
+    senders = everyone[1:]
+    yield use(
+        Session.hand_over,
+        call=at_parties(lambda: session.hand_over("test", zeros(n), senders, 0)),
+        senders=len(senders),
+    )
+    yield use(Session.publish_bit, session, "test", zeros(1))
     yield use(Session.send_to_dealer, session, "test", zeros(n), shapes)
     yield use(Session.reveal_from_dealer, session, partial(zeros, n), (n,), [0], recipients=1)
     yield use(Session.reveal_from_dealer, session, partial(zeros, n), (n,), everyone, recipients=session.parties)
@@ -129,6 +140,7 @@ def ring_uses(session, n):
         yield use(comparison.below, new(n), zeros(thresholds), 44, thresholds=thresholds)
     yield use(comparison.select, comparison.Bit(session, zeros(n), zeros(n)), new(n))
     yield use(series.evaluate, exp, new(n), 20, terms=exp.terms)
+    yield use(series.turns_of, new(n), 30)
     yield use(bounding.bounded, new(n), 1000)
     yield use(MaskedRows.append, MaskedRows(session, n // 8, 8), new(n // 8, 8))
     yield use(MaskedRows.weighted_sums, MaskedRows(session, 6, n // 2), 1, new(5, 2), n_weights=10)
@@ -184,8 +196,10 @@ def smooth_function_uses(session, n):
         yield use(function, new(n))
     for function in (functions.reciprocal, functions.positive_reciprocal):
         yield use(function, new(n))
-    for function in (functions.softmax, functions.log_softmax):
+    for function in (functions.softmax, functions.log_softmax, functions.softmax_with_logs):
         yield use(function, new(n, 4))
+    for terms in (20, 30):
+        yield use(logistic.logistic, new(n, scale=40, precision=40), terms, terms=terms)
     for orders in (3, 10):
         yield use(RangeReduction.__init__, call=partial(RangeReduction, new(n), 0, orders), orders=orders)
     yield use(RangeReduction.power, RangeReduction(new(n)), 1)
@@ -236,6 +250,27 @@ def linkage_uses(session, n):
     yield use(Linkage.scattered, link(), OWNER, fresh(session, matches, 1))
 
 
+def owned_row_uses(session, n):
+    parties = session.parties
+    width = 4
+    own = partial(OwnedRows, session, lambda run: zeros(run.stop - run.start, width), [n // width] * parties, width)
+    rows = parties * n // width
+    yield use(OwnedRows.__init__, call=own)
+    yield use(OwnedRows.times, own(), fresh(session, parties, width, 2), n=2 * rows, n_matrices=parties * width * 2)
+    yield use(OwnedRows.transposed_times, own(), fresh(session, rows, 2), n=parties * width * 2, n_values=2 * rows)
+    sizes = {"n": parties * 2 * width**2, "n_weights": 2 * rows, "width": width}
+    yield use(OwnedRows.doubled_grams, own(), fresh(session, rows, 2), **sizes)
+
+
+def sorting_uses(session, n):
+    for digits in (1, 5):
+        yield use(SecretOrder.__init__, call=partial(SecretOrder, [Key(fresh(session, n), 2 * digits)]), digits=digits)
+    for method in (SecretOrder.apply, SecretOrder.undo):
+        yield use(method, SecretOrder([Key(fresh(session, n), 2)]), fresh(session, n))
+    for method in (Shuffle.apply, Shuffle.undo):
+        yield use(method, Shuffle(session, n), fresh(session, n))
+
+
 def privacy_uses(session, n):
     def tensor(*shape, bits):
         return SecretTensor(real(session, *shape, scale=bits, precision=bits))
@@ -262,6 +297,8 @@ def uses(session, n):
     yield from smooth_function_uses(session, n)
     yield from approximate_uses(session, n)
     yield from linkage_uses(session, n)
+    yield from owned_row_uses(session, n)
+    yield from sorting_uses(session, n)
     yield from privacy_uses(session, n)
 
 
@@ -314,7 +351,7 @@ def observe(cluster, make_uses):
 
     def task(home):
         observations = []
-        with watching_frames() as arrivals, mesh_of(home, "costs", linking=True) as mesh:
+        with watching_frames() as arrivals, mesh_of(home, "costs", dealer_listens=True) as mesh:
             session = Session(mesh)
             with computing(session):
                 for statement, call, names in make_uses(session):
@@ -349,6 +386,11 @@ def assert_cost(cost, nodes, party_names):
     """Check every link in both directions, and that nothing was sent which did not arrive."""
     *parties, dealer = nodes
     assert [party.rounds for party in parties] == [cost.rounds] * len(parties)
+    for sender, name in zip(nodes, [*party_names, "dealer"], strict=True):
+        assert sender.sent == sum(node.payload_from(name).total() for node in nodes)
+    if cost.total is not None:
+        assert sum(node.sent for node in nodes) == cost.total
+        return
 
     for rank, sender in enumerate(party_names):
         assert dealer.payload_from(sender).total() == cost.to_dealer
@@ -362,9 +404,6 @@ def assert_cost(cost, nodes, party_names):
     assert [payload["deal"] for payload in from_dealer] == [0] * (len(parties) - 1) + [cost.dealt]
     assert sum(payload.total() - payload["deal"] for payload in from_dealer) == cost.from_dealer
 
-    for sender, name in zip(nodes, [*party_names, "dealer"], strict=True):
-        assert sender.sent == sum(node.payload_from(name).total() for node in nodes)
-
 
 @pytest.mark.parametrize("statement", discovery.statements(), ids=lambda key: " ".join(key).strip())
 def test_the_stated_cost_crosses_the_wire(clusters, observed, statement):
@@ -372,7 +411,8 @@ def test_the_stated_cost_crosses_the_wire(clusters, observed, statement):
     for parties, n in SETTINGS:
         assert statement in observed(parties, n), "no use exercises this statement"
         for nodes in observed(parties, n)[statement]:
-            cost = eval(f"Cost({formula})", {"Cost": Cost, "n": n, "parties": parties, **nodes[0].names})
+            names = {"n": n, "parties": parties, "pairs": parties * (parties - 1)} | nodes[0].names
+            cost = eval(f"Cost({formula})", {"Cost": Cost} | names)
             assert_cost(cost, nodes, clusters(parties).parties)
 
 
@@ -449,10 +489,12 @@ def test_the_rounds_and_bytes_of_a_step_do_not_creep_up(clusters, name):
 
 
 @pytest.mark.slow
-def test_the_heart_study_takes_at_most_1000_rounds(clusters, reference):
+def test_the_heart_study_takes_at_most_600_rounds_and_14_megabytes(clusters, reference):
     spec = YAML().load(reference / "jobs/heart.yaml")
     plan = clusters(4).plan(spec, sorted((reference / "data/heart").glob("*.csv")))
-    assert clusters(4).attempt(plan)[0].usage.rounds <= 1000
+    usages = [outcome.usage for outcome in clusters(4).attempt(plan)]
+    assert usages[0].rounds <= 600
+    assert sum(usage.bytes for usage in usages) <= 14e6
 
 
 @pytest.mark.slow

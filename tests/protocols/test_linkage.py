@@ -210,7 +210,7 @@ def test_the_orders_that_all_parties_but_one_know_do_not_tell_which_rows_matched
                 known.append([[np.array(factor.order) for factor in table] for table in factors])
         return np.array(known)
 
-    *views, dealer = clusters(parties).in_session(program, linking=True)
+    *views, dealer = clusters(parties).in_session(program, dealer_listens=True)
     chances = []
     for owner in range(parties):
         ranks = [owner, *(rank for rank in range(parties) if rank != owner)]

@@ -36,7 +36,9 @@ def draw(seed):
     tails = random.choice(list(TAILS), random.integers(2, 5)).tolist()
     columns = np.column_stack([TAILS[tail](random, rows) for tail in tails])
     features = list(tails)
-    ends = [rows // 2, rows - 3] if random.random() < 0.5 else sorted(random.integers(10, rows - 10, 2) + [0, 5])
+    ends = [rows // 2, rows - 3]
+    if random.random() >= 0.5:
+        ends = sorted(random.integers(10, rows - 10, 2) + np.array([0, 5]))
     if random.random() < 0.5:
         features.append("shifted sites")
         columns[: ends[0], 0] = columns[: ends[0], 0] * 3 + 2
@@ -56,7 +58,9 @@ def draw(seed):
         features.append("outlier")
         table.loc[random.integers(rows), "x0"] = random.choice([-1, 1]) * 10.0 ** random.uniform(1.5, 5)
     inputs = list(table)
-    table = (table * 10.0 ** random.integers(-3, 4, len(inputs)) + random.choice([0, 100], len(inputs))).assign(**outcome)
+    table = (table * 10.0 ** random.integers(-3, 4, len(inputs)) + random.choice([0, 100], len(inputs))).assign(
+        **outcome
+    )
     if random.random() < 0.3:
         features.append("sites split by label")
         table = table.sort_values("y", kind="stable")

@@ -115,8 +115,8 @@ def routes_of(home):
     return Routes(home.card().address)
 
 
-def mesh_of(home, attempt="1", linking=False, **request):
-    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home), linking)
+def mesh_of(home, attempt="1", dealer_listens=False, **request):
+    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home), dealer_listens)
 
 
 def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, source=None):
@@ -252,12 +252,12 @@ class Cluster:
             raise NodeError("\n".join(errors))
         return [value for value, _ in answers]
 
-    def in_session(self, program, linking=False):
+    def in_session(self, program, dealer_listens=False):
         """What program(session) gives at each node."""
         attempt = secrets.token_hex(4)
 
         def task(home):
-            with mesh_of(home, attempt, linking) as mesh:
+            with mesh_of(home, attempt, dealer_listens) as mesh:
                 session = Session(mesh)
                 with computing(session):
                     return _shares(program(session))

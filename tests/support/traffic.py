@@ -83,10 +83,15 @@ def sabotage(fault):
 
 
 def record(cluster, kind, tables, fault=None):
-    """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
+    """The plan of one of the jobs above, and what `record_plan` gives for it."""
     if kind in ("max", "average"):
         tables = [{"x": np.tile(table[["a"]], 9).reshape(-1, 3, 3), "y": table.y.to_numpy(float)} for table in tables]
     plan = cluster.plan((JOBS | {"linked": LINKED})[kind], tables)
+    return plan, record_plan(cluster, plan, lambda: sabotage(fault))
+
+
+def record_plan(cluster, plan, planted=contextlib.nullcontext):
+    """For each node: the messages that it received, what it opened, the requests that it served, and its outcome."""
 
     def task(home):
         opened, requests, open_, pull = [], [], Session.open, Mesh.Pull
@@ -102,7 +107,7 @@ def record(cluster, kind, tables, fault=None):
 
         with (
             recording() as received,
-            sabotage(fault),
+            planted(),
             mock.patch.object(Session, "open", noting_open),
             mock.patch.object(Mesh, "Pull", noting_pull),
         ):
@@ -111,14 +116,14 @@ def record(cluster, kind, tables, fault=None):
         view = [(f"{tag} from {rank}", data) for rank, tag, data in received] + opened
         return {"received": received, "view": view, "requests": requests, "outcome": outcome}
 
-    return plan, cluster.on_nodes(task)
+    return cluster.on_nodes(task)
 
 
 def uneven_kinds(view):
     """The kinds of message in which a byte's value, or a word's bit, is too common. Chance does so once in 1e9."""
     by_kind = defaultdict(bytes)
     for kind, data in view:
-        if not kind.startswith("order"):  # A permutation is no uniform word, and has a test of its own.
+        if not kind.startswith(("order", "opened order", "stop")):  # Permutations and the bit have their own tests.
             by_kind[kind] += data
     uneven = []
     for kind, data in by_kind.items():

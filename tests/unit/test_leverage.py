@@ -8,6 +8,7 @@ from support.disclosure import (
 )
 
 from parties.learning.disclosure.leverage import highest_leverage
+from parties.learning.table.local_factor import FactoredColumns, LocalFactor
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -20,4 +21,7 @@ def test_an_owner_submits_every_row_whose_pooled_leverage_is_high(seed):
     high = np.flatnonzero(leverages(pooled, [0, 1, 2, 3])[:300] > 0.9)
     rows = np.column_stack([own, np.arange(300)])
     owner = type("Rows", (), {"encoded": lambda _, part, index: rows[index]})()
-    assert len(high) and set(high) <= set(highest_leverage(owner, [0, 1, 2, 3], 300, 2000, 10)[:, -1])
+    columns = FactoredColumns([0, 1, 2, 3], [0, 1, 2, 3])
+    local = LocalFactor(owner, "training", 300, columns, 6)
+    assert len(high)
+    assert set(high) <= set(highest_leverage(owner, local, 10, 6)[:, -1])

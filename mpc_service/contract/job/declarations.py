@@ -95,7 +95,7 @@ class Section(BaseModel):
 
 
 def added_key() -> Any:
-    """Declare an optional key that earlier releases lack. While it is null the JSON leaves it out, and keeps its hash."""
+    """Declare an optional key that earlier releases lack. A null is left out of the JSON, which keeps its hash."""
     return Field(None, exclude_if=lambda value: value is None)
 
 

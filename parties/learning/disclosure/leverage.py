@@ -60,7 +60,7 @@ def check_regression(
 
 
 def check_weights(guard: Guard, weights: RowWeights) -> None:
-    """Apply the limit on leverage again under the rows' weights, by which one row could outweigh all that are like it."""
+    """Apply the limit on leverage again under the rows' weights, by which one row could outweigh all like it."""
     columns = 1 + guard.plan.design.inputs
     factor, _, failed = checked_whitening(weights.gram[:columns, :columns])
     scaled_factor = (factor * (1 / math.sqrt(weights.standardised.size))).at(PRECISION)

@@ -36,7 +36,7 @@ def check_interactions(guard: Guard, sums: Sums) -> None:
     for pair in numeric_interactions(guard.plan).values():
         variables = [variable_of(guard.plan, column) for column in pair]
         statistic = StatisticSettings(kind=Correlation.name, column=pair)
-        table = Tabulation(statistic, Correlation(), variables, by=None, is_exact=True, times=[])
+        table = Tabulation(statistic, Correlation(), variables, by=None, is_exact=True)
         flags.append(isolates_a_row(sums, table, measures.tabulate(sums, table, EXACT_PRECISION))[0])
     guard.withhold_if({"leverage": SecretTensor.cat(flags)})
 

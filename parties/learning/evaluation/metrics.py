@@ -68,7 +68,7 @@ def _of_classes(scores: SecretTensor, label: SecretTensor, size: int) -> Outputs
 
 
 def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTensor, size: int) -> Outputs:
-    """Sum the log loss and the confusion matrix, and take the ranks, the ROC curve and the calibration from one sort."""
+    """Sum the log loss and the confusion matrix, and take the ranks, ROC curve and calibration from one sort."""
 
     def of_rows(logit: SecretTensor, weight: SecretTensor, positive: SecretTensor) -> list[SecretTensor]:
         probability, _, softplus = logit.logistic(_TERMS)

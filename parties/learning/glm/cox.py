@@ -8,7 +8,7 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
 from parties.engine.functions import LOG_2
 from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
-from parties.learning.glm.local_fit import LocalModel, cox_model
+from parties.learning.glm.local_fit import Basis, LocalModel, cox_model
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.risk_sets import RiskSets
 from parties.learning.glm.robust_covariance import Scores
@@ -96,7 +96,7 @@ class Cox(Likelihood):
             residuals[:, block] = observed - expected * self._hazards
         return Scores(residuals[:], None)
 
-    def local_model(self, basis: Floats, label: Floats) -> LocalModel:
+    def local_model(self, basis: Basis, label: Floats) -> LocalModel:
         """Give the model for an owner's rows, with Breslow's ties and a baseline hazard of its own."""
         return cox_model(basis, *keys_in_the_clear(self._survival, label))
 

@@ -144,7 +144,7 @@ class Inference:
         return (by_owner - deviations * _OUTLYING_SPREAD).lt(0).at(0).sum(0)
 
     def _precise_inverse(self, curvature: Curvature) -> SecretTensor:
-        """Invert with a ridge that no resolved direction feels, and correct the iteration's rounding by one more step."""
+        """Invert with a ridge that no resolved direction feels, and correct the rounding by one more step."""
         least = self._likelihood.least_ridge
         size = len(curvature.matrix)
         ridged = curvature.matrix + ((curvature.noise * 0.25).at(PRECISION) + least) * np.eye(size)

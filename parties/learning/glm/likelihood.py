@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from parties.learning.glm.local_fit import LocalModel, local_expansion
+from parties.learning.glm.local_fit import Basis, LocalModel, local_expansion
 from parties.learning.glm.robust_covariance import Scores
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION
@@ -104,7 +104,7 @@ class Likelihood(ABC):
         """Make the pass at the estimates whose Hessian gives the standard errors."""
         return self.expand(coefficients)
 
-    def local_model(self, basis: Floats, label: Floats) -> LocalModel | None:
+    def local_model(self, basis: Basis, label: Floats) -> LocalModel | None:
         """Give the same model for an owner's rows in the clear, if owners can fit it without any secret."""
         return None
 

@@ -8,11 +8,13 @@ import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import optimize, special
 
 from parties.learning.inputs import Floats
 from parties.learning.table.pooled import chunks
 
+Basis = NDArray[np.float32]  # An owner's orthonormal factor.
 # From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.
 LocalModel = Callable[[Floats], tuple[float, Floats, Floats]]
 
@@ -57,7 +59,7 @@ def local_expansion(model: LocalModel, pattern: Floats, shape: tuple[int, ...]) 
     return at_zero.reshape(predictors, width).T, grams
 
 
-def multinomial_model(basis: Floats, label: Floats, pairs: np.ndarray) -> LocalModel:
+def multinomial_model(basis: Basis, label: Floats, pairs: np.ndarray) -> LocalModel:
     """Make the logistic model of a one-hot label, with a Gram matrix for each pair of classes."""
 
     def expanded(coefficients: Floats) -> tuple[float, Floats, Floats]:
@@ -78,7 +80,7 @@ def multinomial_model(basis: Floats, label: Floats, pairs: np.ndarray) -> LocalM
     return expanded
 
 
-def cox_model(basis: Floats, exits: np.ndarray, entries: np.ndarray, events: Floats) -> LocalModel:
+def cox_model(basis: Basis, exits: np.ndarray, entries: np.ndarray, events: Floats) -> LocalModel:
     """Make Cox's model with Breslow's ties. A row is at risk for the keys above its entry's, up to its exit's."""
     keys, counts = np.unique(exits[events > 0], return_counts=True)
     firsts = np.searchsorted(keys, entries, "right")
@@ -103,6 +105,6 @@ def cox_model(basis: Floats, exits: np.ndarray, entries: np.ndarray, events: Flo
     return expanded
 
 
-def _blocks(basis: Floats) -> Iterator[tuple[slice, Floats]]:
+def _blocks(basis: Basis) -> Iterator[tuple[slice, Floats]]:
     for index in chunks(*basis.shape):
         yield index, basis[index].astype(np.float64)

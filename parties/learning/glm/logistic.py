@@ -9,7 +9,7 @@ from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.logistic import ARGUMENT_PRECISION
 from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
-from parties.learning.glm.local_fit import LocalModel, multinomial_model
+from parties.learning.glm.local_fit import Basis, LocalModel, multinomial_model
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.robust_covariance import Scores
 from parties.learning.inputs import Floats
@@ -91,7 +91,7 @@ class Logistic(Likelihood):
         """Give the residuals of each class but the first, which multiply the rows."""
         return Scores(self._residuals, self.white.formed)
 
-    def local_model(self, basis: Floats, label: Floats) -> LocalModel:
+    def local_model(self, basis: Basis, label: Floats) -> LocalModel:
         """Give the same model for an owner's rows."""
         return multinomial_model(basis, label, self._pairs)
 
@@ -153,7 +153,7 @@ class Firth(Logistic):
             leverages = (white @ scaled_factor).square().sum(1, keepdim=True) * weights
             return [residuals + leverages * (residuals - positive + 0.5), weights + weights * leverages]
 
-        columns = [self.white.formed, self.problem.rows.label[:, 1:], residuals, weights]
+        columns = self.white.formed, self.problem.rows.label[:, 1:], residuals, weights
         residuals, weights = by_rows(adjusted, columns, cost=self.white.columns)
         gradient, grams = self.white.moments(residuals, weights, (0, _WEIGHT_PRECISION))
         return Expansion(gradient, grams, self.mean(weights), value + self.over_size(penalty))

@@ -102,8 +102,8 @@ class NegativeBinomial(Poisson):
             return [rows.score * rows.weight, information * rows.weight, *self._dispersion_derivatives(rows)]
 
         self._take_up_dispersion()
-        scores, information, *of_dispersion = by_rows(of_rows, self._columns(coefficients), cost=64)
-        is_far = self._judge_dispersion(*of_dispersion, DECREMENT)
+        scores, information, slopes, curvatures = by_rows(of_rows, self._columns(coefficients), cost=64)
+        is_far = self._judge_dispersion(slopes, curvatures, DECREMENT)
         self._excess.copy_(self._next_excess())
         return self._expansion(scores, information)._replace(is_settled=is_far.neg().at(0) + 1)
 
@@ -122,11 +122,11 @@ class NegativeBinomial(Poisson):
             ]
 
         self._take_up_dispersion()
-        scores, information, terms, too_large, *of_dispersion = by_rows(of_rows, self._columns(coefficients), cost=64)
+        columns = self._columns(coefficients)
+        scores, information, terms, too_large, self._dispersion_scores, curvatures = by_rows(of_rows, columns, cost=64)
         self._residuals = scores[:, :1]
-        self._dispersion_scores = of_dispersion[0]
         self._fit = terms.sum()
-        is_far = self._judge_dispersion(*of_dispersion, 2 * DECREMENT)
+        is_far = self._judge_dispersion(self._dispersion_scores, curvatures, 2 * DECREMENT)
         self._failures = is_far + too_large.sum() + self._dispersion.gt(_MAXIMUM_DISPERSION)
 
         # This is the Schur complement, unless the dispersion is held at its limit.
@@ -146,7 +146,7 @@ class NegativeBinomial(Poisson):
         def of_rows(white: SecretTensor, score: SecretTensor, of_dispersion: SecretTensor) -> list[SecretTensor]:
             return [white * score + of_dispersion * self._tilt.t()]
 
-        columns = [self.white.formed, self._residuals, self._dispersion_scores]
+        columns = self.white.formed, self._residuals, self._dispersion_scores
         return Scores(by_rows(of_rows, columns, cost=self.white.columns)[0], None)
 
     def _judge_dispersion(self, scores: SecretTensor, curvatures: SecretTensor, decrement: float) -> SecretTensor:

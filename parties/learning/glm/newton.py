@@ -189,7 +189,9 @@ class Newton:
         ]
         verdicts = Verdicts._make(test.at(0) for test in each_positive(margins))
         previous_step = self._step.clone()
-        return Trial(point, expansion, rise, gradient, curvature, inverse, step, length, previous_step, is_deep, verdicts)
+        return Trial(
+            point, expansion, rise, gradient, curvature, inverse, step, length, previous_step, is_deep, verdicts
+        )
 
     def _decrement_limits(self, inverse_scale: SecretTensor | int) -> SecretTensor:
         """Give the four limits on the decrement, magnified as it is. None is below what rounding can reach.
@@ -203,7 +205,9 @@ class Newton:
     def _move_on(self, trial: Trial) -> None:
         """Accept the trial's point and its step, or else shorten the old step, by secret bits."""
         verdicts = trial.verdicts
-        factors = SecretTensor.cat([(verdicts.is_mild * 3 + 1).expand(self._step.shape), verdicts.is_small.reshape(1, 1)])
+        factors = SecretTensor.cat(
+            [(verdicts.is_mild * 3 + 1).expand(self._step.shape), verdicts.is_small.reshape(1, 1)]
+        )
         products = SecretTensor.cat([self._step, trial.length.reshape(1, 1)]) * factors
         shortened = (products[:-1] * 0.125).at(PRECISION)
         changes = SecretTensor.cat([self._step, trial.step - shortened, trial.rise.reshape(1, 1), products[-1:]])

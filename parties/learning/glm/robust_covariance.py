@@ -69,18 +69,16 @@ class Clusters:
             return [residuals.unsqueeze(2).mul(inputs.unsqueeze(1), bound=size).reshape(len(residuals), -1)]
 
         (products,) = by_rows(of_rows, [residuals, inputs], cost=width)
-        blocks: Iterator[SecretTensor | SecretBuffer] = iter([SecretTensor.cat([products, is_row], 1) * shrink])
-        if self.plan.job.data.group:
-            blocks = self._sums(SecretTensor.cat([products, is_row], 1), shrink)
-
         matrix = SecretTensor(0, precision=PRECISION)
         groups = SecretTensor(0, precision=0)
-        for sums in blocks:
-            for index in by_length(chunks(sums.rows if isinstance(sums, SecretBuffer) else len(sums), width)):
-                block = sums[index, :-1].at(_SUM_PRECISION)
-                matrix = matrix + block.t().matmul(block, bound=size)
-                if self.plan.job.data.group:
+        if self.plan.job.data.group:
+            for sums in self._sums(SecretTensor.cat([products, is_row], 1), shrink):
+                for index in by_length(chunks(sums.rows, width)):
+                    matrix = matrix + _outer_products(sums[index, :-1], size)
                     groups = groups + sums[index, -1].gt(shrink / 2).sum().at(0)
+        else:
+            for index in by_length(chunks(len(products), width)):
+                matrix = matrix + _outer_products(products[index] * shrink, size)
         return Meat(matrix.at(PRECISION), (scale * (1 / (shrink * math.sqrt(size)))).at(PRECISION), groups)
 
     def _sums(self, scores: SecretTensor, shrink: float) -> Iterator[SecretBuffer]:
@@ -111,6 +109,11 @@ class Clusters:
                     linear(running, lambda ring: np.diff(ring, axis=0, prepend=0)).mul(is_group, bound=1) * shrink
                 )
             yield sums
+
+
+def _outer_products(scores: SecretTensor, size: int) -> SecretTensor:
+    rounded = scores.at(_SUM_PRECISION)
+    return rounded.t().matmul(rounded, bound=size)
 
 
 def _normalised(residuals: SecretTensor, size: int) -> tuple[SecretTensor, SecretTensor]:

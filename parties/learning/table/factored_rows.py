@@ -14,7 +14,7 @@ from mpc_service.contract.job.design import SPAN, TICK_BITS
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.layout import Part
 from parties.engine.randomness import Stream
-from parties.engine.ring import Ring
+from parties.engine.ring import Ring, ceil_div
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.progress import Report
@@ -27,6 +27,7 @@ from parties.tensor import OwnedRowStore, SecretTensor, linear, own_rank, pool_r
 # An owner's basis is Q times this and the root of the size. Being below 1, it leaves room for rounding in every sum.
 BASIS_LENGTH = 31 / 32
 _DITHER_BITS = 16
+_DITHERS_IN_A_WORD = 4
 
 
 class FactoredRows:
@@ -72,16 +73,18 @@ class FactoredRows:
     def share_bases(self, precision: int) -> OwnedRowStore:
         """Send each owner's basis, masked. It is rounded at random, so that rounding follows no column's pattern."""
         dither = Stream.fresh()
+        width = self.columns.width
 
         def rounded(index: slice) -> Ring:
-            words = np.zeros((index.stop - index.start, self.columns.width), np.int64)
+            words = np.zeros((index.stop - index.start, width), np.int64)
             if self.local:
                 scaled = np.multiply(self.local.q[index], self.basis_scale * 2.0**precision, dtype=np.float64)
-                scaled += (dither.draw(scaled.shape, np.uint16) + 0.5) * 2.0**-_DITHER_BITS
+                draws = dither.rows(index, ceil_div(width, _DITHERS_IN_A_WORD)).view(np.uint16)
+                scaled += (draws[: len(scaled), :width] + 0.5) * 2.0**-_DITHER_BITS
                 words[: len(scaled)] = np.floor(scaled)
             return words
 
-        return OwnedRowStore(rounded, self.slots, self.columns.width, precision, self.size)
+        return OwnedRowStore(rounded, self.slots, width, precision, self.size)
 
     @functools.cached_property
     def is_row(self) -> SecretTensor:
