@@ -26,14 +26,15 @@ def node_memory(pid):
 
 
 @contextlib.contextmanager
-def peak_memory(consortium, seconds=1):
-    """Bytes by member. Each sample takes a core for a good part of a second."""
-    peaks, finished = dict.fromkeys(consortium.processes, 0), threading.Event()
+def peak_memory(processes, seconds=1):
+    """Bytes for each of the named processes. Each sample takes a core for a good part of a second."""
+    peaks, finished = dict.fromkeys(processes, 0), threading.Event()
 
     def sample():
         while not finished.wait(seconds):
-            for name, process in consortium.processes.items():
-                peaks[name] = max(peaks[name], node_memory(process.pid))
+            for name, process in processes.items():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    peaks[name] = max(peaks[name], node_memory(process.pid))
 
     (sampler := threading.Thread(target=sample)).start()
     try:

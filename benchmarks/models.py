@@ -46,7 +46,7 @@ def trees(folder, options):
             return roc_auc_score(label[used:], plain.fit(inputs[:used], label[:used]).decision_function(inputs[used:]))
 
         auc, seconds = map(statistics.median, zip(*(timed(fit) for _ in range(5)), strict=True))
-        with LocalConsortium(files, "data") as consortium, peak_memory(consortium, 10) as peaks:
+        with LocalConsortium(files, "data") as consortium, peak_memory(consortium.processes, 10) as peaks:
             result = finished(consortium, {"data": {"label": {"column": "y", "type": "binary"}}, "model": TREES})
         print(
             f"Trees on {rows:,} rows: {result.cost.seconds:.1f} s, {result.cost.seconds / seconds:.0f} times "

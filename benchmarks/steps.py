@@ -123,7 +123,7 @@ def time_private_case(folder, case, options):
 
 def measure_whole_job(folder, _):
     files = write_files(folder, NETWORK[:1], NETWORK[-1], 2, 60_000)
-    with LocalConsortium(files, "data") as consortium, peak_memory(consortium) as peaks:
+    with LocalConsortium(files, "data") as consortium, peak_memory(consortium.processes) as peaks:
         cost = run_job(consortium, NETWORK, holdout=0.1).cost
     memory = ", ".join(f"{name} {peak / 1e9:.2f} GB" for name, peak in peaks.items())
     return f"A whole job of 60,000 rows: {cost.seconds:.0f} s, {cost.bytes / 1e9:.1f} GB sent. Peak memory: {memory}."

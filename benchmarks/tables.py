@@ -60,14 +60,15 @@ def halves(folder, table):
 def register(consortium, files):
     """The most memory that either owner's `data add` took. They run at the same time."""
     command = [sys.executable, "-m", "parties", "data", "add", "--yes", "--name=large"]
-    running = [
-        subprocess.Popen([*command, file, f"--home={consortium.home / name}"], stdout=subprocess.DEVNULL)
+    running = {
+        name: subprocess.Popen([*command, file, f"--home={consortium.home / name}"], stdout=subprocess.DEVNULL)
         for name, file in zip(PARTIES, files, strict=True)
-    ]
-    ends = [os.wait4(process.pid, 0) for process in running]
-    if any(status for _, status, _ in ends):
+    }
+    with peak_memory(running, 0.5) as peaks:
+        statuses = [process.wait() for process in running.values()]
+    if any(statuses):
         raise SystemExit("A file was refused.")
-    return max(usage.ru_maxrss for *_, usage in ends) * 1024
+    return max(peaks.values())
 
 
 def run(folder, files, data, kind):
@@ -78,7 +79,7 @@ def run(folder, files, data, kind):
     with LocalConsortium(dict.fromkeys(PARTIES, tiny), "tiny") as consortium:
         adding_memory, reading = timed(lambda: register(consortium, files))
         time.sleep(2)  # The nodes publish their schemas.
-        with peak_memory(consortium, 2) as peaks:
+        with peak_memory(consortium.processes, 2) as peaks:
             started = time.perf_counter()
             linking = None
             for status in consortium.client.follow(consortium.client.submit(job).id):
@@ -87,10 +88,7 @@ def run(folder, files, data, kind):
             whole = time.perf_counter() - started
         if status.error:
             raise SystemExit(status.error.message)
-        print(
-            f"Peak GB: { ({name: round(peak / 1e9, 2) for name, peak in peaks.items()}) }, data add {adding_memory / 1e9:.2f}"
-        )
-        return Run(consortium.client.result(status.id), reading, linking, whole, max(peaks.values()))
+        return Run(consortium.client.result(status.id), reading, linking, whole, max(adding_memory, *peaks.values()))
 
 
 def compared(result, parameters, errors):
@@ -211,8 +209,8 @@ def link(folder, options):
         fit = sm.OLS(joined.north0, sm.add_constant(joined.drop(columns=["id", "north0"]))).fit()
         found = (
             f"{done.reading:.1f} s to read and {done.linking:.1f} s to link, "
-            f"{(done.reading + done.linking) / plain:.1f} times pandas' {plain:.2f} s; {done.memory / 1e9:.2f} GB a node; "
-            f"a linear fit is {compared(done.result, fit.params, fit.bse)}"
+            f"{(done.reading + done.linking) / plain:.1f} times pandas' {plain:.2f} s; "
+            f"{done.memory / 1e9:.2f} GB a node; a linear fit is {compared(done.result, fit.params, fit.bse)}"
         )
         yield f"Linking {rows:,} rows with {rows:,}", "", found, ""
 

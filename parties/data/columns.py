@@ -152,7 +152,8 @@ class Checker(NamedTuple):
 
 def _tick_columns(ticks: Floats) -> Floats:
     """Split ticks into their high and their low column, each below 1."""
-    return np.column_stack(np.divmod(ticks, 2**TICK_BITS)) / (1 << TICK_BITS)
+    columns: Floats = np.column_stack(np.divmod(ticks, 2**TICK_BITS))
+    return np.ldexp(columns, -TICK_BITS)
 
 
 def _indicators(by_row: NDArray[Any], levels: NDArray[Any]) -> Floats:

@@ -50,7 +50,7 @@ class Series:
         points = (self.low + self.high) / 2 + (self.high - self.low) / 2 * chebyshev_nodes
         cosines, sines = harmonics(np.mod(points / 2**self.period_bits, 1), self.terms, self.odd)
         basis = np.vstack([np.ones_like(points), cosines, sines]).T
-        fitted: Floats = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0]
+        fitted = np.linalg.lstsq(basis, self.function(points), rcond=1e-10)[0].astype(np.float64)
         return float(fitted[0]), fitted[1 : self.terms + 1, None], fitted[self.terms + 1 :, None]
 
 

@@ -82,7 +82,9 @@ class Mesh:
         self._close(patiently=kind is None)
 
     def finish(self) -> None:
-        """Close the links once the peers have read all that was sent, though the block is about to raise."""
+        """Close the links once the other parties have read all that was sent, though the block is about to raise."""
+        if to_dealer := self._outboxes.get(self.parties):
+            to_dealer.end()  # The dealer runs ahead, and may be waiting for a bit that will never come.
         self._close(patiently=True)
 
     @property
