@@ -54,6 +54,7 @@ nav:
       - concepts.md
   - For analysts:
       - jobs.md
+      - regression.md
       - statistics.md
       - linkage.md
       - models.md
