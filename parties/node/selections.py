@@ -57,7 +57,7 @@ def _own_selections(plan: Plan, party: str, table: CheckedTable, snapshot: str) 
         row_sets += sides  # An empty side counts, or the wait for approval would tell one row from none.
     elif data.seed is not None and table.held.any():
         row_sets += [rows for rows in sides if rows.any()]
-    columns = table.features | table.label
+    columns = table.features | table.label | table.weights
     incomplete = [name for name in _dropping_columns(plan) if name in columns and columns[name].missing.any()]
     rules = _digest_of_rules(plan, own_columns, sorted(map(fold, incomplete)))
     return [Selection(snapshot, rules, rows) for rows in row_sets]
@@ -70,7 +70,8 @@ def _contributed_selections(plan: Plan) -> list[Selection]:
     # A contributed value that its column does not list is a missing value too, so the declarations also pick rows.
     data = plan.job.data.model_dump(mode="json")
     features = data["features"] if data["incomplete"] == "drop" else None
-    rules = _digest_of_rules(plan, plan.job.data.columns, [data["label"], data["exposure"], features])
+    fixed_term = data["exposure"] or data.get("offset")
+    rules = _digest_of_rules(plan, plan.job.data.columns, [data["label"], fixed_term, features])
     return [Selection(CONTRIBUTED + plan.job.data.dataset, rules, np.ones(plan.contributed.rows, bool))]
 
 

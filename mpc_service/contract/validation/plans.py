@@ -80,12 +80,10 @@ def _check_sources(plan: Plan) -> None:
         raise JobError(("data", "the plan does not say who brings each column"))
     if idle := [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]:
         raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
-    if isinstance(label := data.label, SurvivalLabel) and plan.owner(label.start or label.column) != plan.owner(
-        label.column
-    ):
-        raise JobError(
-            ("data.label.start", f"one party must have both this and {label.column!r}, to check their order")
-        )
+    label = data.label
+    if isinstance(label, SurvivalLabel) and label.start and plan.owner(label.start) != plan.owner(label.column):
+        message = f"one party must have both this and {label.column!r}, to check their order"
+        raise JobError(("data.label.start", message))
     if plan.contributed and data.weights:
         raise JobError(("data.weights", "contributed rows cannot have weights; set data.contributions to false"))
     if plan.contributed:

@@ -6,7 +6,6 @@ import numpy as np
 
 from mpc_service.contract.job.design import TICK_BITS, Survival
 from parties.learning.inputs import Floats
-from parties.learning.table.pooled import total
 from parties.learning.table.sums import Either, at, reaches
 from parties.tensor import SecretTensor
 
@@ -53,10 +52,11 @@ def stacked_keys(lists: list[Keys]) -> Keys:
 
 def combined_key(keys: Keys) -> tuple[SecretTensor, int]:
     """Pack keys into one whole number. It can pass the limit on magnitudes, and is only for sorting and comparing."""
-    shifts = np.cumsum([0, *(bits for _, bits in reversed(keys))])
-    return total(key * (1 << int(shift)) for (key, _), shift in zip(reversed(keys), shifts, strict=False)), int(
-        shifts[-1]
-    )
+    combined, combined_bits = keys[0]
+    for key, bits in keys[1:]:
+        combined = combined * (1 << bits) + key
+        combined_bits += bits
+    return combined, combined_bits
 
 
 def keys_in_the_clear(survival: Survival, label: Floats) -> tuple[np.ndarray, np.ndarray, Floats]:
