@@ -253,8 +253,8 @@ FAULTS = [
     Fault(
         "limits: an owner submits its rows of lowest leverage",
         f"{_DISCLOSURE}/leverage.py",
-        "np.argsort(-leverages)",
-        "np.argsort(leverages)",
+        "np.argsort(-local.leverages)",
+        "np.argsort(local.leverages)",
         "models/test_disclosure_leverage.py::test_two_columns_that_differ_in_one_row_are_withheld[linear]",
     ),
     Fault(
@@ -309,8 +309,8 @@ FAULTS = [
     Fault(
         "numbers: a negative binomial fit resumes without its dispersion",
         "parties/learning/glm/negative_binomial.py",
-        'super().state | {"excess": self._excess}',
-        "super().state",
+        'return {"excess": self._excess}',
+        "return {}",
         "models/test_negative_binomial.py::test_a_checkpoint_holds_the_dispersion",
     ),
     Fault(

@@ -100,7 +100,7 @@ def log_softmax(number: Fixed) -> Fixed:
 def softmax_with_logs(number: Fixed) -> tuple[Fixed, Fixed]:
     """Compute the softmax and its logarithm from the same exponentials. For n rows of 4 classes:
 
-    Cost: rounds=25, opened=250.75*n, dealt=1549*n
+    Cost: rounds=25, opened=258.75*n, dealt=1517*n
     """
     shifted, powers, total = _shifted_exponentials(number)
     reduction = RangeReduction(total, 0, number.shape[-1].bit_length())

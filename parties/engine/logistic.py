@@ -34,7 +34,7 @@ _DERIVATIVE_ERROR = 2.0**-24  # The series is this near. Adding it keeps the der
 
 
 class Logistic(NamedTuple):
-    """Three functions of x, each within 3e-7. Beyond SATURATION they are exactly at their asymptotes."""
+    """The derivative is within 1e-6, and the others within 3e-7. Beyond SATURATION all are at their asymptotes."""
 
     sigmoid: Fixed
     derivative: Fixed

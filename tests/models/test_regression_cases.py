@@ -32,7 +32,7 @@ def log_normal_times():
 def censored_at_99999():
     random, table = normal(1000)
     days = np.ceil(random.exponential(200 * np.exp(-0.85 * table.x)))
-    table = table.assign(t=days.clip(upper=1000), y=(days <= 1000) * 1)
+    table = table.assign(t=np.minimum(days, 1000), y=(days <= 1000) * 1)
     table.loc[7, ["t", "y"]] = 99999, 0
     return table, {}
 
@@ -40,7 +40,7 @@ def censored_at_99999():
 def ten_years_in_days():
     random, table = normal(1000)
     days = np.ceil(random.exponential(2000 * np.exp(-0.5 * table.x)))
-    return table.assign(t=days.clip(upper=3650), y=(days <= 3650) * 1), {"step": 1}
+    return table.assign(t=np.minimum(days, 3650), y=(days <= 3650) * 1), {"step": 1}
 
 
 @pytest.mark.parametrize("make", [log_normal_times, censored_at_99999, ten_years_in_days])

@@ -8,9 +8,11 @@ import torch
 from scipy import optimize
 from scipy.special import expit
 from support.oracles import BINARY, NUMBER, assert_pooled, deal, job, private, run_onnx
+from support.owners import contributed_plan, run_approved
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.job.contributions import Terms
 
 FAMILIES = {"linear": sm.families.Gaussian(), "logistic": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 FEATURES = {"a": {"type": "number"}, "b": {"type": "number"}}
@@ -53,7 +55,7 @@ def test_weights_and_an_offset(clusters, kind, split):
     used = table.dropna()
     fit = sm.GLM(used.y, design_of(used), FAMILIES[kind], offset=used["shift"], var_weights=used.w).fit(cov_type="HC0")
     assert_pooled(result.model, dict(fit.params), fit.bse)
-    assert "sampling weights" in result.warnings[-1]
+    assert any("sampling weights" in warning for warning in result.warnings)
     outputs = run_onnx(onnx, used)
     predicted = outputs["probabilities"][:, 1] if kind == "logistic" else outputs["value"]
     np.testing.assert_allclose(predicted, fit.fittedvalues, rtol=1e-3, atol=1e-4)
@@ -139,3 +141,25 @@ def test_firths_penalty_gives_finite_estimates_under_separation(clusters, separa
 def test_a_key_that_cannot_be_served_is_refused(clusters, spec, message):
     with pytest.raises((JobError, ValueError), match=message):
         clusters(2).plan(spec, deal(table_for("logistic", 40), 1, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["linear", "logistic", "multinomial", "poisson", "negative_binomial"])
+def test_contributed_rows_get_the_pooled_fit(clusters, kind):
+    table = table_for("poisson").round(2)
+    table["y"] = np.random.default_rng(1).negative_binomial(2, 2 / (2.5 + table.y))
+    label = {"type": "number", "range": [0, 100]}
+    model = {"linear": sm.OLS, "poisson": sm.Poisson, "negative_binomial": sm.NegativeBinomial}.get(kind, sm.MNLogit)
+    if model is sm.MNLogit:
+        label = {"type": "category", "values": [0, 1] if kind == "logistic" else [0, 1, 2]}
+        table["y"] = table.y.clip(upper=label["values"][-1])
+    features = {"a": {"type": "number", "range": [-10, 10]}, "b": {"type": "number", "range": [0, 1000]}}
+    spec = job("logistic" if model is sm.MNLogit else kind, label | {"column": "y"}, features=features)
+    cluster = clusters(2)
+    terms = Terms(parties=cluster.parties, columns=features | {"y": label})
+    found = run_approved(cluster, *contributed_plan(cluster, spec, table, terms)).model
+
+    fit = model(table.y, design_of(table)).fit()
+    values, errors = (pd.DataFrame(figures)[:3] for figures in (fit.params, fit.bse))
+    for place, estimates in enumerate(found.classes.values() if found.classes else [found]):
+        assert_pooled(estimates, dict(values[place]), dict(errors[place]))

@@ -76,6 +76,21 @@ def test_exact_statistics_are_those_of_the_pooled_table(clusters, split):
     assert (result.rows, result.privacy, onnx) == ((TABLE.age >= 25).sum(), None, b"")
 
 
+@pytest.mark.slow
+def test_quantiles_of_tied_and_far_values_and_of_groups_with_one_row_or_none(clusters):
+    values = [-1e6, *[-2.5] * 9, 0, *[7] * 8, 1e6, 3.25, np.nan]
+    table = pd.DataFrame({"weight": values, "ward": [*"a" * 20, "b", "c"]})
+    at = [0.01, 0.25, 0.5, 0.99]
+    spec = statistics(
+        {"by": {"kind": "quantiles", "column": "weight", "at": at, "by": "ward"}},
+        features={"weight": {"type": "number"}, "ward": FEATURES["ward"]},
+    )
+    found = clusters(2).train(spec, deal(table, 1, 1))[0].statistics["by"].value
+    for ward in "ab":
+        assert list(found[ward].values()) == pytest.approx(table.weight[table.ward == ward].quantile(at), abs=1e-3)
+    assert {*found["c"].values(), *found["d"].values()} == {None}
+
+
 @pytest.mark.parametrize("split", SPLITS)
 def test_noisy_statistics_lie_in_their_intervals(clusters, split):
     data, tables = SPLITS[split]

@@ -152,7 +152,7 @@ def test_private_curves_are_near_and_have_no_test(clusters):
     ("spec", "message"),
     [
         (private(cox()), "privacy: kind: cox has no private training"),
-        (job("cox", LABEL | {"step": 0.1}), "data.label.step: the limit is 1,000 steps"),
+        (statistics({"alive": {"kind": "survival"}}, label=LABEL | {"step": 0.1}), "the limit is 1,000 steps"),
         (job("logistic", LABEL), "cannot learn a survival label; use cox"),
         (cox({"strata": ["age"]}), "data.features.age: a stratum is a category"),
         (statistics({"alive": {"kind": "survival"}}), "data.label: survival curves need"),

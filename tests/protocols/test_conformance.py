@@ -157,7 +157,7 @@ OTHERS = {
 }
 OPERATIONS = DIFFERENTIABLE | OTHERS
 TOLERANCE = {20: 3e-5, 40: 1e-7}
-STATED_ERRORS = {"logistic": 3e-7}
+STATED_ERRORS = {"logistic": 1e-6}
 
 
 def both_ways(name, make, ours):

@@ -86,7 +86,9 @@ def record(cluster, kind, tables, fault=None):
     """The plan of one of the jobs above, and what `record_plan` gives for it."""
     if kind in ("max", "average"):
         tables = [{"x": np.tile(table[["a"]], 9).reshape(-1, 3, 3), "y": table.y.to_numpy(float)} for table in tables]
-    plan = cluster.plan((JOBS | {"linked": LINKED})[kind], tables)
+    spec = (JOBS | {"linked": LINKED})[kind]
+    # With a code for missing numbers no column counts as complete, so tables with and without gaps get one plan.
+    plan = cluster.plan(spec | {"data": spec["data"] | {"missing": [-1]}}, tables)
     return plan, record_plan(cluster, plan, lambda: sabotage(fault))
 
 

@@ -65,6 +65,15 @@ def test_a_node_checks_the_plan_itself(clusters):
             admit(cluster.homes[0], read_plan(text.replace(old, new)))
 
 
+def test_a_node_does_not_take_the_plans_word_that_a_column_is_complete(clusters):
+    cluster = clusters(2)
+    assert cluster.plan(job("logistic"), [TABLE] * 2).complete == ["a"]
+    assert cluster.plan(job("logistic", missing=[3]), [TABLE] * 2).complete == []
+    plan = cluster.plan(job("logistic"), [with_cell("a", np.nan), TABLE])
+    with pytest.raises(InputError, match="does not publish 'a' as complete"):
+        admit(cluster.homes[0], plan.model_copy(update={"complete": ["a"]}))
+
+
 def test_a_result_for_one_party_reaches_no_one_else(clusters):
     cluster = clusters(3)
     plan = cluster.plan(job("logistic", training={"iterations": 4}) | {"release": ["site2"]}, [TABLE] * 3)

@@ -54,9 +54,9 @@ def test_the_schema_shows_no_single_row_and_no_person(tmp_path):
         "rows": 240,
         "columns": {
             "ward": {"type": "category", "values": ["east", "west"], "other": True},
-            "y": {"type": "number", "range": [0, 1], "values": ["0", "1"]},
-            "income": {"type": "number", "range": [0, 200_000]},
-            "ward_no": {"type": "number", "range": [0, 2], "values": ["0", "1", "2"]},
+            "y": {"type": "number", "range": [0, 1], "values": ["0", "1"], "complete": True},
+            "income": {"type": "number", "range": [0, 200_000], "complete": True},
+            "ward_no": {"type": "number", "range": [0, 2], "values": ["0", "1", "2"], "complete": True},
             "born": {"type": "date"},
             "gaps": {"type": "empty"},
             **{name: {"type": "text"} for name in ("remark", "LastName")},

@@ -62,7 +62,7 @@ def planned(kind):
     [
         ("model", {"kind": "spline"}, "model.kind: it should be"),
         ("model", {"depth": 3}, "model.depth: this belongs to kind: trees"),
-        ("training", {"iterations": None}, "does not say how to train"),
+        ("training", {"iterations": None, "early_stopping": None}, "does not say how to train"),
         ("data", {"label": NUMBER | {"range": [-1, 5]}}, "a count lies from 0"),
     ],
 )
