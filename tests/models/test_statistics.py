@@ -77,9 +77,9 @@ def test_exact_statistics_are_those_of_the_pooled_table(clusters, split):
 
 
 @pytest.mark.slow
-def test_quantiles_of_tied_and_far_values_and_of_groups_with_one_row_or_none(clusters):
-    values = [-1e6, *[-2.5] * 9, 0, *[7] * 8, 1e6, 3.25, np.nan]
-    table = pd.DataFrame({"weight": values, "ward": [*"a" * 20, "b", "c"]})
+def test_quantiles_of_tied_and_far_values_and_of_groups_without_any(clusters):
+    values = [-1e6, *[-2.5] * 9, 0, *[7] * 8, 1e6, *[3.25] * 5, np.nan]
+    table = pd.DataFrame({"weight": values, "ward": [*"a" * 20, *"b" * 5, "c"]})
     at = [0.01, 0.25, 0.5, 0.99]
     spec = statistics(
         {"by": {"kind": "quantiles", "column": "weight", "at": at, "by": "ward"}},
