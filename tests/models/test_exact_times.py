@@ -1,5 +1,7 @@
 """Cox regression, concordance and Kaplan-Meier curves over exact times, against lifelines, statsmodels and torch."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,9 @@ from statsmodels.duration.hazard_regression import PHReg
 from support.oracles import assert_pooled, deal, job, statistics
 from support.sweeps import slow_except
 
-from mpc_service.contract.errors import InputError
+from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.tasks.opening import reconstruct
+from mpc_service.contract.validation.draft import parse_job
 
 LABEL = {"column": "stop", "type": "survival", "event": "died"}
 FEATURES = {"age": {"type": "number"}, "drug": {"type": "number"}}
@@ -42,6 +45,20 @@ def test_efrons_ties_within_strata(clusters):
     fit = PHReg(table.stop, table[list(FEATURES)], table.died, strata=table.ward.to_numpy(), ties="efron").fit()
     assert_pooled(result.model, dict(zip(FEATURES, fit.params, strict=True)), dict(zip(FEATURES, fit.bse, strict=True)))
     assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_covariate_whose_level_differs_far_between_strata(clusters):
+    table = patients()
+    shifted = table.assign(age=table.age + 600 * (table.ward == "a"))
+    result, _ = clusters(2).train(cox({"strata": "ward"}), deal(shifted, 1, 1))
+    fit = PHReg(table.stop, table[list(FEATURES)], table.died, strata=table.ward.to_numpy()).fit()
+    assert_pooled(result.model, dict(zip(FEATURES, fit.params, strict=True)), dict(zip(FEATURES, fit.bse, strict=True)))
+
+
+def test_start_stop_rows_are_not_rounded_to_steps():
+    with pytest.raises(JobError, match="with start, leave step out"):
+        parse_job(json.dumps(cox(label={"start": "start", "step": 30})).encode(), True)
 
 
 @pytest.mark.parametrize("split", slow_except(["rows", "columns"], "rows"))

@@ -260,6 +260,8 @@ class SurvivalLabel(Section):
         _check_distinct([*self.negative, *self.positive])
         if len(set(map(fold, self.columns))) < len(self.columns):
             raise ValueError("the time, the event, the start and the strata must be different columns")
+        if self.start and self.step:
+            raise ValueError("a step would round one person's intervals into each other; with start, leave step out")
         return self
 
 

@@ -23,7 +23,7 @@ class CoxRegression(Regression):
     predicts_logarithm = True
     ratio_name = "hazard ratio"
     has_intercept = False
-    separation = "the events all fall on one side, or no stratum varies,"
+    separation = "the events all fall on one side or no stratum varies"
 
     def faults(self, job: BaseJob, settings: ModelSettings) -> Faults:
         """Refuse private metrics and the release gate, which need a loss for each row that this model lacks."""

@@ -58,11 +58,21 @@ class Cox(Likelihood):
         self._bits = self.size.bit_length() // 2
         self._mean_precision = min(20, (56 - self.size.bit_length()) // 2)
         self.value_floor = -2 * math.log(self.size) - 1
+        self._levels = [levels.masked() for levels in times.levels]
+        self._inverse_shares = [self.over_size(levels.sum(0)).reciprocal(is_signed=False) for levels in self._levels]
 
     @property
     def faults(self) -> Outputs:
         """Flag times that are all tied."""
         return {"fault:tied": self._risk_sets.is_tied}
+
+    def predictors(self, coefficients: SecretTensor) -> SecretTensor:
+        """Centre the linear predictor in each level of the strata, which only keeps the hazards in range."""
+        predictors = super().predictors(coefficients)
+        for levels, inverse_shares in zip(self._levels, self._inverse_shares, strict=True):
+            means = (levels.t() @ self.over_size(predictors)) * inverse_shares.unsqueeze(1)
+            predictors = predictors - levels @ means.at(PRECISION)
+        return predictors
 
     def expand(self, coefficients: SecretTensor) -> Expansion:
         """Make one pass over the rows."""

@@ -1,5 +1,6 @@
 """A survival label's columns, as `contract.job.design.Survival` lays them out, in the clear or on shares."""
 
+import itertools
 import math
 
 import numpy as np
@@ -18,6 +19,7 @@ class SurvivalTimes:
     Attributes:
         events: A column with 1 for each event within the range.
         exit_keys: The keys of the times at which the rows leave.
+        levels: For each stratifying column, the indicators of its levels.
         has_entries: Whether a row is at risk at only some of the earlier keys, because of strata or starts.
     """
 
@@ -25,6 +27,8 @@ class SurvivalTimes:
         words = (label * _word_units(survival)).at(0)
         self.events = (words[:, [Survival.WITHIN]] * words[:, [Survival.EVENT]]).at(0)
         self.has_entries = survival.has_starts or bool(survival.strata)
+        edges = np.cumsum([survival.first_level, *survival.strata]).tolist()
+        self.levels = [words[:, start:stop] for start, stop in itertools.pairwise(edges)]
         stratum = (words[:, survival.first_level :] @ _stratum_numbers(survival)[:, None])[:, 0]
         tick_bits = survival.ticks.bit_length()
         self._bits = [(math.prod(survival.strata) - 1).bit_length(), max(0, tick_bits - TICK_BITS)]
