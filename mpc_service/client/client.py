@@ -247,7 +247,7 @@ class Client:
         if plan.id != job_id:
             difference = "the ID"
         elif job:
-            difference = departure(job, plan.job, plan.stored)
+            difference = departure(job, plan)
         if difference:
             raise receipts.VerificationError(f"the parties ran a job that differs from yours in {difference}")
         return Finished(content, onnx)

@@ -311,7 +311,7 @@ class CheckedTable:
         if not isinstance(given, ResolvedSurvivalLabel):
             return checker.classes(cells, plan.design.class_values)
         if name == given.column:
-            return checker.times(cells, given)
+            return checker.times(cells, given, bool(plan.job.privacy))
         if name == given.start:
             return checker.starts(cells, self.cells(given.column), given)
         if name == given.event:

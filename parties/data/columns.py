@@ -61,11 +61,15 @@ class Checker(NamedTuple):
         all_levels = np.arange(len(class_values) + other)
         return Column(missing, np.zeros(len(cells), bool), lambda rows: _indicators(levels[rows], all_levels))
 
-    def times(self, cells: Cells, label: ResolvedSurvivalLabel) -> Column:
-        """Turn survival times into their ticks and whether each is within the range. See `design.Survival`."""
+    def times(self, cells: Cells, label: ResolvedSurvivalLabel, is_private: bool) -> Column:
+        """Turn survival times into their ticks and whether each is within the range. See `design.Survival`.
+
+        A private job can raise no error about a row, so it takes a negative time as it is.
+        """
         low, high = label.range
         times = self._unclamped(cells)
-        self._refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
+        if not is_private:
+            self._refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
         ticks = np.maximum(Survival.of(label).ticks_of(times), 1)
         values = np.column_stack([_tick_columns(ticks), times <= high])
         return Column(np.isnan(times), (times < low) | (times > high), lambda rows: values[rows])
@@ -74,7 +78,8 @@ class Checker(NamedTuple):
         """Turn the times after which rows are at risk into ticks. Rounding never leaves an interval without one."""
         survival = Survival.of(label)
         starts = self._unclamped(cells)
-        ends = np.where(stops.missing(self.codes), np.nan, stops.numbers)[stops.codes]
+        # No code excuses a stop, or the error would test which stop a row has. A negative one has its own check.
+        ends = np.where(stops.numbers < 0, np.nan, stops.numbers)[stops.codes]
         self._refuse(starts >= ends, cells, f"holds a start that is not before its {label.column!r}; correct the file")
         latest = np.maximum(survival.ticks_of(ends), 1) - (starts < label.range[1])
         values = _tick_columns(np.minimum(survival.ticks_of(starts), latest))

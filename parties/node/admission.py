@@ -92,7 +92,7 @@ def _checked_signed_job(plan: Plan) -> Job | None:
     if not plan.signed:
         return None
     signed_job = parse_job(plan.signed.text.encode(), is_json=True)
-    changed = departure(signed_job, plan.job, plan.stored)
+    changed = departure(signed_job, plan)
     if changed or plan.id != plan.signed.job_id:
         raise InputError(f"the front end changed {changed or 'the ID'} after the job was signed; do not trust it")
     return signed_job

@@ -1,4 +1,7 @@
-"""The one path by which a result leaves its secret shares. Before it, only `privacy.mechanism` opens anything."""
+"""The one path by which a result leaves its secret shares.
+
+Before it, a job opens only noisy sums, the verdicts of the disclosure limits and a regression's stopping bits.
+"""
 
 import os
 from collections.abc import Callable, Sequence

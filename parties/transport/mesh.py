@@ -1,4 +1,4 @@
-"""The links of one attempt: a long-lived stream from every node to every party."""
+"""The links of one attempt: a long-lived stream from every node to every party, and for some jobs to the dealer."""
 
 import time
 from collections.abc import Iterator, Sequence

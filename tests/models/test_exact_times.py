@@ -124,6 +124,13 @@ def test_a_start_that_is_not_before_its_stop_is_an_error(clusters):
         clusters(2).train(cox(label={"start": "start"}), deal(table, 1, 1))
 
 
+def test_no_missing_code_tests_the_stop_of_such_a_row(clusters):
+    table = patients(60)
+    table.loc[0, ["start", "stop"]] = 77, 41
+    with pytest.raises(InputError, match="holds a start that is not before"):
+        clusters(2).train(cox(label={"start": "start"}, missing=[41]), deal(table, 1, 1))
+
+
 CURVES = {"alive": {"kind": "survival", "by": "ward"}}
 
 

@@ -73,12 +73,34 @@ def test_robust_errors(clusters, kind, split):
 def test_a_weight_that_isolates_a_row_is_withheld_and_trimming_it_works(enforcing):
     table = table_for("linear")
     table.loc[0, "w"] = 1e6
-    with pytest.raises(InputError, match="'weights': the weights in 'w' give a row a leverage above"):
+    with pytest.raises(InputError, match="'weights': the weights in 'w' let a few rows outweigh"):
         enforcing.train(job("linear", features=FEATURES, weights="w"), deal(table, 1, 1))
     spec = job("linear", features=FEATURES, weights={"column": "w", "range": [0, 100]})
     result, _ = enforcing.train(spec, deal(table, 1, 1))
     fit = sm.WLS(table.y, design_of(table), table.w.clip(upper=100)).fit(cov_type="HC0")
     assert_pooled(result.model, dict(fit.params), fit.bse)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("largest", "bounds"),
+    [([77], [76, 77]), ([1e6] * 8, [0, 1e6]), ([1], [1, 2])],
+    ids=["one above the bottom", "eight outweigh the rest", "one below the top"],
+)
+def test_weights_that_single_a_few_rows_out_are_withheld(enforcing, largest, bounds):
+    table = table_for("linear").assign(w=40.0)
+    table.loc[: len(largest) - 1, "w"] = largest
+    spec = job("linear", features=FEATURES, weights={"column": "w", "range": bounds})
+    with pytest.raises(InputError, match="disclosure limit 'weights'"):
+        enforcing.train(spec, deal(table, 1, 1))
+
+
+@pytest.mark.slow
+def test_weights_that_fill_too_little_of_their_range_are_an_error(enforcing):
+    table = table_for("logistic")
+    spec = job("logistic", features=FEATURES, weights={"column": "w", "range": [0, 1e11]})
+    with pytest.raises(InputError, match="weights fill too little of their declared range"):
+        enforcing.train(spec, deal(table, 1, 1))
 
 
 def test_a_weight_of_zero_is_an_error(clusters):

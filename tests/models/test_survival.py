@@ -148,6 +148,15 @@ def test_private_curves_are_near_and_have_no_test(clusters):
     assert 0 < abs(found.value["1"]["300"] - truth) < 2 * (high - low) < 0.05
 
 
+@pytest.mark.slow
+def test_a_private_job_keeps_the_rows_with_negative_times(clusters):
+    table = pd.DataFrame({"t": np.arange(-50, 50), "y": 1})
+    label = {"column": "t", "type": "survival", "event": "y", "range": [-50, 50]}
+    spec = private(statistics({"alive": {"kind": "survival"}, "all": {"kind": "count"}}, label=label))
+    with clusters(2).without_noise() as cluster:
+        assert cluster.train(spec, deal(table, 1, 1))[0].statistics["all"].value == 100
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [

@@ -96,4 +96,11 @@ def test_the_front_end_can_declare_only_the_columns_of_the_statistics():
     asked, more = {"it": {"kind": "mean", "column": "a"}}, {"features": {"b": {"type": "number"}}}
     plans = [plan_of(private(statistics(asked, **data)), OFFERS) for data in ({}, more)]
     signed = Job.model_validate(private(statistics(asked)))
-    assert [departure(signed, plan.job, None) for plan in plans] == [None, "data.features"]
+    assert [departure(signed, plan) for plan in plans] == [None, "data.features"]
+
+
+def test_only_a_plan_of_an_earlier_format_may_choose_the_step_of_an_exact_curve():
+    label = {"column": "a", "type": "survival", "event": "b"}
+    asked, stepped = (statistics({"it": {"kind": "survival"}}, label=label | more) for more in ({}, {"step": 5}))
+    plans = [plan_of(stepped, OFFERS).model_copy(update={"format": number}) for number in (2, 4)]
+    assert [departure(Job.model_validate(asked), plan) for plan in plans] == [None, "data.label.step"]

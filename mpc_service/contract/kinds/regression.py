@@ -163,6 +163,8 @@ class Regression(LayeredKind):
         faults: dict[str, tuple[int, ...]] = {"collinear": ()}
         if card.job.data.group:
             faults["groups"] = ()
+        if card.job.data.weights:
+            faults["weights"] = ()
         if card.design.classes:
             faults["class"] = (card.design.classes,)
         if self.separation:

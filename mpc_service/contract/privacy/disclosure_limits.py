@@ -55,9 +55,9 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
         "Merge levels, narrow the range of a column with a far outlier, leave the term out, or add privacy",
     ),
     "weights": (
-        f"the weights in {{term}} give a row a leverage above {MAX_LEVERAGE:g}, so the fit could give that row's "
-        "values away",
-        "Declare a narrower range for them, which trims them",
+        "the weights in {term} let a few rows outweigh the others, or all but a few of them are at one end of their "
+        "range, so the fit could give those rows' values away",
+        "Declare a range for them that trims only the largest",
     ),
     "differencing": (
         "at {name}, the job's rows are fewer than its least_count, or differ by fewer from those of an earlier job, so "

@@ -32,6 +32,11 @@ def _raise_table_fault(plan: Plan, opened: Opened) -> None:
             f"The values of {names} fill too little of the declared range to keep their digits. "
             "Declare a range nearer to the values."
         )
+    if opened.get("fault:weights"):
+        raise InputError(
+            "The weights fill too little of their declared range to keep their digits. Give data.weights a range "
+            "whose top is nearer to them."
+        )
     if "fault:far" in opened and opened["fault:far"].any():
         names = _flagged_columns(plan, opened["fault:far"])
         raise InputError(

@@ -9,7 +9,7 @@ from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.kinds import KINDS, kind_named
 from mpc_service.contract.levels import Level, fold, level_key
 from mpc_service.contract.members.signing import canonical
-from mpc_service.contract.models.cards import Card
+from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
 
@@ -25,12 +25,14 @@ _PLANNED_KEYS = {
     *(f"model.{key}" for kind in KINDS.values() for key in kind.defaults),
     *(f"training.{key}" for key in ("iterations", "epochs", "batch_size", "learning_rate", "momentum")),
 }
-_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.mode", "training.clip", "data.label.step"}
+_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.mode", "training.clip"}
 _BY_COLUMN = {("data", "features"), ("data", "label", "strata")}
 
 
-def departure(asked: Job, planned: ResolvedJob, stored: Card | None) -> str | None:
+def departure(asked: Job, plan: Plan) -> str | None:
     """Return the first key at which a plan does more than fill in what the job left open, or None if it has none."""
+    planned = plan.job
+    stored = plan.stored
     is_baseline = bool(asked.model and asked.model.examples)
     asked = inherit(asked, stored) if stored and not is_baseline else with_strata(asked)
     wanted = Job.of(asked).model_dump(exclude_none=True)
@@ -52,7 +54,7 @@ def departure(asked: Job, planned: ResolvedJob, stored: Card | None) -> str | No
     for feature in [*wanted["data"].get("features", {}).values(), *strata.values()]:
         if "values" not in feature and not feature.get("other"):  # It then follows from the schemas, as they do.
             feature.pop("other", None)
-    return _difference(wanted, given, _open_keys(asked))
+    return _difference(wanted, given, _open_keys(asked, plan.format))
 
 
 def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Schema) -> str | None:
@@ -125,11 +127,13 @@ def _undeclared(planned: dict[str, Any]) -> dict[str, Any]:
     return {"type": "category" if planned["type"] == "category" else "number", "missing": []}
 
 
-def _open_keys(asked: Job) -> set[Key]:
+def _open_keys(asked: Job, plan_format: int) -> set[Key]:
     """List the keys that planning may add to this job."""
     keys = set(_PLANNED_KEYS)
     if not asked.training.iterations:
         keys.add("training.early_stopping")
+    if asked.privacy or plan_format < 4:  # Earlier plans had no exact times.
+        keys.add("data.label.step")
     if asked.privacy:
         keys |= _PRIVATE_KEYS
         if asked.model:

@@ -15,15 +15,14 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
-from parties.learning.disclosure.guard import Guard, is_any, is_negative
+from parties.learning.disclosure.guard import Guard, is_negative
 from parties.learning.inputs import Floats, OwnRows
-from parties.learning.linear_algebra import PRECISION, checked_whitening
+from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, Gram, white_precision, whitened_block
 from parties.learning.table.local_factor import FactoredColumns, LocalFactor
-from parties.learning.table.pooled import Table, by_length, by_rows, chunks, total
+from parties.learning.table.pooled import Table, by_length, chunks, total
 from parties.learning.table.pooling import own_blocks, standardised_table
-from parties.learning.table.row_weights import RowWeights
 from parties.tensor import SecretTensor, each_positive, linear, own_rank, padded
 
 
@@ -57,20 +56,6 @@ def check_regression(
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg()), "width": SecretTensor([1], precision=0)})
     else:
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg())})
-
-
-def check_weights(guard: Guard, weights: RowWeights) -> None:
-    """Apply the limit on leverage again under the rows' weights, by which one row could outweigh all like it."""
-    columns = 1 + guard.plan.design.inputs
-    factor, _, failed = checked_whitening(weights.gram[:columns, :columns])
-    scaled_factor = (factor * (1 / math.sqrt(weights.standardised.size))).at(PRECISION)
-
-    def is_isolated(rows: SecretTensor, weight: SecretTensor) -> list[SecretTensor]:
-        white = rows[:, :columns] @ scaled_factor
-        return [((white * weight) * white).sum(1, keepdim=True).gt(MAX_LEVERAGE).at(0)]
-
-    (flags,) = by_rows(is_isolated, [weights.standardised.formed, weights.values], cost=columns)
-    guard.withhold_if({"weights": is_any(SecretTensor.cat([flags[:, 0], failed.at(0).reshape(1)])).reshape(1)})
 
 
 def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> SecretTensor:

@@ -102,7 +102,7 @@ class Newton:
 
         self._accepted = SecretTensor(np.zeros((self._parameters, 1)), precision=PRECISION).at(PRECISION)
         self._step = self._accepted.clone()
-        self._best_value = SecretTensor(likelihood.value_floor, precision=PRECISION)
+        self._best_value = SecretTensor(likelihood.value_floor, precision=PRECISION).at(PRECISION)
         self._contracted_length = SecretTensor(0, precision=PRECISION)
         self._short_length = self._find_short_length()
 
@@ -115,7 +115,7 @@ class Newton:
             curvature = self.curvature(start)
             inverse, _ = self._shallow_inverse(curvature)
             self._step.copy_(self._solved(inverse, _flat(start.gradient) * curvature.inverse_scale))
-        progress.hold(coefficients=self._accepted, step=self._step, **self._likelihood.state)
+        progress.hold(coefficients=self._accepted, step=self._step, value=self._best_value, **self._likelihood.state)
 
         progress.steps = model.steps
         for count in alike(range(progress.first_step, model.steps - 1), lambda count: count >= _SHALLOW_PASSES):
@@ -214,7 +214,7 @@ class Newton:
         changes = changes * verdicts.is_accepted
         self._accepted.copy_(self._accepted + changes[: self._parameters])
         self._step.copy_(shortened + changes[self._parameters : -2])
-        self._best_value = self._best_value + changes[-2, 0]
+        self._best_value.copy_((self._best_value + changes[-2, 0]).at(PRECISION))
         self._contracted_length = changes[-1, 0] * (1 / CONTRACTION)
 
     def _deep_inverse(self, curvature: Curvature) -> tuple[SecretTensor, SecretTensor]:

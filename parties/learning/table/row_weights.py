@@ -9,12 +9,16 @@ from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import Join, SecretTensor, own_rank, pool_rows
 
+_LEAST_MEAN = 2.0**-20  # Of the top of the range. The reciprocal of a smaller mean could overflow.
+
 
 class RowWeights:
     """The weights that `data.weights` names, for the training rows. `own` has this party's, if it has that column.
 
     Attributes:
         values: A column of weights, with 0 for padding.
+        given: The same before they were scaled, as parts of the top of their range.
+        is_too_narrow: Whether they fill too little of that range to keep their digits.
         standardised: The rows of the standardised table: the weight, the inputs and a numeric label.
         gram: The Gram matrix of those, as in `table.gram`, but weighted.
     """
@@ -28,6 +32,8 @@ class RowWeights:
         else:
             own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
             given = pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
+        self.given = given
+        self.is_too_narrow = (given.sum() - rows.is_row.sum().at(PRECISION) * _LEAST_MEAN).lt(0).at(0)
         inverse_mean = given.sum().reciprocal(is_signed=False) * rows.is_row.sum()
         self.values = (given * inverse_mean).at(PRECISION)
 

@@ -7,9 +7,10 @@ from mpc_service.contract.plan.outputs import FAULT, KEPT, kept_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import is_regression
 from parties.learning.disclosure.guard import Guard
-from parties.learning.disclosure.leverage import check_regression, check_weights
+from parties.learning.disclosure.leverage import check_regression
 from parties.learning.disclosure.products import check_interactions
 from parties.learning.disclosure.thresholds import protected_tallies
+from parties.learning.disclosure.weights import check_weights
 from parties.learning.dp.training import train_privately
 from parties.learning.evaluation import gate, metrics, scoring
 from parties.learning.kinds import learner_of
@@ -101,7 +102,8 @@ def _fit(work: Work, guard: Guard, tallies: SecretTensor) -> tuple[Outputs, Tabl
         check_interactions(guard, work.sums)
     if factored and plan.job.data.weights:
         weights = RowWeights(factored, work.own.weights, work.join)
-        check_weights(guard, weights)
+        check_weights(guard, weights, tallies[0])
+        outputs["fault:weights"] = weights.is_too_narrow
 
     if scaling:
         outputs["fault:range"] = scaling.too_narrow
