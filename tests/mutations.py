@@ -28,6 +28,7 @@ _VARIANCE = "models/test_noise_in_jobs.py::test_each_release_has_the_variance_th
 _ONE_MORE_ROW = "models/test_neighbours.py::test_one_more_row_moves_no_sum_past_its_sensitivity"
 _UNIFORM = "protocols/test_traffic.py::test_views_are_uniform_and_alike_whatever_the_data"
 _SIGNED = "system/test_leaks.py::test_the_front_end_can_add_nothing_to_a_signed_job"
+_WEIGHTS = "models/test_regression_options.py::test_weights_that_single_a_few_rows_out_are_withheld"
 _DISCLOSURE = "parties/learning/disclosure"
 
 FAULTS = [
@@ -300,11 +301,60 @@ FAULTS = [
         "system/test_requests.py::test_a_new_node_enforces_whatever_else_its_policy_says_and_an_older_folder_warns",
     ),
     Fault(
-        "numbers: a negative binomial fit may leave the range of the exponential",
+        "numbers: a negative binomial fit ignores the clamp of the exponential",
         "parties/learning/glm/negative_binomial.py",
-        " + out_of_range + ",
-        " + ",
-        "models/test_negative_binomial.py::test_an_outlier_past_the_range_of_the_exponential_is_an_error",
+        "log_ratios[:count] + beyond_clamp",
+        "log_ratios[:count]",
+        "models/test_negative_binomial.py::test_an_outlier_past_the_range_of_the_exponential",
+    ),
+    Fault(
+        "numbers: a negative binomial score is not projected off the dispersion's",
+        "parties/learning/glm/negative_binomial.py",
+        "white * score - of_dispersion",
+        "white * score + of_dispersion",
+        "models/test_negative_binomial.py::test_robust_errors_allow_for_the_dispersion_where_the_model_is_wrong",
+    ),
+    Fault(
+        "numbers: Newton's method never shortens a step",
+        "parties/learning/glm/newton.py",
+        "rise + _VALUE_SLACK",
+        "rise * 0 + 1",
+        "models/test_regression_cases.py::test_a_start_from_which_full_steps_diverge",
+    ),
+    Fault(
+        "numbers: Cox's hazards are not centred within strata",
+        "parties/learning/glm/cox.py",
+        "predictors - levels @ means.at(PRECISION)",
+        "predictors",
+        "models/test_exact_times.py::test_a_covariate_whose_level_differs_far_between_strata",
+    ),
+    Fault(
+        "numbers: Cox's baseline hazard may overflow",
+        "parties/learning/glm/cox.py",
+        "tolerance = 2.0**-16",
+        "tolerance = 2.0**16",
+        "models/test_exact_times.py::test_a_baseline_hazard_that_overflows_is_an_error",
+    ),
+    Fault(
+        "numbers: a level may have next to no weight",
+        "parties/learning/table/row_weights.py",
+        "_LARGEST_SHRINKAGE = 64",
+        "_LARGEST_SHRINKAGE = 4096",
+        "models/test_regression_options.py::test_a_level_with_next_to_no_weight_is_an_error_and_trimming_works",
+    ),
+    Fault(
+        "disclosure: one weight may differ from all the others",
+        "parties/learning/disclosure/weights.py",
+        "is_small.sum() + (effective",
+        "(effective",
+        f"{_WEIGHTS}[one above the bottom]",
+    ),
+    Fault(
+        "disclosure: a few weights may outweigh the rest",
+        "parties/learning/disclosure/weights.py",
+        " + (effective - least_rows).lt(0).at(0).sum()",
+        "",
+        f"{_WEIGHTS}[eight outweigh the rest]",
     ),
     Fault(
         "numbers: a negative binomial fit resumes without its dispersion",
@@ -319,6 +369,13 @@ FAULTS = [
         "_HEADROOM = 64",
         "_HEADROOM = 1",
         "models/test_poisson.py::test_the_log_likelihood_of_a_row_with_nearly_all_the_events_of_a_million",
+    ),
+    Fault(
+        "plans: a node takes the plan's word that a column is complete",
+        "parties/node/admission.py",
+        "if not is_complete(data, name, schema)]",
+        "if False]",
+        "unit/test_data.py::test_a_node_does_not_take_the_plans_word_that_a_column_is_complete",
     ),
     Fault(
         "plans: a node takes the front end's word that a plan is sound",

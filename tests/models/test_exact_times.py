@@ -12,7 +12,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from support.oracles import assert_pooled, deal, job, statistics
 from support.sweeps import slow_except
 
-from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import parse_job
 
@@ -54,6 +54,38 @@ def test_a_covariate_whose_level_differs_far_between_strata(clusters):
     result, _ = clusters(2).train(cox({"strata": "ward"}), deal(shifted, 1, 1))
     fit = PHReg(table.stop, table[list(FEATURES)], table.died, strata=table.ward.to_numpy()).fit()
     assert_pooled(result.model, dict(zip(FEATURES, fit.params, strict=True)), dict(zip(FEATURES, fit.bse, strict=True)))
+
+
+def hazards_far_apart(case):
+    """Give a table in which some event's risk set has a tiny part of the hazard, and any further keys of the job."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.normal(size=300), "drug": random.integers(2, size=300), "shift": 0.0})
+    times = random.exponential(np.exp(-table.age * (3 if case == "a strong effect" else 1)))
+    table = table.assign(stop=pd.Series(times).rank(), died=1)
+    if case == "a survivor far below the rest":
+        table.loc[table.stop.idxmax(), "age"] = -12
+    if case == "an offset that fits badly":
+        return table.assign(shift=random.normal(0, 3, 300)), {"offset": "shift"}
+    return table, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["a strong effect", "a survivor far below the rest", "an offset that fits badly"])
+def test_hazards_that_lie_far_apart(clusters, case):
+    table, keys = hazards_far_apart(case)
+    result, _ = clusters(2).train(cox(label={"range": [0, 300]}, **keys), deal(table, 1, 1))
+    fit = PHReg(table.stop, table[list(FEATURES)], table.died, offset=table["shift"].to_numpy()).fit(method="bfgs")
+    assert_pooled(result.model, dict(zip(FEATURES, fit.params, strict=True)), dict(zip(FEATURES, fit.bse, strict=True)))
+    assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_baseline_hazard_that_overflows_is_an_error(clusters):
+    """The last 20 events are tied. Their risk can still be inverted, but the 20 inverses add up past the limit."""
+    table = patients().assign(shift=0.0)
+    table.loc[:19, ["stop", "died", "shift"]] = 2000, 1, -20
+    with pytest.raises(ServiceError, match="under a millionth"):
+        clusters(2).train(cox(offset="shift") | {"training": {"iterations": 6}}, deal(table, 1, 1))
 
 
 def test_start_stop_rows_are_not_rounded_to_steps():

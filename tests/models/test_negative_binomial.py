@@ -109,7 +109,7 @@ def test_counts_that_are_not_whole_numbers(clusters):
 
 @pytest.mark.slow
 def test_a_checkpoint_holds_the_dispersion(clusters):
-    """The first attempt stops after its last step, so the second has none left in which to find the dispersion."""
+    """The first attempt stops before its last pass, so the second has too few left in which to find the dispersion."""
     cluster, table = clusters(2), visits(level=2, dispersion=0.8)
     plan = cluster.plan(negative_binomial(training={"iterations": 9}), deal(table, 1, 1))
 
@@ -129,7 +129,7 @@ def test_a_checkpoint_holds_the_dispersion(clusters):
 
     assert cluster.on_nodes(crashing)[1]
     *outcomes, _ = cluster.attempt(plan)
-    assert outcomes[0].usage.first_step == plan.model.steps
+    assert outcomes[0].usage.first_step == plan.model.steps - 1
     shares = [outcome.share for outcome in outcomes]
     assert not reconstruct(plan, shares)["fault:newton"]
     result, _ = assemble(plan, shares)
@@ -153,6 +153,18 @@ def test_linked_columns_with_clustered_errors(clusters):
     result, _ = clusters(2).train(negative_binomial(split="columns", id="id", group="family"), tables)
     linked = table[50:]
     assert_fits(result.model, linked, cov_type="cluster", cov_kwds={"groups": linked.family})
+
+
+@pytest.mark.slow
+def test_robust_errors_allow_for_the_dispersion_where_the_model_is_wrong(clusters):
+    """The wards differ in dispersion and the effect of age is curved, so the two kinds of score are correlated."""
+    table = visits(level=1, dispersion=0, rows=200)
+    random = np.random.default_rng(0)
+    age = (table.age - 55) / 20
+    shape = np.where(table.ward == "b", 0.3, 5)
+    table["y"] = random.poisson(random.gamma(shape, np.exp(1 + 0.3 * age + 0.8 * age**2) * table.days / shape))
+    result, _ = clusters(2).train(negative_binomial({"errors": "robust"}), deal(table, 1, 1))
+    assert_fits(result.model, table, cov_type="HC0")
 
 
 @pytest.mark.slow
@@ -192,11 +204,11 @@ def test_a_dispersion_that_has_not_converged_is_an_error(clusters):
 
 
 @pytest.mark.slow
-def test_an_outlier_past_the_range_of_the_exponential_is_an_error(clusters):
-    """Newton's method converges on these rows, but to the optimum of a clamped likelihood: 1.2 standard errors off."""
+def test_an_outlier_past_the_range_of_the_exponential(clusters):
+    """The optimum of the clamped likelihood is 1.2 standard errors off."""
     table = visits(level=2, dispersion=0.8)
     random = np.random.default_rng(2)
     table["y"] = random.poisson(np.exp((table.age - 55) / 10) * table.days * random.gamma(2, 0.5, len(table)))
     table.loc[7, "age"] = 350
-    with pytest.raises(ServiceError, match="far outliers"):
-        clusters(2).train(negative_binomial(training={"iterations": 14}), deal(table, 1, 1))
+    result, _ = clusters(2).train(negative_binomial(), deal(table, 1, 1))
+    assert_fits(result.model, table)

@@ -42,10 +42,12 @@ def test_california_housing(clusters, reference):
     assert_pooled(result.model, *pooled_fit("linear", design, table.median_house_value)[:2])
 
 
-def test_adult(clusters, reference):
+@pytest.mark.parametrize("sites", ["alike", "by label"])
+def test_adult(clusters, reference, sites):
     table = pd.read_csv(reference / "data/adult/train.csv", skipinitialspace=True, na_values="?")
     label = {"column": "income", "type": "binary", "negative": ["<=50K"], "positive": [">50K"]}
-    model = clusters(2).train(job("logistic", label), deal(table, 3, 1))[0].model
+    tables = deal(table, 3, 1) if sites == "alike" else [rows for _, rows in table.groupby("income")]
+    model = clusters(2).train(job("logistic", label), tables)[0].model
     assert model.redundant == ["education-num", "occupation=(missing)"]
     design = design_of(table, list(model.coefficients)).drop(columns=model.redundant)
     rich = table.income == ">50K"

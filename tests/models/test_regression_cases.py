@@ -69,6 +69,18 @@ def test_a_heavy_tail_is_not_taken_for_separation(clusters):
     assert (result.model.converged, result.model.separated) == (True, [])
 
 
+@pytest.mark.slow
+def test_a_start_from_which_full_steps_diverge(clusters):
+    """Each site has one class, so the owners' own fits are far from the pooled one."""
+    random, table = normal(1000)
+    inputs = table.assign(z=(table.z > 1) * 1)
+    label = (random.random(1000) < expit(0.2 * inputs.x + 4 * inputs.z - 3)) * 1
+    sites = [rows for _, rows in inputs.assign(y=label).groupby("y")]
+    result, _ = clusters(2).train(job("logistic"), sites)
+    assert result.model.converged
+    assert_pooled(result.model, *pooled_fit("logistic", inputs, label)[:2])
+
+
 def with_outlier(value):
     random, table = normal(1000)
     table = table[["x"]].assign(y=(random.random(1000) < expit(table.x)) * 1)

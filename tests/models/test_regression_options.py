@@ -103,6 +103,29 @@ def test_weights_that_fill_too_little_of_their_range_are_an_error(enforcing):
         enforcing.train(spec, deal(table, 1, 1))
 
 
+@pytest.mark.slow
+def test_a_level_with_next_to_no_weight_is_an_error_and_trimming_works(clusters):
+    table = table_for("logistic")
+    table["b"] = (table.id % 3 == 0) * 1
+    table.loc[table.b == 1, "w"] *= 1e-5
+    with pytest.raises(InputError, match="Raise the bottom of the range"):
+        trained(clusters, "logistic", table, "rows", weights="w")
+    result, _ = trained(clusters, "logistic", table, "rows", weights={"column": "w", "range": [0.01, 500]})
+    fit = sm.GLM(table.y, design_of(table), FAMILIES["logistic"], var_weights=table.w.clip(0.01, 500))
+    fit = fit.fit(cov_type="HC0")
+    assert_pooled(result.model, dict(fit.params), fit.bse)
+
+
+@pytest.mark.slow
+def test_an_offset_that_fits_worse_than_chance(clusters):
+    table = table_for("logistic")
+    table["shift"] *= 14
+    result, _ = trained(clusters, "logistic", table, "rows", offset="shift")
+    fit = sm.Logit(table.y, design_of(table), offset=table["shift"]).fit(method="bfgs", maxiter=500, disp=False)
+    assert fit.llf < -1.5 * np.log(2) * 512
+    assert_pooled(result.model, dict(fit.params), fit.bse)
+
+
 def test_a_weight_of_zero_is_an_error(clusters):
     table = table_for("linear", 40)
     table.loc[0, "w"] = 0

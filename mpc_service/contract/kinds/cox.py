@@ -44,6 +44,13 @@ class CoxRegression(Regression):
             faults["tied"] = ()
         return faults
 
+    def divergence_remedy(self) -> str:
+        """Also name the limit on the range of the hazards."""
+        return (
+            f"{super().divergence_remedy()} More iterations do not help if a row's fitted hazard is over about a "
+            "million times the typical one, or if those at risk at an event have under a millionth of it together."
+        )
+
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
         """Read the partial log-likelihood, which the opened `fit` holds divided by the padded size."""
         size = float(opened["size"])

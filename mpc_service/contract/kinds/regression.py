@@ -76,6 +76,10 @@ class Regression(LayeredKind):
         """Say how to get finite estimates."""
         return "To have finite estimates, set model.l2 (1 is usual) or merge rare levels."
 
+    def divergence_remedy(self) -> str:
+        """Say what to try when Newton's method has not converged, for no cause that is known."""
+        return "Raise training.iterations, narrow the ranges of features with far outliers, or set model.l2."
+
     @abstractmethod
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
         """Read the scale of the model-based standard errors, and the log-likelihood."""
@@ -164,7 +168,7 @@ class Regression(LayeredKind):
         if card.job.data.group:
             faults["groups"] = ()
         if card.job.data.weights:
-            faults["weights"] = ()
+            faults["weights"] = (2,)
         if card.design.classes:
             faults["class"] = (card.design.classes,)
         if self.separation:

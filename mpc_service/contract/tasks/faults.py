@@ -32,10 +32,16 @@ def _raise_table_fault(plan: Plan, opened: Opened) -> None:
             f"The values of {names} fill too little of the declared range to keep their digits. "
             "Declare a range nearer to the values."
         )
-    if opened.get("fault:weights"):
+    is_too_narrow, is_too_uneven = opened.get("fault:weights", (False, False))
+    if is_too_narrow:
         raise InputError(
             "The weights fill too little of their declared range to keep their digits. Give data.weights a range "
             "whose top is nearer to them."
+        )
+    if is_too_uneven:
+        raise InputError(
+            "Some coefficient rests only on rows with under about a 4,000th of the mean weight, which leaves its "
+            "standard error too few digits. Raise the bottom of the range of data.weights, or leave those rows out."
         )
     if "fault:far" in opened and opened["fault:far"].any():
         names = _flagged_columns(plan, opened["fault:far"])
@@ -83,18 +89,14 @@ def _raise_fitting_fault(plan: Plan, opened: Opened) -> None:
             "digits for the fit. Correct them, list them under data.missing, declare a narrower range, to which they "
             "are then clamped, or set transform: log."
         )
-    if opened.get("fault:separation"):
-        kind = plan.model.kind
-        assert isinstance(kind, Regression)
-        raise ServiceError(
-            f"Newton's method did not converge in {plan.model.steps} iterations, because {kind.separation}, so that no "
-            f"finite fit exists. {kind.separation_remedy(plan.model.card)}"
-        )
-    if opened.get("fault:newton"):
-        raise ServiceError(
-            f"Newton's method did not converge in {plan.model.steps} iterations. Raise training.iterations, narrow the "
-            "ranges of features with far outliers, or set model.l2."
-        )
+    kind = plan.model.kind
+    if isinstance(kind, Regression):
+        failure = f"Newton's method did not converge in {plan.model.steps} iterations"
+        if opened.get("fault:separation"):
+            remedy = kind.separation_remedy(plan.model.card)
+            raise ServiceError(f"{failure}, because {kind.separation}, so that no finite fit exists. {remedy}")
+        if opened.get("fault:newton"):
+            raise ServiceError(f"{failure}. {kind.divergence_remedy()}")
     if opened.get("fault:diverged"):
         message = (
             f"Training diverged at the learning rate {plan.job.training.learning_rate:g}. "

@@ -5,7 +5,7 @@ import math
 from mpc_service.contract.errors import required
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER
 from parties.learning.disclosure.guard import Guard
-from parties.learning.linear_algebra import PRECISION, checked_whitening
+from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import by_rows
 from parties.learning.table.row_weights import RowWeights
 from parties.tensor import SecretTensor
@@ -18,7 +18,7 @@ def check_weights(guard: Guard, weights: RowWeights, rows: SecretTensor) -> None
     plan = guard.plan
     size = weights.standardised.size
     columns = 1 + plan.design.inputs
-    factor, kept, failed = checked_whitening(weights.gram[:columns, :columns])
+    factor, kept, failed = weights.whitening
     scaled_factor = (factor * (1 / math.sqrt(size))).at(PRECISION)
     low, high = required(required(plan.job.data.weights).range)
 

@@ -6,7 +6,6 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.cox import CoxRegression
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
-from parties.engine.functions import LOG_2
 from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
 from parties.learning.glm.local_fit import Basis, LocalModel, cox_model
 from parties.learning.glm.regression import NewtonLearner
@@ -17,11 +16,12 @@ from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import Outputs, by_length, by_rows, chunks, column_blocks, total
 from parties.learning.table.survival import SurvivalTimes, keys_in_the_clear
-from parties.tensor import SecretBuffer, SecretTensor
+from parties.tensor import SecretBuffer, SecretTensor, each_positive
 
 # While the squared hazards add up to less than 2 to twice this, no sum over a risk set can overflow.
 _HAZARD_BITS = 20
-_LEAST_RISK = 2.0**-20
+_LARGEST_SCALE = 16  # Hazards that needed more would be lost in the rounding of the exponential.
+_LEAST_RISK = 2.0**-20  # Of the scaled hazards.
 _OUT_OF_RANGE = 256  # This is taken off the value at a point where the sums cannot be trusted, so that it is refused.
 
 
@@ -54,10 +54,8 @@ class Cox(Likelihood):
         self._event_weights = self._risk_sets.is_event
         if self._risk_sets.event_weights is not None:
             self._event_weights = self._risk_sets.event_weights
-        # Sums over a risk set are divided by 2 to this, which keeps the largest in range and the smallest precise.
-        self._bits = self.size.bit_length() // 2
         self._mean_precision = min(20, (56 - self.size.bit_length()) // 2)
-        self.value_floor = -2 * math.log(self.size) - 1
+        self.value_floor = -2 * math.log(self.size) - 1 if problem.offset is None else -_OUT_OF_RANGE / 2
         self._levels = [levels.masked() for levels in times.levels]
         self._inverse_shares = [self.over_size(levels.sum(0)).reciprocal(is_signed=False) for levels in self._levels]
 
@@ -77,19 +75,27 @@ class Cox(Likelihood):
     def expand(self, coefficients: SecretTensor) -> Expansion:
         """Make one pass over the rows."""
         columns = [self.predictors(coefficients), self.problem.row_weights, self._events]
-        self._hazards, squares, own_terms = by_rows(self._of_rows, columns, cost=8)
+        hazards, squares, own_terms = by_rows(self._of_rows, columns, cost=8)
+        scale = self._scale_for(squares.sum())
+        self._hazards = (hazards * scale).at(PRECISION)
         risks = self._risk_sets.sums(self._hazards)
         columns = [risks, self._risk_sets.is_event, self._event_weights]
         inverse_risks, self._increments, risk_terms, too_small = by_rows(self._of_events, columns, cost=16)
 
         self._baseline = self._risk_sets.accumulated(self._increments)
         expected = (self._hazards * self._baseline).at(PRECISION)
-        gradient, grams = self.white.moments(self._events - expected, expected, (LIMIT_BITS, 28))
+        residuals = self._events - expected
+        gradient, grams = self.white.moments(residuals, expected, (LIMIT_BITS, 28))
         self._means = self._risk_set_means(inverse_risks)
 
-        is_out_of_range = squares.sum().gt(1) + too_small.sum().gt(0)
-        value = own_terms.sum() - risk_terms.sum() - is_out_of_range * _OUT_OF_RANGE
-        return Expansion(gradient, grams - self._gram_of_means(), self.mean(self._events), value)
+        # The residuals add up to zero, unless the baseline hazard has overflowed.
+        imbalance = self.mean(residuals)
+        tolerance = 2.0**-16 + 0.05 / self.size
+        excesses = [squares.sum() - 1, too_small.sum(), imbalance - tolerance, imbalance.neg() - tolerance]
+        is_out_of_range = total(iter(each_positive(excesses))).at(0)
+        mean_events = self.mean(self._events)
+        value = own_terms.sum() - risk_terms.sum() + scale.log() * mean_events - is_out_of_range * _OUT_OF_RANGE
+        return Expansion(gradient, grams - self._gram_of_means(), mean_events, value)
 
     def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
         """Give the partial log-likelihood over the size as the fit."""
@@ -114,7 +120,16 @@ class Cox(Likelihood):
         """Give the rows' weighted hazards, the squares that bound their sums, and their events' terms of the value."""
         hazards = (predictors.exp() * weights).at(PRECISION)
         squares = (hazards * 2.0**-_HAZARD_BITS).at(20).square()
-        return [(hazards * 2.0**-self._bits).at(PRECISION), squares, self.over_size(predictors) * events]
+        return [hazards, squares, self.over_size(predictors) * events]
+
+    def _scale_for(self, squares: SecretTensor) -> SecretTensor:
+        """Give the factor for the hazards that keeps the largest sum in range, and the smallest as precise as it can.
+
+        By Cauchy-Schwarz, a sum of hazards times a whitened column is at most their norm times the root of the size.
+        """
+        root = math.sqrt(self.size)
+        bounded = squares.at(PRECISION).clamp((_LARGEST_SCALE * root) ** -2, 1)
+        return (bounded.inv_sqrt().at(PRECISION) * (1 / root)).at(PRECISION)
 
     def _of_events(self, risks: SecretTensor, is_event: SecretTensor, weights: SecretTensor) -> list[SecretTensor]:
         """Give the events' inverse risks, their steps of the baseline hazard, and their terms of the value.
@@ -124,7 +139,7 @@ class Cox(Likelihood):
         inverses, logs = risks.reciprocal_and_log()
         inverses = inverses.at(PRECISION) * is_event
         increments = inverses if self.problem.weights is None else inverses * weights
-        terms = self.over_size(logs + self._bits * LOG_2) * weights
+        terms = self.over_size(logs) * weights
         return [inverses, increments, terms, risks.lt(_LEAST_RISK).at(0) * is_event]
 
     def _risk_set_means(self, inverse_risks: SecretTensor) -> SecretBuffer:

@@ -66,7 +66,8 @@ class Logistic(Likelihood):
         self._pairs = np.array(list(itertools.combinations(range(classes), 2)))
         differences = (np.eye(classes)[self._pairs[:, 0]] - np.eye(classes)[self._pairs[:, 1]])[:, 1:]
         super().__init__(problem, np.einsum("pa,pb->pab", differences, differences))
-        self.value_floor = -1.5 * math.log(classes)
+        if problem.offset is None:  # With one, all zeros can fit far worse than chance.
+            self.value_floor = -1.5 * math.log(classes)
         self._weight_bits = -2
         if classes > 2:
             # As in scikit-learn, all classes are penalised alike: each by its distance from their mean.

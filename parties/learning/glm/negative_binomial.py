@@ -144,7 +144,7 @@ class NegativeBinomial(Poisson):
         """Give the efficient score of each coefficient: its own, less its projection on the dispersion's."""
 
         def of_rows(white: SecretTensor, score: SecretTensor, of_dispersion: SecretTensor) -> list[SecretTensor]:
-            return [white * score + of_dispersion * self._tilt.t()]
+            return [white * score - of_dispersion * self._tilt.t()]
 
         columns = self.white.formed, self._residuals, self._dispersion_scores
         return Scores(by_rows(of_rows, columns, cost=self.white.columns)[0], None)

@@ -4,12 +4,14 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from parties.learning.inputs import Floats
-from parties.learning.linear_algebra import PRECISION, identity
+from parties.learning.linear_algebra import PRECISION, Whitening, checked_whitening, diagonal, identity
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import Join, SecretTensor, own_rank, pool_rows
 
 _LEAST_MEAN = 2.0**-20  # Of the top of the range. The reciprocal of a smaller mean could overflow.
+# Where the weights shrink a column's spread by more than this, the sums for its standard error have too few digits.
+_LARGEST_SHRINKAGE = 64
 
 
 class RowWeights:
@@ -21,6 +23,7 @@ class RowWeights:
         is_too_narrow: Whether they fill too little of that range to keep their digits.
         standardised: The rows of the standardised table: the weight, the inputs and a numeric label.
         gram: The Gram matrix of those, as in `table.gram`, but weighted.
+        whitening: The factor that whitens that matrix, without the label.
     """
 
     def __init__(self, rows: FactoredRows, own: Floats | None, join: Join | None) -> None:
@@ -41,3 +44,11 @@ class RowWeights:
         self.standardised = WhiteRows(rows, columns, row_precision(rows.size, is_fine=True))
         _, grams = self.standardised.moments(self.values, self.values, (rows.size.bit_length(), 24))
         self.gram: SecretTensor = grams[0]
+        inputs = slice(1 + plan.design.inputs)
+        self.whitening = checked_whitening(self.gram[inputs, inputs])
+
+    def faults(self, unweighted: Whitening) -> SecretTensor:
+        """Flag weights that fill too little of their range, and weights that leave next to nothing of some column."""
+        is_shrunk = (diagonal(self.whitening.factor) * (1 / _LARGEST_SHRINKAGE) - diagonal(unweighted.factor)).gt(0)
+        is_lost = (is_shrunk.at(0) + 1 - self.whitening.kept.at(0)) * unweighted.kept.at(0)
+        return SecretTensor.cat([self.is_too_narrow.reshape(1), is_lost.sum().gt(0).at(0).reshape(1)])

@@ -103,7 +103,7 @@ def _fit(work: Work, guard: Guard, tallies: SecretTensor) -> tuple[Outputs, Tabl
     if factored and plan.job.data.weights:
         weights = RowWeights(factored, work.own.weights, work.join)
         check_weights(guard, weights, tallies[0])
-        outputs["fault:weights"] = weights.is_too_narrow
+        outputs["fault:weights"] = weights.faults(gram.whitening)
 
     if scaling:
         outputs["fault:range"] = scaling.too_narrow
