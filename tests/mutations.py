@@ -22,6 +22,7 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     test: str
+    symptom: str = "^E +(assert |AssertionError)|DID NOT RAISE"
 
 
 _VARIANCE = "models/test_noise_in_jobs.py::test_each_release_has_the_variance_that_was_charged_for"
@@ -29,6 +30,7 @@ _ONE_MORE_ROW = "models/test_neighbours.py::test_one_more_row_moves_no_sum_past_
 _UNIFORM = "protocols/test_traffic.py::test_views_are_uniform_and_alike_whatever_the_data"
 _SIGNED = "system/test_leaks.py::test_the_front_end_can_add_nothing_to_a_signed_job"
 _WEIGHTS = "models/test_regression_options.py::test_weights_that_single_a_few_rows_out_are_withheld"
+_FALSE_REFUSAL = "^E .*ServiceError: Newton's method did not converge"
 _DISCLOSURE = "parties/learning/disclosure"
 
 FAULTS = [
@@ -320,6 +322,7 @@ FAULTS = [
         "rise + _VALUE_SLACK",
         "rise * 0 + 1",
         "models/test_regression_cases.py::test_a_start_from_which_full_steps_diverge",
+        _FALSE_REFUSAL,
     ),
     Fault(
         "numbers: Cox's hazards are not centred within strata",
@@ -327,6 +330,7 @@ FAULTS = [
         "predictors - levels @ means.at(PRECISION)",
         "predictors",
         "models/test_exact_times.py::test_a_covariate_whose_level_differs_far_between_strata",
+        _FALSE_REFUSAL,
     ),
     Fault(
         "numbers: Cox's baseline hazard may overflow",
@@ -404,9 +408,12 @@ def pytest_status(fault, tests):
 
 
 def is_caught(fault):
-    """The test must fail on one of its checks. A fault that only makes the program crash shows nothing."""
+    """The test must fail on one of its checks, or by a false refusal that is named.
+
+    A fault that only makes the program crash shows nothing.
+    """
     status, printed = pytest_status(fault, [fault.test])
-    caught = status == 1 and bool(re.search("^E +(assert |AssertionError)|DID NOT RAISE", printed, re.M))
+    caught = status == 1 and bool(re.search(fault.symptom, printed, re.M))
     caught &= "Failure(message=" not in printed
     print(f"{'caught  ' if caught else 'SURVIVED'}  {fault.name}\n          {fault.test}", flush=True)
     if not caught:

@@ -81,11 +81,15 @@ def test_hazards_that_lie_far_apart(clusters, case):
 
 @pytest.mark.slow
 def test_a_baseline_hazard_that_overflows_is_an_error(clusters):
-    """The last 20 events are tied. Their risk can still be inverted, but the 20 inverses add up past the limit."""
+    """The last 40 events are tied. Their risk can still be inverted, but the 40 inverses add up past the limit.
+
+    Unless that is noticed, the fit converges half a standard error from the optimum.
+    """
     table = patients().assign(shift=0.0)
-    table.loc[:19, ["stop", "died", "shift"]] = 2000, 1, -20
+    table.loc[:39, ["stop", "died", "shift", "age"]] = 2000, 1, -23, 60
+    table.loc[:39, "drug"] = (np.arange(40) % 3 == 0) * 1
     with pytest.raises(ServiceError, match="under a millionth"):
-        clusters(2).train(cox(offset="shift") | {"training": {"iterations": 6}}, deal(table, 1, 1))
+        clusters(2).train(cox(offset="shift") | {"training": {"iterations": 8}}, deal(table, 1, 1))
 
 
 def test_start_stop_rows_are_not_rounded_to_steps():

@@ -157,12 +157,12 @@ def test_linked_columns_with_clustered_errors(clusters):
 
 @pytest.mark.slow
 def test_robust_errors_allow_for_the_dispersion_where_the_model_is_wrong(clusters):
-    """The wards differ in dispersion and the effect of age is curved, so the two kinds of score are correlated."""
-    table = visits(level=1, dispersion=0, rows=200)
-    random = np.random.default_rng(0)
-    age = (table.age - 55) / 20
-    shape = np.where(table.ward == "b", 0.3, 5)
-    table["y"] = random.poisson(random.gamma(shape, np.exp(1 + 0.3 * age + 0.8 * age**2) * table.days / shape))
+    """The dispersion rises with age and the effect of age is curved, so the two kinds of score are correlated."""
+    random = np.random.default_rng(2)
+    table = visits(level=1, dispersion=0, rows=200).assign(age=random.normal(55, 10, 200), days=1.0)
+    age = (table.age - 55) / 10
+    shape = np.where(age > 1, 0.3, 5)
+    table["y"] = random.poisson(random.gamma(shape, np.exp(1 + 0.3 * age + 0.4 * age**2) / shape))
     result, _ = clusters(2).train(negative_binomial({"errors": "robust"}), deal(table, 1, 1))
     assert_fits(result.model, table, cov_type="HC0")
 
