@@ -89,14 +89,14 @@ def _raise_fitting_fault(plan: Plan, opened: Opened) -> None:
             "digits for the fit. Correct them, list them under data.missing, declare a narrower range, to which they "
             "are then clamped, or set transform: log."
         )
-    kind = plan.model.kind
-    if isinstance(kind, Regression):
+    if opened.get("fault:separation") or opened.get("fault:newton"):
+        kind = plan.model.kind
+        assert isinstance(kind, Regression)
         failure = f"Newton's method did not converge in {plan.model.steps} iterations"
         if opened.get("fault:separation"):
             remedy = kind.separation_remedy(plan.model.card)
             raise ServiceError(f"{failure}, because {kind.separation}, so that no finite fit exists. {remedy}")
-        if opened.get("fault:newton"):
-            raise ServiceError(f"{failure}. {kind.divergence_remedy()}")
+        raise ServiceError(f"{failure}. {kind.divergence_remedy()}")
     if opened.get("fault:diverged"):
         message = (
             f"Training diverged at the learning rate {plan.job.training.learning_rate:g}. "
