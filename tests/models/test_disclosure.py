@@ -91,18 +91,13 @@ def test_nor_is_one_that_the_front_end_named_after_its_parent_as_a_brought_model
         assert ask(cluster.homes[0], release).state == "rejected"
 
 
-# What the reference jobs sent, in bytes on all links, in release 0e0a2c4.
-RELEASED_BYTES = {
-    "heart": 71_034_884,
-    "heart-sites": 102_875_728,
-    "rossi-cox": 60_331_818,
-    "credit-columns": 1_667_397_896,
-}
+# The most that each reference job may send, in MB on all links.
+MOST_TRAFFIC = {"heart": 14, "heart-sites": 20, "rossi-cox": 14, "credit-columns": 700}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RELEASED_BYTES)
-def test_the_reference_jobs_run_under_the_limits_at_little_more_cost(clusters, reference, name):
+@pytest.mark.parametrize("name", MOST_TRAFFIC)
+def test_the_reference_jobs_run_under_the_limits_and_within_their_traffic(clusters, reference, name):
     text = (reference / f"jobs/{name}.yaml").read_text()
     tables = sorted((reference / "data/heart").glob("*.csv"))
     for rank, path in enumerate(tables):
@@ -113,7 +108,7 @@ def test_the_reference_jobs_run_under_the_limits_at_little_more_cost(clusters, r
     with policy(clusters(len(tables))) as cluster:
         result, _ = cluster.train(spec, tables)
     assert (result.disclosure.enforced, result.disclosure.breaches) == (True, [])
-    assert sum(outcome.usage.bytes for outcome in cluster.outcomes) <= 1.3 * RELEASED_BYTES[name]
+    assert sum(outcome.usage.bytes for outcome in cluster.outcomes) <= 1e6 * MOST_TRAFFIC[name]
     if name == "credit-columns":
         assert result.metrics.auc == pytest.approx(0.725, abs=0.03)
         return
