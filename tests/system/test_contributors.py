@@ -75,7 +75,8 @@ def test_small_clinics_take_part_beside_a_party(deployment):
     assert_pooled(result.model, *pooled_fit("logistic", inputs, used.y)[:2])
     assert result.data.model_dump(exclude_none=True) == counts | {"contributed_rows": 600}
     quote = deployment.client.quote(Job.model_validate(spec))
-    assert (quote.rounds, quote.bytes) == (result.cost.rounds, result.cost.bytes)
+    assert quote.least.rounds <= result.cost.rounds <= quote.rounds
+    assert quote.least.bytes <= result.cost.bytes <= quote.bytes
 
     held = {"column": "party", "in": ["contributors"]}
     spec = job("linear", dataset="study", features={"age": {"type": "number"}}, holdout=held, incomplete="drop")
