@@ -30,6 +30,7 @@ _ONE_MORE_ROW = "models/test_neighbours.py::test_one_more_row_moves_no_sum_past_
 _UNIFORM = "protocols/test_traffic.py::test_views_are_uniform_and_alike_whatever_the_data"
 _SIGNED = "system/test_leaks.py::test_the_front_end_can_add_nothing_to_a_signed_job"
 _WEIGHTS = "models/test_regression_options.py::test_weights_that_single_a_few_rows_out_are_withheld"
+_SEPARATED = "models/test_regression.py::test_every_separated_level_is_named_and_points_the_right_way"
 _FALSE_REFUSAL = "^E .*ServiceError: Newton's method did not converge"
 _DISCLOSURE = "parties/learning/disclosure"
 
@@ -319,10 +320,31 @@ FAULTS = [
     Fault(
         "numbers: Newton's method never shortens a step",
         "parties/learning/glm/newton.py",
-        "rise + _VALUE_SLACK",
+        "rise + self._likelihood.value_slack",
         "rise * 0 + 1",
         "models/test_regression_cases.py::test_a_start_from_which_full_steps_diverge",
         _FALSE_REFUSAL,
+    ),
+    Fault(
+        "numbers: a separated coefficient takes the step that follows the rounding",
+        "parties/learning/glm/newton.py",
+        "step - step * verdicts.is_aimless() if is_deep else step",
+        "step",
+        f"{_SEPARATED}[logistic-2]",
+    ),
+    Fault(
+        "numbers: a separated coefficient that the rounding holds still is not named",
+        "parties/learning/glm/inference.py",
+        "is_flat + is_drifting + is_balanced",
+        "is_flat + is_drifting",
+        f"{_SEPARATED}[poisson-4]",
+    ),
+    Fault(
+        "numbers: the rounding of Poisson's likelihood is taken for a fall",
+        "parties/learning/glm/poisson.py",
+        "value_slack = EXPONENTIAL_SLACK",
+        "value_slack = 2.0**-20",
+        "models/test_regression.py::test_rounding_of_the_likelihood_at_its_maximum_is_not_taken_for_a_fall",
     ),
     Fault(
         "numbers: Cox's hazards are not centred within strata",

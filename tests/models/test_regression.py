@@ -1,5 +1,7 @@
 """Regressions on awkward tables, against statsmodels and scikit-learn on the pooled rows."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,10 +10,12 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from support.cluster import work
 from support.oracles import assert_pooled, deal, job, pooled_fit, run_onnx
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import InputError, ServiceError
+from parties.learning.glm.newton import Newton
 
 
 def normal(rows, columns=3, seed=0):
@@ -256,5 +260,38 @@ def test_many_levels_of_one_row_do_not_upset_the_rest(clusters):
     result, _ = clusters(2).train(job("logistic", training={"iterations": 24}), deal(table, 1, 1))
     assert result.model.separated == list(inputs)[2:]
     values, errors, _ = pooled_fit("logistic", inputs[["a", "b"]][12:], table.y[12:])
+    signs = [np.sign(result.model.coefficients[name]) for name in result.model.separated]
+    assert signs == list(2 * table.y[:12] - 1)
     unknown = dict.fromkeys(result.model.separated)
     assert_pooled(result.model, values | unknown, errors, besides=unknown)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "seed"), [("logistic", 2), ("poisson", 4)])
+def test_every_separated_level_is_named_and_points_the_right_way(clusters, kind, seed):
+    """Rounding pushes some such levels back from saturation, and holds others short of it."""
+    level = np.arange(1000) // 5
+    inputs = normal(1000, 2, seed).assign(**{f"level{place}": (level == place).astype(int) for place in range(6)})
+    table = labelled("logistic", inputs, inputs.a - 1)
+    outcomes = np.arange(6) % 2 if kind == "logistic" else np.zeros(6, int)
+    table.loc[:29, "y"] = outcomes.repeat(5)
+    label = {"column": "y", "type": "number"} if kind == "poisson" else None
+    model = clusters(2).train(job(kind, label), deal(table, 1, 1))[0].model
+    assert model.separated == list(inputs)[2:]
+    assert min(np.array([model.coefficients[name] for name in model.separated]) * (2 * outcomes - 1)) > 10
+
+
+@pytest.mark.slow
+def test_rounding_of_the_likelihood_at_its_maximum_is_not_taken_for_a_fall(clusters):
+    """A job that sets its iterations fails if its last pass is rejected, so none near the maximum may be."""
+    inputs = normal(1000, 2, seed=4)
+    spec = job("poisson", {"column": "y", "type": "number"}, training={"iterations": 30})
+    plan = clusters(2).plan(spec, deal(labelled("logistic", inputs, inputs.a - 1), 1, 1))
+
+    def shares_of_acceptance(home):
+        with mock.patch.object(Newton, "_move_on", autospec=True, side_effect=Newton._move_on) as move_on:
+            work(home, plan)
+        return [call.args[1].verdicts.is_accepted.number.ring.share for call in move_on.call_args_list]
+
+    *parties, _ = clusters(2).on_nodes(shares_of_acceptance)
+    assert np.sum(parties, 0).tolist() == [1] * 29

@@ -88,7 +88,10 @@ def test_a_secret_model_scores_new_rows_as_it_does_once_released(clusters, place
     if "value" in expected:
         np.testing.assert_allclose(predicted.value, expected["value"][rows], rtol=1e-4)
         if kind == "cox":
-            assert found.concordance == pytest.approx(concordance_index(label, -expected["value"][used], new.y[used]))
+            hazards = expected["value"][used]
+            near_ties = (np.diff(np.unique(np.log(hazards))) < 1.2e-4).sum()  # Each may count as half of 7,000 pairs.
+            concordance = concordance_index(label, -hazards, new.y[used])
+            assert found.concordance == pytest.approx(concordance, abs=1e-6 + near_ties / 14_000)
         else:
             assert found.rmse == pytest.approx(
                 metrics.root_mean_squared_error(label, expected["value"][used]), rel=1e-4

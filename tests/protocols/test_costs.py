@@ -462,6 +462,7 @@ def arrays(*shape):
 
 
 # The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
+# Newton's method makes few passes here, so its start and its standard errors are much of its mean step.
 STEPS = {
     "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 35, 8_640),
     "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 74),
@@ -470,9 +471,9 @@ STEPS = {
     "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 43, 2_160),
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
     "linear": (job("linear", features=NUMBERS), 33, 36),
-    "logistic": (job("logistic", features=NUMBERS), 46, 2_621),
-    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 88, 4_073),
-    "cox": (job("cox", TIMES, features=NUMBERS), 204, 4_610),
+    "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 193, 8_996),
+    "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
     "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 561, 27_668),
 }
 

@@ -6,7 +6,7 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.cox import CoxRegression
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
-from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.likelihood import EXPONENTIAL_SLACK, Expansion, Likelihood, Problem
 from parties.learning.glm.local_fit import Basis, LocalModel, cox_model
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.risk_sets import RiskSets
@@ -42,6 +42,7 @@ class CoxLearner(NewtonLearner):
 class Cox(Likelihood):
     """The partial log-likelihood of Cox's proportional hazards model."""
 
+    value_slack = EXPONENTIAL_SLACK
     least_ridge = 2.0**-25  # The Hessian is a difference, so rounding can leave it a negative eigenvalue.
 
     def __init__(self, problem: Problem) -> None:

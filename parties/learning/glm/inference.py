@@ -3,6 +3,9 @@
 A coefficient is unresolved if the curvature along it is lost in rounding, or if it still moves as far as it did a pass
 before. That has two causes, which the table alone tells apart. If the typical values of its column are tiny beside the
 column's standard deviation, an outlier has taken their digits. Otherwise the column separates the outcomes.
+
+A separated coefficient may also come to rest, where the rounding of the other rows balances what is left of its
+gradient. Its rows then have next to no weight, which without an outlier marks it as unresolved too.
 """
 
 import math
@@ -22,6 +25,9 @@ from parties.tensor import SecretTensor, each_positive, share_one_per_party
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
 _OVER_NOISE_RIDGE = 32
+# Rounding can balance rows that have this many of its units times the mean weight. Past the limit, true fits do so too.
+_FAINT_UNITS = 4
+_FAINT_LIMIT = 2.0**-15
 _LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.
 _OUTLYING_SPREAD = 2.0**-4  # A column has outliers if its typical values span less than this of its deviation.
 _LARGEST_PREDICTOR = 2.0**21
@@ -40,7 +46,7 @@ class Inference:
         self._likelihood = likelihood
         self._trial = trial
         self._fitting = fitting
-        self.coefficients = newton.by_predictor(trial.point + trial.step)
+        self.coefficients = newton.by_predictor(trial.point + trial.advance)
         self._curvature = trial.curvature
         self._inverse = trial.inverse
         self.value = trial.expansion.value
@@ -54,7 +60,7 @@ class Inference:
             self._inverse = self._precise_inverse(self._curvature)
         if self.value is not None:
             slope = trial.expansion.gradient - newton.by_predictor(trial.gradient) * 0.5
-            self.value = self.value + (slope * newton.by_predictor(trial.step)).sum()
+            self.value = self.value + (slope * newton.by_predictor(trial.advance)).sum()
 
     def bread(self, directions: SecretTensor) -> SecretTensor:
         """Multiply each direction of each linear predictor by the inverse, over INVERSE_UNIT and `inverse_scale`."""
@@ -100,13 +106,12 @@ class Inference:
                 "separated": SecretTensor(np.zeros(variances.shape), precision=0),
             }
 
-        is_unresolved = self._unresolved(directions, variances)
+        outlying_owners = self._outlying_owners()
+        is_unresolved = self._unresolved(directions, variances, outlying_owners)
         has_failed = (failures + trial.verdicts.failures).gt(0).at(0)
         # A job that sets too few iterations fails whatever its columns hold.
         is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)
-        is_outlying, is_separating = each_positive(
-            [is_suspect * self._outlying_owners(), is_unresolved.sum() * has_failed]
-        )
+        is_outlying, is_separating = each_positive([is_suspect * outlying_owners, is_unresolved.sum() * has_failed])
         return {
             "fault:outlier": is_outlying,
             "fault:separation": is_separating,
@@ -114,8 +119,8 @@ class Inference:
             "separated": is_unresolved,
         }
 
-    def _unresolved(self, directions: SecretTensor, variances: SecretTensor) -> SecretTensor:
-        """Flag each coefficient that is flat or still moving, by linear predictor and direction."""
+    def _unresolved(self, directions: SecretTensor, variances: SecretTensor, outlying: SecretTensor) -> SecretTensor:
+        """Flag each coefficient that is flat, faint or still moving, by linear predictor and direction."""
         trial = self._trial
         norms = directions.square().sum(1)
         steps = [self._newton.by_predictor(step) for step in (trial.step, trial.previous_step)]
@@ -124,16 +129,21 @@ class Inference:
         before = squared_moves[len(variances) :]
         noise = (self._curvature.noise * int(_OVER_NOISE_RIDGE * INVERSE_UNIT)).at(PRECISION)
         resolution = noise + _OVER_LEAST_RIDGE * INVERSE_UNIT * self._likelihood.least_ridge
-        is_flat, is_moving, is_steady = each_positive(
+        faint_fraction = min(_FAINT_UNITS * 2.0**-self._likelihood.white.precision, _FAINT_LIMIT)
+        faint_weight = (trial.expansion.mean_weight * (faint_fraction * INVERSE_UNIT)).at(PRECISION)
+        is_flat, is_faint, is_moving, is_steady = each_positive(
             [
                 variances * resolution - norms,
+                variances * (faint_weight * self.inverse_scale).at(PRECISION) - norms,
                 now - norms * (_LARGEST_FINAL_MOVE / self._likelihood.size),
                 now * CONTRACTION - before,
             ]
         )
         # The steps of a fit that is still far from its optimum say nothing of whether that is finite.
         is_drifting = (is_moving + is_steady - trial.verdicts.is_short - trial.verdicts.failures).gt(1)
-        return (is_flat + is_drifting).gt(0).at(0)
+        outliers = SecretTensor.cat([outlying.sum().reshape(1), outlying])  # Any column's outlier moves the intercept.
+        is_balanced = (is_faint - outliers - trial.verdicts.failures).gt(0)
+        return (is_flat + is_drifting + is_balanced).gt(0).at(0)
 
     def _outlying_owners(self) -> SecretTensor:
         """Count, for each input, the owners whose typical values are tiny beside its pooled standard deviation."""

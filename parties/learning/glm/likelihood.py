@@ -14,6 +14,7 @@ from parties.learning.table.pooled import Outputs
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import SecretTensor, share_one_per_party
 
+EXPONENTIAL_SLACK = 2.0**-15  # The `value_slack` of a likelihood that sums exponentials, which are less exact.
 _SUMMED_BITS = 40
 _FINE_CELLS = 1 << 18  # Up to this many, a further limb of the weights costs too little to matter.
 
@@ -54,6 +55,7 @@ class Likelihood(ABC):
         coupling: The same for an L2 penalty.
         curvature_bound: The most that the Hessian's eigenvalues can be, if a public number bounds them.
         value_floor: A value below which coefficients are worse than all zeros.
+        value_slack: The largest fall of the value that may be only rounding.
         inverse_information: What the log-likelihood has been multiplied by, to bring its curvature near 1.
         needs_fine_rows: Whether standard errors can be so small that coarse rows would move the estimates.
         least_ridge: What keeps the Hessian positive definite against rounding.
@@ -61,6 +63,7 @@ class Likelihood(ABC):
     """
 
     needs_fine_rows: ClassVar[bool] = False
+    value_slack: ClassVar[float] = 2.0**-20
     least_ridge: ClassVar[float] = 2.0**-34
     has_own_information: ClassVar[bool] = False
 

@@ -6,7 +6,8 @@ early, each pass opens one bit: whether the fit has converged. Nothing else is o
 
 The Newton decrement alone does not show convergence. A far outlier holds all the curvature until its row saturates,
 and until then every step looks small though the optimum is far. So a fit has converged only if, besides, the step moves
-no row's linear predictor much, or is far shorter than the one before, or gains next to nothing.
+no row's linear predictor much, or is far shorter than the one before, or gains next to nothing. A step that only gains
+next to nothing is not taken: once separated rows have saturated, it follows the rounding and may point either way.
 """
 
 import math
@@ -25,7 +26,6 @@ CONTRACTION = 64  # A step is far shorter than the last if its square is this ma
 _LARGEST_MOVE = 2.0**-10  # The squared change in any row's linear predictor that moves no standard error by 2%.
 _NEGLIGIBLE_DECREMENT = 1e-6  # Under separation the steps never shorten, and the decrement falls to this.
 _LOOSE_DECREMENT = 0.5  # For the gradient along flat directions, which rounding alone keeps far smaller.
-_VALUE_SLACK = 2.0**-20  # A smaller fall of the log-likelihood over the size may be rounding.
 _STEEP_FALL = 1.0  # After such a fall the step is cut to an eighth, and not only halved.
 
 # The first passes invert the Hessian only down to this curvature, which takes half the rounds and damps wild steps.
@@ -66,6 +66,10 @@ class Verdicts(NamedTuple):
         """Count the reasons why the point, with its step, cannot be released."""
         return (self.is_accepted + self.is_tolerable + self.is_gradient_low + self.is_gradient_high).neg() + 4
 
+    def is_aimless(self) -> SecretTensor:
+        """Test whether the step is long and gains next to nothing."""
+        return self.is_negligible * (self.is_short.neg() + 1) * (self.is_contracting.neg() + 1)
+
 
 class Trial(NamedTuple):
     """What one pass found. Coefficients are one long column, with each linear predictor's in turn."""
@@ -76,7 +80,8 @@ class Trial(NamedTuple):
     gradient: SecretTensor  # With the penalty's.
     curvature: Curvature
     inverse: SecretTensor  # Over INVERSE_UNIT.
-    step: SecretTensor
+    step: SecretTensor  # Newton's.
+    advance: SecretTensor  # The step, or zeros if it is not to be taken.
     length: SecretTensor  # The step's, squared.
     previous_step: SecretTensor
     is_deep: bool
@@ -176,7 +181,7 @@ class Newton:
         length = products[0]
         limits = self._decrement_limits(curvature.inverse_scale if is_deep else 1)
         margins = [
-            rise + _VALUE_SLACK,
+            rise + self._likelihood.value_slack,
             rise + _STEEP_FALL,
             limits[0] - products[-1],
             limits[1] - products[-1],
@@ -188,9 +193,10 @@ class Newton:
             self._contracted_length - length,
         ]
         verdicts = Verdicts._make(test.at(0) for test in each_positive(margins))
-        previous_step = self._step.clone()
+        advance = step - step * verdicts.is_aimless() if is_deep else step
+        previous = self._step.clone()
         return Trial(
-            point, expansion, rise, gradient, curvature, inverse, step, length, previous_step, is_deep, verdicts
+            point, expansion, rise, gradient, curvature, inverse, step, advance, length, previous, is_deep, verdicts
         )
 
     def _decrement_limits(self, inverse_scale: SecretTensor | int) -> SecretTensor:
@@ -210,7 +216,7 @@ class Newton:
         )
         products = SecretTensor.cat([self._step, trial.length.reshape(1, 1)]) * factors
         shortened = (products[:-1] * 0.125).at(PRECISION)
-        changes = SecretTensor.cat([self._step, trial.step - shortened, trial.rise.reshape(1, 1), products[-1:]])
+        changes = SecretTensor.cat([self._step, trial.advance - shortened, trial.rise.reshape(1, 1), products[-1:]])
         changes = changes * verdicts.is_accepted
         self._accepted.copy_(self._accepted + changes[: self._parameters])
         self._step.copy_(shortened + changes[self._parameters : -2])

@@ -11,7 +11,7 @@ from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
 from parties.engine.functions import EXP_RANGE
-from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.likelihood import EXPONENTIAL_SLACK, Expansion, Likelihood, Problem
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.robust_covariance import Scores
 from parties.learning.learner import Fitting, Link
@@ -107,6 +107,7 @@ class Poisson(Likelihood):
     """The Poisson log-likelihood, over the mean count."""
 
     needs_fine_rows = True
+    value_slack = EXPONENTIAL_SLACK
 
     def __init__(self, problem: Problem, mean: SecretTensor) -> None:
         super().__init__(problem)
