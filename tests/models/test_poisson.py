@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from scipy import stats
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import r2_score
+from support.awkward_tables import draw
 from support.cluster import plan_of, secret
 from support.oracles import NUMBER, assert_pooled, deal, job, private, run_onnx
 from support.sweeps import slow_except
@@ -153,3 +154,12 @@ def test_procedures_per_day_in_hospital(clusters, reference, split):
         tables = [table[["encounter_id", *features]], table.drop(columns=features)[::-1]]
     result, _ = clusters(len(tables)).train(spec, tables)
     assert_fits(result.model, table[features], table.num_procedures, table.time_in_hospital)
+
+
+@pytest.mark.slow
+def test_a_dispersion_past_the_cap_is_called_a_lower_bound(clusters):
+    """One row of this table has four events, where the model expects about 1e-12."""
+    drawn = draw(99)
+    result, _ = clusters(3).train(drawn.job, drawn.sites)
+    assert result.model.pearson_dispersion > 1e5
+    assert any("lower bound" in warning for warning in result.warnings)

@@ -130,7 +130,10 @@ def _fit(kind, white, table):
         return sm.MNLogit(label, design).fit(disp=0, maxiter=50), [slopes, slopes + 1 + columns]
     if kind == "logistic":
         return sm.Logit(label, design).fit(disp=0, maxiter=50), [slopes]
-    poisson = sm.GLM(label, design, sm.families.Poisson()).fit(tol=1e-12, maxiter=200)
+    # `GLM` clips tiny expected counts, and then gives those rows huge weights. This class has the exact Hessian.
+    model = sm.Poisson(label, design)
+    rough = model.fit(np.zeros(1 + columns), method="bfgs", disp=0, maxiter=500)
+    poisson = model.fit(rough.params, disp=0, maxiter=50)
     if kind == "poisson":
         return poisson, [slopes]
     model = sm.NegativeBinomial(label, design)

@@ -18,6 +18,8 @@ from mpc_service.contract.models.scaling import INVERSE_UNIT, raw_scaling
 if TYPE_CHECKING:  # Importing onnx would double every command's start.
     from mpc_service.contract.models.onnx.export import ModelGraph
 
+# Pearson's residuals, over the roots of the size and the mean count, are clamped here. Their squares then add up.
+LARGEST_RESIDUAL = 256
 # The log-likelihood multiplies each count by logarithms that the nodes compute to about eight decimals.
 _ROUNDING_PER_EVENT = 1e-8
 _NEGLIGIBLE_ROUNDING = 0.1
@@ -65,6 +67,11 @@ class PoissonRegression(Regression):
             warnings.append(
                 f"The counts are overdispersed: they vary {dispersion:,.1f} times as much as Poisson's do, so the "
                 "standard errors and p-values are too small. Set model.errors: robust, or use kind: negative_binomial."
+            )
+        if opened["pearson"] > LARGEST_RESIDUAL**2 / 2:
+            warnings.append(
+                "Pearson's residuals are capped, and some count may lie further from its expected value than the cap. "
+                "Take pearson_dispersion as a lower bound, and look for an outlier among the features."
             )
         return warnings
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.base import ModelKind
-from mpc_service.contract.kinds.poisson import PoissonRegression
+from mpc_service.contract.kinds.poisson import LARGEST_RESIDUAL, PoissonRegression
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
@@ -23,8 +23,6 @@ _FURTHEST = 2048  # Standard deviations of the label. A prediction is clamped th
 # A count over the mean count can be as large as the number of rows. The logarithm that multiplies it is first divided
 # by this, or the product could overflow.
 _HEADROOM = 64
-# Pearson's residuals, over the roots of the size and the mean count, are clamped here. Their squares then add up.
-_LARGEST_RESIDUAL = 256
 # log((z - 1)!) is Stirling's formula plus this polynomial in 1/z, to within 3e-6 from z = 1 on. Highest power first.
 STIRLING = [0.0007418, -0.0030494, 3.64e-05, 0.0833327, 0]
 LOG_ROOT_2PI = 0.9189385332046727
@@ -159,7 +157,7 @@ class Poisson(Likelihood):
             root = (predictor * 0.5).at(PRECISION)
             shrink = 1 / math.sqrt(self.size)
             residuals = (counts * shrink).at(PRECISION) * root.neg().exp() - root.exp() * shrink
-            squares = residuals.clamp(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL).square()
+            squares = residuals.clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL).square()
             return [log_likelihoods(counts, predictor, self._mean, self.size) * weights, squares * weights]
 
         terms, squares = by_rows(of_rows, self._columns(coefficients), cost=16)
