@@ -158,7 +158,9 @@ def _spreads(plan: Plan, sample: Floats, groups: list[Group] | None = None) -> F
     for group, values in zip(features if groups is None else groups, sample.T, strict=False):
         distinct = np.unique(values[~np.isnan(values)])
         if group in spreads and len(distinct) > 2:
-            spreads[group] = float(np.ptp(np.quantile(distinct, [0.25, 0.75], method="lower")))
+            # Among very few values, one way of rounding the quartiles would take in an outlier.
+            quartiles = [np.quantile(distinct, [0.25, 0.75], method=method) for method in ("lower", "higher")]
+            spreads[group] = float(np.ptp(quartiles, axis=1).min())
     return np.array(list(spreads.values()))
 
 

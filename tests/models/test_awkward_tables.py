@@ -51,6 +51,17 @@ def test_an_awkward_table_is_fitted(clusters, seed):
 
 
 @pytest.mark.slow
+def test_a_negative_binomial_fit_whose_steps_fall_short_is_not_released(clusters):
+    """One far row slows the passes down, so that the last step is small though the estimates are 0.056 errors off."""
+    assert outcome_of(clusters(3), 311) == "refused"
+
+
+@pytest.mark.slow
+def test_an_outlier_below_a_flags_two_values_is_not_taken_for_separation(clusters):
+    assert outcome_of(clusters(3), 382) == "within the bound"
+
+
+@pytest.mark.slow
 def test_few_awkward_tables_are_refused_and_none_is_silently_off(clusters):
     outcomes = Counter(outcome_of(clusters(3), seed) for seed in range(TABLES))
     print(dict(outcomes))

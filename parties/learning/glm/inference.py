@@ -50,11 +50,15 @@ class Inference:
         self._curvature = trial.curvature
         self._inverse = trial.inverse
         self.value = trial.expansion.value
+        self._is_far: SecretTensor | int = 0
         if likelihood.has_own_information or fitting.plan.model.card.has_sandwich_errors:
             expansion = likelihood.information(self.coefficients)
             self._curvature = newton.curvature(expansion)
             self._inverse = self._precise_inverse(self._curvature)
             self.value = expansion.value
+            if likelihood.understates_steps:
+                inverse = (self._inverse * self.inverse_scale).at(PRECISION)
+                self._is_far = newton.is_far(self.coefficients, expansion.gradient, inverse)
             return
         if trial.is_deep:
             self._inverse = self._precise_inverse(self._curvature)
@@ -102,12 +106,14 @@ class Inference:
             return {
                 "fault:outlier": SecretTensor(np.zeros(len(design.features)), precision=0),
                 "fault:separation": SecretTensor(0, precision=0),
-                "fault:newton": failures.gt(0),
+                "fault:newton": (failures + self._is_far).gt(0),
                 "separated": SecretTensor(np.zeros(variances.shape), precision=0),
             }
 
         outlying_owners = self._outlying_owners()
         is_unresolved = self._unresolved(directions, variances, outlying_owners)
+        if self._likelihood.understates_steps:  # Along a flat direction the decrement is only rounding.
+            failures = failures + (is_unresolved.sum().neg() + self._is_far).gt(0)
         has_failed = (failures + trial.verdicts.failures).gt(0).at(0)
         # A job that sets too few iterations fails whatever its columns hold.
         is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)

@@ -60,12 +60,14 @@ class Likelihood(ABC):
         needs_fine_rows: Whether standard errors can be so small that coarse rows would move the estimates.
         least_ridge: What keeps the Hessian positive definite against rounding.
         has_own_information: Whether `information` differs from what steps use.
+        understates_steps: Whether a step may be far shorter than Newton's, so that the estimates need a last check.
     """
 
     needs_fine_rows: ClassVar[bool] = False
     value_slack: ClassVar[float] = 2.0**-20
     least_ridge: ClassVar[float] = 2.0**-34
     has_own_information: ClassVar[bool] = False
+    understates_steps: ClassVar[bool] = False
 
     def __init__(self, problem: Problem, pattern: Floats | None = None) -> None:
         self.problem = problem

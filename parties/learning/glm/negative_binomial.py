@@ -75,6 +75,7 @@ class NegativeBinomial(Poisson):
     """The NB2 log-likelihood."""
 
     has_own_information = True
+    understates_steps = True
 
     def __init__(self, problem: Problem, mean: SecretTensor) -> None:
         super().__init__(problem, mean)

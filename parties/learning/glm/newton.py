@@ -156,6 +156,14 @@ class Newton:
         _, inverse_scale = (diagonal(hessian).sum() + 1).magnitude(0)
         return Curvature(hessian * inverse_scale, inverse_scale, noise * inverse_scale, 2.1)
 
+    def is_far(self, point: SecretTensor, gradient: SecretTensor, inverse: SecretTensor) -> SecretTensor:
+        """Test whether the decrement at a point is too large for a release. The inverse is of the unscaled Hessian."""
+        gradient = _flat(gradient)
+        if self._penalty is not None:
+            gradient = gradient - self._scaled(self._penalty) @ _flat(point)
+        decrement = self._solved(inverse, gradient).t() @ (gradient * _MAGNIFICATION**2)
+        return decrement[0, 0].gt(self._decrement_limits(1)[1])
+
     def _pass(self, is_deep: bool) -> Trial:
         """Try the next point, find Newton's step from it, and test both."""
         point = self._accepted + self._step
