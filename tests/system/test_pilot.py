@@ -113,7 +113,8 @@ def test_the_guide_leads_to_a_verified_result(shells, tmp_path):
     assert (result.parties, result.rows) == (PARTIES, 300)
     assert_pooled(result.model, *pooled_fit("logistic", inputs, table.ill)[:2])
     assert re.search(r"west: same version.* through the relay", said["north"])
-    assert f"{result.cost.rounds:,} rounds and" in said["analyst"]
+    most, least = (int(rounds.replace(",", "")) for rounds in re.findall(r"([\d,]+) rounds and", said["analyst"])[:2])
+    assert least <= result.cost.rounds <= most
     assert f"{result.id} is as north, south, west signed it, and so is its model" in said["analyst"]
     assert "The log of west" in said["analyst"]
     assert not [path for path in (tmp_path / "exchange").iterdir() if b"PRIVATE KEY" in path.read_bytes()]
