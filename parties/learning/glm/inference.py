@@ -25,7 +25,8 @@ from parties.tensor import SecretTensor, each_positive, share_one_per_party
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
 _OVER_NOISE_RIDGE = 32
-# Rounding can balance rows that have this many of its units times the mean weight. Past the limit, true fits do so too.
+# A coefficient is faint if its curvature, over the mean row weight, is below this many rounding units of the rows.
+# That fraction is capped, because a large level with few events has a low curvature too, and a finite estimate.
 _FAINT_UNITS = 4
 _FAINT_LIMIT = 2.0**-15
 _LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.

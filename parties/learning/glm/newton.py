@@ -2,7 +2,7 @@
 
 A pass tries the last accepted point plus a step. If the log-likelihood has not fallen the point is accepted, and the
 next step is Newton's. Otherwise the old step is shortened. Which of the two happens stays secret. If the job stops
-early, each pass opens one bit: whether the fit has converged. Nothing else is opened, and the last step is then taken.
+early, each pass opens one bit: whether the fit has converged. Nothing else is opened.
 
 The Newton decrement alone does not show convergence. A far outlier holds all the curvature until its row saturates,
 and until then every step looks small though the optimum is far. So a fit has converged only if, besides, the step moves
