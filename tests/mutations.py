@@ -334,7 +334,7 @@ FAULTS = [
     ),
     Fault(
         "numbers: a separated coefficient that the rounding holds still is not named",
-        "parties/learning/glm/inference.py",
+        "parties/learning/glm/diagnosis.py",
         "is_flat + is_drifting + is_balanced",
         "is_flat + is_drifting",
         f"{_SEPARATED}[poisson-4]",

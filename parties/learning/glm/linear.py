@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.linear import LinearRegression
+from parties.learning.glm.inference import Directions
 from parties.learning.glm.likelihood import Problem
 from parties.learning.glm.regression import RegressionLearner, Solution, offset_coefficient
 from parties.learning.glm.robust_covariance import Clusters, Meat, Scores
@@ -25,7 +26,7 @@ class LinearLearner(RegressionLearner):
         """Give the weighted Gram matrix, if the rows have weights."""
         return fitting.weights.gram if fitting.weights else None
 
-    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
+    def solve(self, fitting: Fitting, problem: Problem, directions: Directions) -> Solution:
         """The first step solves the equations, and the others refine away its rounding."""
         plan = fitting.plan
         factor = problem.factor
@@ -50,9 +51,10 @@ class LinearLearner(RegressionLearner):
         residual_weights = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
         outputs = {"fit": (residual_weights.t() @ (gram @ residual_weights))[0, 0]}
         if not plan.model.card.has_sandwich_errors:
-            return Solution(coefficients, directions.square().sum(1).sqrt().unsqueeze(0), outputs)
+            return Solution(coefficients, directions.rows.square().sum(1).sqrt().unsqueeze(0), outputs)
         meat = _meat(fitting, problem, residual_weights, outputs["fit"])
-        return Solution(coefficients, meat.standard_errors(directions).unsqueeze(0), outputs | {"groups": meat.groups})
+        standard_errors = meat.standard_errors(directions.rows).unsqueeze(0)
+        return Solution(coefficients, standard_errors, outputs | {"groups": meat.groups})
 
 
 def _meat(fitting: Fitting, problem: Problem, residual_weights: SecretTensor, squares: SecretTensor) -> Meat:

@@ -156,13 +156,15 @@ class Newton:
         _, inverse_scale = (diagonal(hessian).sum() + 1).magnitude(0)
         return Curvature(hessian * inverse_scale, inverse_scale, noise * inverse_scale, 2.1)
 
-    def is_far(self, point: SecretTensor, gradient: SecretTensor, inverse: SecretTensor) -> SecretTensor:
-        """Test whether the decrement at a point is too large for a release. The inverse is of the unscaled Hessian."""
+    def is_far(self, point: SecretTensor, gradient: SecretTensor, curvature: Curvature) -> SecretTensor:
+        """Test whether the decrement at a point, as a deep pass would measure it, is too large for a release."""
         gradient = _flat(gradient)
         if self._penalty is not None:
             gradient = gradient - self._scaled(self._penalty) @ _flat(point)
-        decrement = self._solved(inverse, gradient).t() @ (gradient * _MAGNIFICATION**2)
-        return decrement[0, 0].gt(self._decrement_limits(1)[1])
+        inverse, _ = self._deep_inverse(curvature)
+        step = self._solved(inverse, gradient * curvature.inverse_scale)
+        decrement = step.t() @ _magnified_product(curvature, step)
+        return decrement[0, 0].gt(self._decrement_limits(curvature.inverse_scale)[1])
 
     def _pass(self, is_deep: bool) -> Trial:
         """Try the next point, find Newton's step from it, and test both."""
@@ -184,7 +186,7 @@ class Newton:
         # The decrement is g's. Where a ridge holds flat directions back it is s'Hs, in which those hardly count.
         factors = [step, gradient * _MAGNIFICATION**2]
         if is_deep:
-            factors.append(curvature.matrix @ (step * _MAGNIFICATION) * _MAGNIFICATION)
+            factors.append(_magnified_product(curvature, step))
         products = (step.t() @ SecretTensor.cat(factors, 1))[0]
         length = products[0]
         limits = self._decrement_limits(curvature.inverse_scale if is_deep else 1)
@@ -273,6 +275,11 @@ def _stopping_bit(trial: Trial, is_futile: SecretTensor) -> SecretTensor:
     unmet = verdicts.failures + 3 - verdicts.is_small - verdicts.is_exact - trial.expansion.is_settled
     signs = verdicts.is_short + verdicts.is_contracting + verdicts.is_negligible * int(trial.is_deep)
     return (signs - unmet * 4 + is_futile.at(0) * 64).gt(0)
+
+
+def _magnified_product(curvature: Curvature, step: SecretTensor) -> SecretTensor:
+    """Multiply a step by the curvature, and magnify it as the decrement is."""
+    return curvature.matrix @ (step * _MAGNIFICATION) * _MAGNIFICATION
 
 
 def _flat(by_predictor: SecretTensor) -> SecretTensor:

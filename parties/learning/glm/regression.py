@@ -12,7 +12,8 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import intercept_divisor
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.glm.inference import Inference
+from parties.learning.glm.diagnosis import Diagnosis
+from parties.learning.glm.inference import Directions, Inference
 from parties.learning.glm.likelihood import Likelihood, Problem
 from parties.learning.glm.newton import Newton
 from parties.learning.glm.robust_covariance import Clusters
@@ -48,7 +49,7 @@ class RegressionLearner(NetworkLearner):
         return None
 
     @abstractmethod
-    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
+    def solve(self, fitting: Fitting, problem: Problem, directions: Directions) -> Solution:
         """Find the coefficients, and their standard errors along each of the whitened `directions`."""
 
     def fit(self, fitting: Fitting) -> Outputs:
@@ -59,7 +60,7 @@ class RegressionLearner(NetworkLearner):
         with fitting.timed:
             fitting.progress.report("training", fitting.progress.first_step, plan.model.steps)
             problem, is_collinear = self._whitened(fitting)
-            directions, lengths, intercept_scale = _directions(plan, problem.factor, required(fitting.scaling))
+            directions = _directions(plan, problem.factor, required(fitting.scaling))
             coefficients, standard_errors, outputs = self.solve(fitting, problem, directions)
             # The first fault that is set is the one that is reported.
             first_faults = {name: outputs[name] for name in outputs if name == "fault:tied"}
@@ -70,8 +71,8 @@ class RegressionLearner(NetworkLearner):
                 "size": SecretTensor(problem.rows.size, precision=0),
                 "weight:0": coefficients[1:].t(),
                 "bias:0": coefficients[0],
-                "spread": standard_errors * lengths.t(),
-                "intercept_scale": intercept_scale,
+                "spread": standard_errors * directions.lengths.t(),
+                "intercept_scale": directions.intercept_scale,
                 "kept": problem.kept,
             }
             return first_faults | outputs | findings
@@ -105,7 +106,7 @@ class NewtonLearner(RegressionLearner):
     def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
         """Set up this kind's likelihood."""
 
-    def solve(self, fitting: Fitting, problem: Problem, directions: SecretTensor) -> Solution:
+    def solve(self, fitting: Fitting, problem: Problem, directions: Directions) -> Solution:
         """Make the passes, and then work out the standard errors and the diagnosis."""
         plan = fitting.plan
         scaling = required(fitting.scaling)
@@ -116,18 +117,17 @@ class NewtonLearner(RegressionLearner):
         newton = Newton(likelihood, fitting)
         trial = newton.run(is_futile=total(iter([fitting.table_faults, *likelihood.faults.values()])))
 
-        inference = Inference(newton, likelihood, trial, fitting)
-        variances = inference.variances(directions)
+        inference = Inference(newton, likelihood, trial, directions, fitting)
         findings = likelihood.findings(inference.coefficients, inference.value)
-        diagnosis = inference.diagnosis(directions, variances, findings.pop("fault:newton", 0))
+        diagnosis = Diagnosis(newton, likelihood, trial, inference, fitting).flags(findings.pop("fault:newton", 0))
         outputs = likelihood.faults | diagnosis | findings
         if plan.model.card.has_sandwich_errors:
             meat = Clusters(plan, fitting.own.groups, fitting.join).meat(likelihood.scores(), problem.rows.is_row)
-            errors = meat.standard_errors(inference.bread(directions)) * inference.inverse_scale
-            standard_errors = errors.reshape(tuple(variances.shape))
+            errors = meat.standard_errors(inference.bread()) * inference.inverse_scale
+            standard_errors = errors.reshape(-1, len(directions.rows))
             outputs["groups"] = meat.groups
         else:
-            standard_errors = inference.standard_errors(variances)
+            standard_errors = inference.standard_errors
 
         coefficients = problem.factor @ inference.coefficients
         if plan.job.data.offset:
@@ -147,11 +147,11 @@ def _penalty(plan: Plan, gram: SecretTensor, scaling: Scaling, size: int) -> Sec
     return (variances * (plan.model.settings.l2 / size * np.diag([0] + [1] * plan.design.inputs))).at(PRECISION)
 
 
-def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
-    """Each reported coefficient as a combination of the whitened ones: a balanced row, and the length taken out of it.
+def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> Directions:
+    """Express each reported coefficient as a combination of the whitened ones.
 
     The first is the intercept at raw values of zero, which may lie very far from the data. It is also divided by
-    `intercept_divisor` and the third result, which depend only on what is released anyway.
+    `intercept_divisor` and `intercept_scale`, which depend only on what is released anyway.
     """
     groups = plan.design.features
     divisor = intercept_divisor(plan.model.card)
@@ -160,5 +160,5 @@ def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> tuple[Sec
     own = SecretTensor([1 / divisor], precision=PRECISION)
     shifts = (distances * scaling.inverse_scales[: len(groups)]).neg()
     weights, scale, _ = balanced(SecretTensor.cat([own, shifts]).unsqueeze(0))
-    directions, lengths, _ = balanced(SecretTensor.cat([weights @ factor, factor[1:]]))
-    return directions, lengths, scale[0, 0]
+    rows, lengths, _ = balanced(SecretTensor.cat([weights @ factor, factor[1:]]))
+    return Directions(rows, lengths, scale[0, 0])

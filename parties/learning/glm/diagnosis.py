@@ -1,0 +1,142 @@
+"""Finds the coefficients that have no true standard error, and tells the causes of a failed fit apart.
+
+A coefficient is unresolved if the curvature along it is lost in rounding, or if it still moves as far as it did a pass
+before. That has two causes, which the table alone tells apart. If the typical values of its column are tiny beside the
+column's standard deviation, an outlier has taken their digits. Otherwise the column separates the outcomes.
+
+A separated coefficient may also come to rest, where the rounding of the other rows balances what is left of its
+gradient. Its curvature is then as faint as that rounding, and all its rows together carry a tiny part of the
+information of one event. It takes both to mark it, since a large level with few events is faint too, and a nearly
+collinear column has little information too.
+"""
+
+import math
+
+import numpy as np
+
+from mpc_service.contract.errors import required
+from mpc_service.contract.job.design import SPAN
+from mpc_service.contract.models.scaling import INVERSE_UNIT
+from parties.learning.glm.inference import Inference
+from parties.learning.glm.likelihood import Likelihood
+from parties.learning.glm.newton import CONTRACTION, Newton, Trial
+from parties.learning.learner import Fitting
+from parties.learning.linear_algebra import PRECISION
+from parties.learning.table.pooled import Outputs
+from parties.tensor import SecretTensor, each_positive, share_one_per_party
+
+# A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
+_OVER_LEAST_RIDGE = 64
+_OVER_NOISE_RIDGE = 32
+# A curvature is faint below this many rounding units of the rows, times a typical residual. That is about 14 standard
+# deviations of the gradient that the rounding gives a level of one row.
+_FAINT_UNITS = 4
+# A coefficient is vague if its standard error, times the spread of its column's typical values, is above this. For a
+# level that means a standard error above 16, where one event would give 1.
+_VAGUE_ERROR = 32
+_LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.
+_OUTLYING_SPREAD = 2.0**-4  # A column has outliers if its typical values span less than this of its deviation.
+_LARGEST_PREDICTOR = 2.0**21
+
+
+class Diagnosis:
+    """Judges the last pass of Newton's method."""
+
+    def __init__(
+        self, newton: Newton, likelihood: Likelihood, trial: Trial, inference: Inference, fitting: Fitting
+    ) -> None:
+        self._newton = newton
+        self._likelihood = likelihood
+        self._trial = trial
+        self._inference = inference
+        self._fitting = fitting
+        self._inputs = len(fitting.plan.design.features)
+
+    def flags(self, own_failures: SecretTensor | int) -> Outputs:
+        """Flag the separated coefficients, and the faults: an outlier, separation without a fit, or no convergence.
+
+        `own_failures` counts the likelihood's own reasons why the fit has failed.
+        """
+        coefficients = self._inference.coefficients
+        bound = _LARGEST_PREDICTOR / math.sqrt(self._likelihood.size * len(coefficients))
+        failures = SecretTensor.cat([coefficients, coefficients.neg()]).gt(bound).sum() + own_failures
+        if self._likelihood.understates_steps:
+            gradient = self._inference.expansion.gradient
+            failures = failures + self._newton.is_far(coefficients, gradient, self._inference.curvature)
+        if not self._trial.is_deep:  # Only an exact inverse and a converging step stop so early.
+            return {
+                "fault:outlier": SecretTensor(np.zeros(self._inputs), precision=0),
+                "fault:separation": SecretTensor(0, precision=0),
+                "fault:newton": failures.gt(0),
+                "separated": SecretTensor(np.zeros(self._inference.variances.shape), precision=0),
+            }
+
+        spreads, deviations = self._spreads_and_deviations()
+        outlying_owners = (spreads - deviations * _OUTLYING_SPREAD).lt(0).at(0).sum(0)
+        is_unresolved = self._unresolved(self._vague(spreads, deviations))
+        has_failed = (failures + self._trial.verdicts.failures).gt(0).at(0)
+        # A job that sets too few iterations fails whatever its columns hold.
+        is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)
+        is_outlying, is_separating = each_positive([is_suspect * outlying_owners, is_unresolved.sum() * has_failed])
+        return {
+            "fault:outlier": is_outlying,
+            "fault:separation": is_separating,
+            "fault:newton": has_failed,
+            "separated": is_unresolved,
+        }
+
+    def _unresolved(self, is_vague: SecretTensor) -> SecretTensor:
+        """Flag each coefficient that is flat, still moving or held by rounding, by linear predictor and direction."""
+        trial = self._trial
+        likelihood = self._likelihood
+        variances = self._inference.variances
+        directions = self._inference.directions.rows
+        norms = directions.square().sum(1)
+        steps = [self._newton.by_predictor(step) for step in (trial.step, trial.previous_step)]
+        squared_moves = (directions @ SecretTensor.cat(steps, 1)).t().clamp(-64, 64).square()
+        now = squared_moves[: len(variances)]
+        before = squared_moves[len(variances) :]
+        noise = (self._inference.curvature.noise * int(_OVER_NOISE_RIDGE * INVERSE_UNIT)).at(PRECISION)
+        resolution = noise + _OVER_LEAST_RIDGE * INVERSE_UNIT * likelihood.least_ridge
+        typical_residual = (trial.expansion.mean_weight * self._dispersion()).at(PRECISION).sqrt()
+        faint = (typical_residual * (_FAINT_UNITS * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
+        is_flat, is_faint, is_moving, is_steady = each_positive(
+            [
+                variances * resolution - norms,
+                variances * (faint * self._inference.inverse_scale).at(PRECISION) - norms,
+                now - norms * (_LARGEST_FINAL_MOVE / likelihood.size),
+                now * CONTRACTION - before,
+            ]
+        )
+        # The steps of a fit that is still far from its optimum say nothing of whether that is finite.
+        is_drifting = (is_moving + is_steady - trial.verdicts.is_short - trial.verdicts.failures).gt(1)
+        is_balanced = (is_faint + is_vague - trial.verdicts.failures).gt(1)
+        return (is_flat + is_drifting + is_balanced).gt(0).at(0)
+
+    def _vague(self, spreads: SecretTensor, deviations: SecretTensor) -> SecretTensor:
+        """Flag each coefficient whose standard error is huge beside the spread of its column at every owner.
+
+        The intercept has no such column, and counts as vague if any other coefficient of its linear predictor is.
+        """
+        errors = (self._inference.standard_errors * self._inference.directions.lengths.t())[:, 1:].at(PRECISION)
+        limit = self._dispersion().sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))
+        limits = (deviations * (1 / SPAN)).at(PRECISION) * limit.at(PRECISION)
+        margins = errors.unsqueeze(1) * (spreads * (1 / SPAN)).at(PRECISION) - limits
+        is_vague = margins.gt(0).sum(1).gt(len(spreads) - 1)
+        return SecretTensor.cat([is_vague.sum(1, keepdim=True).gt(0), is_vague], 1)
+
+    def _dispersion(self) -> SecretTensor:
+        """Give about the most that a row's squared residual is, on average, over its weight in the Hessian.
+
+        A count's log-likelihood has been divided by the mean count. That raises the ratio for small counts, and large
+        counts are commonly so overdispersed that it does not lower it.
+        """
+        scale = self._likelihood.inverse_information
+        return SecretTensor(1, precision=PRECISION) if scale is None else scale + 1
+
+    def _spreads_and_deviations(self) -> tuple[SecretTensor, SecretTensor]:
+        """Give how far apart each input's typical values are at each owner, and its pooled standard deviation."""
+        own = self._fitting.own.spreads
+        spreads = share_one_per_party(np.full(self._inputs, 2 * SPAN) if own is None else own, PRECISION)
+        inverse_scales = required(self._fitting.scaling).inverse_scales[: self._inputs]
+        return spreads, inverse_scales.at(PRECISION).reciprocal(is_signed=False)
