@@ -31,6 +31,7 @@ _UNIFORM = "protocols/test_traffic.py::test_views_are_uniform_and_alike_whatever
 _SIGNED = "system/test_leaks.py::test_the_front_end_can_add_nothing_to_a_signed_job"
 _WEIGHTS = "models/test_regression_options.py::test_weights_that_single_a_few_rows_out_are_withheld"
 _SEPARATED = "models/test_regression.py::test_every_separated_level_is_named_and_points_the_right_way"
+_LEVELS = "models/test_separated_levels.py::test_levels_without_events_are_named_and_levels_with_one_are_fitted"
 _FALSE_REFUSAL = "^E .*ServiceError: Newton's method did not converge"
 _DISCLOSURE = "parties/learning/disclosure"
 
@@ -338,6 +339,27 @@ FAULTS = [
         "is_flat + is_drifting + is_balanced",
         "is_flat + is_drifting",
         f"{_SEPARATED}[poisson-4]",
+    ),
+    Fault(
+        "numbers: a large level with one event is taken for separation",
+        "parties/learning/glm/diagnosis.py",
+        "is_faint + is_vague - trial",
+        "is_faint + 1 - trial",
+        f"{_LEVELS}[logistic-150000--3]",
+    ),
+    Fault(
+        "numbers: a separated level of a large table is not named",
+        "parties/learning/glm/diagnosis.py",
+        "_FAINT_UNITS = 4",
+        "_FAINT_UNITS = 0.01",
+        f"{_LEVELS}[logistic-150000--3]",
+    ),
+    Fault(
+        "numbers: a negative binomial fit is released short of its optimum",
+        "parties/learning/glm/negative_binomial.py",
+        "understates_steps = True",
+        "understates_steps = False",
+        "models/test_awkward_tables.py::test_a_negative_binomial_fit_whose_steps_fall_short_is_not_released",
     ),
     Fault(
         "numbers: the rounding of Poisson's likelihood is taken for a fall",

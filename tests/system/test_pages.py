@@ -26,6 +26,7 @@ from support.programs import call
 from mpc_service import Client, load_model
 from mpc_service.common.home import Home
 from mpc_service.contract.job.schema import Budget
+from mpc_service.frontend.console.pages import page
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 
@@ -141,6 +142,21 @@ def test_an_analyst_trains_and_an_owner_approves_by_keyboard(up, analyst, owner)
         secret in url for url in analyst.requested + owner.requested for secret in (up.token, up.pages["north"][1])
     )
     assert analyst.page.context.cookies() == []
+
+
+@pytest.mark.slow
+def test_the_editor_asks_again_for_a_quote_that_is_not_ready(up):
+    tab = Tab(up.browser, up.url).sign_in(up.token)
+    tab.sees("supplies randomness")
+    tab.go("/new?dataset=data")
+    tab.page.get_by_label("in YAML").fill(json.dumps(spec := job("linear", {"column": "mean_area", "type": "number"})))
+    tab.sees("This job is valid: train linear")
+    not_ready = page("verdict.html", faults=[], checked=up.client.check(spec), is_slow=True).body
+    tab.page.route("**/pages/quote", lambda route: route.fulfill(body=not_ready, content_type="text/html"), times=1)
+    tab.press("Get a quote")
+    tab.sees("rounds and")
+    assert sum(url.endswith("/pages/quote") for url in tab.requested) >= 2
+    tab.page.close()
 
 
 @pytest.mark.slow

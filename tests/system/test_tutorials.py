@@ -160,6 +160,7 @@ def photograph_report(reader, path):
 
 def photograph_console(reader, path):
     tab = Tab(reader.browser, reader.found(r"URL=(\S+)")).sign_in(reader.found(r"TOKEN=(\S+)"))
+    tab.sees("supplies randomness")  # The overview takes the focus when it arrives, which could swallow the key.
     tab.press("Jobs", "link")
     tab.press("train logistic on patients", "link")
     tab.sees("smoker=yes")

@@ -200,7 +200,8 @@ def facts(result: Result) -> Iterator[str]:
     if result.disclosure and result.disclosure.enforced:
         yield "The disclosure limits were enforced."
     if cost := result.cost:
-        yield f"Took {cost.seconds:.1f} s: {cost.steps:,} steps, {cost.rounds:,} rounds, {cost.bytes / 1e6:,.1f} MB."
+        steps = "1 step" if cost.steps == 1 else f"{cost.steps:,} steps"
+        yield f"Took {cost.seconds:.1f} s: {steps}, {cost.rounds:,} rounds, {cost.bytes / 1e6:,.1f} MB."
 
 
 def figure(value: Cell, digits: int) -> str:

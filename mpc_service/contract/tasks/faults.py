@@ -95,7 +95,8 @@ def _raise_fitting_fault(plan: Plan, opened: Opened) -> None:
         failure = f"Newton's method did not converge in {plan.model.steps} iterations"
         if opened.get("fault:separation"):
             remedy = kind.separation_remedy(plan.model.card)
-            raise ServiceError(f"{failure}, because {kind.separation}, so that no finite fit exists. {remedy}")
+            cause = f"in all or part of the table {kind.separation}"
+            raise ServiceError(f"{failure}, because {cause}, so that no finite fit exists. {remedy}")
         raise ServiceError(f"{failure}. {kind.divergence_remedy()}")
     if opened.get("fault:diverged"):
         message = (

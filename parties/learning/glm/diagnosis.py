@@ -119,7 +119,7 @@ class Diagnosis:
         The intercept has no such column, and counts as vague if any other coefficient of its linear predictor is.
         """
         errors = (self._inference.standard_errors * self._inference.directions.lengths.t())[:, 1:].at(PRECISION)
-        limit = self._dispersion().sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))
+        limit = self._dispersion().inv_sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))
         limits = (deviations * (1 / SPAN)).at(PRECISION) * limit.at(PRECISION)
         margins = errors.unsqueeze(1) * (spreads * (1 / SPAN)).at(PRECISION) - limits
         is_vague = margins.gt(0).sum(1).gt(len(spreads) - 1)

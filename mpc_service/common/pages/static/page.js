@@ -2,6 +2,7 @@
 //   data-load, data-after   replace this element with that path's, after so many milliseconds
 //   data-post, data-into    send this form there, and put the answer in the element with that ID
 //   data-live               do so as the form is typed in, too
+//   data-again              press this button as soon as it arrives, because the answer was not ready
 //   data-go                 show that page, with this form as its query
 //   data-download           save that path as the file data-name
 // No field may be called id or dataset, which would hide those properties of its form.
@@ -95,6 +96,7 @@ async function fill(target, path, body) {
     if (!page) keepingPlace(() => (target.innerHTML = html));
     else if (location.hash === `#${page}`) await show();
     else location.hash = page;
+    target.querySelector("[data-again]")?.click();
   } catch (error) {
     if (latest.get(target.id) !== number) return;
     if (!body) target.replaceChildren();
