@@ -26,7 +26,7 @@ from support.programs import call
 from mpc_service import Client, load_model
 from mpc_service.common.home import Home
 from mpc_service.contract.job.schema import Budget
-from mpc_service.frontend.console.pages import page
+from mpc_service.frontend.console.pages import page as render_page
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 
@@ -151,7 +151,7 @@ def test_the_editor_asks_again_for_a_quote_that_is_not_ready(up):
     tab.go("/new?dataset=data")
     tab.page.get_by_label("in YAML").fill(json.dumps(spec := job("linear", {"column": "mean_area", "type": "number"})))
     tab.sees("This job is valid: train linear")
-    not_ready = page("verdict.html", faults=[], checked=up.client.check(spec), is_slow=True).body
+    not_ready = render_page("verdict.html", faults=[], checked=up.client.check(spec), is_slow=True).body
     tab.page.route("**/pages/quote", lambda route: route.fulfill(body=not_ready, content_type="text/html"), times=1)
     tab.press("Get a quote")
     tab.sees("rounds and")
