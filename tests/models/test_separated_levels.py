@@ -65,7 +65,7 @@ def test_a_separated_reference_level_takes_the_intercept_and_the_other_levels_wi
     table["ward"] = random.choice(["north", "south"], len(table))
     table["y"] = (random.random(len(table)) < expit(table.a - 1)).astype(int)
     table.loc[:6, ["ward", "y"]] = ["annex", 0]
-    features = dict.fromkeys("abcdefgh", {"type": "number"})
+    features = {name: {"type": "number"} for name in "abcdefgh"}
     features["ward"] = {"type": "category", "values": ["annex", "north", "south"]}
     model = clusters(2).train(job("logistic", features=features), deal(table, 1, 1))[0].model
     assert model.separated == ["intercept", "ward=north", "ward=south"]
