@@ -336,7 +336,7 @@ FAULTS = [
     Fault(
         "numbers: a separated coefficient that the rounding holds still is not named",
         "parties/learning/glm/diagnosis.py",
-        "is_flat + is_drifting + is_balanced",
+        "is_flat + is_drifting + is_held_by_rounding",
         "is_flat + is_drifting",
         f"{_SEPARATED}[poisson-4]",
     ),
@@ -350,7 +350,7 @@ FAULTS = [
     Fault(
         "numbers: a separated level of a large table is not named",
         "parties/learning/glm/diagnosis.py",
-        "_FAINT_UNITS = 4",
+        "_FAINT_UNITS = 16",
         "_FAINT_UNITS = 0.01",
         f"{_LEVELS}[logistic-150000--3]",
     ),

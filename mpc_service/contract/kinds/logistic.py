@@ -38,7 +38,7 @@ class LogisticRegression(Regression):
 
     def separation_remedy(self, card: Card) -> str:
         """Offer Firth's penalty too, where it applies."""
-        if card.design.classes > 2 or card.settings.class_weight or card.job.data.weights:
+        if card.design.classes > 2 or card.settings.class_weight or card.settings.l2 or card.job.data.weights:
             return super().separation_remedy(card)
         return "To have finite estimates, set model.firth or model.l2 (1 is usual), or merge rare levels."
 

@@ -74,6 +74,8 @@ class Regression(LayeredKind):
 
     def separation_remedy(self, card: Card) -> str:
         """Say how to get finite estimates."""
+        if card.settings.l2:
+            return "The penalty is too weak for this table. Raise model.l2 tenfold, or merge rare levels."
         return "To have finite estimates, set model.l2 (1 is usual) or merge rare levels."
 
     def divergence_remedy(self) -> str:

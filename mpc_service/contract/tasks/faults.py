@@ -40,8 +40,8 @@ def _raise_table_fault(plan: Plan, opened: Opened) -> None:
         )
     if is_too_uneven:
         raise InputError(
-            "Some coefficient rests only on rows with under about a 4,000th of the mean weight, which leaves its "
-            "standard error too few digits. Raise the bottom of the range of data.weights, or leave those rows out."
+            "Some coefficient rests only on rows with a tiny part of the mean weight, which leaves it and its standard "
+            "error too few digits. Raise the bottom of the range of data.weights, or leave those rows out."
         )
     if "fault:far" in opened and opened["fault:far"].any():
         names = _flagged_columns(plan, opened["fault:far"])

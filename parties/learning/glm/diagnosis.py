@@ -16,7 +16,7 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN
-from mpc_service.contract.models.scaling import INVERSE_UNIT
+from mpc_service.contract.models.scaling import INVERSE_UNIT, intercept_divisor
 from parties.learning.glm.inference import Inference
 from parties.learning.glm.likelihood import Likelihood
 from parties.learning.glm.newton import CONTRACTION, Newton, Trial
@@ -28,12 +28,12 @@ from parties.tensor import SecretTensor, each_positive, share_one_per_party
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
 _OVER_NOISE_RIDGE = 32
-# A curvature is faint below this many rounding units of the rows, times a typical residual. That is about 14 standard
-# deviations of the gradient that the rounding gives a level of one row.
-_FAINT_UNITS = 4
-# A coefficient is vague if its standard error, times the spread of its column's typical values, is above this. For a
-# level that means a standard error above 16, where one event would give 1.
-_VAGUE_ERROR = 32
+# A curvature is faint below this many rounding units of the rows, times a typical residual. At that curvature, the
+# rounding moves the standard error of a level of one row by about 1%.
+_FAINT_UNITS = 16
+# A coefficient is vague if its standard error is above this, for half the spread of its column's typical values. That
+# is a change from 0 to 1 for a level, whose spread is given as twice its step. A level with one event has about 1.
+_VAGUE_ERROR = 16
 _LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.
 _OUTLYING_SPREAD = 2.0**-4  # A column has outliers if its typical values span less than this of its deviation.
 _LARGEST_PREDICTOR = 2.0**21
@@ -73,7 +73,8 @@ class Diagnosis:
 
         spreads, deviations = self._spreads_and_deviations()
         outlying_owners = (spreads - deviations * _OUTLYING_SPREAD).lt(0).at(0).sum(0)
-        is_unresolved = self._unresolved(self._vague(spreads, deviations))
+        dispersion = self._likelihood.score_dispersion()
+        is_unresolved = self._unresolved(self._vague(spreads, deviations, dispersion), dispersion)
         has_failed = (failures + self._trial.verdicts.failures).gt(0).at(0)
         # A job that sets too few iterations fails whatever its columns hold.
         is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)
@@ -85,7 +86,7 @@ class Diagnosis:
             "separated": is_unresolved,
         }
 
-    def _unresolved(self, is_vague: SecretTensor) -> SecretTensor:
+    def _unresolved(self, is_vague: SecretTensor, dispersion: SecretTensor) -> SecretTensor:
         """Flag each coefficient that is flat, still moving or held by rounding, by linear predictor and direction."""
         trial = self._trial
         likelihood = self._likelihood
@@ -98,7 +99,7 @@ class Diagnosis:
         before = squared_moves[len(variances) :]
         noise = (self._inference.curvature.noise * int(_OVER_NOISE_RIDGE * INVERSE_UNIT)).at(PRECISION)
         resolution = noise + _OVER_LEAST_RIDGE * INVERSE_UNIT * likelihood.least_ridge
-        typical_residual = (trial.expansion.mean_weight * self._dispersion()).at(PRECISION).sqrt()
+        typical_residual = (trial.expansion.mean_weight * dispersion).at(PRECISION).sqrt()
         faint = (typical_residual * (_FAINT_UNITS * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
         is_flat, is_faint, is_moving, is_steady = each_positive(
             [
@@ -110,29 +111,27 @@ class Diagnosis:
         )
         # The steps of a fit that is still far from its optimum say nothing of whether that is finite.
         is_drifting = (is_moving + is_steady - trial.verdicts.is_short - trial.verdicts.failures).gt(1)
-        is_balanced = (is_faint + is_vague - trial.verdicts.failures).gt(1)
-        return (is_flat + is_drifting + is_balanced).gt(0).at(0)
+        is_held_by_rounding = (is_faint + is_vague - trial.verdicts.failures).gt(1)
+        return (is_flat + is_drifting + is_held_by_rounding).gt(0).at(0)
 
-    def _vague(self, spreads: SecretTensor, deviations: SecretTensor) -> SecretTensor:
+    def _vague(self, spreads: SecretTensor, deviations: SecretTensor, dispersion: SecretTensor) -> SecretTensor:
         """Flag each coefficient whose standard error is huge beside the spread of its column at every owner.
 
-        The intercept has no such column, and counts as vague if any other coefficient of its linear predictor is.
+        The intercept's can also be huge because zero is far from the data, so it is vague only along with another.
         """
-        errors = (self._inference.standard_errors * self._inference.directions.lengths.t())[:, 1:].at(PRECISION)
-        limit = self._dispersion().inv_sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))
-        limits = (deviations * (1 / SPAN)).at(PRECISION) * limit.at(PRECISION)
-        margins = errors.unsqueeze(1) * (spreads * (1 / SPAN)).at(PRECISION) - limits
-        is_vague = margins.gt(0).sum(1).gt(len(spreads) - 1)
-        return SecretTensor.cat([is_vague.sum(1, keepdim=True).gt(0), is_vague], 1)
-
-    def _dispersion(self) -> SecretTensor:
-        """Give about the most that a row's squared residual is, on average, over its weight in the Hessian.
-
-        A count's log-likelihood has been divided by the mean count. That raises the ratio for small counts, and large
-        counts are commonly so overdispersed that it does not lower it.
-        """
-        scale = self._likelihood.inverse_information
-        return SecretTensor(1, precision=PRECISION) if scale is None else scale + 1
+        directions = self._inference.directions
+        errors = (self._inference.standard_errors * directions.lengths.t()).at(PRECISION)
+        limit = (dispersion.inv_sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))).at(PRECISION)
+        half_spreads = (spreads * (0.5 / SPAN)).at(PRECISION)
+        slope_limits = (deviations * (1 / SPAN)).at(PRECISION) * limit
+        intercept_limit = (limit * (1 / intercept_divisor(self._fitting.plan.model.card))).at(PRECISION)
+        intercept_limit = intercept_limit * directions.intercept_scale.reciprocal(is_signed=False)
+        is_huge_at_owner, is_intercept_huge = each_positive(
+            [errors[:, 1:].unsqueeze(1) * half_spreads - slope_limits, errors[:, :1] - intercept_limit]
+        )
+        is_slope_vague = is_huge_at_owner.sum(1).gt(len(spreads) - 1)
+        is_intercept_vague = (is_slope_vague.sum(1, keepdim=True) * is_intercept_huge).gt(0)
+        return SecretTensor.cat([is_intercept_vague, is_slope_vague], 1)
 
     def _spreads_and_deviations(self) -> tuple[SecretTensor, SecretTensor]:
         """Give how far apart each input's typical values are at each owner, and its pooled standard deviation."""

@@ -78,7 +78,9 @@ class Likelihood(ABC):
         self.value_floor = -1024.0
         self.inverse_information: SecretTensor | None = None
         is_small = self.size * len(problem.factor) * len(self.pattern) <= _FINE_CELLS
-        self.white = WhiteRows(problem.rows, problem.factor, row_precision(self.size, is_small or self.needs_fine_rows))
+        # Under weights or a penalty, a finite estimate can rest on far less information than one event gives.
+        is_fine = is_small or self.needs_fine_rows or problem.weights is not None or problem.penalty is not None
+        self.white = WhiteRows(problem.rows, problem.factor, row_precision(self.size, is_fine))
 
     @property
     def state(self) -> Outputs:
@@ -108,6 +110,13 @@ class Likelihood(ABC):
     def information(self, coefficients: SecretTensor) -> Expansion:
         """Make the pass at the estimates whose Hessian gives the standard errors."""
         return self.expand(coefficients)
+
+    def score_dispersion(self) -> SecretTensor:
+        """Give the rows' mean squared residual in the last pass, over their mean weight in the Hessian.
+
+        If the model fits, that is 1 times what the log-likelihood has been multiplied by.
+        """
+        return SecretTensor(1, precision=PRECISION) if self.inverse_information is None else self.inverse_information
 
     def local_model(self, basis: Basis, label: Floats) -> LocalModel | None:
         """Give the same model for an owner's rows in the clear, if owners can fit it without any secret."""

@@ -1,5 +1,7 @@
 """The weights of a regression's rows on shares, scaled to a mean of 1, and the Gram matrix under them."""
 
+import math
+
 import numpy as np
 
 from mpc_service.contract.errors import required
@@ -10,8 +12,10 @@ from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import Join, SecretTensor, own_rank, pool_rows
 
 _LEAST_MEAN = 2.0**-20  # Of the top of the range. The reciprocal of a smaller mean could overflow.
-# Where the weights shrink a column's spread by more than this, the sums for its standard error have too few digits.
-_LARGEST_SHRINKAGE = 64
+# The rows on which a coefficient rests must have this much of the mean weight, or the sums for its standard error have
+# too few digits. They must also have this many rounding units of the rows, or the other rows' rounding moves it.
+_LEAST_WEIGHT = 2.0**-12
+_LEAST_ROUNDING_UNITS = 128
 
 
 class RowWeights:
@@ -49,6 +53,7 @@ class RowWeights:
 
     def faults(self, unweighted: Whitening) -> SecretTensor:
         """Flag weights that fill too little of their range, and weights that leave next to nothing of some column."""
-        is_shrunk = (diagonal(self.whitening.factor) * (1 / _LARGEST_SHRINKAGE) - diagonal(unweighted.factor)).gt(0)
+        least_weight = max(_LEAST_WEIGHT, _LEAST_ROUNDING_UNITS * 2.0**-self.standardised.precision)
+        is_shrunk = (diagonal(self.whitening.factor) * math.sqrt(least_weight) - diagonal(unweighted.factor)).gt(0)
         is_lost = (is_shrunk.at(0) + 1 - self.whitening.kept.at(0)) * unweighted.kept.at(0)
         return SecretTensor.cat([self.is_too_narrow.reshape(1), is_lost.sum().gt(0).at(0).reshape(1)])
