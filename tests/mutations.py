@@ -343,16 +343,23 @@ FAULTS = [
     Fault(
         "numbers: a large level with one event is taken for separation",
         "parties/learning/glm/diagnosis.py",
-        "is_faint + is_vague - trial",
+        "is_faint + is_moved_far - trial",
         "is_faint + 1 - trial",
         f"{_LEVELS}[logistic-150000--3]",
     ),
     Fault(
         "numbers: a separated level of a large table is not named",
         "parties/learning/glm/diagnosis.py",
-        "_FAINT_UNITS = 16",
-        "_FAINT_UNITS = 0.01",
+        "_ROUNDING_MARGIN = 16",
+        "_ROUNDING_MARGIN = 0.01",
         f"{_LEVELS}[logistic-150000--3]",
+    ),
+    Fault(
+        "numbers: the rows of a weighted fit are rounded coarsely",
+        "parties/learning/glm/likelihood.py",
+        " or problem.weights is not None or problem.penalty",
+        " or problem.penalty",
+        "models/test_separated_levels.py::test_a_level_of_tiny_weights_is_fitted_or_refused",
     ),
     Fault(
         "numbers: a negative binomial fit is released short of its optimum",

@@ -105,7 +105,7 @@ def test_a_level_with_a_few_events_among_huge_counts_is_fitted(clusters):
 
 def test_the_advice_on_a_penalty_works_in_a_large_table(clusters):
     table = with_level(patients(70_000, 3), rows=7, events=0)
-    weak = clusters(2).train(job("logistic", model={"l2": 0.1}), deal(table, 1, 1))[0]
+    weak = clusters(2).train(job("logistic", model={"l2": 0.01}), deal(table, 1, 1))[0]
     assert "Raise model.l2 tenfold" in weak.warnings[0]
 
     model = clusters(2).train(job("logistic", model={"l2": 1}), deal(table, 1, 1))[0].model
@@ -123,6 +123,7 @@ def test_a_level_of_tiny_weights_is_fitted_or_refused(clusters):
     model = clusters(2).train(job("logistic", weights="w"), deal(table.assign(w=weights), 1, 1))[0].model
     fit = sm.GLM(table.y, design, sm.families.Binomial(), var_weights=weights).fit(cov_type="HC0", tol=1e-12)
     assert_pooled(model, fit.params.to_dict(), fit.bse)
+    assert model.separated == []
 
     smaller = np.where(table.level, 0.0003, 1)  # A table of under 8,192 rows could have these.
     with pytest.raises(InputError, match="a tiny part of the mean weight"):

@@ -4,10 +4,10 @@ A coefficient is unresolved if the curvature along it is lost in rounding, or if
 before. That has two causes, which the table alone tells apart. If the typical values of its column are tiny beside the
 column's standard deviation, an outlier has taken their digits. Otherwise the column separates the outcomes.
 
-A separated coefficient may also come to rest, where the rounding of the other rows balances what is left of its
-gradient. Its curvature is then as faint as that rounding, and all its rows together carry a tiny part of the
-information of one event. It takes both to mark it, since a large level with few events is faint too, and a nearly
-collinear column has little information too.
+A coefficient is unresolved too if the rounding of the other rows could move it far. That rounding adds to its gradient,
+and can hold a separated coefficient at rest. For a level of m rows whose curvature per row is w, the move is about
+e / (w sqrt(m)), where e is the rounding of a cell times a typical residual. The standard error s is 1 / sqrt(m w), so
+the move is also e s / sqrt(w), which serves for any column. Since m is at least 1, it is never above e / w.
 """
 
 import math
@@ -28,12 +28,9 @@ from parties.tensor import SecretTensor, each_positive, share_one_per_party
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
 _OVER_NOISE_RIDGE = 32
-# A curvature is faint below this many rounding units of the rows, times a typical residual. At that curvature, the
-# rounding moves the standard error of a level of one row by about 1%.
-_FAINT_UNITS = 16
-# A coefficient is vague if its standard error is above this, for half the spread of its column's typical values. That
-# is a change from 0 to 1 for a level, whose spread is given as twice its step. A level with one event has about 1.
-_VAGUE_ERROR = 16
+# A move is far if it is above 1 when e is taken as this many rounding units. Its standard deviation is then 0.02, which
+# changes a standard error by 1%.
+_ROUNDING_MARGIN = 16
 _LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.
 _OUTLYING_SPREAD = 2.0**-4  # A column has outliers if its typical values span less than this of its deviation.
 _LARGEST_PREDICTOR = 2.0**21
@@ -73,8 +70,7 @@ class Diagnosis:
 
         spreads, deviations = self._spreads_and_deviations()
         outlying_owners = (spreads - deviations * _OUTLYING_SPREAD).lt(0).at(0).sum(0)
-        dispersion = self._likelihood.score_dispersion()
-        is_unresolved = self._unresolved(self._vague(spreads, deviations, dispersion), dispersion)
+        is_unresolved = self._unresolved(spreads, deviations)
         has_failed = (failures + self._trial.verdicts.failures).gt(0).at(0)
         # A job that sets too few iterations fails whatever its columns hold.
         is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)
@@ -86,7 +82,7 @@ class Diagnosis:
             "separated": is_unresolved,
         }
 
-    def _unresolved(self, is_vague: SecretTensor, dispersion: SecretTensor) -> SecretTensor:
+    def _unresolved(self, spreads: SecretTensor, deviations: SecretTensor) -> SecretTensor:
         """Flag each coefficient that is flat, still moving or held by rounding, by linear predictor and direction."""
         trial = self._trial
         likelihood = self._likelihood
@@ -99,39 +95,43 @@ class Diagnosis:
         before = squared_moves[len(variances) :]
         noise = (self._inference.curvature.noise * int(_OVER_NOISE_RIDGE * INVERSE_UNIT)).at(PRECISION)
         resolution = noise + _OVER_LEAST_RIDGE * INVERSE_UNIT * likelihood.least_ridge
-        typical_residual = (trial.expansion.mean_weight * dispersion).at(PRECISION).sqrt()
-        faint = (typical_residual * (_FAINT_UNITS * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
+        residual = likelihood.mean_squared_residual(trial.expansion).at(PRECISION).sqrt()
+        rounding = (residual * (_ROUNDING_MARGIN * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
         is_flat, is_faint, is_moving, is_steady = each_positive(
             [
                 variances * resolution - norms,
-                variances * (faint * self._inference.inverse_scale).at(PRECISION) - norms,
+                variances * (rounding * self._inference.inverse_scale).at(PRECISION) - norms,
                 now - norms * (_LARGEST_FINAL_MOVE / likelihood.size),
                 now * CONTRACTION - before,
             ]
         )
         # The steps of a fit that is still far from its optimum say nothing of whether that is finite.
         is_drifting = (is_moving + is_steady - trial.verdicts.is_short - trial.verdicts.failures).gt(1)
-        is_held_by_rounding = (is_faint + is_vague - trial.verdicts.failures).gt(1)
+        is_moved_far = self._moved_far(rounding * norms.inv_sqrt(), spreads, deviations)
+        is_held_by_rounding = (is_faint + is_moved_far - trial.verdicts.failures).gt(1)
         return (is_flat + is_drifting + is_held_by_rounding).gt(0).at(0)
 
-    def _vague(self, spreads: SecretTensor, deviations: SecretTensor, dispersion: SecretTensor) -> SecretTensor:
-        """Flag each coefficient whose standard error is huge beside the spread of its column at every owner.
+    def _moved_far(self, rounding: SecretTensor, spreads: SecretTensor, deviations: SecretTensor) -> SecretTensor:
+        """Test e s / sqrt(w) for each coefficient. `rounding` is e times INVERSE_UNIT, over each direction's length.
 
-        The intercept's can also be huge because zero is far from the data, so it is vague only along with another.
+        A slope's move is taken over half the spread of its column, which for a level is the step from 0 to 1, and must
+        be far at every owner. The intercept's can also be far because zero is far from the data, so it counts only
+        along with a slope's.
         """
         directions = self._inference.directions
-        errors = (self._inference.standard_errors * directions.lengths.t()).at(PRECISION)
-        limit = (dispersion.inv_sqrt() * (_VAGUE_ERROR * math.sqrt(self._likelihood.size / INVERSE_UNIT))).at(PRECISION)
+        errors = self._inference.standard_errors.at(PRECISION)
+        moves_per_error = (errors * (rounding * (1 / math.sqrt(self._likelihood.size))).at(PRECISION)).at(PRECISION)
+        moves = ((errors * directions.lengths.t()).at(PRECISION) * moves_per_error).at(PRECISION)
         half_spreads = (spreads * (0.5 / SPAN)).at(PRECISION)
-        slope_limits = (deviations * (1 / SPAN)).at(PRECISION) * limit
-        intercept_limit = (limit * (1 / intercept_divisor(self._fitting.plan.model.card))).at(PRECISION)
-        intercept_limit = intercept_limit * directions.intercept_scale.reciprocal(is_signed=False)
-        is_huge_at_owner, is_intercept_huge = each_positive(
-            [errors[:, 1:].unsqueeze(1) * half_spreads - slope_limits, errors[:, :1] - intercept_limit]
+        divisor = intercept_divisor(self._fitting.plan.model.card)
+        is_far_at_owner, is_intercept_far = each_positive(
+            [
+                moves[:, 1:].unsqueeze(1) * half_spreads - deviations * (1 / SPAN),
+                moves[:, :1] - directions.intercept_scale.reciprocal(is_signed=False) * (1 / divisor),
+            ]
         )
-        is_slope_vague = is_huge_at_owner.sum(1).gt(len(spreads) - 1)
-        is_intercept_vague = (is_slope_vague.sum(1, keepdim=True) * is_intercept_huge).gt(0)
-        return SecretTensor.cat([is_intercept_vague, is_slope_vague], 1)
+        is_slope_far = is_far_at_owner.sum(1).gt(len(spreads) - 1)
+        return SecretTensor.cat([(is_slope_far.sum(1, keepdim=True) * is_intercept_far).gt(0), is_slope_far], 1)
 
     def _spreads_and_deviations(self) -> tuple[SecretTensor, SecretTensor]:
         """Give how far apart each input's typical values are at each owner, and its pooled standard deviation."""

@@ -111,12 +111,9 @@ class Likelihood(ABC):
         """Make the pass at the estimates whose Hessian gives the standard errors."""
         return self.expand(coefficients)
 
-    def score_dispersion(self) -> SecretTensor:
-        """Give the rows' mean squared residual in the last pass, over their mean weight in the Hessian.
-
-        If the model fits, that is 1 times what the log-likelihood has been multiplied by.
-        """
-        return SecretTensor(1, precision=PRECISION) if self.inverse_information is None else self.inverse_information
+    def mean_squared_residual(self, expansion: Expansion) -> SecretTensor:
+        """Give that of the rows in the last pass, which made this expansion. Under the model, it is the mean weight."""
+        return expansion.mean_weight
 
     def local_model(self, basis: Basis, label: Floats) -> LocalModel | None:
         """Give the same model for an owner's rows in the clear, if owners can fit it without any secret."""

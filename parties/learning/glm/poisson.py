@@ -167,15 +167,15 @@ class Poisson(Likelihood):
         """Give the residuals, which multiply the rows."""
         return Scores(self._residuals, self.white.formed)
 
-    def score_dispersion(self) -> SecretTensor:
-        """Measure it, since counts can vary far more than the model says. The mean weight is about 1."""
+    def mean_squared_residual(self, expansion: Expansion) -> SecretTensor:
+        """Measure it, since counts can vary far more than the model says."""
 
         def of_rows(residuals: SecretTensor) -> list[SecretTensor]:
             shrunk = (residuals * (1 / math.sqrt(self.size))).at(PRECISION)
             return [shrunk.clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL).square()]
 
         (squares,) = by_rows(of_rows, [self._residuals], cost=4)
-        return squares.sum().at(PRECISION)
+        return squares.sum()
 
     def _columns(self, coefficients: SecretTensor) -> list[SecretTensor]:
         """Give each row's log(mu / m), its y / m and its weight."""
