@@ -393,8 +393,8 @@ FAULTS = [
     Fault(
         "numbers: a level may have next to no weight",
         "parties/learning/table/row_weights.py",
-        "_LARGEST_SHRINKAGE = 64",
-        "_LARGEST_SHRINKAGE = 4096",
+        "math.sqrt(least_weight)",
+        "2.0**-20",
         "models/test_regression_options.py::test_a_level_with_next_to_no_weight_is_an_error_and_trimming_works",
     ),
     Fault(
