@@ -350,7 +350,7 @@ FAULTS = [
     Fault(
         "numbers: a separated level of a large table is not named",
         "parties/learning/glm/diagnosis.py",
-        "_ROUNDING_MARGIN = 16",
+        "_ROUNDING_MARGIN = 32",
         "_ROUNDING_MARGIN = 0.01",
         f"{_LEVELS}[logistic-150000--3]",
     ),

@@ -117,13 +117,18 @@ def test_the_advice_on_a_penalty_works_in_a_large_table(clusters):
 
 
 def test_a_level_of_tiny_weights_is_fitted_or_refused(clusters):
-    table = with_level(patients(30_000, 8, intercept=-3), rows=200, events=3)
+    table = with_level(patients(30_000, 8, intercept=-3), rows=600, events=3)
     design = table.drop(columns="y").assign(intercept=1.0)
     weights = np.where(table.level, 0.001, 1)
     model = clusters(2).train(job("logistic", weights="w"), deal(table.assign(w=weights), 1, 1))[0].model
     fit = sm.GLM(table.y, design, sm.families.Binomial(), var_weights=weights).fit(cov_type="HC0", tol=1e-12)
     assert_pooled(model, fit.params.to_dict(), fit.bse)
     assert model.separated == []
+
+    one_event = with_level(table, rows=600, events=1).assign(w=weights)  # Rounding could move its error by 2%.
+    result, _ = clusters(2).train(job("logistic", weights="w"), deal(one_event, 1, 1))
+    assert result.model.separated == ["level"]
+    assert any("with tiny weights looks separated" in warning for warning in result.warnings)
 
     smaller = np.where(table.level, 0.0003, 1)  # A table of under 8,192 rows could have these.
     with pytest.raises(InputError, match="a tiny part of the mean weight"):

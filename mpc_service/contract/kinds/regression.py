@@ -255,6 +255,11 @@ class Regression(LayeredKind):
                 f"No finite estimate exists for {', '.join(fitted.separated)}, because {self.separation} there. "
                 f"Those figures show only a direction. {self.separation_remedy(card)}"
             )
+        if fitted.separated and card.job.data.weights:
+            yield (
+                "A coefficient that rests on a few events with tiny weights looks separated too. If one of those does, "
+                "raise the bottom of the range of data.weights."
+            )
         if card.by_newton and (card.job.data.weights or card.settings.class_weight):
             yield (
                 "The weights are scaled to a mean of 1 and taken as sampling weights, not as frequencies, so the "

@@ -28,9 +28,10 @@ from parties.tensor import SecretTensor, each_positive, share_one_per_party
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
 _OVER_NOISE_RIDGE = 32
-# A move is far if it is above 1 when e is taken as this many rounding units. Its standard deviation is then 0.02, which
-# changes a standard error by 1%.
-_ROUNDING_MARGIN = 16
+# A move is far if it is above 1 when e is taken as this many rounding units. Its standard deviation is then about
+# 0.014. A model-based standard error changes by half that. A sandwich error changes by all of it, and has twice the
+# margin.
+_ROUNDING_MARGIN = 32
 _LARGEST_FINAL_MOVE = 0.1  # Of the sum of the rows' squared moves. Under separation a row moves by about 1 a pass.
 _OUTLYING_SPREAD = 2.0**-4  # A column has outliers if its typical values span less than this of its deviation.
 _LARGEST_PREDICTOR = 2.0**21
@@ -96,7 +97,8 @@ class Diagnosis:
         noise = (self._inference.curvature.noise * int(_OVER_NOISE_RIDGE * INVERSE_UNIT)).at(PRECISION)
         resolution = noise + _OVER_LEAST_RIDGE * INVERSE_UNIT * likelihood.least_ridge
         residual = likelihood.mean_squared_residual(trial.expansion).at(PRECISION).sqrt()
-        rounding = (residual * (_ROUNDING_MARGIN * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
+        margin = _ROUNDING_MARGIN * (2 if self._fitting.plan.model.card.has_sandwich_errors else 1)
+        rounding = (residual * (margin * 2.0**-likelihood.white.precision * INVERSE_UNIT)).at(PRECISION)
         is_flat, is_faint, is_moving, is_steady = each_positive(
             [
                 variances * resolution - norms,
