@@ -8,6 +8,7 @@ A coefficient is unresolved too if the rounding of the other rows could move it 
 and can hold a separated coefficient at rest. For a level of m rows whose curvature per row is w, the move is about
 e / (w sqrt(m)), where e is the rounding of a cell times a typical residual. The standard error s is 1 / sqrt(m w), so
 the move is also e s / sqrt(w), which serves for any column. Since m is at least 1, it is never above e / w.
+A coefficient is faint if that bound is far, and it is held by rounding if both measures of its move are.
 """
 
 import math
