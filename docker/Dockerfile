@@ -11,11 +11,13 @@ ENV PATH=/opt/mpc/bin:$PATH MPC_PARTY_HOME=/state MPC_SERVICE_HOME=/state PYTHON
 COPY . /src
 
 # This is one layer, so that the installers and their caches take no room in the image.
+# A mirror that must first fetch a file itself can take minutes to answer, so the installers wait and try again.
 # A container's file system is read-only, so bytecode is written here, by importing what the members import.
 # Compiling all of every library would make the image larger, and the build slower, for code that never runs.
 RUN set -e; \
     cd /src; \
     export XDG_CACHE_HOME=/tmp/build/cache; \
+    export PIP_TIMEOUT=180 PIP_RETRIES=8 UV_HTTP_TIMEOUT=180 UV_HTTP_RETRIES=8; \
     if [ -n "$WHEELS" ]; then index="--no-index --find-links=$WHEELS"; fi; \
     python3 -m venv /tmp/build; \
     /tmp/build/bin/pip install -q $index -c requirements.lock py-rattler uv; \

@@ -8,22 +8,39 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from rattler import RepoDataRecord, VirtualPackage, install, solve
+from rattler import Client, Gateway, RepoDataRecord, VirtualPackage, install, solve
+from rattler.exceptions import InstallerError
 
 # The "generic" build links OpenBLAS. It is smaller than the one that links MKL, and is not tied to x86-64.
 REQUIREMENTS = ["python 3.11.*", "pytorch >=2.13,<2.17 cpu_generic*"]
 LOCK = Path(__file__).with_name("conda.lock")
+# Without this client, rattler gives up at the first busy answer or dropped connection among some sixty downloads.
+CLIENT = Client.default_client(max_retries=8)
+# The client does not repeat a download that breaks off midway. Another attempt does, and finds the rest in the cache.
+ATTEMPTS = 4
 
 
 async def resolve(channel: str, pins: list[str]) -> list[RepoDataRecord]:
     """Choose the packages for this machine. A pin applies only if its package is needed here."""
-    return await solve([channel], REQUIREMENTS, constraints=pins, virtual_packages=VirtualPackage.detect())
+    return await solve(
+        [channel],
+        REQUIREMENTS,
+        gateway=Gateway(client=CLIENT),
+        constraints=pins,
+        virtual_packages=VirtualPackage.detect(),
+    )
 
 
 async def install_locked(channel: str, prefix: Path) -> None:
     """Create the environment in `prefix`, with the locked versions."""
     packages = await resolve(channel, LOCK.read_text().splitlines())
-    await install(packages, prefix, execute_link_scripts=False, show_progress=False)
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            await install(packages, prefix, client=CLIENT, execute_link_scripts=False, show_progress=False)
+            return
+        except InstallerError:
+            if attempt == ATTEMPTS:
+                raise
 
 
 async def write_lock(channel: str) -> None:
