@@ -5,6 +5,8 @@ import os
 import ssl
 import subprocess
 
+import pytest
+
 # What the official image does with POSTGRES_PASSWORD.
 _START_POSTGRES = """
 PATH=$(echo /usr/lib/postgresql/*/bin):$PATH
@@ -42,7 +44,11 @@ save --change="ENV PGDATA=/var/lib/postgresql/data" --change='CMD ["bash", "-e",
 
 
 def run(*command, **options):
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, **options).stdout
+    """What a command prints. A failure shows the end of that, since Docker prints a build's errors there."""
+    finished = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options)
+    if finished.returncode:
+        pytest.fail(f"{command} exited with {finished.returncode}:\n{finished.stdout[-4000:]}", pytrace=False)
+    return finished.stdout
 
 
 @contextlib.contextmanager

@@ -46,7 +46,7 @@ def works(*command):
 
 
 def docker(*arguments):
-    return run("docker", *arguments, text=True).strip()
+    return run("docker", *arguments).strip()
 
 
 class Compose:
@@ -60,7 +60,7 @@ class Compose:
 
     def shell(self, script):
         script = script.replace("docker compose", self.program)
-        return run("bash", "-eo", "pipefail", "-c", script, cwd=self.folder, env=self.environment, text=True).strip()
+        return run("bash", "-eo", "pipefail", "-c", script, cwd=self.folder, env=self.environment).strip()
 
     def __call__(self, arguments):
         return self.shell(f"docker compose {arguments}")
@@ -87,7 +87,7 @@ class Compose:
         eventually(self.is_healthy, 300)
         since = f"--since={self.inspect('frontend')['State']['StartedAt']}"
         logs = ["docker", "logs", since, self.container("frontend")]
-        return eventually(lambda: re.findall(r"^  (\S.*)", run(*logs, text=True, stderr=subprocess.DEVNULL), re.M))
+        return eventually(lambda: re.findall(r"^  (\S.*)", run(*logs, stderr=subprocess.DEVNULL), re.M))
 
     @functools.cached_property
     def client(self):
