@@ -6,6 +6,7 @@ solving and installing environments. It comes from PyPI, so a build needs neithe
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import Client, Gateway, RepoDataRecord, VirtualPackage, install, solve
@@ -65,3 +66,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # Rattler's threads may still use the interpreter after their result is in, and they crash if it shuts down then
+    # (https://github.com/PyO3/pyo3-async-runtimes/issues/40). Every file is written by now, so skip the shutdown.
+    os._exit(0)

@@ -4,7 +4,7 @@ import hashlib
 import http.server
 import io
 import json
-import runpy
+import subprocess
 import sys
 import tarfile
 import threading
@@ -75,7 +75,6 @@ def mirror(request):
 
 def test_a_failed_download_is_tried_again(mirror, tmp_path, monkeypatch):
     monkeypatch.setenv("RATTLER_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(sys, "argv", [str(INSTALLER), f"--channel={mirror}", f"--install={tmp_path / 'prefix'}"])
-    runpy.run_path(str(INSTALLER), run_name="__main__")
+    subprocess.run([sys.executable, INSTALLER, f"--channel={mirror}", f"--install={tmp_path / 'prefix'}"], check=True)
     installed = {record.name.split("-")[0] for record in tmp_path.glob("prefix/conda-meta/*.json")}
     assert installed == {"python", "pytorch"}
