@@ -168,3 +168,12 @@ def test_overdispersion_is_announced_and_one_key_gives_robust_errors(clusters):
     assert_pooled(robust.model, dict(fit.params), fit.bse)
     assert robust.model.p_values["x"] == pytest.approx(fit.pvalues["x"], rel=0.01)
     assert robust.warnings == []
+
+
+def test_longleys_nearly_collinear_table_keeps_six_digits(clusters):
+    longley = sm.datasets.longley.load_pandas()
+    spec = job("linear", features={name: {"type": "number"} for name in longley.exog})
+    result, _ = clusters(2).train(spec, deal(longley.exog.assign(y=longley.endog), 1, 1))
+    values, errors, _ = pooled_fit("linear", longley.exog, longley.endog)
+    assert result.model.coefficients | {"intercept": result.model.intercept} == pytest.approx(values, rel=1e-6)
+    assert result.model.standard_errors == pytest.approx(errors, rel=1e-6)
