@@ -108,10 +108,11 @@ def traffic(cost):
     return f"{cost.bytes / 1e6:,.1f} MB, {cost.rounds:,} rounds, {cost.steps} steps"
 
 
-def large_fit(name, target, done, parameters, errors, plain):
+def large_fit(name, target, done, parameters, errors, plain, log_likelihood):
     speed = f"{done.whole:.0f} s, {done.whole / plain:.1f} times statsmodels' {plain:.1f} s"
     found = f"{traffic(done.result.cost)}; {speed}; {done.memory / 1e9:.2f} GB a node"
-    return name, target, f"{found}; {compared(done.result, parameters, errors)}", ""
+    rounding = f"log-likelihood off by {abs(done.result.model.log_likelihood - log_likelihood):.1g}"
+    return name, target, f"{found}; {compared(done.result, parameters, errors)}; {rounding}", ""
 
 
 def wide(folder, options):
@@ -126,7 +127,7 @@ def wide(folder, options):
         files = halves(folder, inputs.assign(y=label))
         fit, plain = timed(lambda label=label, model=model: model(label, sm.add_constant(inputs)).fit(disp=0))
         done = run(folder, files, {"label": {"column": "y", "type": "binary" if model is sm.Logit else "number"}}, kind)
-        yield large_fit(f"{kind.title()}, {options.rows:,} x 50", target, done, fit.params, fit.bse, plain)
+        yield large_fit(f"{kind.title()}, {options.rows:,} x 50", target, done, fit.params, fit.bse, plain, fit.llf)
 
 
 def cox(folder, options):
@@ -140,7 +141,7 @@ def cox(folder, options):
     fit, plain = timed(lambda: PHReg(table.days, inputs - 50, table.died).fit())
     done = run(folder, halves(folder, table), {"label": {"column": "days", "type": "survival", "event": "died"}}, "cox")
     parameters, errors = (pd.Series(figures, inputs.columns) for figures in (fit.params, fit.bse))
-    yield large_fit(f"Cox, {rows:,} x 20", "3 GB", done, parameters, errors, plain)
+    yield large_fit(f"Cox, {rows:,} x 20", "3 GB", done, parameters, errors, plain, fit.llf)
 
 
 def small_job(name, target, files, job):

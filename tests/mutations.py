@@ -426,6 +426,20 @@ FAULTS = [
         "models/test_poisson.py::test_the_log_likelihood_of_a_row_with_nearly_all_the_events_of_a_million",
     ),
     Fault(
+        "numbers: Poisson's log-likelihood is that of coarsely rounded rows",
+        "parties/learning/glm/poisson.py",
+        "self._columns(coefficients, finely=True)",
+        "self._columns(coefficients)",
+        "models/test_poisson.py::test_large_residuals_in_many_rows_leave_the_log_likelihood_its_digits",
+    ),
+    Fault(
+        "numbers: a large count takes digits from its row's inputs",
+        "parties/learning/table/local_factor.py",
+        "np.float64 if columns.has_label else np.float32",
+        "np.float32",
+        "models/test_poisson.py::test_large_residuals_in_many_rows_leave_the_log_likelihood_its_digits",
+    ),
+    Fault(
         "plans: a node takes the plan's word that a column is complete",
         "parties/node/admission.py",
         "if not is_complete(data, name, schema)]",

@@ -73,6 +73,19 @@ def test_large_counts_warn_of_the_rounding_in_the_log_likelihood(clusters, level
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("split", ["rows", "columns"])
+def test_large_residuals_in_many_rows_leave_the_log_likelihood_its_digits(clusters, split):
+    table = visits(20, rows=17_000, days=1)
+    table["y"] = (table.y * np.random.default_rng(1).lognormal(0, 1.25, len(table))).round()
+    spec, tables = poisson(), deal(table, 1, 1)
+    if split == "columns":
+        spec = poisson(split="columns", id="id")
+        tables = [table[["id", "age", "days"]], table[["id", "ward", "y"]]]
+    result, _ = clusters(2).train(spec, tables)
+    assert_fits(result.model, inputs_of(table), table.y, table.days)
+
+
+@pytest.mark.slow
 def test_linked_columns_with_clustered_errors(clusters):
     table = visits(0.5)
     tables = [table[["id", "age", "family"]], table[["id", "days"]][::-1], table[["id", "ward", "y"]][50:]]

@@ -14,12 +14,11 @@ from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.progress import Report
-from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.pooled import Outputs, Table, by_length, by_rows, chunks
 from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank, summed
 
 _SCORE_PRECISION = 30
-_BASIS_PRECISION = 24
 
 
 class Scored(NamedTuple):
@@ -73,7 +72,7 @@ def score_regression(card: Card, values: Outputs, rows: FactoredRows, report: Re
         )
         # A number's metrics need the label and any exposure too, both standardised.
         wanted = [rows.maps[..., [1, -1]]] if card.design.label else []
-        products = rows.share_bases(_BASIS_PRECISION).times(SecretTensor.cat([by_owner, *wanted], 2), in_full=True)
+        products = rows.share_bases(SCORING_PRECISION).times(SecretTensor.cat([by_owner, *wanted], 2), in_full=True)
         own = slice(len(products))
         if card.design.label:
             link = learner_of(card).link(card, values, has_label=True)

@@ -14,7 +14,7 @@ from scipy import optimize, special
 from parties.learning.inputs import Floats
 from parties.learning.table.pooled import chunks
 
-Basis = NDArray[np.float32]  # An owner's orthonormal factor.
+Basis = NDArray[np.floating]  # An owner's orthonormal factor.
 # From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.
 LocalModel = Callable[[Floats], tuple[float, Floats, Floats]]
 

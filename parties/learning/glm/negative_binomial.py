@@ -123,7 +123,7 @@ class NegativeBinomial(Poisson):
             ]
 
         self._take_up_dispersion()
-        columns = self._columns(coefficients)
+        columns = self._columns(coefficients, finely=True)
         scores, information, terms, too_large, self._dispersion_scores, curvatures = by_rows(of_rows, columns, cost=64)
         self._residuals = scores[:, :1]
         self._fit = terms.sum()

@@ -160,7 +160,7 @@ class Poisson(Likelihood):
             squares = residuals.clamp(-LARGEST_RESIDUAL, LARGEST_RESIDUAL).square()
             return [log_likelihoods(counts, predictor, self._mean, self.size) * weights, squares * weights]
 
-        terms, squares = by_rows(of_rows, self._columns(coefficients), cost=16)
+        terms, squares = by_rows(of_rows, self._columns(coefficients, finely=True), cost=16)
         return {"fit": terms.sum(), "pearson": squares.sum()}
 
     def scores(self) -> Scores:
@@ -177,9 +177,9 @@ class Poisson(Likelihood):
         (squares,) = by_rows(of_rows, [self._residuals], cost=4)
         return squares.sum()
 
-    def _columns(self, coefficients: SecretTensor) -> list[SecretTensor]:
+    def _columns(self, coefficients: SecretTensor, finely: bool = False) -> list[SecretTensor]:
         """Give each row's log(mu / m), its y / m and its weight."""
-        return [self.predictors(coefficients), self._counts, self.problem.row_weights]
+        return [self.predictors(coefficients, finely), self._counts, self.problem.row_weights]
 
     def _damped(self, weights: SecretTensor, fitted: SecretTensor) -> SecretTensor:
         """Divide the rows' weights by how much more than Poisson's the counts vary at those fitted values."""

@@ -26,6 +26,7 @@ from parties.tensor import OwnedRowStore, SecretTensor, linear, own_rank, pool_r
 
 # An owner's basis is Q times this and the root of the size. Being below 1, it leaves room for rounding in every sum.
 BASIS_LENGTH = 31 / 32
+SCORING_PRECISION = 24  # Of rows that are only multiplied by coefficients, and need no room for a Gram matrix.
 _DITHER_BITS = 16
 _DITHERS_IN_A_WORD = 4
 

@@ -30,12 +30,14 @@ class FactoredColumns:
 
     places: list[int]
     nullable: list[int]  # Indices into `places`.
+    has_label: bool = False  # Whether the last is a numeric label.
 
     @classmethod
     def of(cls, plan: Plan, places: Sequence[int]) -> Self:
         """Look up which of these inputs, and of a numeric label after them, the plan may have to impute."""
         groups = [plan.design.groups[group] for group in plan.design.column_groups[list(places)]]
-        return cls(list(places), [index for index, group in enumerate(groups) if plan.may_be_missing(group)])
+        nullable = [index for index, group in enumerate(groups) if plan.may_be_missing(group)]
+        return cls(list(places), nullable, plan.design.label in groups)
 
     @property
     def width(self) -> int:
@@ -72,7 +74,10 @@ class LocalFactor:
         self.r = (directions * roots * is_kept).T * lengths
         to_q = directions / roots * is_kept * inverse_lengths[:, None]
 
-        self.q: NDArray[np.float32] = np.empty((rows, columns.width), np.float32)
+        # Single precision halves the memory. But Q mixes the columns, so an outlying label would take digits from its
+        # row's inputs, and the row's large residual would multiply that error.
+        dtype = np.float64 if columns.has_label else np.float32
+        self.q: NDArray[np.floating] = np.empty((rows, columns.width), dtype)
         for run, block in zip(self._runs, self._blocks(), strict=True):
             self.q[run] = block @ to_q
 

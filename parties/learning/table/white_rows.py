@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from mpc_service.contract.errors import required
-from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, white_precision, whitened_block
 from parties.learning.table.pooled import by_length, chunks, total
 from parties.tensor import ExactRows, RowStore, SecretTensor, SharedRowStore
@@ -32,6 +32,8 @@ class WhiteRows:
         self.size = rows.size
         self.columns = factor.size(1)
         self.precision = precision
+        self._source = rows
+        self._factor = factor
         self._owned: ExactRows | None = None
         self._shared: ExactRows | None = None
         if rows.maps is not None:
@@ -50,15 +52,19 @@ class WhiteRows:
         self._own_rows = sum(rows.slots)
         self.rows = self._own_rows + (self._shared.rows if self._shared else 0)
 
-    def times(self, coefficients: SecretTensor) -> SecretTensor:
-        """Give each row's linear predictors, one for each column of coefficients."""
+    def times(self, coefficients: SecretTensor, in_full: bool = False) -> SecretTensor:
+        """Give each row's linear predictors, one for each column of coefficients. See `ExactRows.times`."""
         parts = []
         if self._owned:
             by_owner = (self._stacked_maps @ coefficients).reshape(len(self._maps), -1, coefficients.size(1))
-            parts.append(self._owned.times(by_owner))
+            parts.append(self._owned.times(by_owner, in_full))
         if self._shared:
-            parts.append(self._shared.times(coefficients.unsqueeze(0)))
+            parts.append(self._shared.times(coefficients.unsqueeze(0), in_full))
         return SecretTensor.cat(parts)
+
+    def finely_times(self, coefficients: SecretTensor) -> SecretTensor:
+        """Give the linear predictors with less rounding. The rows are shared again, with more bits."""
+        return WhiteRows(self._source, self._factor, SCORING_PRECISION).times(coefficients, in_full=True)
 
     def moments(
         self, values: SecretTensor, weights: SecretTensor, bits: tuple[int, int]
