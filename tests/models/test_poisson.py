@@ -86,6 +86,15 @@ def test_large_residuals_in_many_rows_leave_the_log_likelihood_its_digits(cluste
 
 
 @pytest.mark.slow
+def test_one_huge_count_moves_the_log_likelihood_by_less_than_would_need_a_warning(clusters):
+    table = visits(0.2, rows=17_000, days=1)
+    table.loc[5, "y"] = 900_000
+    result, _ = clusters(2).train(poisson(), deal(table, 1, 1))
+    fit = sm.GLM(table.y, sm.add_constant(inputs_of(table)), sm.families.Poisson()).fit(tol=1e-12)
+    assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.1)
+
+
+@pytest.mark.slow
 def test_linked_columns_with_clustered_errors(clusters):
     table = visits(0.5)
     tables = [table[["id", "age", "family"]], table[["id", "days"]][::-1], table[["id", "ward", "y"]][50:]]

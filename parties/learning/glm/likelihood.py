@@ -140,13 +140,12 @@ class Likelihood(ABC):
         pooled_gradient, pooled_grams = self.white.from_bases(shared[:, :predictors].transpose(1, 2), by_owner)
         return Expansion(pooled_gradient, pooled_grams, SecretTensor(0.25))
 
-    def predictors(self, coefficients: SecretTensor, finely: bool = False) -> SecretTensor:
-        """Give each row's linear predictors, with any offset.
+    def predictors(self, coefficients: SecretTensor) -> SecretTensor:
+        """Give each row's linear predictors, with any offset."""
+        return self.with_offset(self.white.times(coefficients))
 
-        The rows' rounding moves a log-likelihood by each residual times its predictor's error. Nothing bounds the
-        residual of a count, so a count model's reported log-likelihood is computed `finely`.
-        """
-        product = self.white.finely_times(coefficients) if finely else self.white.times(coefficients)
+    def with_offset(self, product: SecretTensor) -> SecretTensor:
+        """Add the offset, if there is one, to the rows' product with the coefficients."""
         return product if self.problem.offset is None else product + self.problem.offset
 
     def over_size(self, values: SecretTensor) -> SecretTensor:

@@ -178,8 +178,13 @@ class Poisson(Likelihood):
         return squares.sum()
 
     def _columns(self, coefficients: SecretTensor, finely: bool = False) -> list[SecretTensor]:
-        """Give each row's log(mu / m), its y / m and its weight."""
-        return [self.predictors(coefficients, finely), self._counts, self.problem.row_weights]
+        """Give each row's log(mu / m), its y / m and its weight.
+
+        The rows' rounding moves a log-likelihood by each residual times its predictor's error. Nothing bounds the
+        residual of a count, so the reported log-likelihood is computed `finely`.
+        """
+        product = self.white.finely_times(coefficients) if finely else self.white.times(coefficients)
+        return [self.with_offset(product), self._counts, self.problem.row_weights]
 
     def _damped(self, weights: SecretTensor, fitted: SecretTensor) -> SecretTensor:
         """Divide the rows' weights by how much more than Poisson's the counts vary at those fitted values."""
