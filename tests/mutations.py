@@ -437,7 +437,7 @@ FAULTS = [
         "parties/learning/table/local_factor.py",
         "np.float64 if columns.has_label else np.float32",
         "np.float32",
-        "models/test_poisson.py::test_one_huge_count_moves_the_log_likelihood_by_less_than_would_need_a_warning",
+        "models/test_poisson.py::test_one_huge_count_takes_no_digits_from_its_rows_inputs",
     ),
     Fault(
         "plans: a node takes the plan's word that a column is complete",

@@ -86,12 +86,13 @@ def test_large_residuals_in_many_rows_leave_the_log_likelihood_its_digits(cluste
 
 
 @pytest.mark.slow
-def test_one_huge_count_moves_the_log_likelihood_by_less_than_would_need_a_warning(clusters):
+def test_one_huge_count_takes_no_digits_from_its_rows_inputs(clusters):
+    """The row's residual multiplies its rounding. That leaves an error of up to 0.3, and of 20 in single precision."""
     table = visits(0.2, rows=17_000, days=1)
     table.loc[5, "y"] = 900_000
     result, _ = clusters(2).train(poisson(), deal(table, 1, 1))
     fit = sm.GLM(table.y, sm.add_constant(inputs_of(table)), sm.families.Poisson()).fit(tol=1e-12)
-    assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.1)
+    assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.5)
 
 
 @pytest.mark.slow
