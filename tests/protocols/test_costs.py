@@ -472,7 +472,7 @@ STEPS = {
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
     "linear": (job("linear", features=NUMBERS), 33, 36),
     "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
-    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 193, 8_996),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 194, 9_044),
     "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
     "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 561, 27_668),
 }
