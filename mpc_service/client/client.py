@@ -450,7 +450,7 @@ class Client:
         except OSError as error:
             raise InputError(f"Cannot read the network {path}: {error.strerror}. Check model.file.") from None
         headers = {"Content-Type": "application/octet-stream"}
-        self._connection.call("POST", "/v1/graphs", content=content, headers=headers)
+        self._connection.call_with_retries("POST", "/v1/graphs", content=content, headers=headers)
         model = job.model.model_copy(update={"file": f"sha256:{hashlib.sha256(content).hexdigest()}"})
         return job.model_copy(update={"model": model})
 
@@ -487,12 +487,13 @@ class Client:
         return Invitations.model_validate_json(answer)
 
     def contribute(self, upload: Upload) -> None:
-        """Send a contributor's rows. The client's token must be an invitation's code.
+        """Send a contributor's rows, which count once however often they arrive. The token must be an invitation's.
 
         Args:
             upload: The rows as secret shares, each encrypted for its party.
         """
-        self._connection.call("POST", "/v1/contributions", content=upload.model_dump_json(), headers=_JSON)
+        text = upload.model_dump_json()
+        self._connection.call_with_retries("POST", "/v1/contributions", content=text, headers=_JSON)
 
     def _dataset(self, name: str | None) -> Dataset:
         """Find a data set by its name or, without one, the only data set."""

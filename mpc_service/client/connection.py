@@ -18,6 +18,7 @@ _OUTSIDE_VALIDITY = (9, 10)
 _WRONG_HOST = (62, 64)
 
 _RETRY_PAUSES = (0.2, 1, 3)  # Seconds before each further try.
+_GATEWAY_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 class UnreachableError(ServiceError):
@@ -77,6 +78,8 @@ class Connection:
 
     def _explain(self, error: httpx.TransportError) -> ServiceError:
         url = self._http.base_url
+        if isinstance(error, httpx.ProxyError):
+            return UnreachableError(f"The proxy does not connect to {url} ({error}). Check HTTPS_PROXY and NO_PROXY.")
         refusal = _certificate_refusal(error)
         if refusal is None:
             return UnreachableError(f"No front end answers at {url} ({error}). Start it, or check --url.")
@@ -121,6 +124,10 @@ def _certificate_refusal(error: BaseException) -> ssl.SSLCertVerificationError |
 def _raise_for_status(response: httpx.Response) -> None:
     if response.is_success:
         return
+    if response.status_code in _GATEWAY_FAILURES:
+        raise UnreachableError(
+            f"A gateway on the way to {response.url} answered {response.status_code}. Check that the front end runs."
+        )
     response.read()
     if response.headers.get("content-type") == "application/problem+json":
         problem = response.json()
