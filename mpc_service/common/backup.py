@@ -44,14 +44,21 @@ def restore(home: Home, archive: Path) -> None:
         with tarfile.open(archive, "r:gz") as tar:
             card = tar.getmember("card.json")
             files = [member for member in tar if member.isfile()]
+            if not all(_stays_inside(member.name) for member in files):
+                raise InputError(f"{archive} names a file outside the folder. Give a file that `backup` wrote.")
             # The card goes last, so that a folder which is only half restored is no member's.
             for member in sorted(files, key=lambda member: member is card):
-                name = tarfile.data_filter(member, str(home.path)).name
                 content = tar.extractfile(member)
                 if content:
-                    home.write(name, content.read())
+                    home.write(member.name, content.read())
     except (tarfile.TarError, KeyError, EOFError):
         raise InputError(f"{archive} is not a whole backup. Give a file that `backup` wrote.") from None
+
+
+def _stays_inside(name: str) -> bool:
+    """Return whether a name leads to a file inside a folder that has no links. Only regular files are restored."""
+    path = Path(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts
 
 
 def _add_database(tar: tarfile.TarFile, path: Path, scratch: Path) -> None:
