@@ -19,6 +19,7 @@ from mpc_service.client.connection import Connection, UnreachableError
 from mpc_service.common.forks import Child, ForkServer, run_program
 from mpc_service.common.home import Home
 from mpc_service.common.process import BAD_INPUT_STATUS
+from mpc_service.common.resources import usable_cores
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.members.identity import Identity
@@ -220,7 +221,7 @@ class LocalMembers:
             command = ["mpc_service", "serve", f"--port={self._port}", *self._options]
         else:
             nodes = len(self._files) + 1
-            threads = max(1, (os.cpu_count() or 1) // nodes)
+            threads = max(1, usable_cores() // nodes)
             command = ["parties", "serve", f"--threads={threads}"]
             if name in self.pages:
                 page_url, _ = self.pages[name]

@@ -2,12 +2,10 @@
 
 import contextlib
 import logging
-import os
 import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
-import psutil
 import typer
 
 from mpc_service.common import enrolment
@@ -15,6 +13,7 @@ from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
 from mpc_service.common.member_commands import Listen, add_member_commands
 from mpc_service.common.process import Lifeline, exit_when_closed, one_line, start_logging
+from mpc_service.common.resources import usable_cores, usable_memory
 from mpc_service.contract.errors import ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
@@ -31,6 +30,16 @@ from parties.page.login import set_password
 from parties.transport.relay import start_relay
 
 _log = logging.getLogger(__name__)
+
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Threads for a job's arithmetic.", show_default="the cores that it may use")
+]
+Memory = Annotated[
+    float | None,
+    typer.Option(
+        min=0.1, max=1e6, metavar="GB", help="Jobs that need more are refused.", show_default="all that it may use"
+    ),
+]
 
 app = typer.Typer(
     help="Run one organisation's node, the dealer or the relay.",
@@ -58,10 +67,8 @@ def init(
 def serve(
     context: typer.Context,
     listen: Listen = None,
-    threads: Annotated[int, typer.Option(min=1, help="Threads for a job's arithmetic.")] = os.cpu_count() or 1,
-    memory: Annotated[
-        float, typer.Option(min=0.1, max=1e6, metavar="GB", help="Jobs that need more are refused.")
-    ] = round(psutil.virtual_memory().total / 1e9, 1),
+    threads: Threads = None,
+    memory: Memory = None,
     home: Path = HOME,
     lifeline: Lifeline = False,
     page: Annotated[
@@ -73,6 +80,8 @@ def serve(
     clock: Clock = context.obj
     node_home = Home(home)
     node_home.roster()  # Raises before anything starts, unless a roster has been accepted.
+    threads = threads or usable_cores()
+    memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
         forks = None if node_home.card().role == "relay" else stack.enter_context(start_fork_server(threads))
         if lifeline:
@@ -86,7 +95,7 @@ def serve(
             url = serve_page(node_home, forks, page, clock)
             _log.info(f"The owner's page is at {url}.")
         if forks:
-            Daemon(forks, node_home, listen, int(memory * 1e9), clock).run()
+            Daemon(forks, node_home, listen, memory_bytes, clock).run()
         else:
             address = listen or required(node_home.identity().member.address)
             server = start_relay(node_home, address)
