@@ -53,7 +53,7 @@ def _proxy(listener, port, round_trip, megabits):
 @contextlib.contextmanager
 def proxy(near_port, far_port, *shape):
     """Yields the port that it listens on. `shape` is the round trip in seconds, and Mbit/s in each direction."""
-    with socket.create_server((channels.LOOPBACK, near_port), reuse_port=True) as listener:
+    with socket.create_server((channels.LOOPBACK, near_port)) as listener:
         process = multiprocessing.get_context("fork").Process(target=_proxy, args=(listener, far_port, *shape))
         process.start()
         try:

@@ -24,7 +24,7 @@ def list_jobs(
     """List your jobs, the newest first."""
     jobs = list(itertools.islice(Client(url, token, ca).jobs(), limit))
     for job in jobs:
-        print(_line(job))
+        print(f"{_line(job)} ({one_line(job.stage)})" if job.jobs_ahead else _line(job))
     if not jobs:
         typer.echo("You have no jobs yet. `mpc-service new` drafts one.", err=True)
 

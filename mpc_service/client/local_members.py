@@ -86,8 +86,9 @@ class LocalMembers:
     def __enter__(self) -> Self:
         """Start every member, and wait until each node has called the front end."""
         with self._cleanup:  # Undoes the start if it fails.
-            self._fork_servers = {program: self._start_fork_server(program) for program in PRELOADED_MODULES}
             self.home = self._given_home or self._temporary_home()
+            self._claim_home()
+            self._fork_servers = {program: self._start_fork_server(program) for program in PRELOADED_MODULES}
             self._port = self._reserve_port(self._port)
             self.url = f"http://{channels.LOOPBACK}:{self._port}"
             self._enrol()
@@ -127,6 +128,22 @@ class LocalMembers:
 
     def _temporary_home(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mpc-")))
+
+    def _claim_home(self) -> None:
+        """Refuse a folder in which another consortium, or any of these nodes, is running.
+
+        The lock of the front end's folder stands for the whole consortium. Each node takes its own when it starts.
+        """
+        nodes = [Home(self.home / name) for name in [*self._files, "dealer"]]
+        try:
+            for node in nodes:
+                if node.exists():
+                    node.lock().close()
+            self._cleanup.enter_context(Home(self.home / "frontend").lock())
+        except InputError:
+            raise InputError(
+                f"{self.home} is in use by members that are running. Stop them first, or name another folder."
+            ) from None
 
     def _reserve_port(self, port: int = 0) -> int:
         try:

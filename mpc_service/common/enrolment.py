@@ -4,6 +4,7 @@ The commands of both programs call these functions, and print the text that they
 """
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 from mpc_service.common.home import POLICY_DEFAULTS, Home, read_document
@@ -89,8 +90,22 @@ def describe(roster: Roster, before: Roster | None = None) -> str:
         )
     if before:
         lines += [f"{old.name} (REMOVED)" for old in before.members if not roster.find(old.name)]
+    lines += _shared_addresses(roster)
     lines.append(f"Fingerprint: {roster.fingerprint}")
     return "\n".join(lines)
+
+
+def _shared_addresses(roster: Roster) -> list[str]:
+    """Warn of each address that is on several cards, since only one member can listen there."""
+    names_at = defaultdict(list)
+    for member in roster.members:
+        if member.address:
+            names_at[member.address.lower()].append(member.name)
+    return [
+        f"Warning: {' and '.join(names)} have the same address, {address}. All but one must run `renew --address`."
+        for address, names in names_at.items()
+        if len(names) > 1
+    ]
 
 
 def _send_card(home: Home) -> str:

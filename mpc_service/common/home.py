@@ -85,7 +85,7 @@ class Home:
 
     def lock(self) -> IO[bytes]:
         """Lock the folder against a second server, for as long as the returned file stays open."""
-        import fcntl  # Windows lacks it. Only a node takes the lock, and the client there imports this module.
+        import fcntl  # Windows lacks it. Only members take the lock, and the client there imports this module.
 
         path = self.reserve("lock")
         path.touch(0o600)

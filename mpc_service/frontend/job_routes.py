@@ -38,16 +38,17 @@ def _find(session: Session, token: TokenRow, job_id: str) -> JobRow:
 
 
 def _statuses(session: Session, rows: Sequence[JobRow], clock: Clock) -> list[JobStatus]:
-    has_queued = any(job.state == "queued" for job in rows)  # Only those show which nodes are offline.
+    has_queued = any(job.state == "queued" for job in rows)  # Only those show what they are waiting for.
     nodes = known_nodes(session) if has_queued else {}
+    places = jobs.places_in_queue(session) if has_queued else {}
     statuses = []
     for job in rows:
         offline = [ask.node for ask in job.asks if not is_online(nodes.get(ask.node), clock)]
-        statuses.append(_status(job, offline))
+        statuses.append(_status(job, offline, places.get(job.id)))
     return statuses
 
 
-def _status(job: JobRow, offline: list[str]) -> JobStatus:
+def _status(job: JobRow, offline: list[str], jobs_ahead: int | None = None) -> JobStatus:
     stage = job.stage
     if job.state == "queued" and offline:
         stage = f"waiting for {', '.join(offline)}"
@@ -58,6 +59,7 @@ def _status(job: JobRow, offline: list[str]) -> JobStatus:
         {
             **{field: getattr(job, field) for field in _COPIED_FIELDS},
             "approvals": {ask.node: Approval(verdict=ask.verdict, reason=ask.reason or None) for ask in job.asks},
+            "jobs_ahead": jobs_ahead if job.state == "queued" else None,
             "progress": Progress(stage=stage, done=job.done, total=job.total) if stage else None,
             "error": error,
         }
@@ -99,7 +101,7 @@ def list_jobs(token: Caller, service: TheService, limit: Limit = 50, cursor: Cur
 
 @router.get("/{job_id}", responses=documented(404))
 def get_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
-    """Get a job's state, its approvals and its progress."""
+    """Get a job's state, its approvals, its place in the queue and its progress."""
     with service.database() as session:
         return _statuses(session, [_find(session, token, job_id)], service.clock)[0]
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 from typing import Any
 
-from sqlalchemy import delete, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from mpc_service.common.clock import Clock
@@ -18,6 +18,13 @@ _log = logging.getLogger(__name__)
 def queue(session: Session, job: JobRow, clock: Clock) -> None:
     """Queue a job that every node has approved."""
     _transition(session, job, "queued", ready=clock.now())
+
+
+def places_in_queue(session: Session) -> dict[str, int]:
+    """Return how many jobs are ahead of each job that is running or queued, by its ID. The oldest goes first."""
+    in_line = select(JobRow.id).where(JobRow.state.in_(["running", "queued"]))
+    in_order = session.scalars(in_line.order_by(JobRow.state == "queued", JobRow.number))
+    return {job: place for place, job in enumerate(in_order)}
 
 
 def start(session: Session, job: JobRow, clock: Clock) -> None:

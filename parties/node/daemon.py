@@ -107,7 +107,7 @@ class Daemon:
             try:
                 if self._home.roster() != self._presence.roster:
                     self._presence.close()
-                    self._presence = Presence(self._home, self._listen, self._clock)
+                    self._presence = Presence(self._home, self._listen, self._clock, is_port_lent=bool(self._work))
                     _log.info("Took up a new roster.", extra={"fingerprint": self._presence.roster.fingerprint})
                 self._sync()
             except grpc.RpcError as error:

@@ -23,9 +23,10 @@ class Presence:
     """Holds the node's channel to the front end, its tunnels and its port. A new roster needs a new one.
 
     The port goes to a worker for each attempt, and answers probes in between. `links` has the latest measurements.
+    `is_port_lent` says that a worker, which started under the previous roster, still has the port.
     """
 
-    def __init__(self, home: Home, listen: str | None, clock: Clock) -> None:
+    def __init__(self, home: Home, listen: str | None, clock: Clock, is_port_lent: bool = False) -> None:
         self.roster = home.roster()
         self.identity = home.identity()
         self.links: dict[str, Link] = {}
@@ -33,18 +34,19 @@ class Presence:
         self._clock = clock
         self._closed = threading.Event()
         self._probe_server: grpc.Server | None = None
-        self._cleanup = contextlib.ExitStack()
-        self.control = ControlStub(
-            self._cleanup.enter_context(channels.dial(self.identity, self.roster.only("frontend")))
-        )
-        tunnels = self._cleanup.enter_context(contextlib.closing(Tunnels(self.identity, self.roster)))
-        if address := self.identity.member.address:
-            self.routes = Routes(listen or address, tunnels.through)
-        else:
-            port = self._cleanup.enter_context(channels.reserve_port())
-            self.routes = Routes(channels.address_of(port), tunnels.through)
-            tunnels.answer(self.routes.listen)
-        self.take_port()
+        front_end = self.roster.only("frontend")
+        with contextlib.ExitStack() as cleanup:  # If the port is taken, the channel and the tunnels are closed again.
+            self.control = ControlStub(cleanup.enter_context(channels.dial(self.identity, front_end)))
+            tunnels = cleanup.enter_context(contextlib.closing(Tunnels(self.identity, self.roster)))
+            if address := self.identity.member.address:
+                self.routes = Routes(listen or address, tunnels.through)
+            else:
+                port = cleanup.enter_context(channels.reserve_port())
+                self.routes = Routes(channels.address_of(port), tunnels.through)
+                tunnels.answer(self.routes.listen)
+            if not is_port_lent:
+                self.take_port()
+            self._cleanup = cleanup.pop_all()
         threading.Thread(target=self._survey, daemon=True).start()
 
     def take_port(self) -> None:

@@ -12,6 +12,8 @@ import pytest
 from support import programs
 from support.oracles import assert_pooled, job, pooled_fit, run_onnx
 
+from mpc_service.client import Client
+from mpc_service.contract.errors import InputError
 from mpc_service.contract.results.result import Result
 
 PROGRAM = programs.BIN / "mpc-service"
@@ -118,12 +120,28 @@ def test_ctrl_c_leaves_no_process_and_no_file(folder, tmp_path_factory):
     assert list(scratch.rglob("*.pem")) + list(scratch.rglob("*.csv")) == []
 
 
+def assert_home_is_refused(folder, home):
+    """Neither command, nor `Client.local`, changes the members of a consortium that runs in `home`."""
+
+    def state():
+        return sorted(home.iterdir()), [path.read_bytes() for path in sorted(home.glob("*/*.json"))]
+
+    before = state()
+    for command in (["up", "--port=0"], ["run", "job.json"]):
+        second = call(*command, f"--home={home}", *parties(a="lacking.csv", c="good.csv"), cwd=folder, timeout=60)
+        assert (second.returncode, f"{home} is in use" in second.stderr) == (2, True)
+    with pytest.raises(InputError, match="is in use"), Client.local({"c": TABLE, "d": TABLE}, home=home):
+        pass
+    assert state() == before
+
+
 @pytest.mark.slow
 def test_up_serves_submit_and_its_nodes_go_when_it_is_killed(folder):
     command = [PROGRAM, "up", "--port=0", "--home=home", *parties(a="good.csv", b="good.csv")]
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
     try:
         printed = dict(process.stdout.readline().split()[1].split("=") for _ in range(2))
+        assert_home_is_refused(folder, folder / "home")
         done = call("submit", "job.json", cwd=folder, env=os.environ | printed | {"HTTP_PROXY": "http://127.0.0.1:9"})
         refused = call("submit", "job.json", "--token=wrong", cwd=folder, env=os.environ | printed)
     finally:

@@ -24,7 +24,7 @@ class Gateway(contextlib.ExitStack):
     def __init__(self, outside, inside):
         super().__init__()
         self.connections, self._inside = set(), split_address(inside)
-        self._listener = self.enter_context(socket.create_server(split_address(outside), reuse_port=True))
+        self._listener = self.enter_context(socket.create_server(split_address(outside)))
         self.callback(self._listener.shutdown, socket.SHUT_RDWR)
         threading.Thread(target=self._accept, daemon=True).start()
 

@@ -80,7 +80,8 @@ def listen(membership: Membership, address: str, threads: int) -> grpc.Server:
         return grpc.ssl_server_certificate_configuration([key_pair], trusted.encode())
 
     credentials = grpc.dynamic_ssl_server_credentials(if_changed(), if_changed, True)  # type: ignore[arg-type]
-    server = grpc.server(ThreadPoolExecutor(threads), options=_KEEPALIVE)
+    # By default gRPC sets SO_REUSEPORT, with which two servers can bind one port and each get half of its calls.
+    server = grpc.server(ThreadPoolExecutor(threads), options=[*_KEEPALIVE, ("grpc.so_reuseport", 0)])
     add_ProbeServicer_to_server(_Probe(membership), server)
     try:
         server.add_secure_port(address, credentials)
@@ -105,11 +106,11 @@ def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
 def reserve_port(port: int = 0) -> socket.socket:
     """Reserve a port on loopback, on which servers can then start and stop.
 
-    While the returned socket stays bound, the system does not give the port out as an ephemeral one.
+    While the returned socket stays bound, the system does not give the port out as an ephemeral one. It does not
+    listen, so Linux lets one server at a time bind the port beside it, provided that both set SO_REUSEADDR.
     """
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     holder.bind((LOOPBACK, port))
     return holder
 

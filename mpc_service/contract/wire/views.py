@@ -46,6 +46,7 @@ class JobStatus(BaseModel):
     requester: str = Field(examples=["analyst"])
     title: str = Field("", examples=["train logistic on heart"])
     approvals: dict[str, Approval] = Field(description="The answer of each party, and of the dealer.")
+    jobs_ahead: int | None = Field(None, description="For a queued job, the running job and the older queued ones.")
     progress: Progress | None
     interruptions: list[str] = Field(description="Why earlier attempts were lost.")
     error: JobFailure | None
@@ -60,7 +61,11 @@ class JobStatus(BaseModel):
         pending = [node for node, approval in self.approvals.items() if approval.verdict == "pending"]
         if self.state == "awaiting_approval" and pending:
             return f"awaiting the approval of {', '.join(pending)}"
-        return self.progress.stage if self.progress else self.state.replace("_", " ")
+        if self.progress:
+            return self.progress.stage
+        if self.jobs_ahead:
+            return f"queued behind {self.jobs_ahead:,} {'job' if self.jobs_ahead == 1 else 'jobs'}"
+        return self.state.replace("_", " ")
 
 
 class JobPage(BaseModel):

@@ -1,0 +1,76 @@
+"""What an analyst sees of jobs that wait their turn, and of one that a node cannot start."""
+
+import socket
+from unittest import mock
+
+import pytest
+from support.clock import ManualClock
+from support.cluster import enrol_with_data
+from support.deployment import QUICK, TABLE
+from support.in_process import InProcess
+from typer.testing import CliRunner
+
+from mpc_service.cli import jobs as job_commands
+from mpc_service.client import Client, display
+from mpc_service.contract.members.identity import Identity
+from mpc_service.contract.members.roster import Roster, split_address
+from mpc_service.contract.wire.stubs.control_pb2 import Progress
+from mpc_service.contract.wire.views import JobStatus
+from mpc_service.frontend.settings import Settings
+from parties.node.daemon import Daemon
+
+
+@pytest.fixture
+def homes(tmp_path):
+    return enrol_with_data(tmp_path, TABLE, TABLE)
+
+
+@pytest.fixture
+def consortium(homes):
+    with InProcess(homes, Settings(), ManualClock()) as made:
+        yield made
+
+
+def approved(consortium, *callers):
+    """The IDs of a job from each caller, once every node has approved them and the first has started."""
+    ids = [http.post("/v1/jobs", json=QUICK).json()["id"] for http in callers]
+    consortium.turn()
+    consortium.turn()
+    consortium.tick()
+    return ids
+
+
+def status_of(http, job):
+    return JobStatus.model_validate(http.get(f"/v1/jobs/{job}").json())
+
+
+def test_a_queued_job_shows_how_many_are_ahead_of_it(consortium, capsys):
+    ana, ben = consortium.http, consortium.http_with(consortium.issue("ben"))
+    running, second, third = approved(consortium, ben, ben, ana)
+    statuses = [status_of(ben, running), status_of(ben, second), status_of(ana, third)]
+    assert [(status.state, status.jobs_ahead) for status in statuses] == [
+        ("running", None),
+        ("queued", 1),
+        ("queued", 2),
+    ]
+    assert "Queued behind 2 jobs" in ana.get(f"/pages/jobs/{third}").text
+    assert "behind 2 jobs" in ana.get("/pages/jobs").text
+    with mock.patch.object(Client, "jobs", return_value=statuses[2:]):
+        assert "(queued behind 2 jobs)" in CliRunner().invoke(job_commands.app, ["list", "--token=t"]).output
+
+    ben.post(f"/v1/jobs/{second}/cancel")
+    display.show_progress(iter([statuses[2], status_of(ana, third)]))
+    assert capsys.readouterr().err == f"{third}: queued behind 2 jobs\n{third}: queued behind 1 job\n"
+    ben.post(f"/v1/jobs/{running}/cancel")
+    assert (status_of(ana, third).jobs_ahead, status_of(ana, third).stage) == (0, "queued")
+
+
+def test_a_node_takes_up_a_new_roster_while_its_worker_holds_the_port(consortium, homes):
+    north = homes[0]
+    approved(consortium, consortium.http)
+    with mock.patch.object(Daemon, "_start", lambda _, task: mock.Mock(task=task, outcome=None, progress=Progress())):
+        consortium.turn()
+    with socket.create_server(split_address(north.card().address)):
+        relay = Identity.create("relay", "relay", "127.0.0.1:1").member
+        north.save_roster(Roster(members=[*north.roster().members, relay]))
+        consortium.turn()  # It asserts that each node has called the front end.
