@@ -58,7 +58,6 @@ class ColumnCompletion:
             if spec.get(key) is None:
                 spec = spec | self._pooled(key, spec)
         self._check_shape(spec)
-        self._note_last_bin(spec)
         self._note_disjoint_sites()
         self._check_unlisted_values(spec)
         return spec
@@ -113,15 +112,6 @@ class ColumnCompletion:
             if math.prod(column.shape or []) != math.prod(spec.get("shape") or []):
                 message = f"column {self.name!r} has the shape {column.shape} at {party}; make them agree"
                 self.remarks.fault(f"{self.key}.shape", message)
-
-    def _note_last_bin(self, spec: Spec) -> None:
-        if not spec.get("bins") or not spec["range"]:
-            return
-        top = spec["range"][1]
-        if spec["bins"][-1] == top:
-            self.remarks.note(
-                f"The last bin of {self.name!r} includes {top:g}. A wider range gives that a bin of its own."
-            )
 
     def _note_disjoint_sites(self) -> None:
         """Sites whose values have nothing in common may be using different codes or units."""

@@ -8,7 +8,7 @@ import math
 from mpc_service.contract.job.declarations import PARTY, Rule, SurvivalLabel
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Column, Schema, pooled_type
-from mpc_service.contract.levels import fold, level_key
+from mpc_service.contract.levels import ALWAYS_MISSING, fold, level_key
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.validation.draft import Job
 from mpc_service.frontend.column_completion import ColumnCompletion, Remarks, Spec
@@ -80,6 +80,7 @@ class Columns:
 
     def _check_rule(self, key: str, rule: Rule) -> None:
         """Check that a rule suits its column's type, and note any value of the rule that no party has."""
+        self._check_wanted_values(key, rule)
         found = self._find(key, rule.column)
         for party, column in found.items():
             has_wrong_bounds = rule.bounds is not None and (column.type == "date") != rule.is_on_dates
@@ -93,6 +94,22 @@ class Columns:
         for value in [*(rule.among or []), *(rule.not_in or [])]:
             if level_key(value) not in map(level_key, known):
                 self.remarks.note(f"{key}: no party publishes {value!r} for {rule.column!r}{near(str(value), known)}.")
+
+    def _check_wanted_values(self, key: str, rule: Rule) -> None:
+        """Refuse a rule that asks for a missing value, which no rule lets through."""
+        codes = set(map(level_key, self._data.missing_codes(rule.column)))
+        for value in rule.among or []:
+            if level_key(value) in ALWAYS_MISSING:
+                fix = "have the owners give those cells a code of their own with `data add --map`"
+            elif level_key(value) in codes:
+                fix = (
+                    f"take {value!r} out of data.missing and of this column's own missing, and list it as `missing` "
+                    "under each other feature that has it"
+                )
+            else:
+                continue
+            message = f"{value!r} counts as missing in {rule.column!r}, and a missing value passes no rule"
+            self.remarks.fault(key, f"{message}; to select such rows, {fix}")
 
     def _survival_label(self, label: SurvivalLabel) -> Spec | None:
         spec = label.model_dump()

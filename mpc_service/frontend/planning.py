@@ -102,11 +102,13 @@ def make_plan(
 
 
 def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str]:
-    """List the features that no owner has to impute, which makes a regression over a row split cheaper."""
-    if not job.training.iterations or job.data.split == "columns":
-        return []
-    owners = [schema for party, schema in schemas.items() if party != CONTRIBUTORS]
-    return [name for name in job.data.features or {} if all(is_complete(job.data, name, own) for own in owners)]
+    """List the features that no owner has to impute, which makes a job cheaper."""
+    complete = []
+    for name in job.data.features or {}:
+        owners = [schema for party, schema in schemas.items() if party != CONTRIBUTORS and schema.find(name)]
+        if owners and all(is_complete(job.data, name, schema) for schema in owners):
+            complete.append(name)
+    return complete
 
 
 def _rounding_notes(job: ResolvedJob) -> list[str]:

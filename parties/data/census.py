@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpc_service.common.reading.cells import Flags, Index
+from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import END_SLACK, Factor, Term, terms_of
 from parties.data.checking import CheckedTable
@@ -18,14 +19,22 @@ _CHUNK_CELLS = 1 << 20
 
 
 def take_census(plan: Plan, table: CheckedTable) -> Index:
-    """Return this party's counts in a horizontal split, among all its rows and among its training rows.
+    """Return this party's counts in a horizontal split, among all its rows and among its training rows."""
+    counts = count_sets(plan, table, terms_of(plan), table.usable & ~table.held)
+    return np.column_stack([np.zeros((2, 0)), *counts]).astype(np.int64)
 
-    The last two columns say whether it has any missing value, and any clamped one.
-    """
+
+def count_changes(plan: Plan, table: CheckedTable) -> Index:
+    """Return this party's part of each counted change in a horizontal split, laid out as `Inputs.changes` is."""
+    changes = counted_changes(plan)
+    counts = np.zeros((4, len(changes)), np.int64)
     training = table.usable & ~table.held
-    counts = count_sets(plan, table, terms_of(plan), training)
-    flags = np.array([table.gaps.any(), table.clamped.any()])
-    return np.column_stack([*counts, np.stack([flags, flags])]).astype(np.int64)
+    holdout = table.usable & table.held
+    for place, change in enumerate(changes):
+        by_row = table.changes[change]
+        unchanged = len(by_row) * change.width - by_row.sum()
+        counts[:, place] = by_row.sum(), unchanged, by_row[training].sum(), by_row[holdout].sum()
+    return counts
 
 
 def count_sets(plan: Plan, table: CheckedTable, terms: list[Term], used: Flags) -> list[Floats]:

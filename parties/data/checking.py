@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
 from mpc_service.contract.errors import DataError, required
@@ -20,7 +22,9 @@ from mpc_service.contract.job.resolved import (
     ResolvedSurvivalLabel,
 )
 from mpc_service.contract.levels import Level, fold
+from mpc_service.contract.plan.changes import Change, changes_of
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.results.account import described
 from parties.data import faults, identifiers, selection
 from parties.data.columns import Checker, Column
 from parties.data.embedding import EmbeddingOptions, embed_column
@@ -53,8 +57,7 @@ class CheckedTable:
         held: Which rows are in the holdout, if they are usable.
         ids: In a vertical split, each row's ID for linking.
         groups: The number of each row's group, if this party has the job's column of groups.
-        gaps: How many features each row lacks.
-        clamped: How many of each row's values were clamped.
+        changes: For each change that the job can make to this party's columns, how many of each row's values it makes.
         notes: Lines for the owner's log, which may hold private values.
     """
 
@@ -93,15 +96,13 @@ class CheckedTable:
         if self._is_fatal:
             raise required(self.fault)
 
-        self.gaps = np.zeros(len(snapshot), np.int64)
-        for column in self.features.values():
-            self.gaps += column.missing
         self.usable = self._usable()
         if plan.job.trains and plan.model.kind.bins_features and not self._faults:
             self._check_spreads()
         self.holdout_secret = secret + " holdout" if self._data.seed is None else f"{self._data.seed} {party}"
         self._sample_holdout()
-        self.clamped = self._count_clamped()
+        self.changes = self._account_for_changes()
+        self._note_changes()
 
     @property
     def fault(self) -> DataError | None:
@@ -153,14 +154,27 @@ class CheckedTable:
             choose = selection.bernoulli_holdout if plan.job.privacy else selection.fixed_size_holdout
             self.held = choose(self.usable, self.groups, data.holdout_fraction, self.holdout_secret)
 
-    def _count_clamped(self) -> Index:
-        """Return how many of each row's values were clamped, and note each column in which usable rows had some."""
-        clamped = np.zeros(len(self._snapshot), np.int64)
-        for name, column in (self.features | self.label | self.weights).items():
-            clamped += column.clamped
-            if count := int(column.clamped[self.usable].sum()):
-                self.notes.append(f"{count} values of {name!r} lie outside its range, and were clamped.")
-        return clamped
+    def _account_for_changes(self) -> dict[Change, NDArray[Any]]:
+        """Match what encoding did to each column with the job's list of changes, which must have all of it."""
+        columns = self.features | self.label | self.weights
+        unlisted = {(name, kind) for name, column in columns.items() for kind in column.changed}
+        changes = {}
+        for change in changes_of(self._plan):
+            if column := columns.get(change.column):
+                unlisted.discard((change.column, change.kind))
+                if change.kind in ("imputed", "omitted"):
+                    changes[change] = column.missing
+                else:
+                    changes[change] = column.changed.get(change.kind, np.zeros(len(self._snapshot), bool))
+        if unlisted:
+            raise RuntimeError(f"encoding makes changes that the job does not account for: {sorted(unlisted)}")
+        return changes
+
+    def _note_changes(self) -> None:
+        """Tell the owner how many values of the usable rows were changed, by column and however few they are."""
+        counts = {change: int(by_row[self.usable].sum()) for change, by_row in self.changes.items()}
+        amounts = {change: f"{count:,}" for change, count in counts.items() if count}
+        self.notes += [what for what, _ in described(self._plan, amounts, most_columns=len(amounts))]
 
     def _read_columns(self, effort: EmbeddingOptions | None) -> None:
         for name, feature in self._plan.job.encoded_features.items():
@@ -215,9 +229,9 @@ class CheckedTable:
 
         Without differential privacy a row that is at fault counts as usable, so that the disclosure limits see it.
         """
-        is_complete = (self.gaps == 0) | (self._data.incomplete == "impute")
+        is_complete = np.ones(len(self._snapshot), bool)
         for name, column in (self.features | self.label | self.weights).items():
-            if name in self._data.required:
+            if name in self._data.required or self._data.incomplete == "drop":
                 is_complete &= ~column.missing
         checked = self._checked_rows("")
         if checked.any() and not (is_complete & checked).any() and not self._faults and not self._plan.job.predicts:
@@ -290,8 +304,14 @@ class CheckedTable:
             self._is_fatal = True
 
     def _checker(self, name: str) -> Checker:
-        imputes = self._data.incomplete == "impute"
-        return Checker(name, self._data.missing_codes(name), self._checked_rows(name), imputes, self._on_fault)
+        return Checker(
+            name=name,
+            codes=self._data.missing_codes(name),
+            included=self._checked_rows(name),
+            imputes=self._data.incomplete == "impute",
+            for_statistics=bool(self._plan.job.statistics),
+            on_fault=self._on_fault,
+        )
 
     def _feature(self, name: str, feature: EncodedFeature) -> Column:
         if isinstance(feature, ResolvedArray):

@@ -1,7 +1,7 @@
 """Checks one of an owner's columns against what a job declares of it, and turns it into a model's inputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from mpc_service.contract.errors import DataError
 from mpc_service.contract.job.design import TICK_BITS, Survival, bin_edges
 from mpc_service.contract.job.resolved import ResolvedArray, ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.levels import Level, is_number, level_key
+from mpc_service.contract.plan.changes import FAINT, ChangeKind
 from parties.data.faults import FaultHandler
 from parties.learning.inputs import Floats
 
@@ -21,7 +22,7 @@ class Column(NamedTuple):
     """A checked column. Its inputs are built on demand for some rows, so that a wide encoding is never held whole."""
 
     missing: Flags  # Which rows lack a value.
-    clamped: NDArray[Any]  # How many of each row's values were clamped to the declared range.
+    changed: Mapping[ChangeKind, NDArray[Any]]  # How many of each row's values were changed in each other way.
     raw: Callable[[Index], Floats]  # Returns the inputs of the given rows, in their raw units.
 
 
@@ -32,34 +33,39 @@ class Checker(NamedTuple):
     codes: Sequence[Level]  # The job's codes for a missing value.
     included: Flags  # Only these rows can be at fault. An invalid value in another row is passed over.
     imputes: bool  # Whether missing values are imputed, so that a category has a level for them.
+    for_statistics: bool  # Whether the job works out statistics, and fits no model.
     on_fault: FaultHandler
 
     def number(self, cells: Cells, feature: ResolvedNumber) -> Column:
         """Clamp numbers to their range, and then bin them or take their logarithms if the job says so."""
         values = self._unclamped(cells)
         low, high = feature.range
-        is_outside = (values < low) | (values > high)
+        changed: dict[ChangeKind, Flags] = {"clamped": (values < low) | (values > high)}
         is_missing = np.isnan(values)
         np.clip(values, low, high, out=values)
         if feature.bins:
             edges = bin_edges(feature)
             bins = np.searchsorted(edges[1:-1], values, "right")
-            return self._dummies(is_missing, bins, len(edges) - 1, is_outside)
+            return self._dummies(is_missing, bins, len(edges) - 1, changed)
         if feature.transform:
             np.log(values, out=values)
-        return Column(is_missing, is_outside, lambda rows: values[rows, None])
+        elif self.for_statistics:
+            changed["rounded"] = (values != 0) & (np.abs(values) < FAINT * (high - low))
+        return Column(is_missing, changed, lambda rows: values[rows, None])
 
     def category(self, cells: Cells, feature: ResolvedCategory) -> Column:
         """Dummy-code a category, with its first level as the reference."""
         values = feature.values
         missing, levels = self._find_levels(cells, [[value] for value in values], feature.other)
-        return self._dummies(missing, levels, len(values) + feature.other, np.zeros(len(cells), bool))
+        changed = _merged(missing, levels, len(values)) if feature.other and not self.for_statistics else {}
+        return self._dummies(missing, levels, len(values) + feature.other, changed)
 
     def classes(self, cells: Cells, class_values: list[list[Level]], other: bool = False) -> Column:
         """One-hot encode a label, given the values of each class. With `other`, unlisted values form a last class."""
         missing, levels = self._find_levels(cells, class_values, other)
         all_levels = np.arange(len(class_values) + other)
-        return Column(missing, np.zeros(len(cells), bool), lambda rows: _indicators(levels[rows], all_levels))
+        changed = _merged(missing, levels, len(class_values)) if other else {}
+        return Column(missing, changed, lambda rows: _indicators(levels[rows], all_levels))
 
     def times(self, cells: Cells, label: ResolvedSurvivalLabel, is_private: bool) -> Column:
         """Turn survival times into their ticks and whether each is within the range. See `design.Survival`.
@@ -72,7 +78,12 @@ class Checker(NamedTuple):
             self._refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
         ticks = np.maximum(Survival.of(label).ticks_of(times), 1)
         values = np.column_stack([_tick_columns(ticks), times <= high])
-        return Column(np.isnan(times), (times < low) | (times > high), lambda rows: values[rows])
+        is_outside = (times < low) | (times > high)
+        changed: dict[ChangeKind, Flags] = {"clamped": is_outside}
+        if label.step:
+            steps = times / label.step
+            changed["rounded"] = ~is_outside & (np.abs(steps - np.rint(steps)) > 1e-12 * np.abs(steps))
+        return Column(np.isnan(times), changed, lambda rows: values[rows])
 
     def starts(self, cells: Cells, stops: Cells, label: ResolvedSurvivalLabel) -> Column:
         """Turn the times after which rows are at risk into ticks. Rounding never leaves an interval without one."""
@@ -83,14 +94,15 @@ class Checker(NamedTuple):
         self._refuse(starts >= ends, cells, f"holds a start that is not before its {label.column!r}; correct the file")
         latest = np.maximum(survival.ticks_of(ends), 1) - (starts < label.range[1])
         values = _tick_columns(np.minimum(survival.ticks_of(starts), latest))
-        return Column(np.isnan(starts), np.zeros(len(cells), bool), lambda rows: values[rows])
+        return Column(np.isnan(starts), {}, lambda rows: values[rows])
 
     def weights(self, cells: Cells, bounds: tuple[float, float]) -> Column:
         """Clamp the rows' weights to their range, and give them as parts of its top."""
         weights = self._unclamped(cells)
         self._refuse(weights <= 0, cells, "holds a weight that is not above 0; leave such rows out with data.where")
         values = np.clip(weights, *bounds)[:, None] / bounds[1]
-        return Column(np.isnan(weights), (weights < bounds[0]) | (weights > bounds[1]), lambda rows: values[rows])
+        is_outside = (weights < bounds[0]) | (weights > bounds[1])
+        return Column(np.isnan(weights), {"clamped": is_outside}, lambda rows: values[rows])
 
     def array(self, array: Values, feature: ResolvedArray) -> Column:
         """Flatten each row's array, and clamp its values to their range. A missing value in one is a fault."""
@@ -111,7 +123,7 @@ class Checker(NamedTuple):
                 f"the first is at index {is_faulty.argmax()}",
             )
         outside = (values < low).sum(1) + (values > high).sum(1)
-        return Column(is_missing, outside, lambda rows: np.clip(values[rows].astype(np.float64), low, high))
+        return Column(is_missing, {"clamped": outside}, lambda rows: np.clip(values[rows].astype(float), low, high))
 
     def _unclamped(self, cells: Cells) -> Floats:
         """Return each row's number, or NaN if it has none."""
@@ -148,11 +160,16 @@ class Checker(NamedTuple):
             )
         return missing[cells.codes], levels[cells.codes]
 
-    def _dummies(self, missing: Flags, levels: Index, count: int, clamped: Flags) -> Column:
+    def _dummies(self, missing: Flags, levels: Index, count: int, changed: Mapping[ChangeKind, Flags]) -> Column:
         """Return indicators of all `count` levels but the first and, if values are imputed, of a missing value."""
         by_row = np.where(missing, count, levels).astype(np.int16)
         coded_levels = np.arange(1, count + self.imputes)
-        return Column(missing, clamped, lambda rows: _indicators(by_row[rows], coded_levels))
+        return Column(missing, changed, lambda rows: _indicators(by_row[rows], coded_levels))
+
+
+def _merged(missing: Flags, levels: Index, listed: int) -> dict[ChangeKind, Flags]:
+    """Flag the rows that have a value, but none of the `listed` levels."""
+    return {"merged": ~missing & (levels == listed)}
 
 
 def _tick_columns(ticks: Floats) -> Floats:

@@ -55,10 +55,9 @@ def embed_column(
     is_missing = items.is_blank
     if isinstance(values, Cells):
         is_missing = is_missing | values.missing(checker.codes)
-    none_clamped = np.zeros(len(codes), bool)
     if not effort:
         width = feature.width
-        return Column(is_missing[codes], none_clamped, lambda rows: np.zeros((len(rows), width)))
+        return Column(is_missing[codes], {}, lambda rows: np.zeros((len(rows), width)))
 
     vectors = _embed_items(name, feature, items, snapshot, effort)
     vectors[is_missing] = np.nan
@@ -71,7 +70,7 @@ def embed_column(
             "`mpc-party data update`",
             f"{is_lost.sum():,} in all, the first on line {snapshot.lines[is_lost.argmax()]}",
         )
-    return Column(has_no_vector, none_clamped, lambda rows: vectors[codes[rows]].astype(np.float64).clip(-1, 1))
+    return Column(has_no_vector, {}, lambda rows: vectors[codes[rows]].astype(np.float64).clip(-1, 1))
 
 
 class _Items(NamedTuple):

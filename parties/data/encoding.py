@@ -7,10 +7,11 @@ import numpy as np
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.job.design import SPAN, Group
+from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from parties.data import selection
-from parties.data.census import take_census
+from parties.data.census import count_changes, take_census
 from parties.data.checking import CheckedTable
 from parties.data.embedding import EmbeddingOptions
 from parties.data.snapshot import Snapshot
@@ -48,12 +49,14 @@ def encode_table(
     groups = None
     if table.groups is not None:  # Each slot of padding is a group of its own.
         groups = np.concatenate([table.groups, np.arange(len(snapshot), slots)])[places]
-    census = None if plan.job.privacy else take_census(plan, table)
+    parts = [table.usable & ~table.held, table.usable & table.held, ~table.usable]
     return Inputs(
         rows=rows,
         groups=groups,
         places=places,
-        census=census,
+        tallies=np.array([part.sum() for part in parts], np.int64),
+        changes=count_changes(plan, table),
+        census=None if plan.job.privacy else take_census(plan, table),
         fault=table.fault,
         weights=_weights(table, places),
         spreads=_spreads(plan, rows.encoded("training", slice(_SAMPLE_ROWS))) if plan.model.by_newton else None,
@@ -88,8 +91,6 @@ class _EncodedRows:
             weights = np.pad(weights, (0, len(order) - len(weights)))
             self.slots[part] = order if privacy else order[weights[order] > 0]
             self._weights[part] = weights[self.slots[part]]
-        counts = [training, holdout, ~usable, table.gaps[usable], table.clamped[usable]]
-        self.tallies = np.array([count.sum() for count in counts], np.float64)
 
     def weights(self, part: Part, index: slice) -> Floats:
         """Return the weights of some slots of a part: 0 if unused, and below 1 if a unit has too many rows."""
@@ -126,7 +127,8 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
     values /= units
     nullable = [design.main_effects[place].column for place in design.nullable]
     present = [~table.features[name].missing for name in nullable if name in table.features]
-    flags = np.column_stack([*present, table.usable, table.held, table.gaps, table.clamped]).astype(np.float32)[rows]
+    changed = [table.changes[change] for change in counted_changes(plan) if change in table.changes]
+    flags = np.stack([*present, table.usable, table.held, *changed], axis=1, dtype=np.float32)[rows]
     ids_and_padding = np.array([*table.ids, None], object)
     ids = ids_and_padding[np.minimum(order, len(table.ids))].tolist()
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)

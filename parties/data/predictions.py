@@ -2,15 +2,19 @@
 
 import csv
 import io
+import math
 
 import numpy as np
 from scipy import special
 
 from mpc_service.common.reading.cells import Cells, Index
 from mpc_service.contract.levels import spreadsheet_text
+from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
+
+_RELATIVE_FORMAT = "%.10g"  # For the exponential of a score, which has as many digits as the score has decimals.
 
 
 def predictions_csv(plan: Plan, snapshot: Snapshot, places: Index, opened: Floats) -> bytes:
@@ -47,9 +51,12 @@ def _prediction_columns(plan: Plan, scores: Floats) -> dict[str, np.ndarray]:
         logits = np.pad(scores, [(0, 0), (1, 0)])  # The first class is the reference, whose logit is 0.
         labels = np.array([spreadsheet_text(name) for name in names])
         columns = {"label": labels[logits.argmax(1)]}
-        for name, probabilities in zip(names, special.softmax(logits, 1).round(7).T, strict=True):
-            columns[f"probability_{name}"] = probabilities
+        for name, probabilities in zip(names, special.softmax(logits, 1).T, strict=True):
+            columns[f"probability_{name}"] = np.char.mod(_RELATIVE_FORMAT, probabilities)
         return columns
-    label = None if plan.model.kind.predicts_logarithm else design.label
-    values = label.origin + label.unit * scores if label else np.exp(scores)
-    return {"value": np.char.mod("%.8g", values[:, 0])}
+    label = design.label
+    if not label or plan.model.kind.predicts_logarithm:
+        return {"value": np.char.mod(_RELATIVE_FORMAT, np.exp(scores[:, 0]))}
+    # A number's resolution follows from its range, however far that is from zero.
+    decimals = math.ceil(-math.log10(label.unit * 2.0**-PREDICTION_PRECISION))
+    return {"value": (label.origin + label.unit * scores[:, 0]).round(decimals)}

@@ -17,8 +17,6 @@ Floats = NDArray[np.float64]
 class OwnRows(Protocol):
     """An owner's encoded rows in the clear, under a horizontal split."""
 
-    tallies: Floats  # Its count of each of `contract.models.cards.TALLIES`.
-
     def weights(self, part: Part, index: slice) -> Floats:
         """Give the weights of the leading slots of `index`: 0 if unused, and below 1 if the unit has too many rows.
 
@@ -57,6 +55,10 @@ class Inputs:
     spreads: Floats | None = None  # How far apart the typical values of each of a regression's inputs are, encoded.
     places: Index | None = None  # The row in each of its training slots, or -1.
     model: Index | None = None  # Its words of a stored model. All parties have those of a released one.
+    tallies: Index | None = None  # Under a horizontal split: its training rows, its held-out ones and its dropped ones.
+    # Likewise, with a column for each of `contract.plan.changes.counted_changes`: the values that it changes in all the
+    # table, those that it leaves as they are, and those that it changes in the training rows and in the holdout.
+    changes: Index | None = None
     census: Index | None = None  # Under a horizontal split. `learning.table.census` gives the layout.
     fault: DataError | None = None  # What is wrong with its rows. It is raised once the disclosure limits have passed.
     least_rows: int = 0

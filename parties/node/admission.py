@@ -70,7 +70,8 @@ def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
         raise InputError(f"its data set {data.dataset!r} has changed since the job was planned; submit it again")
     if unpublished := [name for name in own_columns if name not in published_columns]:
         raise InputError(f"it publishes no column {unpublished[0]!r}; correct the name in the job")
-    if incomplete := [name for name in plan.complete if not is_complete(data, name, schema)]:
+    said_complete = [name for name in plan.complete if name in plan.columns_of(party)]
+    if incomplete := [name for name in said_complete if not is_complete(data, name, schema)]:
         raise InputError(f"it does not publish {incomplete[0]!r} as complete, as the plan has it; submit the job again")
     if is_new and signed_job and not plan.stored:
         _check_filled_in(signed_job, plan, own_columns, schema)

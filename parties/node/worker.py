@@ -193,8 +193,8 @@ class _Attempt:
             own = dataclasses.replace(own, identifiers=frozenset(policy.identifiers_in(plan, name, snapshot.published)))
             self._report("reading", 1, 1)
         # A private job is held to the published size alone, which admission has checked.
-        if own.rows and not plan.job.privacy and not plan.job.predicts:
-            policy.check_rows(own.rows.tallies[0])
+        if own.tallies is not None and not plan.job.privacy and not plan.job.predicts:
+            policy.check_rows(own.tallies[0])
         shares = fetch_shares(self._home, plan.id, plan.contributed) if plan.contributed else None
         card = plan.stored
         if card and name in card.holders:

@@ -77,6 +77,7 @@ def survival(statistic: StatisticResult) -> str:
     if not any(isinstance(curve, dict) for curve in values.values()):  # The statistic has no groups.
         values = {"all": values}
         bands = {"all": bands}
+    labels = statistic.labels[0] if statistic.labels else {}
     curves = {name: curve for name, curve in values.items() if curve}
 
     def draw(axes: Any) -> None:
@@ -91,7 +92,7 @@ def survival(statistic: StatisticResult) -> str:
             axes.fill_between(times, lows, highs, step="post", alpha=0.15, color=lines[-1].get_color(), lw=0)
         axes.set(xlabel="time", ylabel="share without the event", ylim=(0, 1.02))
         if 1 < len(lines) <= _MAX_LEGEND_ENTRIES:
-            axes.legend(lines, [shorten(name) for name in curves], loc="lower left")
+            axes.legend(lines, [shorten(labels.get(name, name)) for name in curves], loc="lower left")
 
     return svg(draw, width=6)
 

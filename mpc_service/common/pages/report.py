@@ -100,7 +100,9 @@ def _sections(result: Result, plan: Plan) -> Iterator[_Section]:
         table = summary.statistics_table({"": statistic}, is_noisy=bool(result.privacy) or asked.kind == "survival")
         plot = None
         if isinstance(statistic.value, dict) and place < _MAX_STATISTIC_PLOTS:
-            plot = charts.survival(statistic) if asked.kind == "survival" else charts.bars(table.rows, asked.kind)
+            plot = (
+                charts.survival(statistic) if asked.kind == "survival" else charts.bars(table.labelled_rows, asked.kind)
+            )
         caption = "With 95% intervals" if len(table.columns) > 1 else ""
         yield _Section(f"{name}: {asked.description}", table, {caption: plot})
     if metrics := result.metrics:
@@ -136,5 +138,6 @@ def _effects(result: Result, plan: Plan) -> list[charts.Point]:
                 continue
             interval = (estimates.intervals or {}).get(name)
             scaled_interval = (interval[0] * scale, interval[1] * scale) if interval else None
+            title = title.removesuffix(name) + (result.labels or {}).get(name, name)
             points.append((title, value * scale, scaled_interval))
     return points

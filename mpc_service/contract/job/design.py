@@ -45,6 +45,7 @@ class Group:
     width: int = 1
     is_embedded: bool = False
     factors: tuple[int, int] | None = None  # For an interaction: the groups, by index, whose product it is.
+    label: str | None = None  # What people are shown in place of the name, if that has a last bin in it.
 
     @property
     def origin(self) -> float:
@@ -284,6 +285,16 @@ def bin_edges(feature: ResolvedNumber) -> list[float]:
     return edges
 
 
+def bin_keys(edges: list[float]) -> list[str]:
+    """Name the bins between some edges, as results key them. Every key is half open, the last bin's too."""
+    return [f"[{start},{stop})" for start, stop in itertools.pairwise(map(level_key, edges))]
+
+
+def closed(key: str) -> str:
+    """Turn the key of a last bin into its true name, which includes the upper edge."""
+    return f"{key.removesuffix(')')}]"
+
+
 def _interaction_groups(features: list[Group], pair: tuple[str, str]) -> list[Group]:
     """Make a group for each product of the two columns' groups.
 
@@ -306,7 +317,8 @@ def _interaction_groups(features: list[Group], pair: tuple[str, str]) -> list[Gr
         name = f"{left.name}:{right.name}"
         is_level = left.is_indicator and right.is_indicator
         bounds = (min(corners), max(corners))
-        products.append(Group(name, name, "level" if is_level else "number", bounds, factors=factors))
+        label = f"{left.label or left.name}:{right.label or right.name}" if left.label or right.label else None
+        products.append(Group(name, name, "level" if is_level else "number", bounds, factors=factors, label=label))
     return products
 
 
@@ -320,8 +332,11 @@ def _groups(column: str, feature: EncodedFeature, imputes: bool, cell_by_cell: b
         return groups + missing_level
     if isinstance(feature, ResolvedNumber):
         if feature.bins:
-            bins = list(itertools.pairwise(map(level_key, bin_edges(feature))))
-            return [Group(f"{column}=[{start},{stop})", column, "level") for start, stop in bins[1:]] + missing_level
+            keys = bin_keys(bin_edges(feature))[1:]
+            groups = [Group(f"{column}={key}", column, "level") for key in keys]
+            if groups:
+                groups[-1] = replace(groups[-1], label=closed(groups[-1].name))
+            return groups + missing_level
         if not feature.transform:
             return [Group(column, column, "number", feature.range)]
         # Rounded outward, since machines differ in a logarithm's last digit and all nodes need the same numbers.

@@ -21,6 +21,8 @@ class FittedModel(Estimates):
 
     id: str
     kind: str
+    rows: int | None = Field(None, description="The rows that were fitted. Null under privacy.")
+    events: int | None = Field(None, description="Those of them that are positive, or have an event.")
     classes: dict[str, Estimates] | None = Field(None, description="If multinomial: each class against the first.")
     log_likelihood: float | None = None
     dispersion: float | None = Field(None, description="Alpha, where a count's variance is mean + alpha * mean^2.")

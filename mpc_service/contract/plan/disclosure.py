@@ -9,7 +9,10 @@ WITHOUT_PRIVACY = (
 )
 
 
-COUNTS = "How many rows were used, held out or dropped, and how many values were filled in or clamped, in all."
+COUNTS = (
+    "How many rows were used, held out or dropped, and how many values of each column were imputed, merged, clamped or "
+    "rounded, over all parties."
+)
 FAULTS = "Whether the fit failed and why, and which column, if any, does not fit the job."
 
 

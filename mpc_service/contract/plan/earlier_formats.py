@@ -1,6 +1,6 @@
 """What plans of earlier formats opened. None of them runs any more, but their results can still be verified.
 
-The outputs of formats 2 and 3 differ so little from today's that `contract.plan.outputs` and the kinds list them.
+The outputs of formats 2 to 4 differ so little from today's that `contract.plan.outputs` and the kinds list them.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ def upgraded(plan: Plan, opened: Opened, size: int, holdout_size: int) -> Opened
     """Add to an earlier format's outputs those that the present format also opens. The two sizes are padded ones."""
     if plan.format == 1:
         return opened | _added_since_format_1(plan, opened, size, holdout_size)
-    if plan.format == 3:
+    if plan.format >= 3:
         return opened
     added: Opened = {}
     for name, confusion in opened.items():

@@ -20,7 +20,7 @@ from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.layout import RowLayout
 from mpc_service.contract.plan.model import PlannedModel
 
-FORMAT: Final = 4  # That of the plans which run. `earlier_formats` has what the others opened.
+FORMAT: Final = 5  # That of the plans which run. `earlier_formats` has what the others opened.
 
 
 class Noise(BaseModel):
@@ -43,7 +43,7 @@ class Plan(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2, 3, 4] = FORMAT
+    format: Literal[1, 2, 3, 4, 5] = FORMAT
     id: Name
     job: ResolvedJob
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
@@ -58,7 +58,7 @@ class Plan(BaseModel):
     expires: AwareDatetime = Field(description="No attempt starts after this.")
     signed: SignedJob | None = None
     complete: list[str] = Field(
-        [], description="The features that every party publishes as complete.", exclude_if=lambda names: not names
+        [], description="The features that all their owners publish as complete.", exclude_if=lambda names: not names
     )
 
     @property

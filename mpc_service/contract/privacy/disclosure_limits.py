@@ -24,6 +24,7 @@ ROWS_PER_PARAMETER = 3
 FLAGS = "limit:"  # Before a limit's name: the output with its flags.
 ENFORCED = "enforced"  # The output that says whether any owner enforces the limits.
 HIDDEN = -1  # What is opened in place of a count that is hidden.
+NEARLY_ALL = -2  # In place of a count of changed values that is hidden because so few were left as they are.
 
 _FEW = "fewer rows than an owner's least_count"
 # For each limit: what is wrong, and how to fix it.
@@ -70,7 +71,10 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
         "set incomplete: drop, or add privacy",
     ),
     "metrics": (f"the metrics have cells with {_FEW}", "Hold out more rows, or add privacy"),
-    "counts": ("data.{name} is below an owner's least_count", "Do not publish that count, or add privacy"),
+    "counts": (
+        "the result's {name} has, or gives away, a count below an owner's least_count",
+        "Do not publish that count, or add privacy",
+    ),
 }
 # A breach of one of these hides a part of the result or holds up the request. Any other withholds the whole result.
 PARTIAL: tuple[Limit, ...] = ("differencing", "statistic", "metrics", "counts")
@@ -119,6 +123,8 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
         "metrics": [""] if job.is_scored else [],
         "counts": ["dropped_rows", "imputed_cells", "clamped_cells"] if job.model else [],
     }
+    if job.model and plan.format >= 5:
+        checks["counts"].append("changes")
     if is_regression(plan):
         checks["parameters"] = [""]
         if len(tabular_inputs(plan)) < limits.NEWTON_PARAMETERS:

@@ -190,7 +190,8 @@ def _row_norms(plan: Plan) -> dict[str, _RowNorm]:
             norms["scores"] = _RowNorm(math.inf, 1, is_signed=False)
             squared_norm = 1 + 2 * MINOR_WEIGHT**2
         elif design.classes == 0:
-            squared_norm = 2 + 2 * MINOR_WEIGHT**2
+            minor_terms = 3 if plan.format >= 5 else 2  # Earlier plans did not count the rows that were capped.
+            squared_norm = 2 + minor_terms * MINOR_WEIGHT**2
         else:
             squared_norm = MINOR_WEIGHT**2
         norms["metrics"] = _RowNorm(math.inf, math.sqrt(squared_norm))

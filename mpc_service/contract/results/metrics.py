@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,6 +39,16 @@ def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
     else:
         _add_classification(metrics, sums, plan.model.card.class_labels, padding)
     return metrics
+
+
+def missing_metrics(plan: Plan, metrics: Metrics) -> Iterator[str]:
+    """Say why an exact metric does not exist. One that a disclosure limit hides has that limit's warning."""
+    if metrics.positives in (0, metrics.rows):
+        yield "There is no AUC, because all scored rows are of one class. Score or hold out more rows."
+    if plan.design.label and metrics.r2 is None:
+        yield "There is no R2, because all scored rows have the same label. Score or hold out more rows."
+    if metrics.events is not None and metrics.concordance is None:
+        yield "There is no concordance, because no scored row outlives another's event. Score or hold out more rows."
 
 
 def _add_classification(metrics: Metrics, sums: Opened, names: list[str], padding: float) -> None:
@@ -100,9 +111,31 @@ def noisy_metrics(plan: Plan, opened: Opened) -> Metrics | None:
     return _noisy_classification(plan, opened["metrics"], noise)
 
 
+def noisy_notes(plan: Plan, opened: Opened, metrics: Metrics) -> Iterator[str]:
+    """Say why a private job lacks its AUC or R2, and for about how many rows it capped the errors."""
+    remedy = "Score or hold out more rows, or use a larger epsilon."
+    if plan.design.classes == 2 and metrics.auc is None:
+        yield f"There is no AUC, because one class has too few scored rows beside the noise. {remedy}"
+    label = plan.design.label
+    if not label:
+        return
+    if metrics.r2 is None:
+        yield f"There is no R2, because the label varies too little among the scored rows beside the noise. {remedy}"
+    if plan.format < 5:
+        return
+    cap = ERROR_CAP * label.unit / float(opened["label_gain"])
+    capped_rows = min(max(0, round(opened["metrics"][4] / MINOR_WEIGHT)), metrics.rows)
+    margin = math.ceil(_NORMAL_QUANTILE * noise_standard_deviation(plan, "metrics") / MINOR_WEIGHT)
+    yield (
+        f"Under privacy, RMSE and R2 cap each error, and each label's distance from the mean, at {cap:.4g}. That "
+        f"affected about {capped_rows:,} of the {metrics.rows:,} scored rows, give or take {margin:,}. If it affected "
+        "any, the true RMSE can be far higher. For a label with a heavy tail, offer its logarithm as a column."
+    )
+
+
 def _noisy_regression(sums: np.ndarray, noise: float, unit: float, inverse_scale: float) -> Metrics | None:
     """Estimate the RMSE and R2. The count and the label's sum are weighted by MINOR_WEIGHT."""
-    count, label_sum, label_squares, squared_errors = sums
+    count, label_sum, label_squares, squared_errors = sums[:4]
     if count < _MIN_SIGNAL_TO_NOISE * noise:
         return None
     rows = count / MINOR_WEIGHT

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.fitted import FittedModel, Interval
+from mpc_service.contract.plan.changes import ChangeKind
 from mpc_service.contract.privacy.reports import Disclosure, Guarantee
 from mpc_service.contract.stats.values import StatisticResult
 
@@ -54,7 +55,7 @@ class Metrics(BaseModel):
 class DataCounts(BaseModel):
     """How many rows and cells were dropped, changed or matched, over all parties.
 
-    Where the disclosure limits are enforced, a count below least_count is null.
+    Where the disclosure limits are enforced, a count is null if it is below least_count or would give away one that is.
     """
 
     dropped_rows: int | None = Field(description="By `where`, or for a missing label or value.")
@@ -62,6 +63,24 @@ class DataCounts(BaseModel):
     clamped_cells: int | None
     matched_rows: int | None = None
     contributed_rows: int | None = None
+
+
+class ChangedValues(BaseModel):
+    """How many values of one column were changed in one way, among the rows that were fitted or described."""
+
+    column: str
+    change: ChangeKind
+    values: int | None = Field(description="Null if the disclosure limits hide it.")
+    of: int = Field(description="All the column's values in those rows. An array has several for each row.")
+    hidden: Literal["few or none", "all or nearly all"] | None = None
+
+    @property
+    def amount(self) -> str:
+        """The count in words, such as "611 of 920, 66%"."""
+        if self.values is None:
+            return f"{self.hidden} of {self.of:,}"
+        percentage = 100 * self.values / self.of
+        return f"{self.values:,} of {self.of:,}" + (f", {percentage:.0f}%" if 1 <= percentage <= 99 else "")
 
 
 class GateVerdict(BaseModel):
@@ -133,6 +152,8 @@ class Result(BaseModel):
     gate: GateVerdict | None = None
     disclosure: Disclosure | None = None
     data: DataCounts | None = None
+    changes: list[ChangedValues] | None = Field(None, description="By column. Null under privacy.")
+    labels: dict[str, str] | None = Field(None, description="The true name of each coefficient of a last bin.")
     warnings: list[str] = []
     cost: Cost | None = None
     receipts: Receipts | None = None

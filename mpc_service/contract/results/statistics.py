@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import level_name
+from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened
-from mpc_service.contract.plan.outputs import SHOWN, TEST, TICKS
+from mpc_service.contract.plan.changes import counted_changes
+from mpc_service.contract.plan.outputs import CHANGES, SHOWN, TEST, TICKS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release
-from mpc_service.contract.privacy.disclosure_limits import ENFORCED
+from mpc_service.contract.privacy.disclosure_limits import ENFORCED, HIDDEN
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import releases_of, total_variance
+from mpc_service.contract.results.account import last_bin_note
 from mpc_service.contract.stats import survival
-from mpc_service.contract.stats.tables import Tabulation
+from mpc_service.contract.stats.tables import Amount, Tabulation
 from mpc_service.contract.stats.tabulation import tabulations
 from mpc_service.contract.stats.values import StatisticResult
 
@@ -43,7 +46,6 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
             if table.times and table.by:
                 warnings.append(f"Noise would make a log-rank test of {name!r} wrong.")
             continue
-        shown_cells = opened[output + SHOWN] > 0
         if table.times:
             results[name] = _curves(table, opened, output)
             if table.has_exact_times and opened[ENFORCED]:
@@ -51,19 +53,63 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
                     f"Under the disclosure limits the curves of {name!r} end at the first time with too few events, "
                     "which exact times nearly always have. Set data.label.step to get longer curves."
                 )
-            elif not shown_cells.all():
+            elif not opened[output + SHOWN].all():
                 warnings.append(f"The curves of {name!r} end where fewer rows than an owner's least_count are at risk.")
             continue
-        values = table.kind.values(table, sums)
-        is_shown = table.kind.shown_values(shown_cells, values)
-        if not is_shown.all():
-            warnings.append(f"Cells of {name!r} with fewer rows than an owner's least_count are hidden.")
-        if (table.kind.lacks_digits(sums) & is_shown).any():
-            warnings.append(f"A column of {name!r} is constant, or needs a narrower range to keep its digits.")
-        rounded = values.round(-math.ceil(math.log10(table.kind.resolution(table, plan.layout.size))))
-        shown = np.where(is_shown & table.kind.is_defined(sums), rounded, np.nan)
-        results[name] = StatisticResult(value=_keyed(table, shown))
+        results[name], notes = _exact_values(plan, name, table, opened, output)
+        warnings += notes
+    if plan.format >= 5:
+        warnings += _add_labels(results, list(tabulations(plan).values()))
     return results, warnings
+
+
+def _exact_values(
+    plan: Plan, name: str, table: Tabulation, opened: Opened, output: str
+) -> tuple[StatisticResult, list[str]]:
+    """Round each value to the digits that it has, and say why any is null."""
+    kind = table.kind
+    sums = opened[output]
+    values = kind.values(table, sums)
+    is_shown = kind.shown_values(opened[output + SHOWN] > 0, values)
+    exists = is_shown & kind.is_defined(sums)
+    lacks_digits = exists & kind.lacks_digits(table, sums, plan.layout.size, _faint_values(plan, table, opened))
+    warnings = []
+    if not is_shown.all():
+        warnings.append(f"Cells of {name!r} with fewer rows than an owner's least_count are hidden.")
+    if lacks_digits.any():
+        cause = "is constant there, or varies too little" if table.is_centred else "is too small there"
+        warnings.append(
+            f"Values of {name!r} are null because a column {cause} beside its range to keep three digits. "
+            "List an absurd value under data.missing, and narrow data.features.COLUMN.range."
+        )
+    resolutions = np.broadcast_to(kind.resolution(table, sums, plan.layout.size), (len(sums), 1))
+    rounded = [line.round(-math.ceil(math.log10(step))) for line, (step,) in zip(values, resolutions, strict=True)]
+    return StatisticResult(value=_keyed(table, np.where(exists & ~lacks_digits, rounded, np.nan))), warnings
+
+
+def _faint_values(plan: Plan, table: Tabulation, opened: Opened) -> Amount:
+    """Say how many of the first column's values were rounded to under three digits."""
+    columns = [fold(column) for column in table.statistic.measured[:1]]
+    for place, change in enumerate(counted_changes(plan)):
+        if change.kind == "rounded" and fold(change.column) in columns and opened[CHANGES][place]:
+            return "few" if opened[CHANGES][place] == HIDDEN else "many"
+    return "none"
+
+
+def _add_labels(results: dict[str, StatisticResult], tables: list[Tabulation]) -> list[str]:
+    """Give the true name of each last bin, and a warning if there is one."""
+    all_labels: dict[str, str] = {}
+    for result, table in zip(results.values(), tables, strict=True):
+        labels = [table.by.labels] if table.by else []
+        if table.kind.counts_levels:
+            labels.append(table.variables[0].labels)
+        elif table.kind.has_ranks or table.kind.is_of_label:
+            labels.append({})
+        if any(labels):
+            result.labels = labels
+        for own in labels:
+            all_labels |= own
+    return last_bin_note(all_labels)
 
 
 def _curves(table: Tabulation, opened: Opened, output: str) -> StatisticResult:

@@ -1,17 +1,33 @@
 """The registry of statistics."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import level_name
+from mpc_service.contract.plan.changes import FAINT
 from mpc_service.contract.stats import survival
-from mpc_service.contract.stats.tables import Flags, Floats, StatisticKind, Tabulation
+from mpc_service.contract.stats.moments import TINY, Moments
+from mpc_service.contract.stats.tables import Amount, Flags, Floats, StatisticKind, Tabulation
 
 _RESOLUTION = 1e-11  # Of an exact term.
-_NARROW = 1e-8  # A variance below this, where the range is -1 to 1, has few digits.
-_TINY = 1e-12
+# Standard deviations, where the range is -1 to 1. Below them a variance has under three digits, and then none.
+_FAINT_DEVIATION = 2 * FAINT
+_NO_DEVIATION = _RESOLUTION
+_UNCENTRED_FAINT_DEVIATION = 1e-4  # As the first, for the exact sums of squares that earlier plans opened.
+
+
+class _Location(StatisticKind):
+    """A statistic in the units of its column, which keeps a fixed part of the range."""
+
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float:
+        """Give a fixed fraction of the range."""
+        low, high = table.bounds
+        return _RESOLUTION * (high - low)
+
+    def lacks_digits(self, table: Tabulation, sums: Floats, rows: int, faint_values: Amount) -> Flags:
+        """Flag a value that is near the resolution, unless the column's own values are well above that."""
+        is_faint = np.abs(self.values(table, sums)) < self.resolution(table, sums, rows) * (FAINT / _RESOLUTION)
+        return np.asarray(is_faint & (faint_values == "many"))
 
 
 class Count(StatisticKind):
@@ -28,7 +44,7 @@ class Count(StatisticKind):
         return np.maximum(sums, 0)
 
 
-class Sum(StatisticKind):
+class Sum(_Location):
     """The sum of a column."""
 
     name = "sum"
@@ -41,13 +57,13 @@ class Sum(StatisticKind):
         low, high = table.bounds
         return np.asarray(sums * max(-low, high))
 
-    def resolution(self, table: Tabulation, rows: int) -> float:
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float:
         """Bound the rounding error, which adds up over the rows."""
         low, high = table.bounds
         return _RESOLUTION * (max(-low, high) * rows / 10)
 
 
-class Mean(StatisticKind):
+class Mean(_Location):
     """The mean of a column."""
 
     name = "mean"
@@ -56,12 +72,7 @@ class Mean(StatisticKind):
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Convert the mean position in the range back to the column's units."""
         low, high = table.bounds
-        return np.asarray(low + (_Moments.of(sums).means[0] + 1) * (high - low) / 2)[:, None]
-
-    def resolution(self, table: Tabulation, rows: int) -> float:
-        """Give a fixed fraction of the range."""
-        low, high = table.bounds
-        return _RESOLUTION * (high - low)
+        return np.asarray(low + (Moments.of(table, sums).means[0] + 1) * (high - low) / 2)[:, None]
 
     def is_defined(self, sums: Floats) -> Flags:
         """Require at least one row."""
@@ -77,22 +88,32 @@ class Variance(StatisticKind):
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Apply Bessel's correction, and go back to the column's units."""
         low, high = table.bounds
-        moments = _Moments.of(sums)
+        moments = Moments.of(table, sums)
         correction = 1 + 1 / np.maximum(moments.rows - 1, 1)
         return np.asarray(moments.variances[0] * correction * ((high - low) / 2) ** 2)[:, None]
 
-    def resolution(self, table: Tabulation, rows: int) -> float:
-        """Give a fixed fraction of the largest variance that the range allows."""
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
+        """Give what a rounding error in the standard deviation makes of its square."""
         low, high = table.bounds
-        return _RESOLUTION * ((high - low) ** 2 / 4)
+        largest = _RESOLUTION * ((high - low) ** 2 / 4)
+        if not table.is_centred:
+            return largest
+        return np.asarray(largest * np.maximum(Moments.of(table, sums).least_deviation, _FAINT_DEVIATION))
 
     def is_defined(self, sums: Floats) -> Flags:
         """Require at least two rows."""
         return sums[:, :1] > 1
 
-    def lacks_digits(self, sums: Floats) -> Flags:
-        """Flag a variance that is so small beside the range that it is mostly rounding."""
-        return _Moments.of(sums).is_narrow
+    def lacks_digits(self, table: Tabulation, sums: Floats, rows: int, faint_values: Amount) -> Flags:
+        """Flag a variance that is mostly rounding, unless the values are equal to eight digits, or are all 0."""
+        if not table.is_centred:
+            return super().lacks_digits(table, sums, rows, faint_values)
+        low, high = table.bounds
+        moments = Moments.of(table, sums)
+        distance_from_zero = np.abs(moments.means.T + (high + low) / (high - low))
+        is_zero = (distance_from_zero < _FAINT_DEVIATION) & (faint_values == "none")
+        is_constant = (moments.least_deviation < _NO_DEVIATION) & (is_zero | (distance_from_zero > 1e8 * _NO_DEVIATION))
+        return np.asarray((moments.least_deviation < _FAINT_DEVIATION) & ~is_constant)
 
 
 class Histogram(StatisticKind):
@@ -120,7 +141,7 @@ class Histogram(StatisticKind):
         return table.variables[0].levels
 
 
-class Quantiles(StatisticKind):
+class Quantiles(_Location):
     """Quantiles of a column: exact ones from order statistics, and private ones from a noisy histogram."""
 
     name = "quantiles"
@@ -145,11 +166,6 @@ class Quantiles(StatisticKind):
     def keys(self, table: Tabulation) -> list[str]:
         """Name the values by the levels of the quantiles that the job asked for."""
         return [f"{part / 1000:g}" for part in table.statistic.thousandths]
-
-    def resolution(self, table: Tabulation, rows: int) -> float:
-        """Give a fixed fraction of the range."""
-        low, high = table.bounds
-        return _RESOLUTION * (high - low)
 
     def shown_values(self, shown_cells: Flags, values: Floats) -> Flags:
         """Tell which quantiles may be shown. The first cell is the count of rows, and is not a value."""
@@ -176,7 +192,7 @@ class Quantiles(StatisticKind):
         running = np.pad(counts, [(0, 0), (1, 0)]).cumsum(1)
         ranks = np.maximum(running[:, -1:], 0) * table.statistic.thousandths / 1000
         running.sort(axis=1)  # Noise can make a count negative.
-        sizes = np.maximum(np.diff(running), _TINY)
+        sizes = np.maximum(np.diff(running), TINY)
         passed = [((rank[:, None] - running[:, :-1]) / sizes).clip(0, 1).mean(1) for rank in ranks.T]
         return np.asarray(2 * np.column_stack(passed) - 1)
 
@@ -189,18 +205,24 @@ class Correlation(StatisticKind):
     powers = ((0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1))
 
     def values(self, table: Tabulation, sums: Floats) -> Floats:
-        """Divide the covariance by both standard deviations."""
-        count, means, variances = _Moments.of(sums)
-        covariance = sums[:, 5] / count - means[0] * means[1]
-        return np.asarray(covariance / np.sqrt(variances[0] * variances[1])).clip(-1, 1)[:, None]
+        """Give the correlation."""
+        return required(Moments.of(table, sums).correlation)[:, None]
+
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
+        """Keep six decimals, or as many as rounding leaves of the narrower column."""
+        if not table.is_centred:
+            return 1e-6
+        deviation = np.maximum(Moments.of(table, sums).least_deviation, _FAINT_DEVIATION)
+        return np.asarray(np.maximum(1e-6, _RESOLUTION / 10 / deviation))
 
     def is_defined(self, sums: Floats) -> Flags:
-        """Require at least two rows, and some variance in both columns."""
-        return (sums[:, :1] > 1) & ~self.lacks_digits(sums)
+        """Require at least two rows."""
+        return sums[:, :1] > 1
 
-    def lacks_digits(self, sums: Floats) -> Flags:
-        """Flag a variance that is so small beside the range that it is mostly rounding."""
-        return _Moments.of(sums).is_narrow
+    def lacks_digits(self, table: Tabulation, sums: Floats, rows: int, faint_values: Amount) -> Flags:
+        """Flag the lines in which a column is constant, or its variance is mostly rounding."""
+        least = _FAINT_DEVIATION if table.is_centred else _UNCENTRED_FAINT_DEVIATION
+        return Moments.of(table, sums).least_deviation < least
 
 
 class SurvivalCurves(StatisticKind):
@@ -231,23 +253,3 @@ STATISTICS: dict[str, StatisticKind] = {
     kind.name: kind
     for kind in [Count(), Sum(), Mean(), Variance(), Histogram(), Quantiles(), Correlation(), SurvivalCurves()]
 }
-
-
-class _Moments(NamedTuple):
-    """The count, and by column the mean and the variance of its places, each kept to what is possible."""
-
-    rows: Floats
-    means: Floats
-    variances: Floats
-
-    @classmethod
-    def of(cls, sums: Floats) -> Self:
-        rows = np.maximum(sums[:, 0], _TINY)
-        columns = 2 if sums.shape[1] > 3 else 1
-        means = (sums[:, 1 : 1 + columns].T / rows).clip(-1, 1)
-        squares = sums[:, 1 + columns : 1 + 2 * columns].T / rows
-        return cls(rows, means, (squares - means[: len(squares)] ** 2).clip(_TINY, 1))
-
-    @property
-    def is_narrow(self) -> Flags:
-        return np.asarray(np.min(self.variances, axis=0)[:, None] < _NARROW)

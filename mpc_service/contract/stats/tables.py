@@ -6,17 +6,18 @@ A row adds to one line, and at most 1 to each term. It adds nothing if it lacks 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.job.design import Group, Survival
+from mpc_service.contract.job.design import Group, Survival, closed
 from mpc_service.contract.job.sections import StatisticSettings
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Amount = Literal["none", "few", "many"]  # Few are fewer than an owner's least_count.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Variable:
     levels: list[str]
     number: Group | None = None
     edges: list[float] | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The true name of the last bin by its key, if the levels are bins."""
+        return {self.levels[-1]: closed(self.levels[-1])} if self.edges else {}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,12 @@ class Tabulation:
     is_exact: bool
     survival: Survival | None = None  # The label, if the statistic is its curves.
     times: int = 0  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
+    guards_digits: bool = False  # Whether an exact value is null if it lacks digits, as from plans of format 5 on.
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the cells of squares and of their product hold centred roots and the correlation. See `moments`."""
+        return self.guards_digits and any(sum(powers) == 2 for powers in self.kind.powers)
 
     @property
     def has_exact_times(self) -> bool:
@@ -124,8 +136,8 @@ class StatisticKind(ABC):
         """Name the values of one line, unless it has just one."""
         return None
 
-    def resolution(self, table: Tabulation, rows: int) -> float:
-        """Give the size below which the digits of an exact value come from rounding."""
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
+        """Give the size below which the digits of an exact value come from rounding, for all lines or for each."""
         return 1e-6
 
     def shown_values(self, shown_cells: Flags, values: Floats) -> Flags:
@@ -133,11 +145,14 @@ class StatisticKind(ABC):
         return shown_cells[:, : values.shape[1]]
 
     def is_defined(self, sums: Floats) -> Flags:
-        """Tell which lines have enough rows and spread for an exact value to exist."""
+        """Tell which lines have enough rows for an exact value to exist."""
         return np.ones((len(sums), 1), bool)
 
-    def lacks_digits(self, sums: Floats) -> Flags:
-        """Tell which lines have so little spread, within their range, that an exact value has few digits."""
+    def lacks_digits(self, table: Tabulation, sums: Floats, rows: int, faint_values: Amount) -> Flags:
+        """Tell which exact values are so small beside their column's range that rounding leaves too few digits.
+
+        `faint_values` says how many of the column's own values are rounded to under three digits.
+        """
         return np.zeros((len(sums), 1), bool)
 
     def widened(self, table: Tabulation, intervals: Floats) -> Floats:

@@ -1,14 +1,13 @@
 """Lays out each statistic of a plan as a table of sums, within the limits."""
 
-import itertools
 import math
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
-from mpc_service.contract.job.design import bin_edges, level_name
+from mpc_service.contract.job.design import bin_edges, bin_keys, level_name
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedFeature, ResolvedNumber
 from mpc_service.contract.job.sections import StatisticSettings
-from mpc_service.contract.levels import fold, level_key
+from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.stats.tables import Tabulation, Variable
@@ -50,7 +49,7 @@ def _tabulation(plan: Plan, name: str, statistic: StatisticSettings) -> Tabulati
     bins = _quantile_bins(plan, privacy.epsilon, len(by.levels) if by else 1) if privacy and kind.has_ranks else 0
     variables = [variable_of(plan, column, bins) for column in statistic.measured]
     if not kind.is_of_label:
-        return Tabulation(statistic, kind, variables, by, not privacy)
+        return Tabulation(statistic, kind, variables, by, not privacy, guards_digits=not privacy and plan.format >= 5)
     times = _curve_times(plan, len(by.levels) if by else 1)
     return Tabulation(statistic, kind, variables, by, not privacy, plan.design.survival, times)
 
@@ -95,8 +94,7 @@ def variable_of(plan: Plan, column: str, bins: int = 0) -> Variable:
         low, high = group.bounds
         count = bins or _DEFAULT_BINS
         edges = [float(f"{low + (high - low) * step / count:.14g}") for step in range(count + 1)]
-    names = [f"[{start},{stop})" for start, stop in itertools.pairwise(map(level_key, edges))]
-    return Variable(places, columns, names, group, edges)
+    return Variable(places, columns, bin_keys(edges), group, edges)
 
 
 def _feature(plan: Plan, column: str) -> ResolvedFeature:

@@ -29,3 +29,6 @@ class StatisticResult(BaseModel):
     confidence: Intervals = Field(None, description="An exact survival curve's 95% interval.")
     at_risk: Values = None
     log_rank: LogRank | None = None
+    labels: list[dict[str, str]] | None = Field(
+        None, description="For each level of keys, the true name of a last bin, which includes its upper edge."
+    )

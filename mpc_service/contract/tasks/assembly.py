@@ -8,6 +8,7 @@ from mpc_service.contract.plan.outputs import WITHHELD
 from mpc_service.contract.plan.plan import FORMAT, Plan
 from mpc_service.contract.privacy.disclosure_limits import read_disclosure
 from mpc_service.contract.privacy.guarantee import guarantee_of
+from mpc_service.contract.results.account import add_account
 from mpc_service.contract.results.result import GateVerdict, Result
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.faults import raise_fault
@@ -31,6 +32,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         result.warnings += _gate_warnings(plan, result.gate)
         if not result.gate.passed:
             plan = plan.withheld()
+    add_account(result, plan, opened)
     TASKS[plan.job.task].assemble(result, plan, opened)
     result.disclosure, warnings = read_disclosure(plan, opened)
     result.warnings += warnings

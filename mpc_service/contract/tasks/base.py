@@ -6,9 +6,9 @@ from typing import ClassVar
 from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob, TaskName
 from mpc_service.contract.models.cards import TALLIES, Opened, Output
-from mpc_service.contract.plan.outputs import table_faults
+from mpc_service.contract.plan.changes import counted_changes
+from mpc_service.contract.plan.outputs import CHANGES, table_faults
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.results.result import Result
 
 
@@ -53,18 +53,17 @@ class Task(ABC):
 
 
 def exact_outputs(plan: Plan) -> dict[str, Output]:
-    """Lay out the row tallies and the table's faults, which a job that describes rows opens unless it is private."""
+    """Lay out the counts and the table's faults, which a job that describes rows opens unless it is private."""
     if plan.job.privacy:
         return {}
-    return {"tallies": Output((len(TALLIES),))} | table_faults(plan)
+    outputs = {"tallies": Output((len(TALLIES),))}
+    if plan.format >= 5:
+        outputs[CHANGES] = Output((len(counted_changes(plan)),))
+    return outputs | table_faults(plan)
 
 
 def add_tallies(result: Result, opened: Opened) -> dict[str, int]:
-    """Add the number of rows and a warning of clamped values, and give all the tallies by name."""
+    """Add the number of rows, and give all the tallies by name."""
     tallies = dict(zip(TALLIES, map(int, opened["tallies"]), strict=True))
-    if tallies["clamped"] == HIDDEN:
-        result.warnings.append("A few values may have lain outside their columns' ranges. Any such were clamped.")
-    elif tallies["clamped"]:
-        result.warnings.append(f"{tallies['clamped']:,} values lay outside their columns' ranges and were clamped.")
     result.rows = tallies["training"] + tallies["holdout"] or None
     return tallies

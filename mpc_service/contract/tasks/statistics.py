@@ -87,11 +87,12 @@ class Statistics(Task):
             *lines,
             "A cell with fewer rows than an owner's least_count is hidden. Totals can give it back unless an owner "
             "enforces the disclosure limits, and other jobs can either way.",
-            "How many rows were used and how many values clamped, and which column, if any, does not fit.",
+            "How many rows were used, how many values of each column were missing, clamped or rounded, and which "
+            "column, if any, does not fit.",
         ]
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:
-        """Add the statistics. Small tallies are hidden beside them, so the result has no counts of cells."""
+        """Add the statistics, and the number of rows."""
         result.statistics, warnings = read_statistics(plan, opened)
         result.warnings += warnings
         if not plan.job.privacy:

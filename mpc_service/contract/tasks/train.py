@@ -1,11 +1,11 @@
 """`task: train`: fit a model, score it on a holdout, and release it or keep it as shares."""
 
-from mpc_service.contract.errors import JobError
+from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.kinds.base import ModelKind, TableRows
 from mpc_service.contract.kinds.regression import newton_key
 from mpc_service.contract.models.cards import FIXED_KEYS, Opened, Output
 from mpc_service.contract.plan.disclosure import COUNTS, FAULTS, metric_lines, model_lines, stopping_lines
-from mpc_service.contract.plan.outputs import fault_outputs, verdict_of
+from mpc_service.contract.plan.outputs import EVENTS, fault_outputs, verdict_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import noise_standard_deviation
 from mpc_service.contract.results.result import Result
@@ -68,6 +68,8 @@ class Train(ModelTask):
             outputs |= scoring_outputs(plan)
             if plan.job.training.epochs:
                 outputs["learnt"] = Output(())
+            if _counts_events(plan):
+                outputs[EVENTS] = Output(())
         outputs |= verdict_of(plan)
         if plan.releases_model:
             outputs |= plan.model.shape.findings
@@ -76,7 +78,8 @@ class Train(ModelTask):
     def disclose(self, plan: Plan) -> list[str]:
         """Name the model and the metrics and, under privacy, the noisy sums that every party sees."""
         if not plan.job.privacy:
-            return [*model_lines(plan), *metric_lines(plan), *stopping_lines(plan), COUNTS, FAULTS]
+            events = ["How many training rows are positive, or have an event."] if _counts_events(plan) else []
+            return [*model_lines(plan), *metric_lines(plan), *stopping_lines(plan), *events, COUNTS, FAULTS]
         if plan.releases_model:
             lines = [f"The model's {plan.model.parameters:,} weights, from noisy gradients."]
         else:
@@ -107,4 +110,12 @@ class Train(ModelTask):
                 "On its training rows the model does no better than one that ignores the features. "
                 "Try more epochs, or another learning rate."
             )
+        if plan.format >= 5:
+            model = required(result.model)
+            model.rows = int(opened["tallies"][0])
+            model.events = int(opened[EVENTS]) if _counts_events(plan) else None
         add_exact_metrics(result, plan, opened)
+
+
+def _counts_events(plan: Plan) -> bool:
+    return plan.format >= 5 and (plan.design.classes == 2 or bool(plan.design.survival))

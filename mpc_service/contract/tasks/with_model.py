@@ -14,7 +14,8 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
-from mpc_service.contract.results.metrics import exact_metrics, noisy_metrics
+from mpc_service.contract.results.account import last_bin_note
+from mpc_service.contract.results.metrics import exact_metrics, missing_metrics, noisy_metrics, noisy_notes
 from mpc_service.contract.results.result import DataCounts, Result
 from mpc_service.contract.tasks.base import Task, add_tallies
 
@@ -91,7 +92,7 @@ def scoring_outputs(plan: Plan) -> dict[str, Output]:
         return {}
     outputs = {"label_gain": Output((), 18)} if plan.design.label else {}
     if plan.job.privacy:
-        sums = {0: 4, 2: 6}.get(plan.design.classes, 2)
+        sums = {0: 5 if plan.format >= 5 else 4, 2: 6}.get(plan.design.classes, 2)
         return outputs | {"metrics": Output((sums,), SUM_PRECISION)}
     for scope in scopes_of(plan):
         outputs |= {f"{scope}/{name}": output for name, output in metric_sums(plan).items()}
@@ -106,6 +107,9 @@ def add_model(result: Result, plan: Plan, opened: Opened) -> None:
     kind.describe_structure(result.model, card)
     if plan.releases_model:
         result.warnings += kind.summarise(result.model, card, opened)
+    if plan.format >= 5 and (result.model.coefficients or result.model.classes):
+        result.labels = {group.name: group.label for group in card.design.features if group.label} or None
+        result.warnings += last_bin_note(result.labels or {})
 
 
 def add_exact_metrics(result: Result, plan: Plan, opened: Opened) -> None:
@@ -118,6 +122,8 @@ def add_exact_metrics(result: Result, plan: Plan, opened: Opened) -> None:
             "A holdout row was missed by over 1,024 standard deviations of the label, too far to give RMSE and R2."
         )
     result.metrics = exact_metrics(plan, opened, "")
+    if result.metrics and not opened.get("/wild"):
+        result.warnings += missing_metrics(plan, result.metrics)
     if plan.job.by_party:
         result.metrics_by_party = {party: exact_metrics(plan, opened, party) for party in scopes_of(plan)[1:]}
         if hidden := [party for party, metrics in result.metrics_by_party.items() if not metrics]:
@@ -143,5 +149,7 @@ def add_noisy_metrics(result: Result, plan: Plan, opened: Opened) -> None:
     result.warnings += capping_note(plan, "metrics")
     if not metrics:
         result.warnings.append("The rows are too few beside the noise to give metrics. Score or hold out more.")
-    elif (metrics.auc_interval and metrics.auc_interval[0] < 0.5) or (metrics.r2 and metrics.r2 < 0):
+        return
+    result.warnings += noisy_notes(plan, opened, metrics)
+    if (metrics.auc_interval and metrics.auc_interval[0] < 0.5) or (metrics.r2 and metrics.r2 < 0):
         result.warnings.append(f"On the holdout the model is not clearly better than guessing. {MORE_SIGNAL}")

@@ -96,7 +96,7 @@ def _suspect_blocks(
         if own:
             local = factored.local if factored else None
             local = local or LocalFactor(own, "training", slots[own_rank()], columns, design.width)
-            suspects = _Suspects(own.tallies, highest_leverage(own, local, most, design.width))
+            suspects = _Suspects(highest_leverage(own, local, most, design.width))
         blocks = own_blocks(design, suspects, "training", counts)
         submitted = standardised_table(plan, blocks, sum(counts), scaling, lambda _: None)
         for index in by_length(chunks(submitted.store.rows, design.width)):
@@ -123,7 +123,6 @@ def highest_leverage(own: OwnRows, local: LocalFactor, count: int, width: int) -
 class _Suspects:
     """The submitted rows, in the form of an owner's table."""
 
-    tallies: Floats
     rows: Floats
 
     def weights(self, part: Part, index: slice) -> Floats:

@@ -5,12 +5,9 @@ row may have a high leverage in a regression on either number alone. That levera
 where d is a row's distance from the mean, so it is enough to look at each owner's lowest and highest value.
 """
 
-import math
-
 import numpy as np
 
 from mpc_service.contract.job.sections import StatisticSettings
-from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, numeric_interactions
 from mpc_service.contract.stats.kinds import Correlation
@@ -19,12 +16,13 @@ from mpc_service.contract.stats.tabulation import variable_of
 from parties.engine.ring import Array
 from parties.learning.disclosure.guard import Guard, is_negative
 from parties.learning.table import measures
+from parties.learning.table.moments import Moments, centred_moments
 from parties.learning.table.sums import Block, Either, Sums, Terms, cat
 from parties.tensor import SecretTensor, share_one_per_party
 
 _PRECISION = 30
 _FAR = 2.0**11  # Beyond every bound on a value, whose range is from -1 to 1.
-_ROUNDING = 2.0**-36  # A number that varies by less cannot be told from one that differs in a single row.
+_ROUNDING = 2.0**-28  # A number that varies by less cannot be told from one that differs in a single row.
 
 
 def check_interactions(guard: Guard, sums: Sums) -> None:
@@ -37,16 +35,13 @@ def check_interactions(guard: Guard, sums: Sums) -> None:
         variables = [variable_of(guard.plan, column) for column in pair]
         statistic = StatisticSettings(kind=Correlation.name, column=pair)
         table = Tabulation(statistic, Correlation(), variables, by=None, is_exact=True)
-        flags.append(isolates_a_row(sums, table, measures.tabulate(sums, table, EXACT_PRECISION))[0])
+        flags.append(isolates_a_row(sums, table, centred_moments(sums, table))[0])
     guard.withhold_if({"leverage": SecretTensor.cat(flags)})
 
 
-def isolates_a_row(sums: Sums, table: Tabulation, moments: SecretTensor) -> SecretTensor:
-    """Flag each line of a correlation's table in which a row has too high a leverage, or a number is constant.
-
-    `moments` has the table's sums.
-    """
-    bounds = _bounds(moments, padded_size(sums.plan.layout.size)).masked()
+def isolates_a_row(sums: Sums, table: Tabulation, moments: Moments) -> SecretTensor:
+    """Flag each line of a correlation's table in which a row has too high a leverage, or a number is constant."""
+    bounds = _bounds(moments).masked()
 
     def outside(block: Block) -> Terms:
         lines = measures.line_of(table, block).at(0)
@@ -58,18 +53,11 @@ def isolates_a_row(sums: Sums, table: Tabulation, moments: SecretTensor) -> Secr
     return is_negative(sums.with_shared(own_outside, "training", outside, 0).neg())
 
 
-def _bounds(moments: SecretTensor, size: int) -> SecretTensor:
+def _bounds(moments: Moments) -> SecretTensor:
     """Find, for each line, the values at which the leverage reaches its limit, laid out as by `_signed_places`."""
-    scaled = (moments * (1 / size)).at(EXACT_PRECISION)
-    fraction = scaled[:, :1]
-    summed = scaled[:, 1:3]
-    squares = scaled[:, 3:5]
-    inverse = fraction.reciprocal(is_signed=False)
-    means = summed * inverse
-    means = means + (summed - means * fraction) * inverse  # Makes up for the reciprocal's error.
-    allowed = (squares - means * summed) * ((inverse * (1 / size)).neg() + MAX_LEVERAGE) - _ROUNDING
-    distances = allowed.relu().sqrt() * math.sqrt(size)
-    return SecretTensor.cat([means + distances, distances - means], 1).at(_PRECISION)
+    spare_leverage = moments.rows.at(EXACT_PRECISION).reciprocal(is_signed=False).neg() + MAX_LEVERAGE
+    distances = moments.roots * spare_leverage.sqrt() - _ROUNDING
+    return SecretTensor.cat([moments.means + distances, distances - moments.means], 1).at(_PRECISION)
 
 
 def _signed_places(table: Tabulation, block: Block) -> Either:

@@ -6,23 +6,19 @@ put a rule on one person's secret, and read the answer off whether the job is re
 
 import numpy as np
 
-from mpc_service.contract.models.cards import TALLIES
-from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.privacy.row_sets import terms_of
+from parties.learning.disclosure.counts import Counts
 from parties.learning.disclosure.guard import Guard, is_negative
 from parties.learning.inputs import Inputs
 from parties.learning.table.census import Census
 from parties.learning.table.shared_rows import SharedRows
 from parties.tensor import SecretTensor, linear, summed
 
-_HOLDOUT = TALLIES.index("holdout")
-_DROPPED = TALLIES.index("dropped")
 
-
-def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, tallies: SecretTensor) -> SecretTensor:
+def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, counts: Counts) -> SecretTensor:
     """Apply the threshold rule and the owners' other limits on rows, and end the job if an enforced one fails.
 
-    The result flags which of the counts of dropped rows, imputed values and clamped values are small.
+    The result flags which of `counts.tested` are small. They end no job.
     """
     plan = guard.plan
     checks = guard.checks
@@ -38,14 +34,14 @@ def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, tallies
     may_be_filled = ~np.concatenate([np.zeros(0, bool), *(term.ruled_out for term in terms)])
     minimum_leaf = plan.model.settings.leaf_rows if plan.job.trains else None
     leaf_rows = SecretTensor([minimum_leaf or 0], precision=0)
-    counts = [tallies[: _HOLDOUT + 1], leaf_rows, tallies[_DROPPED:], training[:-2]]
-    possible = [one, one, one, tallies[_DROPPED : _DROPPED + 1], offered[-2:] * np.array([plan.design.imputes, True])]
-    possible.append(offered[:-2] * may_be_filled + training[:-2])
-    is_small = guard.is_small(SecretTensor.cat(counts), SecretTensor.cat(possible))
+    sizes = [counts.rows[:2], leaf_rows, training, counts.tested]
+    possible = [one, one, one, offered * may_be_filled + training, counts.possible]
+    is_small = guard.is_small(SecretTensor.cat(sizes), SecretTensor.cat(possible))
+    end_of_sets = 3 + len(training)
 
     # By limit, and for each term: a number that is above 0 if it is breached.
     excess = {
-        "least_rows": guard.least_rows - tallies[0],
+        "least_rows": guard.least_rows - counts.rows[0],
         "identifier": guard.reports("identifier", own.identifiers),
         "rows": is_small[:1],
         "holdout": is_small[1:2],
@@ -54,18 +50,11 @@ def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, tallies
     if terms:
         names = {name: place for place, name in enumerate(checks["cell"])}
         term_of_set = np.repeat([names[term.name] for term in terms], [len(term.ruled_out) for term in terms])
-        excess["cell"] = linear(is_small[6:], lambda ring: _summed_by(term_of_set, ring))
+        excess["cell"] = linear(is_small[3:end_of_sets], lambda ring: _summed_by(term_of_set, ring))
     applied = [limit for limit in checks if limit in excess]
     flags = is_negative(SecretTensor.cat([excess[limit] for limit in applied]).neg())
     guard.withhold_if(guard.by_limit(applied, flags))
-    return is_small[3:6]
-
-
-def protected_tallies(guard: Guard, tallies: SecretTensor, is_small: SecretTensor) -> SecretTensor:
-    """Give the tallies, with the small ones hidden if the limits are enforced."""
-    counts = tallies[_DROPPED:]
-    shown = counts + is_small * guard.enforces * (counts.neg() + HIDDEN)
-    return SecretTensor.cat([tallies[:_DROPPED], shown])
+    return is_small[end_of_sets:]
 
 
 def _summed_by(places: np.ndarray, ring: np.ndarray) -> np.ndarray:

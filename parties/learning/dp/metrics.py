@@ -23,7 +23,7 @@ _FIRST_POSITIVE = 1 + SCORE_EDGES.index(0)
 def shape_of(design: Design) -> tuple[int, int]:
     """Give the shape of the sums of `metric_terms`, which depends on the kind of label."""
     if not design.classes:
-        return 1, 4
+        return 1, 5
     if design.classes == 2:
         return 2, 1 + len(SCORE_EDGES)
     return 1, 2
@@ -32,16 +32,20 @@ def shape_of(design: Design) -> tuple[int, int]:
 def metric_terms(design: Design, weight: Either, scores: Either, label: Either) -> Terms:
     """Work out what each row adds to the sums behind the metrics, in the clear or on shares.
 
-    A number adds its count, its value and square, and its squared error, all clamped. With two classes a row adds to
-    its class's histogram of scores. With more, it counts as right or wrong.
+    A number adds its count, its value and square, and its squared error, all clamped, and whether that changed either.
+    With two classes a row adds to its class's histogram of scores. With more, it counts as right or wrong.
     """
     weight = at(weight, 0)
     if not design.classes:
-        error, value = (
-            at(values, SUM_PRECISION).clamp(-ERROR_CAP, ERROR_CAP) * (1 / ERROR_CAP)
-            for values in (scores - label, label)
-        )
-        return Terms(weight, cat([weight * MINOR_WEIGHT, value * MINOR_WEIGHT, value * value, error * error]))
+        unclamped = at(cat([scores - label, label]), SUM_PRECISION)
+        clamped = unclamped.clamp(-ERROR_CAP, ERROR_CAP) * (1 / ERROR_CAP)
+        error = clamped[:, :1]
+        value = clamped[:, 1:]
+        reached = reaches(unclamped.reshape(-1, 1), [-ERROR_CAP, ERROR_CAP])
+        is_within = (reached[:, :1] - reached[:, 1:]).reshape(-1, 2)
+        is_capped = (is_within[:, :1] * is_within[:, 1:]).neg() + 1
+        terms = [weight * MINOR_WEIGHT, value * MINOR_WEIGHT, value * value, error * error, is_capped * MINOR_WEIGHT]
+        return Terms(weight, cat(terms))
     label = at(label, 0)
     if design.classes == 2:
         logit = scores[:, 1:] - scores[:, :1] if scores.size(1) > 1 else scores

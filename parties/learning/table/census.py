@@ -1,7 +1,7 @@
 """Counts the rows in each set of `contract.privacy.row_sets`, for rows that no party has in the clear.
 
-A census has two lines: the counts over all rows that were offered, and over those that the job trains on. Its last two
-columns are the missing and the clamped values. `data.census` takes the same census of an owner's own rows.
+A census has two lines: the counts over all rows that were offered, and over those that the job trains on.
+`data.census` takes the same census of an owner's own rows.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ class Census:
         self._design = plan.design
         self._terms = terms_of(plan)
         self._factors = [term.factors[0] for term in self._terms if len(term.factors) == 1]
-        self.width = sum(len(term.ruled_out) for term in self._terms) + 2
+        self.width = sum(len(term.ruled_out) for term in self._terms)
 
     def of_block(self, values: SecretTensor, present: SecretTensor, used: SecretTensor) -> SecretTensor:
         """Count one block's rows in each set: all of them, and those that are `used`.

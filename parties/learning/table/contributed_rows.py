@@ -17,6 +17,7 @@ from mpc_service.contract.job.declarations import CONTRIBUTORS, Rule
 from mpc_service.contract.job.design import SPAN, Group, bin_edges
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber
 from mpc_service.contract.levels import Level, is_number, level_key
+from mpc_service.contract.plan.changes import ChangeKind, counted_changes
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import blank
 from parties.learning.inputs import OwnShares
@@ -144,7 +145,7 @@ class ContributedRows:
         values = []
         present = [zeros.unsqueeze(1)[:, :0]]
         missing = zeros
-        clamped = zeros
+        changed: dict[tuple[str, ChangeKind], SecretTensor] = {}
         tests = [zeros + 1]  # A row is usable if it passes all of them.
         for name, feature in self._plan.job.encoded_features.items():
             column = answers(self._terms.place(name))
@@ -153,10 +154,12 @@ class ContributedRows:
                 given = column.given(codes)
                 encoded, outside = column.number(feature, groups.get(name, Group(name, name, "level")))
                 encoded = encoded.at(0 if feature.bins else VALUE_PRECISION) * given.unsqueeze(1)
-                clamped = clamped + (outside + column.clamped - outside * column.clamped) * given
+                changed[name, "clamped"] = (outside + column.clamped - outside * column.clamped) * given
             elif isinstance(feature, ResolvedCategory):
                 encoded, given = column.levels([[value] for value in feature.values], feature.other, codes)
-                clamped = clamped + column.clamped
+                changed[name, "clamped"] = column.clamped
+                if feature.other:
+                    changed[name, "merged"] = encoded[:, -1]
             if isinstance(feature, ResolvedCategory) or getattr(feature, "bins", None):
                 indicators = [encoded[:, 1:]]  # The first level is the reference.
                 if imputes:
@@ -167,6 +170,7 @@ class ContributedRows:
                 present.append(given.unsqueeze(1))
             values.append(encoded.at(VALUE_PRECISION))
             missing = missing - given + 1
+            changed[name, "omitted" if self._plan.job.statistics else "imputed"] = given.neg() + 1
             if name in data.required:
                 tests.append(given)
 
@@ -175,7 +179,7 @@ class ContributedRows:
             if design.label:
                 label, outside = column.number(ResolvedNumber(type="number", range=design.label.bounds), design.label)
                 given = column.given(data.missing)
-                clamped = clamped + outside + column.clamped - outside * column.clamped
+                changed[name, "clamped"] = outside + column.clamped - outside * column.clamped
             else:
                 label, given = column.levels(design.class_values, False, [])
                 label = label * SPAN
@@ -188,12 +192,14 @@ class ContributedRows:
             answers(self._terms.place(rule.column)).holds(rule, data.missing_codes(rule.column)) for rule in data.rules
         ]
         usable = functools.reduce(SecretTensor.__mul__, tests + holding[: len(data.where)])
+        # A contributor's own range sets the digits of its numbers, so nothing here rounds them.
+        changes = [changed.get((change.column, change.kind), zeros) for change in counted_changes(self._plan)]
         return RawRows(
             SecretTensor.cat(values, 1),
             SecretTensor.cat(present, 1),
             linear(usable, lambda ring: ring * self._is_sound[rows]),
             total(iter([zeros, *holding[len(data.where) :]])),
-            SecretTensor.cat([missing.unsqueeze(1), clamped.unsqueeze(1)], 1),
+            SecretTensor.cat([zeros.unsqueeze(1)[:, :0], *(flags.at(0).unsqueeze(1) for flags in changes)], 1),
         )
 
     def _answers(self, place: int | None, rows: Index) -> _Answers:

@@ -1,6 +1,7 @@
 """Joining the owners' columns on shares.
 
-An owner brings its columns of `RawRows.values`, and as flags those of `RawRows.present` followed by FLAGS.
+An owner brings its columns of `RawRows.values`, and as flags those of `RawRows.present`, then FLAGS, and then those of
+`RawRows.changes`.
 """
 
 import functools
@@ -8,6 +9,7 @@ import functools
 import numpy as np
 
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array
 from parties.learning.inputs import OwnColumns
@@ -16,7 +18,7 @@ from parties.learning.table.pooled import VALUE_PRECISION, column_blocks
 from parties.learning.table.shared_rows import RawRows
 from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank
 
-FLAGS = ("usable", "held", "missing", "clamped")
+FLAGS = ("usable", "held")
 
 
 class LinkedRows:
@@ -47,6 +49,8 @@ class LinkedRows:
         flag_owners = [main_owners[place] for place in design.nullable]
         flag_owners += [party for party in plan.sources for _ in FLAGS]
         self._nullable = len(design.nullable)
+        self._first_change = len(flag_owners)
+        flag_owners += [plan.owner(change.column) for change in counted_changes(plan)]
         self._values = SecretBuffer(self.join.matches, len(value_owners), VALUE_PRECISION)
         self._flags = SecretBuffer(self.join.matches, len(flag_owners), 0)
         for owner, party in enumerate(plan.sources):
@@ -69,7 +73,7 @@ class LinkedRows:
         A row is usable if it is so at every owner. One owner at most says that it is held out.
         """
         flags = self._flags[index]
-        by_owner = flags[:, self._nullable :].reshape(len(flags), -1, len(FLAGS))
+        by_owner = flags[:, self._nullable : self._first_change].reshape(len(flags), -1, len(FLAGS))
         usable = functools.reduce(SecretTensor.__mul__, (by_owner[:, owner, 0] for owner in range(by_owner.size(1))))
-        summed = by_owner.sum(1)
-        return RawRows(self._values[index], flags[:, : self._nullable], usable, summed[:, 1], summed[:, 2:])
+        held = by_owner.sum(1)[:, 1]
+        return RawRows(self._values[index], flags[:, : self._nullable], usable, held, flags[:, self._first_change :])

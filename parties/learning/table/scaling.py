@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpc_service.contract.job.design import SPAN
-from mpc_service.contract.models.cards import TALLIES
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
@@ -35,12 +34,6 @@ class Scaling:
     means: SecretTensor
     inverse_scales: SecretTensor  # 0 for a constant column.
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
-
-
-def pool_tallies(own: OwnRows | None, shared: SharedRows | None) -> SecretTensor:
-    """Add up each of `TALLIES` over all owners' rows and the shared rows."""
-    tallies = share_one_per_party(own.tallies if own else np.zeros(len(TALLIES)), 0).sum(0)
-    return tallies + shared.tallies if shared else tallies
 
 
 def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None, tallies: SecretTensor) -> Scaling:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.models.scaling import padded_size
+from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.layout import PARTS, Part
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION
@@ -29,13 +30,13 @@ class RawRows(NamedTuple):
     present: SecretTensor  # For each of `Design.nullable`.
     usable: SecretTensor
     held: SecretTensor  # Counts only if the plan `flags_holdout`.
-    counts: SecretTensor  # Of the row's missing values, and of its clamped values.
+    changes: SecretTensor  # For each of `counted_changes`, how many of the row's values it touched.
 
 
 class SharedRows:
     """Holds the linked or contributed rows on shares, split into training and holdout.
 
-    `census` counts them for the disclosure limits, and `tallies` has their part of each of `TALLIES`.
+    `census`, `tallies` and `changes` count them, as the fields of `Inputs` with those names do an owner's own rows.
     """
 
     def __init__(self, plan: Plan, raw: Callable[[slice], RawRows], report: Report) -> None:
@@ -48,9 +49,11 @@ class SharedRows:
         self._values = {
             part: SecretBuffer(len(plan.layout.shared_slots(part)), design.width - 1, VALUE_PRECISION) for part in PARTS
         }
-        self._flags = {part: SecretBuffer(self._values[part].rows, len(nullable) + 3, 0) for part in PARTS}
+        self._flags = {part: SecretBuffer(self._values[part].rows, len(nullable) + 1, 0) for part in PARTS}
         census = Census(plan)
         self.census = SecretTensor(np.zeros((2, census.width)), precision=0)
+        widths = np.array([change.width for change in counted_changes(plan)])
+        changed = dict.fromkeys(["offered", *PARTS], SecretTensor(np.zeros((1, len(widths))), precision=0))
         for part in PARTS:
             slots = plan.layout.shared_slots(part)
             for index in self._chunks(part):
@@ -60,29 +63,31 @@ class SharedRows:
                     weight = weight * (rows.held if part == "holdout" else rows.held.neg() + 1)
                 values, present = self._with_interactions(rows)
                 weight = weight.unsqueeze(1).masked()
-                flags = SecretTensor.cat([present, rows.counts], 1) * weight
                 if part == "training":
                     by_group = (padded(present - 1, [(0, 0), (0, 1)]) + 1)[:, self._flag_of]
-                    changed_cells = rows.counts.sum(0, keepdim=True).expand((2, 2))
-                    set_counts = census.of_block(values, by_group, weight)
-                    self.census = self.census + SecretTensor.cat([set_counts, changed_cells], 1)
+                    self.census = self.census + census.of_block(values, by_group, weight)
+                if len(widths):
+                    changed[part] = changed[part] + weight.t() @ rows.changes
+                    if part == "training" or not plan.layout.flags_holdout:  # Otherwise both parts have all the rows.
+                        changed["offered"] = changed["offered"] + rows.changes.sum(0, keepdim=True)
                 self._values[part][index] = values * weight
-                self._flags[part][index] = SecretTensor.cat([flags[:, :-2], weight, flags[:, -2:]], 1)
+                self._flags[part][index] = SecretTensor.cat([present * weight, weight], 1)
                 report(f"preparing {part} rows", index.stop, len(slots))
-        training, holdout = (self._flags[part][:, -3:].sum(0) for part in PARTS)
-        used = training + holdout
-        dropped = used[:1].neg() + plan.layout.shared_rows
-        self.tallies = SecretTensor.cat([training[:1], holdout[:1], dropped, used[1:]])
+        training, holdout = (self._flags[part][:, -1:].sum(0) for part in PARTS)
+        dropped = (training + holdout).neg() + plan.layout.shared_rows
+        self.tallies = SecretTensor.cat([training, holdout, dropped])
+        unchanged = changed["offered"].neg() + plan.layout.shared_rows * widths
+        self.changes = SecretTensor.cat([changed["offered"], unchanged, changed["training"], changed["holdout"]])
 
     def read(self, part: Part, index: slice) -> tuple[SecretTensor, SecretTensor]:
         """Read the table's columns, and whether each group has a value. The weight's and classes' group is last."""
-        flags = self._flags[part][index, :-2]
+        flags = self._flags[part][index]
         return SecretTensor.cat([flags[:, -1:] * SPAN, self._values[part][index]], 1), flags[:, self._flag_of]
 
     def columns(self, part: Part, columns: list[int]) -> SecretTensor:
         """Read some of the table's columns, for all the rows. The weight, if it is wanted, comes first."""
         values = self._values[part][:, [column - 1 for column in columns if column]]
-        return SecretTensor.cat([self._flags[part][:, -3:-2] * SPAN, values], 1) if 0 in columns else values
+        return SecretTensor.cat([self._flags[part][:, -1:] * SPAN, values], 1) if 0 in columns else values
 
     def summary(self) -> SecretTensor:
         """Summarise these rows for the pooled scaling, as `scaling` has each owner do for its own."""
@@ -126,7 +131,7 @@ class SharedRows:
         widths = np.array([group.width for group in self._design.groups])
         summed = SecretTensor(np.zeros(widths.sum()), precision=PRECISION)
         for index in self._chunks(part):
-            block = terms(self._values[part][index, : widths.sum()], self._flags[part][index, :-2])
+            block = terms(self._values[part][index, : widths.sum()], self._flags[part][index])
             summed = summed + (block.sum(0) * (1 / self._size)).at(PRECISION)
         if widths.max() == 1:
             return summed

@@ -1,7 +1,6 @@
 """Evaluating a stored model on all the owners' rows."""
 
 from mpc_service.contract.errors import required
-from parties.learning.disclosure.thresholds import protected_tallies
 from parties.learning.dp.metrics import evaluate_privately
 from parties.learning.evaluation import metrics
 from parties.learning.table.pooled import Outputs
@@ -23,9 +22,8 @@ def run(work: Work) -> Outputs:
         return evaluate_privately(plan, scored) | {"label_gain": values["gains"][-1]}
 
     checked = check_rows(work)
-    tallies = protected_tallies(checked.guard, checked.tallies, checked.small_tallies)
     values, table, scored = score_stored_model(work)
-    outputs = {"tallies": tallies, "label_gain": values["gains"][-1], "fault:far": required(table.far)}
+    outputs = checked.counts | {"label_gain": values["gains"][-1], "fault:far": required(table.far)}
     outputs |= find_table_faults(plan, labels_of(table), outputs)
     work.progress.report("evaluating", 0, 1)
     return outputs | metrics_and_verdicts(work, checked, metrics.evaluate(plan, scored))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mpc_service.contract.models.cards import TALLIES
 from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST, TICKS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.stats.tabulation import tabulations
@@ -11,6 +10,7 @@ from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import row_counts, shown_cells
 from parties.learning.progress import Report
 from parties.learning.table import measures, ranked
+from parties.learning.table.moments import centred_moments
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.steps import Work, check_rows, verdicts
@@ -23,8 +23,8 @@ def run(work: Work) -> Outputs:
     if work.plan.job.privacy:
         return private_statistics(work.sums, work.progress.report)
     checked = check_rows(work)
-    outputs, flags = exact_statistics(work.sums, checked.guard, checked.tallies, work.progress.report)
-    return outputs | verdicts(work, checked.guard, flags)
+    outputs, flags = exact_statistics(work.sums, checked.guard, work.progress.report)
+    return checked.counts | outputs | verdicts(work, checked.guard, flags)
 
 
 def private_statistics(sums: Sums, report: Report) -> Outputs:
@@ -37,13 +37,13 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
     return outputs
 
 
-def exact_statistics(sums: Sums, guard: Guard, tallies: SecretTensor, report: Report) -> tuple[Outputs, Flags]:
+def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs, Flags]:
     """Give the exact tables with small cells hidden, and flag each one of which enforcing the limits hides more."""
-    is_large = guard.is_below(tallies).neg() + 1
-    outputs = {"tallies": tallies * (is_large * np.isin(TALLIES, ["training", "clamped"]))}
+    outputs = Outputs()
     flags = []
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(sums.plan.job.statistics))
+        is_isolating = None
         endings = ranked.exact_endings(sums, table) if table.has_exact_times else None
         counts = endings.counts if endings else row_counts(sums, table)
         if table.times:
@@ -56,11 +56,15 @@ def exact_statistics(sums: Sums, guard: Guard, tallies: SecretTensor, report: Re
                 outputs[name + TEST] = _log_rank(events * is_tested, at_risk * is_tested)
         elif table.kind.has_ranks:
             cells = ranked.order_statistics(sums, table, counts[:-1, :1])
+        elif table.is_centred:
+            moments = centred_moments(sums, table)
+            cells = moments.cells
+            if table.kind.multiplies_columns:
+                is_isolating = isolates_a_row(sums, table, moments)
         elif table.kind.sums_values:
             cells = measures.tabulate(sums, table, EXACT_PRECISION)
         else:
             cells = counts[:-1, : table.cells]
-        is_isolating = isolates_a_row(sums, table, cells) if table.kind.multiplies_columns else None
         shown, is_exposing = shown_cells(guard, table, counts, is_isolating)
         cells = shown.mul(cells, bound=1)
         if endings:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from mpc_service.contract.job.design import Design, Survival
 from mpc_service.contract.plan.layout import Part
+from mpc_service.contract.plan.outputs import EVENTS
 from mpc_service.contract.plan.plan import Plan
+from parties.learning.disclosure.counts import Counts
 from parties.learning.disclosure.guard import Flags, Guard
 from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.disclosure.thresholds import check_row_sets
@@ -17,7 +19,6 @@ from parties.learning.kinds import learner_of
 from parties.learning.progress import JobProgress
 from parties.learning.table.pooled import Outputs, Table, total
 from parties.learning.table.pooling import pool_table
-from parties.learning.table.scaling import pool_tallies
 from parties.learning.table.sums import Sums
 from parties.tensor import Join, SecretTensor
 
@@ -47,19 +48,19 @@ class CheckedRows(NamedTuple):
     """The state of a job whose rows have passed the disclosure limits."""
 
     guard: Guard
-    tallies: SecretTensor
-    small_tallies: SecretTensor  # Which of the counts of dropped rows and changed cells are below an owner's minimum.
+    counts: Outputs  # The tallies and the changes, as far as they may be shown.
+    small_counts: SecretTensor  # The flags of the limit `counts`.
 
 
 def check_rows(work: Work) -> CheckedRows:
     """Apply the disclosure limits to a job without privacy. They come before every other error, an owner's own too."""
     own = work.own
     guard = Guard(work.plan, own, work.progress.tell_owner)
-    tallies = pool_tallies(own.rows, work.sums.shared)
-    small_tallies = check_row_sets(guard, own, work.sums.shared, tallies)
+    counts = Counts(work.plan, own, work.sums.shared)
+    is_small = check_row_sets(guard, own, work.sums.shared, counts)
     if own.fault:
         raise own.fault
-    return CheckedRows(guard, tallies, small_tallies)
+    return CheckedRows(guard, *counts.protected(guard, is_small))
 
 
 def verdicts(work: Work, guard: Guard, flags: Flags) -> Outputs:
@@ -71,11 +72,11 @@ def verdicts(work: Work, guard: Guard, flags: Flags) -> Outputs:
 def metrics_and_verdicts(work: Work, checked: CheckedRows, sums_by_scope: dict[str, Outputs]) -> Outputs:
     """Hide the metrics that describe too few rows, and give the rest with the verdicts of all limits."""
     shown = Outputs()
-    flags: Flags = {"counts": checked.small_tallies}
+    flags: Flags = {"counts": checked.small_counts}
     if sums_by_scope:
         shown, hidden = protected_metrics(checked.guard, sums_by_scope)
         flags |= hidden
-    return shown | verdicts(work, checked.guard, flags)
+    return checked.counts | shown | verdicts(work, checked.guard, flags)
 
 
 def standardised(work: Work, values: Outputs, part: Part) -> Table:
@@ -104,7 +105,8 @@ def _label_counts(design: Design, label: SecretTensor) -> SecretTensor:
 def find_table_faults(plan: Plan, labels: Iterable[SecretTensor], outputs: Outputs) -> Outputs:
     """Test whether the table has too few rows, or a label that leaves nothing to learn or to score.
 
-    `labels` has the label's columns in blocks. It is not read if the label is a number.
+    `labels` has the label's columns in blocks. It is not read if the label is a number. Otherwise the count of the last
+    class, or of the events, comes with the faults.
     """
     design = plan.design
     needed = 1 + design.inputs if plan.model.by_newton and not plan.model.settings.l2 else int(plan.job.trains)
@@ -119,10 +121,10 @@ def find_table_faults(plan: Plan, labels: Iterable[SecretTensor], outputs: Outpu
     counts = total(_label_counts(design, label) for label in labels)
     tests = SecretTensor.cat([rows - needed, counts, rows - counts]).at(0).le(0)
     if design.survival:
-        return {"fault:rows": tests[0], "fault:events": tests[1]}
+        return {"fault:rows": tests[0], "fault:events": tests[1], EVENTS: counts[-1]}
     is_absent = tests[1 : 1 + design.classes]
     has_all_rows = tests[1 + design.classes :]
-    faults = {"fault:rows": tests[0], "fault:label": has_all_rows.sum()}
+    faults = {"fault:rows": tests[0], "fault:label": has_all_rows.sum(), EVENTS: counts[-1]}
     if plan.model.by_newton:
         faults["fault:class"] = is_absent
     return faults

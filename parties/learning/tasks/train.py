@@ -9,7 +9,6 @@ from mpc_service.contract.privacy.disclosure_limits import is_regression
 from parties.learning.disclosure.guard import Guard
 from parties.learning.disclosure.leverage import check_regression
 from parties.learning.disclosure.products import check_interactions
-from parties.learning.disclosure.thresholds import protected_tallies
 from parties.learning.disclosure.weights import check_weights
 from parties.learning.dp.training import train_privately
 from parties.learning.evaluation import gate, metrics, scoring
@@ -37,8 +36,7 @@ def run(work: Work) -> Outputs:
         outputs = train_privately(work.sums, work.own, work.progress, work.timed)
         return outputs | _kept(work.plan, outputs)
     checked = check_rows(work)
-    tallies = protected_tallies(checked.guard, checked.tallies, checked.small_tallies)
-    outputs, sums_by_scope = _train_and_score(work, checked.guard, tallies)
+    outputs, sums_by_scope = _train_and_score(work, checked.guard, checked.counts["tallies"])
     return outputs | metrics_and_verdicts(work, checked, sums_by_scope)
 
 

@@ -1,0 +1,95 @@
+"""The changes that encoding can make to an owner's values, which a job accounts for column by column.
+
+This is the one list of them. An owner's node refuses to make a change that is not on it, the parties count each on
+shares, and `contract.results.account` reports the counts.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from mpc_service.contract.job.resolved import (
+    EncodedFeature,
+    ResolvedArray,
+    ResolvedCategory,
+    ResolvedSurvivalLabel,
+)
+from mpc_service.contract.plan.plan import Plan
+
+ChangeKind = Literal["imputed", "omitted", "merged", "clamped", "rounded"]
+
+# An exact statistic keeps about 11 digits of a column's range. A value below this part of it has under three left.
+FAINT = 1e-9
+
+
+class Change(NamedTuple):
+    """One way in which the values of one column can be changed.
+
+    Attributes:
+        column: The column's name, as the job has it.
+        kind: A missing value is `imputed` in a model, and `omitted` from a statistic. A value that a category does not
+            list is `merged` into its level "(other)". One outside its range is `clamped`. A survival time is `rounded`
+            to its step, and so is a number that is too small beside its range for a statistic to keep its digits.
+        width: How many values each row has in the column.
+    """
+
+    column: str
+    kind: ChangeKind
+    width: int = 1
+
+
+def changes_of(plan: Plan) -> list[Change]:
+    """List every change that the job can make to a value, in the order of its columns."""
+    job = plan.job
+    if not job.reads_rows:
+        return []
+    changes: list[Change] = []
+    for name, feature in job.encoded_features.items():
+        changes += _of_feature(plan, name, feature)
+    changes += _of_label(plan)
+    if job.data.weights:
+        changes.append(Change(job.data.weights.column, "clamped"))
+    return changes
+
+
+def counted_changes(plan: Plan) -> list[Change]:
+    """List the changes whose pooled counts the job opens.
+
+    Under privacy an exact count would be outside the guarantee. A prediction's are told to each owner alone.
+    """
+    if plan.format < 5 or plan.job.privacy or plan.job.predicts:
+        return []
+    return changes_of(plan)
+
+
+def _of_feature(plan: Plan, name: str, feature: EncodedFeature) -> Iterator[Change]:
+    job = plan.job
+    if isinstance(feature, ResolvedArray) and name not in job.data.embedded:  # A gap in an array is an error.
+        yield Change(name, "clamped", math.prod(feature.shape))
+        return
+    is_complete = name in plan.complete and not plan.contributed
+    if job.data.incomplete == "impute" and name not in job.data.required and not is_complete:
+        yield Change(name, "omitted" if job.statistics else "imputed")
+    if isinstance(feature, ResolvedCategory):
+        # A statistic shows "(other)" as a level of its own, whose count its table may have to hide.
+        if feature.other and not job.statistics:
+            yield Change(name, "merged")
+        if plan.contributed:  # An upload can hold an index past the last value.
+            yield Change(name, "clamped")
+    elif name not in job.data.embedded:
+        yield Change(name, "clamped")
+        if job.statistics:
+            yield Change(name, "rounded")
+
+
+def _of_label(plan: Plan) -> Iterator[Change]:
+    label = plan.job.data.label
+    if label and plan.design.label:
+        yield Change(label.column, "clamped")
+    if isinstance(label, ResolvedSurvivalLabel):
+        yield Change(label.column, "clamped")
+        if label.step:
+            yield Change(label.column, "rounded")
+        for name, stratum in label.strata.items():
+            if stratum.other:
+                yield Change(name, "merged")
