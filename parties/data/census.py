@@ -11,7 +11,7 @@ import numpy as np
 from mpc_service.common.reading.cells import Flags, Index
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.row_sets import END_SLACK, Factor, Term, terms_of
+from mpc_service.contract.privacy.row_sets import Factor, Term, raw_ends, terms_of
 from parties.data.checking import CheckedTable
 from parties.learning.inputs import Floats
 
@@ -82,9 +82,9 @@ def _in_pooled_layout(plan: Plan, table: CheckedTable, rows: Index) -> Floats:
 def _members(plan: Plan, factor: Factor, values: Floats) -> Floats:
     """Return a matrix with a column for each of the factor's sets, which is 1 in the rows that belong to it."""
     if factor.kind == "number":
-        slack = END_SLACK * plan.design.groups[factor.group].unit
-        is_above_bottom = values > factor.ends[0] + slack
-        is_below_top = values < factor.ends[1] - slack
+        bottom, top = raw_ends(plan.design.groups[factor.group], factor.ends)
+        is_above_bottom = values > bottom
+        is_below_top = values < top
         return np.column_stack([is_above_bottom, is_below_top]).astype(np.float64)
     if factor.kind == "events":
         events = values[:, 0] * values[:, 1]

@@ -22,6 +22,7 @@ from mpc_service.contract.job.resolved import (
     ResolvedSurvivalLabel,
 )
 from mpc_service.contract.levels import Level, fold
+from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
 from mpc_service.contract.plan.changes import Change, changes_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.account import described
@@ -245,24 +246,21 @@ class CheckedTable:
         return np.asarray(usable & ~self._repeated(usable))
 
     def _check_spreads(self) -> None:
-        """Find numbers whose outliers leave the other values too close together for trees.
-
-        Trees cannot separate values that lie within 2^-14 standard deviations of each other.
-        """
-        for name, feature in self._plan.job.encoded_features.items():
-            if name not in self.features or not isinstance(feature, ResolvedNumber) or feature.bins:
+        """Find numbers of which trees would take an eighth of the distinct values for one."""
+        for group in self._plan.design.features:
+            if group.kind != "number" or group.column not in self.features:
                 continue
-            rows = self._checked_rows(name) if self._enforced_count else self.usable
-            values = self.features[name].raw(np.flatnonzero(rows))
-            values = values[np.isfinite(values)]
-            distinct = np.unique(values)
-            if len(distinct) <= 2:
+            rows = self._checked_rows(group.column) if self._enforced_count else self.usable
+            values = self.features[group.column].raw(np.flatnonzero(rows))
+            distinct = np.unique(values[np.isfinite(values)])
+            if len(distinct) < 2:
                 continue
-            interquartile_range = np.ptp(np.quantile(distinct, [0.25, 0.75], method="lower"))
-            if interquartile_range < values.std() * 2.0**-12:
+            codes = group.log_code((distinct - group.origin) / group.unit) * LOG_CODE_SCALE
+            run = min(len(distinct) - 1, max(8, len(distinct) // 8))
+            if (codes[run:] - codes[:-run]).min() < LEAST_GAP:
                 message = (
-                    f"a few far values in {name!r} leave the rest too close together for trees; declare a narrower "
-                    "range, list those values as missing, or set transform: log"
+                    f"many values of {group.column!r} agree in their first seven digits, and trees cannot tell those "
+                    "apart; declare a range that starts near them, or offer them less what they have in common"
                 )
                 self._faults.append(DataError(message))
 

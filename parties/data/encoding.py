@@ -74,7 +74,7 @@ class _EncodedRows:
     def __init__(self, plan: Plan, table: CheckedTable, order: Index) -> None:
         self._table = table
         self._design = plan.design
-        self._origins, self._units = _scales(plan.design.groups, plan.design.unscaled_label_width)
+        self._encoding = _Encoding(plan.design.groups, plan.design.unscaled_label_width)
         self._factors = plan.design.factor_columns
         privacy = plan.job.privacy
         usable = table.usable
@@ -104,9 +104,27 @@ class _EncodedRows:
             products = values[:, self._factors[0]] * values[:, self._factors[1]]
             main_effects = values.shape[1] - self._design.label_width
             values = np.concatenate([values[:, :main_effects], products, values[:, main_effects:]], axis=1)
+        self._encoding.apply(values)
+        return values
+
+
+class _Encoding:
+    """The step from raw to encoded values, for some groups' columns and then `plain` ones that run from 0 to 1."""
+
+    def __init__(self, groups: list[Group], plain: int) -> None:
+        scales = [(group.origin, group.unit) for group in groups for _ in range(group.width)]
+        scales += [(0, 1 / SPAN)] * plain
+        self._origins, self._units = np.array(scales, np.float64).reshape(-1, 2).T
+        starts = np.cumsum([0, *(group.width for group in groups)])
+        self._log_coded = [(group, start) for group, start in zip(groups, starts, strict=False) if group.is_log_coded]
+
+    def apply(self, values: Floats) -> None:
+        """Encode some rows in place."""
         values -= self._origins
         values /= self._units
-        return values
+        for group, start in self._log_coded:
+            columns = slice(start, start + group.width)
+            values[:, columns] = group.log_code(values[:, columns])
 
 
 def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
@@ -122,9 +140,7 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
     if table.label and design.label:
         groups.append(design.label)
     values = table.raw(rows)
-    origins, units = _scales(groups, values.shape[1] - sum(group.width for group in groups))
-    values -= origins
-    values /= units
+    _Encoding(groups, values.shape[1] - sum(group.width for group in groups)).apply(values)
     nullable = [design.main_effects[place].column for place in design.nullable]
     present = [~table.features[name].missing for name in nullable if name in table.features]
     changed = [table.changes[change] for change in counted_changes(plan) if change in table.changes]
@@ -164,11 +180,3 @@ def _spreads(plan: Plan, sample: Floats, groups: list[Group] | None = None) -> F
             quartiles = [np.quantile(distinct, [0.25, 0.75], method=method) for method in ("lower", "higher")]
             spreads[group] = float(np.ptp(quartiles, axis=1).min())
     return np.array(list(spreads.values()))
-
-
-def _scales(groups: list[Group], plain: int) -> tuple[Floats, Floats]:
-    """Return the origin and unit of each column of the groups, and then of `plain` columns that run from 0 to 1."""
-    scales = [(group.origin, group.unit) for group in groups for _ in range(group.width)]
-    scales += [(0, 1 / SPAN)] * plain
-    origins, units = np.array(scales, np.float64).reshape(-1, 2).T
-    return origins, units

@@ -6,8 +6,12 @@ import pytest
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from support.oracles import BINARY, NUMBER, deal, job, private, run_onnx
+from support.sweeps import slow_except
 
 from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.job.design import SPAN, Group
+from mpc_service.contract.kinds.trees import exported_thresholds
+from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
 from mpc_service.contract.models.scaling import raw_scaling
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import parse_job
@@ -93,11 +97,53 @@ def test_a_single_class_is_an_error_and_privacy_is_refused(clusters):
         clusters(2).plan(private(spec), tables)
 
 
-def test_a_code_that_dwarfs_a_column_is_an_error(clusters):
-    table = loans(BINARY, 200)
-    table.loc[::50, "b"] = 9_999_999
-    with pytest.raises(InputError, match=r"far values in 'b' .* list those values as missing"):
-        clusters(2).train(job("trees", features={"b": {"type": "number", "range": [0, 1e7]}}), deal(table, 1, 1))
+TRANSFORMS = {
+    "one absurd cell": lambda x: np.where(np.arange(len(x)) == 7, 99_999, x),
+    "one cell of 1e15": lambda x: np.where(np.arange(len(x)) == 7, 1e15, x),
+    "exp(4x)": lambda x: np.exp(4 * x),
+    "exp(12x)": lambda x: np.exp(12 * x),
+    "-exp(-9x)": lambda x: -np.exp(-9 * x),
+    "x^9": lambda x: x**9,
+    "1e-20 x": lambda x: 1e-20 * x,
+    "seconds since 1970": lambda x: 1.7e9 + 3600 * x,
+    "a probability": lambda x: 1 / (1 + np.exp(-5 * x)),
+}
+SKEWED = [("one absurd cell", "rows"), ("exp(4x)", "rows"), ("-exp(-9x)", "columns")]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_log_codes_keep_the_percentiles_apart_and_lead_back_to_them(transform):
+    values = TRANSFORMS[transform](np.random.default_rng(1).standard_normal(1500))
+    group = Group("x", "x", "number", (min(0, values.min()), max(0, values.max())), is_log_coded=True)
+    percentiles = np.percentile(values, range(1, 100))
+    codes = np.array([group.encoded(value) for value in percentiles])
+    assert np.diff(codes).min() * LOG_CODE_SCALE > LEAST_GAP
+    assert np.abs(codes).max() <= SPAN
+    np.testing.assert_allclose(group.from_log_code(codes), percentiles, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("transform", "split"), slow_except(SKEWED, ("one absurd cell", "rows")))
+def test_the_fit_depends_on_the_order_of_a_features_values_alone(clusters, transform, split):
+    random = np.random.default_rng(1)
+    x = random.standard_normal(400)
+    table = pd.DataFrame({"x": TRANSFORMS[transform](x), "y": x + 0.1 * random.standard_normal(400), "id": range(400)})
+    settings = {"trees": 2, "depth": 3, "bins": 32, "learning_rate": 1}
+    spec = job("trees", NUMBER, settings, features={"x": {"type": "number"}}, holdout={"column": "id", "at_least": 300})
+    tables = deal(table, 1, 1)
+    if split == "columns":
+        spec["data"] |= {"split": "columns", "id": "id"}
+        tables = [table[["id", "x"]], table[["id", "y"]]]
+    result, onnx = clusters(2).train(spec, tables)
+    training, held = table[:300], table[300:]
+    expected = boosted(NUMBER, settings).fit(training[["x"]], training.y).score(held[["x"]], held.y)
+    assert result.metrics.r2 > expected - 0.02 > 0.85
+    assert metrics.r2_score(held.y, run_onnx(onnx, held)["value"]) == pytest.approx(result.metrics.r2, abs=1e-4)
+
+
+def test_values_that_trees_cannot_tell_apart_are_an_error(clusters):
+    table = loans(BINARY, 200).assign(b=lambda rows: 1.7e9 + rows.id / 1000)
+    with pytest.raises(InputError, match=r"values of 'b' agree in their first seven digits.* range that starts near"):
+        clusters(2).train(job("trees", features={"b": {"type": "number", "range": [0, 2e9]}}), deal(table, 1, 1))
 
 
 def binned_like(plan, opened, table):
@@ -106,7 +152,7 @@ def binned_like(plan, opened, table):
     columns = {}
     for place, group in enumerate(plan.design.features):
         standardised = (table[group.column] - centres[place]) * inverse_scales[place]
-        edges = np.unique(opened["thresholds"][opened["splits"] == place])
+        edges = np.unique(exported_thresholds(plan.design, opened)[opened["splits"] == place])
         columns[group.column] = np.digitize(standardised, edges)
     return pd.DataFrame(columns, index=table.index)
 

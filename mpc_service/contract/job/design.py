@@ -5,6 +5,9 @@ one for each class otherwise. `Survival` has the columns of a survival label.
 
 An owner encodes a value as (value - origin) / unit, within SPAN of zero. The pooled mean is then subtracted on shares,
 and the rest multiplied by an inverse scale near the reciprocal of the pooled standard deviation.
+
+Trees need only the order of a number's values, which standardising would lose beside an outlier. They take the log code
+of the encoded value: its signed logarithm, again within SPAN of zero. That keeps the same digits at every magnitude.
 """
 
 import itertools
@@ -31,6 +34,7 @@ from mpc_service.contract.levels import Level, fold, level_key
 
 SPAN = 1024.0
 TICK_BITS = 19  # No table has fewer fractional bits, unless it is private.
+_LOG_CODE_FLOOR = 2.0**-100  # The log code tells values from the origin down to this, or this part of a range below 1.
 _TIME_DIGITS = 11  # Exact times keep this many digits of the top of their range, which two columns can hold.
 
 
@@ -46,6 +50,7 @@ class Group:
     is_embedded: bool = False
     factors: tuple[int, int] | None = None  # For an interaction: the groups, by index, whose product it is.
     label: str | None = None  # What people are shown in place of the name, if that has a last bin in it.
+    is_log_coded: bool = False
 
     @property
     def origin(self) -> float:
@@ -72,8 +77,30 @@ class Group:
         return abs(self.middle - mean) + self.half
 
     def encoded(self, value: float) -> float:
-        """Convert a raw value to encoded units."""
-        return (value - self.origin) / self.unit
+        """Convert a raw value to encoded units, and then to its log code if the group has one."""
+        encoded = (value - self.origin) / self.unit
+        return float(self.log_code(encoded)) if self.is_log_coded else encoded
+
+    @property
+    def log_floor(self) -> float:
+        """The encoded magnitude below which the log code stops being logarithmic, and goes to zero."""
+        return _LOG_CODE_FLOOR * min(SPAN, 1 / self.unit)
+
+    @property
+    def log_gain(self) -> float:
+        """What the log code rises by when a magnitude grows e-fold."""
+        return SPAN / (math.log(SPAN) - math.log(self.log_floor))
+
+    def log_code(self, encoded: ArrayLike) -> np.ndarray:
+        """Give the log codes of encoded values."""
+        logarithms = np.log(np.abs(encoded) + self.log_floor) - math.log(self.log_floor)
+        return np.asarray(np.sign(encoded) * logarithms * self.log_gain)
+
+    def from_log_code(self, codes: np.ndarray) -> np.ndarray:
+        """Give the raw distances from the origin that log codes stand for. A code past the range is infinitely far."""
+        logarithms = np.where(np.abs(codes) > SPAN + 1, np.inf, np.abs(codes) / self.log_gain)
+        magnitudes = np.exp(logarithms + math.log(self.log_floor)) * -np.expm1(-logarithms)
+        return np.asarray(np.copysign(magnitudes, codes) * self.unit)
 
     @property
     def is_indicator(self) -> bool:
@@ -154,8 +181,8 @@ class Design:
     survival: Survival | None = None
 
     @classmethod
-    def of(cls, job: ResolvedJob) -> Self:
-        """Expand the job's features, interactions and label into columns."""
+    def of(cls, job: ResolvedJob, log_codes: bool = False) -> Self:
+        """Expand the job's features, interactions and label into columns. `log_codes` are for features' numbers."""
         data = job.data
         imputes = data.incomplete == "impute"
         by_newton = job.training.iterations is not None
@@ -164,7 +191,8 @@ class Design:
         features = []
         for column, feature in job.encoded_features.items():
             for group in _groups(column, feature, imputes, cell_by_cell=by_newton):
-                features.append(replace(group, is_embedded=column in embedded))
+                is_log_coded = log_codes and not group.is_indicator
+                features.append(replace(group, is_embedded=column in embedded, is_log_coded=is_log_coded))
         if not features:
             raise JobError(("data.features", "no feature has more than one value; add one that does"))
         features += [product for pair in data.interactions for product in _interaction_groups(features, pair)]

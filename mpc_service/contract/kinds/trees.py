@@ -10,7 +10,7 @@ from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
 from mpc_service.contract.kinds.base import ModelKind, ModelShape, TableRows
-from mpc_service.contract.models.cards import Card, Opened, Output, count_of, scaling_layout
+from mpc_service.contract.models.cards import LOG_CODE_SCALE, Card, Opened, Output, count_of, scaling_layout
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.layers import Net
 
@@ -116,4 +116,16 @@ class BoostedTrees(ModelKind):
         design = graph.card.design
         if_missing = np.array([0.0 if group.is_indicator else np.nan for group in design.features])
         inputs = graph.standardised_inputs(if_missing[design.input_groups])
-        return trees(graph, inputs, self.shape(graph.card).scores, graph.opened)
+        opened = graph.opened | {"thresholds": exported_thresholds(design, graph.opened)}
+        return trees(graph, inputs, self.shape(graph.card).scores, opened)
+
+
+def exported_thresholds(design: Design, opened: Opened) -> np.ndarray:
+    """Give the thresholds for inputs under `scaling.raw_scaling`, which has no log codes."""
+    thresholds = opened["thresholds"].copy()
+    split_groups = design.input_groups[opened["splits"].astype(int)]
+    for place, group in enumerate(design.features):
+        if group.is_log_coded:
+            is_on_group = split_groups == place
+            thresholds[is_on_group] = group.from_log_code(thresholds[is_on_group] / LOG_CODE_SCALE)
+    return thresholds

@@ -23,7 +23,9 @@ from mpc_service.contract.models.layers import Net
 Opened = dict[str, NDArray[np.float64]]  # Outputs by name, reconstructed from their shares and decoded.
 
 TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
-MISSING_INPUT = -8192  # What trees get for a missing number. No other input is half as far from zero.
+MISSING_INPUT = -(2**19)  # What trees get for a missing number. No other input is half as far from zero.
+LOG_CODE_SCALE = 128  # Trees get a log code times this, which keeps more of its digits at their 20 fractional bits.
+LEAST_GAP = 2.0**-14  # Trees take inputs that are closer than this as equal.
 
 # The keys of `data` that a stored model fixes for every job that uses it.
 FIXED_KEYS = ("features", "label", "exposure", "offset", "interactions", "incomplete")
@@ -39,12 +41,13 @@ class Output(NamedTuple):
 class Card(BaseModel):
     """The public description of a model: its job, its layers, and who holds its values.
 
-    In format 2 a regression has further findings: those that diagnose its fit.
+    In format 2 a regression has further findings: those that diagnose its fit. Format 3 is that of trees that split
+    numbers by their log codes, where earlier ones standardised them.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2, 3] = 1
     id: Name
     job: ResolvedJob = Field(description="The one that trained it or, for a model from ONNX, could have.")
     net: Net | None = Field(description="Trees have none.")
@@ -56,7 +59,7 @@ class Card(BaseModel):
     @cached_property
     def design(self) -> Design:
         """The design matrix that the model takes its inputs from."""
-        return Design.of(self.job)
+        return Design.of(self.job, log_codes=self.format == 3)
 
     @property
     def settings(self) -> ModelSettings:

@@ -11,9 +11,14 @@ UNUSED_MEAN = 1e-6  # An indicator whose encoded mean is below this was never se
 
 
 def raw_scaling(card: Card, opened: Opened) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return for each group the centre and the inverse scale that standardise its raw values."""
-    units, origins = np.array([(group.unit, group.origin) for group in card.design.groups]).T
-    return origins + opened["means"] * units, opened["gains"] / units
+    """Return for each group the centre and the inverse scale that standardise its raw values.
+
+    A group with a log code is not standardised. It has its origin, and 1.
+    """
+    groups = card.design.groups
+    units, origins = np.array([(group.unit, group.origin) for group in groups]).T
+    is_log_coded = [group.is_log_coded for group in groups]
+    return origins + opened["means"] * units, np.where(is_log_coded, 1, opened["gains"] / units)
 
 
 def unused_levels(card: Card, opened: Opened) -> NDArray[np.bool_]:

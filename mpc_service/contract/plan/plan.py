@@ -12,6 +12,7 @@ from mpc_service.contract.job.contributions import Contributed
 from mpc_service.contract.job.design import Design, Group
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.signatures import SignedJob
+from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Member, Name
 from mpc_service.contract.members.signing import sha256
@@ -83,7 +84,7 @@ class Plan(BaseModel):
     @cached_property
     def design(self) -> Design:
         """The columns of the pooled table. Rows to predict for have no label."""
-        design = self.stored.design if self.stored else Design.of(self.job)
+        design = self.stored.design if self.stored else Design.of(self.job, log_codes=self._card_format == 3)
         if self.job.predicts:
             return replace(design, label=None, class_values=[], survival=None)
         return design
@@ -101,8 +102,14 @@ class Plan(BaseModel):
         """The model that the job trains or uses."""
         holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
         new_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
-        card_format: Literal[1, 2] = 2 if self.format >= 4 else 1
+        card_format = self._card_format
         return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
+
+    @property
+    def _card_format(self) -> Literal[1, 2, 3]:
+        if self.format >= 5 and self.job.model and kind_named(self.job.model.kind).bins_features:
+            return 3
+        return 2 if self.format >= 4 else 1
 
     def may_be_missing(self, group: Group) -> bool:
         """Whether a value of this group of the design may have to be imputed with the mean."""

@@ -119,6 +119,14 @@ def encoded_ends(group: Group, ends: tuple[float, float]) -> tuple[float, float]
     return group.encoded(ends[0]) + END_SLACK, group.encoded(ends[1]) - END_SLACK
 
 
+def raw_ends(group: Group, ends: tuple[float, float]) -> tuple[float, float]:
+    """Return the thresholds of `encoded_ends` in raw units."""
+    if not group.is_log_coded:
+        return ends[0] + END_SLACK * group.unit, ends[1] - END_SLACK * group.unit
+    bottom, top = group.origin + group.from_log_code(np.array(encoded_ends(group, ends)))
+    return bottom, top
+
+
 def _feature_factors(plan: Plan) -> Iterator[Factor]:
     design, features = plan.design, plan.job.encoded_features
     starts = np.cumsum([0, *(group.width for group in design.main_effects)]).tolist()

@@ -7,6 +7,7 @@ that any party cannot open are dropped at all.
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from parties.learning.table.shared_rows import RawRows
 from parties.tensor import WORD_PRECISION, SecretTensor, all_agree, from_untrusted_shares, linear, reaches
 
 _WORD = 2.0**-WORD_PRECISION
+_ENCODING_ERROR = 2.0**-28
+_LOGARITHM_ERROR = 1e-8
 _PARTY = Question(type="category", values=[CONTRIBUTORS])
 
 
@@ -83,6 +86,9 @@ class _Answers:
 
     def number(self, feature: ResolvedNumber, group: Group) -> tuple[SecretTensor, SecretTensor]:
         """Give the encoded number or its bins, and whether it was clamped. For a missing one both are arbitrary."""
+        if group.is_log_coded:
+            encoded, outside = self.number(feature, replace(group, is_log_coded=False))
+            return self._log_code(encoded, feature, group), outside
         low, high = feature.range
         start, stop = required(self._asked.range)
         first, last = self._asked.words([low, high]).tolist()
@@ -113,6 +119,17 @@ class _Answers:
         lowest, highest = (group.encoded(math.log(end)) for end in (base, top))
         exact = (encoded - lowest) * (is_past_first - is_last) + is_last * (highest - lowest) + lowest
         return exact.unsqueeze(1), outside
+
+    def _log_code(self, encoded: SecretTensor, feature: ResolvedNumber, group: Group) -> SecretTensor:
+        """Do as `Group.log_code` does. A value that is within its own rounding error of the origin is at the origin."""
+        start, stop = required(self._asked.range)
+        error = _LOGARITHM_ERROR if feature.transform else (stop - start) / TOP
+        least = max(error / group.unit, _ENCODING_ERROR)
+        reached = reaches(encoded[:, 0].at(PRECISION), np.array([-least, least]))
+        sign = reached.sum(1, keepdim=True) - 1
+        is_origin = reached[:, :1] - reached[:, 1:]
+        logarithm = (encoded.at(PRECISION) * sign + is_origin).log() - math.log(group.log_floor)
+        return logarithm * sign * group.log_gain
 
     def _words(self, values: Sequence[Level]) -> set[int]:
         keys = set(map(level_key, values))
@@ -165,7 +182,6 @@ class ContributedRows:
                 if imputes:
                     indicators.append((given.neg() + 1).unsqueeze(1))
                 encoded = SecretTensor.cat(indicators, 1) * SPAN
-                del indicators
             elif imputes:
                 present.append(given.unsqueeze(1))
             values.append(encoded.at(VALUE_PRECISION))

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN, Design
-from mpc_service.contract.models.cards import MISSING_INPUT
+from mpc_service.contract.models.cards import LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.models.scaling import table_precision
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
@@ -43,7 +43,8 @@ def standardised_table(
 ) -> Table:
     """Standardise and impute blocks of encoded rows, and store them as a table.
 
-    A missing value has no mean taken off its 0, which imputes the mean.
+    A missing value has no mean taken off its 0, which imputes the mean. A log code is kept as it is, but for its
+    scale.
     """
     design = plan.design
     precision = table_precision(plan.model.card, plan.layout.size) if plan.job.trains else _SCORING_PRECISION
@@ -58,11 +59,15 @@ def standardised_table(
     guard = RangeGuard(plan, *scaling, group_of) if plan.stored else None
     marked_groups = design.nullable if plan.model.kind.keeps_missing_values else []
     missing_marks = MISSING_INPUT * np.isin(group_of, marked_groups)
+    log_coded_groups = [place for place, group in enumerate(design.groups) if group.is_log_coded]
+    log_code_scales = LOG_CODE_SCALE * np.isin(group_of, log_coded_groups)
     for values, present in blocks:
         centred = values - (present * means).masked()[:, group_of]
         if guard:
             centred = guard.checked(centred)
         standard = centred.mul(inverse_scales, bound=_STANDARDISED_BOUND)
+        if log_coded_groups:
+            standard = standard.at(store.precision) + (values * log_code_scales).at(store.precision)
         if missing_marks.any():
             standard = standard.at(store.precision) + (present[:, -1:] - present)[:, group_of] * missing_marks
         store.append(standard)

@@ -16,7 +16,7 @@ from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.table.pooled import VALUE_PRECISION, chunks
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import SecretTensor, each_positive, share_one_per_party
+from parties.tensor import SecretTensor, each_positive, linear, share_one_per_party
 
 INVERSE_SCALE_PRECISION = 18
 # The minimum standard deviation, in encoded units, that leaves a column enough digits, and an array in range.
@@ -32,7 +32,7 @@ class Scaling:
 
     tallies: SecretTensor
     means: SecretTensor
-    inverse_scales: SecretTensor  # 0 for a constant column.
+    inverse_scales: SecretTensor  # 0 for a constant column. One with a log code has 0 here and as its mean.
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
 
 
@@ -63,7 +63,9 @@ def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None, tal
     margins = [inverse_scales, varies.sum(0) - 0.5, inverse_scales - 1 / _MINIMUM_ARRAY_SCALE]
     has_scale, does_vary, is_steep = each_positive(margins)
     too_narrow = (has_scale.neg() + 1) * does_vary + is_steep * is_array
-    return Scaling(tallies, means.at(VALUE_PRECISION), inverse_scales, too_narrow)
+    is_standardised = np.array([not group.is_log_coded for group in groups], np.int64)
+    figures = [means.at(VALUE_PRECISION), inverse_scales, too_narrow]
+    return Scaling(tallies, *(linear(own, lambda ring: ring * is_standardised) for own in figures))
 
 
 def _summarise(plan: Plan, own: OwnRows, size: int) -> Floats:

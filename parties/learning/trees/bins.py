@@ -6,7 +6,7 @@ import numpy as np
 
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds.trees import TreeSettings
-from mpc_service.contract.models.cards import MISSING_INPUT
+from mpc_service.contract.models.cards import LEAST_GAP, MISSING_INPUT
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.progress import Report
 from parties.learning.table.pooled import Table, by_length, chunks, public_stream
@@ -14,7 +14,7 @@ from parties.tensor import RowStore, SecretTensor, alike, linear, padded
 
 NEVER = -MISSING_INPUT  # A threshold that no value reaches.
 _SAMPLE = 2048  # The slots that the quantiles are taken from.
-_SLACK = 2.0**-16  # A threshold lies this far above a value that it is at, since rounding sets equal values apart.
+_SLACK = LEAST_GAP / 4  # A threshold is this far above a value that it is at, since rounding sets equal values apart.
 _PRECISION = 20
 
 
@@ -72,7 +72,7 @@ class Bins:
         ordered = values.unsqueeze(0).sort_by_first()[0]
         before = SecretTensor.cat([ordered[:, :1] * 0 + MISSING_INPUT, ordered[:, :-1]], 1)
         tests = SecretTensor.cat([(ordered - MISSING_INPUT / 2).unsqueeze(0), (ordered - before).unsqueeze(0)])
-        flags = tests.gt(4 * _SLACK).at(0).masked()
+        flags = tests.gt(LEAST_GAP).at(0).masked()
         is_present = flags[0]
         is_new = flags[1]
         # Running counts along the sorted values: of those that are present, and of the distinct ones.
