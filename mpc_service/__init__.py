@@ -8,15 +8,16 @@ from mpc_service import aliases
 if TYPE_CHECKING:
     from mpc_service.client import Client
     from mpc_service.client.finished import Finished
-    from mpc_service.common.inference import load_model
+    from mpc_service.common.inference import InputWarning, load_model
     from mpc_service.contract.errors import InputError, JobError, ServiceError
 
-__all__ = ["Client", "Finished", "InputError", "JobError", "ServiceError", "load_model"]
+__all__ = ["Client", "Finished", "InputError", "InputWarning", "JobError", "ServiceError", "load_model"]
 
 _DEFINING_MODULES = {
     "Client": "mpc_service.client",
     "Finished": "mpc_service.client.finished",
     "InputError": "mpc_service.contract.errors",
+    "InputWarning": "mpc_service.common.inference",
     "JobError": "mpc_service.contract.errors",
     "ServiceError": "mpc_service.contract.errors",
     "load_model": "mpc_service.common.inference",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.cells import Cells, Flags
 from mpc_service.common.runtime import session_of
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.declarations import (
@@ -19,6 +20,7 @@ from mpc_service.contract.job.declarations import (
     CategoryFeature,
     CategoryLabel,
     EmbeddedFeature,
+    Feature,
     SurvivalLabel,
 )
 from mpc_service.contract.job.parsing import near
@@ -31,13 +33,20 @@ if TYPE_CHECKING:
 Table = Any  # A pandas DataFrame, or a dictionary of columns.
 
 _BATCH_ROWS = 32  # The texts or images that are held in memory at a time.
+_LEVELS_NAMED = 10
+_FAR = 0.1  # A value is far outside its range if it is beyond it by this part of the range's width.
+
+
+class InputWarning(UserWarning):
+    """A column has values unlike those that the model was trained on, so its codes or its units may be wrong."""
 
 
 class Predictor:
     """A released model that predicts in the clear, from the content of a job's model.onnx.
 
     Its methods take a pandas DataFrame or a dictionary of columns. The model's columns are found by name, and others
-    are ignored. A text is a string, and an image is a path or an array.
+    are ignored. A text is a string, and an image is a path or an array. A level that the model does not know, or a
+    number far outside its range, gives an `InputWarning` that names the column.
     """
 
     def __init__(self, onnx: bytes) -> None:
@@ -128,13 +137,19 @@ class Predictor:
             return self._embedded(name, feature, values)
         if given.type == "tensor(float)":
             try:
-                return np.array(list(values), np.float32).reshape(len(values), *given.shape[1:])
+                arrays = np.array(list(values), np.float32).reshape(len(values), *given.shape[1:])
             except ValueError:
                 raise InputError(f"{name!r} must have an array of shape {given.shape[1:]} in each row.") from None
+            _warn_of_far_values(name, feature, arrays)
+            return arrays
         cells = _cells(values)
+        is_missing = cells.missing(self._data.missing_codes(name))
+        if isinstance(feature, CategoryFeature):
+            _warn_of_unknown_levels(name, feature, cells, is_missing)
+        else:
+            _warn_of_far_values(name, feature, np.where(is_missing, np.nan, cells.numbers)[cells.codes])
         if given.type == "tensor(string)":
             return np.array(cells.spellings.to_pylist(), object)[cells.codes]
-        is_missing = cells.missing(self._data.missing_codes(name))
         is_text = np.isnan(cells.numbers) & ~is_missing
         if is_text.any() and not isinstance(feature, CategoryFeature):
             row = is_text[cells.codes].argmax()
@@ -177,6 +192,36 @@ class Predictor:
 def load_model(path: str | os.PathLike[str]) -> Predictor:
     """Load the model.onnx at `path`, which a job has released, to predict with on this machine."""
     return Predictor(Path(path).read_bytes())
+
+
+def _warn_of_unknown_levels(name: str, feature: CategoryFeature, cells: Cells, is_missing: Flags) -> None:
+    levels = required(feature.values)
+    is_unknown = (~cells.among(levels) & ~is_missing)[cells.codes]
+    if is_unknown.any():
+        listed = ", ".join(map(repr, levels[:_LEVELS_NAMED])) + (" and more" if len(levels) > _LEVELS_NAMED else "")
+        _warn(
+            f"{name!r} has a level that the model does not know in {is_unknown.sum():,} of {len(cells):,} rows, first "
+            f"in row {is_unknown.argmax()}. Those count as {'(other)' if feature.other else 'missing'}. The model's "
+            f"levels are {listed}."
+        )
+
+
+def _warn_of_far_values(name: str, feature: Feature | None, values: NDArray[Any]) -> None:
+    bounds = getattr(feature, "range", None)
+    if not bounds:
+        return
+    low, high = bounds
+    margin = _FAR * (high - low)
+    is_far = (values < low - margin) | (values > high + margin)
+    if is_far.any():
+        _warn(
+            f"{name!r} has {is_far.sum():,} of {is_far.size:,} values far outside the model's range, {low:g} to "
+            f"{high:g}, first in row {np.argwhere(is_far)[0, 0]}. They are clamped to it. Check the column's units."
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=1)
 
 
 def _cells(values: Any) -> Cells:

@@ -60,6 +60,8 @@ class ColumnCompletion:
         self._check_shape(spec)
         self._note_disjoint_sites()
         self._check_unlisted_values(spec)
+        if self.job.predicts:
+            self._note_values_unlike_the_models(spec)
         return spec
 
     @property
@@ -126,6 +128,22 @@ class ColumnCompletion:
                 )
                 return
 
+    def _note_values_unlike_the_models(self, spec: Spec) -> None:
+        """Compare the schemas with a stored model's declaration, since a job of predictions opens no counts."""
+        known = set(map(level_key, [*(spec.get("values") or []), *self.job.data.missing_codes(self.name)]))
+        for party, column in self._with_values.items():
+            unknown = ", ".join(repr(value) for value in column.values or [] if level_key(value) not in known)
+            if unknown and spec.get("other"):
+                self.remarks.note(
+                    f"The model does not know {unknown}, which {party} has in {self.name!r}. Those count as (other). "
+                    "Compare the codes."
+                )
+            if column.range and spec.get("range") and _is_far_outside(column.range, spec["range"]):
+                self.remarks.note(
+                    f"{party} has values of {self.name!r} far outside the model's range, which are clamped to it. "
+                    "Compare the units."
+                )
+
     def _check_unlisted_values(self, spec: Spec) -> None:
         """Report published values that the declaration has no level or class for."""
         listed = [value for key in ("values", "negative", "positive") for value in spec.get(key) or []]
@@ -150,6 +168,12 @@ def _white_level(column: Column) -> int:
     if high <= 1:
         return 1
     return 255 if high > 100 else 0
+
+
+def _is_far_outside(published: tuple[float, float], declared: tuple[float, float]) -> bool:
+    """Whether a published range passes a declared one by more than its width, which rounding outward cannot cause."""
+    low, high = declared
+    return published[0] < low - (high - low) or published[1] > high + (high - low)
 
 
 def _have_disjoint_levels(first: Column, second: Column) -> bool:

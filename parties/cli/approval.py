@@ -28,13 +28,15 @@ def list_jobs(
 ) -> None:
     """List requests, the newest first."""
     requests = _requests(home).newest(limit, pending)
+    findings = _requests(home).findings(requests)
     policy = read_policy(Home(home))
     for request in requests:
         plan = request.parsed
         received = datetime.fromtimestamp(request.received, UTC)
         signer = policy.signer(plan)
         who = f"signed by {signer}" if signer else f"said to be for {plan.requester}"
-        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {plan.job.title}, {who}")
+        finding = f"  {findings[request.job].upper()}" if request.job in findings else ""
+        print(f"{request.job}  {request.state:8}  {received:%Y-%m-%d %H:%M}  {plan.job.title}, {who}{finding}")
     if not requests:
         typer.echo("There are no such requests.", err=True)
 
@@ -66,8 +68,11 @@ def approve(
     home: Path = HOME,
 ) -> None:
     """Let this job, exactly as `jobs show` gives it, run once on the data as it is now."""
-    _requests(home).approve(job, operator(), exception)
+    requests = _requests(home)
+    requests.approve(job, operator(), exception)
     print(f"Approved {job}.")
+    for finding in requests.findings([requests.find(job)]).values():
+        typer.echo(f"Warning: the job {finding}. `mpc-party jobs show {job}` has the details.", err=True)
 
 
 @app.command()

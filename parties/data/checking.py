@@ -110,6 +110,11 @@ class CheckedTable:
         """The faults that were found as one error, to be raised once the disclosure limits have passed."""
         return faults.combine(self._faults)
 
+    @property
+    def faulty_rows(self) -> int:
+        """How many rows are at fault. A private job leaves them out."""
+        return int(self._faulty.sum())
+
     def raw(self, rows: Index) -> Floats:
         """Return the inputs and then the label of some rows, from this party's columns and in their raw units."""
         columns = (self.features | self.label).values()

@@ -58,6 +58,7 @@ def encode_table(
         changes=count_changes(plan, table),
         census=None if plan.job.privacy else take_census(plan, table),
         fault=table.fault,
+        notes=table.notes,
         weights=_weights(table, places),
         spreads=_spreads(plan, rows.encoded("training", slice(_SAMPLE_ROWS))) if plan.model.by_newton else None,
     )
@@ -154,6 +155,7 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
         groups=by_slot,
         places=np.where(is_row, order, -1),
         fault=table.fault,
+        notes=table.notes,
         weights=_weights(table, rows),
         spreads=_spreads(plan, values[table.usable[rows]][:_SAMPLE_ROWS], groups) if plan.model.by_newton else None,
     )

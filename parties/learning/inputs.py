@@ -61,6 +61,7 @@ class Inputs:
     changes: Index | None = None
     census: Index | None = None  # Under a horizontal split. `learning.table.census` gives the layout.
     fault: DataError | None = None  # What is wrong with its rows. It is raised once the disclosure limits have passed.
+    notes: Sequence[str] = ()  # What its owner is told of its rows, which may hold private values.
     least_rows: int = 0
     least_count: int = 0
     enforces: bool = False  # Whether it enforces the disclosure limits.

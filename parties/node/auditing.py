@@ -2,13 +2,14 @@
 
 import csv
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from mpc_service.common.home import Home
-from mpc_service.common.inference import Predictor
+from mpc_service.common.inference import InputWarning, Predictor
 from mpc_service.common.reading.cells import Flags, Index
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import DataError, InputError, required
@@ -191,7 +192,8 @@ def _predict(plan: Plan, table: CheckedTable, rows: Index, onnx: bytes) -> Float
         else:
             cells = table.cells(name)
             columns[name] = cells.spellings.take(cells.codes[rows])
-    return Predictor(onnx).outputs(columns)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # Training treated these rows alike.
+        return Predictor(onnx).outputs(columns)
 
 
 def _stored_predictions(home: Home, training: Request, model: str) -> Floats:

@@ -41,6 +41,7 @@ CREATE TABLE selections (
 CREATE INDEX selections_by_job ON selections (job);
 CREATE TABLE breaches (job TEXT NOT NULL, name TEXT NOT NULL, term TEXT NOT NULL, PRIMARY KEY (job, name, term))
 """,
+    "CREATE TABLE trials (job TEXT PRIMARY KEY, snapshot TEXT NOT NULL, summary TEXT NOT NULL)",
 ]
 _VERSION = len(_MIGRATIONS)
 

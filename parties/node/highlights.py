@@ -16,6 +16,7 @@ from parties.node.ledger import Ledger
 from parties.node.lineage import reasons_to_ask
 from parties.node.policy import Policy
 from parties.node.requests import Request, Requests
+from parties.node.trial import failure, finding_in
 from parties.node.vault import Vault
 
 
@@ -25,6 +26,8 @@ def highlights(home: Home, request: Request, policy: Policy, clock: Clock) -> li
     party = home.card().name
     if party not in plan.rows:
         return []
+    if request.state == "pending":  # The data may have been replaced since the request came.
+        Requests(home, clock).try_again(plan)
     lines = list(_from_records(home, plan, policy))
     if plan.rows[party]:
         lines += _from_identifiers(home, plan, policy)
@@ -32,8 +35,6 @@ def highlights(home: Home, request: Request, policy: Policy, clock: Clock) -> li
     else:
         lines.append("The job reads no table of yours.")
     if is_remembered(plan) and plan.draws_on(party):
-        if request.state == "pending":  # The data may have been replaced since the request came.
-            Requests(home, clock).remember_rows(plan)
         lines += _from_history(home, plan, policy)
     if not plan.job.privacy and plan.draws_on(party):
         if policy.enforces:
@@ -74,10 +75,16 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
     dataset = plan.job.data.dataset
     try:
         snapshot = vault.read(dataset, request.snapshot or vault.fingerprint(dataset))
-        table = CheckedTable(plan, home.card().name, snapshot, request.split, None, policy.enforced_count)
     except DataError as error:
         yield f"Your rows cannot be counted for this job: {error}. {error.private}"
         return
+    try:
+        table = CheckedTable(plan, home.card().name, snapshot, request.split, None, policy.enforced_count)
+    except DataError as error:
+        yield failure(error).details
+        return
+    if finding := finding_in(plan, table, policy):
+        yield finding.details
     used = int(table.usable.sum())
     held = int((table.usable & table.held).sum())
     line = f"The job uses {used:,} of your {len(snapshot):,} rows"
@@ -85,8 +92,6 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
         line += f", and holds out {held:,} of those"
     yield line + (". Only those that link are used in the end." if plan.by_columns else ".")
     yield from table.notes
-    if table.fault:
-        yield f"Your table does not fit the job, which will fail: {table.fault.private}"
     if not plan.job.privacy and not plan.job.predicts and (cell := smallest_cell(plan, table)):
         size = f"{cell.rows:,} of your rows, in {cell.term!r}"
         if cell.rows < policy.least_count:

@@ -30,9 +30,9 @@ from parties.node import log
 from parties.node.admission import admit, read_plan
 from parties.node.database import transaction
 from parties.node.decisions import EXPIRED, Decisions
-from parties.node.history import History, Selection
+from parties.node.history import History
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
-from parties.node.selections import selections_of
+from parties.node.trial import Trial, summaries, try_request
 
 _MAX_OPEN = 10_000
 _MAX_ANSWERS = 200
@@ -112,26 +112,32 @@ class Requests:
         if plan.job.privacy and self._home.card().role == "party":
             with contextlib.suppress(InputError):  # The accountant's slow start must not hold up other writers.
                 charge_for(plan, Budget())
-        selections = selections_of(self._home, plan)
+        trial = try_request(self._home, plan)
         try:
-            self._store_and_decide(plan, now, selections, refusal="")
+            self._store_and_decide(plan, now, trial, refusal="")
         except OverBudgetError as error:
             # That transaction was rolled back, since finding an epsilon that fits is too slow to hold the lock for.
-            self._store_and_decide(plan, now, selections, refusal=error.with_fix())
+            self._store_and_decide(plan, now, trial, refusal=error.with_fix())
 
-    def remember_rows(self, plan: Plan) -> None:
-        """Record which rows a pending job would use of the data as it is now."""
-        selections = selections_of(self._home, plan)
+    def try_again(self, plan: Plan) -> None:
+        """Try a pending job on the data as it is now, and record what it would find and which rows it would use."""
+        trial = try_request(self._home, plan)
         with transaction(self._home) as database:
             if _read_request(database, plan.id, self._clock).state == "pending":
-                History(database).record(plan, selections)
+                trial.record(database, plan)
+
+    def findings(self, requests: Sequence[Request]) -> dict[str, str]:
+        """Give by job, in a few words, what the trials of those requests that are still open found wrong."""
+        return summaries(
+            self._home, [request.parsed for request in requests if request.state in ("pending", "approved")]
+        )
 
     def approve(self, job: str, by: str, exception: str = "") -> None:
         """Approve a pending request for the owner, whom the log names as `by`.
 
         An `exception` is the owner's reason for allowing a job that does not fit the budget's terms.
         """
-        self.remember_rows(self.find(job).parsed)
+        self.try_again(self.find(job).parsed)
         with transaction(self._home) as database:
             request = _read_request(database, job, self._clock)
             if request.state != "pending":
@@ -242,6 +248,7 @@ class Requests:
             for job in known:
                 Ledger(database, self._home, self._clock).refund(job)
                 History(database).forget_unless_released(job)
+                database.execute("DELETE FROM trials WHERE job = ?", [job])
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
 
@@ -264,7 +271,7 @@ class Requests:
                     Decisions(database, self._home, self._clock).reject(request.parsed, reason, "the node")
             self.close([job])
 
-    def _store_and_decide(self, plan: Plan, now: float, selections: list[Selection], refusal: str) -> None:
+    def _store_and_decide(self, plan: Plan, now: float, trial: Trial, refusal: str) -> None:
         """Store a request, and apply the policy to it or, given a `refusal`, reject it with that."""
         job = plan.id
         text = plan.model_dump_json()
@@ -279,7 +286,7 @@ class Requests:
                 raise InputError(f"it has {_MAX_OPEN:,} open requests, which is the limit; submit the job later")
             row = [job, now, now, secrets.token_hex(16), text]
             database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
-            History(database).record(plan, selections)
+            trial.record(database, plan)
             decisions = Decisions(database, self._home, self._clock)
             try:
                 if refusal:

@@ -5,37 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import canonical, sha256
 from mpc_service.contract.plan.plan import Plan
 from parties.data.checking import CheckedTable
 from parties.data.fingerprints import row_fingerprints
-from parties.node.admission import admit
+from parties.data.snapshot import Snapshot
 from parties.node.database import transaction
 from parties.node.history import CONTRIBUTED, History, Selection, is_remembered
-from parties.node.policy import read_policy
-from parties.node.vault import Vault
 
 
-def selections_of(home: Home, plan: Plan) -> list[Selection]:
-    """Return the sets of rows that the job would use, and store the row fingerprints of a snapshot that is new.
-
-    This reads the table, which is slow, so it must not be called inside a transaction.
-    """
-    party = home.card().name
-    if not is_remembered(plan) or party not in plan.rows:
-        return []
-    if not plan.rows[party]:
-        return _contributed_selections(plan)
-    vault = Vault(home)
-    try:
-        admit(home, plan)
-        fingerprint = required(vault.fingerprint(plan.job.data.dataset))
-        snapshot = vault.read(plan.job.data.dataset, fingerprint)
-        table = CheckedTable(plan, party, snapshot, "", None, read_policy(home).enforced_count)
-    except InputError:  # The job is then rejected, or fails before it shares a row.
+def own_selections(
+    home: Home, plan: Plan, table: CheckedTable, snapshot: Snapshot, fingerprint: str
+) -> list[Selection]:
+    """Return the sets of its own rows that a job would use, and store the row fingerprints of a new snapshot."""
+    if not is_remembered(plan):
         return []
     with transaction(home, writes=False) as database:
         is_known = History(database).knows(fingerprint)
@@ -43,10 +28,10 @@ def selections_of(home: Home, plan: Plan) -> list[Selection]:
         fingerprints = row_fingerprints(snapshot)
         with transaction(home) as database:
             History(database).note_snapshot(fingerprint, fingerprints)
-    return _own_selections(plan, party, table, fingerprint) + _contributed_selections(plan)
+    return _row_sets(plan, home.card().name, table, fingerprint)
 
 
-def _own_selections(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> list[Selection]:
+def _row_sets(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> list[Selection]:
     """Return the rows that are used and, if the analyst can steer the holdout, its two sides."""
     data = plan.job.data
     own_columns = plan.columns_of(party)
@@ -63,9 +48,9 @@ def _own_selections(plan: Plan, party: str, table: CheckedTable, snapshot: str) 
     return [Selection(snapshot, rules, rows) for rows in row_sets]
 
 
-def _contributed_selections(plan: Plan) -> list[Selection]:
+def contributed_selections(plan: Plan) -> list[Selection]:
     """Return all the contributed rows, since no party sees which a rule takes. Later uploads follow earlier ones."""
-    if not plan.contributed:
+    if not plan.contributed or not is_remembered(plan):
         return []
     # A contributed value that its column does not list is a missing value too, so the declarations also pick rows.
     data = plan.job.data.model_dump(mode="json")

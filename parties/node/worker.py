@@ -248,6 +248,8 @@ class _Attempt:
         own = encode_table(plan, self._home.card().name, snapshot, self._request.split, enforced_count=enforced_count)
         places = required(own.places)
         self._home.write(f"results/{plan.id}/predictions.csv", predictions_csv(plan, snapshot, places, opened))
+        if own.notes:
+            self._home.write(f"results/{plan.id}/warnings.txt", "".join(f"{note}\n" for note in own.notes).encode())
 
     def _save_result(self, released: Released) -> None:
         """Reconstruct and store a result that was released to this party.

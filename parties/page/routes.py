@@ -52,7 +52,8 @@ def list_requests(node: Node, clock: TheClock) -> Response:
     policy = read_policy(node.home)
     earlier = [request for request in requests.newest(_SHOWN, pending=False) if request.state != "pending"]
     waiting = [request for request in requests.newest(_MAX_WAITING, pending=True) if request.state == "pending"]
-    return page("requests.html", waiting=waiting, earlier=earlier, policy=policy, most=_MAX_WAITING)
+    findings = requests.findings(waiting + earlier)
+    return page("requests.html", waiting=waiting, earlier=earlier, findings=findings, policy=policy, most=_MAX_WAITING)
 
 
 @router.get("/requests/{job}")

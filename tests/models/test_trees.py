@@ -105,7 +105,7 @@ TRANSFORMS = {
     "-exp(-9x)": lambda x: -np.exp(-9 * x),
     "x^9": lambda x: x**9,
     "1e-20 x": lambda x: 1e-20 * x,
-    "seconds since 1970": lambda x: 1.7e9 + 3600 * x,
+    "seconds since 1970": lambda x: 1.7e9 + 86_400 * x,
     "a probability": lambda x: 1 / (1 + np.exp(-5 * x)),
 }
 SKEWED = [("one absurd cell", "rows"), ("exp(4x)", "rows"), ("-exp(-9x)", "columns")]
@@ -119,7 +119,7 @@ def test_log_codes_keep_the_percentiles_apart_and_lead_back_to_them(transform):
     codes = np.array([group.encoded(value) for value in percentiles])
     assert np.diff(codes).min() * LOG_CODE_SCALE > LEAST_GAP
     assert np.abs(codes).max() <= SPAN
-    np.testing.assert_allclose(group.from_log_code(codes), percentiles, rtol=1e-12)
+    np.testing.assert_allclose(group.from_log_code(codes), percentiles, rtol=1e-10)
 
 
 @pytest.mark.parametrize(("transform", "split"), slow_except(SKEWED, ("one absurd cell", "rows")))

@@ -52,3 +52,7 @@ class Predict(ModelTask):
         add_model(result, plan, opened)
         recipients = ", ".join(plan.prediction_recipients)
         result.warnings.append(f"The predictions are in results/{plan.id}/predictions.csv at {recipients}.")
+        result.warnings.append(
+            "Unknown levels, missing values and numbers outside the model's ranges are counted for their owner alone: "
+            "in its log, and in warnings.txt beside any predictions. Read that before using them."
+        )
