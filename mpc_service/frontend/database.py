@@ -1,11 +1,12 @@
 """Opens the front end's database, and migrates it to this version's tables."""
 
+import logging
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Engine, create_engine, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
@@ -14,16 +15,18 @@ from mpc_service.contract.errors import InputError, ServiceError
 
 Database = sessionmaker[Session]
 
-_CONNECTIONS = 16
+_ENGINE_OPTIONS = {"hide_parameters": True, "pool_size": 16, "max_overflow": 0}
 _MIGRATION_LOCK = 0x6D7063
-# A server that has frozen or been cut off is given up on, and so is a front end that holds a lock in that state.
-_POSTGRESQL = {
-    "connect_timeout": 10,
-    "tcp_user_timeout": 20_000,
-    "keepalives_idle": 5,
-    "keepalives_interval": 5,
-    "options": "-c idle_in_transaction_session_timeout=60s",
-}
+# A server that has frozen or been cut off is given up on. The URL can set these parameters of libpq otherwise.
+_TIMEOUTS = {"connect_timeout": "10", "tcp_user_timeout": "20000", "keepalives_idle": "5", "keepalives_interval": "5"}
+# The server in turn gives up on a front end that holds a lock in that state, unless it has such a timeout already.
+# This is set in each transaction, since a pooler such as PgBouncer passes on no start-up options and shares sessions.
+_LIMIT_IDLE_TRANSACTION = """
+    SELECT set_config('idle_in_transaction_session_timeout', '60s', true)
+    WHERE current_setting('idle_in_transaction_session_timeout') = '0'
+"""
+
+_log = logging.getLogger(__name__)
 
 
 def open_database(home: Home, url: str | None = None) -> Database:
@@ -32,7 +35,7 @@ def open_database(home: Home, url: str | None = None) -> Database:
     Without a URL, it is SQLite in the front end's folder.
     """
     address = _parse_url(url) if url else URL.create("sqlite", database=str(home.reserve("service.db")))
-    engine = _create_engine(address)
+    engine = _sqlite_engine(address) if address.drivername == "sqlite" else _postgresql_engine(address)
     try:
         with engine.begin() as connection:
             if engine.name == "sqlite":
@@ -40,6 +43,7 @@ def open_database(home: Home, url: str | None = None) -> Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                _warn_of_tables_left_behind(connection)
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
             command.upgrade(config, "head")
@@ -68,16 +72,30 @@ def _parse_url(text: str) -> URL:
     return url
 
 
-def _create_engine(url: URL) -> Engine:
-    is_file = url.drivername == "sqlite"
+def _sqlite_engine(url: URL) -> Engine:
     path = Path(url.database or "")
-    if is_file and not path.exists():
+    if not path.exists():
         path.touch(0o600)
-    return create_engine(
-        url,
-        connect_args={"timeout": 30} if is_file else _POSTGRESQL,
-        hide_parameters=True,
-        pool_pre_ping=not is_file,
-        pool_size=_CONNECTIONS,
-        max_overflow=0,
+    return create_engine(url, connect_args={"timeout": 30}, **_ENGINE_OPTIONS)
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    """Make an engine that keeps no state in the server's sessions, so that it works under transaction pooling."""
+    engine = create_engine(
+        url.set(query={**_TIMEOUTS, **url.query}),
+        connect_args={"prepare_threshold": None},  # A prepared statement is such state.
+        pool_pre_ping=True,
+        **_ENGINE_OPTIONS,
     )
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(_LIMIT_IDLE_TRANSACTION))
+    return engine
+
+
+def _warn_of_tables_left_behind(connection: Connection) -> None:
+    """Earlier releases ignored the URL's search path, so a front end with one may have its tables in `public`."""
+    tables = inspect(connection)
+    if tables.has_table("asks", schema="public") and not tables.has_table("asks"):
+        _log.warning(
+            f"Making new tables in the schema {tables.default_schema_name}, while the schema public has a front end's. "
+            "If those are this front end's jobs and tokens, take search_path out of --database and start it again."
+        )
