@@ -19,7 +19,9 @@ IMAGE_PIXELS = 50_000_000  # An image's width times its height.
 # The text of a job.
 JOB_BYTES = 1 << 20  # A job's YAML or JSON.
 JOB_DEPTH = 16  # The nesting of its lists and mappings.
-JOB_VALUES = 200_000  # Its values, once YAML's aliases are expanded.
+JOB_VALUES = 200_000  # Its keys and values, once YAML's aliases are expanded.
+BODY_VALUES = 40_000  # Those written out in YAML that is sent to the front end, whose processor analysts share.
+LIST_ITEMS = COLUMNS  # The items of one list in YAML. The longest that a job can have is one of columns.
 EXAMPLES = 200  # The examples that it gives of one class.
 RULES = 100  # The rules that select its rows.
 INTERACTIONS = 200  # The pairs of columns whose products are inputs.

@@ -56,7 +56,8 @@ def add(
     chain = read_graph(_read(file, limits.GRAPH_BYTES))
     if not chain.has_weights:
         raise InputError(f"{file} has no weights. Export it with them.")
-    data = parse(Data, _read(columns, limits.JOB_BYTES), is_json=columns.suffix.lower() == ".json")
+    is_json = columns.suffix.lower() == ".json"
+    data = parse(Data, _read(columns, limits.JOB_BYTES), is_json, max_written=limits.JOB_VALUES)
     card, words = import_network(chain, data, Model(kind=ImportedNetwork.name, id=model_id), model_id)
     # The card is published, so its digest is random and not a hash of the secret weights.
     card = card.model_copy(update={"holders": [party_home.card().name], "digest": secrets.token_hex(16)})

@@ -8,13 +8,12 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, events
-from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job.declarations import Section
+from mpc_service.contract.job.yaml_loading import load_yaml, too_deep
 
 Written = TypeVar("Written", bound=Section)
 
@@ -22,30 +21,30 @@ _TYPES = {"number", "category", "array", "text", "image", "binary", "survival"}
 _MAX_FAULTS = 20
 
 
-class _DatesAsText(SafeConstructor):
-    """A category that looks like a date is still text. YAML 1.2 already leaves `NO` and `on` alone."""
-
-
-_DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-
-
 def read_section_file(path: Path, kind: type[Written]) -> Written:
     """Read a section, such as a job, from a YAML or JSON file. The file's suffix decides the format."""
     try:
         with path.open("rb") as file:
-            return parse(kind, file.read(limits.JOB_BYTES + 1), is_json=path.suffix.lower() == ".json")
+            content = file.read(limits.JOB_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the {kind.__name__.lower()} {path}: {error.strerror}. Check its path.") from None
+    return parse(kind, content, is_json=path.suffix.lower() == ".json", max_written=limits.JOB_VALUES)
 
 
-def parse(kind: type[Written], content: bytes, is_json: bool) -> Written:
-    """Parse and validate untrusted YAML or JSON, within the limits on its length and depth."""
+def parse(kind: type[Written], content: bytes, is_json: bool, max_written: int = limits.BODY_VALUES) -> Written:
+    """Parse and validate untrusted YAML or JSON, within the limits on its length and depth.
+
+    `max_written` bounds the keys and values that are written out in YAML, which is far slower to parse than JSON.
+    """
     if len(content) > limits.JOB_BYTES:
         raise JobError(("job", f"it is longer than the limit of {limits.JOB_BYTES:,} bytes; shorten it"))
     try:
-        document = json.loads(content, object_pairs_hook=refuse_repeated_keys) if is_json else _load_yaml(content)
+        if is_json:
+            document = json.loads(content, object_pairs_hook=refuse_repeated_keys)
+        else:
+            document = load_yaml(content, max_written)
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     except (YAMLError, ValueError, TypeError) as error:
         raise JobError(("job", f"it is not valid {'JSON' if is_json else 'YAML'}: {_syntax_fault(error)}")) from None
     _check_depth(document)
@@ -64,7 +63,7 @@ def _check_depth(document: object) -> None:
                 children.extend(item)
         level = children
     if any(isinstance(item, dict | list) for item in level):
-        raise _too_deep()
+        raise too_deep()
 
 
 def validated(kind: type[Written], document: object) -> Written:
@@ -94,35 +93,6 @@ def refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {key!r} is given twice")
         mapping[key] = value
     return mapping
-
-
-def _load_yaml(content: bytes) -> Any:
-    _check_size(YAML(typ="safe", pure=True).parse(content))
-    reader = YAML(typ="safe", pure=True)
-    reader.Constructor = _DatesAsText
-    return reader.load(content)
-
-
-def _check_size(stream: Iterable[Any]) -> None:
-    """Count values as they would be with every alias written out, before anything is built."""
-    total = 0
-    anchors: dict[str | None, int] = {}
-    nesting: list[tuple[str | None, int]] = []
-    for event in stream:
-        total += anchors.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
-        if isinstance(event, events.CollectionStartEvent):
-            nesting.append((event.anchor, total))
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, start = nesting.pop()
-            anchors[anchor] = total - start
-        if len(nesting) > limits.JOB_DEPTH:
-            raise _too_deep()
-        if total > limits.JOB_VALUES:
-            raise JobError(("job", f"with its aliases it has more than {limits.JOB_VALUES:,} values; shorten it"))
-
-
-def _too_deep() -> JobError:
-    return JobError(("job", f"it is nested more than {limits.JOB_DEPTH} levels deep; no key needs that"))
 
 
 def _syntax_fault(error: Exception) -> str:
