@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 import shutil
 import sys
 import time
@@ -63,6 +64,30 @@ def test_texts_match_sentence_transformers(references, name):
     theirs = references[0].SentenceTransformer(known.repository, revision=known.revision, device="cpu")
     np.testing.assert_allclose(ours := embed(texts), theirs.encode(texts, normalize_embeddings=True), atol=2e-6)
     assert (embed(texts[2:3]) == ours[2]).all()
+
+
+@pytest.mark.slow
+def test_an_encoder_that_sentence_transformers_6_saved(references, tmp_path, monkeypatch):
+    known, texts = ENCODERS["minilm"], [*NOTES.text[:2], *ODD]
+    theirs = references[0].SentenceTransformer(known.repository, revision=known.revision, device="cpu")
+    theirs.max_seq_length = 40
+    theirs.save(str(folder := tmp_path / "saved"), create_model_card=False)
+    assert json.loads((folder / "1_Pooling/config.json").read_text())["pooling_mode"] == "mean"
+    monkeypatch.setenv("MPC_ENCODERS", str(tmp_path))
+    feature = EmbeddedFeature.model_construct(type="text", encoder="saved")  # As `mpc-party encoder` makes it.
+    embed = Embedder(feature)
+    np.testing.assert_allclose(embed(texts), theirs.encode(texts, normalize_embeddings=True), atol=2e-6)
+
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 1e30}')  # That of a tokenizer without a limit.
+    theirs.max_seq_length = 512
+    unlimited = Embedder(feature)
+    assert unlimited.digest != embed.digest
+    np.testing.assert_allclose(unlimited(texts), theirs.encode(texts, normalize_embeddings=True), atol=2e-6)
+
+    for mode in ("cls", ["mean", "max"]):
+        (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode": mode}))
+        with pytest.raises(InputError, match="not a BERT with mean pooling"):
+            Embedder(feature)
 
 
 @pytest.mark.parametrize("name", ["dinov2", "dinov2-112"])

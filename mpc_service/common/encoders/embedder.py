@@ -28,6 +28,9 @@ except ImportError:
 
 Vectors = NDArray[np.float32]
 
+# How sentence-transformers 6 says that what it pools is each token's last hidden state.
+_TOKEN_STATES = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
+
 
 class Embedder:
     """The encoder of one text or image feature.
@@ -51,7 +54,7 @@ class Embedder:
             )
         try:
             self._load(files, feature.type)
-        except (KeyError, TypeError, ValueError, SafetensorError):
+        except (AttributeError, KeyError, TypeError, ValueError, SafetensorError):
             wanted = "a BERT with mean pooling from sentence-transformers" if feature.type == "text" else "a DINOv2"
             raise InputError(f"the encoder {feature.encoder!r} is not {wanted}, in float32; use one that is") from None
         if feature.width not in (None, self.width):
@@ -87,11 +90,18 @@ class Embedder:
         self._word_embeddings = tensors.get_slice("embeddings.word_embeddings.weight")  # They stay on the disk.
         self._tokenizer = Tokenizer.from_file(str(files["tokenizer.json"]))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(settings["sentence_bert_config.json"]["max_seq_length"])
+        self._tokenizer.enable_truncation(_max_tokens(settings))
 
 
 def _is_setting(name: str) -> bool:
     return name.endswith(("config.json", "modules.json"))
+
+
+def _max_tokens(settings: dict[str, Any]) -> int:
+    """Return how many of a text's tokens are read. A tokenizer may allow more than the model has positions for."""
+    declared = settings["sentence_bert_config.json"].get("max_seq_length")
+    tokens = declared or settings["tokenizer_config.json"]["model_max_length"]
+    return int(min(tokens, settings["config.json"]["max_position_embeddings"]))
 
 
 def _is_supported(settings: dict[str, Any], medium: Medium) -> bool:
@@ -103,10 +113,20 @@ def _is_supported(settings: dict[str, Any], medium: Medium) -> bool:
         return True
     if config.get("position_embedding_type", "absolute") != "absolute":
         return False
-    if settings["sentence_bert_config.json"].get("do_lower_case"):
+    module = settings["sentence_bert_config.json"]
+    if module.get("do_lower_case") or module.get("processing_kwargs"):
         return False
-    modules = {module["type"].rpartition(".")[2] for module in settings["modules.json"]}
+    if module.get("modality_config", _TOKEN_STATES) != _TOKEN_STATES:
+        return False
+    modules = {entry["type"].rpartition(".")[2] for entry in settings["modules.json"]}
     if not modules <= {"Transformer", "Pooling", "Normalize"}:
         return False
-    pooling = [key for key, is_on in settings["1_Pooling/config.json"].items() if is_on and key.startswith("pooling_")]
-    return pooling == ["pooling_mode_mean_tokens"]
+    return _pools_by_mean(settings["1_Pooling/config.json"])
+
+
+def _pools_by_mean(pooling: dict[str, Any]) -> bool:
+    """sentence-transformers 6 names the mode, and its earlier versions have a flag for each mode."""
+    if "pooling_mode" in pooling:
+        return pooling["pooling_mode"] in ("mean", ["mean"])
+    modes = [key for key, is_on in pooling.items() if is_on and key.startswith("pooling_")]
+    return modes == ["pooling_mode_mean_tokens"]

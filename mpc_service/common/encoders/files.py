@@ -1,6 +1,7 @@
 """Finds an encoder's files. They are settings, a vocabulary and tensors, and nothing in them is run as code."""
 
 import hashlib
+import json
 import logging
 import os
 from pathlib import Path
@@ -29,6 +30,8 @@ def locate(name: str, medium: Medium) -> Files:
     names = _TEXT_FILES if medium == "text" else _IMAGE_FILES
     root = os.environ.get("MPC_ENCODERS")
     if root and (folder := Path(root, name)).is_dir():
+        if medium == "text" and _lacks_length(folder / "sentence_bert_config.json"):
+            names = [*names, "tokenizer_config.json"]
         if absent := [file for file in names if not (folder / file).is_file()]:
             raise InputError(f"its folder of the encoder {name!r} lacks {', '.join(absent)}; copy the whole model")
         return {file: folder / file for file in names}
@@ -45,6 +48,17 @@ def locate(name: str, medium: Medium) -> Files:
         raise ServiceError(
             f"the encoder {name!r} cannot be downloaded from {known.repository} at Hugging Face; allow that, or {fix}"
         ) from None
+
+
+def _lacks_length(settings: Path) -> bool:
+    """Tell whether the limit on tokens is left to the tokenizer's settings, as sentence-transformers 6 saves it.
+
+    Only then are those among an encoder's files, so that other encoders keep their digests.
+    """
+    try:
+        return not json.loads(settings.read_bytes()).get("max_seq_length")
+    except (OSError, ValueError, AttributeError):  # Loading the encoder reports the fault.
+        return False
 
 
 def digest_of(files: Files) -> str:
