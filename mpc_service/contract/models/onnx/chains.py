@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.levels import Level
 from mpc_service.contract.models.layers import Conv, Dense, Dropout, Layer, Net, Reshape, Shape, Window, shape_after
 
 
@@ -22,6 +23,7 @@ class Chain:
         self.has_weights = has_weights
         self.weights: list[tuple[np.ndarray, np.ndarray]] = []
         self.gives_probabilities = False
+        self.classes: list[Level] = []  # In the order of the scores, if the file names them.
         self.centre = 0.0  # The raw value that a first convolution's zero stands for.
         self._inputs = math.prod(shape)
         self._layers: list[Layer] = []
@@ -47,6 +49,26 @@ class Chain:
     def end_in_probabilities(self) -> None:
         """Record a final softmax, which is left out so that the network gives logits."""
         self.gives_probabilities = True
+
+    def name_classes(self, classes: list[Level]) -> None:
+        """Record which class each final probability is for. They must come from a dense layer's softmax or sigmoid."""
+        ops = [layer.op for layer in self._layers]
+        is_softmax = self.gives_probabilities and ops[-1:] == ["dense"] and self.shape == (len(classes),)
+        is_sigmoid = not self.gives_probabilities and ops[-2:] == ["dense", "sigmoid"] and len(classes) == 2
+        if is_sigmoid and self.shape == (2,):
+            self._drop_mirrored_score()
+        if not is_softmax and not (is_sigmoid and self.shape == (1,)):
+            raise _unsupported("scores each class against the rest, where one softmax is needed")
+        self.classes = classes
+
+    def _drop_mirrored_score(self) -> None:
+        """Keep only the second of the last two scores if they are -s and s, as in a binary logistic regression."""
+        weight, bias = self.weights[-1]
+        if np.allclose(weight[0], -weight[1], rtol=1e-9, atol=0) and np.isclose(bias[0], -bias[1], rtol=1e-9):
+            self.weights[-1] = (weight[1:], bias[1:])
+            self._layers[-2] = Dense(units=1)
+            self.shape = (1,)
+            self._layer_shape = (1,)
 
     def add(self, layer: Layer) -> None:
         """Append a layer. A window over one dimension becomes one over an image of height 1."""

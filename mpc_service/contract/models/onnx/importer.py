@@ -7,6 +7,7 @@ import numpy as np
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.design import SPAN, Design
 from mpc_service.contract.job.resolved import ResolvedJob
+from mpc_service.contract.levels import Level, level_key
 from mpc_service.contract.models.cards import Card, Opened, encoded, network_layout
 from mpc_service.contract.models.layers import Conv, Dense, Net, Pool, check_fit
 from mpc_service.contract.models.onnx.chains import Chain
@@ -35,6 +36,8 @@ def card_and_words(chain: Chain, job: ResolvedJob, model_id: str) -> tuple[Card,
 def _values(chain: Chain, design: Design) -> Opened:
     """Rescale the first and last layers, so that an input is its encoded value over SPAN, and so is a numeric label."""
     weights = list(chain.weights)
+    if chain.classes:
+        weights[-1] = _in_label_order(*weights[-1], _class_order(chain.classes, design))
     means = np.zeros(len(design.groups))
     origins = np.array([group.origin for group in design.features])[design.input_groups]
     spans = np.array([group.unit * SPAN for group in design.features])[design.input_groups]
@@ -54,6 +57,29 @@ def _values(chain: Chain, design: Design) -> Opened:
     for number, (weight, bias) in enumerate(weights):
         values |= {f"weight:{number}": weight, f"bias:{number}": bias}
     return values
+
+
+def _class_order(classes: list[Level], design: Design) -> list[int]:
+    """Return, for each class of the job's label, its position among the classes that the file names."""
+    keys = [level_key(name) for name in classes]
+    matches = [
+        [position for position, key in enumerate(keys) if key in set(map(level_key, values))]
+        for values in design.class_values
+    ]
+    if len(classes) == design.classes:
+        if all(len(positions) == 1 for positions in matches):
+            return [position for (position,) in matches]
+        if not any(matches) and classes == list(range(len(classes))):  # The label was numbered before training.
+            return list(range(len(classes)))
+    # The classes are not quoted, since they come from a file that may be a party's secret.
+    raise JobError(("data.label", "its values are not the classes that the network was trained on; list those"))
+
+
+def _in_label_order(weight: np.ndarray, bias: np.ndarray, order: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Reorder the last layer's scores. A single score is the second class's logit, so a swap changes its sign."""
+    if len(bias) > 1:
+        return weight[order], bias[order]
+    return (weight, bias) if order == [0, 1] else (-weight, -bias)
 
 
 def _rescale_last_layer(net: Net, values: Opened) -> Net:
