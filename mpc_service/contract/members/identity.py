@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from mpc_service.contract.members.roster import Member, Role, Roster, split_address
 from mpc_service.contract.members.sealing import public_sealing_key
@@ -14,7 +15,10 @@ from mpc_service.contract.members.signing import load_key, new_key
 
 # A member pins one exact certificate, so the host name proves nothing and every certificate has this one.
 TLS_NAME = "node.mpc-service.invalid"
-VALID_DAYS = 825
+# Apple's systems refuse a server's certificate that spans more than 825 days, and ours begin two days in the past.
+VALID_DAYS = 820
+# They also require the first of these purposes. A member shows the same certificate when it calls another.
+_PURPOSES = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Identity:
             .not_valid_after(now + datetime.timedelta(days=days))
             .add_extension(x509.SubjectAlternativeName(alternative_names), critical=False)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.ExtendedKeyUsage(_PURPOSES), critical=False)
             .sign(private, hashes.SHA256())
         )
         pem = certificate.public_bytes(serialization.Encoding.PEM).decode()
