@@ -453,6 +453,34 @@ FAULTS = [
         "    return plan\n",
         "unit/test_registries.py::test_a_node_checks_a_plan_against_its_kind_and_its_task",
     ),
+    Fault(
+        "account: a total is shown beside parts that give a small count back",
+        f"{_DISCLOSURE}/counts.py",
+        "is_overall_small[1:] + small_parts",
+        "is_overall_small[1:]",
+        "models/test_account.py::test_an_enforcing_owner_hides_a_small_count_and_whatever_gives_it_back",
+    ),
+    Fault(
+        "account: a statistic opens a small count of changed values",
+        f"{_DISCLOSURE}/counts.py",
+        "[is_small[-1:], flags[3:-1]]",
+        "[is_small[-1:], flags[3:-1] * 0]",
+        "models/test_account.py::test_a_statistic_hides_a_small_count_in_the_shares_too",
+    ),
+    Fault(
+        "account: encoding can make a change that is not counted",
+        "parties/data/checking.py",
+        "        if unlisted:\n",
+        "        if False:\n",
+        "models/test_account.py::test_a_node_makes_no_change_that_the_account_lacks",
+    ),
+    Fault(
+        "trial: its finding becomes the node's answer",
+        "parties/node/requests.py",
+        "                if refusal:\n",
+        "                if refusal := refusal or (trial.finding and trial.finding.summary):\n",
+        "unit/test_trial.py::test_under_privacy_the_answer_does_not_depend_on_the_rows",
+    ),
 ]
 
 

@@ -5,13 +5,18 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from support.cluster import Stored
+from support.disclosure import QUESTIONS, TABLE, X
 from support.oracles import BINARY, NUMBER, deal, job, private, run_onnx
+from support.owners import contributed_plan
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.job.contributions import Terms
 from mpc_service.contract.job.design import SPAN, Group
+from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.kinds.trees import exported_thresholds
-from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
+from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, Card, encoded
 from mpc_service.contract.models.scaling import raw_scaling
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import parse_job
@@ -144,6 +149,34 @@ def test_values_that_trees_cannot_tell_apart_are_an_error(clusters):
     table = loans(BINARY, 200).assign(b=lambda rows: 1.7e9 + rows.id / 1000)
     with pytest.raises(InputError, match=r"values of 'b' agree in their first seven digits.* range that starts near"):
         clusters(2).train(job("trees", features={"b": {"type": "number", "range": [0, 2e9]}}), deal(table, 1, 1))
+
+
+@pytest.mark.slow
+def test_trees_that_an_earlier_release_stored_still_split_standardised_values(clusters):
+    """The first tree splits at a = 10 + 0.5 * 4, and the second sends missing values alone to the right."""
+    cluster = clusters(2)
+    table = pd.DataFrame({"a": [0, 11.9, 12.1, 1024, np.nan], "y": 0})
+    features = {"a": {"type": "number", "range": [0, 1024]}}
+    spec = job("trees", NUMBER | {"range": [0, 1024]}, {"trees": 2, "depth": 1}, features=features)
+    card = Card(format=1, id="model-old", job=cluster.plan(spec, [table, table]).job, net=None)
+    values = {"means": [10, 100], "gains": [0.25, 1], "splits": [0, 0], "thresholds": [0.5, 8192]}
+    values |= {"missing_right": [0, 1], "leaves": [1, 2, 0, 30], "base": [0]}
+    words = encoded(model_shape(card).values, values)
+    cluster.use(Stored(card.published(words), words, None, b""), "predict", [table, table])
+    assert cluster.predictions(0).value.tolist() == pytest.approx([101, 101, 102, 102, 131], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_contributed_rows_are_binned_by_their_order_too(clusters):
+    table = TABLE.assign(
+        x=np.where(TABLE.id == 7, 999, np.sinh(6 * TABLE.x).clip(-900, 900) * (TABLE.id % 4 > 0) / 1e3)
+    )
+    table["weeks"] = 100 + 50 * (table.x > 0) + 20 * (table.x >= 0) + 10 * (table.x > 0.003)
+    settings = {"trees": 1, "depth": 2, "bins": 64, "learning_rate": 1, "leaf_rows": 5}
+    spec = job("trees", {"column": "weeks", "type": "number"}, settings, features=X)
+    plan, upload = contributed_plan(clusters(2), spec, table, Terms(parties=clusters(2).parties, columns=QUESTIONS))
+    _, onnx = clusters(2).run(plan, upload)
+    assert metrics.r2_score(table.weeks, run_onnx(onnx, table)["value"]) > 0.97
 
 
 def binned_like(plan, opened, table):
