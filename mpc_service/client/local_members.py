@@ -25,6 +25,7 @@ from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import NAME_PATTERN, RESERVED, Role, Roster
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.proxies import PROXY_VARIABLE
 from mpc_service.contract.wire.views import Node
 
 _START_SECONDS = 120
@@ -121,7 +122,8 @@ class LocalMembers:
 
     def _start_fork_server(self, program: str) -> ForkServer:
         environment = dict(os.environ)
-        environment.pop("MPC_SERVICE_DATABASE", None)
+        for variable in ("MPC_SERVICE_DATABASE", PROXY_VARIABLE):  # They are meant for a member of another consortium.
+            environment.pop(variable, None)
         server = ForkServer.spawned(PRELOADED_MODULES[program], environment)
         self._cleanup.callback(server.close)
         return server

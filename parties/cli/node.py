@@ -18,6 +18,7 @@ from mpc_service.contract.errors import ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
 from mpc_service.contract.members.entries import Event
+from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
 from parties.cli import approval, audit, budget, data, models
 from parties.cli import log as log_commands
 from parties.cli.options import HOME, party
@@ -38,6 +39,12 @@ Memory = Annotated[
     float | None,
     typer.Option(
         min=0.1, max=1e6, metavar="GB", help="Jobs that need more are refused.", show_default="all that it may use"
+    ),
+]
+ProxyUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", envvar=PROXY_VARIABLE, help="An HTTP proxy to connect through: http://USER:PASSWORD@HOST:PORT."
     ),
 ]
 
@@ -69,6 +76,7 @@ def serve(
     listen: Listen = None,
     threads: Threads = None,
     memory: Memory = None,
+    proxy: ProxyUrl = None,
     home: Path = HOME,
     lifeline: Lifeline = False,
     page: Annotated[
@@ -77,6 +85,7 @@ def serve(
 ) -> None:
     """Take part in the consortium until stopped."""
     start_logging()
+    use_proxy(proxy)
     clock: Clock = context.obj
     node_home = Home(home)
     node_home.roster()  # Raises before anything starts, unless a roster has been accepted.
@@ -118,8 +127,9 @@ def password(
 
 
 @app.command()
-def doctor(home: Path = HOME) -> None:
+def doctor(home: Path = HOME, proxy: ProxyUrl = None) -> None:
     """Check certificates, clocks, versions and links, and say how to fix what is wrong."""
+    use_proxy(proxy)
     problems = 0
     for finding in examine(Home(home)):
         print(f"{finding.level:8} {finding.subject}: {one_line(finding.text)}", flush=True)
@@ -134,10 +144,12 @@ def doctor(home: Path = HOME) -> None:
 def encoder(
     name: Annotated[str, typer.Argument(help=f"One of {', '.join(ENCODERS)}, or a folder under MPC_ENCODERS.")],
     image: Annotated[bool, typer.Option("--image", help="The folder's model is for images.")] = False,
+    proxy: ProxyUrl = None,
 ) -> None:
     """Fetch and check an encoder ahead of a job, and print it as a job's feature."""
     from mpc_service.common.encoders.embedder import Embedder
 
+    use_proxy(proxy)
     medium: Literal["text", "image"] = "image" if image else "text"
     known = ENCODERS.get(name)
     if known:

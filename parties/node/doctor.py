@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.errors import DataError, ServiceError, required
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Member, Roster
 from mpc_service.contract.version import VERSION
+from mpc_service.contract.wire.proxies import proxy_for
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
 from parties.transport.probing import certificate_fault, measure, ping
@@ -109,9 +110,14 @@ def _speed(identity: Identity, member: Member, through: str | None) -> Finding:
         link = measure(identity, member, through)
     except ServiceError as error:
         return Finding("problem", member.name, str(error))
+    route = ""
+    if through:
+        route = " through the relay"
+    elif proxy := proxy_for(required(member.address)):
+        route = f" through the proxy {proxy.address}"
     text = (
         f"same version, roster and time; round trip {link.round_trip_seconds * 1e3:.1f} ms, "
-        f"{link.bytes_per_second * 8e-6:,.0f} Mbit/s{' through the relay' if through else ''}"
+        f"{link.bytes_per_second * 8e-6:,.0f} Mbit/s{route}"
     )
     if link.round_trip_seconds > _SLOW_ROUND_TRIP_SECONDS:
         return Finding("warning", member.name, f"{text}. Every round waits for that: host the nodes nearer together")

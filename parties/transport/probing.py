@@ -1,18 +1,17 @@
-"""Checks and measures the link to another member, and diagnoses why there is none."""
+"""Checks and measures the link to another member."""
 
-import socket
-import ssl
 import time
 from datetime import UTC, datetime
 
 import grpc
 
 from mpc_service.contract.members.identity import Identity
-from mpc_service.contract.members.roster import Member, split_address
+from mpc_service.contract.members.roster import Member
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.links import Link
 from mpc_service.contract.wire.stubs.probe_pb2 import PingRequest, Pong
 from mpc_service.contract.wire.stubs.probe_pb2_grpc import ProbeStub
+from parties.transport.diagnosis import connection_fault
 from parties.transport.errors import PeerLostError
 
 _PINGS = 5
@@ -27,7 +26,7 @@ def ping(identity: Identity, member: Member, through: str | None = None, seconds
             why = (
                 certificate_fault(identity.member)
                 or certificate_fault(member)
-                or _connection_fault(identity.member, member, through, seconds)
+                or connection_fault(identity.member, member, through, seconds)
             )
             raise PeerLostError(member.name, f"cannot be reached from {identity.member.name}: {why}") from error
 
@@ -66,24 +65,3 @@ def certificate_fault(member: Member) -> str | None:
     if now < certificate.not_valid_before_utc:
         return f"the certificate of {member.name} is not valid yet. Set the clock of this machine, or of that one"
     return None
-
-
-def _connection_fault(me: Member, member: Member, through: str | None, seconds: float) -> str:
-    """Diagnose a failed connection with a bare TLS handshake, since gRPC reports all of these causes alike."""
-    host, port = split_address(through or member.address or "")
-    try:
-        shown = ssl.get_server_certificate((host, port), timeout=seconds)
-    except (socket.gaierror, UnicodeError):
-        return f"the host name {host} is not known. Correct the DNS, or have its operator run `renew --address`"
-    except OSError as error:
-        if through:
-            return "it does not answer through the relay. Start both, and run `doctor` at that node"
-        if isinstance(error, ConnectionRefusedError):
-            return f"nothing listens at {member.address}. Start it, or check the port on its card"
-        return f"{member.address} does not answer. Check that it runs, and that the firewalls let this port through"
-    if ssl.PEM_cert_to_DER_cert(shown) != ssl.PEM_cert_to_DER_cert(member.certificate):
-        return (
-            f"{member.address or 'it'} shows a certificate that is unknown for {member.name}. "
-            "Check the host name and port on its card, and that both have accepted the same roster"
-        )
-    return f"the certificate of {me.name} is unknown there. Have both accept the same roster, and check its clock"

@@ -10,10 +10,11 @@ from typing import Any, cast
 
 import grpc
 
-from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.errors import ServiceError, required
 from mpc_service.contract.members.identity import TLS_NAME, Identity, Membership
 from mpc_service.contract.members.roster import Member
 from mpc_service.contract.version import VERSION
+from mpc_service.contract.wire.proxies import proxy_for
 from mpc_service.contract.wire.stubs.probe_pb2 import PingRequest, Pong
 from mpc_service.contract.wire.stubs.probe_pb2_grpc import ProbeServicer, add_ProbeServicer_to_server
 
@@ -37,15 +38,18 @@ _KEEPALIVE: list[tuple[str, Any]] = [
 def dial(identity: Identity, member: Member, through: str | None = None) -> grpc.Channel:
     """Open a channel to `member` that accepts no certificate but that member's.
 
-    It connects to the member's own address, unless `through` gives another, such as a tunnel to the relay.
+    It connects to the member's own address, by way of this process's proxy if it has one. `through` gives a local
+    address to dial instead, such as a tunnel to the relay.
     """
+    address = through or required(member.address)
+    proxy = None if through else proxy_for(address)
     credentials = grpc.ssl_channel_credentials(
         member.certificate.encode(), identity.key, identity.member.certificate.encode()
     )
     options = [
         *_KEEPALIVE,
         ("grpc.ssl_target_name_override", TLS_NAME),
-        ("grpc.enable_http_proxy", 0),
+        ("grpc.http_proxy", proxy.secret_url) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 500),
@@ -53,7 +57,7 @@ def dial(identity: Identity, member: Member, through: str | None = None) -> grpc
         ("grpc.dns_min_time_between_resolutions_ms", 1_000),
         ("SingleThreadedUnaryStream", 1),  # Read streams in the calling thread, which saves a switch each round.
     ]
-    return grpc.secure_channel(f"dns:///{through or member.address}", credentials, options)
+    return grpc.secure_channel(f"dns:///{address}", credentials, options)
 
 
 def listen(membership: Membership, address: str, threads: int) -> grpc.Server:
