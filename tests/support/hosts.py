@@ -47,6 +47,12 @@ class Hosts(contextlib.ExitStack):
     def dial_out_only(self, name):
         return self.firewall(f"ip daddr {self.ips[name]} tcp flags & (syn | ack) == syn")
 
+    def route_only_to(self, name, other):
+        """Leave a host with no route but that to one other."""
+        gateway = f"{self.ips[name].rpartition('.')[0]}.1"
+        routes = f"route del default\nroute add {self.ips[other]} via {gateway}\n"
+        run(*self.prefix(name), "ip", "-batch", "-", input=routes.encode())
+
     def cut(self, name, others):
         ours, theirs = self.ips[name], ", ".join(self.ips[other] for other in others)
         return self.firewall(f"ip saddr {ours} ip daddr {{ {theirs} }}", f"ip daddr {ours} ip saddr {{ {theirs} }}")
