@@ -49,8 +49,10 @@ def outcomes_of(session: Session, job: JobRow, since: float, clock: Clock) -> li
 
     input_errors = [failure.message for failure in failures.values() if failure.is_input]
     if input_errors:
-        # Each party checks its own rows, and the analyst should hear of all their errors at once.
-        if any(_may_still_report(part, nodes[part.node], now) for part in pending):
+        # Each party checks its own rows, and the analyst should hear of all their errors at once. But they do that only
+        # once all have connected, so there is nothing to wait for if one has refused to start.
+        all_started = all(failure.has_started for failure in failures.values())
+        if all_started and any(_may_still_report(part, nodes[part.node], now) for part in pending):
             return None
         raise InputError("\n".join(dict.fromkeys(input_errors)))
 

@@ -59,9 +59,11 @@ def attempt_job(
     member = home.identity().member
     about = {"job": job, "attempt": attempt}
     who = f"party {member.name}" if member.role == "party" else "the dealer"
+    request = None
     try:
         try:
-            return _Attempt(home, Requests(home, clock).authorised(job), attempt, report, clock).run(routes)
+            request = Requests(home, clock).authorised(job)
+            return _Attempt(home, request, attempt, report, clock).run(routes)
         except OSError as error:
             raise StorageError(error.strerror) from error
     except PeerLostError as error:
@@ -82,6 +84,7 @@ def attempt_job(
     except Exception as error:
         _log.exception("The attempt failed.", extra=about)
         failure = Failure(message=f"At {who}: {type(error).__name__}. That node's log has the details.")
+    failure.has_started = request is not None
     return Outcome(failure=failure)
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 from support.clock import ManualClock
-from support.cluster import enrol_with_data
+from support.cluster import enrol_with_data, offer, routes_of
 from support.deployment import QUICK, TABLE
 from support.in_process import InProcess
 from typer.testing import CliRunner
@@ -18,6 +18,7 @@ from mpc_service.contract.wire.stubs.control_pb2 import Progress
 from mpc_service.contract.wire.views import JobStatus
 from mpc_service.frontend.settings import Settings
 from parties.node.daemon import Daemon
+from parties.node.worker import attempt_job
 
 
 @pytest.fixture
@@ -63,6 +64,26 @@ def test_a_queued_job_shows_how_many_are_ahead_of_it(consortium, capsys):
     assert capsys.readouterr().err == f"{third}: queued behind 2 jobs\n{third}: queued behind 1 job\n"
     ben.post(f"/v1/jobs/{running}/cancel")
     assert (status_of(ana, third).jobs_ahead, status_of(ana, third).stage) == (0, "queued")
+
+
+def test_a_job_whose_data_has_changed_fails_without_waiting_for_the_other_nodes(consortium, homes, tmp_path):
+    """They are still dialling north, which will never answer. The clock stands still."""
+    north = homes[0]
+    (job,) = approved(consortium, consortium.http)
+    TABLE[:50].to_csv(tmp_path / "fewer.csv", index=False)
+    offer(north, "data", tmp_path / "fewer.csv")
+
+    def start(daemon, task):
+        outcome = attempt_job(north, job, task.id, routes_of(north), print) if daemon._home == north else None
+        return mock.Mock(task=task, outcome=outcome, progress=Progress())
+
+    with mock.patch.object(Daemon, "_start", start):
+        consortium.turn()
+        consortium.turn()
+    consortium.tick()
+    status = status_of(consortium.http, job)
+    assert (status.state, status.error and status.error.kind) == ("failed", "input")
+    assert "At party north: its data set 'data' has changed" in status.error.message
 
 
 def test_a_node_takes_up_a_new_roster_while_its_worker_holds_the_port(consortium, homes):

@@ -38,6 +38,7 @@ class Failure(BaseModel):
     message: str
     is_input: bool = False  # Whether the job or the data must change.
     may_pass: bool = False  # Whether the failure is transient, so that another attempt could succeed.
+    has_started: bool = True  # False if the node's checks refused the attempt before it connected to any peer.
     peer: str | None = None
 
 
