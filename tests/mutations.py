@@ -481,6 +481,13 @@ FAULTS = [
         "                if refusal := refusal or (trial.finding and trial.finding.summary):\n",
         "unit/test_trial.py::test_under_privacy_the_answer_does_not_depend_on_the_rows",
     ),
+    Fault(
+        "proxy: an error quotes the URL with its password",
+        "parties/transport/diagnosis.py",
+        "the proxy {proxy.address} {what}",
+        "the proxy {proxy.secret_url} {what}",
+        "unit/test_proxy.py::test_a_fault_of_the_proxy_is_named[wrong password]",
+    ),
 ]
 
 
