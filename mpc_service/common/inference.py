@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from mpc_service.common.reading.cells import Cells, Flags
+from mpc_service.common.resources import usable_cores
 from mpc_service.common.runtime import session_of
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.declarations import (
@@ -175,7 +176,7 @@ class Predictor:
             return text if feature.type == "text" else read_picture(Path(text))
 
         if feature not in self._embedders:
-            self._embedders[feature] = Embedder(feature, os.cpu_count() or 1)
+            self._embedders[feature] = Embedder(feature, usable_cores())
         values = list(values)
         vectors = np.full((len(values), required(feature.width)), np.nan, np.float32)
         for start in range(0, len(values), _BATCH_ROWS):

@@ -1,7 +1,6 @@
 """Runs the leak audit: membership inference attacks on a model, with the owner's training and holdout rows."""
 
 import csv
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from mpc_service.common.home import Home
 from mpc_service.common.inference import InputWarning, Predictor
 from mpc_service.common.reading.cells import Flags, Index
+from mpc_service.common.resources import usable_cores
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.job.declarations import ArrayFeature
@@ -46,7 +46,7 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         snapshot = Vault(home).read(plan.job.data.dataset, request.snapshot)
     except DataError:
         raise InputError(f"The snapshot that {model_id} learnt from is gone. Offer that very file again.") from None
-    table = CheckedTable(plan, party, snapshot, request.split, EmbeddingOptions(report, os.cpu_count() or 1))
+    table = CheckedTable(plan, party, snapshot, request.split, EmbeddingOptions(report, usable_cores()))
     if table.fault:
         raise table.fault
 
