@@ -11,13 +11,15 @@ from mpc_service.cli.options import Authority, Fingerprint, Token, Url, make_fol
 from mpc_service.client import DEFAULT_URL, Client, UnreachableError
 from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.common.home import read_document
-from mpc_service.common.process import one_line
-from mpc_service.common.reading.options import reads_a_table
+from mpc_service.common.process import one_line, printable
+from mpc_service.common.reading.doubts import review
+from mpc_service.common.reading.options import FORMATS, reads_a_table
 from mpc_service.common.reading.settings import Settings
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.contributions import Invitation, Terms, Upload
 from mpc_service.contract.job.parsing import read_section_file
+from mpc_service.contract.levels import fold
 
 app = typer.Typer()
 
@@ -55,7 +57,7 @@ def invite(
 def contribute(
     reading: dict[str, Any],
     invitation: Annotated[Path, typer.Option(metavar="FILE", help="From `invite`.")],
-    file: Annotated[Path | None, typer.Argument(help="CSV or TSV, also in gzip; .xlsx; Parquet; or .npz.")] = None,
+    file: Annotated[Path | None, typer.Argument(help=FORMATS)] = None,
     fingerprint: Fingerprint = None,
     ca: Authority = None,
 ) -> None:
@@ -76,6 +78,9 @@ def contribute(
         raise InputError("To read from a database, install mpc-service-client with its extra [database].") from None
     for line, why in source.failed:
         print(f"Left out: line {line} {why}.")
+    asked = {None, *(name for name in source.columns if fold(name) in map(fold, terms.columns))}
+    for advice in review(doubt for doubt in source.doubts if doubt.column in asked):
+        print(printable(advice))
     if len(source.lines) > invited.most_rows:
         raise DataError(f"The invitation's limit is {invited.most_rows:,} rows. Ask for a larger one.")
     upload = Upload.create(terms, roster, words_of(source, terms))

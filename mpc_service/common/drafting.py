@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.parsing import near
-from mpc_service.contract.job.schema import Column, Schema, pooled_type
+from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
 from mpc_service.contract.kinds import KINDS, kinds_for
 from mpc_service.contract.levels import Level, fold, is_number, level_key, level_order
 from mpc_service.contract.wire.views import Dataset
@@ -63,10 +64,20 @@ class Drafter:
         return [name for name, copies in self._columns.items() if _type(copies) in types]
 
     def usual_features(self, label: str) -> list[str]:
-        """Choose the default features: texts and images only if there is nothing else, since a text is often a name."""
-        others = [name for name in self.features if fold(name) != fold(label)]
+        """Choose the default features: texts and images only if there is nothing else, since a text is often a name.
+
+        A column of numbers that a node would refuse is not among them.
+        """
+        others = [name for name in self.features if fold(name) != fold(label) and name not in self._unreadable]
         tabular = [name for name in others if _type(self._columns[name]) not in _ENCODERS]
         return tabular or others
+
+    @cached_property
+    def _unreadable(self) -> set[str]:
+        """The columns of numbers with text or detection limits in them, which an owner has yet to settle."""
+        numbers = {name: copies for name, copies in self._columns.items() if _type(copies) == "number"}
+        doubts = {name: {kind for column in copies for kind in column.doubts} for name, copies in numbers.items()}
+        return {name for name, kinds in doubts.items() if kinds & {"text", "detection_limits"}}
 
     def text(self, choices: Choices) -> str:
         """Write the job in YAML, with comments."""
@@ -85,14 +96,17 @@ class Drafter:
             yield "  split: columns"
             yield f"  id: {_yaml(self.key)}"
         yield f"  label: {_yaml(label)}"
+        if marks := _marks(self._columns[label["column"]]):
+            yield f"  missing: {_yaml(marks)}  # The label has these."
         yield "  holdout: 0.2  # Kept for the metrics."
         yield "  features:" if features else "  features: {}"
         for name in features:
-            spec = required(pooled_type(self._columns[name]))
-            yield f"    {_yaml(name)}: {_yaml(spec | _ENCODERS.get(spec['type'], {}))}"
+            yield f"    {_yaml(name)}: {self._declaration(name)}"
         left_out = [name for name in self._names if name not in (*features, label["column"], self.key)]
         if left_out:
             yield f"    # Left out: {_yaml(left_out)}"
+        if unreadable := [name for name in left_out if name in self._unreadable]:
+            yield f"    # An owner has yet to settle the text among the numbers of {_yaml(unreadable)}."
 
         yield "model:"
         yield f"  kind: {_yaml(kind)}"
@@ -100,6 +114,17 @@ class Drafter:
             yield "  l2: 1  # Rows are few; 0 has no penalty."
         if privacy is not None:
             yield f"privacy: {_yaml(privacy)}"
+
+    def _declaration(self, name: str) -> str:
+        """Declare a feature with its type, and with the marks that the parties have for a missing value."""
+        copies = self._columns[name]
+        spec = required(pooled_type(copies))
+        spec |= _ENCODERS.get(spec["type"], {})
+        if spec["type"] in ("number", "category") and (marks := marks_among_numbers(copies)):
+            spec["missing"] = marks
+        if spec["type"] == "number" and any("codes" in column.doubts for column in copies):
+            return f"{_yaml(spec)}  # If these are codes, write type: category."
+        return _yaml(spec)
 
     def _chosen_features(self, choices: Choices) -> list[str]:
         """Give each feature once, spelt as in the schemas. Neither the label nor the privacy unit is one."""
@@ -133,11 +158,14 @@ class Drafter:
     def _label(self, name: str, choices: Choices) -> dict[str, Any]:
         copies = self._columns[name]
         values = _values(copies)
+        if choices.positive is not None and len(values) < 2:
+            values = _with_rare_value(copies, choices.positive) or values
         is_binary = len(values) == 2
         if choices.positive is not None:
             positive_key = level_key(choices.positive)
             if not is_binary or positive_key not in map(level_key, values):
-                raise InputError(f"positive is one of a label's two values, and {name!r} has {values[:10]}.")
+                rare = ", besides any that are too rare to publish" if any(own.other for own in copies) else ""
+                raise InputError(f"positive is one of a label's two values, and {name!r} has {values[:10]}{rare}.")
             values.sort(key=lambda value: level_key(value) == positive_key)
 
         label_types = KINDS[choices.kind].label_types if choices.kind in KINDS else ("binary", "number")
@@ -201,8 +229,26 @@ def _values(copies: list[Column]) -> list[str]:
         # A rare 1 beside 0 is not published, and shows only in the range.
         is_indicator = all(column.values and column.range == (0, 1) for column in numbers)
         return ["0", "1"] if is_indicator else []
+    return _published_values(copies)
+
+
+def _published_values(copies: list[Column]) -> list[str]:
+    """List the values that any party publishes, in order and without the marks for a missing value."""
     distinct = {level_key(value): value for column in copies for value in column.values or []}
-    return sorted(distinct.values(), key=level_order)
+    marks = set(map(level_key, _marks(copies)))
+    return sorted((value for key, value in distinct.items() if key not in marks), key=level_order)
+
+
+def _with_rare_value(copies: list[Column], value: Level) -> list[str]:
+    """List a label's two values, if one is published and the other may be this one, too rare at every party."""
+    published = _published_values(copies)
+    may_be_rare = any(column.other for column in copies) and level_key(value) not in map(level_key, published)
+    return [*published, str(value)] if len(published) == 1 and may_be_rare else []
+
+
+def _marks(copies: list[Column]) -> list[str]:
+    """List the marks for a missing value, such as `?`, that any party has in a column."""
+    return list(dict.fromkeys(mark for column in copies for mark in column.missing))
 
 
 def _yaml(value: Any) -> str:

@@ -1,6 +1,8 @@
 """What both programs do as processes: log, end with an exit status, and not outlive whoever started them."""
 
+import codecs
 import io
+import json
 import logging
 import os
 import sys
@@ -31,6 +33,9 @@ def run_command(app: Callable[[], object]) -> None:
     """Run a command line, and turn an expected failure into a message and an exit status."""
     if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A pipe or a file would get a code page that lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("json_escape", _escape_as_json)
+        sys.stdout.reconfigure(errors="json_escape")
     try:
         app()
     except ServiceError as error:
@@ -44,6 +49,12 @@ def run_command(app: Callable[[], object]) -> None:
             raise
         print(f"Error: Cannot use {error.filename}: {error.strerror}. Check its path and rights.", file=sys.stderr)
         sys.exit(BAD_INPUT_STATUS)
+
+
+def _escape_as_json(error: UnicodeError) -> tuple[str, int]:
+    """Write the characters that a terminal's encoding lacks as JSON and YAML do, so that such output stays valid."""
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end]).strip('"'), error.end
 
 
 def exit_when_closed(descriptor: int) -> None:

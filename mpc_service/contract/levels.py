@@ -7,6 +7,11 @@ Level = str | bool | int | float
 
 NUMBER_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 ALWAYS_MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
+# What else people and programs write for a missing number. A schema may publish these, since they are no one's values.
+MARKS = (
+    *("?", ".", "-", "--", "*", "\N{EN DASH}", "\N{EM DASH}", "\\n", "<na>", "n.a.", "none", "missing", "unknown"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"),
+)
 
 
 def composed(text: str) -> str:
@@ -28,6 +33,11 @@ def level_key(value: Level) -> str:
         number = float(text)
         return str(int(number)) if number.is_integer() else repr(number)
     return text
+
+
+def verbatim_key(value: Level) -> str:
+    """Return the form in which codes are compared. A text keeps its zeros, so `"0389"` and `"389"` differ."""
+    return fold(value) if isinstance(value, str) else level_key(value)
 
 
 def is_number(value: Level) -> bool:

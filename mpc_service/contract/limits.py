@@ -11,6 +11,7 @@ COUNT = 1_000_000  # The top of a Poisson label's range.
 # An owner's files.
 FILE_BYTES = 2 << 30  # A table's file, both compressed and uncompressed.
 WORKBOOK_BYTES = 256 << 20  # An uncompressed workbook, whose strings are all held in memory at once.
+SHEET_CELLS = 100_000_000  # The rows times the columns that a sheet's values span. This is calamine's own limit.
 CELL_CHARACTERS = 1 << 17  # The characters in one value. Python's csv module has the same limit.
 ROW_CHARACTERS = 1 << 22  # The characters in one row of a text file.
 IMAGE_BYTES = 64 << 20  # An image's file.

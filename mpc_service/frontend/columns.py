@@ -7,13 +7,14 @@ import math
 
 from mpc_service.contract.job.declarations import PARTY, Rule, SurvivalLabel
 from mpc_service.contract.job.parsing import near
-from mpc_service.contract.job.schema import Column, Schema, pooled_type
+from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
 from mpc_service.contract.levels import ALWAYS_MISSING, fold, level_key
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.validation.draft import Job
 from mpc_service.frontend.column_completion import ColumnCompletion, Remarks, Spec
 
 _MAX_CODES = 20  # To a statistic, a numeric column with no more published values than this is a category.
+_NAMED_COLUMNS = 12  # The columns that one note names.
 _DEFAULT_TIMES = 400  # About how many steps a survival label's range is divided into, at most.
 
 
@@ -34,11 +35,13 @@ class Columns:
 
     def features(self) -> dict[str, Spec | None]:
         """Give the complete declaration of each feature, whether the job declares it or only implies it."""
-        specs = {name: feature.model_dump() for name, feature in (self._data.features or {}).items()}
+        declared = self._data.features or {}
+        specs = {name: feature.model_dump() for name, feature in declared.items()}
         if self._statistics:
             specs = self._with_statistics_columns(specs)
         elif not specs:
             specs = self._default_features()
+        self._add_marks({name: spec for name, spec in specs.items() if name not in declared})
         return {name: self._complete(f"data.features.{name}", name, spec) for name, spec in specs.items()}
 
     def label(self) -> Spec | None:
@@ -77,6 +80,18 @@ class Columns:
         if data.holdout_rule:
             self._check_rule("data.holdout", data.holdout_rule)
         return self._owners
+
+    def _add_marks(self, undeclared: dict[str, Spec]) -> None:
+        """Have the features that the job does not declare take the published marks, such as `?`, as missing."""
+        listed = set(map(level_key, self._data.missing))
+        added = {}
+        for name, spec in undeclared.items():
+            if marks := [mark for mark in marks_among_numbers(self._published(name).values()) if mark not in listed]:
+                spec["missing"] = added[name] = marks
+        if added:
+            shown = " and ".join(dict.fromkeys(repr(mark) for marks in added.values() for mark in marks))
+            more = f" and {len(added) - _NAMED_COLUMNS:,} more" if len(added) > _NAMED_COLUMNS else ""
+            self.remarks.note(f"{shown} counts as missing in {', '.join(map(repr, [*added][:_NAMED_COLUMNS]))}{more}.")
 
     def _check_rule(self, key: str, rule: Rule) -> None:
         """Check that a rule suits its column's type, and note any value of the rule that no party has."""
@@ -152,7 +167,7 @@ class Columns:
             return found
         if len(found) > 1:
             message = f"{' and '.join(found)} each have a column {name!r}; leave it out, or have an owner rename it"
-            self.remarks.fault(key, f"{message} (`data update --map`)")
+            self.remarks.fault(key, f"{message} (`data update --rename`)")
             return {}
         self._owners[fold(name)] = next(iter(found))
         return found
@@ -232,6 +247,8 @@ def _reason_to_leave_out(found: dict[str, Column]) -> str | None:
         return "it looks like an ID"
     if types <= {"text"}:
         return "it is empty, or holds names or text with few repeated values"
+    if any("detection_limits" in column.doubts for column in found.values()):
+        return "it has values beyond a detection limit, which its owner settles with `data update --detection-limits`"
     if "image" in types:
         return "images need declaring, with an encoder"
     return None

@@ -25,6 +25,7 @@ from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.private_defaults import private_training, with_privacy_defaults
+from mpc_service.frontend.reading_notes import reading_notes
 
 _MAX_FAULTS = 50
 _HARMLESS_STEP = 1e-3
@@ -90,7 +91,7 @@ def make_plan(
         contributed=contributed,
         stored=stored,
         graph=graph,
-        notes=notes + _rounding_notes(resolved),
+        notes=notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas),
         complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )

@@ -11,14 +11,15 @@ from pydantic import TypeAdapter
 
 from mpc_service.common.home import Home
 from mpc_service.common.process import one_line, printable
-from mpc_service.common.reading.options import reads_a_table
+from mpc_service.common.reading.doubts import review
+from mpc_service.common.reading.options import FORMATS, reads_a_table
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings, read_yaml
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.members.roster import NAME_PATTERN
 from parties.cli.options import HOME, party
-from parties.data.draft import check_schema, draft_schema
+from parties.data.draft import check_schema, draft_table, refreshed
 from parties.data.duplicates import Duplicates
 from parties.data.images import pin_images
 from parties.data.report import describe_schema, report
@@ -28,7 +29,7 @@ from parties.node.vault import Vault
 app = typer.Typer(help="The data sets that this party offers.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The name that jobs use for it.")]
-File = Annotated[Path | None, typer.Argument(help="CSV or TSV, also in gzip; .xlsx; Parquet; or .npz.")]
+File = Annotated[Path | None, typer.Argument(help=FORMATS)]
 Draft = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the draft schema here, and publish nothing.")]
 Edited = Annotated[Path | None, typer.Option("--schema", metavar="FILE", help="Publish this in place of the draft.")]
 Images = Annotated[
@@ -79,13 +80,12 @@ def update(
 ) -> None:
     """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
     old = Vault(party(home)).find(name)
-    edited = _read_schema(schema)
-    if not edited and old.is_edited:
-        edited = old.published
+    kept = old.published if old.is_edited else None
     handling = TableOptions(
         images=images.absolute() if images else old.handling.images, duplicates=duplicates or old.handling.duplicates
     )
-    _offer(party(home), name, old.settings.changed(file=file, **reading), handling, draft, edited, yes)
+    settings = old.settings.changed(file=file, **reading)
+    _offer(party(home), name, settings, handling, draft, _read_schema(schema), yes, kept)
 
 
 @app.command("list")
@@ -121,21 +121,28 @@ def _offer(
     draft: Path | None,
     edited: Schema | None,
     yes: bool,
+    kept: Schema | None = None,
 ) -> None:
-    """Read the table and report on it. Then write its draft schema to `draft`, or else publish it."""
+    """Read the table and report on it. Then write its draft schema to `draft`, or else publish it.
+
+    `edited` is a schema that the owner gives now, and `kept` one that it gave for an earlier snapshot.
+    """
     vault = Vault(home)
     try:
         source = read_source(settings)
         pin_images(source, settings, handling.images)
+        drafted, doubts = draft_table(source)
     except DataError as error:
         where = one_line(str(settings.file or "the query"))
         raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None
-    drafted = draft_schema(source)
     _print(report(source, drafted))
+    _print(review(doubts))
     if draft:
         draft.write_text(drafted.model_dump_json(indent=2, exclude_defaults=True) + "\n", encoding="utf-8")
         print(f"Wrote {draft}, and published nothing. Edit it, and run this again with --schema in place of --draft.")
         return
+    if kept and not edited:
+        edited = refreshed(kept, drafted, source)
     if edited:
         check_schema(edited, drafted, len(source.lines))
     _print(describe_schema(edited or drafted))

@@ -1,49 +1,90 @@
 """Drafts the schema that a party publishes for a table. It is coarse, so that no single row shows in it."""
 
 import math
-import re
 from collections import Counter
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.common.reading import names
 from mpc_service.common.reading.cells import Cells, Flags
+from mpc_service.common.reading.detection_limits import beyond_limits
+from mpc_service.common.reading.doubts import Doubt
+from mpc_service.common.reading.settings import ColumnType
 from mpc_service.common.reading.source import Source
 from mpc_service.contract import limits
-from mpc_service.contract.errors import InputError
-from mpc_service.contract.job.schema import Column, Schema
-from mpc_service.contract.levels import level_order
+from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.job.schema import Column, DoubtKind, Schema
+from mpc_service.contract.levels import MARKS, level_order
 from parties.data.images import PINNED
+from parties.data.review import doubts_about, marks_in
 
 COMMON = 5  # A value is published only if at least this many rows have it.
 _MAX_CODES = 100  # A column of numbers with at most this many distinct values may serve as a category too.
 _MAX_WORDS = 3  # A column of numbers may have this many distinct words, for a job to list as missing.
-# These are matched with a column's name, in lower case and with a space between its words.
-_PERSONAL = re.compile(
-    r"\b((sur|first|last|full|fore|vor|nach|user)?name|nom|prénom|e ?mail|(tele)?phone|mobile|address|street|iban)\b"
-)
-_PERSON = "(patient|subject|person|participant|customer|client|member|account|employee|user|household)"
-_KEY = "(id|key|nbr|nr|no|num|number|#)"
-_ALWAYS_ID = re.compile(rf"\b((p|pat|u?subj|study|case|record)?id|mrn|ssn|uuid|guid|{_PERSON} ?{_KEY})$|^{_PERSON}$")
-_CODE = re.compile(r"\b(type|kind|class|category|status|source|reason|disposition) id$")  # Of a thing, not of a person.
-_MAYBE_ID = re.compile(rf"\b{_KEY}$|#$")
+_LETTERED_CODE = r"^[A-Za-z]{1,2}[0-9]{2,}(\.[0-9]+)?$|^[0-9]{4}[A-Z]$"  # As in ICD-9's V586 and CPT's 0001F.
+
+
+class Draft(NamedTuple):
+    """The schema that a table would be published with, and the doubts that its owner should settle first."""
+
+    schema: Schema
+    doubts: list[Doubt]
+
+
+def draft_table(source: Source) -> Draft:
+    """Infer each column's type, with a rounded range or its common values, and review it.
+
+    The number of rows is rounded up to two significant digits, and to a multiple of ten. Of a doubt, the schema has
+    only the kind.
+    """
+    doubts = [doubt for doubt in source.doubts if not (doubt.column and source.conversion(doubt.column).as_is)]
+    columns = {}
+    for name, values in source.columns.items():
+        if isinstance(values, Cells):
+            columns[name] = _draft_cells(source, name, values)
+            doubts += doubts_about(name, values, columns[name], source.conversion(name))
+        else:
+            columns[name] = _draft_array(values)
+    kinds: dict[str | None, list[Any]] = {}
+    for doubt in doubts:
+        if doubt.kind in get_args(DoubtKind):
+            kinds.setdefault(doubt.column, []).append(doubt.kind)
+    columns = {name: column.model_copy(update={"doubts": kinds.get(name, [])}) for name, column in columns.items()}
+
+    rows = len(source.lines)
+    step = max(10, 10 ** (len(str(rows)) - 2))
+    return Draft(Schema(rows=math.ceil(rows / step) * step, columns=columns, doubts=kinds.get(None, [])), doubts)
 
 
 def draft_schema(source: Source) -> Schema:
-    """Infer each column's type, with a rounded range or its common values.
+    """Return a table's drafted schema alone."""
+    return draft_table(source).schema
 
-    The number of rows is rounded up to two significant digits, and to a multiple of ten.
+
+def refreshed(edited: Schema, drafted: Schema, source: Source) -> Schema:
+    """Bring the schema that an owner once edited into line with how the table is read now.
+
+    It loses the doubts and the marks that have been settled since, and a column that the owner has given another type
+    is drafted anew. Nothing else is added to it.
     """
-    rows = len(source.lines)
-    step = max(10, 10 ** (len(str(rows)) - 2))
-    rounded_rows = math.ceil(rows / step) * step
-    columns = {
-        name: _draft_cells(name, column) if isinstance(column, Cells) else _draft_array(column)
-        for name, column in source.columns.items()
-    }
-    return Schema(rows=rounded_rows, columns=columns)
+    columns = {}
+    for name, column in edited.columns.items():
+        actual = drafted.find(name) or column
+        is_retyped = (actual.type, actual.verbatim) != (column.type, column.verbatim)
+        if is_retyped and source.conversion(name).type:
+            columns[name] = actual
+            continue
+        remaining = {
+            "doubts": [kind for kind in column.doubts if kind in actual.doubts],
+            "missing": [mark for mark in column.missing if mark in actual.missing or mark not in MARKS],
+            "detection_limits": actual.detection_limits,
+        }
+        columns[name] = column.model_copy(update=remaining)
+    doubts = [kind for kind in edited.doubts if kind in drafted.doubts]
+    return edited.model_copy(update={"columns": columns, "doubts": doubts})
 
 
 def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
@@ -80,10 +121,48 @@ def _draft_array(array: NDArray[Any]) -> Column:
     return Column(type="array", shape=list(array.shape[1:]), range=bounds)
 
 
-def _draft_cells(name: str, cells: Cells) -> Column:
+def _draft_cells(source: Source, name: str, cells: Cells) -> Column:
+    """Describe a column of single values, with the type that its owner gave it or else an inferred one."""
+    conversion = source.conversion(name)
+    if conversion.type:
+        column = _declared_column(name, cells, conversion.type)
+    else:
+        column = _inferred_column(name, cells, may_be_id=name not in source.units)
+    keeps_marks_as_levels = conversion.as_is and column.type == "category"
+    facts: dict[str, Any] = {"missing": [] if keeps_marks_as_levels else marks_in(cells, column)}
+    if column.type == "number":
+        facts |= {"unit": source.units.get(name), "detection_limits": conversion.detection_limits}
+    return column.model_copy(update=facts)
+
+
+def _declared_column(name: str, cells: Cells, kind: ColumnType) -> Column:
+    is_present = ~cells.missing()
+    if not is_present.any():
+        return Column(type="empty")
+    if kind == "number":
+        is_number = ~np.isnan(cells.numbers)
+        if not is_number.any():
+            evidence = cells.evidence(is_present[cells.codes])
+            raise DataError(f"column {name!r} holds no number; give it another --type, or convert it", evidence)
+        return _draft_number(cells, is_number)
+    if kind == "code":
+        return _draft_levels(cells.verbatim(), is_present, is_declared=True).model_copy(update={"verbatim": True})
+    if kind == "category":
+        column = _draft_levels(cells, is_present, is_declared=True)
+        if column.type != "category":
+            raise DataError(
+                f"column {name!r} has no values that {COMMON} rows share, or over {limits.LEVELS} of them; give it "
+                "another --type, or group its values with --map"
+            )
+        return column
+    return Column(type=kind)
+
+
+def _inferred_column(name: str, cells: Cells, may_be_id: bool) -> Column:
     """Infer the type of a column of single values, and what to publish of it.
 
     Marks such as `?` may be a job's code for a missing value, so they do not stop a column from being one of numbers.
+    Nor do values beyond a detection limit.
     """
     is_present = ~cells.missing()
     if is_present.any() and cells.matching(PINNED)[is_present].all():
@@ -92,14 +171,34 @@ def _draft_cells(name: str, cells: Cells) -> Column:
     is_word = is_present & ~is_number
     if is_word.any():
         is_word &= cells.matching(r"[\pL\pN]")
-    if hidden := _hidden_type(name, cells, is_number, is_word):
+    if may_be_id and (hidden := _hidden_type(name, cells, is_number, is_word)):
         return Column(type=hidden)
-    if cells.counts[is_number].sum() > cells.counts[is_word].sum() and is_word.sum() <= _MAX_WORDS:
+    if _holds_codes(cells, is_number, is_word):
+        return _draft_levels(cells.verbatim(), is_present).model_copy(update={"verbatim": True})
+    is_measured = is_number
+    if is_number.any() and is_word.any():
+        is_measured = is_number | beyond_limits(cells)
+        is_word &= ~is_measured
+    if cells.counts[is_measured].sum() > cells.counts[is_word].sum() and is_word.sum() <= _MAX_WORDS:
         return _draft_number(cells, is_number)
     if not is_word.any() and cells.spellings.filter(is_present).to_pylist() in ([], ["?"], ["-"], ["."]):
         return Column(type="empty")
+    return _draft_levels(cells, is_present)
+
+
+def _holds_codes(cells: Cells, is_number: Flags, is_word: Flags) -> bool:
+    """Return whether a column has numbers beside codes such as `V586`, and not just beside a few slips of the pen."""
+    if not is_number.any() or not is_word.any():
+        return False
+    lettered_rows = cells.counts[cells.matching(_LETTERED_CODE)].sum()
+    return bool(lettered_rows >= COMMON or (lettered_rows and cells.matching("^0[0-9]").any()))
+
+
+def _draft_levels(cells: Cells, is_present: Flags, is_declared: bool = False) -> Column:
+    """Describe a category, or a text if its values are too many or, unless its owner says otherwise, mostly rare."""
     common_counts = cells.counts[is_present & (cells.counts >= COMMON)]
-    if len(common_counts) > limits.LEVELS or 2 * common_counts.sum() < cells.counts[is_present].sum():
+    are_mostly_rare = 2 * common_counts.sum() < cells.counts[is_present].sum()
+    if not 0 < len(common_counts) <= limits.LEVELS or (are_mostly_rare and not is_declared):
         return Column(type="text")
     values, other = _common_values(cells, is_present)
     return Column(type="category", values=values, other=other)
@@ -129,21 +228,14 @@ def _hidden_type(name: str, cells: Cells, is_number: Flags, is_word: Flags) -> L
         return "date"
     if distinct <= 2 or (numbers % 1).any():
         return None
-    title = _as_words(name)
-    if _PERSONAL.search(title) and (is_word.any() or np.abs(numbers).min() > 1e4):
+    if names.names_personal_details(name) and (is_word.any() or np.abs(numbers).min() > 1e4):
         return "text"
-    if _ALWAYS_ID.search(title) and not _CODE.search(title):
+    if names.names_an_id(name):
         return "id"
-    if _MAYBE_ID.search(title) and distinct > min(_MAX_CODES, rows / 2):
+    if names.may_name_an_id(name) and distinct > min(_MAX_CODES, rows / 2):
         return "id"
     is_serial_number = distinct == rows > _MAX_CODES and not is_word.any() and np.ptp(numbers) < 2 * rows
     return "id" if is_serial_number else None
-
-
-def _as_words(name: str) -> str:
-    """Split a name like `patientID_2` into words in lower case, with a space between them and without digits."""
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W\d_]+|#", spaced.lower()))
 
 
 def _common_values(cells: Cells, among: Flags) -> tuple[list[str], bool]:

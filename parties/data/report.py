@@ -19,18 +19,23 @@ def report(source: Source, schema: Schema) -> Iterator[str]:
     yield f"{size} ({guesses})." if guesses else f"{size}."
     for line, why in source.failed:
         yield f"Left out: line {line} {why}."
+    for name, why in source.omitted.items():
+        yield f"Left out: the column {name!r}, since {why}."
     yield from _describe_duplicates(source, schema)
     width = max(map(len, source.columns))
     for name, values in source.columns.items():
         column = schema.find(name)
         kind = column.type if column else "-"
         facts = _describe_cells(values, kind) if isinstance(values, Cells) else _describe_array(values)
+        if name in source.units:
+            facts += f", in {source.units[name]}"
         yield f"  {name:{width}}  {kind:8}  {facts}"
 
 
 def describe_schema(schema: Schema) -> Iterator[str]:
     """Yield lines that say what a published schema shows to the other members."""
-    yield f"The others see at most {schema.rows:,} rows, and these columns:"
+    unsettled = f" (unsettled: {', '.join(schema.doubts)})" if schema.doubts else ""
+    yield f"The others see at most {schema.rows:,} rows{unsettled}, and these columns:"
     width = max(map(len, schema.columns))
     for name, column in schema.columns.items():
         yield f"  {name:{width}}  {column.type:8}  {column.facts}"

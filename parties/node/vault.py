@@ -39,7 +39,7 @@ class Offer(BaseModel):
 
 
 class _Index(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # The second has the settings and the doubts of the owner's review.
     datasets: dict[str, Offer] = {}
 
 

@@ -24,7 +24,6 @@ for _name in (
     "httpcore",
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",
-    "openpyxl",
     "pyarrow.parquet",
     "sqlalchemy.dialects.postgresql.psycopg",
     "sqlalchemy.dialects.sqlite",

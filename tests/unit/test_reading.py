@@ -9,11 +9,11 @@ import sqlite3
 import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import psycopg
 import pytest
 from support.cluster import enrol_with_data
+from support.files import cells_of, open_document, read, save, workbook
 from support.oracles import assert_pooled, job, pooled_fit
 from support.programs import call
 from support.sweeps import slow_except
@@ -48,16 +48,6 @@ def numbered(change, **options):
     return text(TABLE.assign(größe=[change(f"{number:,}") for number in TABLE["größe"]]), **options)
 
 
-def workbook(**sheets):
-    book, content = openpyxl.Workbook(), io.BytesIO()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(list(row))
-    book.save(content)
-    return content.getvalue()
-
-
 ROWS = [list(TABLE), *TABLE.astype(object).to_numpy().tolist()]
 WAYS = {
     "blank lines.csv": CSV.replace("\n", "\n\n  \n,,,\n"),
@@ -87,20 +77,19 @@ WAYS = {
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "book.xlsx": workbook(table=[["Admissions"], [], *ROWS]),
     "columns.parquet": TABLE.to_parquet(),
+    "book.ods": open_document([["Admissions"], *ROWS]),
+    "spaces.txt": text(sep=" "),
+    "aligned.txt": text(sep="|", quoting=csv.QUOTE_NONNUMERIC).replace("|", "   ").replace("\n", " \n  "),
+    "from r.txt": TABLE.rename(str).to_csv(sep=" ", quoting=csv.QUOTE_NONNUMERIC, index_label=False),
+    "from r unquoted.tsv": TABLE.rename(lambda row: row + 1).to_csv(sep="\t", index_label=False),
+    "as sas prints.csv": dated("%d%^b%Y"),
+    "as sas prints times.csv": dated("%d%b%Y:00:00:00"),
+    "digits.csv": dated("%Y%m%d"),
+    "dollars.csv": numbered(lambda number: f"(${number[1:]})" if number[0] == "-" else f"${number}"),
+    "euros.csv": numbered(lambda number: number.translate(str.maketrans(",.", ".,")) + "\u00a0€", sep=";"),
+    "percent.csv": numbered(lambda number: f"{number}%"),
+    "with notes.csv": f"{CSV}\nCollected by the wards, 2024\n* provisional,,,\n",
 }
-
-
-def save(folder, name, content):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder / name
-
-
-def read(folder, content, name="t.csv", **settings):
-    return read_source(Settings(file=save(folder, name, content), **settings))
-
-
-def cells_of(source):
-    return {name.lower(): np.array(cells.keys)[cells.codes].tolist() for name, cells in source.columns.items()}
 
 
 EXPECTED = {
@@ -192,10 +181,12 @@ def test_a_random_table_in_a_random_dialect_reads_back(tmp_path, seed):
         ('a,y\n3.250,"1,2"\n2.980,3\n', "column 'a' has numbers .* --decimal", {"decimal": "point"}, "3.25"),
         ("a,y\n23-04-15,0\n24-11-02,1\n", "column 'a' has dates .* --dates", {"dates": "year-first"}, "2023-04-15"),
         ('y\ta\nu\t"so\n\nv\tit goes"\n', "stray quote mark.* --quote", {"quote": "none"}, '"so'),
+        ("a,b,y\n7,x,1,0\n9,z,2,1\n", "one value more.* --row-names", {"row_names": True}, "x"),
+        ("id,a,y\n1,x,1,0\n2,z,2,1\n", "one value more.* --row-names", {"row_names": True}, "1"),
         ("a;71,5\n1;2\n", "not a header.* --header-line", {"header_line": 1}, "1"),
         ("from,2020,2024\na,b,y\n1,2,0\n", "not a header.* --header-line", {"header_line": 2}, "1"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_what_is_ambiguous_names_the_setting_that_decides_it(tmp_path, content, message, setting, value):
     with pytest.raises(DataError, match=message):
@@ -270,7 +261,7 @@ def test_names_codes_and_units_are_mapped(tmp_path):
         ("t.npz", b"a,y\n1,2\n", "not an .npz"),
         ("t.xlsx", b"a,y\n1,2\n", "not a whole .xlsx"),
         ("t.parquet", b"a,y\n1,2\n", "not Parquet"),
-        ("t.xls", b"a,y\n1,2\n", "save it as CSV"),
+        ("t.json", b"a,y\n1,2\n", "save it as CSV"),
     ],
     ids=range(14),
 )

@@ -1,6 +1,6 @@
 """A column of single values, dictionary-encoded so that the work on each distinct spelling is done once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mpc_service.contract.levels import ALWAYS_MISSING, NUMBER_PATTERN, Level, composed, is_number, level_key
+from mpc_service.contract.levels import (
+    ALWAYS_MISSING,
+    NUMBER_PATTERN,
+    Level,
+    composed,
+    is_number,
+    level_key,
+    verbatim_key,
+)
 
 Flags = NDArray[np.bool_]  # A boolean mask.
 Index = NDArray[np.int64]  # Positions or counts.
@@ -21,10 +29,14 @@ class Cells:
     """A column as its distinct `spellings`, an Arrow array of strings, and the place of each row's among them.
 
     `codes` has that place for each row, and `lines` has each row's line in its file. Every other array has one entry
-    for each spelling: index it with `codes` to have one for each row.
+    for each spelling: index it with `codes` to have one for each row. `key` gives the form in which its values are
+    compared with levels.
     """
 
-    def __init__(self, spellings: Any, codes: NDArray[np.int32], lines: Index) -> None:
+    def __init__(
+        self, spellings: Any, codes: NDArray[np.int32], lines: Index, key: Callable[[Level], str] = level_key
+    ) -> None:
+        self.key = key
         self.spellings = spellings
         self.codes = codes
         self.lines = lines
@@ -57,7 +69,18 @@ class Cells:
         if tidy.equals(self.spellings):
             return self
         encoded = pc.dictionary_encode(tidy)
-        return type(self)(encoded.dictionary, encoded.indices.to_numpy()[self.codes], self.lines)
+        return type(self)(encoded.dictionary, encoded.indices.to_numpy()[self.codes], self.lines, self.key)
+
+    def verbatim(self) -> Self:
+        """Return the column as one of codes, in which `0389` and `389` are different levels."""
+        return type(self)(self.spellings, self.codes, self.lines, verbatim_key)
+
+    def with_values(self, by_row: Mapping[int, str]) -> Self:
+        """Return the column with other values in some of its rows."""
+        codes = self.codes.copy()
+        codes[list(by_row)] = len(self.spellings) + np.arange(len(by_row))
+        spellings = pa.concat_arrays([self.spellings, pa.array(by_row.values(), pa.large_string())])
+        return self.of(spellings.take(codes), self.lines)
 
     @cached_property
     def counts(self) -> Index:
@@ -80,16 +103,16 @@ class Cells:
 
     @cached_property
     def keys(self) -> list[str]:
-        """Each spelling's `level_key`, by which it is compared with the levels that a job lists."""
-        return [level_key(spelling) for spelling in self.spellings.to_pylist()]
+        """Each spelling's key, by which it is compared with the levels that a job lists."""
+        return [self.key(spelling) for spelling in self.spellings.to_pylist()]
 
     def matching(self, pattern: str) -> Flags:
         """Return which spellings contain a match of a regular expression, in RE2's syntax."""
         return np.asarray(pc.match_substring_regex(self.spellings, pattern))
 
     def among(self, values: Iterable[Level]) -> Flags:
-        """Return which spellings are the same level as one of `values`, as `level_key` judges it."""
-        keys = {level_key(value) for value in values}
+        """Return which spellings are the same level as one of `values`, as the column's key judges it."""
+        keys = {self.key(value) for value in values}
         found: Flags = np.asarray(pc.is_in(pc.utf8_lower(self.spellings), pa.array([*keys], pa.large_string())))
         # That is fast, but misses other spellings of a number, and Arrow lowers a few letters unlike Python. Such
         # spellings are compared one by one. Equal floats are not enough, since long integers that differ can have them.
@@ -97,18 +120,18 @@ class Cells:
         if not all(map(str.isascii, keys)):
             unsure |= self.matching("[^ -~]")
         for place in np.flatnonzero(unsure):
-            found[place] = level_key(self.spellings[place].as_py()) in keys
+            found[place] = self.key(self.spellings[place].as_py()) in keys
         return found
 
     def missing(self, codes: Iterable[Level] = ()) -> Flags:
         """Return which spellings stand for a missing value: those that always do, and any of `codes`."""
         return self.among([*ALWAYS_MISSING, *codes])
 
-    def evidence(self, faulty: Flags) -> str:
-        """Count the rows that are `faulty`, and quote the first ten. The text is for the data's owner alone."""
+    def evidence(self, faulty: Flags, quoted: int = 10) -> str:
+        """Count the rows that are `faulty`, and quote the first few. The text is for the data's owner alone."""
         rows = np.flatnonzero(faulty)
         examples = []
-        for row in rows[:10]:
+        for row in rows[:quoted]:
             spelling = self.spellings[self.codes[row]].as_py()
             examples.append(f"line {self.lines[row]} has {spelling[:80]!r}")
         return f"{len(rows):,} in all: {', '.join(examples)}"

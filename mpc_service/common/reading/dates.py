@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.doubts import Doubt
+from mpc_service.common.reading.names import may_name_an_id, names_an_id
 from mpc_service.common.reading.source import Source
 from mpc_service.contract.errors import DataError
 
@@ -21,22 +23,63 @@ _FORMATS = {
     "year-first": ["%y %m %d", *_UNAMBIGUOUS],
 }
 _SHORT_ISO = r"^[0-9]{2}-[0-9]{2}-[0-9]{2}($|[ T])"  # The one spelling in which a short year may well come first.
+# Dates without separators, each with the spelling that `_DATE` matches.
+_SAS_DAY = "([0-9]{1,2})([A-Za-z]{3})([0-9]{4}|[0-9]{2})"
+_SAS_DATES = {f"^{_SAS_DAY}$": r"\1 \2 \3", f"^{_SAS_DAY}[: ]([0-9]{{1,2}}:.*)$": r"\1 \2 \3 \4"}
+_DIGIT_DAY = "((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])"
+_DIGIT_DATES = {
+    rf"^{_DIGIT_DAY}(?:\.0)?$": r"\1 \2 \3",
+    f"^{_DIGIT_DAY}T?([0-2][0-9])([0-5][0-9])$": r"\1 \2 \3 \4:\5:00",
+    f"^{_DIGIT_DAY}T?([0-2][0-9])([0-5][0-9])([0-5][0-9])$": r"\1 \2 \3 \4:\5:\6",
+}
+_DIGITS_ONLY = f"^{_DIGIT_DAY}[0-9.]*$"
 _MINIMUM_SHARE = 0.9  # A column holds dates if this share of its values with a digit can be read as dates.
 
 
 def respell_dates(source: Source, given: str | None) -> None:
     """Normalise every column of dates in place. `given` is the order of day, month and year, if the owner set it."""
-    for name, cells in source.columns.items():
-        if isinstance(cells, Cells) and np.isnan(cells.numbers).any():
-            source.columns[name] = _normalise_times(_normalise_dates(source, name, cells, given))
+    for name, cells in source.single_columns(read_as="date"):
+        is_declared = source.conversion(name).type == "date"
+        separated = _separated(name, cells, given if is_declared else None, is_declared)
+        if not is_declared and not np.isnan(separated.numbers).any():
+            continue
+        dates = _normalise_dates(source, name, separated, given)
+        if dates is None:
+            dates = cells
+        elif not is_declared and cells.matching(_DIGITS_ONLY).any():
+            what = "its numbers were read as dates, with the year first"
+            source.doubts.append(Doubt("dates", name, what, ("--type COLUMN=date", "--type COLUMN=number")))
+        source.columns[name] = dates = _normalise_times(dates)
+        if is_declared and np.isnan(dates.days).all() and not dates.missing().all():
+            raise DataError(
+                f"column {name!r} is not read as dates; set --dates or --missing, or give it another --type",
+                cells.evidence(~cells.missing()[cells.codes]),
+            )
 
 
-def _normalise_dates(source: Source, name: str, cells: Cells, given: str | None) -> Cells:
-    """Rewrite a column's dates as ISO dates, reading them in the order under which the most rows are valid."""
+def _separated(name: str, cells: Cells, order: str | None, is_declared: bool) -> Cells:
+    """Put spaces between the parts of dates that have none, such as `15MAR2021` and `20200125`.
+
+    An ID can look like the latter. Digits are read in another `order` only if the owner says that they are dates.
+    """
+    rewrites = dict(_SAS_DATES)
+    if order in ("day-first", "month-first"):
+        rewrites[r"^([0-9]{1,2})([0-9]{2})([0-9]{4})$"] = r"\1 \2 \3"
+    elif is_declared or not (names_an_id(name) or may_name_an_id(name)):
+        rewrites |= _DIGIT_DATES
+    for pattern, replacement in rewrites.items():
+        if (matches := cells.matching(pattern)).any():
+            texts = pc.replace_substring_regex(cells.spellings.filter(matches), pattern, replacement)
+            cells = cells.respelt(matches, texts)
+    return cells
+
+
+def _normalise_dates(source: Source, name: str, cells: Cells, given: str | None) -> Cells | None:
+    """Rewrite a column's dates as ISO dates, in the order under which the most rows are valid, or return None."""
     is_iso = ~np.isnan(cells.days)
     is_candidate = cells.matching(_DATE) & ~is_iso
     if not is_candidate.any():
-        return cells
+        return None
     texts = cells.spellings.filter(is_candidate).to_pylist()
     orders = [given] if given else _possible_orders(cells)
     readings = {order: _parse_dates(texts, _FORMATS[order]) for order in orders}
@@ -49,7 +92,7 @@ def _normalise_dates(source: Source, name: str, cells: Cells, given: str | None)
     rows_with_dates = valid_rows[best] + cells.counts[is_iso].sum()
     rows_with_digits = cells.counts[~cells.missing() & cells.matching(r"\pN")].sum()
     if rows_with_dates < _MINIMUM_SHARE * rows_with_digits:
-        return cells
+        return None
     for order, dates in readings.items():
         if dates == readings[best]:
             continue
@@ -58,7 +101,8 @@ def _normalise_dates(source: Source, name: str, cells: Cells, given: str | None)
                 f"column {name!r} has dates that can be read two ways; set --dates to {' or '.join(orders)}",
                 cells.evidence(is_candidate[cells.codes]),
             )
-    source.guesses[f"dates of {name}"] = best
+    if any(dates != readings[best] for dates in readings.values()):
+        source.guesses[f"dates of {name}"] = best
     return cells.respelt(is_candidate, [date or text for date, text in zip(readings[best], texts, strict=True)])
 
 

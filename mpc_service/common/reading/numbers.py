@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_service.common.reading.cells import Cells, Flags
+from mpc_service.common.reading.detection_limits import COMPARISON
 from mpc_service.common.reading.source import Source
 from mpc_service.contract.errors import DataError
 
@@ -40,8 +41,8 @@ def respell_numbers(source: Source, given: str | None) -> None:
     Otherwise a column's own values decide its style or, if they do not, the other columns of a text file do.
     """
     columns = {}
-    for name, cells in source.columns.items():
-        if isinstance(cells, Cells) and name not in source.typed and (column := _as_numeric(cells)):
+    for name, cells in source.single_columns(read_as="number"):
+        if name not in source.typed and (column := _as_numeric(cells)):
             columns[name] = column
     separator = source.guesses.get("separator")
     file_styles: set[str] = set()
@@ -95,6 +96,9 @@ def _as_numeric(cells: Cells) -> _NumericColumn | None:
     cells = _with_ascii_digits(cells)
     fits = {style: cells.matching(_pattern(style)) for style in _MARKS}
     is_numeric = fits["point"] | fits["comma"]
+    if is_numeric.any() and not is_numeric.all():  # Beside plain numbers, `<1,5` is a detection limit and no band.
+        fits = {style: cells.matching(_pattern(style, prefix=f"(?:{COMPARISON})?")) for style in _MARKS}
+        is_numeric = fits["point"] | fits["comma"]
     is_word = ~is_numeric
     if is_word.any():
         is_word &= ~cells.missing() & cells.matching(r"[\pL\pN]")
@@ -114,8 +118,8 @@ def _with_ascii_digits(cells: Cells) -> Cells:
     return cells.respelt(is_unusual, [unicodedata.normalize("NFKC", text).replace(_MINUS, "-") for text in texts])
 
 
-def _pattern(style: str) -> str:
+def _pattern(style: str, prefix: str = "") -> str:
     """Return the regular expression for a number in this style. Spaces or apostrophes may separate thousands too."""
     decimal, thousands = map(re.escape, _MARKS[style])
     whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:(?:{thousands}[0-9]{{3}})+|(?:[ '{_APOSTROPHE}][0-9]{{3}})+)"
-    return rf"^[+-]?(?:(?:{whole})(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+    return rf"^{prefix}[+-]?(?:(?:{whole})(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?$"

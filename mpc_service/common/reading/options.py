@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 
-def _option(name: str, kind: Any, meaning: str) -> inspect.Parameter:
-    annotation = Annotated[kind | None, typer.Option(help=meaning, rich_help_panel="Reading")]
+def _option(name: str, kind: Any, meaning: str, form: str | None = None) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(help=meaning, metavar=form, rich_help_panel="Reading")]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
@@ -18,15 +18,26 @@ _OPTIONS = [
     _option("database", str, "A PostgreSQL or SQLite URL, in place of a file. Or set MPC_SOURCE_DATABASE."),
     _option("query", str, "The SQL that gives the table."),
     _option("sheet", str, "The workbook's sheet."),
-    _option("encoding", str, "Such as utf-8 or cp1252."),
-    _option("separator", str, "One character, or tab."),
+    _option("catalog", Path, "The .sas7bcat file with a SAS table's value labels."),
+    _option("encoding", str, "That of the texts, such as utf-8 or cp1252."),
+    _option("separator", str, "One character, or tab, or space."),
     _option("quote", Literal["double", "single", "none"], "The marks around values."),
     _option("header_line", int, "The line with the columns' names."),
+    _option("row_names", bool, "Each row starts with a name that the header lacks, as R writes it."),
     _option("decimal", Literal["point", "comma"], "The decimal mark."),
     _option("dates", Literal["day-first", "month-first", "year-first"], "How to read 01/02/2024."),
     _option("skip_failed", bool, "Leave out the lines that cannot be read."),
+    _option("notes", Literal["leave-out", "keep"], "What to do with lines that look like notes below the table."),
+    _option("merged_cells", Literal["fill", "blank"], "Whether a merged cell's value is in each row that it spans."),
     _option("map", Path, "A YAML file that converts names, codes and units."),
+    _option("missing", list[str], "A code for a missing value. Repeatable.", "[COLUMN=]CODE"),
+    _option("type", list[str], "One of number, category, code, date, id and text. Repeatable.", "COLUMN=TYPE"),
+    _option("detection_limits", list[str], "Read <1.5 as limit, half or missing. Repeatable.", "[COLUMN=]WAY"),
+    _option("rename", list[str], "Give a column another name. Repeatable.", "COLUMN=NAME"),
+    _option("leave_out", list[str], "Leave a column out. Repeatable.", "COLUMN"),
+    _option("as_is", list[str], "Accept how a column is read, in spite of the doubts. Repeatable.", "COLUMN"),
 ]
+FORMATS = "CSV or TSV, also in gzip; Excel or OpenDocument; SAS, Stata or SPSS; Parquet; or .npz."
 
 
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:

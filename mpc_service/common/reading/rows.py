@@ -2,9 +2,11 @@
 
 import array
 import itertools
+import json
 import re
 import statistics
 from collections.abc import Iterable, Iterator, MutableSequence
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.doubts import Doubt
+from mpc_service.common.reading.durations import duration_text
+from mpc_service.common.reading.footnotes import Row, without_notes
 from mpc_service.common.reading.header import check_header
+from mpc_service.common.reading.settings import Notes
 from mpc_service.common.reading.source import Source, check_bytes, check_names, check_size
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import composed
-
-Row = tuple[int, list[str]]  # A line's number and its values.
 
 _LOOK_AHEAD = 50  # The first rows, among which the header is looked for.
 _FOOTER_ROWS = 5  # The last rows, among which a total is looked for.
@@ -26,8 +30,8 @@ _MAX_FAILED = 10_000
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
 
 
-def collect(given: Iterable[Row], header_line: int | None) -> Source:
-    """Build a table from a stream of rows. Blank rows are skipped.
+def collect(given: Iterable[Row], header_line: int | None, notes: Notes | None) -> Source:
+    """Build a table from a stream of rows. Blank rows are skipped, and so are notes below it unless they are kept.
 
     With a `header_line`, the first row from that line on is the header. Without one, the header is found and checked.
     """
@@ -48,7 +52,11 @@ def collect(given: Iterable[Row], header_line: int | None) -> Source:
     failed: list[tuple[int, str]] = []
     chunks_by_column: list[list[Any]] = [[] for _ in names]
     size = 0
-    for texts in _blocks_of_values(itertools.chain(below, rows), header, len(names), lines, failed):
+    footnotes: list[Row] = []
+    body: Iterator[Row] = itertools.chain(below, rows)
+    if notes != "keep":
+        body = without_notes(body, len(names), footnotes)
+    for texts in _blocks_of_values(body, header, len(names), lines, failed):
         block = pa.array(texts, pa.large_string())
         check_size(len(lines), len(names))
         size += block.nbytes - 8 * len(block)  # Arrow's offset of each string does not count.
@@ -57,13 +65,15 @@ def collect(given: Iterable[Row], header_line: int | None) -> Source:
             chunks.append(block.take(np.arange(place, len(block), len(names))))
 
     source = Source({}, np.array(lines, np.int64), {"header-line": str(line)}, failed)
+    if footnotes and not notes:
+        source.doubts.append(_doubt_about(footnotes))
     if not lines:
         return source
     for place, (name, chunks) in enumerate(zip(names, chunks_by_column, strict=True)):
         cells = Cells.of(pa.concat_arrays(chunks), source.lines)
         chunks.clear()  # Frees their memory before the next column is encoded.
         if name:
-            source.columns[name] = cells
+            source.places[source.add(name, cells)] = place
         elif place == 0:  # As pandas and R write their rows' labels.
             source.guesses["left out"] = "the first column, which has no name"
         elif not cells.missing().all():
@@ -76,9 +86,27 @@ def text_of(value: object) -> str:
 
     A number like 1.234 gets a further zero, so that its point cannot be taken for a thousands separator.
     """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e22:  # A sheet has no other kind of integer.
+        return str(int(value))
+    if isinstance(value, timedelta):
+        return duration_text(value)
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, float | Decimal) and re.fullmatch(r"-?\d{1,3}\.\d{3}", str(value)):
         return f"{value}0"
     return "" if value is None else str(value)
+
+
+def _doubt_about(notes: list[Row]) -> Doubt:
+    line, values = notes[0]
+    start = " ".join(filter(None, values))[:80]
+    what = "The last lines look like notes below the table, and were left out"
+    evidence = f"{len(notes):,} in all: line {line} has {start!r}"
+    return Doubt("notes", None, what, ("--notes leave-out", "--notes keep"), evidence)
 
 
 def _find_header(rows: list[list[str]]) -> int:

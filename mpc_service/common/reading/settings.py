@@ -11,8 +11,11 @@ from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.declarations import ColumnName
+from mpc_service.contract.job.schema import Substitute
 
 Document = TypeVar("Document")
+Notes = Literal["leave-out", "keep"]
+ColumnType = Literal["number", "category", "code", "date", "id", "text"]
 
 
 def _known_encoding(name: str) -> str:
@@ -24,9 +27,10 @@ def _known_encoding(name: str) -> str:
 
 
 class Conversion(BaseModel):
-    """How one of the owner's columns is converted to the consortium's name, codes and unit.
+    """How one of the owner's columns is read, and converted to the consortium's name, codes and unit.
 
-    A value that is in `codes` is replaced. Any other number is multiplied by `times`, and `plus` is then added.
+    A value that is in `missing` becomes a blank, and one in `codes` is replaced. Any other number is multiplied by
+    `times`, and `plus` is then added.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -36,6 +40,15 @@ class Conversion(BaseModel):
     times: FiniteFloat = 1
     plus: FiniteFloat = 0
     leave_out: bool = False
+    missing: list[str] = []
+    type: ColumnType | None = None
+    detection_limits: Substitute | None = None
+    as_is: bool = False  # Whether the owner has checked the column's doubts, and accepts how it is read.
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the column's numbers are converted to another unit."""
+        return (self.times, self.plus) != (1, 0)
 
 
 class Settings(BaseModel):
@@ -47,18 +60,38 @@ class Settings(BaseModel):
     database: str | None = Field(None, repr=False)
     query: str | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    separator: Annotated[str, Field(pattern=r'^([^\r\n"]|tab)$')] | None = None
+    separator: Annotated[str, Field(pattern=r'^([^\r\n"]|tab|space)$')] | None = None
     quote: Literal["double", "single", "none"] | None = None
     header_line: Annotated[int, Field(ge=1)] | None = None
+    row_names: bool = False
     sheet: str | None = None
+    catalog: Path | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first", "year-first"] | None = None
     skip_failed: bool = False
+    notes: Notes | None = None
+    merged_cells: Literal["fill", "blank"] | None = None
     map: dict[str, Conversion] = {}
+    # Each of these is short for a key of `map`, and is kept as it was typed. `conversions.py` puts them together.
+    missing: list[str] = []
+    type: list[str] = []
+    detection_limits: list[str] = []
+    rename: list[str] = []
+    leave_out: list[str] = []
+    as_is: list[str] = []
 
     def changed(self, **given: object) -> Self:
-        """Return these settings overridden by a command line's options, of which None is one that was left out."""
+        """Return these settings overridden by a command line's options, of which None is one that was left out.
+
+        A repeatable option adds to its earlier values.
+        """
         given = {name: value for name, value in given.items() if value is not None}
+        for name, values in given.items():
+            if isinstance(values, list):
+                earlier = [value for value in getattr(self, name) if value not in values]
+                given[name] = earlier + values
+        if isinstance(path := given.get("catalog"), Path):
+            given["catalog"] = path.absolute()
         if isinstance(path := given.get("map"), Path):
             given["map"] = read_yaml(path, TypeAdapter(dict[str, Conversion]))
         if isinstance(path := given.get("file"), Path):

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import IO
 
 import chardet
-import clevercsv
 
-from mpc_service.common.reading.rows import Row, collect
+from mpc_service.common.reading.dialects import detect_separator, is_written_by_r, lacks_one_name
+from mpc_service.common.reading.footnotes import Row
+from mpc_service.common.reading.rows import collect
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_bytes, too_long_error
 from mpc_service.contract import limits
@@ -22,7 +24,8 @@ from mpc_service.contract.errors import DataError
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _ENCODING_SAMPLE = 1 << 24
 _DIALECT_SAMPLE = 1 << 14
-_SEPARATORS = [",", ";", "\t", "|"]
+_ROW_NAMES_SAMPLE = 50
+_NAMED_SEPARATORS = {"tab": "\t", "space": " "}
 _QUOTES = {"double": '"', "single": "'", "none": None}
 
 
@@ -39,15 +42,18 @@ def read_text(path: Path, settings: Settings) -> Source:
             binary.seek(0)
             codec = "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding  # It drops any byte order mark.
             file = io.TextIOWrapper(binary, codec, newline="")
-            separator = settings.separator or _detect_separator(file.read(_DIALECT_SAMPLE))
+            sample = file.read(_DIALECT_SAMPLE)
+            given = settings.separator
+            separator = _NAMED_SEPARATORS.get(given, given) if given else detect_separator(sample)
             file.seek(0)
-            rows = _rows(file, separator.replace("tab", "\t"), settings.quote)
-            source = collect(rows, settings.header_line)
+            rows = _rows(file, separator, settings.quote)
+            source = collect(_with_row_names(rows, sample, settings), settings.header_line, settings.notes)
     except UnicodeError as error:
         raise DataError("the file is not all in one known encoding; set --encoding", type(error).__name__) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise DataError("the file is not a whole gzip file; pack it again") from None
-    source.guesses = {"encoding": encoding, "separator": separator.replace("\t", "tab")} | source.guesses
+    shown = next((name for name, character in _NAMED_SEPARATORS.items() if character == separator), separator)
+    source.guesses = {"encoding": encoding, "separator": shown} | source.guesses
     return source
 
 
@@ -56,13 +62,18 @@ def _detect_encoding(sample: bytes) -> str:
     return found["encoding"] or "utf-8"
 
 
-def _detect_separator(sample: str) -> str:
-    whole_lines = sample.rpartition("\n")[0] or sample
-    whole_lines = whole_lines.replace("\0", "")  # The detector raises on a NUL.
-    dialect = clevercsv.Detector().detect(whole_lines, delimiters=_SEPARATORS) if whole_lines else None
-    if dialect and dialect.delimiter in _SEPARATORS:
-        return str(dialect.delimiter)
-    return ","
+def _with_row_names(rows: Iterator[Row], sample: str, settings: Settings) -> Iterator[Row]:
+    """Give the header a blank for the rows' names, if the rows start with those and the header does not."""
+    filled = (row for row in rows if row[0] >= (settings.header_line or 0) and "".join(row[1]).strip())
+    first = list(itertools.islice(filled, _ROW_NAMES_SAMPLE))
+    if first and (settings.row_names or (lacks_one_name(first) and is_written_by_r(first, sample))):
+        first[0][1].insert(0, "")
+    elif lacks_one_name(first) and len(first[0][1]) > 2 and all(first[0][1]):
+        raise DataError(
+            "the rows have one value more than the first line has names; add the name, set --header-line or, if each "
+            "row starts with a name of its own as R writes it, add --row-names"
+        )
+    return itertools.chain(first, filled)
 
 
 def _rows(file: IO[str], separator: str, quote: str | None) -> Iterator[Row]:

@@ -7,8 +7,19 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.sections import Data
-from mpc_service.contract.levels import fold, is_number
+from mpc_service.contract.levels import MARKS, fold, is_number
 from mpc_service.contract.members.roster import Name
+
+Substitute = Literal["limit", "half", "missing"]  # What an owner can put in place of a value beyond a detection limit.
+# The ways in which a table may have been misread, and that can move an answer. docs/data.md describes each.
+DoubtKind = Literal[
+    "codes", "id", "missing_code", "labels", "text", "detection_limits", "mixed", "spellings", "merged_cells", "notes"
+]
+
+
+def _if_any(default: Any, description: str) -> Any:
+    """Declare a field that earlier releases lack, and that is left out of the JSON unless it is set."""
+    return Field(default, description=description, exclude_if=lambda value: not value)
 
 
 class Column(BaseModel):
@@ -21,7 +32,12 @@ class Column(BaseModel):
     values: list[str] | None = Field(None, description="The values that are not rare, if there are few kinds.")
     other: bool = Field(False, description="Whether there are values besides those.")
     shape: list[int] | None = None
-    complete: bool = Field(False, description="Whether every row has a number.", exclude_if=lambda flag: not flag)
+    complete: bool = _if_any(False, "Whether every row has a number.")
+    missing: Annotated[list[str], Field(max_length=20)] = _if_any([], "Its likely marks for a missing value.")
+    unit: Annotated[str, Field(max_length=20)] | None = _if_any(None, "The unit that its numbers were written with.")
+    detection_limits: Substitute | None = _if_any(None, "What replaced its values beyond a detection limit.")
+    verbatim: bool = _if_any(False, "Whether it holds codes, among which 0389 and 389 differ.")
+    doubts: list[DoubtKind] = _if_any([], "What its owner has not settled about how it was read.")
 
     @property
     def facts(self) -> str:
@@ -31,24 +47,42 @@ class Column(BaseModel):
             facts.append(f"shape {self.shape}")
         if self.range:
             low, high = self.range
-            facts.append(f"{low:g} to {high:g}")
+            facts.append(f"{low:g} to {high:g} {self.unit or ''}".strip())
         if self.complete:
             facts.append("none missing")
         if self.values:
             others = ", and rarer ones" if self.other else ""
             facts.append(f"values {', '.join(self.values)}{others}")
+        if self.verbatim:
+            facts.append("codes, compared as they are written")
+        if self.missing:
+            facts.append(f"marked as missing by {' and '.join(self.missing)}")
+        if self.detection_limits:
+            facts.append(f"detection limits read as {self.detection_limits}")
+        if self.doubts:
+            facts.append(f"unsettled: {', '.join(self.doubts).replace('_', ' ')}")
         return "; ".join(facts) or "its name alone"
 
 
 def pooled_type(columns: Iterable[Column]) -> dict[str, Any] | None:
     """Start a feature's declaration from the parties' types for it, or return None if they conflict.
 
-    A category whose values are all rare at one site looks like text there, so those two types go together.
+    A category whose values are all rare at one site looks like text there, so those two types go together. So do
+    numbers that one owner has typed as a category, and the few whole numbers of the other owners.
     """
-    types = {column.type for column in columns} - {"empty"}
+    filled = [column for column in columns if column.type != "empty"]
+    types = {column.type for column in filled}
+    if types == {"category", "number"} and all(own.values and all(map(is_number, own.values)) for own in filled):
+        return {"type": "category"}
     if types == {"category", "text"}:
         return {"type": "category", "other": True}
     return {"type": types.pop()} if len(types) == 1 else None
+
+
+def marks_among_numbers(columns: Iterable[Column]) -> list[str]:
+    """List the marks for a missing value that any party has among a column's numbers. In a category, one is a level."""
+    published = {mark for column in columns if column.type != "category" for mark in column.missing}
+    return [mark for mark in MARKS if mark in published]
 
 
 class Budget(BaseModel):
@@ -73,6 +107,7 @@ class Schema(BaseModel):
     columns: Annotated[dict[str, Column], Field(min_length=1)]
     budget: Budget | None = None
     gate: float | None = Field(None, description="That of the owner's policy.")
+    doubts: list[DoubtKind] = _if_any([], "What its owner has not settled about how the whole table was read.")
 
     def find(self, name: str) -> Column | None:
         """Look a column up by name. Without an exact match, letter case and spaces are ignored."""

@@ -7,7 +7,7 @@ from mpc_service.contract.job.declarations import PARTY, CategoryFeature, Catego
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.kinds import KINDS, kind_named
-from mpc_service.contract.levels import Level, fold, level_key
+from mpc_service.contract.levels import MARKS, Level, fold, level_key
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.validation.draft import Job
@@ -121,10 +121,14 @@ def _has_its_features(asked: Job, features: list[str]) -> bool:
 
 
 def _undeclared(planned: dict[str, Any]) -> dict[str, Any]:
-    """What a feature that the job did not declare amounts to: a plain column of the planned type."""
+    """What a feature that the job did not declare amounts to: a plain column of the planned type.
+
+    Planning may give it marks for a missing value from the fixed list, but no code that could be one person's value.
+    """
     if planned["type"] == "array":
         return {"type": "array"}
-    return {"type": "category" if planned["type"] == "category" else "number", "missing": []}
+    marks = [code for code in planned.get("missing", []) if code in MARKS]
+    return {"type": "category" if planned["type"] == "category" else "number", "missing": marks}
 
 
 def _open_keys(asked: Job, plan_format: int) -> set[Key]:

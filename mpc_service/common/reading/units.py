@@ -1,0 +1,49 @@
+"""Takes a currency's sign or a percent sign off the numbers of a column. The numbers stay as written: 12% is 12."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.detection_limits import COMPARISON
+from mpc_service.common.reading.doubts import Doubt
+from mpc_service.common.reading.source import Source
+
+_SIGN = r"[%\p{Sc}]"
+_DIGITS = r"[0-9.,][0-9.,'\x{2019}\pZ]*"
+_MINUS = r"[-+\x{2212}]?"
+_AMOUNT = rf"(?:{_MINUS}{_SIGN}\pZ?{_MINUS}{_DIGITS}|{_MINUS}{_DIGITS}{_SIGN})"
+_WITH_SIGN = rf"^(?:{COMPARISON})?{_AMOUNT}$|^\({_AMOUNT}\)$"  # Accountants put a negative amount in brackets.
+_BARE = rf"^{_MINUS}{_DIGITS}$"
+
+
+def strip_unit(source: Source, name: str, cells: Cells, is_number: bool) -> Cells:
+    """Return a column of amounts or percentages without its sign, and record that as its unit.
+
+    A column that mixes units is left as it is, unless its owner says that it `is_number`.
+    """
+    if not np.isnan(cells.numbers).any():
+        return cells
+    has_sign = cells.matching(_WITH_SIGN)
+    if not (has_sign & ~cells.matching(f"^{COMPARISON}")).any():
+        return cells
+    is_bare = cells.matching(_BARE) & cells.matching("[0-9]")
+    is_other = ~has_sign & ~is_bare & ~cells.missing()
+    if not is_number and cells.matching("[0-9]")[is_other].sum() > is_other.sum() / 2:  # Bands, such as `10-20%`.
+        return cells
+    if not is_number and cells.counts[has_sign | is_bare].sum() <= cells.counts[is_other].sum():
+        return cells
+
+    texts = cells.spellings.filter(has_sign)
+    signs = pc.unique(pc.extract_regex(texts, f"(?P<sign>{_SIGN})").field("sign")).to_pylist()
+    may_have_fractions = "%" in signs and (is_bare & cells.matching("[1-9]")).any()
+    if not is_number and (len(signs) > 1 or may_have_fractions):
+        what = "its numbers do not all have the same currency or percent sign, so it is not read as numbers"
+        options = ("--type COLUMN=number", "--leave-out COLUMN")
+        source.doubts.append(Doubt("mixed", name, what, options, cells.evidence(has_sign[cells.codes], 3)))
+        return cells
+    if len(signs) == 1:
+        source.units[name] = signs[0]
+    bare = pc.replace_substring_regex(texts, rf"\pZ?{_SIGN}\pZ?", "").to_pylist()
+    return cells.respelt(has_sign, [re.sub(r"^\((.*)\)$", r"-\1", text) for text in bare])
