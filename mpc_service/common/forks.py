@@ -140,6 +140,11 @@ def run_program(pipe: Connection, command: list[str], log: Path, captures_output
         os.dup2(pipe.fileno(), 0)
         os.dup2(output.fileno(), 1)
         os.dup2(log_file.fileno(), 2)
+    # Whoever started the command reads its output as UTF-8, whatever the terminal's encoding is.
+    sys.stdout, sys.stderr = (
+        open(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+        for descriptor in (1, 2)
+    )
     sys.argv = command
     runpy.run_module(command[0], run_name="__main__")
 

@@ -33,7 +33,7 @@ def run_command(app: Callable[[], object]) -> None:
     """Run a command line, and turn an expected failure into a message and an exit status."""
     if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A pipe or a file would get a code page that lacks most characters.
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name != "utf-8":
         codecs.register_error("json_escape", _escape_as_json)
         sys.stdout.reconfigure(errors="json_escape")
     try:

@@ -49,7 +49,7 @@ def test_cox_takes_times_as_they_are(clusters, make):
     result, _ = clusters(2).train(job("cox", TIMES | keys), deal(table, 1, 1))
     fit = PHReg(table.t, table[["x", "z"]], table.y).fit()
     assert_pooled(result.model, dict(zip("xz", fit.params, strict=True)), dict(zip("xz", fit.bse, strict=True)))
-    assert result.warnings == []
+    assert ["stand apart" in warning for warning in result.warnings] == [True] * (make is censored_at_99999)
 
 
 @pytest.mark.parametrize("spec", [job("cox", TIMES), statistics({"alive": {"kind": "survival"}}, label=TIMES)])

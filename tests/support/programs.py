@@ -84,7 +84,7 @@ def call(program, *arguments, status=0, **options):
 
 def shared_fork_server():
     """Within this context, a `LocalConsortium` forks its members from the session's server, and starts no other."""
-    borrowed = SimpleNamespace(start=lambda *task: fork_server().start(*task), close=lambda: None)
+    borrowed = SimpleNamespace(start=fork_server().start, close=lambda: None)
     return mock.patch.object(ForkServer, "spawned", return_value=borrowed)
 
 

@@ -319,6 +319,8 @@ def test_onnxruntime_stores_no_device_id(tmp_path):
         "Alice:34:positive\nBob:41:negative\nCarol:29:negative\n",
         "Alice 34,5 positive\nBob 41,0 negative\nCarol 29,5 negative\n",
         "Alice,female,positive\nBob,male,negative\nCarol,female,positive\n",
+        "Alice . positive\nBob 41 positive\nCarol 29 negative\n",
+        "Alice,15MAR2021\nBob,16MAR2021\n",
         "Alice,NA,positive\nBob,41,positive\nCarol,29,negative\n",
     ],
 )

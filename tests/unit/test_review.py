@@ -18,7 +18,7 @@ from support.programs import call
 from mpc_service.common.drafting import Choices, Drafter
 from mpc_service.common.home import Home
 from mpc_service.common.reading.doubts import review
-from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.errors import InputError
 from mpc_service.contract.validation.draft import Job, parse_job
 from mpc_service.contract.validation.signed_jobs import departure
 from mpc_service.contract.wire.views import Dataset
@@ -221,11 +221,6 @@ def test_a_label_whose_positive_value_is_rare_at_every_site_trains(clusters, tmp
 def test_an_option_that_cannot_apply_is_refused(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         reviewed(tmp_path, {"weight": WEIGHTS, "ward": ["east", "west"], "serial": SERIALS}, **settings)
-
-
-def test_a_file_of_spaces_without_a_header_is_refused(tmp_path):
-    with pytest.raises(DataError, match="not a header"):
-        read(tmp_path, "Ann 63 east\nBob 41 west\nCem 52 east\n")
 
 
 def test_settings_add_up_over_updates_and_reach_an_edited_schema(tmp_path):

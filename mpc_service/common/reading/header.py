@@ -7,15 +7,16 @@ import re
 from collections.abc import Sequence
 
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.levels import ALWAYS_MISSING, fold, is_number
+from mpc_service.contract.levels import ALWAYS_MISSING, MARKS, fold, is_number
 
 _FIX = "add one, or set --header-line"
-_MISSING_MARKS = (*ALWAYS_MISSING, "?")
+_MISSING_MARKS = (*ALWAYS_MISSING, *(mark for mark in MARKS if not mark.isalpha()))
+_FIGURE = re.compile(r"\W*\d[\W\d]*|\d\d?[- ]?[A-Za-z]{3}[- ]?\d{2,4}")  # Such as $37.50, 1/2/24 and 15MAR2021.
 
 
 def check_header(names: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Raise if the names look like one more row of data. `rows` are the first few below them."""
-    if any(is_number(name) or re.fullmatch(r"\W*\d[\W\d]*", name) for name in names):
+    if any(is_number(name) or _FIGURE.fullmatch(name) for name in names):
         raise DataError(f"the first row is not a header, since it holds a number or a date; {_FIX}")
     columns = []
     for place, name in enumerate(names):
