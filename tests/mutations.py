@@ -243,7 +243,7 @@ FAULTS = [
     Fault(
         "limits: a set that the rules empty passes",
         f"{_DISCLOSURE}/thresholds.py",
-        "offered[:-2] * may_be_filled + ",
+        "offered * may_be_filled + ",
         "",
         "models/test_disclosure_small_sets.py::test_the_error_is_the_same_whether_or_not_one_person_passes_a_rule[rows]",
     ),
