@@ -72,7 +72,19 @@ services:
     user: "999:999"
     environment:
       POSTGRES_PASSWORD: ${MPC_DATABASE_PASSWORD:-demo}
-    volumes: ["database:/var/lib/postgresql/data"]
+      # One place under every image, so that PostgreSQL refuses another version's data and does not start afresh.
+      PGDATA: /var/lib/postgresql/cluster
+    # An earlier release kept the data at the top of the volume.
+    command:
+      - bash
+      - -c
+      - |
+        if [ -e /var/lib/postgresql/PG_VERSION ]; then export PGDATA=/var/lib/postgresql; fi
+        exec docker-entrypoint.sh postgres
+    volumes:
+      - database:/var/lib/postgresql
+      # Images before 18 declare a volume here, which would be left behind by each `down`. It stays empty.
+      - {type: tmpfs, target: /var/lib/postgresql/data}
     tmpfs: [/tmp, "/run/postgresql:uid=999,gid=999"]
     networks: [database]
     healthcheck:

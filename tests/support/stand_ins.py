@@ -7,15 +7,29 @@ import subprocess
 
 import pytest
 
-# What the official image does with POSTGRES_PASSWORD.
-_START_POSTGRES = """
+# What the official entry point does with its command, with POSTGRES_PASSWORD, and with a mount at the old place.
+_START_POSTGRES = """#!/bin/bash -e
+[ "$1" = postgres ] || exec "$@"
 PATH=$(echo /usr/lib/postgresql/*/bin):$PATH
 if [ ! -e "$PGDATA/PG_VERSION" ]; then
-  initdb --encoding=UTF8 --auth=scram-sha-256 --pwfile=<(echo "$POSTGRES_PASSWORD")
+  if [ "$PGDATA" = /var/lib/postgresql/18/docker ] && mountpoint /var/lib/postgresql/data; then exit 1; fi
+  initdb --encoding=UTF8 --auth-host=scram-sha-256 --pwfile=<(echo "$POSTGRES_PASSWORD")
   echo "host all all all scram-sha-256" >> "$PGDATA/pg_hba.conf"
 fi
 exec postgres -c listen_addresses='*'
 """
+# Where the official images of each version keep their data. The server is Debian's in both.
+_POSTGRES_LAYOUTS = {
+    17: """
+        ENV PGDATA=/var/lib/postgresql/data
+        RUN install -d -o postgres -g postgres -m 1777 $PGDATA
+        VOLUME /var/lib/postgresql/data
+    """,
+    18: """
+        ENV PGDATA=/var/lib/postgresql/18/docker
+        VOLUME /var/lib/postgresql
+    """,
+}
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 # The system is made in memory, where dpkg does not wait for the disk, and vanishes with the mount namespace.
 # It trusts the certificates that the host does, so that a build reaches the package indexes the way the host does.
@@ -28,7 +42,7 @@ save() {{
 mount -t tmpfs -o mode=755 none "$ROOT"
 debootstrap --variant=minbase --include=python3-venv bookworm "$ROOT"
 cp "$HOST_CERTIFICATES" "$ROOT{_CERTIFICATES}"
-save --change="ENV SSL_CERT_FILE={_CERTIFICATES} PIP_CERT={_CERTIFICATES}" - "$MPC_PYTHON_IMAGE"
+save --change="ENV SSL_CERT_FILE={_CERTIFICATES} PIP_CERT={_CERTIFICATES}" - "$NAME-python"
 
 printf '#!/bin/sh\\nexit 101\\n' | install /dev/stdin "$ROOT/usr/sbin/policy-rc.d"  # No service starts.
 mkdir "$ROOT/etc/postgresql-common"
@@ -36,10 +50,9 @@ echo "create_main_cluster = false" > "$ROOT/etc/postgresql-common/createcluster.
 DEBIAN_FRONTEND=noninteractive chroot "$ROOT" apt-get install -qq --no-install-recommends postgresql 2>&1
 chroot "$ROOT" groupmod --non-unique --gid 999 postgres
 chroot "$ROOT" usermod --non-unique --uid 999 postgres
-chroot "$ROOT" install -d -o postgres -m 700 /var/lib/postgresql/data
-echo "$START_POSTGRES" > "$ROOT/usr/local/bin/start"
-save --change="ENV PGDATA=/var/lib/postgresql/data" --change='CMD ["bash", "-e", "/usr/local/bin/start"]' \\
-  - "$MPC_POSTGRES_IMAGE"
+chroot "$ROOT" install -d -o postgres -g postgres -m 1777 /var/lib/postgresql
+echo "$START_POSTGRES" | install /dev/stdin "$ROOT/usr/local/bin/docker-entrypoint.sh"
+save --change='ENTRYPOINT ["docker-entrypoint.sh"]' --change='CMD ["postgres"]' - "$NAME-postgres"
 """
 
 
@@ -53,17 +66,26 @@ def run(*command, **options):
 
 @contextlib.contextmanager
 def stand_ins(folder, name):
-    """The variables that make docker-compose.yml use Debian systems in place of the two official images."""
-    images = {"MPC_PYTHON_IMAGE": f"{name}-python", "MPC_POSTGRES_IMAGE": f"{name}-postgres"}
+    """Debian systems in place of the official images.
+
+    Gives the variables that make docker-compose.yml use them, and the image for each version of PostgreSQL.
+    """
+    postgres = {version: f"{name}-postgres:{version}" for version in _POSTGRES_LAYOUTS}
     root = folder / "root"
     root.mkdir()
     inputs = {
+        "NAME": name,
         "ROOT": str(root),
         "HOST_CERTIFICATES": ssl.get_default_verify_paths().cafile or _CERTIFICATES,
         "START_POSTGRES": _START_POSTGRES,
     }
     try:
-        run("unshare", "--mount", "bash", "-eo", "pipefail", "-c", _MAKE_IMAGES, env=os.environ | images | inputs)
-        yield images | {"MPC_BUILD_NETWORK": "host"}
+        run("unshare", "--mount", "bash", "-eo", "pipefail", "-c", _MAKE_IMAGES, env=os.environ | inputs)
+        for version, layout in _POSTGRES_LAYOUTS.items():
+            run(
+                "docker", "build", "--network=none", "-t", postgres[version], "-", input=f"FROM {name}-postgres{layout}"
+            )
+        images = {"MPC_PYTHON_IMAGE": f"{name}-python", "MPC_POSTGRES_IMAGE": postgres[17]}
+        yield images | {"MPC_BUILD_NETWORK": "host"}, postgres
     finally:
-        run("docker", "rmi", "--force", *images.values())
+        run("docker", "rmi", "--force", *postgres.values(), f"{name}-postgres", f"{name}-python")

@@ -37,6 +37,18 @@ LONG = Job.model_validate(
         "training": {"iterations": 85},
     }
 )
+# The database as release 0e0a2c4 ran it.
+EARLIER_DATABASE = """
+services:
+  database:
+    image: ${MPC_POSTGRES_IMAGE}
+    user: "999:999"
+    environment: {POSTGRES_PASSWORD: demo}
+    volumes: ["database:/var/lib/postgresql/data"]
+    tmpfs: ["/run/postgresql:uid=999,gid=999"]
+    network_mode: none
+volumes: {database: {}}
+"""
 
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(3000)]
 
@@ -50,12 +62,12 @@ def docker(*arguments):
 
 
 class Compose:
-    def __init__(self, folder, port):
+    def __init__(self, folder, port, variables):
         self.folder = folder / "clone"
         self.name = f"mpctest{secrets.token_hex(4)}"
         self.program = "docker compose" if works("docker", "compose", "version") else "docker-compose"
         self.port = port
-        self.environment = os.environ | {"COMPOSE_PROJECT_NAME": self.name, "MPC_PORT": str(self.port)}
+        self.environment = os.environ | variables | {"COMPOSE_PROJECT_NAME": self.name, "MPC_PORT": str(self.port)}
         run("git", "clone", "-q", Path(__file__).parents[2], self.folder)
 
     def shell(self, script):
@@ -97,13 +109,21 @@ class Compose:
 
 
 @pytest.fixture(scope="module")
-def compose(tmp_path_factory):
+def base_images(tmp_path_factory):
+    """The variables that choose the base images, and the image for each version of PostgreSQL."""
+    if "MPC_PYTHON_IMAGE" in os.environ or works("docker", "pull", "python:3.11-slim-bookworm"):
+        yield {}, {17: "postgres:17-bookworm", 18: "postgres:18-bookworm"}
+    else:
+        with stand_ins(tmp_path_factory.mktemp("images"), f"mpctest{secrets.token_hex(4)}") as made:
+            yield made
+
+
+@pytest.fixture(scope="module")
+def compose(tmp_path_factory, base_images):
     folder = tmp_path_factory.mktemp("containers")
     with contextlib.ExitStack() as stack:
         _, port = stack.enter_context(reserve_port()).getsockname()  # Other tests take ports during the build.
-        made = Compose(folder, port)
-        if "MPC_PYTHON_IMAGE" not in os.environ and not works("docker", "pull", "python:3.11-slim-bookworm"):
-            made.environment |= stack.enter_context(stand_ins(folder, made.name))
+        made = Compose(folder, port, variables=base_images[0])
         stack.callback(made, "down --volumes --rmi local --timeout 1")
         stack.callback(lambda: (folder / "compose.log").write_text(made("logs --no-color")))
         made.printed = made.up()
@@ -199,3 +219,39 @@ def test_everything_is_restarted(compose, finish):
     assert finish(client, job_id)
     assert client.result(earlier.id) == earlier
     assert "is whole" in compose.execute("south", "mpc-party log verify")
+
+
+@pytest.fixture
+def database(tmp_path, base_images, request):
+    """A project of its own, in which only the database is started, from the image of one version of PostgreSQL."""
+    _, images = base_images
+    made = Compose(tmp_path, port=0, variables={"MPC_POSTGRES_IMAGE": images[request.param]})
+    yield made
+    made("down --volumes --timeout 1")
+
+
+def query(project, sql):
+    """What a statement prints, once the project's database is ready."""
+    eventually(lambda: works("docker", "exec", project.container("database"), "pg_isready", "--host=127.0.0.1"), 90)
+    return project.execute("database", f"psql --username=postgres --no-align --tuples-only --command='{sql}'")
+
+
+@pytest.mark.parametrize("database", [17, 18], indirect=True)
+def test_the_database_starts_and_keeps_its_tables_in_its_one_volume(database):
+    database("up -d database")
+    query(database, "CREATE TABLE kept AS SELECT 42")
+    volumes = [mount["Name"] for mount in database.inspect("database")["Mounts"] if mount["Type"] == "volume"]
+    assert volumes == [f"{database.name}_database"]
+    database("down --timeout 1")
+    database("up -d database")
+    assert query(database, "TABLE kept") == "42"
+
+
+@pytest.mark.parametrize("database", [17], indirect=True)
+def test_the_database_opens_the_volume_of_an_earlier_release(database):
+    (database.folder / "earlier.yml").write_text(EARLIER_DATABASE)
+    database("-f earlier.yml up -d")
+    query(database, "CREATE TABLE kept AS SELECT 42")
+    database("up -d --timeout 1 database")
+    assert database.inspect("database")["HostConfig"]["ReadonlyRootfs"]  # It has replaced the earlier container.
+    assert query(database, "TABLE kept") == "42"
