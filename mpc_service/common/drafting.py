@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
 from mpc_service.contract.kinds import KINDS, kinds_for
-from mpc_service.contract.levels import Level, fold, is_number, level_key, level_order
+from mpc_service.contract.levels import Level, fold, is_number, level_key, level_order, verbatim_key
 from mpc_service.contract.wire.views import Dataset
 
 _ROWS_FOR_EACH_INPUT = 30  # With fewer, a logistic regression often has no finite fit.
@@ -157,16 +157,17 @@ class Drafter:
 
     def _label(self, name: str, choices: Choices) -> dict[str, Any]:
         copies = self._columns[name]
+        key = _key(copies)
         values = _values(copies)
         if choices.positive is not None and len(values) < 2:
             values = _with_rare_value(copies, choices.positive) or values
         is_binary = len(values) == 2
         if choices.positive is not None:
-            positive_key = level_key(choices.positive)
-            if not is_binary or positive_key not in map(level_key, values):
+            positive_key = key(choices.positive)
+            if not is_binary or positive_key not in map(key, values):
                 rare = ", besides any that are too rare to publish" if any(own.other for own in copies) else ""
                 raise InputError(f"positive is one of a label's two values, and {name!r} has {values[:10]}{rare}.")
-            values.sort(key=lambda value: level_key(value) == positive_key)
+            values.sort(key=lambda value: key(value) == positive_key)
 
         label_types = KINDS[choices.kind].label_types if choices.kind in KINDS else ("binary", "number")
         if "survival" in label_types:
@@ -176,7 +177,8 @@ class Drafter:
             return {"column": name, "type": "number"}
         if not is_binary:
             return {"column": name, "type": "category"}
-        negative, positive = (json.loads(level_key(value)) if is_number(value) else value for value in values)
+        are_numbers = all(map(is_number, values)) and key is level_key
+        negative, positive = (json.loads(key(value)) if are_numbers else value for value in values)
         return {"column": name, "type": "binary", "negative": [negative], "positive": [positive]}
 
     def _has_few_rows(self, features: list[str]) -> bool:
@@ -234,9 +236,14 @@ def _values(copies: list[Column]) -> list[str]:
 
 def _published_values(copies: list[Column]) -> list[str]:
     """List the values that any party publishes, in order and without the marks for a missing value."""
-    distinct = {level_key(value): value for column in copies for value in column.values or []}
+    key_of = _key(copies)
+    distinct = {key_of(value): value for column in copies for value in column.values or []}
     marks = set(map(level_key, _marks(copies)))
     return sorted((value for key, value in distinct.items() if key not in marks), key=level_order)
+
+
+def _key(copies: list[Column]) -> Callable[[Level], str]:
+    return verbatim_key if all(column.verbatim for column in copies) else level_key
 
 
 def _with_rare_value(copies: list[Column], value: Level) -> list[str]:

@@ -73,9 +73,15 @@ class Predictor:
         If a class of a binary label has several values, the first names it. A model of a number has no such attribute.
         """
         values = [class_values[0] for class_values in self._class_values]
+        if self._has_coded_label:
+            return np.array(list(map(str, values)), object)
         if all(map(is_number, values)) or set(map(level_key, values)) == {"false", "true"}:
             return np.array([json.loads(level_key(value)) for value in values])
         return np.array(list(map(str, values)), object)
+
+    @property
+    def _has_coded_label(self) -> bool:
+        return bool(self._data.label and self._data.is_verbatim(self._data.label.column))
 
     @property
     def _class_values(self) -> list[list[Level]]:
@@ -99,7 +105,7 @@ class Predictor:
     def score(self, table: Table, labels: ArrayLike) -> float:
         """Return the accuracy for classes, or R squared for a number. `labels` are spelt as the owners' were."""
         outputs = self.outputs(table)
-        cells = _cells(labels)
+        cells = _cells(labels).verbatim() if self._has_coded_label else _cells(labels)
         if (
             isinstance(self._data.label, SurvivalLabel)
             or len(cells) != len(outputs)
@@ -144,6 +150,9 @@ class Predictor:
             _warn_of_far_values(name, feature, arrays)
             return arrays
         cells = _cells(values)
+        if isinstance(feature, CategoryFeature) and self._data.is_verbatim(name):
+            cells = cells.verbatim()
+            _warn_of_lost_zeros(name, values)
         is_missing = cells.missing(self._data.missing_codes(name))
         if isinstance(feature, CategoryFeature):
             _warn_of_unknown_levels(name, feature, cells, is_missing)
@@ -205,6 +214,11 @@ def _warn_of_unknown_levels(name: str, feature: CategoryFeature, cells: Cells, i
             f"in row {is_unknown.argmax()}. Those count as {'(other)' if feature.other else 'missing'}. The model's "
             f"levels are {listed}."
         )
+
+
+def _warn_of_lost_zeros(name: str, values: Any) -> None:
+    if np.asarray(values).dtype.kind in "iuf":
+        _warn(f"{name!r} holds codes, and as numbers they have lost any zeros, as in 0389. Read the column as text.")
 
 
 def _warn_of_far_values(name: str, feature: Feature | None, values: NDArray[Any]) -> None:

@@ -49,7 +49,7 @@ def level_order(value: Level) -> tuple[float, str]:
     """Return a sort key that puts numbers first, by size, and then texts."""
     key = level_key(value)
     size = float(key) if is_number(value) else float("inf")
-    return size, key
+    return size, verbatim_key(value)
 
 
 def spreadsheet_text(cell: str) -> str:

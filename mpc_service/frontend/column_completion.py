@@ -8,7 +8,7 @@ from typing import Any
 from mpc_service.contract.job.declarations import CONTRIBUTORS, PARTY
 from mpc_service.contract.job.encoders import is_image_shape
 from mpc_service.contract.job.schema import Column
-from mpc_service.contract.levels import fold, level_key, level_order
+from mpc_service.contract.levels import Level, fold, level_key, level_order
 from mpc_service.contract.validation.draft import Job
 
 Spec = dict[str, Any]  # A declaration as plain data, which is validated once it is complete.
@@ -69,6 +69,9 @@ class ColumnCompletion:
         """The published columns, without those of parties at which every cell is empty."""
         return {party: column for party, column in self.published.items() if column.type != "empty"}
 
+    def _key(self, value: Level) -> str:
+        return self.job.data.key_of(self.name)(value)
+
     def _pooled(self, key: str, spec: Spec) -> Spec:
         """Work out a range, a shape or a list of values that covers all parties, or record why that cannot be done."""
         columns = list(self._with_values.values())
@@ -84,9 +87,9 @@ class ColumnCompletion:
         if key == "shape":
             return {"shape": columns[0].shape}
 
-        missing = {level_key(code) for code in [*self.job.data.missing, *spec.get("missing", [])]}
+        missing = {self._key(code) for code in [*self.job.data.missing, *spec.get("missing", [])]}
         # Where parties spell one value differently, the first party's spelling wins.
-        spellings = {level_key(value): value for column in reversed(columns) for value in column.values or []}
+        spellings = {self._key(value): value for column in reversed(columns) for value in column.values or []}
         values = [value for level, value in spellings.items() if level not in missing]
         has_other = spec.get("other") or any(column.other for column in columns)
         return {"values": sorted(values, key=level_order), "other": has_other}
@@ -132,7 +135,7 @@ class ColumnCompletion:
         """Compare the schemas with a stored model's declaration, since a job of predictions opens no counts."""
         known = set(map(level_key, [*(spec.get("values") or []), *self.job.data.missing_codes(self.name)]))
         for party, column in self._with_values.items():
-            unknown = ", ".join(repr(value) for value in column.values or [] if level_key(value) not in known)
+            unknown = ", ".join(repr(value) for value in column.values or [] if self._key(value) not in known)
             if unknown and spec.get("other"):
                 self.remarks.note(
                     f"The model does not know {unknown}, which {party} has in {self.name!r}. Those count as (other). "
@@ -149,9 +152,9 @@ class ColumnCompletion:
         listed = [value for key in ("values", "negative", "positive") for value in spec.get(key) or []]
         if not listed or spec.get("other"):
             return
-        known = set(map(level_key, [*listed, *self.job.data.missing_codes(self.name)]))
+        known = set(map(self._key, [*listed, *self.job.data.missing_codes(self.name)]))
         for party, column in self._with_values.items():
-            unlisted = ", ".join(repr(value) for value in column.values or [] if level_key(value) not in known)
+            unlisted = ", ".join(repr(value) for value in column.values or [] if self._key(value) not in known)
             if unlisted and party == CONTRIBUTORS:  # No owner can check these.
                 self.remarks.fault(self.key, f"contributors can give {unlisted}; list that too")
             elif unlisted and self.job.privacy:

@@ -25,8 +25,12 @@ class Columns:
     """
 
     def __init__(self, job: Job, schemas: dict[str, Schema]) -> None:
+        self._infers_verbatim = job.data.verbatim is None and not (job.model and job.model.id)
+        if self._infers_verbatim:
+            job = job.model_copy(update={"data": job.data.model_copy(update={"verbatim": _columns_of_codes(schemas)})})
         self._job = job
         self._data = job.data
+        self._looked_up: set[str] = set()
         self._statistics = list(job.statistics.values())
         self._schemas = schemas
         self._by_columns = job.data.split == "columns"
@@ -81,6 +85,13 @@ class Columns:
             self._check_rule("data.holdout", data.holdout_rule)
         return self._owners
 
+    def verbatim(self) -> list[str] | None:
+        """List the job's columns of codes. Call this last, as `owners`."""
+        if not self._infers_verbatim:
+            return self._data.verbatim
+        used = self._looked_up - set(map(fold, self._data.identifiers))
+        return [name for name in self._data.verbatim or [] if fold(name) in used] or None
+
     def _add_marks(self, undeclared: dict[str, Spec]) -> None:
         """Have the features that the job does not declare take the published marks, such as `?`, as missing."""
         listed = set(map(level_key, self._data.missing))
@@ -105,18 +116,20 @@ class Columns:
         all_values_are_published = all(column.values and not column.other for column in found.values())
         if not found or not all_values_are_published:
             return
+        level = self._data.key_of(rule.column)
         known = [value for column in found.values() for value in column.values or []]
         for value in [*(rule.among or []), *(rule.not_in or [])]:
-            if level_key(value) not in map(level_key, known):
+            if level(value) not in map(level, known):
                 self.remarks.note(f"{key}: no party publishes {value!r} for {rule.column!r}{near(str(value), known)}.")
 
     def _check_wanted_values(self, key: str, rule: Rule) -> None:
         """Refuse a rule that asks for a missing value, which no rule lets through."""
-        codes = set(map(level_key, self._data.missing_codes(rule.column)))
+        level = self._data.key_of(rule.column)
+        codes = set(map(level, self._data.missing_codes(rule.column)))
         for value in rule.among or []:
             if level_key(value) in ALWAYS_MISSING:
                 fix = "have the owners give those cells a code of their own with `data add --map`"
-            elif level_key(value) in codes:
+            elif level(value) in codes:
                 fix = (
                     f"take {value!r} out of data.missing and of this column's own missing, and list it as `missing` "
                     "under each other feature that has it"
@@ -154,6 +167,7 @@ class Columns:
 
     def _find(self, key: str, name: str) -> dict[str, Column]:
         """Give the column at each party that brings it. If the wrong parties have it, record a fault and give none."""
+        self._looked_up.add(fold(name))
         found = self._published(name)
         if not found and fold(name) == PARTY and not self._by_columns:
             return {party: Column(type="category", values=[party]) for party in self._schemas}
@@ -236,6 +250,13 @@ class Columns:
         if not specs and not self.remarks.faults:
             self.remarks.fault("data.features", "no column is left to learn from; declare some")
         return specs
+
+
+def _columns_of_codes(schemas: dict[str, Schema]) -> list[str]:
+    """List the columns that every party with values in them publishes as codes."""
+    columns = [(name, column) for schema in schemas.values() for name, column in schema.columns.items()]
+    plain = {fold(name) for name, column in columns if not column.verbatim and column.type != "empty"}
+    return list({fold(name): name for name, column in columns if column.verbatim and fold(name) not in plain}.values())
 
 
 def _reason_to_leave_out(found: dict[str, Column]) -> str | None:

@@ -134,7 +134,7 @@ def _with_columns(
         if is_stored:
             faults.insert(0, ("data.dataset", f"{job.data.dataset!r} does not fit the model; name one that does"))
         raise JobError(*faults)
-    data = job.data.model_dump() | {"parties": parties, "exclude": []} | completed
+    data = job.data.model_dump() | {"parties": parties, "exclude": [], "verbatim": columns.verbatim()} | completed
     owners_gates = [schema.gate for schema in schemas.values() if schema.gate and job.can_be_gated]
     gate = job.gate or min(owners_gates, default=None)
     resolved = validated(Job, job.model_dump() | {"data": data, "gate": gate}).resolved()

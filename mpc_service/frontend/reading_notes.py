@@ -61,6 +61,7 @@ def reading_notes(data: Data, schemas: dict[str, Schema]) -> list[str]:
             listed = f"{' and '.join(dict.fromkeys(marks))} at " if topic == "marks" else "at "
             found[topic].append(f"{name!r} ({listed}{', '.join(parties)})")
         notes += _note_on_units(name, columns)
+        notes += _notes_on_codes(data, name, columns)
 
     for topic, places in found.items():
         more = f" and {len(places) - _LISTED:,} more" if len(places) > _LISTED else ""
@@ -122,6 +123,27 @@ class _Roles:
         if kind == "spellings":
             return not is_read_as_number
         return kind != "notes"
+
+
+def _notes_on_codes(data: Data, name: str, columns: dict[str, Column]) -> Iterator[str]:
+    """Warn if a job merges the spellings of a column of codes, or gives a code as a number."""
+    coding = [party for party, column in columns.items() if column.verbatim]
+    if not coding or fold(name) in map(fold, data.identifiers):
+        return
+    if not data.is_verbatim(name):
+        yield (
+            f"{name!r} holds codes at {', '.join(coding)}, but this job takes spellings such as 0389 and 389 as one "
+            "value. A new job tells them apart if every owner has given the column --type COLUMN=code."
+        )
+        return
+    sections: list[object] = [rule for rule in data.rules if fold(rule.column) == fold(name)]
+    sections += [feature for column, feature in (data.features or {}).items() if fold(column) == fold(name)]
+    if data.label and fold(data.label.column) == fold(name):
+        sections.append(data.label)
+    keys = ("among", "not_in", "values", "negative", "positive")
+    listed = [value for section in sections for key in keys for value in getattr(section, key, None) or []]
+    if not all(isinstance(value, str) for value in listed):
+        yield f"The job gives a code of {name!r} as a number, which loses any zeros, as in 0389. Write codes in quotes."
 
 
 def _note_on_units(name: str, columns: dict[str, Column]) -> list[str]:

@@ -128,7 +128,7 @@ class CheckedTable:
         column = self._snapshot[name]
         if not isinstance(column, Cells):
             raise DataError(f"column {name!r} holds arrays; give it type: array")
-        return column
+        return column.verbatim() if self._data.is_verbatim(name) else column
 
     def _apply_rules(self) -> None:
         for rule in self._data.where:

@@ -147,7 +147,7 @@ class Checker(NamedTuple):
 
         A listed value is never missing. An unlisted one is a fault, unless there is an `other` level for it.
         """
-        known = {level_key(value): level for level, values in enumerate(level_values) for value in values}
+        known = {cells.key(value): level for level, values in enumerate(level_values) for value in values}
         levels = np.array([known.get(key, len(level_values)) for key in cells.keys])
         is_unlisted = levels == len(level_values)
         missing = cells.missing(self.codes) & is_unlisted

@@ -120,6 +120,8 @@ def _columns(plan: Plan) -> list[str]:
     for role, given in data.numbers_by_role.items():
         low, high = required(given.range)
         lines.append(f"{_named(plan, given.column)}: the {role}, from {low:g} to {high:g}")
+    for name in data.verbatim or []:
+        lines.append(f"{name}: codes, which are compared as they are written, with any leading zeros")
     if data.group:
         lines.append(f"{_named(plan, data.group)}: names the rows that belong together")
     if data.keys:

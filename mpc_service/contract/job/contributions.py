@@ -12,11 +12,11 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from numpy.typing import ArrayLike, NDArray
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
-from mpc_service.contract.job.declarations import PARTY, ColumnName, Parties, Range, Section, Values
+from mpc_service.contract.job.declarations import PARTY, ColumnName, Parties, Range, Section, Values, check_distinct
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import EncodedFeature, ResolvedJob, ResolvedLabel, ResolvedNumber
 from mpc_service.contract.job.schema import Column, Schema
@@ -39,7 +39,7 @@ class Question(Section):
 
     type: Literal["number", "category"]
     range: Range | None = None
-    values: Values | None = None
+    values: Annotated[Values, AfterValidator(check_distinct)] | None = None
 
     @property
     def top(self) -> int:

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,7 +20,7 @@ from pydantic import (
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.encoders import ENCODERS
-from mpc_service.contract.levels import Level, fold, level_key
+from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
 
 
@@ -45,8 +45,18 @@ def _check_range(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def _check_distinct(values: Sequence[Level]) -> Sequence[Level]:
-    if len({level_key(value) for value in values}) < len(values):
+def check_distinct(values: Sequence[Level]) -> Sequence[Level]:
+    """Refuse a list in which two values are the same level."""
+    return _check_keys(values, level_key)
+
+
+def _check_spellings(values: Sequence[Level]) -> Sequence[Level]:
+    """`0389` and `389` may both be listed until planning shows whether their column holds codes."""
+    return _check_keys(values, verbatim_key)
+
+
+def _check_keys(values: Sequence[Level], key: Callable[[Level], str]) -> Sequence[Level]:
+    if len(set(map(key, values))) < len(values):
         raise ValueError("a value is listed twice (letter case, spaces and 1 or 1.0 make no difference); keep one")
     return values
 
@@ -60,8 +70,8 @@ Value = Annotated[
     Annotated[str, Field(max_length=200)] | bool | int | FiniteFloat,
     one_message("give a number, or text of at most 200 characters"),
 ]
-Values = Annotated[list[Value], Field(min_length=1, max_length=limits.LEVELS), AfterValidator(_check_distinct)]
-Parties = Annotated[list[Name], Field(min_length=1, max_length=limits.PARTIES), AfterValidator(_check_distinct)]
+Values = Annotated[list[Value], Field(min_length=1, max_length=limits.LEVELS), AfterValidator(_check_spellings)]
+Parties = Annotated[list[Name], Field(min_length=1, max_length=limits.PARTIES), AfterValidator(check_distinct)]
 
 
 def _check_bound(bound: float | str) -> float | str:
@@ -213,7 +223,7 @@ class BinaryLabel(Section):
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        _check_distinct([*self.negative, *self.positive])
+        _check_spellings([*self.negative, *self.positive])
         return self
 
 
@@ -257,7 +267,7 @@ class SurvivalLabel(Section):
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        _check_distinct([*self.negative, *self.positive])
+        _check_spellings([*self.negative, *self.positive])
         if len(set(map(fold, self.columns))) < len(self.columns):
             raise ValueError("the time, the event, the start and the strata must be different columns")
         if self.start and self.step:

@@ -5,9 +5,9 @@ which matters because plans are hashed.
 """
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
@@ -110,6 +110,23 @@ class ResolvedData(Data):
         """The texts and images, by column."""
         features = self.features or {}
         return {name: feature for name, feature in features.items() if isinstance(feature, ResolvedEmbedding)}
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        """Only in a column of codes can two spellings of a number be different levels."""
+        declarations: list[tuple[str, object]] = list((self.features or {}).items())
+        if isinstance(self.label, ResolvedSurvivalLabel):
+            declarations += [(self.label.event, self.label), *self.label.strata.items()]
+        elif self.label:
+            declarations.append((self.label.column, self.label))
+        for name, declared in declarations:
+            levels = [value for key in ("values", "negative", "positive") for value in getattr(declared, key, [])]
+            if len(set(map(self.key_of(name), levels))) < len(levels):
+                raise ValueError(
+                    f"a value of {name!r} is listed twice, since 1, 1.0 and 01 are the same; keep one or, if they are "
+                    "different codes, name the column under data.verbatim"
+                )
+        return self
 
 
 class ResolvedPrivacy(Privacy):

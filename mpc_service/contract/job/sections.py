@@ -4,7 +4,7 @@ Each section checks its own keys. `contract.validation.draft.Job` adds the check
 analyst writes it, and `contract.job.resolved.ResolvedJob` is a job in which planning has left nothing open.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -33,7 +33,7 @@ from mpc_service.contract.job.declarations import (
     added_key,
     one_message,
 )
-from mpc_service.contract.levels import Level, fold
+from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
 
 
@@ -64,6 +64,7 @@ class Data(Section):
     exposure: Exposure | None = None
     offset: NamedNumber | None = added_key()
     weights: NamedNumber | None = added_key()
+    verbatim: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] | None = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -129,6 +130,14 @@ class Data(Section):
     def embedded(self) -> Mapping[str, EmbeddedFeature]:
         """The features that are texts or images, by column."""
         return {name: own for name, own in (self.features or {}).items() if isinstance(own, EmbeddedFeature)}
+
+    def is_verbatim(self, column: str) -> bool:
+        """Tell whether a column holds codes, among which `0389` and `389` differ."""
+        return fold(column) in map(fold, self.verbatim or [])
+
+    def key_of(self, column: str) -> Callable[[Level], str]:
+        """Return the function that gives the form in which a column's values are compared."""
+        return verbatim_key if self.is_verbatim(column) else level_key
 
     def missing_codes(self, column: str) -> list[Level]:
         """List the values that mean "missing" in a column: those of the whole job, and then the feature's own."""

@@ -9,7 +9,6 @@ from mpc_service.contract.job.design import SPAN, Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds.layered import LayeredKind
-from mpc_service.contract.levels import level_key
 from mpc_service.contract.models.cards import Card, encoded, network_layout
 from mpc_service.contract.models.layers import Dense, Net
 
@@ -48,12 +47,13 @@ def examples_by_class(job: ResolvedJob) -> list[list[str]]:
     """List the example texts of each class, or raise a JobError if a class has none or a value is unknown."""
     design = Design.of(job)
     examples = required(required(job.model).examples)
-    classes = {level_key(value): place for place, values in enumerate(design.class_values) for value in values}
+    key = job.data.key_of(required(job.data.label).column)
+    classes = {key(value): place for place, values in enumerate(design.class_values) for value in values}
     grouped: list[list[str]] = [[] for _ in design.class_values]
     for value, texts in examples.items():
-        if level_key(value) not in classes:
+        if key(value) not in classes:
             raise JobError((f"model.examples.{value}", f"the label has no such value; use {', '.join(classes)}"))
-        grouped[classes[level_key(value)]] += texts
+        grouped[classes[key(value)]] += texts
     if lacking := [name for name, texts in zip(design.class_names, grouped, strict=True) if not texts]:
         raise JobError(("model.examples", f"every class needs one; add {', '.join(lacking)}"))
     return grouped

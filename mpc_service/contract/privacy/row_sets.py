@@ -7,7 +7,7 @@ column, and they also show when a narrow range clamps all rows but a few to one 
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
@@ -91,7 +91,7 @@ def label_factors(plan: Plan) -> Iterator[Factor]:
         yield Factor(label.event, "events", [first + Survival.WITHIN, first + Survival.EVENT], [False, False])
         first += required(design.survival).first_level
         for column, stratum in label.strata.items():
-            ruled_out = _levels_ruled_out(stratum, _rules_on(plan, column))
+            ruled_out = _levels_ruled_out(stratum, _rules_on(plan, column), plan.job.data.key_of(column))
             yield Factor(column, "classes", list(range(first, first + len(ruled_out))), ruled_out)
             first += len(ruled_out)
     elif label and design.label:
@@ -99,7 +99,8 @@ def label_factors(plan: Plan) -> Iterator[Factor]:
         yield _number_factor(plan, label.column, number, len(design.features), first)
     elif label:
         rules = _rules_on(plan, label.column)
-        ruled_out = [not any(_passes(value, rules) for value in values) for values in design.class_values]
+        key = plan.job.data.key_of(label.column)
+        ruled_out = [not any(_passes(value, rules, key) for value in values) for values in design.class_values]
         yield Factor(label.column, "classes", list(range(first, first + design.classes)), ruled_out)
 
 
@@ -136,7 +137,7 @@ def _feature_factors(plan: Plan) -> Iterator[Factor]:
         if isinstance(feature, ResolvedCategory) or (isinstance(feature, ResolvedNumber) and feature.bins):
             rules = _rules_on(plan, column)
             if isinstance(feature, ResolvedCategory):
-                ruled_out = _levels_ruled_out(feature, rules)
+                ruled_out = _levels_ruled_out(feature, rules, plan.job.data.key_of(column))
             else:
                 ruled_out = _bins_ruled_out(feature, rules)
             if design.imputes:
@@ -166,12 +167,12 @@ def _rules_on(plan: Plan, column: str) -> list[Rule]:
     return [rule for rule in plan.job.data.where if fold(rule.column) == fold(column)]
 
 
-def _levels_ruled_out(feature: ResolvedCategory, rules: Sequence[Rule]) -> list[bool]:
+def _levels_ruled_out(feature: ResolvedCategory, rules: Sequence[Rule], key: Callable[[Level], str]) -> list[bool]:
     values = feature.values
-    ruled_out = [not _passes(value, rules) for value in values]
+    ruled_out = [not _passes(value, rules, key) for value in values]
     if feature.other:
-        listed = set(map(level_key, values))
-        ruled_out.append(any(rule.among and set(map(level_key, rule.among)) <= listed for rule in rules))
+        listed = set(map(key, values))
+        ruled_out.append(any(rule.among and set(map(key, rule.among)) <= listed for rule in rules))
     return ruled_out
 
 
@@ -182,13 +183,13 @@ def _bins_ruled_out(feature: ResolvedNumber, rules: Sequence[Rule]) -> list[bool
     return [maximum < start or minimum >= stop for start, stop in itertools.pairwise(edges)]
 
 
-def _passes(value: Level, rules: Sequence[Rule]) -> bool:
-    key = level_key(value)
+def _passes(value: Level, rules: Sequence[Rule], key: Callable[[Level], str]) -> bool:
+    level = key(value)
     for rule in rules:
-        if (rule.among and key not in map(level_key, rule.among)) or key in map(level_key, rule.not_in or []):
+        if (rule.among and level not in map(key, rule.among)) or level in map(key, rule.not_in or []):
             return False
     minimum, maximum = _allowed_interval(rules)
-    return not is_number(value) or minimum <= float(key) <= maximum
+    return not is_number(value) or minimum <= float(level) <= maximum
 
 
 def _allowed_interval(rules: Sequence[Rule]) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import FIXED_KEYS, Card
 from mpc_service.contract.validation.draft import Job
 
-_DEFAULT_KEYS = ("missing", "where", "split", "id")
+_DEFAULT_KEYS = ("missing", "verbatim", "where", "split", "id")
 _TRAINING_KEYS = {"l2", "class_weight"}
 
 

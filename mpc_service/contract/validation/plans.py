@@ -86,6 +86,8 @@ def _check_sources(plan: Plan) -> None:
         raise JobError(("data.label.start", message))
     if plan.contributed and data.weights:
         raise JobError(("data.weights", "contributed rows cannot have weights; set data.contributions to false"))
+    if plan.contributed and data.verbatim:  # One answer could match several levels, and so count several times.
+        raise JobError(("data.verbatim", "contributed rows keep no spellings; set data.contributions to false"))
     if plan.contributed:
         plan.contributed.terms.check(plan.job)
 

@@ -1,13 +1,13 @@
 """Checks that a plan adds nothing to a signed job but what honest planning fills in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from mpc_service.contract.job.declarations import PARTY, CategoryFeature, CategoryLabel, EmbeddedFeature
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.kinds import KINDS, kind_named
-from mpc_service.contract.levels import MARKS, Level, fold, level_key
+from mpc_service.contract.levels import MARKS, Level, fold
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.validation.draft import Job
@@ -65,6 +65,11 @@ def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Sche
     """
     asked = with_strata(asked)
     own_columns = set(map(fold, columns))
+    for name in planned.data.verbatim or []:
+        published = schema.find(name)
+        is_expected = asked.data.is_verbatim(name) or not published or published.verbatim or published.type == "empty"
+        if fold(name) in own_columns and not is_expected:
+            return "data.verbatim"
     for key, name, as_asked, as_planned in _declarations(asked, planned):
         published = schema.find(name)
         if fold(name) not in own_columns or not published or isinstance(as_planned, EmbeddedFeature):
@@ -76,7 +81,7 @@ def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Sche
                 return f"{key}.type"
             if not published.values and published.type == "number" and not getattr(as_asked, "other", False):
                 return f"{key}.values"
-            if not _lists_all(as_planned, published, asked.data.missing):
+            if not _lists_all(as_planned, published, asked.data.missing, planned.data.key_of(name)):
                 return f"{key}.values"
         bounds = getattr(as_planned, "range", None)
         if not bounds or not published.range or getattr(as_asked, "range", None):
@@ -100,10 +105,12 @@ def _declarations(asked: Job, planned: ResolvedJob) -> Iterator[tuple[str, str, 
         yield f"model.strata.{name}", name, declared_strata.get(name), stratum
 
 
-def _lists_all(planned: CategoryFeature | CategoryLabel, published: Column, codes: list[Level]) -> bool:
+def _lists_all(
+    planned: CategoryFeature | CategoryLabel, published: Column, codes: list[Level], key: Callable[[Level], str]
+) -> bool:
     """Whether the planned values have all that planning would have taken from this schema."""
     listed = [*(planned.values or []), *getattr(planned, "missing", []), *codes]
-    return set(map(level_key, listed)) >= set(map(level_key, published.values or []))
+    return set(map(key, listed)) >= set(map(key, published.values or []))
 
 
 def _has_its_features(asked: Job, features: list[str]) -> bool:
@@ -134,6 +141,8 @@ def _undeclared(planned: dict[str, Any]) -> dict[str, Any]:
 def _open_keys(asked: Job, plan_format: int) -> set[Key]:
     """List the keys that planning may add to this job."""
     keys = set(_PLANNED_KEYS)
+    if not (asked.model and asked.model.id):  # A stored model has its own.
+        keys.add("data.verbatim")
     if not asked.training.iterations:
         keys.add("training.early_stopping")
     if asked.privacy or plan_format < 4:  # Earlier plans had no exact times.

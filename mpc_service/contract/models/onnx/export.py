@@ -2,16 +2,20 @@
 
 import math
 import re
+from typing import Literal
 
 import numpy as np
 from onnx import TensorProto, helper
 
+from mpc_service.contract.job.declarations import CategoryLabel
 from mpc_service.contract.job.design import bin_edges
 from mpc_service.contract.job.resolved import EncodedFeature, ResolvedArray, ResolvedCategory, ResolvedNumber
-from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key
+from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key, verbatim_key
 from mpc_service.contract.models.cards import Card, Opened
 from mpc_service.contract.models.onnx.export_layers import Graph
 from mpc_service.contract.models.scaling import raw_scaling, unused_levels
+
+_Form = Literal["number", "text", "code"]  # How an input is compared with a level. A code must have its very spelling.
 
 
 class ModelGraph(Graph):
@@ -61,7 +65,9 @@ class ModelGraph(Graph):
         if width < classes:
             logits = self("Pad", logits, np.array([0, 1, 0, 0]))
         names = self.card.class_labels
-        are_integers = all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
+        data = self.card.job.data
+        are_codes = isinstance(data.label, CategoryLabel) and data.is_verbatim(data.label.column)
+        are_integers = not are_codes and all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
         labels = np.array([int(name) for name in names]) if are_integers else np.array(names, object)
         chosen = self("Gather", labels, self("ArgMax", logits, axis=1, keepdims=0))
         self.output("label", chosen, TensorProto.INT64 if are_integers else TensorProto.STRING, [])
@@ -71,7 +77,8 @@ class ModelGraph(Graph):
         """The ONNX file. With `describes_columns`, its metadata has the columns as the job declared them."""
         model = self.model(self.card.id.replace("model-", "job-"))
         if describes_columns:
-            columns = self.card.job.data.model_dump_json(include={"features", "label", "missing"}, exclude_none=True)
+            keys = {"features", "label", "missing", "verbatim"}
+            columns = self.card.job.data.model_dump_json(include=keys, exclude_none=True)
             helper.set_model_props(model, {"data": columns})
         return bytes(model.SerializeToString())
 
@@ -87,7 +94,7 @@ def _column(graph: Graph, name: str, feature: EncodedFeature, has_missing_level:
         missing = graph("IsNaN", values)
     else:
         values = graph.as_double(graph.input(name, TensorProto.DOUBLE, []), 1)
-        missing = _is_missing(graph, values, data.missing_codes(name), as_text=False)
+        missing = _is_missing(graph, values, data.missing_codes(name), "number")
     low, high = (np.array(end, np.float64) for end in feature.range)
     values = graph("Clip", values, low, high)
     if isinstance(feature, ResolvedNumber) and feature.bins:
@@ -103,15 +110,17 @@ def _column(graph: Graph, name: str, feature: EncodedFeature, has_missing_level:
 
 
 def _levels(graph: Graph, name: str, feature: ResolvedCategory, has_missing_level: bool, card: Card) -> str:
-    """Add the indicators of a category. Its input is text unless all of its values are numbers."""
+    """Add the indicators of a category. Its input is text unless all of its values are numbers and no codes."""
     values = feature.values
-    as_text = not all(map(is_number, values))
-    source = graph.input(name, TensorProto.STRING if as_text else TensorProto.DOUBLE, [])
+    form: _Form = "number" if all(map(is_number, values)) else "text"
+    if card.job.data.is_verbatim(name):
+        form = "code"
+    source = graph.input(name, TensorProto.DOUBLE if form == "number" else TensorProto.STRING, [])
     source = graph("Reshape", source, np.array([-1, 1]))
-    matches = [_is_any(graph, source, [value], as_text) for value in values]
-    unknown = graph("Not", _is_any(graph, source, values, as_text))
+    matches = [_is_any(graph, source, [value], form) for value in values]
+    unknown = graph("Not", _is_any(graph, source, values, form))
     if feature.other:
-        missing = _is_missing(graph, source, card.job.data.missing_codes(name), as_text)
+        missing = _is_missing(graph, source, card.job.data.missing_codes(name), form)
         matches.append(graph("And", unknown, graph("Not", missing)))
         unknown = graph("And", unknown, missing)
     return _indicators(graph, matches[1:], unknown, has_missing_level, card)
@@ -125,16 +134,16 @@ def _indicators(graph: Graph, matches: list[str], unknown: str, has_missing_leve
     return indicators if has_missing_level else graph("Where", unknown, np.full(1, np.nan), indicators)
 
 
-def _is_missing(graph: Graph, source: str, codes: list[Level], as_text: bool) -> str:
-    if as_text:
-        return _is_any(graph, source, [*ALWAYS_MISSING, *codes], as_text)
+def _is_missing(graph: Graph, source: str, codes: list[Level], form: _Form) -> str:
+    if form != "number":
+        return _is_any(graph, source, [*ALWAYS_MISSING, *codes], form)
     numbers = [code for code in codes if is_number(code)]
-    return graph("Or", graph("IsNaN", source), _is_any(graph, source, numbers or [math.nan], as_text))
+    return graph("Or", graph("IsNaN", source), _is_any(graph, source, numbers or [math.nan], form))
 
 
-def _is_any(graph: Graph, source: str, values: list[Level], as_text: bool) -> str:
-    if as_text:
-        spellings = "|".join(_pattern(value) for value in values)
+def _is_any(graph: Graph, source: str, values: list[Level], form: _Form) -> str:
+    if form != "number":
+        spellings = "|".join(_literal(verbatim_key(value)) if form == "code" else _pattern(value) for value in values)
         return graph("RegexFullMatch", source, pattern=rf"(?i)\s*(?:{spellings})\s*")
     equal = graph("Equal", source, np.array([float(level_key(value)) for value in values]))
     any_equal = graph("ReduceMax", graph("Cast", equal, to=TensorProto.INT32), np.array([1]))
