@@ -37,6 +37,27 @@ _DISCLOSURE = "parties/learning/disclosure"
 
 FAULTS = [
     Fault(
+        "codes: a node merges 0389 and 389",
+        "parties/data/checking.py",
+        "column.verbatim() if self._data.is_verbatim(name) else column",
+        "column",
+        "models/test_codes.py::test_levels_and_rules_tell_codes_apart",
+    ),
+    Fault(
+        "codes: a contributed answer matches several spellings",
+        "mpc_service/contract/validation/plans.py",
+        "if plan.contributed and data.verbatim:",
+        "if False:",
+        "models/test_codes.py::test_a_contributed_answer_cannot_match_several_spellings",
+    ),
+    Fault(
+        "review: whoever starts a local consortium is shown the owners' values",
+        "parties/data/report.py",
+        "review(doubts, shows_values=False)",
+        "review(doubts)",
+        "unit/test_review.py::test_run_and_the_local_client_take_the_options_and_show_the_review_without_values",
+    ),
+    Fault(
         "noise: scaled by a number's precision in place of its scale",
         "parties/privacy/mechanism.py",
         "number.scale - number.exponent)\n        own",

@@ -4,16 +4,18 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mpc_service.cli.demo import INTRODUCTION, JOB, write_clinics
 from mpc_service.cli.options import AsJson, Authority, Fingerprint, JobFile, Out, Token, Url, make_folder, show
 from mpc_service.client import DEFAULT_URL, Client
+from mpc_service.client.local_reading import LocalReading
 from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.common.installation import require_full_install
 from mpc_service.common.process import printable
+from mpc_service.common.reading.options import reads_files
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.job.parsing import read_section_file
@@ -34,6 +36,12 @@ Parties = Annotated[
     list[str] | None,
     typer.Option("--party", metavar="NAME=FILE", help="A party and its table, or a network that it keeps secret."),
 ]
+PartyOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME:OPTION=VALUE", help="A reading option for one party alone. Repeatable.", rich_help_panel="Reading"
+    ),
+]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
 
 _ONE_TRY = ("--attempts=1", "--patience=60", "--expiry=300")  # Under `run`, nobody starts a dead member again.
@@ -45,28 +53,41 @@ def demo(as_json: AsJson = False, out: Out = None) -> None:
     require_full_install("`demo`")
     print(INTRODUCTION, file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
-        _run_locally(JOB, Path(), write_clinics(Path(folder)), None, as_json, out)
+        _run_locally(JOB, Path(), write_clinics(Path(folder)), None, as_json, out, LocalReading())
 
 
 @app.command()
-def run(job: JobFile, party: Parties = None, as_json: AsJson = False, out: Out = None, home: Kept = None) -> None:
+@reads_files
+def run(
+    reading: dict[str, Any],
+    job: JobFile,
+    party: Parties = None,
+    as_json: AsJson = False,
+    out: Out = None,
+    home: Kept = None,
+    party_option: PartyOptions = None,
+) -> None:
     """Start a consortium on this machine, run one job, and stop."""
     require_full_install("`run`")
     parsed = read_section_file(job, Job)
     stays_at_nodes = parsed.release != "analyst" or parsed.task == "predict"
     if stays_at_nodes and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
-    _run_locally(parsed, job.parent, _files(party or []), home, as_json, out)
+    local_reading = LocalReading.from_command_line(reading, party_option or [])
+    _run_locally(parsed, job.parent, _files(party or []), home, as_json, out, local_reading)
 
 
 @app.command()
+@reads_files
 def up(
+    reading: dict[str, Any],
     party: Parties = None,
     dataset: Annotated[str, typer.Option(help="The name that the files are offered under.")] = "data",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port for REST; 0 takes a free one.")] = 8000,
     unit: Annotated[str | None, typer.Option(metavar="COLUMN", help="The unit of private jobs, if not a row.")] = None,
     home: Kept = None,
     ask: Annotated[bool, typer.Option("--ask", help="Have each owner approve jobs, on a page of its own.")] = False,
+    party_option: PartyOptions = None,
 ) -> None:
     """Start a consortium on this machine, with its console, until Ctrl-C. Without --party, it is the demo's clinics."""
     require_full_install("`up`")
@@ -75,7 +96,9 @@ def up(
     _stop_on_signals()
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
         files = _files(party) if party else write_clinics(Path(folder))
-        with LocalConsortium(files, dataset, home, port, unit=unit, asks=ask) as consortium:
+        local_reading = LocalReading.from_command_line(reading, party_option or [])
+        with LocalConsortium(files, dataset, home, port, unit=unit, asks=ask, reading=local_reading) as consortium:
+            consortium.print_review()
             _print_instructions(consortium, list(files), dataset)
             while True:
                 SYSTEM_CLOCK.sleep(1)
@@ -133,7 +156,13 @@ def keygen(file: Annotated[Path, typer.Argument(help="Where to keep the secret k
 
 
 def _run_locally(
-    job: Job, folder: Path, files: dict[str, Path], home: Path | None, as_json: bool, out: Path | None
+    job: Job,
+    folder: Path,
+    files: dict[str, Path],
+    home: Path | None,
+    as_json: bool,
+    out: Path | None,
+    reading: LocalReading,
 ) -> None:
     from mpc_service.local import LocalConsortium
 
@@ -142,7 +171,8 @@ def _run_locally(
     _stop_on_signals()
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
     unit = job.privacy.unit if job.privacy else None
-    with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY, unit=unit) as consortium:
+    with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY, unit=unit, reading=reading) as consortium:
+        consortium.print_review()
         client = consortium.client
         try:
             show(client.run(client.with_graph(job, folder)), as_json, out)

@@ -93,12 +93,18 @@ class Client:
     @staticmethod
     @contextlib.contextmanager
     def local(
-        tables: Mapping[str, Any], dataset: str = "data", *, unit: str | None = None, home: str | Path | None = None
+        tables: Mapping[str, Any],
+        dataset: str = "data",
+        *,
+        unit: str | None = None,
+        home: str | Path | None = None,
+        party_options: Mapping[str, Mapping[str, Any]] | None = None,
+        **reading: Any,
     ) -> Iterator["Client"]:
         """Run a whole consortium on this machine for the length of a `with` block.
 
-        Every member is a process with its own key, and the parties approve every job. This needs the full
-        `mpc-service`, not `mpc-service-client`.
+        Every member is a process with its own key, and the parties approve every job. What they are unsure of in their
+        tables is printed to standard error. This needs the full `mpc-service`, not `mpc-service-client`.
 
         Args:
             tables: For each party's name, its data: a DataFrame, a dictionary of arrays, or the path of a file. A
@@ -106,15 +112,21 @@ class Client:
             dataset: The name that the parties offer their data under.
             unit: The column that identifies the privacy unit of differentially private jobs. The default is the row.
             home: A folder in which to keep the members' state and logs. Without it, nothing is kept.
+            party_options: For a party's name, reading options that are for it alone.
+            **reading: The options of `mpc-party data add`, such as `missing="?"` or `type={"race": "category"}`. Each
+                applies to every party that has the column.
 
         Yields:
             A client with an admin's token.
         """
         require_full_install("Client.local")
         from mpc_service.client.local_members import LocalMembers
+        from mpc_service.client.local_reading import LocalReading
 
         kept_home = Path(home) if home else None
-        with as_files(tables) as files, LocalMembers(files, dataset, kept_home, unit=unit) as members:
+        options = LocalReading(reading, party_options or {})
+        with as_files(tables) as files, LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members:
+            members.print_review()
             yield Client(members.url, members.token)
 
     def train(

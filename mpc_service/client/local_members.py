@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,9 +17,11 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from mpc_service.client.connection import Connection, UnreachableError
+from mpc_service.client.local_reading import LocalReading, review_lines
 from mpc_service.common.forks import Child, ForkServer, run_program
 from mpc_service.common.home import Home
-from mpc_service.common.process import BAD_INPUT_STATUS
+from mpc_service.common.process import BAD_INPUT_STATUS, printable
+from mpc_service.common.reading.doubts import SharedReview
 from mpc_service.common.resources import usable_cores
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError
@@ -48,6 +51,7 @@ class LocalMembers:
         url: The front end's URL.
         token: An admin's token for the front end.
         pages: With `asks`, the URL and the password of each owner's page.
+        review: What the parties are unsure of in their tables, as lines without any cell's value.
         processes: Each member's process.
     """
 
@@ -60,6 +64,7 @@ class LocalMembers:
         options: Sequence[str] = (),
         unit: str | None = None,
         asks: bool = False,
+        reading: LocalReading | None = None,
     ) -> None:
         """Check the parties' names. Nothing starts until the context is entered.
 
@@ -71,9 +76,11 @@ class LocalMembers:
             options: Further options of the front end's `serve`.
             unit: The privacy unit of each party that has no budget yet. Such a party has no limit on epsilon.
             asks: Whether each owner approves jobs on its page. Otherwise a party without a policy approves every job.
+            reading: The options with which the parties read their tables.
         """
         _check_party_names(list(files))
         self._files = files
+        self._reading_arguments = (reading or LocalReading()).arguments(files)
         self._dataset = dataset
         self._given_home = home
         self._port = port
@@ -111,6 +118,11 @@ class LocalMembers:
     def __exit__(self, *_: object) -> None:
         """Stop every member, and remove their folders unless they are to be kept."""
         self._cleanup.close()
+
+    def print_review(self) -> None:
+        """Print the parties' doubts about their tables to standard error."""
+        for line in self.review:
+            print(printable(line).replace("\n", r"\n"), file=sys.stderr)
 
     def revive(self) -> list[str]:
         """Start again the members that have died, and return their names."""
@@ -180,7 +192,9 @@ class LocalMembers:
 
     def _set_up_parties(self) -> None:
         """Register each file in its owner's own process, and set any passwords and privacy unit."""
-        self._run_commands({name: self._registration(file) for name, file in self._files.items()})
+        printed = self._run_commands({name: self._registration(name) for name in self._files})
+        with_tables = [name for name, file in self._files.items() if not _is_model(file)]
+        self.review = review_lines({name: SharedReview.model_validate_json(printed[name]) for name in with_tables})
         if self._asks:
             passwords = self._run_commands({name: ["parties", "password", "--generate"] for name in self._files})
             for name, password in passwords.items():
@@ -189,10 +203,11 @@ class LocalMembers:
             budget = ["parties", "budget", "set", self._dataset, "--epsilon=inf", f"--unit={self._unit}", "--if-unset"]
             self._run_commands(dict.fromkeys(self._files, budget))
 
-    def _registration(self, file: Path) -> list[str]:
-        if file.suffix.lower() == ".onnx":
-            return ["parties", "models", "add", str(file.absolute()), "--replace"]
-        return ["parties", "data", "add", str(file.absolute()), f"--name={self._dataset}", "--yes"]
+    def _registration(self, party: str) -> list[str]:
+        file = self._files[party].absolute()
+        if _is_model(file):
+            return ["parties", "models", "add", str(file), "--replace"]
+        return ["parties", "data", "add-local", str(file), f"--name={self._dataset}", *self._reading_arguments[party]]
 
     def _run_commands(self, commands: dict[str, list[str]]) -> dict[str, str]:
         """Run a command as each of these members, all at once, and return what each printed."""
@@ -276,6 +291,10 @@ def _check_party_names(names: list[str]) -> None:
     are_distinct = len({name.lower() for name in names}) == len(names)
     if not are_distinct or not 2 <= len(names) <= limits.PARTIES:
         raise InputError(f"Give 2 to {limits.PARTIES} parties with different names, each as --party NAME=FILE.")
+
+
+def _is_model(file: Path) -> bool:
+    return file.suffix.lower() == ".onnx"
 
 
 def _read_output(process: Child) -> str:

@@ -15,14 +15,15 @@ from mpc_service.common.reading.doubts import review
 from mpc_service.common.reading.options import FORMATS, reads_a_table
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings, read_yaml
+from mpc_service.common.reading.source import Source
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.members.roster import NAME_PATTERN
 from parties.cli.options import HOME, party
-from parties.data.draft import check_schema, draft_table, refreshed
+from parties.data.draft import Draft, check_schema, draft_table, refreshed
 from parties.data.duplicates import Duplicates
 from parties.data.images import pin_images
-from parties.data.report import describe_schema, report
+from parties.data.report import describe_schema, report, shared_review
 from parties.data.snapshot import TableOptions
 from parties.node.vault import Vault
 
@@ -30,7 +31,9 @@ app = typer.Typer(help="The data sets that this party offers.", no_args_is_help=
 
 Name = Annotated[str, typer.Argument(help="The name that jobs use for it.")]
 File = Annotated[Path | None, typer.Argument(help=FORMATS)]
-Draft = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the draft schema here, and publish nothing.")]
+DraftFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the draft schema here, and publish nothing.")
+]
 Edited = Annotated[Path | None, typer.Option("--schema", metavar="FILE", help="Publish this in place of the draft.")]
 Images = Annotated[
     Path | None,
@@ -51,7 +54,7 @@ def add(
     reading: dict[str, Any],
     file: File = None,
     name: Annotated[str, typer.Option(help="The name that jobs use for it.")] = "data",
-    draft: Draft = None,
+    draft: DraftFile = None,
     schema: Edited = None,
     yes: Yes = False,
     home: Path = HOME,
@@ -59,10 +62,26 @@ def add(
     duplicates: Repeats = None,
 ) -> None:
     """Read a table, show what was read and what the others will see of it, and offer a snapshot."""
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
+    _check_name(name)
     handling = TableOptions(images=images.absolute() if images else None, duplicates=duplicates or "keep")
     _offer(party(home), name, Settings().changed(file=file, **reading), handling, draft, _read_schema(schema), yes)
+
+
+@app.command(hidden=True)
+@reads_a_table
+def add_local(
+    reading: dict[str, Any], file: Path, name: Annotated[str, typer.Option()] = "data", home: Path = HOME
+) -> None:
+    """Offer a table as a party of `run`, `up` or `Client.local`, and print its review as JSON.
+
+    The options may be meant for several parties, so those for a column that this table lacks are passed over.
+    """
+    _check_name(name)
+    own = party(home)
+    settings = Settings().changed(file=file, **reading)
+    source, drafted = _read(own, settings, TableOptions(), skips_absent=True)
+    Vault(own).add(name, source, settings.without_columns(source.absent), drafted.schema)
+    print(shared_review(source, drafted.doubts).model_dump_json())
 
 
 @app.command()
@@ -71,7 +90,7 @@ def update(
     reading: dict[str, Any],
     name: Name,
     file: File = None,
-    draft: Draft = None,
+    draft: DraftFile = None,
     schema: Edited = None,
     yes: Yes = False,
     home: Path = HOME,
@@ -128,13 +147,7 @@ def _offer(
     `edited` is a schema that the owner gives now, and `kept` one that it gave for an earlier snapshot.
     """
     vault = Vault(home)
-    try:
-        source = read_source(settings)
-        pin_images(source, settings, handling.images)
-        drafted, doubts = draft_table(source)
-    except DataError as error:
-        where = one_line(str(settings.file or "the query"))
-        raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None
+    source, (drafted, doubts) = _read(home, settings, handling)
     _print(report(source, drafted))
     _print(review(doubts))
     if draft:
@@ -153,6 +166,22 @@ def _offer(
     if not budget or not budget.epsilon:
         print("No privacy budget limits the jobs on it. `mpc-party budget set` sets one.")
     print(f"Offered as {name}, with the fingerprint {offer.fingerprint}.")
+
+
+def _read(home: Home, settings: Settings, handling: TableOptions, skips_absent: bool = False) -> tuple[Source, Draft]:
+    """Read a table and draft its schema. An error names the party and the file."""
+    try:
+        source = read_source(settings, skips_absent)
+        pin_images(source, settings, handling.images)
+        return source, draft_table(source)
+    except DataError as error:
+        where = one_line(str(settings.file or "the query"))
+        raise DataError(f"At party {home.card().name}: {error}. ({where})", error.private) from None
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InputError("A data set's name takes letters, digits, dots, dashes and underscores.")
 
 
 def _read_schema(path: Path | None) -> Schema | None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.doubts import Doubt, SharedReview, review
 from mpc_service.common.reading.source import Source
 from mpc_service.contract.job.schema import Schema
 from parties.data.duplicates import repeats, types_of
@@ -30,6 +31,15 @@ def report(source: Source, schema: Schema) -> Iterator[str]:
         if name in source.units:
             facts += f", in {source.units[name]}"
         yield f"  {name:{width}}  {kind:8}  {facts}"
+
+
+def shared_review(source: Source, doubts: list[Doubt]) -> SharedReview:
+    """Review a table for someone other than its owner, so without any value."""
+    lines = [f"Left out: the column {name!r}, since {why}." for name, why in source.omitted.items()]
+    if source.failed:
+        lines.append(f"Left out: {len(source.failed):,} lines that cannot be read.")
+    lines += review(doubts, shows_values=False)
+    return SharedReview(lines=lines, columns=[*source.original_names, *source.columns], absent=source.absent)
 
 
 def describe_schema(schema: Schema) -> Iterator[str]:

@@ -13,8 +13,10 @@ from support import released
 from support.cluster import enrol_with_data, plan_of
 from support.files import cells_of, read
 from support.oracles import job, statistics
-from support.programs import call
+from support.programs import call, shared_fork_server
 
+from mpc_service import Client
+from mpc_service.client.local_reading import LocalReading
 from mpc_service.common.drafting import Choices, Drafter
 from mpc_service.common.home import Home
 from mpc_service.common.reading.doubts import review
@@ -239,6 +241,54 @@ def test_settings_add_up_over_updates_and_reach_an_edited_schema(tmp_path):
     assert (columns["race"].type, columns["weight"].doubts) == ("category", [])
     assert np.isnan((cells := Vault(home).read("data", Vault(home).fingerprint("data"))["weight"]).numbers).sum() == 1
     assert cells.counts[cells.missing()] == [2]
+
+
+def test_the_options_of_a_local_consortium_become_each_party_s_arguments():
+    files = {"north": Path("a.csv"), "south": Path("b.xlsx")}
+    given = LocalReading(
+        {"missing": "?", "type": {"race": "category"}}, {"south": {"missing": {"a": [0, 9]}, "sheet": 1}}
+    )
+    typed = LocalReading.from_command_line(
+        {"missing": ["?"], "type": ["race=category"], "sheet": None},
+        ["south:missing=a=0", "south:--missing=a=9", "south:sheet=1"],
+    )
+    for reading in (given, typed):
+        assert reading.arguments(files) == {
+            "north": ["--missing=?", "--type=race=category"],
+            "south": ["--missing=?", "--missing=a=0", "--missing=a=9", "--type=race=category", "--sheet=1"],
+        }
+    assert LocalReading.from_command_line({}, ["north:skip-failed"]).arguments(files)["north"] == ["--skip-failed"]
+    for wrong, message in [
+        ("north", "write NAME:OPTION=VALUE"),
+        ("nort:sheet=1", "did you mean 'north'"),
+        ("north:shet=1", "did you mean 'sheet'"),
+        ("north:decimal=dot", "--decimal: Input should be"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            LocalReading.from_command_line({}, [wrong]).arguments(files)
+
+
+@pytest.mark.slow
+def test_run_and_the_local_client_take_the_options_and_show_the_review_without_values(tmp_path, capsys):
+    north = pd.DataFrame({"weight": but(WEIGHTS, 9999), "race": np.arange(ROWS) % 6, "only_here": 1})
+    south = pd.DataFrame({"weight": but(WEIGHTS, 7777, "?"), "race": np.arange(ROWS) % 6})
+    spec = statistics({"mean": {"kind": "mean", "column": "weight"}})
+    options = {"missing": "?", "leave_out": "only_here", "party_options": {"south": {"missing": {"weight": 7777}}}}
+    with shared_fork_server(), Client.local({"north": north, "south": south}, **options) as client:
+        result = client.run(spec, progress=False).result
+    assert result.statistics["mean"].value == pytest.approx(np.mean([9999, *WEIGHTS[1:], *WEIGHTS[2:]]), abs=1e-3)
+    assert any("'weight' (at north)" in warning for warning in result.warnings)
+    told = capsys.readouterr().err
+    assert "--missing weight=CODE" in told
+    assert "9999" not in told + str(result.warnings)
+
+    north.to_csv(tmp_path / "north.csv", index=False)
+    (tmp_path / "job.json").write_text(json.dumps(spec))
+    run = ["mpc-service", "run", "job.json", "--party=a=north.csv", "--party=b=north.csv", "--json"]
+    told = call(*run, "--missing=weight=9999", "--party-option=a:type=race=category", cwd=tmp_path)
+    assert json.JSONDecoder().raw_decode(told)[0]["statistics"]["mean"]["value"] == pytest.approx(WEIGHTS[1:].mean())
+    assert ("a: Check these" in told, "b: Check these" in told) == (False, True)
+    assert "'wieght', which no party has" in call(*run, "--missing=wieght=9999", cwd=tmp_path, status=2)
 
 
 @pytest.mark.slow

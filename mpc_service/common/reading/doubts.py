@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 _LINES_OF_A_KIND = 25
 
 
@@ -17,6 +19,14 @@ class Doubt(NamedTuple):
     evidence: str = ""  # Cells and their lines, for the owner alone.
     codes: tuple[str, ...] = ()  # The values that may mean "missing".
     has_private_codes: bool = True  # A mark such as `?` is from a fixed list, so it is no one's value.
+
+
+class SharedReview(BaseModel):
+    """What a party of a local consortium tells whoever started it about its table. It has no cell's value."""
+
+    lines: list[str]
+    columns: list[str]  # Every name by which an option can know one of its columns.
+    absent: list[str]  # The columns that its options name, and that it lacks.
 
 
 def review(doubts: Iterable[Doubt], shows_values: bool = True) -> Iterator[str]:

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -38,19 +38,29 @@ _OPTIONS = [
     _option("as_is", list[str], "Accept how a column is read, in spite of the doubts. Repeatable.", "COLUMN"),
 ]
 FORMATS = "CSV or TSV, also in gzip; Excel or OpenDocument; SAS, Stata or SPSS; Parquet; or .npz."
+OPTION_KINDS: dict[str, Any] = {option.name: get_args(get_args(option.annotation)[0])[0] for option in _OPTIONS}
+FILE_OPTIONS = [name for name in OPTION_KINDS if name not in ("database", "query")]
 
 
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     """Give a Typer command the reading options in place of its parameter `reading`, which gets them as a dictionary."""
+    return _with_options(command, _OPTIONS)
 
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Do as `reads_a_table` does, for a command that takes no query."""
+    return _with_options(command, [option for option in _OPTIONS if option.name in FILE_OPTIONS])
+
+
+def _with_options(command: Callable[..., None], options: list[inspect.Parameter]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
-        reading = {option.name: given.pop(option.name) for option in _OPTIONS}
+        reading = {option.name: given.pop(option.name) for option in options}
         command(reading=reading, **given)
 
     # Typer finds a command's options in its signature and its annotations.
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "reading"]
-    parameters = [*own, *_OPTIONS]
+    parameters = [*own, *options]
     vars(with_options)["__signature__"] = inspect.Signature(parameters)
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options

@@ -44,6 +44,7 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
     if not len(source.lines):
         raise DataError("the file has no rows; give one with a header and rows")
     conversions, source.absent = conversions_of([*source.columns, *source.omitted], settings, skips_absent)
+    source.original_names = list(conversions)
     source.select(conversions)
     for name, cells in source.single_columns():
         if pc.max(pc.utf8_length(cells.spellings)).as_py() > limits.CELL_CHARACTERS:

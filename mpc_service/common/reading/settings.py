@@ -113,6 +113,16 @@ class Settings(BaseModel):
             raise InputError("Give a file, or else --database and --query.")
         return settings
 
+    def without_columns(self, names: list[str]) -> Self:
+        """Return these settings without those for the named columns."""
+        prefixes = tuple(f"{name}=" for name in names)
+        changes: dict[str, object] = {"map": {name: own for name, own in self.map.items() if name not in names}}
+        for option in ("leave_out", "as_is"):
+            changes[option] = [name for name in getattr(self, option) if name not in names]
+        for option in ("missing", "type", "detection_limits", "rename"):
+            changes[option] = [pair for pair in getattr(self, option) if not pair.startswith(prefixes)]
+        return self.model_copy(update=changes)
+
 
 def read_yaml(path: Path, kind: TypeAdapter[Document]) -> Document:
     """Read and validate a YAML file that a user wrote. Every value is read as text, so `NO` and `007` are kept."""

@@ -31,6 +31,7 @@ class Source:
     typed: set[str] = field(default_factory=set)  # The columns whose numbers were not stored as text.
     omitted: dict[str, str] = field(default_factory=dict)  # The columns that cannot be read, each with its reason.
     absent: list[str] = field(default_factory=list)  # The columns that the settings name and the table lacks.
+    original_names: list[str] = field(default_factory=list)  # Before any column was renamed or left out.
     doubts: list[Doubt] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=dict)  # Each column's place in its row, if the file has rows.
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # The file's value labels, by column and code.
