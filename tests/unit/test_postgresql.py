@@ -2,11 +2,11 @@
 
 import psycopg
 import pytest
-from mpc_service.common.reading.typed import read_query
 from sqlalchemy import func, select, text
 from support.deployment import Deployment, assert_right
 from support.pgbouncer import pgbouncer
 
+from mpc_service.common.reading.queries import read_query
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.tables import Base, JobRow
