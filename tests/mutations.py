@@ -507,7 +507,7 @@ FAULTS = [
         "parties/transport/diagnosis.py",
         "the proxy {proxy.address} {what}",
         "the proxy {proxy.secret_url} {what}",
-        "unit/test_proxy.py::test_a_fault_of_the_proxy_is_named[wrong password]",
+        "unit/test_proxy.py::test_a_fault_of_the_proxy_is_named",
     ),
 ]
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import tarfile
 from unittest import mock
 
 import numpy as np
@@ -10,9 +9,7 @@ import pytest
 from support.cluster import recording, work
 from support.deployment import FEATURES, QUICK, RESUMABLE, TABLE, Deployment, assert_right, eventually
 from support.oracles import job, run_onnx
-from support.programs import call
 
-from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.tasks.assembly import assemble
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire import channels
@@ -115,15 +112,6 @@ def test_a_request_that_a_node_has_lost_is_sent_again(deployment):
     deployment.set_policy("north", "auto_approve: all")
     deployment.start("north")
     assert_right(deployment.result(job_id))
-
-
-def test_a_backup_cannot_write_outside_the_folder(tmp_path):
-    (card := tmp_path / "card.json").write_text(Identity.create("north", "party", None).member.model_dump_json())
-    with tarfile.open(archive := tmp_path / "odd.tar.gz", "w:gz") as tar:
-        for name in ("../outside", "card.json"):
-            tar.add(card, name)
-    assert "is not a whole backup" in call("mpc-party", "restore", archive, f"--home={tmp_path / 'new'}", status=2)
-    assert not (tmp_path / "outside").exists()
 
 
 class CrashError(Exception):

@@ -41,9 +41,10 @@ def http(deployment):
 
 @contextlib.contextmanager
 def second_front_end(deployment, *options):
-    """Its URL. It shares the first one's folder and database, and also its port for the nodes."""
+    """Its URL. It shares the first one's folder and database."""
     host, port = deployment.hosts.address("frontend").split(":")
-    deployment.launch("frontend", f"--port={port}", *options, label="second")
+    listen = deployment.hosts.address("frontend")
+    deployment.launch("frontend", f"--port={port}", f"--listen={listen}", *options, label="second")
     http = deployment.http(url=f"http://{host}:{port}")
     try:
 
