@@ -6,7 +6,8 @@ from sqlalchemy import func, select, text
 from support.deployment import Deployment, assert_right
 from support.pgbouncer import pgbouncer
 
-from mpc_service.common.reading.queries import read_query
+from mpc_service.common.reading.reader import read_source
+from mpc_service.common.reading.settings import Settings
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.tables import Base, JobRow
@@ -34,6 +35,10 @@ def ask(url, query):
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(query)
         return [row[0] for row in cursor] if cursor.description else None
+
+
+def source(url, query):
+    return read_source(Settings(database=url, query=query))
 
 
 def tables_in(url, schema):
@@ -100,7 +105,7 @@ def test_a_source_is_read_from_the_schema_that_its_url_names(databases):
     ask(url, "CREATE SCHEMA ward")
     ask(url, "CREATE TABLE ward.stays AS SELECT 1 AS in_ward")
     ask(url, "CREATE TABLE public.stays AS SELECT 1 AS in_public")
-    assert list(read_query(f"{url}?options=-csearch_path=ward", "SELECT * FROM stays").columns) == ["in_ward"]
+    assert list(source(f"{url}?options=-csearch_path=ward", "SELECT * FROM stays").columns) == ["in_ward"]
 
 
 @pytest.mark.slow
@@ -110,8 +115,8 @@ def test_a_source_behind_pgbouncer_is_read_whole_and_cannot_be_changed(databases
         ask(url, "CREATE TABLE stays AS SELECT generate_series(1, 9000) AS days")
         ask(url, "CREATE SEQUENCE numbers")
         for _ in range(2):
-            assert len(read_query(url, "SELECT * FROM stays").lines) == 9000
+            assert len(source(url, "SELECT * FROM stays").lines) == 9000
         with pytest.raises(DataError, match="the query failed"):
-            read_query(url, "SELECT nextval('numbers')")
+            source(url, "SELECT nextval('numbers')")
         assert ask(url, "SELECT name FROM pg_prepared_statements") == []
         assert ask(url, "SELECT nextval('numbers')") == [1]  # The pool's next user may write.
