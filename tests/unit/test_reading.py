@@ -84,6 +84,7 @@ WAYS = {
     "from r unquoted.tsv": TABLE.rename(lambda row: row + 1).to_csv(sep="\t", index_label=False),
     "as sas prints.csv": dated("%d%^b%Y"),
     "as sas prints times.csv": dated("%d%b%Y:00:00:00"),
+    "pasted.csv": CSV.replace(" east", "\u00a0east"),
     "digits.csv": dated("%Y%m%d"),
     "dollars.csv": numbered(lambda number: f"(${number[1:]})" if number[0] == "-" else f"${number}"),
     "euros.csv": numbered(lambda number: number.translate(str.maketrans(",.", ".,")) + "\u00a0€", sep=";"),

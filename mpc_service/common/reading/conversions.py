@@ -62,8 +62,9 @@ def convert(source: Source, name: str) -> None:
     else:  # The option may be for all columns. The schema reports it for those that it changed.
         source.conversions[name] = conversion.model_copy(update={"detection_limits": None})
     codes = with_labels(source, name, cells)
-    new = np.full(len(cells.spellings), None, object)
+    new = None
     if conversion.is_scaled:
+        new = np.full(len(cells.spellings), None, object)
         numeric = ~np.isnan(cells.numbers)
         new[numeric] = [f"{number:.15g}" for number in cells.numbers[numeric] * conversion.times + conversion.plus]
         source.units.pop(name, None)
@@ -82,6 +83,8 @@ def _recoded(cells: Cells, codes: dict[str, str], is_verbatim: bool, new: NDArra
 
     A code that is spelt exactly like a value comes first, so that `Aa` and `aa` can be given different meanings.
     """
+    if new is None and not codes:
+        return cells
     if new is None:
         new = np.full(len(cells.spellings), None, object)
     compared = cells.verbatim() if is_verbatim else cells

@@ -67,6 +67,8 @@ def _separated(name: str, cells: Cells, order: str | None, is_declared: bool) ->
         rewrites[r"^([0-9]{1,2})([0-9]{2})([0-9]{4})$"] = r"\1 \2 \3"
     elif is_declared or not (names_an_id(name) or may_name_an_id(name)):
         rewrites |= _DIGIT_DATES
+    if not cells.matching("|".join(rewrites)).any():  # Most columns have none, and this takes one pass.
+        return cells
     for pattern, replacement in rewrites.items():
         if (matches := cells.matching(pattern)).any():
             texts = pc.replace_substring_regex(cells.spellings.filter(matches), pattern, replacement)

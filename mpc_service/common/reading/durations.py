@@ -28,9 +28,9 @@ def as_days(cells: Cells) -> Cells | None:
 
     Every value with a digit must be a duration, and one of them must be no time of day.
     """
-    has_digit = cells.matching("[0-9]")
-    if not has_digit.any() or not np.isnan(cells.numbers).all():
+    if not np.isnan(cells.numbers).all():
         return None
+    has_digit = cells.matching("[0-9]")
     is_duration = (cells.matching(_SPOKEN) | cells.matching(_ISO)) & has_digit
     if (has_digit & ~is_duration).any() or not cells.matching(_NO_TIME_OF_DAY)[is_duration].any():
         return None

@@ -26,6 +26,7 @@ _READERS: dict[str, Callable[[Path, Settings], Source]] = {
     ".parquet": columnar.read_parquet,
     ".npz": columnar.read_npz,
 }
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _UNSUPPORTED = (".zip", ".json", ".jsonl", ".npy", ".por", ".sas7bcat", ".rds", ".rda", ".rdata", ".feather", ".pkl")
 
 
@@ -49,7 +50,7 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
     for name, cells in source.single_columns():
         if pc.max(pc.utf8_length(cells.spellings)).as_py() > limits.CELL_CHARACTERS:
             raise too_long_error(column=name)
-        source.columns[name] = without_missing(cells, source.conversions[name])
+        source.columns[name] = without_missing(_with_plain_spaces(cells), source.conversions[name])
     _respell(source, settings)
     for name in source.columns:
         convert(source, name)
@@ -69,6 +70,15 @@ def _read_file(path: Path, settings: Settings) -> Source:
         return read(path, settings)
     except OSError as error:
         raise DataError(f"the file cannot be opened ({error.strerror or 'damaged'}); check it and its path") from None
+
+
+def _with_plain_spaces(cells: Cells) -> Cells:
+    """Replace no-break spaces, which make a second level that looks like the first. A file's name keeps its own."""
+    is_changing = cells.matching(_NO_BREAK_SPACE)
+    if not is_changing.any():
+        return cells
+    is_changing = is_changing & ~cells.matching(r"\.[A-Za-z]{3,4}$")
+    return cells.respelt(is_changing, pc.replace_substring(cells.spellings.filter(is_changing), _NO_BREAK_SPACE, " "))
 
 
 def _respell(source: Source, settings: Settings) -> None:
