@@ -1,13 +1,16 @@
 """Cards, rosters and certificates, and what `doctor` and the client say when one of them is wrong."""
 
 import contextlib
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from support import programs
 from support.cluster import enrol, reserve_port
 from support.deployment import QUICK, TABLE, Deployment, assert_right, call, eventually
+from support.proxy import Tinyproxy
 
 from mpc_service.client import Client, UnreachableError
 from mpc_service.common import enrolment
@@ -126,6 +129,15 @@ def test_a_failed_connection_says_which_thing_is_wrong(homes, stack, fault, word
             swap(homes["south"], north.member)
     with pytest.raises(PeerLostError, match=words):
         ping(north, target, seconds=2)
+
+
+def test_a_proxy_that_refuses_leaves_no_lines_of_grpc_s_own(homes, stack, tmp_path):
+    """A node dials several times a second, and its log is JSON."""
+    proxy = stack.enter_context(Tinyproxy(tmp_path, reserve_port(stack), ports=[443]))
+    environment = os.environ | {"MPC_PARTY_PROXY": proxy.url, "no_proxy": ""}
+    done = programs.run("mpc-party", "doctor", f"--home={homes['dealer'].path}", env=environment)
+    assert done.stdout.count("refuses a tunnel") == 3
+    assert done.stderr == "Error: Found 3 problems. Each line above says how to fix it.\n"
 
 
 def test_doctor_names_each_problem_with_its_mend(homes, monkeypatch):

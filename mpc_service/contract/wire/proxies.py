@@ -66,13 +66,17 @@ _in_use: Proxy | None = None
 
 
 def use_proxy(url: str | None) -> None:
-    """Send this process's connections through the proxy at `url`, if one is given. Call it before any fork."""
+    """Send this process's connections through the proxy at `url`, if one is given.
+
+    Call it before the process forks or opens a channel.
+    """
     global _in_use
     _in_use = Proxy.parse(url) if url else None
     if _in_use:
         os.environ.update(
             https_proxy=_in_use.secret_url,  # For the download of an encoder.
             no_grpc_proxy="",  # Or gRPC would make exceptions of its own, unknown to `proxy_for`.
+            GRPC_VERBOSITY="NONE",  # Or it logs an error, not in JSON, each time that it dials a member who is away.
         )
 
 
