@@ -9,7 +9,17 @@ BY_FILE := -n 3 --dist loadfile --no-loadscope-reorder
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-.PHONY: demo test test-slow test-data test-hosts test-containers chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables stubs check-stubs lock lock-conda
+# A few tests of the code that leans most on libraries. Together with the demo, they run under other versions of those.
+LIBRARY_TESTS := \
+	tests/unit/test_formats.py \
+	tests/unit/test_reading.py::test_every_way_of_saving_gives_the_same_cells \
+	tests/unit/test_jobs.py::test_yaml_means_what_it_says_however_it_was_saved \
+	tests/unit/test_postgresql.py::test_the_urls_own_options_and_timeouts_are_kept \
+	tests/unit/test_ring.py \
+	tests/system/test_client.py::test_a_model_behaves_as_scikit_learns_do \
+	tests/system/test_encoders.py::test_the_exported_model_predicts_from_raw_text_as_the_nodes_do
+
+.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables stubs check-stubs lock lock-conda
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -28,6 +38,11 @@ test-hosts: .venv/ready
 
 test-containers: .venv/ready
 	$(BIN)/pytest -s -m containers
+
+test-versions: test-newest test-lowest
+
+test-newest test-lowest: test-%: .venv/ready
+	tests/other_versions.sh $* $(LIBRARY_TESTS)
 
 chaos: .venv/ready
 	$(ROUTER) $(BIN)/pytest -v -n 2 -m chaos

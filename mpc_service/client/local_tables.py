@@ -49,11 +49,16 @@ def _save_frame(party: str, frame: Any, path: Path) -> Path:
     keeps_index = all(index_names) and not any(name in frame for name in index_names)
     frame = frame.reset_index(drop=not keeps_index).rename(columns=str)
 
-    for column in frame.select_dtypes("object"):
+    for column in _columns_of_type(frame, "object"):
         cells = frame[column].dropna().head(_INSPECTED_CELLS)
         if any(np.ndim(cell) > 0 for cell in cells):
             raise InputError(f"{party}'s column {column!r} holds arrays. Give a dictionary of arrays instead.")
 
-    text_columns = frame.select_dtypes(["object", "category"])
+    text_columns = _columns_of_type(frame, "object", "category")
     frame.astype(dict.fromkeys(text_columns, "string")).to_parquet(path)
     return path
+
+
+def _columns_of_type(frame: Any, *types: str) -> list[str]:
+    """List the columns of these dtypes. `select_dtypes` treats text differently in pandas 2 and 3."""
+    return [column for column, dtype in frame.dtypes.items() if dtype.name in types]
