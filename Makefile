@@ -9,7 +9,7 @@ BY_FILE := -n 3 --dist loadfile --no-loadscope-reorder
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
-# A few tests of the code that leans most on libraries. Together with the demo, they run under other versions of those.
+# A few tests of the code that leans most on libraries. They and the demo run under other versions of those.
 LIBRARY_TESTS := \
 	tests/unit/test_formats.py \
 	tests/unit/test_reading.py::test_every_way_of_saving_gives_the_same_cells \

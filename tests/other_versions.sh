@@ -13,13 +13,13 @@ trap 'rm -rf "$environment"' EXIT
 python=$environment/bin/python
 .venv/bin/uv venv -q --python .venv/bin/python "$environment"
 
-# torch takes gigabytes, so it is not installed again. The lock has the newest that is allowed, and the image the lowest.
+# torch takes gigabytes, so it is not installed again. The lock has its newest version, and the image its lowest.
 printf '%s\n' torch torchvision > "$environment/excluded.txt"
 .venv/bin/uv pip install -q --python "$python" --resolution "$resolution" --excludes "$environment/excluded.txt" \
   --requirements pyproject.toml --extra encoders .
 .venv/bin/uv pip freeze -q --python "$python" | paste -s -d ' '
 
-# What this environment lacks, which is torch and the tests' tools, is found in .venv. Its pytest plugins are not loaded.
+# What this environment lacks, which is torch and the tests' tools, comes from .venv, but not its pytest plugins.
 site_packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 .venv/bin/python -c "$site_packages" > "$("$python" -c "$site_packages")/locked.pth"
 export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
