@@ -27,7 +27,9 @@ class Columns:
     def __init__(self, job: Job, schemas: dict[str, Schema]) -> None:
         self._infers_verbatim = job.data.verbatim is None and not (job.model and job.model.id)
         if self._infers_verbatim:
-            job = job.model_copy(update={"data": job.data.model_copy(update={"verbatim": _columns_of_codes(schemas)})})
+            # A number has no spelling, so a job that gives codes as numbers compares them as numbers.
+            verbatim = [name for name in _columns_of_codes(schemas) if not job.data.lists_numbers(name)]
+            job = job.model_copy(update={"data": job.data.model_copy(update={"verbatim": verbatim})})
         self._job = job
         self._data = job.data
         self._looked_up: set[str] = set()

@@ -130,20 +130,14 @@ def _notes_on_codes(data: Data, name: str, columns: dict[str, Column]) -> Iterat
     coding = [party for party, column in columns.items() if column.verbatim]
     if not coding or fold(name) in map(fold, data.identifiers):
         return
+    fix = "Write its codes in quotes."
     if not data.is_verbatim(name):
-        yield (
-            f"{name!r} holds codes at {', '.join(coding)}, but this job takes spellings such as 0389 and 389 as one "
-            "value. A new job tells them apart if every owner has given the column --type COLUMN=code."
-        )
-        return
-    sections: list[object] = [rule for rule in data.rules if fold(rule.column) == fold(name)]
-    sections += [feature for column, feature in (data.features or {}).items() if fold(column) == fold(name)]
-    if data.label and fold(data.label.column) == fold(name):
-        sections.append(data.label)
-    keys = ("among", "not_in", "values", "negative", "positive")
-    listed = [value for section in sections for key in keys for value in getattr(section, key, None) or []]
-    if not all(isinstance(value, str) for value in listed):
-        yield f"The job gives a code of {name!r} as a number, which loses any zeros, as in 0389. Write codes in quotes."
+        if not data.lists_numbers(name):
+            fix = "A new job tells them apart if every owner has given the column --type COLUMN=code."
+        where = ", ".join(coding)
+        yield f"{name!r} holds codes at {where}, but this job takes spellings such as 0389 and 389 as one value. {fix}"
+    elif data.lists_numbers(name):
+        yield f"The job gives a code of {name!r} as a number, which loses any zeros, as in 0389. {fix}"
 
 
 def _note_on_units(name: str, columns: dict[str, Column]) -> list[str]:

@@ -143,7 +143,8 @@ def _look_like_ids(by_row: NDArray[np.float64], distinct: NDArray[np.float64]) -
         return False
     digits = {len(f"{end:.0f}") for end in (distinct[0], distinct[-1])}
     are_unique = len(distinct) == len(by_row)
-    if len(digits) == 1 and digits.pop() >= (5 if are_unique else 7):
+    are_many = 4 * len(distinct) >= len(by_row)
+    if are_many and len(digits) == 1 and digits.pop() >= (5 if are_unique else 7):
         return True
     return bool((np.diff(by_row) >= 0).all()) and (are_unique or distinct[0] >= 1000)
 

@@ -74,7 +74,9 @@ def test_codes_are_merged_with_a_note_unless_every_party_publishes_them(tmp_path
         planned(statistics(COUNTS, features=both), north, south)
     assert planned(statistics(COUNTS, features=both), north, north).notes == []
     unquoted = statistics(COUNTS, where=[{"column": "diag", "in": [389]}])
-    assert "Write codes in quotes" in planned(unquoted, north, north).notes[0]
+    assert "as one value. Write its codes in quotes" in planned(unquoted, north, north).notes[0]
+    unquoted["data"]["verbatim"] = ["diag"]
+    assert "loses any zeros" in planned(unquoted, north, north).notes[0]
 
 
 def test_a_rule_empties_only_its_own_code_for_the_disclosure_limits(tmp_path):

@@ -272,6 +272,11 @@ def test_an_unreadable_file_is_explained_without_its_cells(tmp_path, name, conte
     assert MARKER not in str(caught.value)
 
 
+def test_a_path_that_is_no_text_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Rename it"):
+        Settings().changed(file=tmp_path / b"Z\xfcrich.csv".decode(errors="surrogateescape"))
+
+
 def test_npz_holds_plain_arrays_with_distinct_names(tmp_path):
     np.savez(path := tmp_path / "t.npz", x=np.float32([-99.9, 1]))
     assert list(read_source(Settings(file=path)).columns["x"].missing([-99.9])) == [True, False]

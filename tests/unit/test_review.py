@@ -225,6 +225,7 @@ def test_an_option_that_cannot_apply_is_refused(tmp_path, settings, message):
         reviewed(tmp_path, {"weight": WEIGHTS, "ward": ["east", "west"], "serial": SERIALS}, **settings)
 
 
+@pytest.mark.slow
 def test_settings_add_up_over_updates_and_reach_an_edited_schema(tmp_path):
     table = pd.DataFrame({"race": np.arange(ROWS) % 6, "weight": but(WEIGHTS, 999, "?"), "town": "Łódź"})
     home = enrol_with_data(tmp_path, table, table)[0]

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -101,6 +102,9 @@ class Settings(BaseModel):
         elif "query" in given:
             given["file"] = None
             given.setdefault("database", self.database or os.environ.get("MPC_SOURCE_DATABASE"))
+        for path in (given.get("file"), given.get("catalog")):
+            if path and re.search("[\\ud800-\\udfff]", str(path)):  # Python's stand-ins for bytes that are no text.
+                raise InputError(f"The path {path} is not in this system's encoding, so it cannot be kept. Rename it.")
         try:
             settings = self.model_validate(dict(self) | given)
         except ValidationError as error:

@@ -135,6 +135,19 @@ class Data(Section):
         """Tell whether a column holds codes, among which `0389` and `389` differ."""
         return fold(column) in map(fold, self.verbatim or [])
 
+    def lists_numbers(self, column: str) -> bool:
+        """Tell whether a level, a class or a rule gives a value of this column as a number, and so unspelt."""
+        declared: list[tuple[str, object]] = [(rule.column, rule) for rule in self.rules]
+        declared += (self.features or {}).items()
+        if isinstance(self.label, SurvivalLabel):
+            declared += [(self.label.event, self.label), *self.label.strata.items()]
+        elif self.label:
+            declared.append((self.label.column, self.label))
+        keys = ("among", "not_in", "values", "negative", "positive")
+        sections = [section for name, section in declared if fold(name) == fold(column)]
+        listed = [value for section in sections for key in keys for value in getattr(section, key, None) or []]
+        return not all(isinstance(value, str) for value in listed)
+
     def key_of(self, column: str) -> Callable[[Level], str]:
         """Return the function that gives the form in which a column's values are compared."""
         return verbatim_key if self.is_verbatim(column) else level_key
