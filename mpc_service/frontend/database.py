@@ -1,6 +1,5 @@
 """Opens the front end's database, and migrates it to this version's tables."""
 
-import logging
 from pathlib import Path
 
 from alembic import command
@@ -26,8 +25,6 @@ _LIMIT_IDLE_TRANSACTION = """
     WHERE current_setting('idle_in_transaction_session_timeout') = '0'
 """
 
-_log = logging.getLogger(__name__)
-
 
 def open_database(home: Home, url: str | None = None) -> Database:
     """Connect to the database at `url`, migrate it, and return its session factory.
@@ -43,7 +40,7 @@ def open_database(home: Home, url: str | None = None) -> Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                _warn_of_tables_left_behind(connection)
+                _check_no_tables_are_left_behind(connection)
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
             command.upgrade(config, "head")
@@ -91,11 +88,11 @@ def _postgresql_engine(url: URL) -> Engine:
     return engine
 
 
-def _warn_of_tables_left_behind(connection: Connection) -> None:
+def _check_no_tables_are_left_behind(connection: Connection) -> None:
     """Earlier releases ignored the URL's search path, so a front end with one may have its tables in `public`."""
     tables = inspect(connection)
     if tables.has_table("asks", schema="public") and not tables.has_table("asks"):
-        _log.warning(
-            f"Making new tables in the schema {tables.default_schema_name}, while the schema public has a front end's. "
-            "If those are this front end's jobs and tokens, take search_path out of --database and start it again."
+        raise InputError(
+            "The schema public has a front end's tables, and the search path has none. To keep those jobs and tokens, "
+            "take search_path out of --database. For a new front end, name another database."
         )

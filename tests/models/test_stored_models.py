@@ -89,7 +89,8 @@ def test_a_secret_model_scores_new_rows_as_it_does_once_released(clusters, place
         np.testing.assert_allclose(predicted.value, expected["value"][rows], rtol=1e-4)
         if kind == "cox":
             hazards = expected["value"][used]
-            near_ties = (np.diff(np.unique(np.log(hazards))) < 1.2e-4).sum()  # Each may count as half of 7,000 pairs.
+            gaps = np.subtract.outer(np.log(hazards), np.log(hazards))
+            near_ties = ((gaps > 0) & (gaps < 1.2e-4)).sum()  # Each may count as half of one of 7,000 pairs.
             concordance = concordance_index(label, -hazards, new.y[used])
             assert found.concordance == pytest.approx(concordance, abs=1e-6 + near_ties / 14_000)
         else:

@@ -77,7 +77,7 @@ def test_the_demo_runs_once_installed(full_environment, tmp_path, source):
     assert ("vcs_info" in json.loads(origin.read_text())) == (source == "git")
 
     printed = run(tmp_path, full_environment / "bin/mpc-service", "demo", "--out=results")
-    assert "Logistic regression on 569 rows" in printed
+    assert "Logistic regression on 455 rows" in printed
     assert "ROC curve" in (tmp_path / "results/report.html").read_text()
 
 

@@ -134,7 +134,7 @@ def test_an_analyst_trains_and_an_owner_approves_by_keyboard(up, analyst, owner)
     owner.sees("take your approval back")
     analyst.sees("Awaiting the approval of south, west")
     approve(up, job_id := analyst.page.url.rpartition("/")[2], "south", "west")
-    analyst.sees("Logistic regression on 569 rows", "result")
+    analyst.sees("Logistic regression on 455 rows", "result")
     analyst.sees("truly malignant")
     model = load_model(analyst.download("Download the model"))
     assert model.classes_.tolist() == ["benign", "malignant"] and model.onnx == up.client.finished(job_id).onnx

@@ -8,7 +8,7 @@ from support.pgbouncer import pgbouncer
 
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
-from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.tables import Base, JobRow
 
@@ -58,16 +58,13 @@ def test_the_urls_own_options_and_timeouts_are_kept(databases, opened):
 
 
 @pytest.mark.slow
-def test_tables_that_an_ignored_search_path_left_in_public_are_pointed_out(databases, opened, caplog):
+def test_tables_that_an_ignored_search_path_left_in_public_are_not_abandoned(databases, opened):
     url = databases()
     ask(url, "CREATE SCHEMA mpc")
     opened(url)
-    opened(url)
-    assert "new tables" not in caplog.text
-    opened(f"{url}?options=-csearch_path%3Dmpc")
-    opened(f"{url}?options=-csearch_path%3Dmpc")
-    assert caplog.text.count("new tables in the schema mpc, while the schema public has a front end's") == 1
-    assert tables_in(url, "mpc") == tables_in(url, "public") == set(Base.metadata.tables)
+    with pytest.raises(InputError, match="To keep those jobs and tokens, take search_path out"):
+        opened(f"{url}?options=-csearch_path%3Dmpc")
+    assert (tables_in(url, "mpc"), tables_in(url, "public")) == (set(), set(Base.metadata.tables))
 
 
 @pytest.mark.slow
