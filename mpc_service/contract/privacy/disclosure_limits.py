@@ -72,7 +72,7 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
     ),
     "metrics": (f"the metrics have cells with {_FEW}", "Hold out more rows, or add privacy"),
     "counts": (
-        "the result's {name} has, or gives away, a count below an owner's least_count",
+        "the field {name} has, or gives away, a count below an owner's least_count",
         "Do not publish that count, or add privacy",
     ),
 }
