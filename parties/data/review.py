@@ -138,15 +138,13 @@ def _not_quantities(name: str, cells: Cells) -> Iterator[Doubt]:
 
 
 def _look_like_ids(by_row: NDArray[np.float64], distinct: NDArray[np.float64]) -> bool:
-    """IDs rise from row to row, or all have the same large number of digits."""
-    if len(distinct) < 20 or distinct[0] < 0:
+    """IDs rise from row to row, or all have the same large number of digits. One person's rows stand together."""
+    steps = np.diff(by_row)
+    if len(distinct) < 20 or distinct[0] < 0 or np.count_nonzero(steps) >= len(distinct):
         return False
-    digits = {len(f"{end:.0f}") for end in (distinct[0], distinct[-1])}
-    are_unique = len(distinct) == len(by_row)
-    are_many = 4 * len(distinct) >= len(by_row)
-    if are_many and len(digits) == 1 and digits.pop() >= (5 if are_unique else 7):
+    if len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}") >= 5:
         return True
-    return bool((np.diff(by_row) >= 0).all()) and (are_unique or distinct[0] >= 1000)
+    return bool((steps >= 0).all()) and (len(distinct) == len(by_row) or distinct[0] >= 1000)
 
 
 def _may_hold_codes(cells: Cells, column: Column, conversion: Conversion) -> bool:

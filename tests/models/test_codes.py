@@ -36,6 +36,7 @@ def test_levels_and_rules_tell_codes_apart(clusters):
     assert counts == {"250.00": 16, "0389": 20, "V586": 32}
 
 
+@pytest.mark.slow
 def test_the_exported_model_tells_codes_apart(clusters):
     result, onnx = clusters(2).train(job("linear", incomplete="drop"), [TABLE, TABLE])
     pooled = pd.concat([TABLE, TABLE])

@@ -58,6 +58,7 @@ DOUBTFUL = {
     "codes": ("a", range(1, 7), "codes", "--type a=category"),
     "many codes, by their name": ("race", range(1, 30), "codes", "--type race=category"),
     "an ID of any name": ("a", SERIALS, "id", "--type a=id"),
+    "an ID on several rows": ("a", np.repeat(SERIALS, 3), "id", "--type a=id"),
     "a rising ID": ("a", np.cumsum(SERIALS % 50 + 1), "id", "--type a=id"),
     "999": ("a", but(WEIGHTS, 999), "missing_code", "--missing a=999"),
     "7 and 9 beside 1 and 2": ("visits", [1, 2, 1, 2, 7, 9], "missing_code", "--missing visits=7 --missing visits=9"),
