@@ -475,17 +475,17 @@ FAULTS = [
         "unit/test_registries.py::test_a_node_checks_a_plan_against_its_kind_and_its_task",
     ),
     Fault(
-        "account: a total is shown beside parts that give a small count back",
+        "account: exact counts are opened under enforced limits",
         f"{_DISCLOSURE}/counts.py",
-        "is_overall_small[1:] + small_parts",
-        "is_overall_small[1:]",
-        "models/test_account.py::test_an_enforcing_owner_hides_a_small_count_and_whatever_gives_it_back",
+        "guard.enforces * (self._bands() - self._changed)",
+        "0",
+        "models/test_account.py::test_enforced_limits_leave_bands_from_which_no_single_row_follows",
     ),
     Fault(
         "account: a statistic opens a small count of changed values",
         f"{_DISCLOSURE}/counts.py",
-        "[is_small[-1:], flags[3:-1]]",
-        "[is_small[-1:], flags[3:-1] * 0]",
+        "changed + is_few * (changed.neg() + HIDDEN)",
+        "changed",
         "models/test_account.py::test_a_statistic_hides_a_small_count_in_the_shares_too",
     ),
     Fault(

@@ -22,6 +22,7 @@ from mpc_service.contract.job.declarations import (
     CategoryLabel,
     EmbeddedFeature,
     Feature,
+    NumberFeature,
     SurvivalLabel,
 )
 from mpc_service.contract.job.parsing import near
@@ -157,7 +158,9 @@ class Predictor:
         if isinstance(feature, CategoryFeature):
             _warn_of_unknown_levels(name, feature, cells, is_missing)
         else:
-            _warn_of_far_values(name, feature, np.where(is_missing, np.nan, cells.numbers)[cells.codes])
+            _warn_of_far_values(
+                name, feature or self._fixed_term(name), np.where(is_missing, np.nan, cells.numbers)[cells.codes]
+            )
         if given.type == "tensor(string)":
             return np.array(cells.spellings.to_pylist(), object)[cells.codes]
         is_text = np.isnan(cells.numbers) & ~is_missing
@@ -166,6 +169,13 @@ class Predictor:
             raise InputError(f"{name!r} holds text where numbers are expected, first in row {row}. Correct that.")
         numbers = np.where(is_text, np.inf, cells.numbers)  # No category lists infinity, so a text counts as unlisted.
         return np.asarray(numbers[cells.codes])
+
+    def _fixed_term(self, name: str) -> NumberFeature | None:
+        """Declare the column as a feature, if it is the model's exposure or offset."""
+        for role, given in self._data.numbers_by_role.items():
+            if fold(given.column) == fold(name):
+                return NumberFeature(type="number", range=given.range, transform="log" if role == "exposure" else None)
+        return None
 
     def _embedded(self, name: str, feature: EmbeddedFeature, values: Any) -> NDArray[np.float32]:
         """Embed a column of texts or images. A missing one gives NaN, and a matrix of vectors is taken as it is."""
@@ -228,6 +238,8 @@ def _warn_of_far_values(name: str, feature: Feature | None, values: NDArray[Any]
     low, high = bounds
     margin = _FAR * (high - low)
     is_far = (values < low - margin) | (values > high + margin)
+    if getattr(feature, "transform", None):  # Near the bottom of the range, a small step is a large one in logarithms.
+        is_far |= values < low * (low / high) ** _FAR
     if is_far.any():
         _warn(
             f"{name!r} has {is_far.sum():,} of {is_far.size:,} values far outside the model's range, {low:g} to "

@@ -27,13 +27,12 @@ def take_census(plan: Plan, table: CheckedTable) -> Index:
 def count_changes(plan: Plan, table: CheckedTable) -> Index:
     """Return this party's part of each counted change in a horizontal split, laid out as `Inputs.changes` is."""
     changes = counted_changes(plan)
-    counts = np.zeros((4, len(changes)), np.int64)
+    counts = np.zeros((3, len(changes)), np.int64)
     training = table.usable & ~table.held
     holdout = table.usable & table.held
     for place, change in enumerate(changes):
         by_row = table.changes[change]
-        unchanged = len(by_row) * change.width - by_row.sum()
-        counts[:, place] = by_row.sum(), unchanged, by_row[training].sum(), by_row[holdout].sum()
+        counts[:, place] = by_row.sum(), by_row[training].sum(), by_row[holdout].sum()
     return counts
 
 

@@ -57,7 +57,7 @@ class Inputs:
     model: Index | None = None  # Its words of a stored model. All parties have those of a released one.
     tallies: Index | None = None  # Under a horizontal split: its training rows, its held-out ones and its dropped ones.
     # Likewise, with a column for each of `contract.plan.changes.counted_changes`: the values that it changes in all the
-    # table, those that it leaves as they are, and those that it changes in the training rows and in the holdout.
+    # table, in the training rows and in the holdout.
     changes: Index | None = None
     census: Index | None = None  # Under a horizontal split. `learning.table.census` gives the layout.
     fault: DataError | None = None  # What is wrong with its rows. It is raised once the disclosure limits have passed.

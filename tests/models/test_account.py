@@ -23,8 +23,9 @@ FEATURES = {
 AGE = {"age": FEATURES["age"]}
 
 
-def counts_in(result):
-    return {(entry.column, entry.change): entry.hidden or entry.values for entry in result.changes}
+def counts_in(result, held_out=False):
+    entries = [entry for entry in result.changes if entry.held_out == held_out]
+    return {(entry.column, entry.change): entry.percent or entry.values for entry in entries}
 
 
 def warning_with(result, words):
@@ -50,7 +51,7 @@ def test_each_change_is_counted_by_column_and_a_large_one_names_its_key(clusters
     assert "data.incomplete: drop" in imputed
     assert "'x'" not in imputed
     assert "data.features.COLUMN.range" in warning_with(result, "clamped to it, in 'x'")
-    assert warning_with(result, "held-out values").startswith(f"{(table.x[table.weeks >= 30].abs() > 1.5).sum()} ")
+    assert counts_in(result, held_out=True)["ward", "merged"] == (table.ward[table.weeks >= 30] == "c").sum()
 
     assert (result.model.rows, result.model.events, result.rows) == (len(fitted), fitted.y.sum(), ROWS)
 
@@ -68,27 +69,28 @@ def test_levels_that_the_schemas_do_not_publish_are_merged_with_a_warning(cluste
     assert "data.features.COLUMN.values" in warning
 
 
-@pytest.mark.parametrize(
-    ("outside", "held_out", "by_column", "total"),
-    [
-        (spread(3), [], "few or none", None),
-        pytest.param(range(3, ROWS), [], "all or nearly all", None, marks=pytest.mark.slow),
-        pytest.param(spread(20), [0, 1], 18, None, marks=pytest.mark.slow),  # The total would give away those two.
-        pytest.param(spread(20), [0, 1, 2, 3, 4], 15, 20, marks=pytest.mark.slow),
-    ],
-)
-def test_an_enforcing_owner_hides_a_small_count_and_whatever_gives_it_back(
-    clusters, outside, held_out, by_column, total
-):
+def test_enforced_limits_leave_bands_from_which_no_single_row_follows(clusters):
+    """Exact counts of 20 missing and 219 clamped ages would leave one person of 240 within the range."""
     cluster = clusters(2)
-    table = changed(outside, age=np.resize([-5, 500], len(outside))).assign(weeks=1)
-    table.loc[[*held_out, *(range(50, 110) if held_out else [])], "weeks"] = 2
-    holdout = {"column": "weeks", "at_least": 2} if held_out else 0
-    spec = job("mlp", training=ONE_EPOCH, features=AGE, holdout=holdout)
+    table = changed(range(21, ROWS), age=np.resize([-5, 500], ROWS - 21))
+    table.loc[:19, "age"] = np.nan
+    table.loc[[30, 200], "x"] = np.nan
+    features = AGE | {"x": {"type": "number", "range": [-9, 9]}}
+    asked = {name: {"kind": "mean", "column": name} for name in features}
     with policy(cluster):
-        result = run(cluster, spec, table)
-    assert counts_in(result)["age", "clamped"] == by_column
-    assert result.data.clamped_cells == total
+        result = run(cluster, statistics(asked, features=features), table)
+    assert counts_in(result) == {("age", "omitted"): (5, 10), ("age", "clamped"): (90, 100), ("x", "omitted"): None}
+    assert "'age' (5 to 10% of 240)" in warning_with(result, "left out of the statistics")
+
+
+@pytest.mark.slow
+def test_what_was_done_to_the_holdout_alone_is_a_warning_too(clusters):
+    table = changed(range(180, ROWS), age=np.nan, weeks=99)
+    spec = job("logistic", features=AGE, holdout={"column": "weeks", "at_least": 99})
+    with policy(clusters(2)):
+        result = run(clusters(2), spec, table)
+    assert (counts_in(result), result.data.imputed_cells) == ({("age", "imputed"): None}, 60)
+    assert "'age' (in the holdout, 90 to 100% of 60)" in warning_with(result, "imputed with the mean")
 
 
 def test_a_statistic_hides_a_small_count_in_the_shares_too(clusters):
@@ -96,7 +98,7 @@ def test_a_statistic_hides_a_small_count_in_the_shares_too(clusters):
     spec = statistics({"mean": {"kind": "mean", "column": "age"}}, features=AGE)
     plan = cluster.plan(spec, deal(changed(spread(2), age=500), 1, 1))
     result, _ = cluster.run(plan)
-    assert counts_in(result) == {("age", "clamped"): "few or none"}
+    assert counts_in(result) == {("age", "clamped"): None}
     assert 2 not in reconstruct(plan, cluster.shares)["changes"]
 
 
@@ -104,6 +106,7 @@ def test_a_private_job_names_what_it_may_have_changed_and_counts_nothing(cluster
     spec = private(statistics({"mean": {"kind": "mean", "column": "age"}}, features=AGE))
     plan = clusters(2).plan(spec, deal(changed(spread(30), age=np.nan), 1, 1))
     result, _ = clusters(2).run(plan)
+    assert "not counted" in warning_with(result, "were clamped to it, in 'age'")
     assert (result.changes, counted_changes(plan)) == (None, [])
     assert "not counted" in warning_with(
         result, "Missing values were left out of the statistics that use them, in 'age'"

@@ -42,7 +42,8 @@ CASES = [(split, outlier) for split in ("rows", "columns") for outlier in (9, 9_
 @pytest.mark.parametrize(("split", "outlier"), slow_except(CASES, ("rows", 999_999)))
 def test_a_group_keeps_its_digits_beside_another_groups_outlier(clusters, split, outlier):
     table = wards(outlier)
-    found = {name: statistic.value for name, statistic in run(clusters(2), table, split).statistics.items()}
+    result = run(clusters(2), table, split)
+    found = {name: statistic.value for name, statistic in result.statistics.items()}
     step = max(1e-10, 1e-10 * outlier)
     for ward in "ab":
         rows = table[table.ward == ward]
@@ -50,6 +51,7 @@ def test_a_group_keeps_its_digits_beside_another_groups_outlier(clusters, split,
         assert found["variance"][ward] == pytest.approx(rows.x.var(), rel=step / 2)
         assert found["correlation"][ward] == pytest.approx(rows.x.corr(rows.z), abs=max(1e-6, step / 10))
     assert (found["variance"]["c"], found["variance"]["d"]) == (0, 0)
+    assert any("A variance of 0 in 'variance' means" in warning for warning in result.warnings)
     assert (found["correlation"]["c"], found["correlation"]["d"]) == (None, None)
 
 
@@ -63,6 +65,15 @@ def test_a_value_without_three_digits_is_null_with_the_reason(clusters):
         assert any(
             f"Values of {name!r} are null" in warning and "data.missing" in warning for warning in result.warnings
         )
+
+
+@pytest.mark.slow
+def test_a_small_groups_sum_keeps_its_digits_in_a_large_table(clusters):
+    table = pd.DataFrame({"x": np.resize([2.05, 5.25], 20_000), "ward": ["a"] * 10 + ["b"] * 19_990})
+    table.loc[99, "x"] = 999_999_999
+    asked = {name: ASKED[name] for name in ("sum", "mean")}
+    result, _ = clusters(2).train(statistics(asked), deal(table, 1, 1))
+    assert [result.statistics[name].value["a"] for name in asked] == [36.5, 3.65]
 
 
 @pytest.mark.slow

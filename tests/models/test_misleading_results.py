@@ -133,3 +133,14 @@ def test_predictions_keep_their_digits_and_wrong_input_is_reported(clusters):
             model.predict(table.assign(smokes=spelt))
     with pytest.warns(InputWarning, match="'x' has 2.. of 240 values far outside"):
         model.predict(table.assign(x=table.x * 100))
+
+
+@pytest.mark.slow
+def test_an_exposure_and_a_logarithm_in_other_units_are_reported(clusters):
+    features = {"age": {"type": "number", "range": [1, 1000], "transform": "log"}}
+    spec = job("poisson", NUMBER, features=features, exposure={"column": "weeks", "range": [1, 40]})
+    model = Predictor(clusters(2).train(spec, deal(TABLE, 1, 1))[1])
+    with pytest.warns(InputWarning, match="'weeks' has 1 of 1 values far outside"):
+        model.predict({"age": [50], "weeks": [3650]})
+    with pytest.warns(InputWarning, match="'age' has 1 of 1 values far outside"):
+        model.predict({"age": [0.01], "weeks": [3]})

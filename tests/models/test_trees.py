@@ -145,6 +145,18 @@ def test_the_fit_depends_on_the_order_of_a_features_values_alone(clusters, trans
     assert metrics.r2_score(held.y, run_onnx(onnx, held)["value"]) == pytest.approx(result.metrics.r2, abs=1e-4)
 
 
+@pytest.mark.slow
+def test_no_threshold_is_so_near_a_tied_value_that_single_precision_crosses_it(clusters):
+    """A third of the rows are at the range's origin, and a third are tied further up."""
+    values = np.resize([0.1, 0.3, 0], 300) + np.resize([0, 0, 1], 300) * np.linspace(0.5, 0.9, 300)
+    table = pd.DataFrame({"a": values, "y": 10 * np.digitize(values, [0.2, 0.4])})
+    features = {"a": {"type": "number", "range": [0.1, 0.9]}}
+    spec = job("trees", NUMBER, {"trees": 1, "depth": 2, "bins": 8, "learning_rate": 1}, features=features)
+    _, onnx = clusters(2).train(spec, deal(table, 1, 1))
+    rounded = table.assign(a=values.astype(np.float32).astype(float))
+    np.testing.assert_allclose(run_onnx(onnx, rounded)["value"], table.y, atol=0.01)
+
+
 def test_values_that_trees_cannot_tell_apart_are_an_error(clusters):
     table = loans(BINARY, 200).assign(b=lambda rows: 1.7e9 + rows.id / 1000)
     with pytest.raises(InputError, match=r"values of 'b' agree in their first seven digits.* range that starts near"):

@@ -41,8 +41,8 @@ class Output(NamedTuple):
 class Card(BaseModel):
     """The public description of a model: its job, its layers, and who holds its values.
 
-    In format 2 a regression has further findings: those that diagnose its fit. Format 3 is that of trees that split
-    numbers by their log codes, where earlier ones standardised them.
+    In format 2 a regression has further findings: those that diagnose its fit. In format 3 trees split numbers by
+    their log codes, and the exported model declares any exposure or offset.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -59,7 +59,7 @@ class Card(BaseModel):
     @cached_property
     def design(self) -> Design:
         """The design matrix that the model takes its inputs from."""
-        return Design.of(self.job, log_codes=self.format == 3)
+        return Design.of(self.job, log_codes=self.format >= 3 and not self.net)
 
     @property
     def settings(self) -> ModelSettings:

@@ -5,7 +5,7 @@ from mpc_service.contract.plan.plan import Plan
 
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
 WITHHELD = "withheld"  # Whether the model failed the gate. Its findings are then zero.
-CHANGES = "changes"  # For each of `changes.counted_changes`, how many values of the training rows it touched.
+CHANGES = "changes"  # For each of `changes.counted_changes`, how many values it touched: in training, and held out.
 EVENTS = "events"  # Among the training rows: those of the positive class, or those with an event.
 KEPT = "kept:"  # Before the name of a finding that stays as shares.
 SHOWN = ":shown"  # After the name of an exact statistic: which of its cells have enough rows to be opened.

@@ -22,6 +22,7 @@ from mpc_service.contract.plan.layout import RowLayout
 from mpc_service.contract.plan.model import PlannedModel
 
 FORMAT: Final = 5  # That of the plans which run. `earlier_formats` has what the others opened.
+_CARD_FORMATS: Final[dict[int, Literal[1, 2, 3]]] = {4: 2, 5: 3}  # By the format of the plan that trains the model.
 
 
 class Noise(BaseModel):
@@ -84,7 +85,8 @@ class Plan(BaseModel):
     @cached_property
     def design(self) -> Design:
         """The columns of the pooled table. Rows to predict for have no label."""
-        design = self.stored.design if self.stored else Design.of(self.job, log_codes=self._card_format == 3)
+        log_codes = bool(self.format >= 5 and self.job.model and kind_named(self.job.model.kind).bins_features)
+        design = self.stored.design if self.stored else Design.of(self.job, log_codes)
         if self.job.predicts:
             return replace(design, label=None, class_values=[], survival=None)
         return design
@@ -102,14 +104,8 @@ class Plan(BaseModel):
         """The model that the job trains or uses."""
         holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
         new_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
-        card_format = self._card_format
+        card_format = _CARD_FORMATS.get(self.format, 1)
         return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
-
-    @property
-    def _card_format(self) -> Literal[1, 2, 3]:
-        if self.format >= 5 and self.job.model and kind_named(self.job.model.kind).bins_features:
-            return 3
-        return 2 if self.format >= 4 else 1
 
     def may_be_missing(self, group: Group) -> bool:
         """Whether a value of this group of the design may have to be imputed with the mean."""

@@ -24,7 +24,9 @@ ROWS_PER_PARAMETER = 3
 FLAGS = "limit:"  # Before a limit's name: the output with its flags.
 ENFORCED = "enforced"  # The output that says whether any owner enforces the limits.
 HIDDEN = -1  # What is opened in place of a count that is hidden.
-NEARLY_ALL = -2  # In place of a count of changed values that is hidden because so few were left as they are.
+# Under enforced limits, a count of changed values is opened as HIDDEN - 1 less the number of these percentages of its
+# column that it reaches. Exact counts could be subtracted from each other, or from a bin's, down to one row.
+CHANGE_BANDS = (5, 10, 25, 50, 75, 90)
 
 _FEW = "fewer rows than an owner's least_count"
 # For each limit: what is wrong, and how to fix it.

@@ -3,44 +3,45 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
-from mpc_service.contract.models.cards import TALLIES, Opened
+from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.changes import Change, changes_of, counted_changes
 from mpc_service.contract.plan.outputs import CHANGES
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.disclosure_limits import HIDDEN, NEARLY_ALL
+from mpc_service.contract.privacy.disclosure_limits import CHANGE_BANDS, HIDDEN
 from mpc_service.contract.results.result import ChangedValues, Result
 
-# A change to this fraction of a column's values is a warning. Clamping always is, since it alters the very values that
-# weigh most in an estimate.
-_MATERIAL_FRACTION = 0.05
+# A change to this percentage of a column's values is a warning. Clamping always is, since it alters the very values
+# that weigh most in an estimate.
+_MATERIAL_PERCENT = CHANGE_BANDS[0]
 
 
 def add_account(result: Result, plan: Plan, opened: Opened) -> None:
     """Add the counts of changed values, and a warning for each kind of change that can move an estimate."""
     if plan.format < 5 or not plan.job.describes_rows:
         return
+    result.warnings += _cut_texts(plan)
     if plan.job.privacy:
         uncounted = "Under privacy they are not counted, and there may be none."
-        result.warnings += [f"{what} {uncounted} {remedy}" for what, remedy in described(plan, _uncounted(plan))]
+        possible = {change: "" for change in changes_of(plan) if change.kind != "rounded"}
+        result.warnings += [f"{what} {uncounted} {remedy}" for what, remedy in described(plan, possible)]
         return
 
-    tallies = dict(zip(TALLIES, map(int, opened["tallies"]), strict=True))
-    if not tallies["training"]:  # The rows of a job of statistics are too few to be counted.
+    training_rows, held_out_rows = map(int, opened["tallies"][:2])
+    if not training_rows:  # The rows of a job of statistics are too few to be counted.
         return
-    counts = dict(zip(counted_changes(plan), map(int, opened[CHANGES]), strict=True))
-    result.changes = []
-    material = {}
-    for change, count in counts.items():
-        if not count:
-            continue
-        entry = _entry(change, count, tallies["training"])
-        result.changes.append(entry)
-        if change.kind == "clamped" or count == NEARLY_ALL or count >= _MATERIAL_FRACTION * entry.of:
-            material[change] = entry.amount
+    training, holdout = (
+        _entries(plan, counts, rows, held_out)
+        for counts, rows, held_out in zip(opened[CHANGES], (training_rows, held_out_rows), (False, True), strict=True)
+    )
+    result.changes = [*training.values(), *holdout.values()]
+    material = {change: entry.amount for change, entry in training.items() if _is_material(entry)}
+    for change, entry in holdout.items():
+        if _is_material(entry) and change not in material:
+            material[change] = f"in the holdout, {entry.amount}"
     result.warnings += [f"{what} {remedy}" for what, remedy in described(plan, material)]
-    if plan.job.data.holdout:
-        result.warnings += _holdout_warning(counts, tallies["clamped"])
 
 
 def last_bin_note(labels: dict[str, str]) -> list[str]:
@@ -50,26 +51,34 @@ def last_bin_note(labels: dict[str, str]) -> list[str]:
     return []
 
 
-def _entry(change: Change, count: int, rows: int) -> ChangedValues:
-    entry = ChangedValues(column=change.column, change=change.kind, values=count, of=rows * change.width)
-    if count in (HIDDEN, NEARLY_ALL):
-        entry.values = None
-        entry.hidden = "few or none" if count == HIDDEN else "all or nearly all"
-    return entry
+def _entries(plan: Plan, counts: np.ndarray, rows: int, held_out: bool) -> dict[Change, ChangedValues]:
+    """Read the opened counts of one part of the rows, and leave out those that are 0."""
+    entries = {}
+    edges = [0, *CHANGE_BANDS, 100]
+    for change, count in zip(counted_changes(plan), map(int, counts), strict=True):
+        if not count or not rows:
+            continue
+        band = HIDDEN - 1 - count
+        entries[change] = ChangedValues(
+            column=change.column,
+            change=change.kind,
+            held_out=held_out,
+            values=count if count > 0 else None,
+            of=rows * change.width,
+            percent=(edges[band], edges[band + 1]) if band >= 0 else None,
+        )
+    return entries
 
 
-def _uncounted(plan: Plan) -> dict[Change, str]:
-    """Give the changes that a private job makes to any such values. Its declared ranges clamp by design."""
-    return {change: "" for change in changes_of(plan) if change.kind in ("imputed", "omitted", "merged")}
+def _is_material(entry: ChangedValues) -> bool:
+    least_percent = entry.percent[0] if entry.percent else 100 * (entry.values or 0) / entry.of
+    return entry.change == "clamped" or least_percent >= _MATERIAL_PERCENT
 
 
-def _holdout_warning(counts: dict[Change, int], clamped: int) -> Iterator[str]:
-    """Warn of clamped values in the holdout, which the total has and the counts by column do not."""
-    by_column = [count for change, count in counts.items() if change.kind == "clamped"]
-    if clamped == HIDDEN:
-        yield "Held-out values that lay outside their columns' ranges, if any did, were clamped too."
-    elif held_out := clamped - sum(by_column):
-        yield f"{held_out:,} held-out values lay outside their columns' ranges, and were clamped before scoring."
+def _cut_texts(plan: Plan) -> Iterator[str]:
+    for name, feature in plan.job.data.embedded.items():
+        if feature.type == "text":
+            yield f"The encoder reads only the start of a long text in {name!r}, some hundreds of words at most."
 
 
 def described(plan: Plan, amounts: dict[Change, str], most_columns: int = 12) -> Iterator[tuple[str, str]]:

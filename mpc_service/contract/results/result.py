@@ -66,19 +66,24 @@ class DataCounts(BaseModel):
 
 
 class ChangedValues(BaseModel):
-    """How many values of one column were changed in one way, among the rows that were fitted or described."""
+    """How many values of one column were changed in one way, among the rows that were fitted, described or held out."""
 
     column: str
     change: ChangeKind
+    held_out: bool = False
     values: int | None = Field(description="Null if the disclosure limits hide it.")
     of: int = Field(description="All the column's values in those rows. An array has several for each row.")
-    hidden: Literal["few or none", "all or nearly all"] | None = None
+    percent: tuple[int, int] | None = Field(
+        None, description="If the count is hidden, the band that it is in. Null too if it is below least_count."
+    )
 
     @property
     def amount(self) -> str:
         """The count in words, such as "611 of 920, 66%"."""
+        if self.percent:
+            return f"{self.percent[0]} to {self.percent[1]}% of {self.of:,}"
         if self.values is None:
-            return f"{self.hidden} of {self.of:,}"
+            return f"at most a few of {self.of:,}"
         percentage = 100 * self.values / self.of
         return f"{self.values:,} of {self.of:,}" + (f", {percentage:.0f}%" if 1 <= percentage <= 99 else "")
 

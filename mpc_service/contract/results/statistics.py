@@ -82,17 +82,27 @@ def _exact_values(
             f"Values of {name!r} are null because a column {cause} beside its range to keep three digits. "
             "List an absurd value under data.missing, and narrow data.features.COLUMN.range."
         )
-    resolutions = np.broadcast_to(kind.resolution(table, sums, plan.layout.size), (len(sums), 1))
-    rounded = [line.round(-math.ceil(math.log10(step))) for line, (step,) in zip(values, resolutions, strict=True)]
-    return StatisticResult(value=_keyed(table, np.where(exists & ~lacks_digits, rounded, np.nan))), warnings
+    rounded = np.vectorize(_rounded)(values, kind.resolution(table, sums, plan.layout.size), table.guards_digits)
+    rounded = np.where(exists & ~lacks_digits, rounded, np.nan)
+    if (rounded == 0).any():
+        warnings += kind.meaning_of_zero(name, table)
+    return StatisticResult(value=_keyed(table, rounded)), warnings
+
+
+def _rounded(value: float, resolution: float, keeps_three_digits: bool) -> float:
+    """Round to the power of ten at or above the resolution, or below it if a value well above it would lose digits."""
+    decimals = -math.ceil(math.log10(resolution))
+    if keeps_three_digits and 100 * resolution <= abs(value) < 100 * 10.0**-decimals:
+        decimals += 1
+    return float(np.round(value, decimals))
 
 
 def _faint_values(plan: Plan, table: Tabulation, opened: Opened) -> Amount:
     """Say how many of the first column's values were rounded to under three digits."""
     columns = [fold(column) for column in table.statistic.measured[:1]]
     for place, change in enumerate(counted_changes(plan)):
-        if change.kind == "rounded" and fold(change.column) in columns and opened[CHANGES][place]:
-            return "few" if opened[CHANGES][place] == HIDDEN else "many"
+        if change.kind == "rounded" and fold(change.column) in columns and opened[CHANGES][0, place]:
+            return "few" if opened[CHANGES][0, place] == HIDDEN else "many"
     return "none"
 
 

@@ -238,8 +238,9 @@ def facts(result: Result) -> Iterator[str]:
         result.changes is None and data and (data.imputed_cells or data.clamped_cells)
     ):  # A result of an earlier release.
         yield f"Imputed {figure(data.imputed_cells, 0)} cells, and clamped {figure(data.clamped_cells, 0)}."
-    for kind in dict.fromkeys(entry.change for entry in result.changes or []):
-        entries = [entry for entry in result.changes or [] if entry.change == kind]
+    changes = [entry for entry in result.changes or [] if not entry.held_out]
+    for kind in dict.fromkeys(entry.change for entry in changes):
+        entries = [entry for entry in changes if entry.change == kind]
         yield f"Values {kind}: {'; '.join(f'{entry.column} {entry.amount}' for entry in entries)}."
     if result.disclosure and result.disclosure.enforced:
         yield "The disclosure limits were enforced."

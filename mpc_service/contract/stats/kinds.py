@@ -19,7 +19,7 @@ _UNCENTRED_FAINT_DEVIATION = 1e-4  # As the first, for the exact sums of squares
 class _Location(StatisticKind):
     """A statistic in the units of its column, which keeps a fixed part of the range."""
 
-    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float:
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
         """Give a fixed fraction of the range."""
         low, high = table.bounds
         return _RESOLUTION * (high - low)
@@ -52,15 +52,20 @@ class Sum(_Location):
     scales_from_zero = True
     is_linear = True
 
+    def powers_in(self, table: Tabulation) -> tuple[tuple[int, int], ...]:
+        """Follow an exact sum with the count of its rows, which its rounding error grows with."""
+        return (*self.powers, (0, 0)) if table.guards_digits else self.powers
+
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Undo the division by the range's furthest end."""
         low, high = table.bounds
-        return np.asarray(sums * max(-low, high))
+        return np.asarray(sums[:, :1] * max(-low, high))
 
-    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float:
-        """Bound the rounding error, which adds up over the rows."""
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
+        """Bound the rounding error, which adds up over the line's rows or, if they are not opened, over all."""
         low, high = table.bounds
-        return _RESOLUTION * (max(-low, high) * rows / 10)
+        summed_rows = np.maximum(sums[:, 1:], 1) if table.guards_digits else rows
+        return _RESOLUTION * (max(-low, high) * summed_rows / 10)
 
 
 class Mean(_Location):
@@ -114,6 +119,12 @@ class Variance(StatisticKind):
         is_zero = (distance_from_zero < _FAINT_DEVIATION) & (faint_values == "none")
         is_constant = (moments.least_deviation < _NO_DEVIATION) & (is_zero | (distance_from_zero > 1e8 * _NO_DEVIATION))
         return np.asarray((moments.least_deviation < _FAINT_DEVIATION) & ~is_constant)
+
+    def meaning_of_zero(self, name: str, table: Tabulation) -> list[str]:
+        """Say how large a spread could still come out as 0."""
+        low, high = table.bounds
+        bound = _NO_DEVIATION * (high - low) / 2
+        return [f"A variance of 0 in {name!r} means a standard deviation below {bound:.1g}, at this column's range."]
 
 
 class Histogram(StatisticKind):

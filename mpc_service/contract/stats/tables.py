@@ -126,7 +126,11 @@ class StatisticKind(ABC):
 
     def cells(self, table: Tabulation) -> int:
         """Count the cells of one line."""
-        return len(self.powers)
+        return len(self.powers_in(table))
+
+    def powers_in(self, table: Tabulation) -> tuple[tuple[int, int], ...]:
+        """Give the `powers` of the terms that a table has."""
+        return self.powers
 
     @abstractmethod
     def values(self, table: Tabulation, sums: Floats) -> Floats:
@@ -154,6 +158,10 @@ class StatisticKind(ABC):
         `faint_values` says how many of the column's own values are rounded to under three digits.
         """
         return np.zeros((len(sums), 1), bool)
+
+    def meaning_of_zero(self, name: str, table: Tabulation) -> list[str]:
+        """Give any warning that goes with an exact value of 0."""
+        return []
 
     def widened(self, table: Tabulation, intervals: Floats) -> Floats:
         """Widen noisy intervals by any error that is not noise."""

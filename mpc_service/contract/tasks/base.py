@@ -58,7 +58,7 @@ def exact_outputs(plan: Plan) -> dict[str, Output]:
         return {}
     outputs = {"tallies": Output((len(TALLIES),))}
     if plan.format >= 5:
-        outputs[CHANGES] = Output((len(counted_changes(plan)),))
+        outputs[CHANGES] = Output((2, len(counted_changes(plan))))
     return outputs | table_faults(plan)
 
 

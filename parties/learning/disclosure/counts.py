@@ -1,8 +1,4 @@
-"""The counts of dropped rows and changed values that a result reports, and which of them the limits hide.
-
-A result has each change's count among the training rows, and the totals of imputed and clamped values over the holdout
-too. A total is therefore hidden if any of its parts is, and the holdout's values are one such part.
-"""
+"""The counts of dropped rows and changed values that a result reports, and what the limits hide of them."""
 
 import numpy as np
 
@@ -10,14 +6,15 @@ from mpc_service.contract.models.cards import TALLIES
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.outputs import CHANGES
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.disclosure_limits import HIDDEN, NEARLY_ALL
-from parties.learning.disclosure.guard import Guard, is_negative
+from mpc_service.contract.privacy.disclosure_limits import CHANGE_BANDS, HIDDEN
+from parties.learning.disclosure.guard import Guard, is_any
 from parties.learning.inputs import Inputs
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.shared_rows import SharedRows
 from parties.tensor import SecretTensor, linear, padded, summed
 
 _TOTALLED = ("imputed", "clamped")
+_PERCENT_BITS = 13  # A hundred times a count of cells is compared in units of 2 to this, which the engine can hold.
 
 
 class Counts:
@@ -25,8 +22,8 @@ class Counts:
 
     Attributes:
         rows: How many rows are for training, are held out, and were dropped.
-        tested: The sizes of the sets that the threshold rule applies to: the dropped rows, the two totals, the
-            holdout's part of each, each change's values, the values that each leaves alone, and the training rows.
+        tested: The sizes of the sets that the threshold rule applies to: the training rows, the dropped rows, all
+            imputed and all clamped values, and each change's values in the training rows and then in the holdout.
         possible: For each of those, a count that is above 0 unless no offered row could be in the set.
     """
 
@@ -34,50 +31,45 @@ class Counts:
         changes = counted_changes(plan)
         self._has_statistics = bool(plan.job.statistics)
         self.rows = summed(np.zeros(3, np.int64) if own.tallies is None else own.tallies, 0)
-        by_part = summed(np.zeros((4, len(changes)), np.int64) if own.changes is None else own.changes, 0)
+        by_part = summed(np.zeros((3, len(changes)), np.int64) if own.changes is None else own.changes, 0)
         if shared:
             self.rows = self.rows + shared.tallies
             by_part = by_part + shared.changes
-        self._is_part_of = np.array([[change.kind == kind for kind in _TOTALLED] for change in changes], np.int64)
-        self._is_part_of = self._is_part_of.reshape(len(changes), len(_TOTALLED))
-        totals = linear(by_part, lambda ring: ring @ self._is_part_of)
+        is_part_of = np.array([[change.kind == kind for kind in _TOTALLED] for change in changes], np.int64)
+        totals = linear(by_part, lambda ring: ring @ is_part_of.reshape(len(changes), len(_TOTALLED)))
+        widths = np.array([change.width for change in changes], np.int64)
 
-        offered, offered_unchanged, training, _ = (by_part[line] for line in range(4))
-        offered_totals, _, training_totals, holdout_totals = (totals[line] for line in range(4))
-        values = linear(self.rows[:1], lambda ring: ring * np.array([change.width for change in changes], np.int64))
         dropped = self.rows[2:]
-        self._changed = training
-        self._overall = SecretTensor.cat([dropped, training_totals + holdout_totals])
-        self.tested = SecretTensor.cat([self._overall, holdout_totals, training, values - training, self.rows[:1]])
-        offered_holdout = offered_totals * int(bool(plan.job.data.holdout))
+        self._overall = SecretTensor.cat([dropped, totals[1] + totals[2]])
+        self._changed = by_part[1:]
+        self._values = linear(self.rows[:2], lambda ring: np.outer(ring, widths))
+        self.tested = SecretTensor.cat([self.rows[:1], self._overall, self._changed.reshape(-1)])
+        offered = by_part[0]
         one = SecretTensor([1], precision=0)
-        self.possible = SecretTensor.cat([dropped, offered_totals, offered_holdout, offered, offered_unchanged, one])
+        self.possible = SecretTensor.cat([one, dropped, totals[0], offered, offered * int(bool(plan.job.data.holdout))])
 
     def protected(self, guard: Guard, is_small: SecretTensor) -> tuple[Outputs, SecretTensor]:
-        """Give the tallies and the changes with the small counts hidden, from the flags for the sets in `tested`.
+        """Give the tallies and the changes as far as they may be shown, from the flags for the sets in `tested`.
 
-        The second result flags which of the three overall counts are small, and whether any of their parts is.
+        The second result flags which of the three overall counts are small, and whether any change's count is.
         """
-        count = len(self._changed)
-        is_overall_small = is_small[:3]
-        is_holdout_small = is_small[3:5]
-        is_few = is_small[5 : 5 + count]
-        small_sides = is_few + is_small[5 + count : -1]
-
-        small_parts = linear(small_sides, lambda ring: ring @ self._is_part_of) + is_holdout_small
-        reasons_to_hide = [is_overall_small[:1], is_overall_small[1:] + small_parts, small_sides]
-        flags = is_negative(SecretTensor.cat([*reasons_to_hide, is_small[3:-1].sum().reshape(1)]).neg())
-        breaches = SecretTensor.cat([is_overall_small, flags[-1:]])
-        codes = is_few * (HIDDEN - NEARLY_ALL) + NEARLY_ALL
-
+        is_overall_small = is_small[1:4]
+        is_few = is_small[4:].reshape(tuple(self._changed.shape))
+        breaches = SecretTensor.cat([is_overall_small, is_any(is_few).reshape(1)])
+        changed = self._changed + guard.enforces * (self._bands() - self._changed)
         if self._has_statistics:
-            # Small counts are hidden whether the limits are enforced or not, as small cells are. So is the number of
-            # rows, and no total is shown.
-            counts = SecretTensor.cat([self.rows[:1], self._changed])
-            is_hidden = SecretTensor.cat([is_small[-1:], flags[3:-1]])
-            shown = counts + is_hidden * (padded(codes, [(1, 0)]) - counts)
-            return {"tallies": padded(shown[:1], [(0, len(TALLIES) - 1)]), CHANGES: shown[1:]}, breaches
-        counts = SecretTensor.cat([self._overall, self._changed])
-        codes = padded(codes - HIDDEN, [(3, 0)]) + HIDDEN
-        shown = counts + flags[:-1] * guard.enforces * (codes - counts)
-        return {"tallies": SecretTensor.cat([self.rows[:2], shown[:3]]), CHANGES: shown[3:]}, breaches
+            # Small counts are hidden whether the limits are enforced or not, as small cells are. So is a small number
+            # of rows, and no total is shown.
+            tallies = padded(self.rows[:1] * (is_small[:1].neg() + 1), [(0, len(TALLIES) - 1)])
+        else:
+            is_few = is_few * guard.enforces
+            overall = self._overall + is_overall_small * guard.enforces * (self._overall.neg() + HIDDEN)
+            tallies = SecretTensor.cat([self.rows[:2], overall])
+        return {"tallies": tallies, CHANGES: changed + is_few * (changed.neg() + HIDDEN)}, breaches
+
+    def _bands(self) -> SecretTensor:
+        """Code each count by its band, as `CHANGE_BANDS` describes. A count of 0 stays 0."""
+        margins = [self._changed - 1, *(self._changed * 100 - self._values * percent for percent in CHANGE_BANDS)]
+        stacked = SecretTensor.cat([margin.unsqueeze(0) for margin in margins])
+        reached = (stacked * 2.0**-_PERCENT_BITS).at(_PERCENT_BITS).ge(0).at(0)
+        return reached[0] * (reached[1:].sum(0).neg() + (HIDDEN - 1))

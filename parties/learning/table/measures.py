@@ -33,7 +33,7 @@ def terms(design: Design, table: Tabulation, precision: int, block: Block) -> Te
         return Terms(lines, ones)
     places = [place(variable, block, precision, table.kind.scales_from_zero) for variable in table.variables]
     monomials = []
-    for powers in table.kind.powers:
+    for powers in table.kind.powers_in(table):
         factors = [value for value, power in zip(places, powers, strict=False) for _ in range(power)]
         monomials.append(functools.reduce(operator.mul, factors) if factors else ones)
     return Terms(lines, cat(monomials))

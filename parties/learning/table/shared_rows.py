@@ -52,8 +52,8 @@ class SharedRows:
         self._flags = {part: SecretBuffer(self._values[part].rows, len(nullable) + 1, 0) for part in PARTS}
         census = Census(plan)
         self.census = SecretTensor(np.zeros((2, census.width)), precision=0)
-        widths = np.array([change.width for change in counted_changes(plan)])
-        changed = dict.fromkeys(["offered", *PARTS], SecretTensor(np.zeros((1, len(widths))), precision=0))
+        changes = len(counted_changes(plan))
+        changed = dict.fromkeys(["offered", *PARTS], SecretTensor(np.zeros((1, changes)), precision=0))
         for part in PARTS:
             slots = plan.layout.shared_slots(part)
             for index in self._chunks(part):
@@ -66,7 +66,7 @@ class SharedRows:
                 if part == "training":
                     by_group = (padded(present - 1, [(0, 0), (0, 1)]) + 1)[:, self._flag_of]
                     self.census = self.census + census.of_block(values, by_group, weight)
-                if len(widths):
+                if changes:
                     changed[part] = changed[part] + weight.t() @ rows.changes
                     if part == "training" or not plan.layout.flags_holdout:  # Otherwise both parts have all the rows.
                         changed["offered"] = changed["offered"] + rows.changes.sum(0, keepdim=True)
@@ -76,8 +76,7 @@ class SharedRows:
         training, holdout = (self._flags[part][:, -1:].sum(0) for part in PARTS)
         dropped = (training + holdout).neg() + plan.layout.shared_rows
         self.tallies = SecretTensor.cat([training, holdout, dropped])
-        unchanged = changed["offered"].neg() + plan.layout.shared_rows * widths
-        self.changes = SecretTensor.cat([changed["offered"], unchanged, changed["training"], changed["holdout"]])
+        self.changes = SecretTensor.cat([changed["offered"], changed["training"], changed["holdout"]])
 
     def read(self, part: Part, index: slice) -> tuple[SecretTensor, SecretTensor]:
         """Read the table's columns, and whether each group has a value. The weight's and classes' group is last."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds.trees import TreeSettings
-from mpc_service.contract.models.cards import LEAST_GAP, MISSING_INPUT
+from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.progress import Report
 from parties.learning.table.pooled import Table, by_length, chunks, public_stream
@@ -14,7 +14,7 @@ from parties.tensor import RowStore, SecretTensor, alike, linear, padded
 
 NEVER = -MISSING_INPUT  # A threshold that no value reaches.
 _SAMPLE = 2048  # The slots that the quantiles are taken from.
-_SLACK = LEAST_GAP / 4  # A threshold is this far above a value that it is at, since rounding sets equal values apart.
+_SLACK = LEAST_GAP / 4  # Rounding can set equal values apart by less than this.
 _PRECISION = 20
 
 
@@ -48,9 +48,12 @@ class Bins:
         self.features = np.concatenate([numbers.repeat(self.count), levels])
         weight, sample, _ = table.read(public_stream(plan, "bins").permutation(rows)[:_SAMPLE])
         edges = SecretTensor(np.full((len(numbers), self.count), NEVER), precision=_PRECISION)
+        gains = np.array([design.features[group].log_gain for group in design.input_groups[numbers]])
+        doublings = gains[:, None] * (LOG_CODE_SCALE * math.log(2))
         step = max(1, 256 // self.count)
         for run in alike(chunks(len(numbers), 1, step), lambda run: run.stop - run.start):
-            own = self._edges((sample[:, numbers[run]] + (weight - 1) * NEVER).t()) - NEVER
+            below, above = self._neighbours((sample[:, numbers[run]] + (weight - 1) * NEVER).t())
+            own = _between(below, above, doublings[run]) - NEVER
             edges = edges + padded(own, [(run.start, len(numbers) - run.stop), (1, 0)])
         # A standardised indicator is at most 0 unless it is set.
         self.thresholds = SecretTensor.cat([edges.reshape(-1), SecretTensor(np.full(len(levels), _SLACK))])
@@ -67,23 +70,26 @@ class Bins:
             self.reached.append(SecretTensor.cat(parts, 1))
             report("binning", index.stop, rows)
 
-    def _edges(self, values: SecretTensor) -> SecretTensor:
-        """Find each row of values' bin edges: between all its distinct values if they are few, else at quantiles."""
+    def _neighbours(self, values: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
+        """Find the values on either side of each bin edge, for each row of values. An unused edge has NEVER for both.
+
+        The edges lie between all distinct values if those are few, and otherwise at the quantiles, past any ties.
+        """
         ordered = values.unsqueeze(0).sort_by_first()[0]
         before = SecretTensor.cat([ordered[:, :1] * 0 + MISSING_INPUT, ordered[:, :-1]], 1)
         tests = SecretTensor.cat([(ordered - MISSING_INPUT / 2).unsqueeze(0), (ordered - before).unsqueeze(0)])
         flags = tests.gt(LEAST_GAP).at(0).masked()
         is_present = flags[0]
-        is_new = flags[1]
+        is_new = is_present * flags[1]
         # Running counts along the sorted values: of those that are present, and of the distinct ones.
-        places, ranks = (linear(flags, lambda ring: ring.cumsum(1)) for flags in (is_present, is_present * is_new))
+        places, ranks = (linear(flags, lambda ring: ring.cumsum(1)) for flags in (is_present, is_new))
         present = places[:, -1:]
-        by_quantile = (places - 1) * self.count
+        by_quantile = (_at_last_flag(places, is_new) - 1) * self.count
         progress = by_quantile + ranks[:, -1:].le(self.count) * ((ranks - 1) * present - by_quantile)
-        is_past = progress.unsqueeze(1).ge(present.unsqueeze(1) * np.arange(1, self.count)[:, None])
-        middles = ((ordered + before) * 0.5).at(_PRECISION) + (_SLACK - NEVER)
-        falls = linear(middles, lambda ring: -np.diff(ring, append=0))
-        return (is_past * falls.masked().unsqueeze(1)).sum(2) + NEVER
+        is_past = progress.unsqueeze(1).ge(present.unsqueeze(1) * np.arange(1, self.count)[:, None]).at(0)
+        sides = SecretTensor.cat([before.unsqueeze(2), ordered.unsqueeze(2)], 2).at(_PRECISION) - NEVER
+        found = is_past @ linear(sides, lambda ring: -np.diff(ring, axis=1, append=0)) + NEVER
+        return found[..., 0], found[..., 1]
 
     def _passed(self, values: SecretTensor, is_missing: SecretTensor, edges: SecretTensor) -> SecretTensor:
         """Flag which edges each value has reached, beside whether it is missing.
@@ -103,3 +109,22 @@ class Bins:
         passed = SecretTensor.cat([started[..., :-1, None], started[..., 1:, None] + within], 3)
         passed = passed.reshape(len(values), len(edges), -1)[..., 1 : self.count]
         return SecretTensor.cat([is_missing.at(0).unsqueeze(2), passed], 2).reshape(len(values), -1)
+
+
+def _at_last_flag(values: SecretTensor, flags: SecretTensor) -> SecretTensor:
+    """Give each place in a row the value at the last flagged place up to it, or 0 if there is none."""
+    carried = SecretTensor.cat([(values * flags).unsqueeze(0), flags.unsqueeze(0)])
+    for bit in range((values.size(1) - 1).bit_length()):
+        earlier = padded(carried[..., : -(2**bit)], [(0, 0), (0, 0), (2**bit, 0)])
+        carried = carried + earlier * (carried[1:].neg() + 1)
+    return carried[0]
+
+
+def _between(below: SecretTensor, above: SecretTensor, doublings: np.ndarray) -> SecretTensor:
+    """Put a threshold midway between two log codes, but at no less than half the larger of their magnitudes.
+
+    Beside a value at the origin, the midpoint alone would be so near it that any rounding of that value would cross.
+    """
+    middles = ((below + above) * 0.5).at(_PRECISION)
+    excess = (middles - below - doublings).relu()
+    return middles + excess * (middles.ge(0).at(0) * 2 - 1)

@@ -78,6 +78,8 @@ class ModelGraph(Graph):
         model = self.model(self.card.id.replace("model-", "job-"))
         if describes_columns:
             keys = {"features", "label", "missing", "verbatim"}
+            if self.card.format >= 3:
+                keys |= {"exposure", "offset"}
             columns = self.card.job.data.model_dump_json(include=keys, exclude_none=True)
             helper.set_model_props(model, {"data": columns})
         return bytes(model.SerializeToString())
