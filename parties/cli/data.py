@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from mpc_service.common.home import Home
 from mpc_service.common.process import one_line, printable
+from mpc_service.common.reading.conversions import retyped
 from mpc_service.common.reading.doubts import review
 from mpc_service.common.reading.options import FORMATS, reads_a_table
 from mpc_service.common.reading.reader import read_source
@@ -25,7 +26,7 @@ from parties.data.duplicates import Duplicates
 from parties.data.images import pin_images
 from parties.data.report import describe_schema, report, shared_review
 from parties.data.snapshot import TableOptions
-from parties.node.vault import Vault
+from parties.node.vault import Offer, Vault
 
 app = typer.Typer(help="The data sets that this party offers.", no_args_is_help=True)
 
@@ -99,7 +100,7 @@ def update(
 ) -> None:
     """Take a new snapshot, with the same settings but for those given. Approvals of the old one lapse."""
     old = Vault(party(home)).find(name)
-    kept = old.published if old.is_edited else None
+    kept = old if old.is_edited else None
     handling = TableOptions(
         images=images.absolute() if images else old.handling.images, duplicates=duplicates or old.handling.duplicates
     )
@@ -140,11 +141,11 @@ def _offer(
     draft: Path | None,
     edited: Schema | None,
     yes: bool,
-    kept: Schema | None = None,
+    kept: Offer | None = None,
 ) -> None:
     """Read the table and report on it. Then write its draft schema to `draft`, or else publish it.
 
-    `edited` is a schema that the owner gives now, and `kept` one that it gave for an earlier snapshot.
+    `edited` is a schema that the owner gives now, and `kept` an earlier offer for which it gave one.
     """
     vault = Vault(home)
     source, (drafted, doubts) = _read(home, settings, handling)
@@ -155,7 +156,7 @@ def _offer(
         print(f"Wrote {draft}, and published nothing. Edit it, and run this again with --schema in place of --draft.")
         return
     if kept and not edited:
-        edited = refreshed(kept, drafted, source)
+        edited = refreshed(kept.published, drafted, retyped(source.original_names, kept.settings, settings))
     if edited:
         check_schema(edited, drafted, len(source.lines))
     _print(describe_schema(edited or drafted))

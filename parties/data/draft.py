@@ -17,7 +17,7 @@ from mpc_service.common.reading.source import Source
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.schema import Column, DoubtKind, Schema
-from mpc_service.contract.levels import MARKS, level_order
+from mpc_service.contract.levels import MARKS, fold, level_order
 from parties.data.images import PINNED
 from parties.data.review import doubts_about, marks_in
 
@@ -64,17 +64,16 @@ def draft_schema(source: Source) -> Schema:
     return draft_table(source).schema
 
 
-def refreshed(edited: Schema, drafted: Schema, source: Source) -> Schema:
+def refreshed(edited: Schema, drafted: Schema, retyped: set[str]) -> Schema:
     """Bring the schema that an owner once edited into line with how the table is read now.
 
-    It loses the doubts and the marks that have been settled since, and a column that the owner has given another type
+    It loses the doubts and the marks that have been settled since, and a column that this very update has `retyped`
     is drafted anew. Nothing else is added to it.
     """
     columns = {}
     for name, column in edited.columns.items():
         actual = drafted.find(name) or column
-        is_retyped = (actual.type, actual.verbatim) != (column.type, column.verbatim)
-        if is_retyped and source.conversion(name).type:
+        if fold(name) in retyped and (actual.type, actual.verbatim) != (column.type, column.verbatim):
             columns[name] = actual
             continue
         remaining = {

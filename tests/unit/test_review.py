@@ -14,6 +14,7 @@ from support.cluster import enrol_with_data, plan_of
 from support.files import cells_of, read
 from support.oracles import job, statistics
 from support.programs import call, shared_fork_server
+from typer.testing import CliRunner
 
 from mpc_service import Client
 from mpc_service.client.local_reading import LocalReading
@@ -24,6 +25,7 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.validation.draft import Job, parse_job
 from mpc_service.contract.validation.signed_jobs import departure
 from mpc_service.contract.wire.views import Dataset
+from parties.cli import data as data_commands
 from parties.data.draft import draft_table
 from parties.node.vault import Vault
 
@@ -327,3 +329,29 @@ def test_an_earlier_snapshot_keeps_its_reading_until_it_is_updated(tmp_path):
     assert (first_row["seen"], first_row["fee"]) == ("2020-01-01", "37.50")
     assert (offer.published.columns["SEQN"].type, offer.published.columns["kg"].missing) == ("id", ["?"])
     assert offer.published.columns["diag"].values == ["0389", "389", "V586"]
+
+
+@pytest.fixture
+def offered(tmp_path):
+    """Runs `data add` or `data update` on a table, with an `edited` schema if given, and returns what is published."""
+    table = pd.DataFrame({"y": LABEL})
+    home = enrol_with_data(tmp_path, table, table)[0]
+
+    def run(command, columns, *options, edited=None):
+        reviewed(tmp_path, columns)
+        if edited:
+            (tmp_path / "schema.json").write_text(json.dumps({"rows": ROWS, "columns": edited}))
+            options += (f"--schema={tmp_path / 'schema.json'}",)
+        arguments = [*command.split(), str(tmp_path / "t.csv"), *options, f"--home={home.path}"]
+        assert CliRunner().invoke(data_commands.app, arguments, catch_exceptions=False).exit_code == 0
+        return Vault(home).catalogue()["data"].model_dump(exclude_defaults=True)["columns"]
+
+    return run
+
+
+def test_an_update_redrafts_a_hidden_column_only_if_it_changes_its_type(offered):
+    columns, hidden = {"dx": ["0389", "389", "V586"]}, {"dx": {"type": "text"}}
+    offered("add", columns, "--type=dx=code", edited=hidden)
+    assert offered("update data", columns) == hidden
+    assert offered("update data", columns, "--type=dx=code") == hidden
+    assert offered("update data", columns, "--type=dx=category")["dx"]["type"] == "category"

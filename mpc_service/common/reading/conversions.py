@@ -44,6 +44,14 @@ def conversions_of(
     return plan.by_column, plan.absent
 
 
+def retyped(names: Sequence[str], before: Settings, after: Settings) -> set[str]:
+    """Return the columns to which `after` gives a type that `before` did not, by their folded new names."""
+    old, _ = conversions_of(names, before, skips_absent=True)
+    new, _ = conversions_of(names, after, skips_absent=True)
+    kept = {name: conversion for name, conversion in new.items() if not conversion.leave_out}
+    return {fold(own.name or name) for name, own in kept.items() if own.type and own.type != old[name].type}
+
+
 def without_missing(cells: Cells, conversion: Conversion) -> Cells:
     """Blank the owner's codes for a missing value, which could otherwise sway how the rest of a column is read."""
     return _recoded(cells, dict.fromkeys(conversion.missing, ""), is_verbatim=conversion.type == "code")
