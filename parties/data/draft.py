@@ -24,7 +24,6 @@ from parties.data.review import doubts_about, marks_in
 COMMON = 5  # A value is published only if at least this many rows have it.
 _MAX_CODES = 100  # A column of numbers with at most this many distinct values may serve as a category too.
 _MAX_WORDS = 3  # A column of numbers may have this many distinct words, for a job to list as missing.
-_LETTERED_CODE = r"^[A-Za-z]{1,2}[0-9]{2,}(\.[0-9]+)?$|^[0-9]{4}[A-Z]$"  # As in ICD-9's V586 and CPT's 0001F.
 
 
 class Draft(NamedTuple):
@@ -126,7 +125,7 @@ def _draft_cells(source: Source, name: str, cells: Cells) -> Column:
     if conversion.type:
         column = _declared_column(name, cells, conversion.type)
     else:
-        column = _inferred_column(name, cells, may_be_id=name not in source.units)
+        column = _inferred_column(name, cells, may_be_id=name not in source.units, holds_codes=name in source.coded)
     keeps_marks_as_levels = conversion.as_is and column.type == "category"
     facts: dict[str, Any] = {"missing": [] if keeps_marks_as_levels else marks_in(cells, column)}
     if column.type == "number":
@@ -157,7 +156,7 @@ def _declared_column(name: str, cells: Cells, kind: ColumnType) -> Column:
     return Column(type=kind)
 
 
-def _inferred_column(name: str, cells: Cells, may_be_id: bool) -> Column:
+def _inferred_column(name: str, cells: Cells, may_be_id: bool, holds_codes: bool) -> Column:
     """Infer the type of a column of single values, and what to publish of it.
 
     Marks such as `?` may be a job's code for a missing value, so they do not stop a column from being one of numbers.
@@ -172,7 +171,7 @@ def _inferred_column(name: str, cells: Cells, may_be_id: bool) -> Column:
         is_word &= cells.matching(r"[\pL\pN]")
     if may_be_id and (hidden := _hidden_type(name, cells, is_number, is_word)):
         return Column(type=hidden)
-    if _holds_codes(cells, is_number, is_word):
+    if holds_codes:
         return _draft_levels(cells.verbatim(), is_present).model_copy(update={"verbatim": True})
     is_measured = is_number
     if is_number.any() and is_word.any():
@@ -183,14 +182,6 @@ def _inferred_column(name: str, cells: Cells, may_be_id: bool) -> Column:
     if not is_word.any() and cells.spellings.filter(is_present).to_pylist() in ([], ["?"], ["-"], ["."]):
         return Column(type="empty")
     return _draft_levels(cells, is_present)
-
-
-def _holds_codes(cells: Cells, is_number: Flags, is_word: Flags) -> bool:
-    """Return whether a column has numbers beside codes such as `V586`, and not just beside a few slips of the pen."""
-    if not is_number.any() or not is_word.any():
-        return False
-    lettered_rows = cells.counts[cells.matching(_LETTERED_CODE)].sum()
-    return bool(lettered_rows >= COMMON or (lettered_rows and cells.matching("^0[0-9]").any()))
 
 
 def _draft_levels(cells: Cells, is_present: Flags, is_declared: bool = False) -> Column:

@@ -355,3 +355,17 @@ def test_an_update_redrafts_a_hidden_column_only_if_it_changes_its_type(offered)
     assert offered("update data", columns) == hidden
     assert offered("update data", columns, "--type=dx=code") == hidden
     assert offered("update data", columns, "--type=dx=category")["dx"]["type"] == "category"
+
+
+def test_a_column_that_is_found_to_hold_codes_is_converted_as_it_is_written(tmp_path):
+    def values(cells, **settings):
+        column = reviewed(tmp_path, {"dx": cells}, **settings)[1].columns["dx"]
+        return column.verbatim and column.values
+
+    codes = ["0389", "389", "V586"]
+    assert values(codes, map={"dx": {"codes": {"0389": "sepsis"}}}) == ["389", "sepsis", "V586"]
+    assert values(codes, map={"dx": {"codes": {"V586": "drugs"}}}) == ["0389", "389", "drugs"]
+    assert values(codes, missing=["dx=389"]) == ["0389", "V586"]
+    assert not values([61.5, 70.5, "M99"], missing=["M99"])
+    source = read(tmp_path, "dx;x\n" + "250.001;1,5\nV58.6;1,5\n428.123;1,5\n" * 9)
+    assert cells_of(source)["dx"][:3] == ["250.001", "v58.6", "428.123"]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.codes import holds_codes, keeps_codes
 from mpc_service.common.reading.detection_limits import beyond_limits, substituted
 from mpc_service.common.reading.labels import with_labels
 from mpc_service.common.reading.settings import Conversion, Settings
@@ -52,9 +53,9 @@ def retyped(names: Sequence[str], before: Settings, after: Settings) -> set[str]
     return {fold(own.name or name) for name, own in kept.items() if own.type and own.type != old[name].type}
 
 
-def without_missing(cells: Cells, conversion: Conversion) -> Cells:
+def without_missing(cells: Cells, conversion: Conversion, is_verbatim: bool) -> Cells:
     """Blank the owner's codes for a missing value, which could otherwise sway how the rest of a column is read."""
-    return _recoded(cells, dict.fromkeys(conversion.missing, ""), is_verbatim=conversion.type == "code")
+    return _recoded(cells, dict.fromkeys(conversion.missing, ""), is_verbatim)
 
 
 def convert(source: Source, name: str) -> None:
@@ -64,8 +65,10 @@ def convert(source: Source, name: str) -> None:
     if not isinstance(column, Cells):
         source.columns[name] = _converted_array(name, column, conversion)
         return
-    cells = without_missing(column, conversion)  # Normalising may have given a code the spelling that the owner typed.
-    if conversion.detection_limits and _has_limits(cells, conversion):
+    is_verbatim = name in source.coded
+    # Normalising may have given a code the spelling that the owner typed.
+    cells = without_missing(column, conversion, is_verbatim)
+    if conversion.detection_limits and not is_verbatim and _has_limits(cells, conversion):
         cells = substituted(cells, conversion.detection_limits)
     else:  # The option may be for all columns. The schema reports it for those that it changed.
         source.conversions[name] = conversion.model_copy(update={"detection_limits": None})
@@ -76,7 +79,11 @@ def convert(source: Source, name: str) -> None:
         numeric = ~np.isnan(cells.numbers)
         new[numeric] = [f"{number:.15g}" for number in cells.numbers[numeric] * conversion.times + conversion.plus]
         source.units.pop(name, None)
-    source.columns[name] = _recoded(cells, codes, conversion.type == "code", new)
+    source.columns[name] = converted = _recoded(cells, codes, is_verbatim, new)
+    if holds_codes(converted, conversion):  # The owner may have converted its own terms to codes.
+        source.coded.add(name)
+    elif is_verbatim and not keeps_codes(converted):
+        source.coded.remove(name)
 
 
 def _has_limits(cells: Cells, conversion: Conversion) -> bool:

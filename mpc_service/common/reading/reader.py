@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from mpc_service.common.reading import columnar, statistical
 from mpc_service.common.reading.cells import Cells
+from mpc_service.common.reading.codes import holds_codes
 from mpc_service.common.reading.conversions import conversions_of, convert, without_missing
 from mpc_service.common.reading.dates import respell_dates
 from mpc_service.common.reading.durations import DAYS, as_days
@@ -50,7 +51,10 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
     for name, cells in source.single_columns():
         if pc.max(pc.utf8_length(cells.spellings)).as_py() > limits.CELL_CHARACTERS:
             raise too_long_error(column=name)
-        source.columns[name] = without_missing(_with_plain_spaces(cells), source.conversions[name])
+        plain = _with_plain_spaces(cells)
+        if holds_codes(plain, source.conversions[name]):
+            source.coded.add(name)
+        source.columns[name] = without_missing(plain, source.conversions[name], name in source.coded)
     _respell(source, settings)
     for name in source.columns:
         convert(source, name)

@@ -29,6 +29,7 @@ class Source:
     guesses: dict[str, str] = field(default_factory=dict)  # The settings that were used, by name.
     failed: list[tuple[int, str]] = field(default_factory=list)  # The lines that were left out, each with its reason.
     typed: set[str] = field(default_factory=set)  # The columns whose numbers were not stored as text.
+    coded: set[str] = field(default_factory=set)  # The columns of codes, among which 0389 and 389 differ.
     omitted: dict[str, str] = field(default_factory=dict)  # The columns that cannot be read, each with its reason.
     absent: list[str] = field(default_factory=list)  # The columns that the settings name and the table lacks.
     original_names: list[str] = field(default_factory=list)  # Before any column was renamed or left out.
@@ -71,11 +72,12 @@ class Source:
         return self.conversions.get(name, Conversion())
 
     def single_columns(self, read_as: ColumnType | None = None) -> list[tuple[str, Cells]]:
-        """List the columns of single values. With `read_as`, omit those to which the owner has given another type."""
+        """List the columns of single values. With `read_as`, omit those of codes or of another given type."""
         return [
             (name, column)
             for name, column in self.columns.items()
-            if isinstance(column, Cells) and (not read_as or self.conversion(name).type in (None, read_as))
+            if isinstance(column, Cells)
+            if not read_as or (name not in self.coded and self.conversion(name).type in (None, read_as))
         ]
 
 
