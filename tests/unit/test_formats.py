@@ -278,3 +278,18 @@ def test_a_size_past_a_limit_is_refused_before_any_row_is_read(tmp_path):
         read_file(tmp_path / "t.xpt")
     with pytest.raises(DataError, match=f"{limits.SHEET_CELLS:,} cells"):
         read(tmp_path, workbook(one=[["a"] * 16_000, *[[]] * 7000, [1]]), "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "settings", "expected"),
+    [
+        (["0389", "389"], {"0389": "Sepsis", "389": "Deafness"}, {}, ["sepsis", "deafness"]),
+        (["0389", "389"], {"0389": "Sepsis", "389": "Deafness"}, {"missing": ["389"]}, ["sepsis", ""]),
+        (["0389", "389"], {"389": "Deafness"}, {"type": ["a=category"]}, ["389", "deafness"]),
+        (["A", "a"], {"A": "Major", "a": "Minor"}, {}, ["major", "minor"]),
+        ([1, 10], {1: "10"}, {"type": ["a=category"]}, ["10 (1)", "10"]),
+    ],
+)
+def test_labels_merge_no_values(tmp_path, values, labels, settings, expected):
+    path = written(tmp_path, "t.sav", pd.DataFrame({"a": values}), variable_value_labels={"a": labels})
+    assert cells_of(read_file(path, **settings))["a"] == expected

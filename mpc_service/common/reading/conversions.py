@@ -72,14 +72,12 @@ def convert(source: Source, name: str) -> None:
         cells = substituted(cells, conversion.detection_limits)
     else:  # The option may be for all columns. The schema reports it for those that it changed.
         source.conversions[name] = conversion.model_copy(update={"detection_limits": None})
-    codes = with_labels(source, name, cells)
-    new = None
+    new = with_labels(source, name, cells)
     if conversion.is_scaled:
-        new = np.full(len(cells.spellings), None, object)
-        numeric = ~np.isnan(cells.numbers)
+        numeric = ~np.isnan(cells.numbers) & np.equal(new, np.array(None))
         new[numeric] = [f"{number:.15g}" for number in cells.numbers[numeric] * conversion.times + conversion.plus]
         source.units.pop(name, None)
-    source.columns[name] = converted = _recoded(cells, codes, is_verbatim, new)
+    source.columns[name] = converted = _recoded(cells, conversion.codes, is_verbatim, new)
     if holds_codes(converted, conversion):  # The owner may have converted its own terms to codes.
         source.coded.add(name)
     elif is_verbatim and not keeps_codes(converted):

@@ -11,6 +11,7 @@ from mpc_service.common.reading.codes import holds_codes
 from mpc_service.common.reading.conversions import conversions_of, convert, without_missing
 from mpc_service.common.reading.dates import respell_dates
 from mpc_service.common.reading.durations import DAYS, as_days
+from mpc_service.common.reading.labels import has_lookalikes
 from mpc_service.common.reading.numbers import respell_numbers
 from mpc_service.common.reading.queries import read_query
 from mpc_service.common.reading.settings import Settings
@@ -52,7 +53,7 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
         if pc.max(pc.utf8_length(cells.spellings)).as_py() > limits.CELL_CHARACTERS:
             raise too_long_error(column=name)
         plain = _with_plain_spaces(cells)
-        if holds_codes(plain, source.conversions[name]):
+        if holds_codes(plain, source.conversions[name]) or has_lookalikes(source.labels.get(name, {})):
             source.coded.add(name)
         source.columns[name] = without_missing(plain, source.conversions[name], name in source.coded)
     _respell(source, settings)

@@ -20,7 +20,7 @@ from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_names, check_size
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
-from mpc_service.contract.levels import level_key
+from mpc_service.contract.levels import composed, level_key
 
 _TRANSPORT_RECORD = 80  # A SAS transport file consists of records of this many bytes.
 _TRANSPORT_MEMBER = b"HEADER RECORD*******MEMB"  # Each of its tables starts with this.
@@ -90,8 +90,13 @@ def read_statistical(path: Path, settings: Settings) -> Source:
             numbers = values.to_numpy(np.float32 if stored_type == "float" else np.float64, na_value=np.nan)
             _add_numbers(source, name, numbers, layout.original_variable_types.get(name) or "", program)
         if name in labels:
-            source.labels[name] = {level_key(code): label for code, label in labels[name].items() if label.strip()}
+            source.labels[name] = {_spelling(code): label for code, label in labels[name].items() if label.strip()}
     return source
+
+
+def _spelling(code: str | float) -> str:
+    """Write a labelled code as its cells have it. A text keeps its zeros and its letter case."""
+    return composed(code).strip() if isinstance(code, str) else level_key(code)
 
 
 def _transport_rows(path: Path, layout: Any) -> int:
