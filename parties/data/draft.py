@@ -44,7 +44,7 @@ def draft_table(source: Source) -> Draft:
     for name, values in source.columns.items():
         if isinstance(values, Cells):
             columns[name] = _draft_cells(source, name, values)
-            doubts += doubts_about(name, values, columns[name], source.conversion(name))
+            doubts += doubts_about(source, name, values, columns[name])
         else:
             columns[name] = _draft_array(values)
     kinds: dict[str | None, list[Any]] = {}

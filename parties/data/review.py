@@ -12,6 +12,7 @@ from mpc_service.common.reading.cells import Cells, Flags
 from mpc_service.common.reading.detection_limits import beyond_limits
 from mpc_service.common.reading.doubts import Doubt
 from mpc_service.common.reading.settings import Conversion
+from mpc_service.common.reading.source import Source
 from mpc_service.contract.job.schema import Column
 from mpc_service.contract.levels import MARKS
 
@@ -31,11 +32,12 @@ def marks_in(cells: Cells, column: Column) -> list[str]:
     return [mark for mark in candidates if mark in found]
 
 
-def doubts_about(name: str, cells: Cells, column: Column, conversion: Conversion) -> Iterator[Doubt]:
+def doubts_about(source: Source, name: str, cells: Cells, column: Column) -> Iterator[Doubt]:
     """Yield the doubts about a column with this drafted description, but for those that its owner has settled.
 
     Text among numbers stops a job, so the owner cannot accept it as it is.
     """
+    conversion = source.conversion(name)
     if column.type == "number":
         yield from _text_among_numbers(name, cells, column)
     if conversion.as_is:
@@ -47,7 +49,7 @@ def doubts_about(name: str, cells: Cells, column: Column, conversion: Conversion
         options = ("--missing COLUMN=CODE", "--missing CODE")
         yield Doubt("marks", name, what, options, evidence, tuple(column.missing), has_private_codes=False)
     if column.type == "number":
-        yield from _missing_codes(name, cells)
+        yield from _missing_codes(name, source.unscaled.get(name, cells))
     if column.type == "number" and not conversion.type:
         yield from _not_quantities(name, cells)
     if column.type in ("category", "text") and not conversion.type and not column.verbatim:

@@ -369,3 +369,11 @@ def test_a_column_that_is_found_to_hold_codes_is_converted_as_it_is_written(tmp_
     assert not values([61.5, 70.5, "M99"], missing=["M99"])
     source = read(tmp_path, "dx;x\n" + "250.001;1,5\nV58.6;1,5\n428.123;1,5\n" * 9)
     assert cells_of(source)["dx"][:3] == ["250.001", "v58.6", "428.123"]
+
+
+def test_a_conversion_of_units_hides_no_missing_code(tmp_path):
+    columns = {"lb": but(WEIGHTS, *[999] * 12)}
+    to_kg = {"name": "kg", "times": 0.45359237}
+    assert "--missing kg=999" in "\n".join(review(reviewed(tmp_path, columns, map={"lb": to_kg})[2]))
+    assert not reviewed(tmp_path, columns, map={"lb": to_kg}, missing=["kg=999"])[2]
+    assert not reviewed(tmp_path, columns, map={"lb": to_kg | {"codes": {"999": ""}}})[2]

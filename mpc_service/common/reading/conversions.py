@@ -77,6 +77,8 @@ def convert(source: Source, name: str) -> None:
         numeric = ~np.isnan(cells.numbers) & np.equal(new, np.array(None))
         new[numeric] = [f"{number:.15g}" for number in cells.numbers[numeric] * conversion.times + conversion.plus]
         source.units.pop(name, None)
+        is_replaced = ~numeric | cells.among(conversion.codes)
+        source.unscaled[name] = cells.respelt(is_replaced, [""] * is_replaced.sum())
     source.columns[name] = converted = _recoded(cells, conversion.codes, is_verbatim, new)
     if holds_codes(converted, conversion):  # The owner may have converted its own terms to codes.
         source.coded.add(name)

@@ -37,6 +37,7 @@ class Source:
     places: dict[str, int] = field(default_factory=dict)  # Each column's place in its row, if the file has rows.
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # The file's value labels, by column and code.
     units: dict[str, str] = field(default_factory=dict)  # The unit that a column's values were written with.
+    unscaled: dict[str, Cells] = field(default_factory=dict)  # The numbers that were converted to another unit.
     conversions: dict[str, Conversion] = field(default_factory=dict)  # The owner's settings, by a column's new name.
     _repeated: dict[str, str] = field(default_factory=dict)  # For a column that was given a number, its own name.
 
