@@ -156,13 +156,13 @@ def _offer(
         print(f"Wrote {draft}, and published nothing. Edit it, and run this again with --schema in place of --draft.")
         return
     if kept and not edited:
-        edited = refreshed(kept.published, drafted, retyped(source.original_names, kept.settings, settings))
+        edited = refreshed(kept.published, kept.draft, drafted, retyped(source.original_names, kept.settings, settings))
     if edited:
-        check_schema(edited, drafted, len(source.lines))
+        check_schema(edited, drafted, source)
     _print(describe_schema(edited or drafted))
     if not yes and sys.stdin.isatty():
         typer.confirm("Publish that?", abort=True)
-    offer = vault.add(name, source, settings, edited or drafted, bool(edited), handling)
+    offer = vault.add(name, source, settings, edited or drafted, bool(edited), handling, drafted)
     budget = vault.with_terms()[name].budget
     if not budget or not budget.epsilon:
         print("No privacy budget limits the jobs on it. `mpc-party budget set` sets one.")

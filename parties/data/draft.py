@@ -63,34 +63,46 @@ def draft_schema(source: Source) -> Schema:
     return draft_table(source).schema
 
 
-def refreshed(edited: Schema, drafted: Schema, retyped: set[str]) -> Schema:
+def refreshed(edited: Schema, before: Schema | None, drafted: Schema, retyped: set[str]) -> Schema:
     """Bring the schema that an owner once edited into line with how the table is read now.
 
-    It loses the doubts and the marks that have been settled since, and a column that this very update has `retyped`
-    is drafted anew. Nothing else is added to it.
+    It follows the draft's changes since `before` in its doubts, marks and units, so what the owner took out stays out.
+    A column that this very update has `retyped` is drafted anew. No other gains a range or a value.
     """
     columns = {}
     for name, column in edited.columns.items():
         actual = drafted.find(name) or column
         if fold(name) in retyped and (actual.type, actual.verbatim) != (column.type, column.verbatim):
             columns[name] = actual
-            continue
-        remaining = {
-            "doubts": [kind for kind in column.doubts if kind in actual.doubts],
-            "missing": [mark for mark in column.missing if mark in actual.missing or mark not in MARKS],
-            "detection_limits": actual.detection_limits,
-        }
-        columns[name] = column.model_copy(update=remaining)
-    doubts = [kind for kind in edited.doubts if kind in drafted.doubts]
+        else:
+            earlier = before.find(name) if before else None
+            columns[name] = _refreshed_column(column, earlier or Column(type=column.type), actual)
+    earlier_doubts = before.doubts if before else []
+    doubts = [kind for kind in drafted.doubts if kind in edited.doubts or kind not in earlier_doubts]
     return edited.model_copy(update={"columns": columns, "doubts": doubts})
 
 
-def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
+def _refreshed_column(edited: Column, before: Column, drafted: Column) -> Column:
+    """Drop the doubts and marks that are settled and, unless the column's values are hidden, add what is new."""
+    doubts = [kind for kind in edited.doubts if kind in drafted.doubts]
+    marks = [mark for mark in edited.missing if mark in drafted.missing or mark not in MARKS]
+    facts: dict[str, Any] = {}
+    if edited.type in ("number", "category"):
+        doubts += [kind for kind in drafted.doubts if kind not in (*doubts, *before.doubts)]
+        marks += [mark for mark in drafted.missing if mark not in (*marks, *before.missing)]
+        facts["unit"] = edited.unit if drafted.unit == before.unit else drafted.unit
+        facts["detection_limits"] = drafted.detection_limits
+    return edited.model_copy(update=facts | {"doubts": doubts, "missing": marks})
+
+
+def check_schema(edited: Schema, drafted: Schema, source: Source) -> None:
     """Refuse a schema that an owner has edited, if it cannot describe the table.
 
     An owner may publish less than the draft, or other ranges and values.
     """
     faults = []
+    rows = len(source.lines)
+    names = {fold(name): name for name in source.columns}
     if edited.rows < rows:
         faults.append(f"rows must be at least {rows:,}")
     if edited.budget:
@@ -109,8 +121,20 @@ def check_schema(edited: Schema, drafted: Schema, rows: int) -> None:
             faults.append(f"{name!r} is not complete")
         elif column.range and column.range[0] >= column.range[1]:
             faults.append(f"the range of {name!r} must be [low, high]")
+        elif _lists_stale_values(column, source, names[fold(name)]):
+            faults.append(f"{name!r} is not read as the values listed (`--type COLUMN=category` keeps its spellings)")
     if faults:
         raise InputError(f"The schema does not fit the table: {'; '.join(faults)}. Give --schema one that does.")
+
+
+def _lists_stale_values(column: Column, source: Source, name: str) -> bool:
+    """Return whether a category's values match no cell, or have the sign that was taken off its cells."""
+    cells = source.columns[name]
+    if column.type != "category" or not column.values or not isinstance(cells, Cells) or cells.missing().all():
+        return False
+    unit = source.units.get(name)
+    with_unit = [value for value in column.values if unit and unit in value]
+    return not cells.among(with_unit or column.values).any()
 
 
 def _draft_array(array: NDArray[Any]) -> Column:

@@ -31,6 +31,7 @@ class Offer(BaseModel):
     published: Schema
     is_edited: bool  # Whether the owner wrote the schema, which an update then keeps.
     handling: TableOptions = TableOptions()
+    draft: Schema | None = None  # What an edited schema stands in for. It is never published.
 
     @property
     def file(self) -> str:
@@ -59,6 +60,7 @@ class Vault:
         schema: Schema,
         is_edited: bool = False,
         handling: TableOptions | None = None,
+        draft: Schema | None = None,
     ) -> Offer:
         """Offer a table under `name`, in place of any before it. Later changes to the original have no effect."""
         if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
@@ -67,7 +69,12 @@ class Vault:
         content = serialise_snapshot(source, handling.duplicates)
         fingerprint = hashlib.sha256(content).hexdigest()
         offer = Offer(
-            fingerprint=fingerprint, settings=settings, published=schema, is_edited=is_edited, handling=handling
+            fingerprint=fingerprint,
+            settings=settings,
+            published=schema,
+            is_edited=is_edited,
+            handling=handling,
+            draft=draft if is_edited else None,
         )
         self._home.write(offer.file, content)
         published = schema.model_dump_json(exclude_defaults=True)

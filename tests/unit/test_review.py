@@ -377,3 +377,21 @@ def test_a_conversion_of_units_hides_no_missing_code(tmp_path):
     assert "--missing kg=999" in "\n".join(review(reviewed(tmp_path, columns, map={"lb": to_kg})[2]))
     assert not reviewed(tmp_path, columns, map={"lb": to_kg}, missing=["kg=999"])[2]
     assert not reviewed(tmp_path, columns, map={"lb": to_kg | {"codes": {"999": ""}}})[2]
+
+
+def test_an_edited_schema_gains_new_doubts_and_units_but_not_for_a_hidden_column(offered):
+    number = {"type": "number"}
+    edited = {"w": number, "fio2": number | {"unit": "%"}, "race": number, "crp": {"type": "text"}}
+    columns = {"w": WEIGHTS, "fio2": ["45%", "21.5%"], "race": range(6), "crp": WEIGHTS}
+    offered("add", columns, "--detection-limits=half", edited=edited)
+    columns |= {"w": but(WEIGHTS, 999), "fio2": [0.45, 0.215], "crp": but(WEIGHTS, 999, "<1.5", "?")}
+    for _ in range(2):
+        assert offered("update data", columns) == edited | {"w": number | {"doubts": ["missing_code"]}, "fio2": number}
+
+
+@pytest.mark.parametrize("values", [["5%", "10%"], ["5%", "10%", "none"]])
+def test_a_schema_whose_values_are_not_those_read_is_refused(offered, values):
+    edited = {"dose": {"type": "category", "values": values}}
+    with pytest.raises(InputError, match="'dose' is not read as the values listed"):
+        offered("add", {"dose": values}, edited=edited)
+    assert offered("add", {"dose": values}, "--type=dose=category", edited=edited) == edited
