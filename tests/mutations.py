@@ -477,15 +477,15 @@ FAULTS = [
     Fault(
         "account: exact counts are opened under enforced limits",
         f"{_DISCLOSURE}/counts.py",
-        "guard.enforces * (self._bands() - self._changed)",
-        "0",
+        " + to_band * guard.enforces",
+        "",
         "models/test_account.py::test_enforced_limits_leave_bands_from_which_no_single_row_follows",
     ),
     Fault(
         "account: a statistic opens a small count of changed values",
         f"{_DISCLOSURE}/counts.py",
-        "changed + is_few * (changed.neg() + HIDDEN)",
-        "changed",
+        "self._changed + to_hidden + ",
+        "self._changed + ",
         "models/test_account.py::test_a_statistic_hides_a_small_count_in_the_shares_too",
     ),
     Fault(

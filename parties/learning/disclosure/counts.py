@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from mpc_service.contract import limits
 from mpc_service.contract.models.cards import TALLIES
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.outputs import CHANGES
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import CHANGE_BANDS, HIDDEN
-from parties.learning.disclosure.guard import Guard, is_any
+from parties.learning.disclosure.guard import Guard
 from parties.learning.inputs import Inputs
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.shared_rows import SharedRows
@@ -41,9 +42,9 @@ class Counts:
 
         dropped = self.rows[2:]
         self._overall = SecretTensor.cat([dropped, totals[1] + totals[2]])
-        self._changed = by_part[1:]
-        self._values = linear(self.rows[:2], lambda ring: np.outer(ring, widths))
-        self.tested = SecretTensor.cat([self.rows[:1], self._overall, self._changed.reshape(-1)])
+        self._changed = by_part[1:].reshape(-1)
+        self._values = linear(self.rows[:2], lambda ring: np.outer(ring, widths).ravel())
+        self.tested = SecretTensor.cat([self.rows[:1], self._overall, self._changed])
         offered = by_part[0]
         one = SecretTensor([1], precision=0)
         self.possible = SecretTensor.cat([one, dropped, totals[0], offered, offered * int(bool(plan.job.data.holdout))])
@@ -54,22 +55,29 @@ class Counts:
         The second result flags which of the three overall counts are small, and whether any change's count is.
         """
         is_overall_small = is_small[1:4]
-        is_few = is_small[4:].reshape(tuple(self._changed.shape))
-        breaches = SecretTensor.cat([is_overall_small, is_any(is_few).reshape(1)])
-        changed = self._changed + guard.enforces * (self._bands() - self._changed)
+        is_few = is_small[4:]
+        margins = [self._changed * 100 - self._values * percent for percent in CHANGE_BANDS]
+        neither_none_nor_few = self._changed - 1 - is_few * limits.ROWS
+        tests = SecretTensor.cat([*margins, neither_none_nor_few, is_few.sum().reshape(1) - 1])
+        passed = (tests * 2.0**-_PERCENT_BITS).at(_PERCENT_BITS).ge(0).at(0)
+        by_test = passed[:-1].reshape(len(CHANGE_BANDS) + 1, len(is_few))
+        band_codes = by_test[:-1].sum(0).neg() + (HIDDEN - 1)
+        is_large = by_test[-1]
+        breaches = SecretTensor.cat([is_overall_small, passed[-1:]])
+
+        # What enforcing the limits adds to each count, to make it HIDDEN or its band's code.
+        counts = SecretTensor.cat([self._overall, self._changed, self._changed])
+        codes = padded(band_codes - HIDDEN, [(3 + len(is_few), 0)]) + HIDDEN
+        moves = SecretTensor.cat([is_overall_small, is_few, is_large]) * (codes - counts)
+        to_hidden = moves[3 : 3 + len(is_few)]
+        to_band = moves[3 + len(is_few) :]
         if self._has_statistics:
             # Small counts are hidden whether the limits are enforced or not, as small cells are. So is a small number
             # of rows, and no total is shown.
             tallies = padded(self.rows[:1] * (is_small[:1].neg() + 1), [(0, len(TALLIES) - 1)])
+            changed = self._changed + to_hidden + to_band * guard.enforces
         else:
-            is_few = is_few * guard.enforces
-            overall = self._overall + is_overall_small * guard.enforces * (self._overall.neg() + HIDDEN)
-            tallies = SecretTensor.cat([self.rows[:2], overall])
-        return {"tallies": tallies, CHANGES: changed + is_few * (changed.neg() + HIDDEN)}, breaches
-
-    def _bands(self) -> SecretTensor:
-        """Code each count by its band, as `CHANGE_BANDS` describes. A count of 0 stays 0."""
-        margins = [self._changed - 1, *(self._changed * 100 - self._values * percent for percent in CHANGE_BANDS)]
-        stacked = SecretTensor.cat([margin.unsqueeze(0) for margin in margins])
-        reached = (stacked * 2.0**-_PERCENT_BITS).at(_PERCENT_BITS).ge(0).at(0)
-        return reached[0] * (reached[1:].sum(0).neg() + (HIDDEN - 1))
+            enforced = SecretTensor.cat([moves[:3], to_hidden + to_band]) * guard.enforces
+            tallies = SecretTensor.cat([self.rows[:2], self._overall + enforced[:3]])
+            changed = self._changed + enforced[3:]
+        return {"tallies": tallies, CHANGES: changed.reshape(2, len(is_few) // 2)}, breaches
