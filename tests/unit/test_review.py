@@ -395,3 +395,8 @@ def test_a_schema_whose_values_are_not_those_read_is_refused(offered, values):
     with pytest.raises(InputError, match="'dose' is not read as the values listed"):
         offered("add", {"dose": values}, edited=edited)
     assert offered("add", {"dose": values}, "--type=dose=category", edited=edited) == edited
+
+
+def test_half_puts_no_value_above_a_negative_limit(tmp_path):
+    source, *_ = reviewed(tmp_path, {"excess": ["<-30", "<3", -12.5]}, detection_limits=["half"])
+    assert cells_of(source)["excess"][:3] == ["-30", "1.5", "-12.5"]

@@ -17,12 +17,12 @@ def beyond_limits(cells: Cells) -> Flags:
 
 
 def substituted(cells: Cells, substitute: Substitute) -> Cells:
-    """Replace each value that is beyond a limit: by the limit, by half of a lower limit, or by a blank."""
+    """Replace each value that is beyond a limit: by the limit, by half of a positive lower one, or by a blank."""
     is_beyond = beyond_limits(cells)
     if substitute == "missing":
         return cells.respelt(is_beyond, [""] * is_beyond.sum())
     texts = pc.replace_substring_regex(cells.spellings.filter(is_beyond), COMPARISON, "")
     numbers = np.array(texts.to_pylist(), np.float64)
     if substitute == "half":
-        numbers[cells.matching(_BELOW)[is_beyond]] /= 2
+        numbers[cells.matching(_BELOW)[is_beyond] & (numbers > 0)] /= 2  # Half of a negative limit is above it.
     return cells.respelt(is_beyond, [f"{number:.15g}" for number in numbers])
