@@ -32,8 +32,8 @@ _NOTES: dict[str, str] = {
     f"in {{}}. {_OWNER} --missing`.",
     "text": f"There is text among the numbers of {{}}. {_UNUSABLE} {_OWNER} --missing`.",
     "detection_limits": f"There are values beyond a detection limit in {{}}. {_UNUSABLE} {_OWNER} --detection-limits`.",
-    "mixed": f"Numbers with different units, or with much text among them, are not read as numbers, in {{}}. {_OWNER} "
-    "--type`.",
+    "mixed": "Numbers with different units, or with much text among them, are not read as numbers on one scale, in "
+    f"{{}}. {_OWNER} --type` or `--map`.",
     "spellings": "Spellings that differ in their leading zeros or letter case count as one value, though they may be "
     f"different codes, in {{}}. {_OWNER} --type`.",
     "merged_cells": f"Rows that a merged cell covers count as missing, in {{}}. {_OWNER} --merged-cells`.",

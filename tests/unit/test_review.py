@@ -70,7 +70,7 @@ DOUBTFUL = {
     "many words": ("a", but(WEIGHTS, *"pqrst"), "mixed", "--type a=number"),
     "limits": ("a", ["<1.5", "<1.5", "<1.5", 2.5, ">60"], "detection_limits", "--detection-limits a=limit"),
     "currencies": ("a", ["$5", "€6"], "mixed", "--type a=number"),
-    "percentages and fractions": ("a", ["12%", "15%", "0.2"], "mixed", "--type a=number"),
+    "percentages without their sign": ("a", ["12%", "15%", "20"], "mixed", "--type a=number"),
     "zeros": ("a", ["01", "1", "x"], "spellings", "--type a=code"),
     "genotypes": ("a", ["AA", "Aa", "aa"], "spellings", "--map FILE"),
 }
@@ -400,3 +400,11 @@ def test_a_schema_whose_values_are_not_those_read_is_refused(offered, values):
 def test_half_puts_no_value_above_a_negative_limit(tmp_path):
     source, *_ = reviewed(tmp_path, {"excess": ["<-30", "<3", -12.5]}, detection_limits=["half"])
     assert cells_of(source)["excess"][:3] == ["-30", "1.5", "-12.5"]
+
+
+def test_no_type_settles_percentages_beside_fractions(tmp_path):
+    columns = {"p": [0.12, "15%", 0.3]}
+    assert "--type p=number" not in "\n".join(review(reviewed(tmp_path, columns)[2]))
+    assert reviewed(tmp_path, columns, type=["p=number"])[1].columns["p"].doubts == ["mixed"]
+    source, schema, doubts = reviewed(tmp_path, columns, map={"p": {"codes": {"15%": "0.15"}}})
+    assert (cells_of(source)["p"][:3], schema.columns["p"].unit, doubts) == (["0.12", "0.15", "0.3"], None, [])

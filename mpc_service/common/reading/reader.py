@@ -89,7 +89,7 @@ def _with_plain_spaces(cells: Cells) -> Cells:
 def _respell(source: Source, settings: Settings) -> None:
     """Give each number, duration and date one spelling, in the columns that the owner has not given another type."""
     for name, cells in source.single_columns(read_as="number"):
-        source.columns[name] = strip_unit(source, name, cells, source.conversions[name].type == "number")
+        source.columns[name] = strip_unit(source, name, cells)
     respell_numbers(source, settings.decimal)
     for name, cells in source.single_columns(read_as="number"):
         days: Cells | None = as_days(cells)
