@@ -408,3 +408,13 @@ def test_no_type_settles_percentages_beside_fractions(tmp_path):
     assert reviewed(tmp_path, columns, type=["p=number"])[1].columns["p"].doubts == ["mixed"]
     source, schema, doubts = reviewed(tmp_path, columns, map={"p": {"codes": {"15%": "0.15"}}})
     assert (cells_of(source)["p"][:3], schema.columns["p"].unit, doubts) == (["0.12", "0.15", "0.3"], None, [])
+
+
+def test_an_amount_is_not_guessed_to_have_three_decimals(tmp_path):
+    columns = {"fee": ["1.200 €", "950 €"]}
+    for others in ({}, {"weight": WEIGHTS}):
+        with pytest.raises(InputError, match="'fee' has numbers that can be read two ways; set --decimal"):
+            reviewed(tmp_path, columns | others)
+    assert cells_of(reviewed(tmp_path, columns, decimal="comma")[0])["fee"][:2] == ["1200", "950"]
+    source, *_ = reviewed(tmp_path, {"fee": ["$1,200", "$950"], "fuel": ["$3.459", "$3.50"]})
+    assert (cells_of(source)["fee"][0], cells_of(source)["fuel"][0]) == ("1200", "3.459")

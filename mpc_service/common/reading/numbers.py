@@ -53,6 +53,8 @@ def respell_numbers(source: Source, given: str | None) -> None:
         style: str | None = "point"
         if has_mark.any():
             style = given or _infer_style(column, has_mark, file_styles, separator)
+            if style and not given and name in source.amounts and _has_doubtful_decimals(column, has_mark, style):
+                style = None
         if not style:
             raise DataError(
                 f"column {name!r} has numbers that can be read two ways; set --decimal to point or comma",
@@ -76,6 +78,12 @@ def _infer_style(column: _NumericColumn, has_mark: Flags, file_styles: set[str],
         if looks_plain and styles == {"comma"}:
             return None
     return next(iter(styles)) if len(styles) == 1 else None
+
+
+def _has_doubtful_decimals(column: _NumericColumn, has_mark: Flags, style: str) -> bool:
+    """Return whether a style takes for decimals what may all be thousands. Money seldom has three decimals."""
+    decimal, _ = _MARKS[style]
+    return not column.evident_styles and bool((has_mark & column.cells.matching(re.escape(decimal))).any())
 
 
 def _normalise(column: _NumericColumn, has_mark: Flags, style: str) -> Cells:

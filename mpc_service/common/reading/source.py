@@ -30,6 +30,7 @@ class Source:
     failed: list[tuple[int, str]] = field(default_factory=list)  # The lines that were left out, each with its reason.
     typed: set[str] = field(default_factory=set)  # The columns whose numbers were not stored as text.
     coded: set[str] = field(default_factory=set)  # The columns of codes, among which 0389 and 389 differ.
+    amounts: set[str] = field(default_factory=set)  # The columns whose numbers had the sign of a currency.
     omitted: dict[str, str] = field(default_factory=dict)  # The columns that cannot be read, each with its reason.
     absent: list[str] = field(default_factory=list)  # The columns that the settings name and the table lacks.
     original_names: list[str] = field(default_factory=list)  # Before any column was renamed or left out.

@@ -52,6 +52,8 @@ def strip_unit(source: Source, name: str, cells: Cells) -> Cells:
         options = ("--type COLUMN=number", "--leave-out COLUMN")
         source.doubts.append(Doubt("mixed", name, what, options, cells.evidence(has_sign[cells.codes], 3)))
         return cells
+    if signs != ["%"]:
+        source.amounts.add(name)
     if len(signs) == 1:
         source.units[name] = signs[0]
     bare = pc.replace_substring_regex(texts, rf"\pZ?{_SIGN}\pZ?", "").to_pylist()
