@@ -293,3 +293,26 @@ def test_a_size_past_a_limit_is_refused_before_any_row_is_read(tmp_path):
 def test_labels_merge_no_values(tmp_path, values, labels, settings, expected):
     path = written(tmp_path, "t.sav", pd.DataFrame({"a": values}), variable_value_labels={"a": labels})
     assert cells_of(read_file(path, **settings))["a"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        (
+            "t.xpt",
+            {
+                "DTHF.": "61",
+                "DTHCAUS.": "61",
+                "DATEFL.": "61",
+                "YEAR4.": "1960-03-02",
+                "DTDATE9.": "1960-01-01 00:01:01",
+            },
+        ),
+        ("t.dta", {"%tm": "1965-02-01", "%tq": "1975-04-01", "%th": "1990-07-01", "%tw": "1961-03-05", "%ty": "61"}),
+    ],
+)
+def test_a_program_s_own_formats_make_dates_and_a_user_s_do_not(tmp_path, name, shown):
+    formats = {f"c{place}": form for place, form in enumerate(shown)}
+    table = pd.DataFrame({column: [np.nan, 61] for column in formats})
+    cells = cells_of(read_file(written(tmp_path, name, table, variable_format=formats)))
+    assert list(cells.values()) == [["", value] for value in shown.values()]

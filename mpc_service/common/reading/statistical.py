@@ -35,17 +35,24 @@ class _Program(NamedTuple):
     clock: str | None  # The formats of a number of seconds, which is a time of day or a duration.
 
 
+_SAS_WIDTH = r"\d*\.?\d*$"  # Nothing else follows a name, so that a user's format such as DTHCAUS is no date.
+_SAS_DATETIMES = (
+    "DATETIME|DATEAMPM|MDYAMPM|DTDATE|DTMONYY|DTWKDATX|DTYEAR|DTYYQC|EURDFDT|(E|B|IS)8601(D[NTXZ]|LX)|"
+    "NLDATM(AP|DT|[LMS]|MD[LMS]?|MN|TM|TZ|W[NZ]?|Y[MQ][LMS]?|Y[RW]|Z)?"
+)
+_SAS_DATES = (
+    "DATE|(DDMMYY|MMDDYY|YYMMDD|YYMM|MMYY|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|(YY)?WEEK[UVW]|"
+    "DAY|DOWNAME|WEEKDAY|MONNAME|MONTH|QTRR?|YEAR|JULDAY|JULIAN|MINGUO|NENGO|(E|B|IS)8601DA|"
+    "EURDF(DD|DE|DN|DWN|MN|MY|WDX|WKX)|NLDATE([LMS]|MD[LMS]?|MN|WN?|Y[MQ][LMS]?|Y[RW])?"
+)
 _SAS = _Program(
     "SAS",
     "1960-01-01",
-    {
-        "DATETIME|DATEAMPM|MDYAMPM|NLDATM|DT[A-Z]|(E|B|IS)8601D[NTXZ]": 1,
-        "DATE|DDMMYY|MMDDYY|YYMM|MMYY|MONYY|YYMON|YYQ|WEEKDAT|WORDDAT": DAY_SECONDS,
-        "JULIAN|NLDATE|EURDFD[DE]|(E|B|IS)8601DA": DAY_SECONDS,
-    },
-    r"(TIME|TIMEAMPM|HHMM|MMSS|TOD|(E|B|IS)8601TM)\d*\.?\d*$",
+    {f"({_SAS_DATETIMES}){_SAS_WIDTH}": 1, f"({_SAS_DATES}){_SAS_WIDTH}": DAY_SECONDS},
+    f"(TIME|TIMEAMPM|HHMM|MMSS|TOD|(E|B|IS)8601TM){_SAS_WIDTH}",
 )
 _STATA = _Program("Stata", "1960-01-01", {"%-?t[cC]": 0.001, "%-?t?d": DAY_SECONDS}, None)
+_STATA_PERIODS = {"w": 52, "m": 12, "q": 4, "h": 2}  # By the letter after `%t`, the periods in a year.
 _SPSS = _Program("SPSS", "1582-10-14", {"[AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR": 1}, "[DM]?TIME")
 # By suffix, the program and the name of pyreadstat's function.
 FORMATS = {
@@ -142,6 +149,8 @@ def _add_numbers(source: Source, name: str, numbers: NDArray[Any], form: str, pr
         values = _moments(numbers, program.epoch).cast(pa.time32("ms"))
     elif unit_seconds:
         values = _moments(numbers.astype(np.float64) * unit_seconds, program.epoch)
+    elif period := re.match("%-?t([wmqh])", form):
+        values = _period_starts(numbers, _STATA_PERIODS[period[1]])
     else:
         values = pa.array(numbers, from_pandas=True)
     source.add(name, Cells.of(values, source.lines), is_typed=True)
@@ -151,3 +160,13 @@ def _moments(seconds: NDArray[Any], epoch: str) -> Any:
     """Return an Arrow array of the times that lie so many seconds after an epoch."""
     milliseconds = np.round(1000 * seconds).astype("timedelta64[ms]")
     return pa.array(np.datetime64(epoch, "ms") + milliseconds, from_pandas=True)
+
+
+def _period_starts(periods: NDArray[Any], in_a_year: int) -> Any:
+    """Return an Arrow array of the first days of Stata's periods. Its weeks start anew on each 1 January."""
+    years, within = np.divmod(np.floor(periods), in_a_year)
+    months, days = (
+        (0 * within, 7 * within) if in_a_year == _STATA_PERIODS["w"] else (within * 12 / in_a_year, 0 * within)
+    )
+    first_months = np.datetime64(_STATA.epoch, "M") + (12 * years + months).astype("timedelta64[M]")
+    return pa.array(first_months.astype("datetime64[ms]") + days.astype("timedelta64[D]"), from_pandas=True)
