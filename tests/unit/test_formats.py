@@ -316,3 +316,18 @@ def test_a_program_s_own_formats_make_dates_and_a_user_s_do_not(tmp_path, name, 
     table = pd.DataFrame({column: [np.nan, 61] for column in formats})
     cells = cells_of(read_file(written(tmp_path, name, table, variable_format=formats)))
     assert list(cells.values()) == [["", value] for value in shown.values()]
+
+
+def test_an_error_that_open_document_stores_as_zero_is_an_error(tmp_path):
+    error = '<table:table-cell office:value-type="float" office:value="0"><text:p>#DIV/0!</text:p></table:table-cell>'
+    rows = [["<table:table-cell/>", *row] for row in (["a", "y"], [0, 1], [error, 0], [2.5, error])]
+    cells = cells_of(read(tmp_path, open_document(rows), "t.ods"))
+    assert cells == {"a": ["0", "#div/0!", "2.5"], "y": ["1", "0", "#div/0!"]}
+
+
+def test_the_repeats_of_an_open_document_count_towards_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 10_000)
+    start = '<table:table-cell office:value-type="string" table:number-columns-repeated="20">'
+    content = open_document([["a"], [f"{start}<text:p>{'x' * 1000}</text:p></table:table-cell>"]])
+    with pytest.raises(DataError, match="10,000 bytes"):
+        read(tmp_path, content, "t.ods")

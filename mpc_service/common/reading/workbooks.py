@@ -1,10 +1,11 @@
 """Reads one sheet of an Excel or OpenDocument workbook, through calamine."""
 
+import bisect
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.doubts import Doubt
 from mpc_service.common.reading.footnotes import Row
+from mpc_service.common.reading.open_document import Block, Extras, survey
 from mpc_service.common.reading.rows import collect, text_of
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_bytes, unpacked_size
@@ -21,14 +23,6 @@ from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import fold
 
 _DAMAGED = (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, EOFError, KeyError, ValueError)
-_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"  # OpenDocument's namespace for tables.
-
-
-class _Merged(NamedTuple):
-    """A block of merged cells, whose value is in the first of them."""
-
-    lines: range  # Counted from 1, as a spreadsheet shows them.
-    columns: range  # Counted from 0.
 
 
 def read_workbook(path: Path, settings: Settings) -> Source:
@@ -37,9 +31,10 @@ def read_workbook(path: Path, settings: Settings) -> Source:
     is_open_document = suffix == ".ods"
     try:
         check_bytes(unpacked_size(path) if zipfile.is_zipfile(path) else path.stat().st_size, limits.WORKBOOK_BYTES)
+        surveyed = survey(path) if is_open_document else {}
         with CalamineWorkbook.from_path(path) as workbook:
             sheet = _choose_sheet(workbook, settings.sheet, loads_merged=not is_open_document)
-        merged = list(_open_document_merges(path, sheet.name) if is_open_document else _excel_merges(sheet))
+        extras = surveyed[sheet.name] if is_open_document else Extras(list(_excel_merges(sheet)))
     except PasswordError:
         raise DataError("the workbook has a password; save a copy without one") from None
     except _DAMAGED as error:
@@ -47,9 +42,10 @@ def read_workbook(path: Path, settings: Settings) -> Source:
             message = f"a sheet spans over {limits.SHEET_CELLS:,} cells; delete the values that lie far from its table"
             raise DataError(message) from None
         raise DataError(f"the file is not a whole {suffix} workbook; save it again", type(error).__name__) from None
-    source = collect(_rows(sheet), settings.header_line, settings.notes)
+    rows = _with_errors(_rows(sheet), extras.errors, _first_column(sheet))
+    source = collect(rows, settings.header_line, settings.notes)
     source.guesses["sheet"] = sheet.name
-    _settle_merges(source, merged, _first_column(sheet), settings)
+    _settle_merges(source, extras.merged, _first_column(sheet), settings)
     return source
 
 
@@ -81,37 +77,25 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
             yield line, [value.value if isinstance(value, CellError) else text_of(value) for value in row]
 
 
-def _excel_merges(sheet: CalamineSheet) -> Iterator[_Merged]:
+def _excel_merges(sheet: CalamineSheet) -> Iterator[Block]:
     for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-        yield _Merged(range(top + 1, bottom + 2), range(left, right + 1))
+        yield Block(range(top + 1, bottom + 2), range(left, right + 1))
 
 
-def _open_document_merges(path: Path, title: str) -> Iterator[_Merged]:
-    """Find the merged cells of an OpenDocument sheet, which calamine does not report."""
-
-    def count(element: ElementTree.Element, what: str) -> int:
-        return int(element.get(f"{_TABLE}number-{what}", 1))
-
-    line = 1
-    is_chosen = False
-    with zipfile.ZipFile(path) as archive, archive.open("content.xml") as content:
-        for event, element in ElementTree.iterparse(content, ["start", "end"]):
-            if event == "start" and element.tag == f"{_TABLE}table":
-                is_chosen = element.get(f"{_TABLE}name") == title
-            if event != "end" or element.tag != f"{_TABLE}table-row":
-                continue
-            if is_chosen:
-                column = 0
-                for cell in element:
-                    height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
-                    if height * width > 1:
-                        yield _Merged(range(line, line + height), range(column, column + width))
-                    column += count(cell, "columns-repeated")
-                line += count(element, "rows-repeated")
-            element.clear()
+def _with_errors(rows: Iterator[Row], errors: list[tuple[Block, str]], first_column: int) -> Iterator[Row]:
+    """Put the text of each error in place of the value that calamine gives for it."""
+    for line, values in rows:
+        start = bisect.bisect_right(errors, line, key=lambda error: error[0].lines.stop)
+        stop = bisect.bisect_right(errors, line, key=lambda error: error[0].lines.start)
+        for block, text in errors[start:stop]:
+            for place in range(
+                max(0, block.columns.start - first_column), min(len(values), block.columns.stop - first_column)
+            ):
+                values[place] = text
+        yield line, values
 
 
-def _settle_merges(source: Source, merged: list[_Merged], first_column: int, settings: Settings) -> None:
+def _settle_merges(source: Source, merged: list[Block], first_column: int, settings: Settings) -> None:
     """Copy each merged cell's value into the cells that it covers or, unless the owner has decided, record a doubt."""
     if settings.merged_cells == "blank":
         return
