@@ -331,3 +331,10 @@ def test_the_repeats_of_an_open_document_count_towards_its_size(tmp_path, monkey
     content = open_document([["a"], [f"{start}<text:p>{'x' * 1000}</text:p></table:table-cell>"]])
     with pytest.raises(DataError, match="10,000 bytes"):
         read(tmp_path, content, "t.ods")
+
+
+def test_a_stata_file_that_is_cut_within_its_labels_is_refused(tmp_path):
+    pd.DataFrame({"a": pd.Categorical(["yes", "no"])}).to_stata(tmp_path / "whole.dta", version=118)
+    content = (tmp_path / "whole.dta").read_bytes()
+    with pytest.raises(DataError, match=r"not a whole \.dta"):
+        read(tmp_path, content[: content.index(b"<value_labels>") + 30], "t.dta")

@@ -73,6 +73,8 @@ def read_statistical(path: Path, settings: Settings) -> Source:
     read = functools.partial(getattr(pyreadstat, function), path, encoding=settings.encoding)
     try:
         _, layout = read(metadataonly=True)
+        if suffix == ".dta":
+            _check_stata_end(path)
         check_names(layout.column_names)
         stated_rows = _transport_rows(path, layout) if suffix == ".xpt" else layout.number_rows
         check_size(stated_rows or 0, layout.number_columns)
@@ -104,6 +106,13 @@ def read_statistical(path: Path, settings: Settings) -> Source:
 def _spelling(code: str | float) -> str:
     """Write a labelled code as its cells have it. A text keeps its zeros and its letter case."""
     return composed(code).strip() if isinstance(code, str) else level_key(code)
+
+
+def _check_stata_end(path: Path) -> None:
+    """Refuse a file of format 117 or later that lacks its closing tag. It would lose its value labels."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content[:11] == b"<stata_dta>" and content.rfind(b"</stata_dta>") < 0:
+            raise DataError("the file is not a whole .dta file of Stata; save or copy it again")
 
 
 def _transport_rows(path: Path, layout: Any) -> int:
