@@ -418,3 +418,9 @@ def test_an_amount_is_not_guessed_to_have_three_decimals(tmp_path):
     assert cells_of(reviewed(tmp_path, columns, decimal="comma")[0])["fee"][:2] == ["1200", "950"]
     source, *_ = reviewed(tmp_path, {"fee": ["$1,200", "$950"], "fuel": ["$3.459", "$3.50"]})
     assert (cells_of(source)["fee"][0], cells_of(source)["fuel"][0]) == ("1200", "3.459")
+
+
+@pytest.mark.parametrize("limit", ["<1.5", "<1,5"])
+def test_a_named_column_has_detection_limits_even_if_it_has_nothing_else(tmp_path, limit):
+    source, schema, _ = reviewed(tmp_path, {"crp": [limit]}, detection_limits=["crp=half"])
+    assert (cells_of(source)["crp"][0], schema.columns["crp"].detection_limits) == ("0.75", "half")

@@ -53,6 +53,13 @@ def retyped(names: Sequence[str], before: Settings, after: Settings) -> set[str]
     return {fold(own.name or name) for name, own in kept.items() if own.type and own.type != old[name].type}
 
 
+def with_named_limits(names: Sequence[str], settings: Settings) -> set[str]:
+    """Return the new names of the columns for which the owner has named a way for detection limits one by one."""
+    named = [value for value in settings.detection_limits if "=" in value]
+    conversions, _ = conversions_of(names, settings.model_copy(update={"detection_limits": named}), skips_absent=True)
+    return {own.name or name for name, own in conversions.items() if own.detection_limits}
+
+
 def without_missing(cells: Cells, conversion: Conversion, is_verbatim: bool) -> Cells:
     """Blank the owner's codes for a missing value, which could otherwise sway how the rest of a column is read."""
     return _recoded(cells, dict.fromkeys(conversion.missing, ""), is_verbatim)

@@ -42,7 +42,7 @@ def respell_numbers(source: Source, given: str | None) -> None:
     """
     columns = {}
     for name, cells in source.single_columns(read_as="number"):
-        if name not in source.typed and (column := _as_numeric(cells)):
+        if name not in source.typed and (column := _as_numeric(cells, source.conversion(name).type == "number")):
             columns[name] = column
     separator = source.guesses.get("separator")
     file_styles: set[str] = set()
@@ -99,12 +99,13 @@ def _normalise(column: _NumericColumn, has_mark: Flags, style: str) -> Cells:
     return cells.respelt(is_changing, new) if new else cells
 
 
-def _as_numeric(cells: Cells) -> _NumericColumn | None:
+def _as_numeric(cells: Cells, is_declared: bool) -> _NumericColumn | None:
     """Return the column with the styles that each value fits, or None unless more rows hold numbers than words."""
     cells = _with_ascii_digits(cells)
     fits = {style: cells.matching(_pattern(style)) for style in _MARKS}
     is_numeric = fits["point"] | fits["comma"]
-    if is_numeric.any() and not is_numeric.all():  # Beside plain numbers, `<1,5` is a detection limit and no band.
+    # Among numbers, `<1,5` is a detection limit and no band.
+    if (is_declared or is_numeric.any()) and not is_numeric.all():
         fits = {style: cells.matching(_pattern(style, prefix=f"(?:{COMPARISON})?")) for style in _MARKS}
         is_numeric = fits["point"] | fits["comma"]
     is_word = ~is_numeric

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from mpc_service.common.reading import columnar, statistical
 from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.codes import holds_codes
-from mpc_service.common.reading.conversions import conversions_of, convert, without_missing
+from mpc_service.common.reading.conversions import conversions_of, convert, with_named_limits, without_missing
 from mpc_service.common.reading.dates import respell_dates
+from mpc_service.common.reading.detection_limits import COMPARISON
 from mpc_service.common.reading.durations import DAYS, as_days
 from mpc_service.common.reading.labels import has_lookalikes
 from mpc_service.common.reading.numbers import respell_numbers
@@ -56,6 +57,7 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
         if holds_codes(plain, source.conversions[name]) or has_lookalikes(source.labels.get(name, {})):
             source.coded.add(name)
         source.columns[name] = without_missing(plain, source.conversions[name], name in source.coded)
+    _type_censored(source, settings)
     _respell(source, settings)
     for name in source.columns:
         convert(source, name)
@@ -84,6 +86,17 @@ def _with_plain_spaces(cells: Cells) -> Cells:
         return cells
     is_changing = is_changing & ~cells.matching(r"\.[A-Za-z]{3,4}$")
     return cells.respelt(is_changing, pc.replace_substring(cells.spellings.filter(is_changing), _NO_BREAK_SPACE, " "))
+
+
+def _type_censored(source: Source, settings: Settings) -> None:
+    """Type as numbers a column that has only values like `<1.5`, if the owner names it as one with limits."""
+    named = with_named_limits(source.original_names, settings)
+    for name, cells in source.single_columns(read_as="number"):
+        if name not in named:
+            continue
+        is_limit = cells.matching(f"^{COMPARISON}")
+        if is_limit.any() and is_limit[cells.matching("[0-9]")].all():
+            source.conversions[name] = source.conversions[name].model_copy(update={"type": "number"})
 
 
 def _respell(source: Source, settings: Settings) -> None:
