@@ -338,3 +338,9 @@ def test_a_stata_file_that_is_cut_within_its_labels_is_refused(tmp_path):
     content = (tmp_path / "whole.dta").read_bytes()
     with pytest.raises(DataError, match=r"not a whole \.dta"):
         read(tmp_path, content[: content.index(b"<value_labels>") + 30], "t.dta")
+
+
+def test_a_sheet_s_number_keeps_its_spelling_among_codes(tmp_path):
+    book = workbook(one=[["dx", "p"], *[[1.234, 0.125], ["1.2340", "15%"], ["V586", 0.375]] * 5])
+    columns = draft_table(read(tmp_path, book, "t.xlsx")).schema.columns
+    assert (columns["dx"].values, columns["p"].doubts) == (["1.234", "1.2340", "V586"], ["mixed", "text"])

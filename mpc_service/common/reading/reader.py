@@ -15,6 +15,7 @@ from mpc_service.common.reading.durations import DAYS, as_days
 from mpc_service.common.reading.labels import has_lookalikes
 from mpc_service.common.reading.numbers import respell_numbers
 from mpc_service.common.reading.queries import read_query
+from mpc_service.common.reading.rows import unpadded
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_bytes, too_long_error
 from mpc_service.common.reading.text import read_text
@@ -104,6 +105,8 @@ def _respell(source: Source, settings: Settings) -> None:
     for name, cells in source.single_columns(read_as="number"):
         source.columns[name] = strip_unit(source, name, cells)
     respell_numbers(source, settings.decimal)
+    for name, cells in source.single_columns():
+        source.columns[name] = unpadded(cells)
     for name, cells in source.single_columns(read_as="number"):
         days: Cells | None = as_days(cells)
         if days is not None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.doubts import Doubt
@@ -27,6 +28,7 @@ _LOOK_AHEAD = 50  # The first rows, among which the header is looked for.
 _FOOTER_ROWS = 5  # The last rows, among which a total is looked for.
 _BLOCK_CELLS = 1 << 16  # About this many values are held as Python strings at a time.
 _MAX_FAILED = 10_000
+_PADDED = r"^(-?[0-9]{1,3}\.[0-9]{3})0e0$"
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
 
 
@@ -84,7 +86,8 @@ def collect(given: Iterable[Row], header_line: int | None, notes: Notes | None) 
 def text_of(value: object) -> str:
     """Write a value from a sheet or a database as text.
 
-    A number like 1.234 gets a further zero, so that its point cannot be taken for a thousands separator.
+    A number like 1.234 becomes 1.2340e0, so that its point cannot be taken for a thousands separator. `unpadded` undoes
+    that, and can tell it from a text such as 1.2340.
     """
     if isinstance(value, str):
         return value
@@ -97,8 +100,16 @@ def text_of(value: object) -> str:
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, float | Decimal) and re.fullmatch(r"-?\d{1,3}\.\d{3}", str(value)):
-        return f"{value}0"
+        return f"{value}0e0"
     return "" if value is None else str(value)
+
+
+def unpadded(cells: Cells) -> Cells:
+    """Give the numbers that `text_of` has padded their own spelling again."""
+    is_padded = cells.matching(_PADDED)
+    if not is_padded.any():
+        return cells
+    return cells.respelt(is_padded, pc.replace_substring_regex(cells.spellings.filter(is_padded), _PADDED, r"\1"))
 
 
 def _doubt_about(notes: list[Row]) -> Doubt:
@@ -128,6 +139,7 @@ def _has_index(row: list[str]) -> bool:
 def _column_names(header: list[str]) -> list[str]:
     """Return the header's names with their spaces tidied, and without the blanks at its end."""
     names = [composed(" ".join(name.split())) for name in header]
+    names = [re.sub(_PADDED, r"\g<1>0", name) for name in names]  # Stored settings know such a name as 1.2340.
     while not names[-1]:
         names.pop()
     return names

@@ -15,7 +15,7 @@ _DIGITS = r"[0-9.,][0-9.,'\x{2019}\pZ]*"
 _MINUS = r"[-+\x{2212}]?"
 _AMOUNT = rf"(?:{_MINUS}{_SIGN}\pZ?{_MINUS}{_DIGITS}|{_MINUS}{_DIGITS}{_SIGN})"
 _WITH_SIGN = rf"^(?:{COMPARISON})?{_AMOUNT}$|^\({_AMOUNT}\)$"  # Accountants put a negative amount in brackets.
-_BARE = rf"^{_MINUS}{_DIGITS}$"
+_BARE = rf"^{_MINUS}{_DIGITS}(?:e0)?$"  # `rows.text_of` gives some numbers that exponent.
 _FRACTION = rf"^{_MINUS}(?:0?[.,][0-9]|1(?:[.,]0*)?$)"  # A sheet holds 12% as 0.12, and 100% as 1.
 
 
