@@ -424,3 +424,8 @@ def test_an_amount_is_not_guessed_to_have_three_decimals(tmp_path):
 def test_a_named_column_has_detection_limits_even_if_it_has_nothing_else(tmp_path, limit):
     source, schema, _ = reviewed(tmp_path, {"crp": [limit]}, detection_limits=["crp=half"])
     assert (cells_of(source)["crp"][0], schema.columns["crp"].detection_limits) == ("0.75", "half")
+
+
+def test_an_amount_in_brackets_is_negative_wherever_its_sign_is(tmp_path):
+    source, *_ = reviewed(tmp_path, {"fee": ["$(5.00)", "$  (6.00)", "(7.00) $", "($8.00)", "$4.00"]})
+    assert cells_of(source)["fee"][:5] == ["-5", "-6", "-7", "-8", "4"]

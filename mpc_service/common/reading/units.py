@@ -14,7 +14,8 @@ _SIGN = r"[%\p{Sc}]"
 _DIGITS = r"[0-9.,][0-9.,'\x{2019}\pZ]*"
 _MINUS = r"[-+\x{2212}]?"
 _AMOUNT = rf"(?:{_MINUS}{_SIGN}\pZ?{_MINUS}{_DIGITS}|{_MINUS}{_DIGITS}{_SIGN})"
-_WITH_SIGN = rf"^(?:{COMPARISON})?{_AMOUNT}$|^\({_AMOUNT}\)$"  # Accountants put a negative amount in brackets.
+_IN_BRACKETS = rf"\({_AMOUNT}\)|{_SIGN}\pZ*\({_DIGITS}\)|\({_DIGITS}\)\pZ*{_SIGN}"  # An accountant's negative amount.
+_WITH_SIGN = rf"^(?:{COMPARISON})?{_AMOUNT}$|^(?:{_IN_BRACKETS})$"
 _BARE = rf"^{_MINUS}{_DIGITS}(?:e0)?$"  # `rows.text_of` gives some numbers that exponent.
 _FRACTION = rf"^{_MINUS}(?:0?[.,][0-9]|1(?:[.,]0*)?$)"  # A sheet holds 12% as 0.12, and 100% as 1.
 
@@ -56,7 +57,7 @@ def strip_unit(source: Source, name: str, cells: Cells) -> Cells:
         source.amounts.add(name)
     if len(signs) == 1:
         source.units[name] = signs[0]
-    bare = pc.replace_substring_regex(texts, rf"\pZ?{_SIGN}\pZ?", "").to_pylist()
+    bare = pc.replace_substring_regex(texts, rf"\pZ*{_SIGN}\pZ*", "").to_pylist()
     return cells.respelt(has_sign, [re.sub(r"^\((.*)\)$", r"-\1", text) for text in bare])
 
 
