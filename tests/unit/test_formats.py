@@ -344,3 +344,15 @@ def test_a_sheet_s_number_keeps_its_spelling_among_codes(tmp_path):
     book = workbook(one=[["dx", "p"], *[[1.234, 0.125], ["1.2340", "15%"], ["V586", 0.375]] * 5])
     columns = draft_table(read(tmp_path, book, "t.xlsx")).schema.columns
     assert (columns["dx"].values, columns["p"].doubts) == (["1.234", "1.2340", "V586"], ["mixed", "text"])
+
+
+def test_a_small_excel_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
+    table = [["a", "y"], [1, 0]]
+    stray = workbook(one=table, two=[["a"], *[[]] * 1000, [*[None] * 11_000, 1]])
+    with pytest.raises(DataError, match="nearly all empty"):
+        read(tmp_path, stray, "t.xlsx", sheet="two")
+    assert len(read(tmp_path, stray, "t.xlsx", sheet="one").lines) == 1
+
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 100_000)
+    with pytest.raises(DataError, match="100,000 bytes"):
+        read(tmp_path, workbook(one=table + [["x" * 10_000, 1]] * 20), "t.xlsx")

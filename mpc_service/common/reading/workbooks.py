@@ -15,6 +15,7 @@ from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.doubts import Doubt
 from mpc_service.common.reading.footnotes import Row
 from mpc_service.common.reading.open_document import Block, Extras, survey
+from mpc_service.common.reading.open_xml import check_sheet
 from mpc_service.common.reading.rows import collect, text_of
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_bytes, unpacked_size
@@ -33,7 +34,7 @@ def read_workbook(path: Path, settings: Settings) -> Source:
         check_bytes(unpacked_size(path) if zipfile.is_zipfile(path) else path.stat().st_size, limits.WORKBOOK_BYTES)
         surveyed = survey(path) if is_open_document else {}
         with CalamineWorkbook.from_path(path) as workbook:
-            sheet = _choose_sheet(workbook, settings.sheet, loads_merged=not is_open_document)
+            sheet = _choose_sheet(path, workbook, settings.sheet)
         extras = surveyed[sheet.name] if is_open_document else Extras(list(_excel_merges(sheet)))
     except PasswordError:
         raise DataError("the workbook has a password; save a copy without one") from None
@@ -49,17 +50,24 @@ def read_workbook(path: Path, settings: Settings) -> Source:
     return source
 
 
-def _choose_sheet(workbook: CalamineWorkbook, title: str | None, loads_merged: bool) -> CalamineSheet:
+def _choose_sheet(path: Path, workbook: CalamineWorkbook, title: str | None) -> CalamineSheet:
     """Return the sheet with this title or, without one, the only sheet that is not empty."""
     titles = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     wanted = [own for own in titles if not title or fold(own) == fold(title)]
-    sheets = (workbook.get_sheet_by_name(own, load_merged_cells=loads_merged) for own in wanted)
+    sheets = (_load_sheet(path, workbook, own) for own in wanted)
     candidates = (sheet for sheet in sheets if title or next(_rows(sheet), None))
     chosen = next(candidates, None)
     if chosen is None or next(candidates, None) is not None:
         listed = ", ".join(map(repr, titles))
         raise DataError("it is not clear which sheet has the table; name one with --sheet", f"there are {listed}")
     return chosen
+
+
+def _load_sheet(path: Path, workbook: CalamineWorkbook, title: str) -> CalamineSheet:
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        check_sheet(path, title)
+    return workbook.get_sheet_by_name(title, load_merged_cells=suffix != ".ods")
 
 
 def _first_column(sheet: CalamineSheet) -> int:
