@@ -429,3 +429,13 @@ def test_a_named_column_has_detection_limits_even_if_it_has_nothing_else(tmp_pat
 def test_an_amount_in_brackets_is_negative_wherever_its_sign_is(tmp_path):
     source, *_ = reviewed(tmp_path, {"fee": ["$(5.00)", "$  (6.00)", "(7.00) $", "($8.00)", "$4.00"]})
     assert cells_of(source)["fee"][:5] == ["-5", "-6", "-7", "-8", "4"]
+
+
+def test_an_option_that_merges_spellings_of_a_number_is_a_doubt(tmp_path):
+    def doubts(**settings):
+        return reviewed(tmp_path, {"dx": ["0389", "389", "4019"]}, **settings)[1].columns["dx"].doubts
+
+    assert "spellings" in doubts(map={"dx": {"codes": {"0389": "sepsis"}}})
+    assert "spellings" in doubts(missing=["dx=389"])
+    assert not doubts(missing=["dx=389", "dx=0389"])
+    assert not doubts(missing=["dx=389"], type=["dx=code"])

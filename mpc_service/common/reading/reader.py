@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from mpc_service.common.reading import columnar, statistical
 from mpc_service.common.reading.cells import Cells
-from mpc_service.common.reading.codes import holds_codes
+from mpc_service.common.reading.codes import holds_codes, merged_by_conversion
 from mpc_service.common.reading.conversions import conversions_of, convert, with_named_limits, without_missing
 from mpc_service.common.reading.dates import respell_dates
 from mpc_service.common.reading.detection_limits import COMPARISON
@@ -57,6 +57,8 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
         plain = _with_plain_spaces(cells)
         if holds_codes(plain, source.conversions[name]) or has_lookalikes(source.labels.get(name, {})):
             source.coded.add(name)
+        else:
+            source.doubts += merged_by_conversion(name, plain, source.conversions[name])
         source.columns[name] = without_missing(plain, source.conversions[name], name in source.coded)
     _type_censored(source, settings)
     _respell(source, settings)
