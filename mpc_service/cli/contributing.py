@@ -73,6 +73,8 @@ def contribute(
     try:
         source = read_source(Settings().changed(file=file, **reading))
     except ModuleNotFoundError as error:
+        if error.name == "pyreadstat":
+            raise InputError("To read this file, install mpc-service-client with its extra [formats].") from None
         if error.name not in ("sqlalchemy", "psycopg"):
             raise
         raise InputError("To read from a database, install mpc-service-client with its extra [database].") from None

@@ -474,7 +474,7 @@ STEPS = {
     "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
     "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 194, 9_044),
     "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 561, 27_668),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 567, 28_920),
 }
 
 

@@ -112,10 +112,14 @@ def test_the_client_is_small_and_submits_verifies_contributes_and_predicts(tmp_p
         query = ["contribute", "--database=sqlite:///rows.db", "--query=SELECT 1", "--invitation", invitation]
         refused = subprocess.run([environment / "bin/mpc-service", *query], cwd=tmp_path, capture_output=True)
         assert b"with its extra [database]" in refused.stderr
+        pd.read_csv(contributed).to_stata(tmp_path / "rows.dta")
+        query = ["contribute", "rows.dta", "--invitation", invitation]
+        refused = subprocess.run([environment / "bin/mpc-service", *query], cwd=tmp_path, capture_output=True)
+        assert b"with its extra [formats]" in refused.stderr
         assert "Sent 100 rows" in service("contribute", contributed, "--invitation", invitation, fingerprint)
         eventually(lambda: "contributors" in consortium.client.datasets()[0].parties)
 
-        assert "on 300 rows" in service("submit", "job.json", "--out=results", *access, fingerprint)
+        assert "on 240 rows" in service("submit", "job.json", "--out=results", *access, fingerprint)
         assert "and so is its model" in service("verify", "results/result.json", fingerprint)
         assert "image/svg+xml" in (tmp_path / "results/report.html").read_text()
         audit = ["log", "verify", f"--home={north.path}", "--result=results/result.json"]

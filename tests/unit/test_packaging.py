@@ -80,7 +80,8 @@ def test_the_client_requires_nothing_that_the_full_wheel_does_not():
     for key in ("version", "license", "requires-python", "scripts"):
         assert client[key] == full[key]
     assert CLIENT["build-system"] == FULL["build-system"]
-    assert {*client["dependencies"], *client["optional-dependencies"]["database"]} < set(full["dependencies"])
+    extras = client["optional-dependencies"]
+    assert {*client["dependencies"], *extras["database"], *extras["formats"]} < set(full["dependencies"])
     assert client["optional-dependencies"]["encoders"] == full["optional-dependencies"]["encoders"]
 
 
