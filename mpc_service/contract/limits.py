@@ -28,6 +28,11 @@ RULES = 100  # The rules that select its rows.
 INTERACTIONS = 200  # The pairs of columns whose products are inputs.
 STATISTICS = 100  # The statistics that it asks for.
 STATISTIC_CELLS = 20_000  # The sums from which all those statistics are computed.
+FORMULA_CHARACTERS = 4000  # The characters in one formula or expression.
+CONTRASTS = 50  # The contrasts of one model.
+IMPUTATIONS = 100  # The completed tables of a multiple imputation.
+FOLDS = 20  # The folds of a cross-validation.
+ANALYSES = 50  # The analyses that a study is submitted with.
 
 # Training.
 PARAMETERS = 2_000_000  # The parameters of a model.

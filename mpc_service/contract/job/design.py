@@ -270,6 +270,16 @@ class Design:
         return 1 + self.inputs + self.label_width
 
     @property
+    def terms(self) -> dict[str, list[int]]:
+        """The indices of the inputs that make up each term of the model, such as a category's levels, by its name."""
+        terms: dict[str, list[int]] = {}
+        for place, index in enumerate(self.input_groups):
+            group = self.features[index]
+            factors = [self.features[factor] for factor in group.factors] if group.factors else [group]
+            terms.setdefault(":".join(factor.column for factor in factors), []).append(place)
+        return terms
+
+    @property
     def input_groups(self) -> np.ndarray:
         """For each input, the index of its group."""
         return np.repeat(np.arange(len(self.features)), [group.width for group in self.features])

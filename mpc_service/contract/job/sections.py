@@ -33,8 +33,13 @@ from mpc_service.contract.job.declarations import (
     added_key,
     one_message,
 )
+from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
+
+Title = Annotated[str, Field(min_length=1, max_length=200)]
+Purpose = Annotated[str, Field(min_length=1, max_length=2000)]
+Formula = Annotated[str, Field(min_length=1, max_length=limits.FORMULA_CHARACTERS)]
 
 
 class Data(Section):
@@ -49,7 +54,7 @@ class Data(Section):
     ] = None
     contributions: bool = True
     missing: Codes = []
-    incomplete: Literal["impute", "drop"] = "impute"
+    incomplete: Literal["impute", "drop", "multiple"] = "impute"
     where: Annotated[list[Rule], Field(max_length=limits.RULES)] = []
     group: ColumnName | None = None
     holdout: Annotated[
@@ -65,6 +70,11 @@ class Data(Section):
     offset: NamedNumber | None = added_key()
     weights: NamedNumber | None = added_key()
     verbatim: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] | None = added_key()
+    imputations: Annotated[int, Field(ge=2, le=limits.IMPUTATIONS)] | None = added_key()
+    folds: Annotated[
+        Annotated[int, Field(ge=2, le=limits.FOLDS)] | Literal["party"] | None,
+        one_message(f"give a number from 2 to {limits.FOLDS}, or party"),
+    ] = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -227,6 +237,9 @@ class ModelSettings(Section):
     errors: Literal["robust"] | None = added_key()
     firth: bool | None = added_key()
     ties: Literal["breslow", "efron"] | None = added_key()
+    contrasts: Annotated[Mapping[ColumnName, Formula], Field(max_length=limits.CONTRASTS)] | None = added_key()
+    heterogeneity: ColumnName | None = added_key()
+    site_estimates: bool | None = added_key()
 
 
 class Training(Section):
@@ -254,38 +267,6 @@ class Training(Section):
         if self.early_stopping is not None and not self.iterations:
             raise ValueError("early_stopping goes with iterations, which is then the most passes; give both or neither")
         return self
-
-
-class StatisticSettings(Section):
-    """One statistic that a job asks for. `contract.stats.kinds` has the kinds."""
-
-    kind: Name
-    column: Annotated[ColumnName | tuple[ColumnName, ColumnName] | None, one_message("name a column, or list 2")] = None
-    by: ColumnName | None = None
-    at: Annotated[list[Annotated[float, Field(ge=0.01, le=0.99)]], Field(min_length=1, max_length=9)] | None = None
-
-    @property
-    def measured(self) -> list[str]:
-        """The features that the statistic summarises. Survival curves have none, since they are of the label."""
-        if self.kind == "survival":
-            return []
-        return [self.column] if isinstance(self.column, str) else list(self.column or [])
-
-    @property
-    def thousandths(self) -> list[int]:
-        """The levels of the quantiles, in thousandths. The default is the quartiles."""
-        return [round(1000 * share) for share in self.at or [0.25, 0.5, 0.75]]
-
-    @property
-    def description(self) -> str:
-        """The statistic in words, such as "the mean of age, by ward"."""
-        text = f"the {self.kind} of {' and '.join(self.measured) or 'rows'}"
-        if self.kind == "quantiles":
-            percentages = ", ".join(f"{level / 10:g}%" for level in self.thousandths)
-            text += f" at {percentages}"
-        if self.by:
-            text += f", by {self.by}"
-        return text
 
 
 class Privacy(Section):
@@ -316,6 +297,10 @@ class BaseJob(Section):
     release: Annotated[
         Literal["analyst", "none"] | Parties, one_message("write analyst, none, or a list of parties")
     ] = "analyst"
+    own_title: Title | None = Field(None, alias="title", exclude_if=lambda title: title is None)
+    purpose: Purpose | None = added_key()
+    reference: Title | None = added_key()
+    formula: Formula | None = added_key()
 
     @property
     def summary(self) -> str:
@@ -324,7 +309,9 @@ class BaseJob(Section):
 
     @property
     def title(self) -> str:
-        """The summary, with the data set if the job reads one."""
+        """The job's own title or else its summary, with the data set if it reads one."""
+        if self.own_title:
+            return self.own_title
         return f"{self.summary} on {self.data.dataset}" if self.reads_rows else self.summary
 
     @property

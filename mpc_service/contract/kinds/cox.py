@@ -19,7 +19,7 @@ class CoxRegression(Regression):
     name = "cox"
     title = "Cox regression"
     label_types = ("survival",)
-    keys = ("strata", "ties", "errors")
+    keys = (*Regression.keys, "strata", "ties")
     predicts_logarithm = True
     ratio_name = "hazard ratio"
     has_intercept = False

@@ -18,7 +18,7 @@ class LogisticRegression(Regression):
     name = "logistic"
     title = "logistic regression"
     label_types = ("binary", "category")
-    keys = ("errors", "firth")
+    keys = (*Regression.keys, "firth")
     trains_privately = True
     ratio_name = "odds ratio"
     separation = "the classes are separable"

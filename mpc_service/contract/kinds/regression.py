@@ -64,7 +64,7 @@ class Regression(LayeredKind):
         separation: Why a coefficient can lack a finite estimate, or None if none can.
     """
 
-    keys: ClassVar[tuple[str, ...]] = ("errors",)
+    keys: ClassVar[tuple[str, ...]] = ("errors", "contrasts", "heterogeneity", "site_estimates")
     has_intercept: ClassVar[bool] = True
     separation: ClassVar[str | None] = None
 

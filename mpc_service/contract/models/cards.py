@@ -42,12 +42,13 @@ class Card(BaseModel):
     """The public description of a model: its job, its layers, and who holds its values.
 
     In format 2 a regression has further findings: those that diagnose its fit. In format 3 trees split numbers by
-    their log codes, and the exported model declares any exposure or offset.
+    their log codes, and the exported model declares any exposure or offset. In format 4 a regression has the
+    findings of its tests and contrasts.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2, 3] = 1
+    format: Literal[1, 2, 3, 4] = 1
     id: Name
     job: ResolvedJob = Field(description="The one that trained it or, for a model from ONNX, could have.")
     net: Net | None = Field(description="Trees have none.")

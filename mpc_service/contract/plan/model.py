@@ -46,7 +46,7 @@ class PlannedModel:
     graph: Net | None
     new_id: str
     holders: list[str]
-    card_format: Literal[1, 2, 3]
+    card_format: Literal[1, 2, 3, 4]
 
     @property
     def settings(self) -> ModelSettings:

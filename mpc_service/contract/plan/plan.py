@@ -9,6 +9,7 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from mpc_service.contract.job.contributions import Contributed
+from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.job.design import Design, Group
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.signatures import SignedJob
@@ -20,9 +21,11 @@ from mpc_service.contract.models.cards import Card
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.layout import RowLayout
 from mpc_service.contract.plan.model import PlannedModel
+from mpc_service.contract.plan.study_part import StudyPart
 
-FORMAT: Final = 5  # That of the plans which run. `earlier_formats` has what the others opened.
-_CARD_FORMATS: Final[dict[int, Literal[1, 2, 3]]] = {4: 2, 5: 3}  # By the format of the plan that trains the model.
+FORMAT: Final = 6  # That of the plans which run. `earlier_formats` has what the others opened.
+# By the format of the plan that trains the model.
+_CARD_FORMATS: Final[dict[int, Literal[1, 2, 3, 4]]] = {4: 2, 5: 3, 6: 4}
 
 
 class Noise(BaseModel):
@@ -45,7 +48,7 @@ class Plan(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2, 3, 4, 5] = FORMAT
+    format: Literal[1, 2, 3, 4, 5, 6] = FORMAT
     id: Name
     job: ResolvedJob
     rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
@@ -62,6 +65,7 @@ class Plan(BaseModel):
     complete: list[str] = Field(
         [], description="The features that all their owners publish as complete.", exclude_if=lambda names: not names
     )
+    study: StudyPart | None = added_key()
 
     @property
     def parties(self) -> list[str]:

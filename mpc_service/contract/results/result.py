@@ -50,6 +50,16 @@ class Metrics(BaseModel):
     r2: float | None = None
     events: int | None = None
     concordance: float | None = Field(None, description="Harrell's, over pairs within a stratum.")
+    brier: float | None = Field(None, description="The mean squared error of the predicted probabilities.")
+    calibration_slope: float | None = Field(None, description="Below 1, the predictions are too extreme.")
+    folds: int | None = Field(None, description="If cross-validated: how many fits predicted the rows left out.")
+
+
+class FlowStep(BaseModel):
+    """The rows that are left after one step of selecting the cohort."""
+
+    step: str
+    rows: int | None = Field(description="Null if the disclosure limits hide it.")
 
 
 class DataCounts(BaseModel):
@@ -63,6 +73,7 @@ class DataCounts(BaseModel):
     clamped_cells: int | None
     matched_rows: int | None = None
     contributed_rows: int | None = None
+    flow: list[FlowStep] | None = None
 
 
 class ChangedValues(BaseModel):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import Group, Survival, closed
-from mpc_service.contract.job.sections import StatisticSettings
+from mpc_service.contract.job.statistic_settings import StatisticSettings
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -6,7 +6,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.design import bin_edges, bin_keys, level_name
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedFeature, ResolvedNumber
-from mpc_service.contract.job.sections import StatisticSettings
+from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.stats.kinds import STATISTICS

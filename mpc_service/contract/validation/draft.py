@@ -10,7 +10,8 @@ from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.declarations import ColumnName
 from mpc_service.contract.job.parsing import parse, validated
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.job.sections import BaseJob, ModelSettings, StatisticSettings
+from mpc_service.contract.job.sections import BaseJob, ModelSettings
+from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.kinds import KINDS
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.validation.coherence import faults_of

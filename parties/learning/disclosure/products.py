@@ -7,7 +7,7 @@ where d is a row's distance from the mean, so it is enough to look at each owner
 
 import numpy as np
 
-from mpc_service.contract.job.sections import StatisticSettings
+from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, numeric_interactions
 from mpc_service.contract.stats.kinds import Correlation
