@@ -12,6 +12,7 @@ from rich.table import Table
 from mpc_service.common.process import one_line, printable
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
+from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.wire.views import JobStatus
 
 _MAXIMUM_COEFFICIENTS = 400
@@ -49,7 +50,19 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
     return status
 
 
-def result_text(result: Result, width: int = 200) -> str:
+def result_text(outcome: Result | StudyResult, width: int = 200, made_up: bool = False) -> str:
+    """Format a result or a study as plain text."""
+    parts = [f"{summary.MADE_UP}\n"] if made_up else []
+    if isinstance(outcome, Result):
+        return "\n".join([*parts, _analysis_text(outcome, width)])
+    parts.append(one_line(summary.heading(outcome)) + "\n")
+    parts += [f"{name}: {_analysis_text(result, width)}" for name, result in outcome.analyses.items()]
+    parts += [one_line(f"{name} failed: {reason}") + "\n" for name, reason in outcome.failures.items()]
+    parts += [one_line(f"Note: {warning}") + "\n" for warning in outcome.warnings]
+    return "\n".join(parts)
+
+
+def _analysis_text(result: Result, width: int) -> str:
     """Format a result as plain text: a heading, its tables, and then its facts and warnings."""
     text = io.StringIO()
     console = Console(

@@ -37,15 +37,18 @@ class Finished:
         result: The whole result.
         onnx: The model in ONNX, or empty bytes if none was released.
         json: The result as the text that `save` writes and `mpc-service verify` checks.
+        made_up: Whether the job ran on mock tables. Its summary and its files then say so.
     """
 
-    def __init__(self, sealed: bytes, onnx: bytes) -> None:
+    def __init__(self, sealed: bytes, onnx: bytes, made_up: bool = False) -> None:
         """Wrap a result that the client has verified.
 
         Args:
             sealed: The result's JSON, as it was signed.
             onnx: The model that the parties' shares give, or empty bytes.
+            made_up: Whether the job ran on mock tables.
         """
+        self.made_up = made_up
         self.result = Result.model_validate_json(sealed)
         self.onnx = onnx
         self.json = json.dumps(json.loads(sealed), indent=2, ensure_ascii=False)  # With just the keys that were sealed.
@@ -67,7 +70,7 @@ class Finished:
         Returns:
             Its tables, facts and warnings as plain text.
         """
-        return _Text(display.result_text(self.result, width=120))
+        return _Text(display.result_text(self.result, width=120, made_up=self.made_up))
 
     def table(self, name: str) -> "pd.DataFrame":
         """Get one of the result's tables.
@@ -171,7 +174,7 @@ class Finished:
         """
         return self._predictor.score(table, labels)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], report: bool = True) -> list[str]:
         """Write `result.json`, `report.html` and, if a model was released, `model.onnx`.
 
         If no model was released, a `model.onnx` that is there already is renamed, so that it is not taken for this
@@ -179,8 +182,12 @@ class Finished:
 
         Args:
             folder: Where to write them. It is created if need be.
+            report: Whether to write the report and its tables too.
+
+        Returns:
+            A sentence for each file that could not be written. The report says the same.
         """
-        from mpc_service.common.pages.report import report_html
+        from mpc_service.common.pages.files import write_files
 
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
@@ -191,7 +198,7 @@ class Finished:
         elif model_file.exists():
             digest = hashlib.sha256(model_file.read_bytes()).hexdigest()
             model_file.replace(path / f"earlier-{digest[:8]}.onnx")
-        (path / "report.html").write_text(report_html(self.result), encoding="utf-8")
+        return write_files(path, self.result, self.made_up) if report else []
 
     @cached_property
     def _predictor(self) -> "Predictor":

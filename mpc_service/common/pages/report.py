@@ -18,6 +18,7 @@ from mpc_service.contract.plan import disclosure
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
+from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.tasks.opening import disclosure_of, reconstruct
 
 _MAX_TABLE_ROWS = 300
@@ -32,16 +33,30 @@ class _Section(NamedTuple):
     plots: Mapping[str, str | None]
 
 
-def report_html(result: Result) -> str:
+def report_html(outcome: Result | StudyResult, made_up: bool = False) -> str:
     """Return the result as a self-contained HTML document, which loads nothing."""
-    style = (files(__package__) / "static/page.css").read_text("utf-8")
+    style = "".join((files(__package__) / "static" / name).read_text("utf-8") for name in ("page.css", "report.css"))
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    values = {"result": result, "heading": summary.heading(result), "body": result_html(result)}
+    values = {"id": outcome.id, "heading": summary.heading(outcome), "body": result_html(outcome, made_up)}
     return _templates().get_template("report.html").render(values, style=style, style_hash=style_hash)
 
 
-def result_html(result: Result) -> Markup:
-    """Return the result as an HTML fragment, which is the body of the report and of a job's page in the console."""
+def result_html(outcome: Result | StudyResult, made_up: bool = False) -> Markup:
+    """Return a result or a study as an HTML fragment, which is the body of the report and of a page in the console."""
+    mark = Markup('<p class="fault made-up">{}</p>').format(summary.MADE_UP) if made_up else Markup()
+    if isinstance(outcome, Result):
+        return mark + _analysis_html(outcome)
+    bodies = {name: _analysis_html(result) for name, result in outcome.analyses.items()}
+    return mark + Markup(_templates().get_template("study.html").render(study=outcome, bodies=bodies))
+
+
+def plain_html(result: Result, plan: Plan) -> Markup:
+    """Return the figures of a result as plain tables, for an owner. The result needs no receipts."""
+    tables = summary.tables_of(result, plan)
+    return Markup(_templates().get_template("plain.html").render(tables=tables, warnings=result.warnings))
+
+
+def _analysis_html(result: Result) -> Markup:
     plan = summary.plan_of(result)
     opened = disclosure_of(plan)
     if result.gate and not result.gate.passed:

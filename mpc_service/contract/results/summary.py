@@ -15,11 +15,13 @@ from mpc_service.contract.levels import fold, level_key, spreadsheet_text
 from mpc_service.contract.models.fitted import Estimates, Interval
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Metrics, Result
+from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.stats.values import StatisticResult
 
 Cell = float | Interval | None
 
 INTERVAL = "95% interval"
+MADE_UP = "MADE-UP DATA. These figures come from mock tables, and say nothing about any real person."
 _SMALLEST_P = 1e-300  # Soon below this, a float has no digits left.
 _SIGNIFICANCE_LEVELS = (0.1, 0.05, 0.01, 0.005, 0.001)
 _METRICS = {
@@ -79,7 +81,7 @@ class Table(NamedTuple):
         return text.getvalue()
 
 
-def tables_of(result: Result) -> dict[str, Table]:
+def tables_of(result: Result, plan: Plan | None = None) -> dict[str, Table]:
     """Make the tables that the result has figures for, by name."""
     tables: dict[str, Table] = {}
     model = result.model
@@ -101,7 +103,7 @@ def tables_of(result: Result) -> dict[str, Table]:
         rows = [(scope, [getattr(own, key, None) for key in keys]) for scope, own in scopes]
         tables["metrics"] = Table([_METRICS[key] for key in keys], rows)
     if metrics and metrics.confusion:
-        names = _class_names(plan_of(result))
+        names = _class_names(plan or plan_of(result))
         rows = [
             (f"truly {name}", list(own.values())) for name, own in zip(names, metrics.confusion.values(), strict=True)
         ]
@@ -171,8 +173,10 @@ def _target(plan: Plan) -> str:
     return f"The model predicts {label.column}."
 
 
-def heading(result: Result) -> str:
+def heading(result: Result | StudyResult) -> str:
     """Give a result its title, which says what was computed and on whose rows."""
+    if isinstance(result, StudyResult):
+        return result.title or "A study"
     model = result.model
     source = _source(plan_of(result), model.rows if model and model.rows else result.rows)
     if not model:
