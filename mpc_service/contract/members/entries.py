@@ -23,6 +23,8 @@ Event = Literal[
     "budgeted",
     "charged",
     "confirmed",
+    "account",
+    "audited",
     "end",
 ]
 
