@@ -33,6 +33,7 @@ CONTRASTS = 50  # The contrasts of one model.
 IMPUTATIONS = 100  # The completed tables of a multiple imputation.
 FOLDS = 20  # The folds of a cross-validation.
 ANALYSES = 50  # The analyses that a study is submitted with.
+STUDY_BYTES = 4 << 20  # A study's JSON times its analyses, since the plan of each may carry all of it.
 
 # Training.
 PARAMETERS = 2_000_000  # The parameters of a model.

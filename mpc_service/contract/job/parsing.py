@@ -23,16 +23,26 @@ _MAX_FAULTS = 20
 
 def read_section_file(path: Path, kind: type[Written]) -> Written:
     """Read a section, such as a job, from a YAML or JSON file. The file's suffix decides the format."""
+    return validated(kind, read_document(path, kind.__name__.lower()))
+
+
+def read_document(path: Path, noun: str) -> object:
+    """Read the plain data of a YAML or JSON file. `noun` says what the file is, should it be unreadable."""
     try:
         with path.open("rb") as file:
             content = file.read(limits.JOB_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read the {kind.__name__.lower()} {path}: {error.strerror}. Check its path.") from None
-    return parse(kind, content, is_json=path.suffix.lower() == ".json", max_written=limits.JOB_VALUES)
+        raise InputError(f"Cannot read the {noun} {path}: {error.strerror}. Check its path.") from None
+    return load_document(content, is_json=path.suffix.lower() == ".json", max_written=limits.JOB_VALUES)
 
 
 def parse(kind: type[Written], content: bytes, is_json: bool, max_written: int = limits.BODY_VALUES) -> Written:
-    """Parse and validate untrusted YAML or JSON, within the limits on its length and depth.
+    """Parse and validate untrusted YAML or JSON."""
+    return validated(kind, load_document(content, is_json, max_written))
+
+
+def load_document(content: bytes, is_json: bool, max_written: int = limits.BODY_VALUES) -> object:
+    """Parse untrusted YAML or JSON into plain data, within the limits on its length and depth.
 
     `max_written` bounds the keys and values that are written out in YAML, which is far slower to parse than JSON.
     """
@@ -48,7 +58,7 @@ def parse(kind: type[Written], content: bytes, is_json: bool, max_written: int =
     except (YAMLError, ValueError, TypeError) as error:
         raise JobError(("job", f"it is not valid {'JSON' if is_json else 'YAML'}: {_syntax_fault(error)}")) from None
     _check_depth(document)
-    return validated(kind, document)
+    return document
 
 
 def _check_depth(document: object) -> None:
