@@ -4,6 +4,7 @@ An interval holds the middle 95% of the values that the sums give with fresh noi
 from a fixed seed, so that anyone who verifies a result gets the same.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -12,18 +13,18 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import level_name
-from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened
-from mpc_service.contract.plan.changes import counted_changes
-from mpc_service.contract.plan.outputs import CHANGES, SHOWN, TEST, TICKS
+from mpc_service.contract.plan.outputs import SHOWN, TEST, TICKS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release
-from mpc_service.contract.privacy.disclosure_limits import ENFORCED, HIDDEN
+from mpc_service.contract.privacy.disclosure_limits import ENFORCED
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import releases_of, total_variance
 from mpc_service.contract.results.account import last_bin_note
+from mpc_service.contract.results.exact_values import exact_values
+from mpc_service.contract.results.table_one import read_table_one
 from mpc_service.contract.stats import survival
-from mpc_service.contract.stats.tables import Amount, Tabulation
+from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import tabulations
 from mpc_service.contract.stats.values import StatisticResult
 
@@ -37,7 +38,10 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
     results = {}
     warnings = capping_note(plan, "statistics")
     releases = releases_of(plan)
-    for name, (output, table) in zip(plan.job.statistics, tabulations(plan).items(), strict=True):
+    own_tables = []
+    for name, named_tables in itertools.groupby(tabulations(plan).items(), lambda item: item[1].name):
+        (output, table), *parts = named_tables
+        own_tables.append(table)
         sums = opened[output]
         if not table.is_exact:
             noise = simulated_noise(releases[output], len(plan.parties), table)
@@ -56,54 +60,15 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
             elif not opened[output + SHOWN].all():
                 warnings.append(f"The curves of {name!r} end where fewer rows than an owner's least_count are at risk.")
             continue
-        results[name], notes = _exact_values(plan, name, table, opened, output)
+        figures, notes = exact_values(plan, table, opened, output)
+        results[name] = StatisticResult(value=_keyed(table, figures))
+        if table.kind.has_parts:
+            results[name].table, table_notes = read_table_one(plan, table, figures[:, 0], dict(parts), opened)
+            notes = list(dict.fromkeys([*notes, *table_notes]))
         warnings += notes
     if plan.format >= 5:
-        warnings += _add_labels(results, list(tabulations(plan).values()))
+        warnings += _add_labels(results, own_tables)
     return results, warnings
-
-
-def _exact_values(
-    plan: Plan, name: str, table: Tabulation, opened: Opened, output: str
-) -> tuple[StatisticResult, list[str]]:
-    """Round each value to the digits that it has, and say why any is null."""
-    kind = table.kind
-    sums = opened[output]
-    values = kind.values(table, sums)
-    is_shown = kind.shown_values(opened[output + SHOWN] > 0, values)
-    exists = is_shown & kind.is_defined(sums)
-    lacks_digits = exists & kind.lacks_digits(table, sums, plan.layout.size, _faint_values(plan, table, opened))
-    warnings = []
-    if not is_shown.all():
-        warnings.append(f"Cells of {name!r} with fewer rows than an owner's least_count are hidden.")
-    if lacks_digits.any():
-        cause = "is constant there, or varies too little" if table.is_centred else "is too small there"
-        warnings.append(
-            f"Values of {name!r} are null because a column {cause} beside its range to keep three digits. "
-            "List an absurd value under data.missing, and narrow data.features.COLUMN.range."
-        )
-    rounded = np.vectorize(_rounded)(values, kind.resolution(table, sums, plan.layout.size), table.guards_digits)
-    rounded = np.where(exists & ~lacks_digits, rounded, np.nan)
-    if (rounded == 0).any():
-        warnings += kind.meaning_of_zero(name, table)
-    return StatisticResult(value=_keyed(table, rounded)), warnings
-
-
-def _rounded(value: float, resolution: float, keeps_three_digits: bool) -> float:
-    """Round to the power of ten at or above the resolution, or below it if a value well above it would lose digits."""
-    decimals = -math.ceil(math.log10(resolution))
-    if keeps_three_digits and 100 * resolution <= abs(value) < 100 * 10.0**-decimals:
-        decimals += 1
-    return float(np.round(value, decimals))
-
-
-def _faint_values(plan: Plan, table: Tabulation, opened: Opened) -> Amount:
-    """Say how many of the first column's values were rounded to under three digits."""
-    columns = [fold(column) for column in table.statistic.measured[:1]]
-    for place, change in enumerate(counted_changes(plan)):
-        if change.kind == "rounded" and fold(change.column) in columns and opened[CHANGES][0, place]:
-            return "few" if opened[CHANGES][0, place] == HIDDEN else "many"
-    return "none"
 
 
 def _add_labels(results: dict[str, StatisticResult], tables: list[Tabulation]) -> list[str]:

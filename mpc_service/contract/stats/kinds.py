@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import level_name
+from mpc_service.contract.job.statistic_settings import TABLE_COLUMNS
 from mpc_service.contract.plan.changes import FAINT
 from mpc_service.contract.stats import survival
 from mpc_service.contract.stats.moments import TINY, Moments
@@ -42,6 +43,15 @@ class Count(StatisticKind):
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Give the count, or 0 if noise has made it negative."""
         return np.maximum(sums, 0)
+
+
+class BaselineTable(Count):
+    """The "Table 1" of a paper. Its own table counts the rows of each group, and its parts describe the columns."""
+
+    name = "table_one"
+    column_counts = tuple(range(1, TABLE_COLUMNS + 1))
+    has_parts = True
+    instead_under_privacy = "the few means and histograms that you need"
 
 
 class Sum(_Location):
@@ -125,6 +135,19 @@ class Variance(StatisticKind):
         low, high = table.bounds
         bound = _NO_DEVIATION * (high - low) / 2
         return [f"A variance of 0 in {name!r} means a standard deviation below {bound:.1g}, at this column's range."]
+
+
+class Deviation(Variance):
+    """The sample standard deviation. It is no kind of its own, but another reading of an exact variance's table."""
+
+    def values(self, table: Tabulation, sums: Floats) -> Floats:
+        """Take the root of the variance."""
+        return np.sqrt(super().values(table, sums))
+
+    def resolution(self, table: Tabulation, sums: Floats, rows: int) -> float | Floats:
+        """Give a fixed fraction of the range."""
+        low, high = table.bounds
+        return _RESOLUTION * (high - low)
 
 
 class Histogram(StatisticKind):
@@ -262,5 +285,15 @@ class SurvivalCurves(StatisticKind):
 
 STATISTICS: dict[str, StatisticKind] = {
     kind.name: kind
-    for kind in [Count(), Sum(), Mean(), Variance(), Histogram(), Quantiles(), Correlation(), SurvivalCurves()]
+    for kind in [
+        Count(),
+        Sum(),
+        Mean(),
+        Variance(),
+        Histogram(),
+        Quantiles(),
+        Correlation(),
+        SurvivalCurves(),
+        BaselineTable(),
+    ]
 }

@@ -38,7 +38,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Tabulation:
-    """One statistic of a plan, with the columns that it reads."""
+    """One statistic of a plan, or one part of a baseline table, with the columns that it reads."""
 
     statistic: StatisticSettings
     kind: "StatisticKind"
@@ -48,6 +48,7 @@ class Tabulation:
     survival: Survival | None = None  # The label, if the statistic is its curves.
     times: int = 0  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
     guards_digits: bool = False  # Whether an exact value is null if it lacks digits, as from plans of format 5 on.
+    name: str = ""  # That of the job's statistic which it belongs to.
 
     @property
     def is_centred(self) -> bool:
@@ -98,6 +99,8 @@ class StatisticKind(ABC):
         is_of_label: Whether it describes the job's survival label, and no feature.
         has_ranks: Whether it takes `at`, and opens the values at those ranks.
         is_linear: Whether each value is a multiple of one sum, so that its noise has a known margin.
+        has_parts: Whether its own table is followed by those of other statistics, for each of its columns.
+        instead_under_privacy: What a job with privacy should ask for, if this kind cannot be given with noise.
     """
 
     name: ClassVar[str]
@@ -109,6 +112,8 @@ class StatisticKind(ABC):
     is_of_label: ClassVar[bool] = False
     has_ranks: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
+    has_parts: ClassVar[bool] = False
+    instead_under_privacy: ClassVar[str | None] = None
 
     @property
     def sums_values(self) -> bool:

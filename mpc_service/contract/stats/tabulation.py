@@ -1,6 +1,7 @@
 """Lays out each statistic of a plan as a table of sums, within the limits."""
 
 import math
+from collections.abc import Iterator
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
@@ -16,20 +17,45 @@ _DEFAULT_BINS = 10
 
 
 def tabulations(plan: Plan) -> dict[str, Tabulation]:
-    """Describe the table of sums of each of the job's statistics, by the name of its output and in the job's order."""
+    """Describe the table of sums of each of the job's statistics, by the name of its output and in the job's order.
+
+    A baseline table is followed by its parts.
+    """
     for column, feature in required(plan.job.data.features).items():
         if feature.type == "array":
             raise JobError((f"data.features.{column}", "arrays have no statistics; leave it out"))
-    tables = {
-        f"statistic:{place}": _tabulation(plan, name, statistic)
-        for place, (name, statistic) in enumerate(plan.job.statistics.items())
-    }
+    tables = {}
+    for place, (name, statistic) in enumerate(plan.job.statistics.items()):
+        output = f"statistic:{place}"
+        if not STATISTICS[statistic.kind].has_parts:
+            tables[output] = _tabulation(plan, name, statistic)
+            continue
+        tables[output] = _tabulation(plan, name, statistic.model_copy(update={"columns": None}))
+        for number, part in enumerate(_parts(plan, statistic)):
+            tables[f"{output}:{number}"] = _tabulation(plan, name, part)
     cells = sum(table.lines * table.cells for table in tables.values() if not table.has_exact_times)
     if cells > limits.STATISTIC_CELLS:
         raise JobError(
             ("statistics", f"they have {cells:,} cells and the limit is {limits.STATISTIC_CELLS:,}; ask less")
         )
     return tables
+
+
+def _parts(plan: Plan, table: StatisticSettings) -> Iterator[StatisticSettings]:
+    """List the statistics that a baseline table's columns are read from: over all rows, and then by group.
+
+    A variance opens the count and the mean too. A histogram with a hidden cell does not tell how many rows have a
+    value, so where values can be missing those rows are counted as well.
+    """
+    for column in table.measured:
+        feature = _feature(plan, column)
+        if isinstance(feature, ResolvedNumber) and not feature.bins:
+            kinds = ["variance", "quantiles"]
+        else:
+            kinds = ["histogram"] if plan.job.data.incomplete == "drop" else ["histogram", "count"]
+        for kind in kinds:
+            for by in dict.fromkeys([None, table.by]):
+                yield StatisticSettings(kind=kind, column=column, by=by)
 
 
 def _tabulation(plan: Plan, name: str, statistic: StatisticSettings) -> Tabulation:
@@ -49,9 +75,10 @@ def _tabulation(plan: Plan, name: str, statistic: StatisticSettings) -> Tabulati
     bins = _quantile_bins(plan, privacy.epsilon, len(by.levels) if by else 1) if privacy and kind.has_ranks else 0
     variables = [variable_of(plan, column, bins) for column in statistic.measured]
     if not kind.is_of_label:
-        return Tabulation(statistic, kind, variables, by, not privacy, guards_digits=not privacy and plan.format >= 5)
+        guards_digits = not privacy and plan.format >= 5
+        return Tabulation(statistic, kind, variables, by, not privacy, guards_digits=guards_digits, name=name)
     times = _curve_times(plan, len(by.levels) if by else 1)
-    return Tabulation(statistic, kind, variables, by, not privacy, plan.design.survival, times)
+    return Tabulation(statistic, kind, variables, by, not privacy, plan.design.survival, times, name=name)
 
 
 def _curve_times(plan: Plan, lines: int) -> int:

@@ -34,11 +34,14 @@ class Statistics(Task):
         return ["statistics"]
 
     def faults(self, job: BaseJob) -> Faults:
-        """Refuse texts and images, and a label unless survival curves need it."""
+        """Refuse texts and images, a label unless curves need it, and under privacy the kinds that are only exact."""
         label = job.data.label
         curves = {name: own for name, own in job.statistics.items() if STATISTICS[own.kind].is_of_label}
         for name in job.data.embedded:
             yield f"data.features.{name}", "statistics are of numbers and categories; remove this"
+        for name, statistic in job.statistics.items():
+            if job.privacy and (instead := STATISTICS[statistic.kind].instead_under_privacy):
+                yield f"statistics.{name}", f"{statistic.kind} is exact; remove privacy, or ask for {instead}"
         if label and not curves:
             yield "data.label", "task: statistics has no use for this; remove it"
         for name, statistic in curves.items():
@@ -77,6 +80,12 @@ class Statistics(Task):
             "The exact statistics, with the counts, means and variances that they follow from. A quantile opens the "
             "two values around it, each of which is one row's own."
         ]
+        if any(STATISTICS[statistic.kind].has_parts for statistic in plan.job.statistics.values()):
+            lines.append(
+                "A baseline table opens, for all rows and for each group: the number of rows and of missing values, "
+                "each number's mean, standard deviation, median and quartiles, and each category's counts. Its tests "
+                "and standardised differences follow from those."
+            )
         if survival := plan.design.survival:
             times = "each event's exact time" if survival.is_exact else "each time"
             lines.append(

@@ -14,6 +14,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import encoded_ends, number_ends
 from mpc_service.contract.stats.tables import Tabulation, Variable
+from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.learning.disclosure.suppression import suppressed
 from parties.learning.table import measures
@@ -93,7 +94,7 @@ def _quantile_gaps(plan: Plan, table: Tabulation) -> list[float]:
     """Give the fraction of the rows between each quantile and the nearest other of that column, or an end."""
     column = fold(table.statistic.measured[0])
     asked = {0, 1000}
-    for statistic in plan.job.statistics.values():
+    for statistic in (other.statistic for other in tabulations(plan).values()):
         if statistic.kind == table.kind.name and fold(statistic.measured[0]) == column:
             asked.update(statistic.thousandths)
     return [min(abs(other - own) for other in asked - {own}) / 1000 for own in table.statistic.thousandths]

@@ -5,7 +5,7 @@ import numpy as np
 from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST, TICKS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.stats.tabulation import tabulations
-from parties.learning.disclosure.guard import Flags, Guard
+from parties.learning.disclosure.guard import Flags, Guard, is_any
 from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import row_counts, shown_cells
 from parties.learning.progress import Report
@@ -40,9 +40,10 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
 def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs, Flags]:
     """Give the exact tables with small cells hidden, and flag each one of which enforcing the limits hides more."""
     outputs = Outputs()
-    flags = []
-    for done, (name, table) in enumerate(tabulations(sums.plan).items()):
-        report("summing", done, len(sums.plan.job.statistics))
+    tables = tabulations(sums.plan)
+    flags: dict[str, list[SecretTensor]] = {name: [] for name in sums.plan.job.statistics}
+    for done, (name, table) in enumerate(tables.items()):
+        report("summing", done, len(tables))
         is_isolating = None
         endings = ranked.exact_endings(sums, table) if table.has_exact_times else None
         counts = endings.counts if endings else row_counts(sums, table)
@@ -71,8 +72,9 @@ def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs,
             cells, shown, outputs[name + TICKS] = _without_hidden_times(cells, shown, endings.ticks)
             outputs["fault:times"] = (endings.has_more + outputs.get("fault:times", 0)).gt(0)
         outputs |= {name: cells, name + SHOWN: shown}
-        flags.append(is_exposing)
-    return outputs, {"statistic": SecretTensor.cat(flags)}
+        flags[table.name].append(is_exposing)
+    by_statistic = [own[0] if len(own) == 1 else is_any(SecretTensor.cat(own)).reshape(1) for own in flags.values()]
+    return outputs, {"statistic": SecretTensor.cat(by_statistic)}
 
 
 def _log_rank(events: SecretTensor, at_risk: SecretTensor) -> SecretTensor:
