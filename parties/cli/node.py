@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,9 +18,9 @@ from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
 from mpc_service.contract.members.entries import Event
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
-from parties.cli import approval, audit, budget, data, models
+from parties.cli import accounts, approval, audit, budget, data, models
 from parties.cli import log as log_commands
-from parties.cli.options import HOME, party
+from parties.cli.options import HOME, operator, party
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
@@ -113,16 +112,14 @@ def serve(
 
 
 @app.command()
-def password(
-    generate: Annotated[bool, typer.Option("--generate", help="Make one up, and print it.")] = False, home: Path = HOME
-) -> None:
-    """Set the password of the owner's page, which `serve --page` serves. Those who are signed in are signed out."""
+def password(generate: accounts.Generate = False, home: Path = HOME) -> None:
+    """Set the password of the account `owner` on the page that `serve --page` serves, and end its sessions.
+
+    That account signs in without a name. `accounts` gives each person one of their own.
+    """
     node_home = party(home)
-    if generate:
-        chosen = secrets.token_urlsafe(12)
-    else:
-        chosen = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-    set_password(node_home, chosen)
+    chosen = accounts.choose_password(generate)
+    set_password(node_home, chosen, operator())
     print(chosen if generate else "The password is set.")
 
 
@@ -173,6 +170,7 @@ def _log_member_event(home: Home, event: Event) -> None:
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
 app.add_typer(budget.app, name="budget")
+app.add_typer(accounts.app, name="accounts")
 app.add_typer(approval.app)
 app.add_typer(audit.app)
 app.add_typer(log_commands.app, name="log")

@@ -3,12 +3,10 @@
 import itertools
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
-from mpc_service.common.clock import SYSTEM_CLOCK, Clock
-from mpc_service.common.pages.rendering import templates
-from mpc_service.common.pages.serving import Fields, SmallForm, form, go_to, renderer
-from mpc_service.contract.members.roster import NAME_PATTERN
+from mpc_service.common.clock import SYSTEM_CLOCK
+from mpc_service.common.pages.serving import Fields, SmallForm, form, go_to
 from mpc_service.contract.privacy.charges import budget_conflict
 from parties.node import log
 from parties.node.audits import stored_audits, why_not_auditable
@@ -18,31 +16,13 @@ from parties.node.ledger import Ledger
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
 from parties.node.vault import Vault
-from parties.page.background import BackgroundWork
+from parties.page.dependencies import Id, Node, SignedIn, TheClock, page
 
-TEMPLATES = templates(__package__)
-page = renderer(TEMPLATES)
 router = APIRouter()
 
-_BY = "the owner, on the node's page"
 _SHOWN = 50
 _MAX_WAITING = 200
 _RESULT_BYTES = 256 << 20
-
-
-async def _background(request: Request) -> BackgroundWork:
-    background: BackgroundWork = request.app.state.background
-    return background
-
-
-async def _clock(request: Request) -> Clock:
-    clock: Clock = request.app.state.clock
-    return clock
-
-
-Node = Annotated[BackgroundWork, Depends(_background)]
-TheClock = Annotated[Clock, Depends(_clock)]
-Id = Annotated[str, Path(pattern=NAME_PATTERN)]
 
 
 @router.get("/")
@@ -78,16 +58,16 @@ def show_cost(job: Id, node: Node, clock: TheClock) -> Response:
 
 
 @router.post("/requests/{job}/approve")
-def approve(job: Id, fields: SmallForm, node: Node, clock: TheClock) -> Response:
+def approve(job: Id, fields: SmallForm, node: Node, clock: TheClock, by: SignedIn) -> Response:
     """Approve a request, as an exception to the budget's terms if the owner gives a reason."""
-    Requests(node.home, clock).approve(job, _BY, fields.get("exception", ""))
+    Requests(node.home, clock).approve(job, by, fields.get("exception", ""))
     return go_to(f"/requests/{job}")
 
 
 @router.post("/requests/{job}/reject")
-def reject(job: Id, fields: SmallForm, node: Node, clock: TheClock) -> Response:
+def reject(job: Id, fields: SmallForm, node: Node, clock: TheClock, by: SignedIn) -> Response:
     """Reject a request, or take back its approval."""
-    Requests(node.home, clock).reject(job, fields.get("reason", ""), _BY)
+    Requests(node.home, clock).reject(job, fields.get("reason", ""), by)
     return go_to(f"/requests/{job}")
 
 
@@ -141,8 +121,11 @@ def show_audit(job: Id, node: Node, clock: TheClock) -> Response:
 
 
 @router.post("/audits/{job}")
-def start_audit(job: Id, fields: Annotated[Fields, form(_RESULT_BYTES)], node: Node, clock: TheClock) -> Response:
+def start_audit(
+    job: Id, fields: Annotated[Fields, form(_RESULT_BYTES)], node: Node, clock: TheClock, by: SignedIn
+) -> Response:
     """Start the leak audit of the model that a job trained."""
     plan = Requests(node.home, clock).find(job).parsed
     node.start_audit(plan.model.card.id, fields.get("result", "").encode())
+    log.record(node.home, "audited", clock, model=plan.model.card.id, by=by)
     return go_to(f"/audits/{job}")

@@ -14,7 +14,9 @@ from mpc_service.common.pages.serving import SmallForm, listen, shell_routes
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.wire.channels import LOOPBACK
 from parties.page import routes
+from parties.page.accounts import OWNER, account_name
 from parties.page.background import BackgroundWork
+from parties.page.dependencies import TEMPLATES
 from parties.page.login import MAX_WRONG_PASSWORDS, LoginThrottle, Sessions
 
 _Bearer = Annotated[str, Header(alias="Authorization")]
@@ -46,19 +48,21 @@ def make_page_app(home: Home, forks: ForkServer, clock: Clock = SYSTEM_CLOCK) ->
     throttle = LoginThrottle(clock)
     checking = threading.Lock()  # One password at a time, so that parallel guesses cannot pass the limit.
 
-    def require_session(bearer: _Bearer = "") -> None:
-        if not sessions.is_open(bearer.removeprefix("Bearer ")):
+    def require_session(request: Request, bearer: _Bearer = "") -> None:
+        request.state.account = sessions.account_of(bearer.removeprefix("Bearer "))
+        if not request.state.account:
             raise HTTPException(401, "Your session has ended. Sign in again.")
 
     @app.post("/pages/login")
     def log_in(form: SmallForm) -> dict[str, str]:
+        account = account_name(form.get("account", "")) or OWNER
         with checking:
             if throttle.is_locked():
                 raise HTTPException(429, f"There were {MAX_WRONG_PASSWORDS} wrong passwords. Try again in a minute.")
-            if token := sessions.open(form.get("secret", "")):
-                return {"token": token}
+            if token := sessions.open(account, form.get("secret", "")):
+                return {"token": token, "account": account}
             throttle.count_failure()
-        raise HTTPException(401, "That is not the password. This node's operator can set a new one.")
+        raise HTTPException(401, "That is not the password, or not the name. This node's operator can set a new one.")
 
     @app.post("/pages/logout")
     def log_out(bearer: _Bearer = "") -> None:
@@ -70,9 +74,8 @@ def make_page_app(home: Home, forks: ForkServer, clock: Clock = SYSTEM_CLOCK) ->
         return JSONResponse({"detail": f"{error} {private}".strip()}, 409)
 
     menu = {"/": "Requests", "/budget": "Budget", "/data": "Data sets", "/audits": "Leak audit", "/log": "Log"}
-    hint = "This page is for the owner of this node's data. Its operator gives you the password."
-    app.include_router(
-        shell_routes(routes.TEMPLATES, site=f"The node of {home.card().name}", menu=menu, secret="Password", hint=hint)
-    )
+    hint = "This page is for the owner of this node's data. Its operator gives you an account."
+    site = f"The node of {home.card().name}"
+    app.include_router(shell_routes(TEMPLATES, site=site, menu=menu, secret="Password", hint=hint, has_accounts=True))
     app.include_router(routes.router, prefix="/pages", dependencies=[Depends(require_session)])
     return app

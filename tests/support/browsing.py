@@ -33,7 +33,9 @@ class Tab:
         self.page.on("request", lambda request: self.requested.append(request.url))
         self.page.goto(url)
 
-    def sign_in(self, secret):
+    def sign_in(self, secret, account=None):
+        if account:
+            self.page.locator("#account").fill(account)
         self.page.locator("#secret").fill(secret)
         self.page.keyboard.press("Enter")
         return self

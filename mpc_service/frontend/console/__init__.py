@@ -15,6 +15,7 @@ router.include_router(
         menu={"/": "Parties and data", "/new": "New job", "/jobs": "Jobs"},
         secret="Token",
         hint="Paste your token, which begins with mpc_. It was printed with this address, or ask the operator.",
+        has_accounts=False,
     )
 )
 for _pages in (catalogue, editor, runs):

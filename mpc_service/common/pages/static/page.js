@@ -40,7 +40,7 @@ function tell(message = "") {
 }
 
 function signOut() {
-  sessionStorage.removeItem("token");
+  sessionStorage.clear();
   show();
 }
 
@@ -113,8 +113,9 @@ async function show() {
   paces = new Map();
   if (!isIn) {
     main.replaceChildren();
-    return $("secret").focus();
+    return $("login").querySelector("input").focus();
   }
+  $("who").textContent = sessionStorage.getItem("account");
   const path = location.hash.slice(1) || "/";
   for (const link of $("menu").querySelectorAll("a")) link.ariaCurrent = link.hash === `#${path}` ? "page" : null;
   await fill(main, path);
@@ -137,7 +138,9 @@ document.addEventListener("submit", async (event) => {
   if (form.id !== "login") return send(form, { ...form.dataset, ...event.submitter?.dataset });
   try {
     const response = await call("/login", new URLSearchParams(new FormData(form)));
-    sessionStorage.setItem("token", (await response.json()).token);
+    const { token, account = "" } = await response.json();
+    sessionStorage.setItem("token", token);
+    sessionStorage.setItem("account", account);
     form.reset();
     await show();
   } catch (error) {
