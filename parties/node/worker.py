@@ -227,6 +227,7 @@ class _Attempt:
             plan.id,
             "opened",
             result_hash=result_hash,
+            version=VERSION,
             recipients=", ".join(plan.job.to_parties) or "analyst",
             outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs.items()),
         )

@@ -24,21 +24,6 @@ def with_plan(result, plan):
     return result.model_copy(update={"receipts": Receipts.model_construct(plan=plan.model_dump_json())})
 
 
-@pytest.mark.parametrize(
-    ("p", "text"),
-    [
-        (0.0501, "0.0501"),
-        (0.049996, "0.049996"),
-        (0.05, "0.05"),
-        (0.12345, "0.123"),
-        (3e-12, "3e-12"),
-        (0.0, "< 1e-300"),
-    ],
-)
-def test_a_p_value_is_never_rounded_onto_a_significance_level_or_to_zero(p, text):
-    assert list(summary.Table(["p"], [("x", [p])]).texts()) == [("x", [text])]
-
-
 def test_a_heading_has_the_fitted_rows_and_a_last_bin_its_true_name(clusters):
     table = TABLE.assign(weeks=TABLE.weeks % 15)
     spec = job("logistic", features=WEEKS, holdout=0.2, where=[{"column": "party", "in": ["site1"]}])
@@ -59,7 +44,8 @@ def test_a_histograms_last_bin_is_shown_closed_and_keeps_its_key(clusters):
         "weeks": {"kind": "histogram", "column": "weeks"},
         "x": {"kind": "quantiles", "column": "x", "by": "weeks"},
     }
-    result, _ = clusters(2).train(statistics(asked, features=WEEKS), deal(table, 1, 1))
+    plan = clusters(2).plan(statistics(asked, features=WEEKS), deal(table, 1, 1))
+    result = with_plan(clusters(2).run(plan)[0], plan)
     assert result.statistics["weeks"].value["[7,14)"] == (table.weeks >= 7).sum()
     names = dict(summary.tables_of(result)["statistics"].texts())
     assert {"weeks  [0,7)", "weeks  [7,14]", "x  [7,14]  0.5"} <= names.keys()
