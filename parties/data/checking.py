@@ -337,6 +337,12 @@ class CheckedTable:
             return checker.times(cells, given, bool(plan.job.privacy))
         if name == given.start:
             return checker.starts(cells, self.cells(given.column), given)
+        if name == given.event and required(plan.design.survival).causes:
+            ending = checker.classes(cells, [given.negative, *([cause] for cause in given.positive)])
+            # The first indicator, that of censoring, becomes that of an event of any cause.
+            any_then_each = np.eye(1 + len(given.positive))
+            any_then_each[:, 0] = 1 - any_then_each[:, 0]
+            return ending._replace(raw=lambda rows: ending.raw(rows) @ any_then_each)
         if name == given.event:
             event = checker.classes(cells, [given.negative, given.positive])
             return event._replace(raw=lambda rows: event.raw(rows)[:, 1:])

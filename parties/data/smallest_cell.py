@@ -46,7 +46,7 @@ def _of_statistics(plan: Plan, table: CheckedTable) -> Iterator[tuple[str, np.nd
     if not plan.job.statistics:
         return
     rows = np.arange(len(table.usable))
-    for name, tabulation in zip(plan.job.statistics, tabulations(plan).values(), strict=True):
+    for tabulation in tabulations(plan).values():
         statistic = tabulation.statistic
         dividers = []  # The columns whose levels divide the rows into cells.
         if statistic.by and tabulation.by:
@@ -62,7 +62,7 @@ def _of_statistics(plan: Plan, table: CheckedTable) -> Iterator[tuple[str, np.nd
             for divider, variable in dividers:
                 if fold(divider) == fold(column):
                     cell = cell * len(variable.levels) + _level(variable, values.raw(rows))
-        yield name, np.bincount(cell[is_used])
+        yield tabulation.name, np.bincount(cell[is_used])
 
 
 def _level(variable: Variable, raw: np.ndarray) -> Index:

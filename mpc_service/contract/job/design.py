@@ -122,6 +122,7 @@ class Survival:
     WITHIN: ClassVar[int] = 2
     EVENT: ClassVar[int] = 3
     START: ClassVar[int] = 4  # The high column of a start's tick, if there is one. The strata's levels come last.
+    CAUSE: ClassVar[int] = 4  # The first cause's indicator. A label with causes has no starts and no strata.
 
     step: float
     is_exact: bool
@@ -130,9 +131,10 @@ class Survival:
     has_starts: bool
     strata: list[int]  # The number of levels of each stratifying column.
     columns: list[str]  # The raw column behind each of the label's columns in the table.
+    causes: tuple[str, ...] = ()  # The event's positive values, if the job tells them apart as competing risks.
 
     @classmethod
-    def of(cls, label: ResolvedSurvivalLabel) -> Self:
+    def of(cls, label: ResolvedSurvivalLabel, by_cause: bool = False) -> Self:
         """Lay out a label, or raise a JobError if its step is too short or it has too many strata."""
         furthest = max(map(abs, label.range))
         shortest = float(Decimal(1).scaleb(Decimal(furthest).adjusted() + 1 - _TIME_DIGITS))
@@ -147,8 +149,9 @@ class Survival:
         first, last = (int(steps_of(end / step)) for end in label.range)
         starts = [label.start] * 2 if label.start else []
         levels = [name for name, count in zip(label.strata, strata, strict=True) for _ in range(count)]
-        columns = [*[label.column] * 3, label.event, *starts, *levels]
-        return cls(step, not label.step, first, last - first + 1, bool(starts), strata, columns)
+        causes = tuple(map(level_name, label.positive)) if by_cause else ()
+        columns = [*[label.column] * 3, *[label.event] * (1 + len(causes)), *starts, *levels]
+        return cls(step, not label.step, first, last - first + 1, bool(starts), strata, columns, causes)
 
     @property
     def first_level(self) -> int:
@@ -206,7 +209,8 @@ class Design:
         if isinstance(label, ResolvedNumberLabel):
             return cls(features, Group(label.column, label.column, "number", label.range), [], imputes)
         if isinstance(label, ResolvedSurvivalLabel):
-            return cls(features, None, [], imputes, Survival.of(label))
+            by_cause = any(statistic.kind == "incidence" for statistic in job.statistics.values())
+            return cls(features, None, [], imputes, Survival.of(label, by_cause))
         if isinstance(label, BinaryLabel):
             return cls(features, None, [list(label.negative), list(label.positive)], imputes)
         return cls(features, None, [[value] for value in label.values], imputes)
