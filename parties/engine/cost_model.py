@@ -106,13 +106,13 @@ class CountingSession(Session):
             seen[key] += 1
             if seen[key] > _ITERATIONS_RUN:
                 continue
-            before = _IterationCost(self.rounds, self.opened, self.dealt, time.perf_counter())
+            before = _IterationCost(self.rounds, self.opened, self.dealt, self._seconds())
             yield item
             costs[key] = _IterationCost(
                 rounds=self.rounds - before.rounds,
                 opened=self.opened - before.opened,
                 dealt=self.dealt - before.dealt,
-                seconds=time.perf_counter() - before.seconds,
+                seconds=self._seconds() - before.seconds,
             )
         for key, cost in costs.items():
             skipped = max(0, seen[key] - _ITERATIONS_RUN)
@@ -120,3 +120,7 @@ class CountingSession(Session):
             self.opened += skipped * cost.opened
             self.dealt += skipped * cost.dealt
             self.skipped_seconds += skipped * cost.seconds
+
+    def _seconds(self) -> float:
+        """A clock that also runs through the skipped iterations, since loops can be nested."""
+        return time.perf_counter() + self.skipped_seconds

@@ -67,3 +67,9 @@ class Inputs:
     enforces: bool = False  # Whether it enforces the disclosure limits.
     identifiers: frozenset[str] = frozenset()  # The job's columns that it holds to be IDs or free text.
     overlapping: frozenset[str] = frozenset()  # Its own name, if its rows nearly repeat a job's and it only warns.
+    further: "Inputs | None" = None  # The same rows in the same slots, as the design of a further fit encodes them.
+
+    @property
+    def tallies_or_zeros(self) -> Index:
+        """What this node adds to the pooled tallies."""
+        return np.zeros(3, np.int64) if self.tallies is None else self.tallies

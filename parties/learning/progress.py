@@ -32,6 +32,10 @@ class JobProgress:
     opened: Shares = field(default_factory=dict)  # Noisy sums that go in every checkpoint, so none is opened twice.
     _held: dict[str, SecretTensor] = field(default_factory=dict)
 
+    def of_further_fit(self, stage: str) -> "JobProgress":
+        """Give the link for a fit that reports all its work as one stage of this job, and keeps no checkpoint."""
+        return JobProgress(report=lambda _, done, total: self.report(stage, done, total))
+
     def hold(self, **tensors: SecretTensor) -> None:
         """Make these tensors part of every checkpoint. When resuming, they take their saved values here."""
         SecretTensor.settle(list(tensors.values()))

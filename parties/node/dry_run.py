@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import nullcontext
 
 from mpc_service.contract.plan.plan import FORMAT, Plan
+from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.validation.plans import WORKER_BYTES
 from mpc_service.contract.wire.outcome import DryRun
 from parties.engine.cost_model import CountingSession
@@ -18,7 +19,7 @@ from parties.tensor import computing
 def dry_run(plan: Plan) -> DryRun:
     """Return the job's rounds, traffic, time and memory. If it stops early, those of one pass come with them."""
     run = _measure(plan, stops=False)
-    if plan.model.stops_early:
+    if opens_stopping_bits(plan):
         run.least = _measure(plan, stops=True)
     return run
 

@@ -19,6 +19,7 @@ from mpc_service.contract.plan.outputs import predictions_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import DisclosureError
 from mpc_service.contract.receipts import seal
+from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.tasks.opening import outputs_of, reconstruct
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.outcome import Failure, Outcome, Usage
@@ -116,7 +117,7 @@ class _Attempt:
         if self._home.card().role == "party":
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
-        with Mesh(self._home, members, hello, routes, plan.by_columns or plan.model.stops_early) as mesh:
+        with Mesh(self._home, members, hello, routes, plan.by_columns or opens_stopping_bits(plan)) as mesh:
             session = Session(mesh)
             try:
                 shares = self._shares(session, latest(mesh.common_checkpoints), mesh.furthest_opened)

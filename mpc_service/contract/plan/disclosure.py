@@ -16,12 +16,12 @@ COUNTS = (
 FAULTS = "Whether the fit failed and why, and which column, if any, does not fit the job."
 
 
-def stopping_lines(plan: Plan) -> list[str]:
-    """Say that the number of passes is disclosed, if the data decide it."""
+def stopping_lines(plan: Plan, fit: str) -> list[str]:
+    """Say that the number of passes of the fit with this plan is disclosed, if the data decide it."""
     if not plan.model.stops_early:
         return []
     return [
-        f"To every party, the dealer and the front end too: how many passes the fit takes, from 1 to "
+        f"To every party, the dealer and the front end too: how many passes {fit} takes, from 1 to "
         f"{plan.model.steps}. Each pass opens one bit, which says whether it was the last."
     ]
 

@@ -7,10 +7,13 @@ from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.tasks.additions import additions_of
 
 
 def raise_fault(plan: Plan, opened: Opened) -> None:
     """Raise the error for the first fault whose flag is set, if any is."""
+    for addition in additions_of(plan.job):
+        addition.raise_fault(plan, opened)
     _raise_table_fault(plan, opened)
     _raise_fitting_fault(plan, opened)
 

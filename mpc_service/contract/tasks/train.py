@@ -9,6 +9,7 @@ from mpc_service.contract.plan.outputs import EVENTS, fault_outputs, verdict_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import noise_standard_deviation
 from mpc_service.contract.results.result import Result
+from mpc_service.contract.tasks.additions import additions_of, check_additions, further_fits_of
 from mpc_service.contract.tasks.base import exact_outputs
 from mpc_service.contract.tasks.with_model import (
     MORE_SIGNAL,
@@ -56,6 +57,7 @@ class Train(ModelTask):
             message = "private training on shares has only dense layers with relu or tanh, and no Adam; use federated"
             raise JobError(("training.mode", message))
         plan.model.kind.check_limits(job, plan.design, TableRows(plan.layout.size, plan.largest_table))
+        check_additions(plan)
 
     def outputs(self, plan: Plan) -> dict[str, Output]:
         """Lay out the faults, the metrics, the gate's verdict and the model."""
@@ -70,6 +72,8 @@ class Train(ModelTask):
                 outputs["learnt"] = Output(())
             if _counts_events(plan):
                 outputs[EVENTS] = Output(())
+        for addition in additions_of(plan.job):
+            outputs |= addition.outputs(plan)
         outputs |= verdict_of(plan)
         if plan.releases_model:
             outputs |= plan.model.shape.findings
@@ -79,7 +83,11 @@ class Train(ModelTask):
         """Name the model and the metrics and, under privacy, the noisy sums that every party sees."""
         if not plan.job.privacy:
             events = ["How many training rows are positive, or have an event."] if _counts_events(plan) else []
-            return [*model_lines(plan), *metric_lines(plan), *stopping_lines(plan), *events, COUNTS, FAULTS]
+            added = [line for addition in additions_of(plan.job) for line in addition.disclose(plan)]
+            passes = stopping_lines(plan, "the fit")
+            for fits in further_fits_of(plan):
+                passes += stopping_lines(fits.plan, fits.what)
+            return [*model_lines(plan), *metric_lines(plan), *added, *passes, *events, COUNTS, FAULTS]
         if plan.releases_model:
             lines = [f"The model's {plan.model.parameters:,} weights, from noisy gradients."]
         else:
@@ -115,6 +123,8 @@ class Train(ModelTask):
             model.rows = int(opened["tallies"][0])
             model.events = int(opened[EVENTS]) if _counts_events(plan) else None
         add_exact_metrics(result, plan, opened)
+        for addition in additions_of(plan.job):
+            addition.assemble(result, plan, opened)
 
 
 def _counts_events(plan: Plan) -> bool:

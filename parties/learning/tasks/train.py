@@ -2,32 +2,16 @@
 
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
-from mpc_service.contract.plan.layout import Part
-from mpc_service.contract.plan.outputs import FAULT, KEPT, kept_of
+from mpc_service.contract.plan.outputs import KEPT, kept_of
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.disclosure_limits import is_regression
-from parties.learning.disclosure.guard import Guard
-from parties.learning.disclosure.leverage import check_regression
-from parties.learning.disclosure.products import check_interactions
-from parties.learning.disclosure.weights import check_weights
+from mpc_service.contract.tasks.additions import additions_of
 from parties.learning.dp.training import train_privately
 from parties.learning.evaluation import gate, metrics, scoring
-from parties.learning.kinds import learner_of
-from parties.learning.learner import Fitting
 from parties.learning.table.factored_rows import FactoredRows
-from parties.learning.table.gram import Gram
-from parties.learning.table.pooled import Outputs, Table, total
-from parties.learning.table.row_weights import RowWeights
-from parties.learning.table.scaling import pool_scaling
-from parties.learning.tasks.steps import (
-    Work,
-    check_rows,
-    find_table_faults,
-    labels_of,
-    metrics_and_verdicts,
-    standardised,
-)
-from parties.tensor import SecretTensor
+from parties.learning.table.pooled import Outputs, Table
+from parties.learning.tasks.additions import FITTERS, FOLLOWERS
+from parties.learning.tasks.fitting import Fit, fit_model, pooled_rows
+from parties.learning.tasks.steps import CheckedRows, Work, check_rows, metrics_and_verdicts
 
 
 def run(work: Work) -> Outputs:
@@ -36,19 +20,24 @@ def run(work: Work) -> Outputs:
         outputs = train_privately(work.sums, work.own, work.progress, work.timed)
         return outputs | _kept(work.plan, outputs)
     checked = check_rows(work)
-    outputs, sums_by_scope = _train_and_score(work, checked.guard, checked.counts["tallies"])
+    outputs, sums_by_scope = _train_and_score(work, checked)
     return outputs | metrics_and_verdicts(work, checked, sums_by_scope)
 
 
-def _train_and_score(work: Work, guard: Guard, tallies: SecretTensor) -> tuple[Outputs, dict[str, Outputs]]:
+def _train_and_score(work: Work, checked: CheckedRows) -> tuple[Outputs, dict[str, Outputs]]:
     """The outputs, and the sums over any holdout by scope."""
     plan = work.plan
-    outputs, rows = _fit(work, guard, tallies)
+    fit = _fit(work, checked)
+    outputs = dict(fit.outputs)
+    for addition in additions_of(plan.job):
+        if not addition.replaces_fit:
+            outputs |= FOLLOWERS[addition.key](work, checked, fit)
     if plan.job.gate:
-        members = _score(work, outputs, rows, gate.sampled(plan, "training"))
+        members = _score(work, outputs, fit.rows, gate.sampled(plan, "training"))
+    del fit  # The training rows make room for the holdout.
     sums_by_scope = {}
     if plan.job.data.holdout:
-        rows = _pooled(work, outputs, "holdout")
+        rows = pooled_rows(work, outputs, "holdout")
         if plan.stored and isinstance(rows, Table):
             outputs["fault:far"] = (outputs["fault:far"] + required(rows.far)).gt(0)
         holdout = _score(work, outputs, rows)
@@ -61,11 +50,16 @@ def _train_and_score(work: Work, guard: Guard, tallies: SecretTensor) -> tuple[O
     return outputs, sums_by_scope
 
 
-def _pooled(work: Work, values: Outputs, part: Part) -> Table | FactoredRows:
-    """One part of the rows under a model's scaling: factored for Newton's method, and otherwise all on shares."""
-    if work.plan.model.by_newton:
-        return FactoredRows(work.sums, part, (values["means"], values["gains"]), work.progress.report)
-    return standardised(work, values, part)
+def _fit(work: Work, checked: CheckedRows) -> Fit:
+    """Fit the job's own model, or have the addition do it that replaces that fit.
+
+    Such a fit rests on further ones, which round differently in each attempt. So it cannot go on from a checkpoint.
+    """
+    for addition in additions_of(work.plan.job):
+        if addition.replaces_fit:
+            work.progress.is_due = lambda: False
+            return FITTERS[addition.key](work, checked)
+    return fit_model(work, checked.guard, checked.counts["tallies"])
 
 
 def _score(work: Work, values: Outputs, rows: Table | FactoredRows, slots: Index | None = None) -> scoring.Scored:
@@ -74,55 +68,6 @@ def _score(work: Work, values: Outputs, rows: Table | FactoredRows, slots: Index
         return scoring.score(card, values, rows, work.progress.report, slots)
     scored = scoring.score_regression(card, values, rows, work.progress.report)
     return scored if slots is None else scored.rows(slots)
-
-
-def _fit(work: Work, guard: Guard, tallies: SecretTensor) -> tuple[Outputs, Table | FactoredRows]:
-    """The model's findings and faults, and the training rows."""
-    plan = work.plan
-    start = None
-    scaling = None
-    if plan.stored:
-        start = scoring.stored_values(plan, work.own)
-        outputs = {"tallies": tallies, "means": start["means"], "gains": start["gains"]}
-    else:
-        scaling = pool_scaling(plan, work.own.rows, work.sums.shared, tallies)
-        # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
-        work.progress.hold(means=scaling.means, gains=scaling.inverse_scales)
-        outputs = {"tallies": tallies, "means": scaling.means, "gains": scaling.inverse_scales}
-
-    rows = _pooled(work, outputs, "training")
-    factored = rows if isinstance(rows, FactoredRows) else None
-    gram = Gram(plan, rows) if isinstance(rows, Table) else Gram(plan, rows.table, rows.maps)
-    weights = None
-    if is_regression(plan):
-        check_regression(guard, work.own.rows, factored, gram, (outputs["means"], outputs["gains"]), tallies[0])
-    elif "leverage" in guard.checks:
-        check_interactions(guard, work.sums)
-    if factored and plan.job.data.weights:
-        weights = RowWeights(factored, work.own.weights, work.join)
-        check_weights(guard, weights, tallies[0])
-        outputs["fault:weights"] = weights.faults(gram.whitening)
-
-    if scaling:
-        outputs["fault:range"] = scaling.too_narrow
-    else:
-        outputs["fault:far"] = required(required(gram.table).far)
-    labels = labels_of(rows) if isinstance(rows, Table) else rows.label_blocks()
-    outputs |= find_table_faults(plan, labels, outputs)
-    fitting = Fitting(
-        plan=plan,
-        own=work.own,
-        gram=gram,
-        rows=factored,
-        weights=weights,
-        table_faults=total(flags.sum() for name, flags in outputs.items() if name.startswith(FAULT)),
-        scaling=scaling,
-        start=start,
-        join=work.join,
-        progress=work.progress,
-        timed=work.timed,
-    )
-    return outputs | learner_of(plan.model.card).fit(fitting), rows
 
 
 def _kept(plan: Plan, outputs: Outputs) -> Outputs:

@@ -1,0 +1,13 @@
+"""What the nodes compute for each addition of `contract.tasks.additions`, by its key."""
+
+from collections.abc import Callable
+
+from parties.learning.table.pooled import Outputs
+from parties.learning.tasks.fitting import Fit
+from parties.learning.tasks.steps import CheckedRows, Work
+
+# For an addition that replaces the fit: what fits the job's model.
+FITTERS: dict[str, Callable[[Work, CheckedRows], Fit]] = {}
+
+# For any other: what gives its outputs, once the model has been fitted.
+FOLLOWERS: dict[str, Callable[[Work, CheckedRows, Fit], Outputs]] = {}

@@ -1,0 +1,142 @@
+"""Fitting a model without privacy: a job's own, and any further regression whose coefficients stay on shares.
+
+A further fit runs in the job's session, so every mask of it is fresh. It writes no checkpoint, and starts again if the
+job is interrupted. All that it opens is its stopping bits, which `contract.tasks.additions` must disclose.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from mpc_service.contract.errors import required
+from mpc_service.contract.plan.layout import Part
+from mpc_service.contract.plan.outputs import FAULT
+from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.disclosure_limits import is_regression
+from parties.learning.disclosure.guard import Guard
+from parties.learning.disclosure.leverage import check_regression
+from parties.learning.disclosure.products import check_interactions
+from parties.learning.disclosure.weights import check_weights
+from parties.learning.evaluation import scoring
+from parties.learning.inputs import Inputs
+from parties.learning.kinds import learner_of
+from parties.learning.learner import Fitting
+from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.gram import Gram
+from parties.learning.table.pooled import Outputs, Table, total
+from parties.learning.table.row_weights import RowWeights
+from parties.learning.table.scaling import Scaling, pool_scaling
+from parties.learning.table.sums import Sums
+from parties.learning.tasks.steps import Work, find_table_faults, labels_of, standardised
+from parties.tensor import SecretTensor, summed
+
+Weigh = Callable[[FactoredRows], RowWeights]
+
+
+class Fit(NamedTuple):
+    """A model on shares, with what it was fitted to.
+
+    Attributes:
+        outputs: Its scaling, its findings and its faults.
+        rows: The training rows.
+        weights: Their weights, if they have any.
+    """
+
+    outputs: Outputs
+    rows: Table | FactoredRows
+    weights: RowWeights | None = None
+
+    @property
+    def factored_rows(self) -> FactoredRows:
+        """The training rows, for code that runs only after Newton's method."""
+        assert isinstance(self.rows, FactoredRows)
+        return self.rows
+
+
+def count_faults(outputs: Outputs) -> SecretTensor:
+    """Count the fault flags that are set. If there are any, the other outputs may be any words of the ring."""
+    return total(flags.sum() for name, flags in outputs.items() if name.startswith(FAULT))
+
+
+def fit_model(
+    work: Work, guard: Guard | None, tallies: SecretTensor, scaling: Scaling | None = None, weigh: Weigh | None = None
+) -> Fit:
+    """Fit the model of a plan to its training rows.
+
+    Args:
+        work: The plan and the rows.
+        guard: What applies the disclosure limits on a model. One of which nothing is released needs none.
+        tallies: The counts of the training and the held-out rows, and any after those.
+        scaling: The means and scales to standardise by, if not those of these rows.
+        weigh: What gives a regression's rows their weights, if no column does.
+    """
+    plan = work.plan
+    start = None
+    if plan.stored:
+        start = scoring.stored_values(plan, work.own)
+        outputs = {"tallies": tallies, "means": start["means"], "gains": start["gains"]}
+    else:
+        scaling = scaling or pool_scaling(plan, work.own.rows, work.sums.shared, tallies)
+        # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
+        work.progress.hold(means=scaling.means, gains=scaling.inverse_scales)
+        outputs = {"tallies": tallies, "means": scaling.means, "gains": scaling.inverse_scales}
+
+    rows = pooled_rows(work, outputs, "training")
+    factored = rows if isinstance(rows, FactoredRows) else None
+    gram = Gram(plan, rows) if isinstance(rows, Table) else Gram(plan, rows.table, rows.maps)
+    if guard and is_regression(plan):
+        check_regression(guard, work.own.rows, factored, gram, (outputs["means"], outputs["gains"]), tallies[0])
+    elif guard and "leverage" in guard.checks:
+        check_interactions(guard, work.sums)
+
+    weights = None
+    if factored and (weigh or plan.job.data.weights):
+        weights = weigh(factored) if weigh else RowWeights(factored, work.own.weights, work.join)
+        if guard:
+            check_weights(guard, weights, tallies[0])
+        outputs["fault:weights"] = weights.faults(gram.whitening)
+
+    if scaling:
+        outputs["fault:range"] = scaling.too_narrow
+    else:
+        outputs["fault:far"] = required(required(gram.table).far)
+    labels = labels_of(rows) if isinstance(rows, Table) else rows.label_blocks()
+    outputs |= find_table_faults(plan, labels, outputs)
+    fitting = Fitting(
+        plan=plan,
+        own=work.own,
+        gram=gram,
+        rows=factored,
+        weights=weights,
+        table_faults=count_faults(outputs),
+        scaling=scaling,
+        start=start,
+        join=work.join,
+        progress=work.progress,
+        timed=work.timed,
+    )
+    return Fit(outputs | learner_of(plan.model.card).fit(fitting), rows, weights)
+
+
+def refit(
+    work: Work, plan: Plan, own: Inputs, stage: str, scaling: Scaling | None = None, guard: Guard | None = None
+) -> Fit:
+    """Fit a further regression to the owners' rows in a split by rows. Nothing of it is opened but its stopping bits.
+
+    Args:
+        work: The job that it is a part of.
+        plan: The regression, among the same parties.
+        own: This node's rows as that plan encodes them, with their tallies.
+        stage: What the job reports that it is doing, such as "fitting fold 2 of 5".
+        scaling: The means and scales to standardise by, if not those of these rows.
+        guard: What applies the disclosure limits, if the estimates go into some that are released.
+    """
+    further = Work(plan, own, Sums(plan, own.rows, None), None, work.progress.of_further_fit(stage), nullcontext())
+    return fit_model(further, guard, summed(own.tallies_or_zeros, 0), scaling)
+
+
+def pooled_rows(work: Work, values: Outputs, part: Part) -> Table | FactoredRows:
+    """Bring one part of the rows under a model's scaling: factored for Newton's method, and else all on shares."""
+    if work.plan.model.by_newton:
+        return FactoredRows(work.sums, part, (values["means"], values["gains"]), work.progress.report)
+    return standardised(work, values, part)
