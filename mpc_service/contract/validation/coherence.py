@@ -4,6 +4,7 @@ from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob, Privacy
 from mpc_service.contract.levels import fold
 from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks.additions import addition_faults
 
 _MOST_BATCH_ROWS = 4096  # Without privacy.
 
@@ -24,6 +25,7 @@ def faults_of(job: BaseJob) -> Faults:
     if bool(data.id) != (data.split == "columns") and not (data.id and job.predicts):
         yield "data", "split: columns and id, the key that links the rows, go together; give both or neither"
     yield from task.faults(job)
+    yield from addition_faults(job)
     yield from _privacy_faults(job, job.privacy) if job.privacy else _exact_faults(job)
     yield from _gate_faults(job)
     if job.release == "none" and not job.trains:

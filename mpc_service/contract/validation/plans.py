@@ -10,6 +10,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.models.layers import check_fit
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
@@ -47,7 +48,8 @@ def check_memory(plan: Plan, node: str, memory: int) -> None:
     if (net := plan.model.net) and not plan.job.privacy:
         batch = min(plan.job.training.batch_size or 0, slots)
         step += batch * sum(net.widths[1:] if net.is_dense else net.row_values)
-    table = slots * (plan.design.width + plan.model.indicators) if node in plan.rows else 0
+    further_width = max((fits.plan.design.width for fits in further_fits_of(plan)), default=0)  # One at a time.
+    table = slots * (plan.design.width + plan.model.indicators + further_width) if node in plan.rows else 0
     needed = WORKER_BYTES + 8 * (table + 4 * step)
     if needed > memory:
         message = (
