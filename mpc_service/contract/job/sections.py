@@ -346,17 +346,25 @@ class BaseJob(Section):
 
     @property
     def is_scored(self) -> bool:
-        """Whether the job measures a model's metrics, on a holdout or on all rows of an evaluation."""
-        return self.task == "evaluate" or bool(self.data.holdout)
+        """Whether the job measures a model's metrics, on a holdout, by cross-validation or in an evaluation."""
+        return self.task == "evaluate" or bool(self.data.holdout or self.data.folds)
+
+    @property
+    def imputes_multiply(self) -> bool:
+        """Whether the job completes its table several times. One that only uses such a model drops incomplete rows."""
+        return self.trains and self.data.incomplete == "multiple"
 
     @model_validator(mode="before")
     @classmethod
     def _default_to_no_holdout(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("task", "train") == "train":
+        if not isinstance(given, dict):
             return given
         data = given.get("data", {})
         if isinstance(data, Data):
             data = data.model_dump(exclude_unset=True)
         if not isinstance(data, dict):
+            return given
+        uses_all_rows = data.get("folds") is not None or data.get("incomplete") == "multiple"
+        if given.get("task", "train") == "train" and not uses_all_rows:
             return given
         return given | {"data": {"holdout": 0} | data}
