@@ -15,6 +15,8 @@ Event = Literal[
     "withdrawn",
     "approved",
     "rejected",
+    "allowed",
+    "revoked",
     "failed",
     "breached",
     "opened",
