@@ -86,7 +86,7 @@ class Drafter:
     def _lines(self, choices: Choices) -> Iterator[str]:
         label = self._label(self._find(choices.label, self.labels, "learnt"), choices)
         features = self._chosen_features(choices)
-        privacy = self._privacy(choices)
+        privacy = self.privacy(choices.epsilon)
         kind = choices.kind or kinds_for(label["type"])[0].name
 
         yield "task: train"
@@ -136,10 +136,12 @@ class Drafter:
     def _privacy_unit(self) -> str | None:
         return next((schema.budget.unit for schema in self._schemas if schema.budget and schema.budget.unit), None)
 
-    def _privacy(self, choices: Choices) -> dict[str, Any] | None:
-        """If an owner has a budget, the default epsilon is 1 or half the smallest budget, whichever is less."""
+    def privacy(self, epsilon: float | None) -> dict[str, Any] | None:
+        """Draft the `privacy` section, if the analyst or an owner asks for one.
+
+        If an owner has a budget, the default epsilon is 1 or half the smallest budget, whichever is less.
+        """
         budgets = [schema.budget.epsilon for schema in self._schemas if schema.budget and schema.budget.epsilon]
-        epsilon = choices.epsilon
         if epsilon is None and budgets:
             epsilon = min(1, min(budgets) / 2)
         if epsilon is None:
