@@ -10,8 +10,17 @@ from sqlalchemy import select
 
 from mpc_service.contract.job.contributions import Terms, Upload
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.study import Study
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import catalogue_routes, console, contribution_routes, job_routes, model_routes, quote_routes
+from mpc_service.frontend import (
+    catalogue_routes,
+    console,
+    contribution_routes,
+    job_routes,
+    model_routes,
+    quote_routes,
+    study_routes,
+)
 from mpc_service.frontend.console.pages import page
 from mpc_service.frontend.dependencies import caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
@@ -28,7 +37,7 @@ def make_app(service: Service) -> FastAPI:
     registry = make_registry(service)
     app.add_middleware(TimeRequests, registry)
     authenticated = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
-    for routes in (job_routes, quote_routes, model_routes, catalogue_routes, contribution_routes):
+    for routes in (job_routes, study_routes, quote_routes, model_routes, catalogue_routes, contribution_routes):
         authenticated.include_router(routes.router, prefix="/v1")
 
     @authenticated.get("/metrics", tags=["operation"], response_class=PlainTextResponse)
@@ -62,7 +71,7 @@ def make_app(service: Service) -> FastAPI:
 
     # Bodies are parsed, and problems written, outside FastAPI's own models, so it cannot find these itself.
     _, schemas = models_json_schema(
-        [(Job, "validation"), (Terms, "validation"), (Upload, "validation"), (Problem, "serialization")],
+        [*((body, "validation") for body in (Job, Study, Terms, Upload)), (Problem, "serialization")],
         ref_template="#/components/schemas/{model}",
     )
     app.openapi()["components"]["schemas"].update(schemas["$defs"])

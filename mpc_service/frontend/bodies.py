@@ -1,13 +1,17 @@
-"""Reads a job or another JSON or YAML document from the body of a request, within a limit on its size."""
+"""Reads a job, a study or another JSON or YAML document from the body of a request, within a limit on its size."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Header, Request
 
 from mpc_service.common.pages.serving import read_body
 from mpc_service.contract import limits
-from mpc_service.contract.validation.draft import EXAMPLE, Job, parse_job
+from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.parsing import parse
+from mpc_service.contract.job.signatures import HEADER, HEADER_PATTERN, SignedJob
+from mpc_service.contract.validation.draft import EXAMPLE, Job
+from mpc_service.contract.validation.study import STUDY_EXAMPLE, Study, parse_job_or_study
 
 
 def request_body(schema: str, **details: object) -> dict[str, object]:
@@ -20,6 +24,7 @@ def request_body(schema: str, **details: object) -> dict[str, object]:
 
 
 JOB_REQUEST_BODY = request_body("Job", example=EXAMPLE)
+STUDY_REQUEST_BODY = request_body("Study", example=STUDY_EXAMPLE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,27 @@ class Body:
 
     def job(self) -> Job:
         """Parse the body as a job. Raises `JobError` with the keys that are wrong."""
-        return parse_job(self.content, self.is_json)
+        job = self.job_or_study()
+        if isinstance(job, Study):
+            raise JobError(("analyses", "this is a study; send it to the routes under /v1/studies"))
+        return job
+
+    def study(self) -> Study:
+        """Parse the body as a study. Its analyses are validated when they are planned."""
+        return parse(Study, self.content, self.is_json)
+
+    def job_or_study(self) -> Job | Study:
+        """Parse the body as whichever of the two it is."""
+        return parse_job_or_study(self.content, self.is_json)
+
+    def signed(self, header: str | None, is_study: bool = False) -> SignedJob | None:
+        """Put the body together with its signature, if the request has one. The nodes verify it."""
+        if not header:
+            return None
+        if not self.is_json or not self.content.isascii() or b"\0" in self.content:
+            message = "a signed job is sent as application/json, in ASCII; use `mpc-service submit --key`"
+            raise JobError((HEADER, message))
+        return SignedJob.from_header(self.content.decode(), header, is_study)
 
 
 async def _body(request: Request) -> Body:
@@ -40,3 +65,5 @@ async def _body(request: Request) -> Body:
 
 
 JobBody = Annotated[Body, Depends(_body)]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=200)]
+Signature = Annotated[str | None, Header(alias=HEADER, pattern=HEADER_PATTERN)]

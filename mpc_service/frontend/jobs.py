@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.process import printable
-from mpc_service.contract.wire.views import State
+from mpc_service.contract.wire.views import UNFINISHED, State
 from mpc_service.frontend.tables import AskRow, JobRow, PartRow
 
 _log = logging.getLogger(__name__)
@@ -47,6 +47,14 @@ def end(session: Session, job: JobRow, state: State, clock: Clock, error: str = 
     if has_moved:
         session.execute(update(AskRow).filter_by(job=job.id).values(due="end"))
     return has_moved
+
+
+def cancel(session: Session, job: JobRow, clock: Clock) -> None:
+    """Cancel a job unless it has ended, and commit that. The job's state is then its final one."""
+    while job.state in UNFINISHED:  # The scheduler may move the job on first, and the update then does nothing.
+        end(session, job, "cancelled", clock)
+        session.commit()
+        session.refresh(job)
 
 
 def _transition(session: Session, job: JobRow, state: State, **values: Any) -> bool:

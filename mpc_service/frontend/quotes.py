@@ -1,6 +1,7 @@
-"""Checks jobs and quotes their cost. The dealer makes the dry run, since only nodes have the parties' program."""
+"""Checks jobs and studies, and quotes their cost. The dealer makes the dry runs, since only nodes have the program."""
 
 import itertools
+from collections import Counter
 from datetime import UTC, datetime
 
 from fastapi import HTTPException
@@ -13,38 +14,81 @@ from mpc_service.contract.job.schema import CATALOGUE, Budget
 from mpc_service.contract.members.signing import sha256
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.charges import budget_conflict, charge_for
-from mpc_service.contract.privacy.guarantee import guarantee_of
+from mpc_service.contract.privacy.guarantee import guarantee_of, study_guarantee
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.study import Study
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.links import LINKS, estimate_seconds
 from mpc_service.contract.wire.outcome import DryRun, Outcome
+from mpc_service.contract.wire.study_views import CheckedStudy, StudyQuote
 from mpc_service.contract.wire.views import Checked, LeastCost, Quote
 from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.planning import Origin
 from mpc_service.frontend.service import Service
-from mpc_service.frontend.submission import plan_for_nodes
+from mpc_service.frontend.submission import plan_for_nodes, plan_study
 from mpc_service.frontend.tables import NodeRow, QuoteRow, TokenRow
 
 _ORIGIN = Origin("quote", "nobody", datetime.fromtimestamp(0, UTC))  # No cost depends on it.
 _WANTED_SECONDS = 60  # A dry run that nobody has asked about for this long is dropped.
 _KEPT_SECONDS = 3600
 _MAX_PENDING = 20
+_CHARGE_ROUNDING = 1e-9
 
 
 def check(service: Service, job: Job, token: TokenRow) -> Checked:
     """Plan a job without storing it, and return it with its defaults filled in and any warnings."""
+    plan = plan_to_quote(service, job, token)
     with service.database() as session:
-        plan = plan_for_nodes(session, service.home.roster(), job, token, _ORIGIN)
-        budgets = _budgets(plan, known_nodes(session))
-        return Checked(job=Job.of(plan.job), warnings=plan.notes + _refusals(plan, budgets))
+        return _checked(plan, known_nodes(session))
 
 
-def request_dry_run(service: Service, job: Job, token: TokenRow) -> Plan:
-    """Plan a job and queue its dry run for the dealer, unless the same plan is already queued or done."""
+def check_study(service: Service, study: Study, token: TokenRow) -> CheckedStudy:
+    """Plan a study without storing it, and return each analysis as `check` does."""
+    plans = plans_to_quote(service, study, token)
+    with service.database() as session:
+        nodes = known_nodes(session)
+        analyses = {name: _checked(plan, nodes) for name, plan in plans.items()}
+        return CheckedStudy(analyses=analyses, warnings=study.notes() + _overdrafts(plans, nodes))
+
+
+def plan_to_quote(service: Service, job: Job, token: TokenRow) -> Plan:
+    """Plan a job for nobody in particular, so that the same question is the same plan."""
+    with service.database() as session:
+        return plan_for_nodes(session, service, job, token, _ORIGIN)
+
+
+def plans_to_quote(service: Service, study: Study, token: TokenRow) -> dict[str, Plan]:
+    """Plan each analysis as `plan_to_quote` does. Editing one then leaves the others' dry runs standing."""
+    with service.database() as session:
+        plans = plan_study(session, service, study, token, _ORIGIN)
+    return {name: plan.model_copy(update={"id": _ORIGIN.id, "study": None}) for name, plan in plans.items()}
+
+
+def study_quote(service: Service, study: Study, plans: dict[str, Plan], quotes: dict[str, Quote]) -> StudyQuote:
+    """Add up the quotes of a study's analyses."""
+    charges: Counter[str] = Counter()
+    for quote in quotes.values():
+        charges.update(quote.charges or {})
+    seconds = [quote.seconds for quote in quotes.values() if quote.seconds is not None]
+    with service.database() as session:
+        overdrafts = _overdrafts(plans, known_nodes(session))
+    return StudyQuote(
+        analyses=quotes,
+        rounds=sum(quote.rounds for quote in quotes.values()),
+        bytes=sum(quote.bytes for quote in quotes.values()),
+        memory_bytes=max(quote.memory_bytes for quote in quotes.values()),
+        seconds=sum(seconds) if len(seconds) == len(quotes) else None,
+        privacy=study_guarantee(study.budget, plans),
+        charges=dict(charges) or None,
+        warnings=study.notes() + overdrafts,
+    )
+
+
+def request_dry_run(service: Service, plan: Plan) -> None:
+    """Queue a plan's dry run for the dealer, unless the same plan is already queued or done."""
     roster = service.home.roster()
     now = service.clock.now()
     with service.database() as session:
-        plan = plan_for_nodes(session, roster, job, token, _ORIGIN)
         dealer = known_nodes(session).get(roster.only("dealer").name)
         if not dealer or not is_online(dealer, service.clock) or dealer.version != VERSION:
             raise HTTPException(503, f"The dealer makes the dry run, and must be online with version {VERSION}.")
@@ -60,7 +104,6 @@ def request_dry_run(service: Service, job: Job, token: TokenRow) -> Plan:
             session.commit()
         except IntegrityError:  # Someone else has just asked the same.
             session.rollback()
-    return plan
 
 
 def finished_quote(service: Service, plan: Plan) -> Quote | None:
@@ -84,6 +127,10 @@ def next_to_run(session: Session, clock: Clock) -> QuoteRow | None:
 def record(session: Session, quote: str, outcome: Outcome) -> None:
     """Store the dealer's outcome for a dry run. This does nothing if `quote` is no pending dry run's ID."""
     session.execute(update(QuoteRow).filter_by(id=quote, outcome=None).values(outcome=outcome.model_dump_json()))
+
+
+def _checked(plan: Plan, nodes: dict[str, NodeRow]) -> Checked:
+    return Checked(job=Job.of(plan.job), warnings=plan.notes + _refusals(plan, _budgets(plan, nodes)))
 
 
 def _quote_id(plan: Plan) -> str:
@@ -148,3 +195,19 @@ def _refusals(plan: Plan, budgets: dict[str, Budget]) -> list[str]:
         if reason := budget_conflict(plan, budget):
             warnings.append(f"{party} would refuse: {reason}.")
     return warnings
+
+
+def _overdrafts(plans: dict[str, Plan], nodes: dict[str, NodeRow]) -> list[str]:
+    """Warn of each owner's budget that a private study would pass even if nothing had been spent of it."""
+    left: dict[tuple[str, str], float] = {}
+    for plan in plans.values():
+        for party, budget in _budgets(plan, nodes).items():
+            if plan.job.privacy and budget.epsilon:
+                account = (party, plan.job.data.dataset)
+                left[account] = left.get(account, budget.epsilon) - charge_for(plan, budget)
+    return [
+        f"The analyses together pass the whole budget of {dataset!r} at {party} by {-epsilon:.3g}, so it would refuse "
+        "some. Lower privacy.epsilon."
+        for (party, dataset), epsilon in left.items()
+        if epsilon < -_CHARGE_ROUNDING
+    ]

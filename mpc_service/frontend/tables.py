@@ -1,6 +1,6 @@
 """The front end's tables. Times are seconds since 1970. A change here needs a revision in migrations/versions."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String, Text, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -72,6 +72,7 @@ class JobRow(Base):
         UniqueConstraint("requester", "idempotency_key", name="jobs_once"),
         Index("jobs_of_requester", "requester", "state"),
         Index("jobs_newest", "requester", "number"),
+        Index("jobs_of_study", "study"),
         # However many front ends share the database, one job runs at a time.
         Index("jobs_one_running", "state", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
     )
@@ -80,6 +81,8 @@ class JobRow(Base):
     id: Mapped[str] = mapped_column(unique=True)
     requester: Mapped[str]
     title: Mapped[str] = mapped_column(server_default="")
+    study: Mapped[str | None]
+    analysis: Mapped[str | None]
     idempotency_key: Mapped[str | None]
     request: Mapped[str]  # The SHA-256 of the job as it was sent.
     plan: Mapped[str] = mapped_column(deferred=True)
@@ -98,6 +101,25 @@ class JobRow(Base):
     started: Mapped[float | None]
     finished: Mapped[float | None]
     asks: Mapped[list[AskRow]] = relationship(order_by=AskRow.rank, lazy="joined")
+
+
+class StudyRow(Base):
+    """A submitted study. Its analyses are the jobs that name it, and its state and its result follow from theirs."""
+
+    __tablename__ = "studies"
+    __table_args__ = (
+        UniqueConstraint("requester", "idempotency_key", name="studies_once"),
+        Index("studies_newest", "requester", "number"),
+    )
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    requester: Mapped[str]
+    idempotency_key: Mapped[str | None]
+    request: Mapped[str]  # The SHA-256 of the study as it was sent.
+    heading: Mapped[dict[str, Any]] = mapped_column(JSON)
+    notes: Mapped[list[str]] = mapped_column(JSON)
+    created: Mapped[float]
 
 
 class PartRow(Base):

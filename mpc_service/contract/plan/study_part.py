@@ -5,9 +5,28 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.job.sections import Purpose, Title
 from mpc_service.contract.members.roster import Name
 from mpc_service.contract.members.signing import sha256
+
+
+class Heading(BaseModel):
+    """What a study says of itself, for people to read."""
+
+    title: str | None = None
+    purpose: str | None = None
+    reference: str | None = None
+    adds_to: str | None = Field(None, description="The approved study that these analyses are added to.")
+
+
+class StudyBudget(BaseModel):
+    """What all the analyses of a private study may spend together."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    epsilon: Annotated[float, Field(gt=0, le=50)]
+    delta: Annotated[float, Field(ge=0, le=0.01)]
 
 
 class StudyPart(BaseModel):
@@ -25,6 +44,7 @@ class StudyPart(BaseModel):
     purpose: Purpose | None = None
     reference: Title | None = None
     adds_to: Name | None = Field(None, description="The approved study that these analyses are added to.")
+    budget: StudyBudget | None = added_key()
 
     @property
     def job_id(self) -> str:

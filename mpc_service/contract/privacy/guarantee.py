@@ -1,7 +1,10 @@
 """What a private job guarantees, in plain words, for its result, its quote and the owners who approve it."""
 
-from mpc_service.contract.errors import required
+from collections.abc import Mapping
+
+from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.study_part import StudyBudget
 from mpc_service.contract.privacy.mechanisms import hides_presence
 from mpc_service.contract.privacy.reports import Guarantee
 
@@ -13,14 +16,6 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
         return None
     kind = required(plan.noise).kind
     delta = (privacy.delta or 0) if kind == "gaussian" else 0
-    unit = f"any one {privacy.unit}, with all its rows," if plan.job.data.group else "any one row"
-    change = f"Adding or removing {unit}" if hides_presence(plan) else f"Changing all the values of {unit}"
-    plus_delta = f", plus {delta:g}" if delta else ""
-    statement = (
-        f"{change} changes the probability of any outcome by at most a factor of exp({privacy.epsilon:g})"
-        f"{plus_delta}. That holds against the analyst and the front end, together with "
-        "either the dealer or all the other parties."
-    )
     outside = [
         "The published schemas and sizes, which are usually drafted from the data.",
         "Other jobs on the same people. Their epsilons add up, and each owner's budget limits the sum.",
@@ -41,8 +36,45 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
         delta=delta,
         unit=privacy.unit or "row",
         noise=kind,
-        statement=statement,
+        statement=_statement(plan, "any outcome", privacy.epsilon, delta),
         outside=outside,
+    )
+
+
+def study_guarantee(budget: StudyBudget | None, plans: Mapping[str, Plan]) -> Guarantee | None:
+    """State the guarantee of a private study's analyses together, which follows from theirs by basic composition.
+
+    Raises `JobError` unless all hide the same change to the data, since their guarantees would not compose.
+    """
+    if not budget or not plans:
+        return None
+    of_values = [name for name, plan in plans.items() if not hides_presence(plan)]
+    if 0 < len(of_values) < len(plans):
+        message = (
+            f"the rows of {', '.join(of_values)} are linked or contributed, and so protected in another sense than "
+            "the other analyses'; make two studies"
+        )
+        raise JobError(("privacy", message))
+    parts = [required(guarantee_of(plan)) for plan in plans.values()]
+    outside = dict.fromkeys(line for part in parts for line in part.outside)
+    plan = next(iter(plans.values()))
+    return Guarantee(
+        epsilon=budget.epsilon,
+        delta=budget.delta,
+        unit=parts[0].unit,
+        noise="gaussian" if any(part.noise == "gaussian" for part in parts) else "laplace",
+        statement=_statement(plan, "any outcome of all the analyses together", budget.epsilon, budget.delta),
+        outside=[line.replace("Other jobs", "Jobs outside this study") for line in outside],
+    )
+
+
+def _statement(plan: Plan, outcome: str, epsilon: float, delta: float) -> str:
+    unit = f"any one {required(plan.job.privacy).unit}, with all its rows," if plan.job.data.group else "any one row"
+    change = f"Adding or removing {unit}" if hides_presence(plan) else f"Changing all the values of {unit}"
+    plus_delta = f", plus {delta:g}" if delta else ""
+    return (
+        f"{change} changes the probability of {outcome} by at most a factor of exp({epsilon:g}){plus_delta}. That "
+        "holds against the analyst and the front end, together with either the dealer or all the other parties."
     )
 
 

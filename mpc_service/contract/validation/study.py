@@ -17,8 +17,8 @@ from mpc_service.contract.job.parsing import load_document, parse, read_document
 from mpc_service.contract.job.sections import Privacy, Purpose, Title
 from mpc_service.contract.members.roster import Name
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.study_part import StudyPart
-from mpc_service.contract.privacy.study_budget import Part, divide
+from mpc_service.contract.plan.study_part import Heading, StudyBudget, StudyPart
+from mpc_service.contract.privacy.study_budget import DEFAULT_DELTA, Part, divide
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.validation.draft import EXAMPLE, Job, parse_job
 from mpc_service.contract.validation.shared_data import Written, data_of, unused_keys
@@ -26,7 +26,7 @@ from mpc_service.contract.validation.signed_jobs import departure
 
 Made = TypeVar("Made")
 
-_EXAMPLE: dict[str, Any] = {
+STUDY_EXAMPLE: dict[str, Any] = {
     "title": "Pain and illness",
     "data": EXAMPLE["data"],
     "analyses": {
@@ -59,7 +59,7 @@ class _OwnPrivacy(Section):
 class Study(Section):
     """Several analyses that are asked for, approved and reported together."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = ConfigDict(json_schema_extra={"examples": [STUDY_EXAMPLE]})
 
     title: Title | None = None
     purpose: Purpose | None = None
@@ -102,8 +102,20 @@ class Study(Section):
 
     def part(self, study_id: str, analysis: str, parties: Mapping[str, list[str]]) -> StudyPart:
         """Give what an analysis's plan says of this study. `parties` are those of each analysis's plan."""
-        heading = self.model_dump(include={"title", "purpose", "reference", "adds_to"})
-        return StudyPart(id=study_id, analysis=analysis, analyses=dict(parties), **heading)
+        return StudyPart(id=study_id, analysis=analysis, analyses=dict(parties), budget=self.budget, **self.heading)
+
+    @property
+    def heading(self) -> dict[str, Any]:
+        """What the study says of itself, by the keys of a `Heading`."""
+        return self.model_dump(include=set(Heading.model_fields))
+
+    @property
+    def budget(self) -> StudyBudget | None:
+        """What the analyses may spend together, if the study is private."""
+        if not self.privacy:
+            return None
+        needs_delta = any(part.delta for part in self.privacy_parts().values())
+        return StudyBudget(epsilon=self.privacy.epsilon, delta=self.privacy.delta or needs_delta * DEFAULT_DELTA)
 
     def privacy_parts(self) -> dict[str, Part]:
         """Give each analysis's part of the study's budget. There are none without `privacy`."""

@@ -45,6 +45,8 @@ class JobStatus(BaseModel):
     state: State
     requester: str = Field(examples=["analyst"])
     title: str = Field("", examples=["train logistic on heart"])
+    study: str | None = Field(None, description="The ID of the study that this job is an analysis of.")
+    analysis: str | None = Field(None, description="Its name in that study.")
     approvals: dict[str, Approval] = Field(description="The answer of each party, and of the dealer.")
     jobs_ahead: int | None = Field(None, description="For a queued job, the running job and the older queued ones.")
     progress: Progress | None
