@@ -14,7 +14,7 @@ from mpc_service.contract.stats import comparisons
 from mpc_service.contract.tasks.opening import disclosure_of
 from mpc_service.contract.validation.draft import Job
 
-WARDS = {"type": "category", "values": list("abc")}
+WARDS = {"type": "category", "values": list("abc"), "missing": ["d"]}
 BINARY = {"type": "category", "values": [0, 1]}
 
 

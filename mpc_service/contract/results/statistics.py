@@ -6,24 +6,19 @@ from a fixed seed, so that anyone who verifies a result gets the same.
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpc_service.contract.errors import required
-from mpc_service.contract.job.design import level_name
 from mpc_service.contract.models.cards import Opened
-from mpc_service.contract.plan.outputs import SHOWN, TEST, TICKS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release
-from mpc_service.contract.privacy.disclosure_limits import ENFORCED
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import releases_of, total_variance
 from mpc_service.contract.results.account import last_bin_note
+from mpc_service.contract.results.curves import read_curves
 from mpc_service.contract.results.exact_values import exact_values
 from mpc_service.contract.results.table_one import read_table_one
-from mpc_service.contract.stats import survival
 from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import tabulations
 from mpc_service.contract.stats.values import StatisticResult
@@ -45,23 +40,17 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
         sums = opened[output]
         if not table.is_exact:
             noise = simulated_noise(releases[output], len(plan.parties), table)
-            values = _keyed(table, table.kind.values(table, sums))
-            results[name] = StatisticResult(value=values, interval=_keyed(table, intervals(table, sums, noise)))
+            values = table.keyed(table.kind.values(table, sums))
+            results[name] = StatisticResult(value=values, interval=table.keyed(intervals(table, sums, noise)))
             if table.times and table.by:
                 warnings.append(f"Noise would make a log-rank test of {name!r} wrong.")
             continue
         if table.times:
-            results[name] = _curves(table, opened, output)
-            if table.has_exact_times and opened[ENFORCED]:
-                warnings.append(
-                    f"Under the disclosure limits the curves of {name!r} end at the first time with too few events, "
-                    "which exact times nearly always have. Set data.label.step to get longer curves."
-                )
-            elif not opened[output + SHOWN].all():
-                warnings.append(f"The curves of {name!r} end where fewer rows than an owner's least_count are at risk.")
+            results[name], notes = read_curves(table, opened, output)
+            warnings += notes
             continue
         figures, notes = exact_values(plan, table, opened, output)
-        results[name] = StatisticResult(value=_keyed(table, figures))
+        results[name] = StatisticResult(value=table.keyed(figures))
         if table.kind.has_parts:
             results[name].table, table_notes = read_table_one(plan, table, figures[:, 0], dict(parts), opened)
             notes = list(dict.fromkeys([*notes, *table_notes]))
@@ -87,28 +76,6 @@ def _add_labels(results: dict[str, StatisticResult], tables: list[Tabulation]) -
     return last_bin_note(all_labels)
 
 
-def _curves(table: Tabulation, opened: Opened, output: str) -> StatisticResult:
-    """Make Kaplan-Meier curves from exact cells, which hold the events at each time and then the rows at risk."""
-    cells = opened[output]
-    has_rows_at_risk = np.tile(cells[:, table.times :], 2) > 0
-    usable = np.where((opened[output + SHOWN] > 0) & has_rows_at_risk, cells, np.nan)
-    events, at_risk = np.split(usable, 2, axis=1)
-    times = None
-    if table.has_exact_times:
-        ticks = opened[output + TICKS]
-        events = events[:, ticks > 0]
-        at_risk = at_risk[:, ticks > 0]
-        times = [level_name(required(table.survival).time_of(tick)) for tick in ticks[ticks > 0]]
-    alive, ends = survival.kaplan_meier(events, at_risk)
-    sums = opened.get(output + TEST)
-    return StatisticResult(
-        value=_keyed(table, alive, times),
-        confidence=_keyed(table, ends, times),
-        at_risk=_keyed(table, at_risk, times),
-        log_rank=None if sums is None else survival.log_rank(sums[:, 0], sums[:, 1:]),
-    )
-
-
 def simulated_noise(release: Release, parties: int, table: Tabulation) -> Floats:
     """Draw samples of the noise that all the parties and the dealer add to one line of a table."""
     random = np.random.RandomState(0)  # numpy never changes this generator's stream.
@@ -127,14 +94,3 @@ def intervals(table: Tabulation, sums: Floats, noise: Floats) -> Floats:
         return np.stack([kind.values(table, sums - margin), kind.values(table, sums + margin)], axis=-1)
     ends = [np.quantile(kind.values(table, line - noise), [0.025, 0.975], axis=0).T for line in sums]
     return kind.widened(table, np.array(ends))
-
-
-def _keyed(table: Tabulation, figures: Floats, keys: list[str] | None = None) -> Any:
-    """Key figures by the levels of `by`, and then by `keys` or the statistic's own. One with a NaN in it is null."""
-    if keys is None:
-        keys = table.kind.keys(table)
-    lines = []
-    for line in figures:
-        cells = [None if np.isnan(cell).any() else cell.tolist() for cell in line]
-        lines.append(dict(zip(keys, cells, strict=True)) if keys is not None else cells[0])
-    return dict(zip(table.by.levels, lines, strict=True)) if table.by else lines[0]

@@ -271,8 +271,8 @@ class SurvivalCurves(StatisticKind):
         return True
 
     def cells(self, table: Tabulation) -> int:
-        """Count a cell for the events at each time, and then one for the rows that are censored at each."""
-        return 2 * table.times
+        """Count a cell for each cause's events at each time, and then one for the rows that are censored at each."""
+        return (table.causes + 1) * table.times
 
     def values(self, table: Tabulation, sums: Floats) -> Floats:
         """Estimate the curve from noisy counts. An exact curve has figures of its own."""
@@ -281,6 +281,14 @@ class SurvivalCurves(StatisticKind):
     def keys(self, table: Tabulation) -> list[str]:
         """Name the values by their steps. Exact times are named when they are opened."""
         return [level_name(required(table.survival).time_of(tick)) for tick in range(1, table.times + 1)]
+
+
+class CumulativeIncidence(SurvivalCurves):
+    """Aalen-Johansen curves of the job's label, one for each positive value of its event."""
+
+    name = "incidence"
+    is_by_cause = True
+    instead_under_privacy = "kind: survival, which takes all causes as one"
 
 
 STATISTICS: dict[str, StatisticKind] = {
@@ -294,6 +302,7 @@ STATISTICS: dict[str, StatisticKind] = {
         Quantiles(),
         Correlation(),
         SurvivalCurves(),
+        CumulativeIncidence(),
         BaselineTable(),
     ]
 }

@@ -6,7 +6,7 @@ A row adds to one line, and at most 1 to each term. It adds nothing if it lacks 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ class Tabulation:
     by: Variable | None
     is_exact: bool
     survival: Survival | None = None  # The label, if the statistic is its curves.
-    times: int = 0  # Of a survival curve. Its cells are the events at each, and then the rows that are censored.
+    times: int = 0  # Of a curve. Its cells are each cause's events at each, and then the rows that are censored.
     guards_digits: bool = False  # Whether an exact value is null if it lacks digits, as from plans of format 5 on.
     name: str = ""  # That of the job's statistic which it belongs to.
 
@@ -59,6 +59,16 @@ class Tabulation:
     def has_exact_times(self) -> bool:
         """Whether the table is of survival curves whose times are those of the events, and so are opened with it."""
         return bool(self.survival and self.survival.is_exact)
+
+    @property
+    def causes(self) -> int:
+        """How many causes of an event the table's curves tell apart."""
+        return len(required(self.survival).causes) if self.kind.is_by_cause else 1
+
+    @property
+    def has_log_rank(self) -> bool:
+        """Whether the sums of a log-rank test are opened with the table, if it is exact."""
+        return bool(self.times and self.lines > 1 and not self.kind.is_by_cause)
 
     @property
     def lines(self) -> int:
@@ -85,6 +95,16 @@ class Tabulation:
         """The declared range of the first column, which must be a number."""
         return required(self.variables[0].number).bounds
 
+    def keyed(self, figures: Floats, keys: list[str] | None = None) -> Any:
+        """Key figures by the levels of `by`, and then by `keys` or the statistic's own. One with a NaN is null."""
+        if keys is None:
+            keys = self.kind.keys(self)
+        lines = []
+        for line in figures:
+            cells = [None if np.isnan(cell).any() else cell.tolist() for cell in line]
+            lines.append(dict(zip(keys, cells, strict=True)) if keys is not None else cells[0])
+        return dict(zip(self.by.levels, lines, strict=True)) if self.by else lines[0]
+
 
 class StatisticKind(ABC):
     """A kind of statistic: the sums that it takes, and how its values follow from them.
@@ -97,6 +117,7 @@ class StatisticKind(ABC):
         scales_from_zero: Whether a number enters as a part of its range's furthest end.
         counts_levels: Whether it gives a count for each level of its column.
         is_of_label: Whether it describes the job's survival label, and no feature.
+        is_by_cause: Whether it tells the positive values of that label's event apart, as competing risks.
         has_ranks: Whether it takes `at`, and opens the values at those ranks.
         is_linear: Whether each value is a multiple of one sum, so that its noise has a known margin.
         has_parts: Whether its own table is followed by those of other statistics, for each of its columns.
@@ -110,6 +131,7 @@ class StatisticKind(ABC):
     scales_from_zero: ClassVar[bool] = False
     counts_levels: ClassVar[bool] = False
     is_of_label: ClassVar[bool] = False
+    is_by_cause: ClassVar[bool] = False
     has_ranks: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
     has_parts: ClassVar[bool] = False

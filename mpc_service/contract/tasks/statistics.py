@@ -13,6 +13,8 @@ from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.stats.tabulation import tabulations
 from mpc_service.contract.tasks.base import Task, add_tallies, exact_outputs
 
+_MOST_CAUSES = 10
+
 
 class Statistics(Task):
     """Work out the statistics of `contract.stats.kinds`."""
@@ -50,7 +52,13 @@ class Statistics(Task):
             elif label.start:
                 yield "data.label.start", "this is for kind: cox, and survival curves start at 0; remove it"
             elif fold(str(statistic.column or label.column)) != fold(label.column):
-                yield f"statistics.{name}.column", f"survival is of the label, {label.column!r}; name that, or none"
+                message = f"{statistic.kind} is of the label, {label.column!r}; name that, or none"
+                yield f"statistics.{name}.column", message
+            elif STATISTICS[statistic.kind].is_by_cause and not 2 <= len(label.positive) <= _MOST_CAUSES:
+                message = (
+                    f"incidence takes each of these as a cause; list 2 to {_MOST_CAUSES} values of {label.event!r}"
+                )
+                yield "data.label.positive", message
 
     def purpose(self, plan: Plan) -> str:
         """Say what the job is to do, without naming a model."""
@@ -68,7 +76,7 @@ class Statistics(Task):
         for name, table in tables.items():
             if table.has_exact_times:
                 outputs[name + TICKS] = Output((table.times,))
-            if table.times and table.lines > 1:
+            if table.has_log_rank:
                 outputs[name + TEST] = Output((table.lines, 1 + table.lines), EXACT_PRECISION)
         return outputs
 
@@ -92,6 +100,11 @@ class Statistics(Task):
                 f"A survival curve opens the events and the rows at risk at {times}. Single events show in it, unless "
                 "an owner enforces the disclosure limits."
             )
+            if survival.causes:
+                lines.append(
+                    f"A cumulative incidence opens those events for each cause: {', '.join(survival.causes)}. Its "
+                    "intervals and Gray's test follow from them."
+                )
         return [
             *lines,
             "A cell with fewer rows than an owner's least_count is hidden. Totals can give it back unless an owner "

@@ -18,6 +18,7 @@ from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.learning.disclosure.suppression import suppressed
 from parties.learning.table import measures
+from parties.learning.table.pooled import total
 from parties.learning.table.sums import Block, Either, Sums, Terms, cat, reaches
 from parties.tensor import SecretTensor, linear, padded
 
@@ -79,15 +80,17 @@ def _of_cells(
 def _of_curves(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
     """Flag the points of survival curves with enough rows at risk, and those that would expose a small set.
 
-    All curves end at the first time at which any has a small set: of events, of censored rows or of rows at risk.
+    All curves end at the first time at which any has a small set: of one cause's events, of censored rows or of rows at
+    risk.
     """
-    events, at_risk = measures.events_and_at_risk(counts)
-    survivors = at_risk - events
+    by_cause, at_risk = measures.events_and_at_risk(table, counts)
+    survivors = at_risk - total(iter(by_cause))
     censored_before = padded(survivors[:, :-1] - at_risk[:, 1:], [(0, 0), (1, 0)])
-    small_sets = guard.is_small(SecretTensor.cat([events, at_risk, survivors, censored_before])).sum(0, keepdim=True)
+    small_sets = guard.is_small(SecretTensor.cat([*by_cause, at_risk, survivors, censored_before])).sum(0, keepdim=True)
     has_ended = is_negative(linear(small_sets, lambda ring: -ring.cumsum(1)))
     is_large = guard.is_below(at_risk[: table.lines]).neg() + 1
-    return SecretTensor.cat([is_large, is_large], 1), SecretTensor.cat([has_ended, has_ended], 1)
+    runs_of_cells = table.causes + 1
+    return SecretTensor.cat([is_large] * runs_of_cells, 1), SecretTensor.cat([has_ended] * runs_of_cells, 1)
 
 
 def _quantile_gaps(plan: Plan, table: Tabulation) -> list[float]:
@@ -104,7 +107,7 @@ def _counted(plan: Plan, table: Tabulation, block: Block) -> Terms:
     lines = measures.levels(table.by, block) if table.by else block.weight
     lines = cat([lines, block.weight - lines.sum(1, keepdim=True)])
     if table.times:
-        return Terms(lines, measures.endings(plan.design, block))
+        return Terms(lines, measures.endings(plan.design, table, block))
     if table.is_histogram:
         cells = measures.levels(table.variables[0], block)
         return Terms(lines, cat([cells, block.weight - cells.sum(1, keepdim=True)]))

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.job.design import SPAN, Design
+from mpc_service.contract.job.design import SPAN, Design, Survival
 from mpc_service.contract.stats.tables import Tabulation, Variable
 from parties.learning.table import survival
 from parties.learning.table.sums import Block, Either, Sums, Terms, at, binned, cat
@@ -26,7 +26,7 @@ def terms(design: Design, table: Tabulation, precision: int, block: Block) -> Te
     lines = line_of(table, block)
     ones = block.weight
     if table.times:
-        return Terms(lines, endings(design, block))
+        return Terms(lines, endings(design, table, block))
     if table.is_histogram:
         return Terms(lines, levels(table.variables[0], block))
     if not table.kind.sums_values:
@@ -47,21 +47,21 @@ def line_of(table: Tabulation, block: Block) -> Either:
     return lines
 
 
-def endings(design: Design, block: Block) -> Either:
-    """Flag whether each row has its event at each time, and then whether it is censored at each."""
+def endings(design: Design, table: Tabulation, block: Block) -> Either:
+    """Flag whether each row has an event of each cause at each time, and then whether it is censored at each."""
     label = at(block.values[:, 1 + design.inputs :] * (1 / SPAN), 20)
     at_risk = survival.at_risk(required(design.survival), label, block.weight)
-    events = survival.events(label, at_risk)
-    censored = at_risk[:, :-1] - cat([at_risk[:, 1:-1], block.weight * 0]) - events
-    return cat([events, censored])
+    first = Survival.CAUSE if table.kind.is_by_cause else Survival.EVENT
+    events = [survival.events(label, at_risk, first + cause) for cause in range(table.causes)]
+    leaving = at_risk[:, :-1] - cat([at_risk[:, 1:-1], block.weight * 0])
+    return cat([*events, functools.reduce(operator.sub, events, leaving)])
 
 
-def events_and_at_risk(summed_endings: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
-    """Turn the sums of `endings` into the numbers of events and of rows at risk, by line and time."""
-    times = summed_endings.size(1) // 2
-    events = summed_endings[:, :times]
-    censored = summed_endings[:, times:]
-    return events, linear(events + censored, lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
+def events_and_at_risk(table: Tabulation, summed_endings: SecretTensor) -> tuple[list[SecretTensor], SecretTensor]:
+    """Turn the sums of `endings` into each cause's numbers of events, and those of rows at risk, by line and time."""
+    by_ending = summed_endings.reshape(len(summed_endings), table.causes + 1, table.times)
+    at_risk = linear(by_ending.sum(1), lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
+    return [by_ending[:, cause] for cause in range(table.causes)], at_risk
 
 
 def is_given(variable: Variable, block: Block) -> Either:

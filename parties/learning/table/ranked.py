@@ -81,11 +81,15 @@ def exact_endings(sums: Sums, table: Tabulation) -> ExactEndings:
         totals = runs.totals(values)[: table.times]
         return padded(totals, [(0, table.times - len(totals)), (0, 0)]).t()
 
-    counts = SecretBuffer(table.lines + 1, 2 * table.times, 0)
+    by_cause = times.events * times.causes if table.kind.is_by_cause else times.events
+    counts = SecretBuffer(table.lines + 1, table.cells, 0)
     for block in column_blocks(len(lines), table.lines + 1):
-        events = lines[:, block] * times.events
-        counts[block, : table.times] = by_time(order.sorted(events))
-        counts[block, table.times :] = by_time(order.sorted(lines[:, block] - events))
+        censored = lines[:, block]
+        for cause in range(table.causes):
+            events = lines[:, block] * by_cause[:, [cause]]
+            counts[block, cause * table.times : (cause + 1) * table.times] = by_time(order.sorted(events))
+            censored = censored - events
+        counts[block, table.causes * table.times :] = by_time(order.sorted(censored))
     first_ticks = SecretTensor.cat([SecretTensor([1], precision=0), opens_a_run * ordered[1:, 1]])
     return ExactEndings(
         counts[:], by_time(first_ticks.unsqueeze(1))[0], runs.is_run[table.times : table.times + 1].sum()

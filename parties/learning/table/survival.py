@@ -19,6 +19,7 @@ class SurvivalTimes:
     Attributes:
         events: A column with 1 for each event within the range.
         exit_keys: The keys of the times at which the rows leave.
+        causes: A column for each cause that the label tells apart, with 1 for its events, within the range or not.
         levels: For each stratifying column, the indicators of its levels.
         has_entries: Whether a row is at risk at only some of the earlier keys, because of strata or starts.
     """
@@ -26,6 +27,7 @@ class SurvivalTimes:
     def __init__(self, survival: Survival, label: SecretTensor) -> None:
         words = (label * _word_units(survival)).at(0)
         self.events = (words[:, [Survival.WITHIN]] * words[:, [Survival.EVENT]]).at(0)
+        self.causes = words[:, Survival.CAUSE : Survival.CAUSE + len(survival.causes)]
         self.has_entries = survival.has_starts or bool(survival.strata)
         edges = np.cumsum([survival.first_level, *survival.strata]).tolist()
         self.levels = [words[:, start:stop] for start, stop in itertools.pairwise(edges)]
@@ -85,16 +87,17 @@ def at_risk(survival: Survival, label: Either, weight: Either) -> Either:
     return reaches(last_reached, thresholds.tolist()) * at(weight, 0)
 
 
-def events(label: Either, is_at_risk: Either) -> Either:
-    """Flag whether each row has its event at each step. `is_at_risk` is what `at_risk` gave."""
-    return (is_at_risk[:, :-1] - is_at_risk[:, 1:]) * at(label[:, [Survival.EVENT]], 0)
+def events(label: Either, is_at_risk: Either, column: int) -> Either:
+    """Flag whether each row has the event of a label's `column` at each step. `is_at_risk` is what `at_risk` gave."""
+    return (is_at_risk[:, :-1] - is_at_risk[:, 1:]) * at(label[:, [column]], 0)
 
 
 def _word_units(survival: Survival) -> np.ndarray:
     """Give what takes each of the label's columns to a whole number."""
     units = np.ones(len(survival.columns))
     units[[Survival.HIGH, Survival.LOW]] = 2**TICK_BITS
-    units[Survival.START : survival.first_level] = 2**TICK_BITS
+    if survival.has_starts:
+        units[Survival.START : survival.first_level] = 2**TICK_BITS
     return units
 
 

@@ -11,7 +11,7 @@ from parties.learning.disclosure.tables import row_counts, shown_cells
 from parties.learning.progress import Report
 from parties.learning.table import measures, ranked
 from parties.learning.table.moments import centred_moments
-from parties.learning.table.pooled import Outputs
+from parties.learning.table.pooled import Outputs, total
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.steps import Work, check_rows, verdicts
 from parties.privacy.mechanism import Mechanism
@@ -48,11 +48,12 @@ def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs,
         endings = ranked.exact_endings(sums, table) if table.has_exact_times else None
         counts = endings.counts if endings else row_counts(sums, table)
         if table.times:
-            events, at_risk = measures.events_and_at_risk(counts[:-1])
-            cells = SecretTensor.cat([events, at_risk], 1)
+            by_cause, at_risk = measures.events_and_at_risk(table, counts[:-1])
+            events = total(iter(by_cause))
+            cells = SecretTensor.cat([*by_cause, at_risk], 1)
             # Of a few rows, even the absence of events would tell too much.
             outputs["fault:events"] = events.sum().lt(1) * (guard.is_below(at_risk[:, 0].sum()).neg() + 1)
-            if table.lines > 1:
+            if table.has_log_rank:
                 is_tested = (guard.is_below(at_risk[:, :1]).neg() + 1).masked()
                 outputs[name + TEST] = _log_rank(events * is_tested, at_risk * is_tested)
         elif table.kind.has_ranks:
@@ -97,8 +98,8 @@ def _without_hidden_times(
     """
     times = len(ticks)
     is_first = np.arange(times) == 0
-    is_kept = (cells[:, :times].sum(0) + shown[:, :times].sum(0) * is_first).gt(0).at(0)
+    is_kept = (cells[:, :-times].reshape(-1, times).sum(0) + shown[:, :times].sum(0) * is_first).gt(0).at(0)
     by_time = SecretTensor.cat([cells.at(0).reshape(-1, times), shown.at(0).reshape(-1, times), ticks.unsqueeze(0)])
     kept = Order((is_kept.neg() + 1, 1)).sorted((by_time * is_kept).t()).t()
     half = len(kept) // 2
-    return kept[:half].reshape(-1, 2 * times), kept[half:-1].reshape(-1, 2 * times), kept[-1]
+    return kept[:half].reshape(len(cells), -1), kept[half:-1].reshape(len(cells), -1), kept[-1]
