@@ -106,7 +106,7 @@ def verify(content: bytes, fingerprint: str | None = None) -> Verified:
     stated = _figures(document)
     expected = _figures(json.loads(result.model_dump_json()))
     for key in sorted(stated.keys() | expected.keys()):
-        if not _agree(stated.get(key), expected.get(key)):
+        if not agree(stated.get(key), expected.get(key)):
             raise VerificationError(f"{key!r} is not what the parties' shares give")
     return Verified(plan, receipts, onnx)
 
@@ -151,12 +151,12 @@ def _key_of(roster: Roster, name: str) -> str:
     raise VerificationError(f"its roster has no member {name!r}")
 
 
-def _agree(left: Any, right: Any) -> bool:
+def agree(left: Any, right: Any) -> bool:
     """Return whether two JSON values are equal, but for the last digits of their floats."""
     if isinstance(left, dict) and isinstance(right, dict):
-        return all(_agree(left.get(key), right.get(key)) for key in left.keys() | right.keys())
+        return all(agree(left.get(key), right.get(key)) for key in left.keys() | right.keys())
     if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_agree, left, right))
+        return len(left) == len(right) and all(map(agree, left, right))
     if isinstance(left, float) and isinstance(right, float):
         return math.isclose(left, right, rel_tol=_TOLERANCE)
     return bool(left == right)
