@@ -80,26 +80,38 @@ def multinomial_model(basis: Basis, label: Floats, pairs: np.ndarray) -> LocalMo
     return expanded
 
 
-def cox_model(basis: Basis, exits: np.ndarray, entries: np.ndarray, events: Floats) -> LocalModel:
-    """Make Cox's model with Breslow's ties. A row is at risk for the keys above its entry's, up to its exit's."""
-    keys, counts = np.unique(exits[events > 0], return_counts=True)
+def cox_model(
+    basis: Basis, exits: np.ndarray, entries: np.ndarray, events: Floats, offset: Floats | int = 0, efron: bool = False
+) -> LocalModel:
+    """Make Cox's model. A row is at risk for the keys above its entry's, up to its exit's.
+
+    Under Efron's ties, the j-th of d tied events has j / d of their hazards taken out of its risk set.
+    """
+    is_event = events > 0
+    keys, key_of_event, counts = np.unique(exits[is_event], return_inverse=True, return_counts=True)
     firsts = np.searchsorted(keys, entries, "right")
     ends = np.searchsorted(keys, exits, "right")
+    in_order = np.sort(key_of_event)
+    places_among_ties = np.arange(len(in_order)) - (np.cumsum(counts) - counts)[in_order]
+    removed = places_among_ties / counts[in_order] if efron else np.zeros(len(in_order))
 
     def over_risk_sets(values: Floats) -> Floats:
         changes = np.bincount(ends, values, len(keys) + 1) - np.bincount(firsts, values, len(keys) + 1)
-        return np.asarray(changes[:0:-1].cumsum()[::-1], np.float64)
+        tied = np.bincount(key_of_event, values[is_event], len(keys))
+        return np.asarray(changes[:0:-1].cumsum()[::-1][in_order] - removed * tied[in_order], np.float64)
 
     def expanded(coefficients: Floats) -> tuple[float, Floats, Floats]:
-        predictors = basis @ coefficients[:, 0]
+        predictors = basis @ coefficients[:, 0] + offset
         predictors -= predictors.max()
         hazards = np.exp(predictors)
         risks = np.maximum(over_risk_sets(hazards), 1e-12)  # A smaller difference of running sums is only rounding.
-        baseline = np.append(0, np.cumsum(counts / risks))
-        expected = hazards * (baseline[ends] - baseline[firsts])
+        baseline = np.append(0, np.cumsum(np.bincount(in_order, 1 / risks, len(keys))))
+        exposure = baseline[ends] - baseline[firsts]
+        exposure[is_event] -= np.bincount(in_order, removed / risks, len(keys))[key_of_event]
+        expected = hazards * exposure
         means = np.column_stack([over_risk_sets(hazards * column) for column in basis.T]) / risks[:, None]
-        gram = (basis.T * expected) @ basis - (means.T * counts) @ means
-        value = float(events @ predictors - counts @ np.log(risks))
+        gram = (basis.T * expected) @ basis - means.T @ means
+        value = float(events @ predictors - np.log(risks).sum())
         return value, (basis.T @ (events - expected))[:, None], gram[None]
 
     return expanded
