@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpc_service.contract.tasks.additions.heterogeneity import Q_UNIT
 from parties.learning.linear_algebra import PRECISION
 from parties.tensor import SecretTensor
 
 LARGEST_Z = 2.0**13  # Of a site's estimate over its standard error.
 ABSENT = 1000.0  # The logarithm of the standard error of a site without an estimate, which gives it no weight.
-_Q_ROOT_UNIT = 64  # Cochran's Q is held over the square of this, which keeps it in range.
-Q_UNIT = _Q_ROOT_UNIT**2
 _LEAST_EXCESS = 2.0**-30
 
 
@@ -34,7 +33,7 @@ def pool(z: SecretTensor, log_errors: SecretTensor, count: SecretTensor) -> Pool
     log_total = _log_sum_exp(log_weights)
     root_shares = ((log_weights - log_total) * 0.5).at(PRECISION).exp()
     fixed_z = (z * root_shares).sum()
-    q = ((z - root_shares * fixed_z) * (1 / _Q_ROOT_UNIT)).at(PRECISION).square().sum().at(PRECISION)
+    q = ((z - root_shares * fixed_z) * (1 / math.sqrt(Q_UNIT))).at(PRECISION).square().sum().at(PRECISION)
 
     # The excess of Q is divided by sum(w) - sum(w^2) / sum(w), which is twice the sum over pairs of w w' over sum(w).
     first, second = np.triu_indices(len(z), 1)

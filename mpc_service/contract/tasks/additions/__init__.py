@@ -4,8 +4,9 @@ from mpc_service.contract.errors import Faults, JobError
 from mpc_service.contract.job.sections import BaseJob
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
+from mpc_service.contract.tasks.additions.heterogeneity import SiteHeterogeneity
 
-ADDITIONS: list[Addition] = []
+ADDITIONS: list[Addition] = [SiteHeterogeneity()]
 
 
 def additions_of(job: BaseJob) -> list[Addition]:

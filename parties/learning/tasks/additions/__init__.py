@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from mpc_service.contract.tasks.additions.heterogeneity import SiteHeterogeneity
 from parties.learning.table.pooled import Outputs
+from parties.learning.tasks.additions import heterogeneity
 from parties.learning.tasks.fitting import Fit
 from parties.learning.tasks.steps import CheckedRows, Work
 
@@ -10,4 +12,4 @@ from parties.learning.tasks.steps import CheckedRows, Work
 FITTERS: dict[str, Callable[[Work, CheckedRows], Fit]] = {}
 
 # For any other: what gives its outputs, once the model has been fitted.
-FOLLOWERS: dict[str, Callable[[Work, CheckedRows, Fit], Outputs]] = {}
+FOLLOWERS: dict[str, Callable[[Work, CheckedRows, Fit], Outputs]] = {SiteHeterogeneity.key: heterogeneity.follow}
