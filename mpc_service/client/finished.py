@@ -194,8 +194,8 @@ class Finished:
         (path / "result.json").write_text(self.json + "\n", encoding="utf-8")
         model_file = path / "model.onnx"
         if self.onnx:
-            model_file.write_bytes(self.onnx)
-        elif model_file.exists():
+            (path / "made-up-model.onnx" if self.made_up else model_file).write_bytes(self.onnx)
+        if model_file.exists() and (self.made_up or not self.onnx):
             digest = hashlib.sha256(model_file.read_bytes()).hexdigest()
             model_file.replace(path / f"earlier-{digest[:8]}.onnx")
         return write_files(path, self.result, self.made_up) if report else []
