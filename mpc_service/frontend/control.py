@@ -1,6 +1,7 @@
 """The gRPC control service that nodes call. It keeps nothing in memory, so a restart loses nothing."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 
 import grpc
@@ -15,12 +16,15 @@ from mpc_service.contract.job.encoders import EMBEDDING
 from mpc_service.contract.job.schema import CATALOGUE
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.results.result import Receipts
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.copies import copied_to
 from mpc_service.contract.wire.links import LINKS
 from mpc_service.contract.wire.outcome import Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Chunk, Order, Progress, Request, Status, Taken
 from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlServicer
+from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import models, quotes
 from mpc_service.frontend.database import cause_of
 from mpc_service.frontend.service import Service
@@ -99,8 +103,17 @@ class Control(ControlServicer):
         with self._session(context) as session:
             plan = _plan_sent_to(session, party, request.id)
             weights = models.public_weights(session, plan) if plan else b""
-        for start in range(0, len(weights), limits.CHUNK_BYTES):
-            yield Chunk(data=weights[start : start + limits.CHUNK_BYTES])
+        yield from _chunks(weights)
+
+    def FetchResult(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
+        """Stream to a party the sealed result of one of its jobs, if every party has allowed it a copy."""
+        party = channels.caller(context, self._service.home.roster().having("party")).name
+        with self._session(context) as session:
+            job = session.scalar(select(JobRow).where(JobRow.id == request.id, JobRow.asks.any(AskRow.node == party)))
+            if job and job.state in UNFINISHED:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "the job has not ended")
+            sealed = job.result if job and job.result and _may_have_copy(party, job.result) else ""
+        yield from _chunks(sealed.encode())
 
     @contextlib.contextmanager
     def _session(self, context: grpc.ServicerContext) -> Iterator[Session]:
@@ -118,6 +131,16 @@ def resend_pending_requests(session: Session, *conditions: ColumnElement[bool]) 
     """Have the unanswered requests sent once more, since a member that starts may have come back from a backup."""
     unanswered = update(AskRow).where(*conditions).filter_by(verdict="pending", due="nothing").where(_AWAITS_APPROVAL)
     session.execute(unanswered.values(due="plan"))
+
+
+def _chunks(content: bytes) -> Iterator[Chunk]:
+    for start in range(0, len(content), limits.CHUNK_BYTES):
+        yield Chunk(data=content[start : start + limits.CHUNK_BYTES])
+
+
+def _may_have_copy(party: str, sealed: str) -> bool:
+    receipts = Receipts.model_validate(json.loads(sealed)["receipts"])
+    return all(party in copied_to(entry) for entry in receipts.entries)
 
 
 def _plan_sent_to(session: Session, party: str, job: str) -> Plan | None:

@@ -10,7 +10,7 @@ from mpc_service.common.home import Home
 from mpc_service.contract.errors import InputError
 
 HOME = typer.Option(Path("mpc-party-home"), "--home", envvar="MPC_PARTY_HOME", help="The node's folder.")
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's ID, from `jobs list`.")]
+RequestId = Annotated[str, typer.Argument(metavar="JOB", help="The ID of a job or a study, from `jobs list`.")]
 
 
 def operator() -> str:

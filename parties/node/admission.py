@@ -11,9 +11,10 @@ from mpc_service.contract.plan.plan import FORMAT, Plan
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
 from mpc_service.contract.tasks.opening import check_outputs
-from mpc_service.contract.validation.draft import Job, parse_job
+from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import parse_plan
-from mpc_service.contract.validation.signed_jobs import departure, narrowing
+from mpc_service.contract.validation.signed_jobs import narrowing
+from mpc_service.contract.validation.study import signed_job_of
 from parties.node.models import Models
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
@@ -45,7 +46,7 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
 
 def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
     data = plan.job.data
-    signed_job = _checked_signed_job(plan)
+    signed_job = signed_job_of(plan)
     policy = read_policy(home)
     schema = Vault(home).catalogue().get(data.dataset)
     published_columns = [name for name in data.columns if schema and schema.find(name)]
@@ -86,17 +87,6 @@ def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
         else plan.layout.own_slots("training")[plan.parties.index(party)]
     )
     policy.check_rows(training_rows)
-
-
-def _checked_signed_job(plan: Plan) -> Job | None:
-    """Return the job as the analyst signed it, if it is signed. Raises if the plan departs from it."""
-    if not plan.signed:
-        return None
-    signed_job = parse_job(plan.signed.text.encode(), is_json=True)
-    changed = departure(signed_job, plan)
-    if changed or plan.id != plan.signed.job_id:
-        raise InputError(f"the front end changed {changed or 'the ID'} after the job was signed; do not trust it")
-    return signed_job
 
 
 def _check_filled_in(asked: Job, plan: Plan, columns: list[str], schema: Schema) -> None:

@@ -25,6 +25,7 @@ from mpc_service.contract.wire.outcome import Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Order, Request, Status
 from parties.node import log
 from parties.node.admission import read_plan
+from parties.node.copier import Copier
 from parties.node.models import Models
 from parties.node.presence import Presence
 from parties.node.requests import Requests
@@ -55,17 +56,25 @@ class Daemon:
     """The long-running part of a party or the dealer. It always calls the front end, which never calls it.
 
     `listen` is where to bind, if not at the card's address, and `memory` is the most bytes that a job may need.
+    `StudyDecisions` explains `stands_in`.
     """
 
     def __init__(
-        self, forks: ForkServer, home: Home, listen: str | None, memory: int, clock: Clock = SYSTEM_CLOCK
+        self,
+        forks: ForkServer,
+        home: Home,
+        listen: str | None,
+        memory: int,
+        clock: Clock = SYSTEM_CLOCK,
+        stands_in: bool = False,
     ) -> None:
         self._forks = forks
         self._home = home
         self._listen = listen
         self._memory = memory
         self._clock = clock
-        self._requests = Requests(home, clock)
+        self._requests = Requests(home, clock, stands_in)
+        self._copier = Copier(home, clock)
         self._presence = Presence(home, listen, clock)
         wait_until_loaded(forks)
         self._boot = secrets.token_hex(8)
@@ -99,6 +108,7 @@ class Daemon:
             if work:
                 work.stop()
         self._receiver.shutdown()
+        self._copier.close()
         self._presence.close()
 
     def turn(self) -> str | None:
@@ -144,6 +154,7 @@ class Daemon:
             self._requests.close(ended)
             self._replies.closed.extend(ended)
         self._requests.expire(running=order.job)
+        self._copier.turn()
 
     def _status(self, answers: list[Answer]) -> Status:
         status = Status(version=VERSION, boot=self._boot, memory=self._memory, answers=answers)

@@ -42,6 +42,22 @@ CREATE INDEX selections_by_job ON selections (job);
 CREATE TABLE breaches (job TEXT NOT NULL, name TEXT NOT NULL, term TEXT NOT NULL, PRIMARY KEY (job, name, term))
 """,
     "CREATE TABLE trials (job TEXT PRIMARY KEY, snapshot TEXT NOT NULL, summary TEXT NOT NULL)",
+    """
+CREATE TABLE studies (id TEXT PRIMARY KEY, terms TEXT NOT NULL, adds_to TEXT, held TEXT NOT NULL);
+CREATE TABLE analyses (
+    job TEXT PRIMARY KEY, study TEXT NOT NULL, name TEXT NOT NULL, arrival TEXT NOT NULL, tried_on TEXT NOT NULL
+);
+CREATE INDEX analyses_by_study ON analyses (study);
+CREATE TABLE unseen (job TEXT PRIMARY KEY);
+CREATE TABLE allowances (
+    study TEXT PRIMARY KEY, signer TEXT NOT NULL, key TEXT NOT NULL, most INTEGER NOT NULL, until TEXT NOT NULL,
+    granted_by TEXT NOT NULL, granted REAL NOT NULL, withdrawn_by TEXT, withdrawn REAL
+);
+CREATE TABLE additions (job TEXT PRIMARY KEY, study TEXT NOT NULL);
+CREATE INDEX additions_by_study ON additions (study);
+CREATE TABLE copies (job TEXT PRIMARY KEY, state TEXT NOT NULL);
+CREATE INDEX copies_by_state ON copies (state)
+""",
 ]
 _VERSION = len(_MIGRATIONS)
 
@@ -73,6 +89,18 @@ def transaction(home: Home, writes: bool = True) -> Iterator[sqlite3.Connection]
             database.commit()
     except sqlite3.DatabaseError as error:
         raise StorageError(error) from error
+
+
+@contextlib.contextmanager
+def savepoint(database: sqlite3.Connection) -> Iterator[None]:
+    """Undo what the block has written if it raises a `ServiceError`, and keep the rest of the transaction."""
+    database.execute("SAVEPOINT block")
+    try:
+        yield
+    except ServiceError:
+        database.execute("ROLLBACK TO block")
+        raise
+    database.execute("RELEASE block")
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -14,7 +14,7 @@ from parties.node.admission import admit
 from parties.node.history import History
 from parties.node.ledger import Ledger, MisfitError
 from parties.node.lineage import reasons_to_ask
-from parties.node.policy import Policy, read_policy
+from parties.node.policy import read_policy
 from parties.node.vault import Vault
 
 EXPIRED = "the request expired; submit the job again"
@@ -37,10 +37,20 @@ class Decisions:
 
         Returns False if it awaits its owner. Raises `InputError` if it must be rejected.
         """
+        self.check_arrival(plan, now)
+        if self._home.card().role == "dealer":
+            self.approve(plan, "the dealer, which has no data")
+            return True
+        if self.obstacle(plan) or self.differencing(plan) or not (authority := self.authority(plan)):
+            return False
+        self.approve(plan, authority)
+        return True
+
+    def check_arrival(self, plan: Plan, now: float) -> None:
+        """Admit a request that arrived at `now`, and set when it expires. Raises `InputError` if it is refused."""
         admit(self._home, plan, is_new=True)
         policy = read_policy(self._home)
-        member = self._home.card()
-        is_dealer = member.role == "dealer"
+        is_dealer = self._home.card().role == "dealer"
         # A signed job's time runs from its signature, so that the front end cannot keep one for later.
         asked = min(now, plan.signed.issued) if plan.signed else now
         policy_expires = math.inf if is_dealer else asked + policy.expiry_days * 86_400
@@ -48,12 +58,6 @@ class Decisions:
         self._database.execute("UPDATE requests SET expires = ? WHERE job = ?", [expires, plan.id])
         if now > expires:
             raise InputError(f"{EXPIRED}, and check the clocks")
-
-        approver = "the dealer, which has no data" if is_dealer else self._automatic_approver(plan, policy, member.name)
-        if approver is None:
-            return False
-        self.approve(plan, approver)
-        return True
 
     def approve(self, plan: Plan, by: str, exception: str = "") -> None:
         """Approve a request on the data as it is now, count its queries, charge the budget, and log it."""
@@ -67,7 +71,7 @@ class Decisions:
         self._database.execute(change, [snapshot, plan.id])
         charge = self._ledger.charge(plan, exception) if member.role == "party" else None
 
-        details = {"job": plan.id, "job_hash": plan.hash, "by": by, "file_hash": snapshot or ""}
+        details = _about(plan) | {"by": by, "file_hash": snapshot or ""}
         if charge:
             details["epsilon"] = f"{charge:.6g}"
         if exception:
@@ -80,38 +84,60 @@ class Decisions:
         change = "UPDATE requests SET verdict = 'rejected', told = 0, reason = ? WHERE job = ?"
         self._database.execute(change, [reason, plan.id])
         self._ledger.refund(plan.id)
-        details = {"job": plan.id, "job_hash": plan.hash, "by": by, "reason": reason}
+        details = _about(plan) | {"by": by, "reason": reason}
         log.append(self._database, self._home, self._clock, "rejected", **details)
 
-    def _automatic_approver(self, plan: Plan, policy: Policy, party: str) -> str | None:
-        """Return on whose authority the policy approves the job, or None if only the owner may."""
+    def obstacle(self, plan: Plan) -> str:
+        """Say which of the owner's limits the job could get round, so that only the owner may approve it.
+
+        Returns nothing if there is none. Raises `InputError` for a job that nobody may approve.
+        """
+        policy = read_policy(self._home)
+        party = self._home.card().name
         queries.check(self._database, policy, plan, party)
         try:
             self._ledger.check(plan)
-        except MisfitError:
-            return None
-        if self._needs_owner(plan, policy, party):
-            return None
+        except MisfitError as error:
+            return f"it does not fit the budget: {error}"
+        if reasons := reasons_to_ask(self._database, self._ledger, policy, plan, party):
+            return " ".join(reasons)
+        if policy.escapes_gate(plan):
+            return "it opens a model that has not passed your gate"
+        if policy.gate and plan.job.trains and plan.job.privacy:
+            budget = self._ledger.budget(plan.job.data.dataset) or Budget()
+            if not budget.epsilon:
+                return "with no budget, a huge epsilon would get round your gate"
+        return ""
+
+    def differencing(self, plan: Plan) -> str:
+        """Say why the job's rows leave it to an owner who enforces the disclosure limits, or nothing if they do not."""
+        policy = read_policy(self._home)
+        if not policy.enforces:
+            return ""
+        found = History(self._database).compare(plan.id, policy.least_count)
+        if not found.needs_owner(policy.least_count):
+            return ""
+        if found.is_near(policy.least_count):
+            return "its result could be subtracted from another, to give a few rows' values"
+        return "its rules may be a test for one person"
+
+    def authority(self, plan: Plan) -> str:
+        """Name on whose authority `auto_approve` approves a job that nothing stands against, or nobody."""
+        policy = read_policy(self._home)
         if policy.auto_approve == "all":
             return "the policy"
-        if policy.auto_approve == "signed":
-            signer = policy.signer(plan)
-            if signer and _knows_the_model(plan, party):
-                return f"the policy, for the signature of {signer}"
-        return None
+        signer = policy.signer(plan) if policy.auto_approve == "signed" else None
+        if signer and _knows_the_model(plan, self._home.card().name):
+            return f"the policy, for the signature of {signer}"
+        return ""
 
-    def _needs_owner(self, plan: Plan, policy: Policy, party: str) -> bool:
-        """Return whether the job could get round one of the owner's limits, so that no policy may approve it."""
-        if reasons_to_ask(self._database, self._ledger, policy, plan, party) or policy.escapes_gate(plan):
-            return True
-        if (
-            policy.gate and plan.job.trains and plan.job.privacy
-        ):  # With no budget, a huge epsilon would get round the gate.
-            budget = self._ledger.budget(plan.job.data.dataset) or Budget()
-            return not budget.epsilon
-        if not policy.enforces:
-            return False
-        return History(self._database).compare(plan.id, policy.least_count).needs_owner(policy.least_count)
+
+def _about(plan: Plan) -> dict[str, str]:
+    """Give the details by which an entry of the log names a job."""
+    details = {"job": plan.id, "job_hash": plan.hash}
+    if plan.study:
+        details |= {"study": plan.study.id, "analysis": plan.study.analysis}
+    return details
 
 
 def _knows_the_model(plan: Plan, party: str) -> bool:

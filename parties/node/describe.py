@@ -1,7 +1,7 @@
 """Describes a request in plain words for the owner who decides on it. All of it is worked out on the owner's node."""
 
 import math
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
@@ -27,50 +27,105 @@ from mpc_service.contract.privacy.charges import budget_conflict, charge_for
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.opening import disclosure_of
+from mpc_service.contract.wire.copies import is_copied
 from mpc_service.contract.wire.outcome import DryRun
 from parties.node.database import transaction
 from parties.node.highlights import highlights
 from parties.node.ledger import Account, Ledger
+from parties.node.log import time_text
 from parties.node.policy import Policy, read_policy
 from parties.node.requests import Request
+
+Sections = list[tuple[str, list[str]]]
+
+# The headings that a study's description treats apart from the rest.
+FIRST = "Read this first"
+ABOUT = "What the analyst says of it"
+ASKER = "Who asks"
+WHAT_FOR = "What for"
+RECIPIENTS = "To whom"
+REQUEST = "Request"
+COALITIONS = "Who together could read the rows"
 
 _ESCAPES_GATE = "THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."
 
 
-def describe_request(home: Home, request: Request, clock: Clock = SYSTEM_CLOCK) -> list[tuple[str, list[str]]]:
-    """Return the request's description as headings, each with its lines. What is unusual about it comes first."""
+def describe_request(
+    home: Home, request: Request, clock: Clock = SYSTEM_CLOCK, siblings: Sequence[str] = ()
+) -> Sections:
+    """Return the request's description as headings, each with its lines. What is unusual about it comes first.
+
+    Its rows are not compared with those of `siblings`, the jobs that are described together with it.
+    """
     policy = read_policy(home)
     plan = request.parsed
     with transaction(home) as database:
         account = Ledger(database, home).account(plan.job.data.dataset)
     sections = [
-        ("Read this first", [one_line(line) for line in highlights(home, request, policy, clock)]),
+        (FIRST, [one_line(line) for line in highlights(home, request, policy, clock, siblings)]),
         *describe(request, policy, account, home.card().name),
-        ("Who together could read the rows", disclosure.who_could_read(plan, home.roster())),
+        (COALITIONS, disclosure.who_could_read(plan, home.roster())),
     ]
     return [(heading, lines) for heading, lines in sections if lines]
 
 
-def describe(request: Request, policy: Policy, account: Account, party: str) -> list[tuple[str, list[str]]]:
+def describe(request: Request, policy: Policy, account: Account, party: str) -> Sections:
     """Return the sections of the description that follow from the plan and the owner's terms alone."""
     plan = request.parsed
-    expires = datetime.fromtimestamp(request.expires, UTC)
+    job = plan.job
     state = f"{request.state}: {request.reason}" if request.reason else request.state
-    source = "" if not plan.job.reads_rows else f" on the data set {plan.job.data.dataset!r} of {_sizes(plan)}"
+    part = f", the analysis {plan.study.analysis} of {plan.study.id}," if plan.study else ""
+    stands = f"{plan.id}{part} is {state}. It stands until {time_text(request.expires)}."
     opened = disclosure_of(plan)
     if policy.escapes_gate(plan):
         opened = [_ESCAPES_GATE, *opened]
     sections = [
-        ("Who asks", [_requester(plan, policy)]),
-        ("What for", [f"To {TASKS[plan.job.task].purpose(plan)}{source}.", *_model(plan), *_method(plan)]),
+        (ABOUT, about(job.own_title, job.purpose, job.reference)),
+        (ASKER, [requester(plan, policy)]),
+        (WHAT_FOR, what_for(plan)),
         ("Rules that pick rows", _rules(plan)),
         ("Columns used", _columns(plan) or ["None."]),
         ("What is opened", opened),
         ("Privacy", _privacy(request, account, party)),
-        ("To whom", [disclosure.recipients(plan)]),
-        ("Request", [f"{plan.id} is {state}. It stands until {expires:%Y-%m-%d %H:%M} UTC.", f"SHA-256 {plan.hash}"]),
+        (RECIPIENTS, recipients(plan, policy, party)),
+        (REQUEST, [stands, f"SHA-256 {plan.hash}"]),
     ]
-    return [(heading, [one_line(line) for line in lines]) for heading, lines in sections]
+    return printable_sections(sections)
+
+
+def printable_sections(sections: Sections) -> Sections:
+    """Make each line one printable line, whatever an analyst wrote, and leave out the headings that have none."""
+    return [(heading, [one_line(line) for line in lines]) for heading, lines in sections if lines]
+
+
+def about(title: str | None, purpose: str | None, reference: str | None) -> list[str]:
+    """Give what the analyst has written about a job or a study."""
+    written = {"Title": title, "Purpose": purpose, "Reference": reference}
+    return [f"{key}: {text}" for key, text in written.items() if text]
+
+
+def what_for(plan: Plan) -> list[str]:
+    """Say what a job computes, on whose rows, and with which formula and settings."""
+    job = plan.job
+    source = f" on the data set {job.data.dataset!r} of {_sizes(plan)}" if job.reads_rows else ""
+    formula = [f"Formula: {job.formula}"] if job.formula else []
+    return [f"To {TASKS[job.task].purpose(plan)}{source}.", *formula, *_model(plan), *_method(plan)]
+
+
+def recipients(plan: Plan, policy: Policy, party: str) -> list[str]:
+    """Say who gets the result, and which parties this owner lets have a copy of it."""
+    lines = [disclosure.recipients(plan)]
+    if not is_copied(plan) or party not in plan.rows:
+        return lines
+    allowed = policy.copy_recipients(plan)
+    if not allowed:
+        return [*lines, "No party gets a copy of the result, since `recipients` in your policy names none of them."]
+    line = f"A copy goes to each of {', '.join(allowed)} that every other party's policy allows too."
+    if allowed != [party] and len(plan.sources) == 2:
+        line += " WITH TWO PARTIES, THE OTHER CAN TAKE ITS OWN PART FROM THE POOLED FIGURES, WHICH LEAVES YOURS."
+    elif allowed != [party]:
+        line += " With it, a party can work out figures of the other parties' rows together."
+    return [*lines, f"{line} `recipients` in your policy sets who may have one."]
 
 
 def describe_cost(run: DryRun) -> str:
@@ -87,10 +142,12 @@ def describe_cost(run: DryRun) -> str:
     return text
 
 
-def _requester(plan: Plan, policy: Policy) -> str:
+def requester(plan: Plan, policy: Policy) -> str:
+    """Say who asks, and whether a key in the policy vouches for that."""
+    what = "study" if plan.study else "job"
     if signer := policy.signer(plan):
-        return f"{signer}, who signed the job with the key in your policy."
-    unknown = " The job is signed, but with no key in your policy." if plan.signed else ""
+        return f"{signer}, who signed the {what} with the key in your policy."
+    unknown = f" The {what} is signed, but with no key in your policy." if plan.signed else ""
     return f"{plan.requester}, says the front end. You have only its word for that.{unknown}"
 
 

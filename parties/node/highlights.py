@@ -1,6 +1,6 @@
 """Finds what is unusual about a request, from this party's own rows and records. None of it leaves the node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
@@ -20,8 +20,11 @@ from parties.node.trial import failure, finding_in
 from parties.node.vault import Vault
 
 
-def highlights(home: Home, request: Request, policy: Policy, clock: Clock) -> list[str]:
-    """Return the warnings and counts that the owner should read before the rest of a request's description."""
+def highlights(home: Home, request: Request, policy: Policy, clock: Clock, siblings: Sequence[str] = ()) -> list[str]:
+    """Return the warnings and counts that the owner should read before the rest of a request's description.
+
+    Its rows are not compared with those of `siblings`, the jobs that are described together with it.
+    """
     plan = request.parsed
     party = home.card().name
     if party not in plan.rows:
@@ -35,7 +38,7 @@ def highlights(home: Home, request: Request, policy: Policy, clock: Clock) -> li
     else:
         lines.append("The job reads no table of yours.")
     if is_remembered(plan) and plan.draws_on(party):
-        lines += _from_history(home, plan, policy)
+        lines += _from_history(home, plan, policy, siblings)
     if not plan.job.privacy and plan.draws_on(party):
         if policy.enforces:
             lines.append(f"You enforce the disclosure limits, with least_count {policy.least_count}.")
@@ -102,9 +105,9 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
             yield f"Your smallest cell has {size}."
 
 
-def _from_history(home: Home, plan: Plan, policy: Policy) -> Iterator[str]:
+def _from_history(home: Home, plan: Plan, policy: Policy, siblings: Sequence[str]) -> Iterator[str]:
     with transaction(home, writes=False) as database:
-        found = History(database).compare(plan.id, policy.least_count)
+        found = History(database).compare(plan.id, policy.least_count, ignoring=siblings)
     if found.is_near(policy.least_count) and found.nearest:
         yield (
             f"ITS ROWS DIFFER FROM THOSE OF {found.nearest} BY ONLY {found.difference}. Whoever has both results can "

@@ -4,8 +4,11 @@ Two results whose rows differ by a few people can be subtracted, which gives tho
 """
 
 import functools
+import itertools
+import json
 import sqlite3
 import zlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +51,14 @@ class Comparison(NamedTuple):
         return self.is_near(least_count) or (least_count > 1 and self.same_by_other_rules is not None)
 
 
+class Pair(NamedTuple):
+    """Two sets of rows, each with the jobs that use it, and the size of their symmetric difference."""
+
+    first: list[str]
+    second: list[str]
+    difference: int
+
+
 def is_remembered(plan: Plan) -> bool:
     """Return whether the job releases exact figures about rows, so that the history records which it used."""
     return not plan.job.privacy and plan.job.describes_rows
@@ -81,33 +92,35 @@ class History:
         released = f"SELECT job FROM requests WHERE job = :job AND {_RELEASED}"
         self._database.execute(f"DELETE FROM selections WHERE job = :job AND job NOT IN ({released})", {"job": job})
 
-    def compare(self, job: str, least_count: int, released_only: bool = False) -> Comparison:
+    def compare(
+        self, job: str, least_count: int, released_only: bool = False, ignoring: Sequence[str] = ()
+    ) -> Comparison:
         """Compare a job's rows with those of the jobs that gave a result and, unless `released_only`, that still may.
 
-        A copy of the data under another name counts too, if it comes within `least_count` rows.
+        A copy of the data under another name counts too, if it comes within `least_count` rows. The jobs in
+        `ignoring` do not count.
         """
         query = f"""
         SELECT max(job) AS job, max(verdict = 'approved') AS is_approved, selections.snapshot, rules, count, size, rows
         FROM selections JOIN requests USING (job)
         WHERE job != :job AND {_RELEASED if released_only else _RELEASED_OR_OPEN}
+            AND job NOT IN (SELECT value FROM json_each(:ignoring))
             AND (dataset = :dataset OR abs(count - :count) < :least_count)
         GROUP BY selections.snapshot, rules, size, rows ORDER BY abs(count - :count)
         """
+        parameters = {"least_count": least_count, "ignoring": json.dumps(list(ignoring))}
         comparison = Comparison()
         common_rows = functools.cache(self._common_rows)
         for own in self._database.execute("SELECT * FROM selections WHERE job = ?", [job]).fetchall():
             # Leaving this party out of a job is another way to get a result to subtract.
             comparison = _nearer(comparison, own["count"], "", has_other_rules=True)
-            own_rows = _unpacked(own)
             were_rules_approved = False
-            for other in self._database.execute(query, dict(own) | {"least_count": least_count}):
+            for other in self._database.execute(query, dict(own) | parameters):
                 if abs(other["count"] - own["count"]) >= (comparison.difference or np.inf):
                     break  # Sets differ by at least the difference of their sizes, so none that follows is nearer.
-                ours, theirs = common_rows(own["snapshot"], own["size"], other["snapshot"], other["size"])
-                in_both = int((own_rows[ours] & _unpacked(other)[theirs]).sum())
-                if not in_both:
+                difference = _difference(own, other, common_rows)
+                if difference is None:
                     continue
-                difference = own["count"] + other["count"] - 2 * in_both
                 has_same_rules = other["rules"] == own["rules"]
                 if difference == 0 and has_same_rules and bool(other["is_approved"]):
                     were_rules_approved = True
@@ -115,6 +128,29 @@ class History:
             if were_rules_approved and own["count"]:
                 comparison = comparison._replace(same_by_other_rules=None)
         return comparison
+
+    def compare_among(self, jobs: Sequence[str], least_count: int) -> list[Pair]:
+        """Return the sets of rows among these jobs' that differ by less than `least_count`, or are equal by chance."""
+        query = """
+        SELECT json_group_array(DISTINCT job) AS jobs, snapshot, rules, count, size, rows
+        FROM json_each(?) JOIN selections ON job = value GROUP BY snapshot, rules, size, rows ORDER BY min(key)
+        """
+        pairs = []
+        common_rows = functools.cache(self._common_rows)
+        for own, other in itertools.combinations(self._database.execute(query, [json.dumps(list(jobs))]), 2):
+            if abs(own["count"] - other["count"]) >= least_count:
+                continue
+            difference = _difference(own, other, common_rows)
+            if difference is not None and difference < least_count and (difference or own["rules"] != other["rules"]):
+                first, second = (sorted(json.loads(row["jobs"]), key=jobs.index) for row in (own, other))
+                pairs.append(Pair(first, second, difference))
+        return pairs
+
+    def rows_used(self, job: str) -> int | None:
+        """Return how many of this party's own rows a job uses, if that is remembered."""
+        query = "SELECT count FROM selections WHERE job = ? AND snapshot NOT LIKE ? ORDER BY rowid"
+        row = self._database.execute(query, [job, f"{CONTRIBUTED}%"]).fetchone()
+        return int(row["count"]) if row else None
 
     def _common_rows(self, ours: str, our_size: int, theirs: str, their_size: int) -> tuple[Index, Index]:
         """Return the positions, in each of two snapshots, of the rows that both have."""
@@ -127,6 +163,15 @@ class History:
     def _fingerprints(self, snapshot: str) -> Fingerprints:
         (stored,) = self._database.execute("SELECT rows FROM fingerprints WHERE snapshot = ?", [snapshot]).fetchone()
         return np.frombuffer(stored, "<u8")
+
+
+def _difference(
+    own: sqlite3.Row, other: sqlite3.Row, common_rows: Callable[[str, int, str, int], tuple[Index, Index]]
+) -> int | None:
+    """Return the size of two selections' symmetric difference, or None if they have no row in common."""
+    ours, theirs = common_rows(own["snapshot"], own["size"], other["snapshot"], other["size"])
+    in_both = int((_unpacked(own)[ours] & _unpacked(other)[theirs]).sum())
+    return own["count"] + other["count"] - 2 * in_both if in_both else None
 
 
 def _nearer(comparison: Comparison, difference: int, job: str, has_other_rules: bool) -> Comparison:

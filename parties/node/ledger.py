@@ -6,6 +6,7 @@ job's noisy releases. Its epsilon is computed from those, and computed again whe
 
 import math
 import sqlite3
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -195,6 +196,25 @@ class Ledger:
         if why:
             raise MisfitError(why)
         return charge
+
+    def shortfall(self, plans: Sequence[Plan]) -> str:
+        """Say which budget cannot bear a study's analyses together, or nothing if each can."""
+        for dataset, charge in self.total_charges(plans).items():
+            account = self.account(dataset)
+            if not account.has_room(charge):
+                return (
+                    f"the study's analyses would be charged epsilon {charge:.3g} together, and the budget of "
+                    f"{dataset!r} has {account.left:.3g} left; lower the study's privacy.epsilon"
+                )
+        return ""
+
+    def total_charges(self, plans: Sequence[Plan]) -> dict[str, float]:
+        """Return by data set what the private jobs among these would be charged together."""
+        totals: dict[str, float] = {}
+        for plan in plans:
+            if plan.job.privacy and (dataset := self._dataset(plan)):
+                totals[dataset] = totals.get(dataset, 0) + charge_for(plan, self.budget(dataset) or Budget())
+        return totals
 
     def charge(self, plan: Plan, exception: str = "") -> float | None:
         """Check the job against the budget, enter its charge, and return that. A job without privacy is entered too."""

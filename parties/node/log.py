@@ -4,8 +4,10 @@ The log is a hash chain: each entry is signed, and holds the hash of the one bef
 the next entry replaces, so that truncation shows as well.
 """
 
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
@@ -84,6 +86,23 @@ def newest(home: Home, before: int, count: int) -> list[Entry]:
         rows = database.execute("SELECT * FROM log WHERE number < ? ORDER BY number DESC LIMIT ?", [before, count])
         entries = [_checked(row["line"], row["number"], home.card()) for row in rows]
     return [entry for entry in entries if entry.event != "end"]
+
+
+def answers_to(home: Home, jobs: Sequence[str]) -> list[Entry]:
+    """Return the entries that approve or reject any of these jobs, the oldest first. Their signatures are checked."""
+    query = """
+    SELECT * FROM log WHERE json_extract(line, '$.event') IN ('approved', 'rejected')
+        AND json_extract(line, '$.details.job') IN (SELECT value FROM json_each(?)) ORDER BY number
+    """
+    with transaction(home, writes=False) as database:
+        rows = database.execute(query, [json.dumps(jobs)]).fetchall()
+    return [_checked(row["line"], row["number"], home.card()) for row in rows]
+
+
+def time_text(time: float | str) -> str:
+    """Write seconds since 1970, or an entry's time, as an owner is shown it."""
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else datetime.fromtimestamp(time, UTC)
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def brief(entry: Entry) -> list[str]:

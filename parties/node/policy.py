@@ -17,6 +17,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import load_public, public_text
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import Mode, described_columns
+from mpc_service.contract.wire.copies import is_copied
 
 POLICY = "policy.yaml"
 _IDENTIFYING = ("id", "text", "image")  # A column of images holds their file names.
@@ -44,6 +45,7 @@ class Policy(BaseModel):
     disclosure: Mode = "warn"
     allow_identifiers: list[str] = []
     by_party: bool = True
+    site_estimates: bool = False
     queries: dict[str, Annotated[int, Field(ge=0)]] = {}
     expiry_days: Annotated[float, Field(gt=0, le=365)] = limits.REQUEST_SECONDS / 86_400
     signers: dict[str, PublicKey] = {}
@@ -74,6 +76,8 @@ class Policy(BaseModel):
         job = plan.job
         if job.by_party and not self.by_party:
             raise InputError("its policy does not allow metrics by party; remove by_party")
+        if job.model and job.model.site_estimates and not self.site_estimates:
+            raise InputError("its policy does not allow the release of a site's own estimate; remove site_estimates")
         if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
             raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")
         own_columns = [fold(name) for name in used]
@@ -101,6 +105,12 @@ class Policy(BaseModel):
                 raise InputError(
                     f"its policy does not allow {what} {', '.join(map(repr, barred[:10]))}; change the job"
                 )
+
+    def copy_recipients(self, plan: Plan) -> list[str]:
+        """Return the job's parties that this policy lets have a copy of the analyst's result."""
+        if not is_copied(plan):
+            return []
+        return [party for party in plan.parties if self.recipients is None or party in self.recipients]
 
     def check_rows(self, rows: float) -> None:
         """Raise `InputError` if this party's own training rows are fewer than its minimum.

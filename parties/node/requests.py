@@ -25,13 +25,18 @@ from mpc_service.contract.members.entries import Entry, Event
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.charges import charge_for
 from mpc_service.contract.privacy.reports import Breach
+from mpc_service.contract.wire.copies import COPIES
 from mpc_service.contract.wire.stubs.control_pb2 import Answer
 from parties.node import log
 from parties.node.admission import admit, read_plan
+from parties.node.allowances import Allowances
+from parties.node.arrivals import Arrivals
 from parties.node.database import transaction
 from parties.node.decisions import EXPIRED, Decisions
 from parties.node.history import History
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
+from parties.node.policy import read_policy
+from parties.node.study_decisions import StudyDecisions
 from parties.node.trial import Trial, summaries, try_request
 
 _MAX_OPEN = 10_000
@@ -73,22 +78,28 @@ class Request(BaseModel):
             return "expired"
         return self.verdict
 
+    @property
+    def can_be_rejected(self) -> bool:
+        """Whether a result could still leave. An attempt may outlast the request, so an expired one counts."""
+        return self.state in ("pending", "approved", "expired")
+
 
 class Requests:
     """The life cycle of a node's requests, from their arrival to their release or their end.
 
     The daemon, the workers and the owner's commands all use it at once, so each change checks the request's state in
-    the transaction that makes it.
+    the transaction that makes it. `StudyDecisions` explains `stands_in`.
     """
 
-    def __init__(self, home: Home, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(self, home: Home, clock: Clock = SYSTEM_CLOCK, stands_in: bool = False) -> None:
         self._home = home
         self._clock = clock
+        self._stands_in = stands_in
 
     def find(self, job: str) -> Request:
         """Return the request for a job. Raises `InputError` if there is none."""
         with transaction(self._home, writes=False) as database:
-            return _read_request(database, job, self._clock)
+            return read_request(database, job, self._clock)
 
     def released(self) -> Iterator[Request]:
         """Yield the requests that gave a result, the newest first."""
@@ -97,8 +108,13 @@ class Requests:
         return (self.find(job) for (job,) in jobs)
 
     def newest(self, count: int, pending: bool) -> list[Request]:
-        """Return the newest `count` requests or, with `pending`, the newest of those that have no verdict yet."""
-        which = "WHERE verdict = 'pending' AND NOT closed" if pending else ""
+        """Return the newest `count` requests or, with `pending`, the newest of those that have no verdict yet.
+
+        The analyses of a party's studies are left out.
+        """
+        which = "WHERE job NOT IN (SELECT job FROM analyses)"
+        if pending:
+            which += " AND verdict = 'pending' AND NOT closed"
         with transaction(self._home, writes=False) as database:
             rows = database.execute(f"SELECT * FROM requests {which} ORDER BY rowid DESC LIMIT ?", [count])
             return [_request_from(row, self._clock) for row in rows]
@@ -123,7 +139,7 @@ class Requests:
         """Try a pending job on the data as it is now, and record what it would find and which rows it would use."""
         trial = try_request(self._home, plan)
         with transaction(self._home) as database:
-            if _read_request(database, plan.id, self._clock).state == "pending":
+            if read_request(database, plan.id, self._clock).state == "pending":
                 trial.record(database, plan)
 
     def findings(self, requests: Sequence[Request]) -> dict[str, str]:
@@ -137,9 +153,12 @@ class Requests:
 
         An `exception` is the owner's reason for allowing a job that does not fit the budget's terms.
         """
-        self.try_again(self.find(job).parsed)
+        plan = self.find(job).parsed
+        if plan.study:
+            raise InputError(f"{job} is an analysis of {plan.study.id}. Read and approve that study as a whole.")
+        self.try_again(plan)
         with transaction(self._home) as database:
-            request = _read_request(database, job, self._clock)
+            request = read_request(database, job, self._clock)
             if request.state != "pending":
                 raise InputError(f"{job} is {request.state}, and only a pending request can be approved.")
             admit(self._home, request.parsed)
@@ -150,13 +169,12 @@ class Requests:
 
     def reject(self, job: str, reason: str, by: str) -> None:
         """Reject a request for the owner. This also takes back an approval, at any time before the release."""
-        if not 0 < len(reason.strip()) <= limits.REASON_CHARACTERS:
-            raise InputError(f"Give a reason of 1 to {limits.REASON_CHARACTERS} characters. The analyst will read it.")
+        reason = checked_reason(reason)
         with transaction(self._home) as database:
-            request = _read_request(database, job, self._clock)
-            if request.state not in ("pending", "approved", "expired"):  # An attempt may outlast the request.
+            request = read_request(database, job, self._clock)
+            if not request.can_be_rejected:
                 raise InputError(f"{job} is {request.state}, so it is too late to reject it.")
-            Decisions(database, self._home, self._clock).reject(request.parsed, reason.strip(), by)
+            Decisions(database, self._home, self._clock).reject(request.parsed, reason, by)
 
     def authorised(self, job: str) -> Request:
         """Return the request if an attempt at it may start now. Raises unless it is approved and still admissible."""
@@ -165,6 +183,10 @@ class Requests:
         if request.is_expired:
             raise ServiceError(EXPIRED)
         admit(self._home, request.parsed)
+        with transaction(self._home, writes=False) as database:
+            is_addition = Allowances(database, self._home, self._clock).has_approved(job)
+        if is_addition and not read_policy(self._home).enforces:
+            raise InputError("an allowance approved the job under limits that it no longer enforces; submit it again")
         return request
 
     def opened(self, job: str) -> int:
@@ -175,13 +197,13 @@ class Requests:
     def begin(self, plan: Plan, is_afresh: bool) -> None:
         """Check the approval and the budget before an attempt. One that starts afresh may be charged again."""
         with transaction(self._home) as database:
-            _check_approved(_read_request(database, plan.id, self._clock))
+            _check_approved(read_request(database, plan.id, self._clock))
             Ledger(database, self._home, self._clock).begin(plan, is_afresh)
 
     def spend(self, job: str, reach: int) -> None:
         """Record, before they are opened, how far the job's noisy sums may be. Its charge is then never refunded."""
         with transaction(self._home) as database:
-            _check_approved(_read_request(database, job, self._clock))
+            _check_approved(read_request(database, job, self._clock))
             Ledger(database, self._home, self._clock).spend(job, reach)
 
     def nearly_repeats(self, job: str, least_count: int) -> bool:
@@ -208,17 +230,18 @@ class Requests:
         A job releases one result. A later attempt gets the first receipt back, and only if it releases the very same.
         """
         with transaction(self._home) as database:
-            request = _read_request(database, job, self._clock)
+            request = read_request(database, job, self._clock)
             _check_approved(request)
             details |= {"job": job, "job_hash": request.parsed.hash}
             if not request.receipt:
                 if event == "opened":
                     Ledger(database, self._home, self._clock).spend(job, 1)
+                    details |= self._allow_copies(database, request.parsed)
                 entry = log.append(database, self._home, self._clock, event, **details)
                 database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
             else:
                 entry = Entry.model_validate_json(request.receipt)
-                if entry.details != details:
+                if {key: value for key, value in entry.details.items() if key != COPIES} != details:
                     raise ServiceError("it has already released a different result for this job; submit the job again")
         return entry
 
@@ -242,13 +265,18 @@ class Requests:
         """
         with transaction(self._home) as database:
             known = []
+            lessened = []  # The studies that now await one analysis less.
             for job in jobs:
                 if database.execute("UPDATE requests SET closed = 1 WHERE job = ?", [job]).rowcount:
                     known.append(job)
+                elif study := Arrivals(database).note_unseen(job):
+                    lessened.append(study)
             for job in known:
                 Ledger(database, self._home, self._clock).refund(job)
                 History(database).forget_unless_released(job)
                 database.execute("DELETE FROM trials WHERE job = ?", [job])
+            for study in dict.fromkeys(lessened):
+                self._study_decisions(database).settle(study)
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
 
@@ -257,7 +285,9 @@ class Requests:
         self._close_expiring_before(self._clock.now(), running, EXPIRED)
 
     def close_all(self, reason: str) -> None:
-        """Close every open request. Those that have given no result are rejected with this reason."""
+        """Close every open request and allowance. Requests that have given no result are rejected with this reason."""
+        with transaction(self._home) as database:
+            Allowances(database, self._home, self._clock).withdraw_all("the node")
         self._close_expiring_before(math.inf, "", reason)
 
     def _close_expiring_before(self, time: float, running: str, reason: str) -> None:
@@ -266,7 +296,7 @@ class Requests:
             jobs = [job for (job,) in database.execute(query, [time, running])]
         for job in jobs:
             with transaction(self._home) as database:
-                request = _read_request(database, job, self._clock)
+                request = read_request(database, job, self._clock)
                 if request.verdict != "rejected" and not request.receipt:
                     Decisions(database, self._home, self._clock).reject(request.parsed, reason, "the node")
             self.close([job])
@@ -278,12 +308,18 @@ class Requests:
         with transaction(self._home) as database:
             is_known = database.execute("UPDATE requests SET told = 0 WHERE job = ?", [job]).rowcount
             if is_known:  # The front end asks again, and gets the same answer again.
-                earlier = _read_request(database, job, self._clock)
+                earlier = read_request(database, job, self._clock)
                 if earlier.plan != text or earlier.closed:
                     raise InputError("it has already had a job with this ID, and an ID is used once")
                 return
             if database.execute("SELECT count(*) FROM requests WHERE closed = 0").fetchone()[0] >= _MAX_OPEN:
                 raise InputError(f"it has {_MAX_OPEN:,} open requests, which is the limit; submit the job later")
+            member = self._home.card()
+            part = plan.study if member.role == "party" else None  # The dealer approves each plan as it comes.
+            if part:
+                Arrivals(database).enter(plan, member.name, trial.snapshot)
+            else:
+                Arrivals(database).check_single(job)
             row = [job, now, now, secrets.token_hex(16), text]
             database.execute("INSERT INTO requests VALUES (?, ?, ?, 'pending', '', 0, 0, NULL, ?, NULL, ?)", row)
             trial.record(database, plan)
@@ -291,21 +327,43 @@ class Requests:
             try:
                 if refusal:
                     raise InputError(refusal)
-                if not decisions.apply_policy(plan, now):
+                if part:
+                    self._study_decisions(database).screen(plan, now)
+                elif not decisions.apply_policy(plan, now):
                     _log.info(f"A request awaits approval: mpc-party jobs show {job}", extra={"job": job})
             except OverBudgetError:
                 raise
             except InputError as error:
                 private = error.private if isinstance(error, DataError) else ""
                 _log.warning(f"A request was rejected: {error}. {private}", extra={"job": job})
-                decisions.reject(_read_request(database, job, self._clock).parsed, str(error), "the node")
+                decisions.reject(read_request(database, job, self._clock).parsed, str(error), "the node")
+            if part:
+                self._study_decisions(database).settle(part.id)
+
+    def _study_decisions(self, database: sqlite3.Connection) -> StudyDecisions:
+        return StudyDecisions(database, self._home, self._clock, self._stands_in)
+
+    def _allow_copies(self, database: sqlite3.Connection, plan: Plan) -> dict[str, str]:
+        """Give the receipt's detail that says who may have a copy of the result, and expect one if this party may."""
+        parties = read_policy(self._home).copy_recipients(plan)
+        if self._home.card().name in parties:
+            database.execute("INSERT INTO copies VALUES (?, 'due')", [plan.id])
+        return {COPIES: ", ".join(parties)} if parties else {}
+
+
+def checked_reason(reason: str) -> str:
+    """Return an owner's reason for a rejection. Raises `InputError` if it is empty or too long."""
+    if not 0 < len(reason.strip()) <= limits.REASON_CHARACTERS:
+        raise InputError(f"Give a reason of 1 to {limits.REASON_CHARACTERS} characters. The analyst will read it.")
+    return reason.strip()
 
 
 def _request_from(row: sqlite3.Row, clock: Clock) -> Request:
     return Request(**row, is_expired=clock.now() > row["expires"])
 
 
-def _read_request(database: sqlite3.Connection, job: str, clock: Clock) -> Request:
+def read_request(database: sqlite3.Connection, job: str, clock: Clock) -> Request:
+    """Read the request for a job within a transaction. Raises `InputError` if there is none."""
     if row := database.execute("SELECT * FROM requests WHERE job = ?", [job]).fetchone():
         return _request_from(row, clock)
     raise InputError(f"This node has no request {job[:80]!r}. `mpc-party jobs list` shows those that it has.")

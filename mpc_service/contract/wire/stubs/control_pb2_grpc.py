@@ -54,6 +54,11 @@ class ControlStub:
                 request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.SerializeToString,
                 response_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.FetchResult = channel.unary_stream(
+                '/mpc.v1.Control/FetchResult',
+                request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.SerializeToString,
+                response_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.FromString,
+                _registered_method=True)
 
 
 class ControlServicer:
@@ -88,6 +93,14 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchResult(self, request, context):
+        """A party fetches the sealed result of a job that has ended, as JSON. It asks in the same way.
+        Nothing comes unless the result went to the analyst, and every party's receipt allows the caller a copy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -108,6 +121,11 @@ def add_ControlServicer_to_server(servicer, server):
             ),
             'FetchModel': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchModel,
+                    request_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.FromString,
+                    response_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
+            ),
+            'FetchResult': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchResult,
                     request_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.FromString,
                     response_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
             ),
@@ -218,6 +236,33 @@ class Control:
             request,
             target,
             '/mpc.v1.Control/FetchModel',
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.SerializeToString,
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mpc.v1.Control/FetchResult',
             mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Request.SerializeToString,
             mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.FromString,
             options,

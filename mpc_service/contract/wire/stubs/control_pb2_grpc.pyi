@@ -41,6 +41,10 @@ class ControlStub:
     """
     FetchModel: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
     """A party fetches the released model that a job uses, as ring elements. It asks in the same way."""
+    FetchResult: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
+    """A party fetches the sealed result of a job that has ended, as JSON. It asks in the same way.
+    Nothing comes unless the result went to the analyst, and every party's receipt allows the caller a copy.
+    """
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -55,6 +59,10 @@ class ControlAsyncStub(ControlStub):
     """
     FetchModel: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
     """A party fetches the released model that a job uses, as ring elements. It asks in the same way."""
+    FetchResult: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
+    """A party fetches the sealed result of a job that has ended, as JSON. It asks in the same way.
+    Nothing comes unless the result went to the analyst, and every party's receipt allows the caller a copy.
+    """
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -90,5 +98,15 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_control_pb2.Chunk], _abc.AsyncIterator[_control_pb2.Chunk]]:
         """A party fetches the released model that a job uses, as ring elements. It asks in the same way."""
+
+    @_abc_1.abstractmethod
+    def FetchResult(
+        self,
+        request: _control_pb2.Request,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.Chunk], _abc.AsyncIterator[_control_pb2.Chunk]]:
+        """A party fetches the sealed result of a job that has ended, as JSON. It asks in the same way.
+        Nothing comes unless the result went to the analyst, and every party's receipt allows the caller a copy.
+        """
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,218 @@
+"""An owner's allowance: leave for the analyst who signed a study to add analyses to it, up to a number and a date.
+
+What an allowance covers is not stored. It is read from the study's approved plans each time, so it shrinks when the
+owner takes the approval of one back.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
+from typing import NamedTuple
+
+from mpc_service.common.clock import Clock
+from mpc_service.common.home import Home
+from mpc_service.common.process import one_line
+from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.levels import fold
+from mpc_service.contract.plan.plan import Plan
+from parties.node import log
+from parties.node.arrivals import Arrivals
+from parties.node.ledger import Ledger
+from parties.node.policy import Policy
+from parties.node.vault import Vault
+
+MAX_ANALYSES = 1000
+MAX_DAYS = 731
+
+
+class Allowance(NamedTuple):
+    """An allowance as it stands. It holds to the end of the day `until`, in UTC."""
+
+    study: str
+    signer: str
+    key: str
+    most: int
+    until: date
+    granted_by: str
+    granted: float
+    withdrawn_by: str | None
+    withdrawn: float | None
+    used: int
+    has_lapsed: bool
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it can still approve an analysis."""
+        return not self.withdrawn_by and not self.has_lapsed and self.used < self.most
+
+    @property
+    def description(self) -> str:
+        """The allowance in words, with who granted it and how much of it has been used."""
+        text = (
+            f"{self.signer} may add up to {self.most:,} analyses on the approved columns until {self.until}, as "
+            f"allowed at {log.time_text(self.granted)} by {self.granted_by}. Added so far: {self.used:,}."
+        )
+        if self.withdrawn is not None:
+            text += f" It was withdrawn at {log.time_text(self.withdrawn)} by {self.withdrawn_by}."
+        elif self.has_lapsed:
+            text += " It has lapsed."
+        return one_line(text)
+
+
+def why_not_grantable(policy: Policy, plan: Plan) -> str:
+    """Say why the study of this plan can have no allowance, or nothing if it can."""
+    if not policy.enforces:
+        return "An allowance needs `disclosure: enforce` in your policy, since nobody would read the added analyses."
+    if not policy.signer(plan):
+        return "An allowance needs a study that was signed with one of the `signers` in your policy."
+    return ""
+
+
+class Allowances:
+    """Grants, checks, counts and withdraws allowances, within one transaction of the node's database."""
+
+    def __init__(self, database: sqlite3.Connection, home: Home, clock: Clock) -> None:
+        self._database = database
+        self._home = home
+        self._clock = clock
+
+    def find(self, study: str) -> Allowance | None:
+        """Return a study's allowance, or None if it never had one."""
+        row = self._database.execute("SELECT * FROM allowances WHERE study = ?", [study]).fetchone()
+        if not row:
+            return None
+        until = date.fromisoformat(row["until"])
+        stored = dict(row) | {"until": until}
+        return Allowance(**stored, used=len(self.added_jobs(study)), has_lapsed=self._today() > until)
+
+    def added_jobs(self, study: str) -> list[str]:
+        """Return the jobs that a study's allowance has approved. One that has failed since still counts."""
+        rows = self._database.execute("SELECT job FROM additions WHERE study = ? ORDER BY rowid", [study])
+        return [job for (job,) in rows]
+
+    def has_approved(self, job: str) -> bool:
+        """Return whether the job was approved by an allowance, and so by nobody who has read it."""
+        return bool(self._database.execute("SELECT 1 FROM additions WHERE job = ?", [job]).fetchone())
+
+    def grant(self, plan: Plan, policy: Policy, most: int, until: date, by: str) -> None:
+        """Let the signer of this plan's study add `most` analyses to it until a day, and log that."""
+        if why := why_not_grantable(policy, plan):
+            raise InputError(f"{why} Change that, or approve without an allowance.")
+        if not 1 <= most <= MAX_ANALYSES:
+            raise InputError(f"An allowance is for 1 to {MAX_ANALYSES:,} analyses. Give such a number.")
+        if not 0 <= (until - self._today()).days <= MAX_DAYS:
+            raise InputError(f"An allowance ends today or within {MAX_DAYS} days, in UTC. Give such a date.")
+        study = required(plan.study).id
+        signer = required(policy.signer(plan))
+        key = policy.signers[signer]
+        row = [study, signer, key, most, until.isoformat(), by, self._clock.now()]
+        self._database.execute("INSERT INTO allowances VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row)
+        terms = {"signer": signer, "key": key, "analyses": str(most), "until": until.isoformat()}
+        log.append(self._database, self._home, self._clock, "allowed", study=study, by=by, **terms)
+
+    def withdraw(self, study: str, by: str) -> bool:
+        """End a study's allowance, and log that. Return False if it has none that stands."""
+        change = "UPDATE allowances SET withdrawn_by = ?, withdrawn = ? WHERE study = ? AND withdrawn IS NULL"
+        if not self._database.execute(change, [by, self._clock.now(), study]).rowcount:
+            return False
+        log.append(self._database, self._home, self._clock, "revoked", study=study, by=by)
+        return True
+
+    def withdraw_all(self, by: str) -> None:
+        """End every allowance."""
+        for (study,) in self._database.execute("SELECT study FROM allowances").fetchall():
+            self.withdraw(study, by)
+
+    def objections(self, study: str, plans: Sequence[Plan], policy: Policy) -> list[str]:
+        """Say why the allowance of `study` does not cover these additions to it. It covers them all, or none."""
+        allowance = self.find(study)
+        if not allowance:
+            return [f"You have given no allowance for {study}."]
+        objections = list(self._objections_to_terms(allowance, plans, policy))
+        approved = Arrivals(self._database).approved(study)
+        for plan in plans:
+            objections += [f"{required(plan.study).analysis}: {why}." for why in self._beyond(approved, plan)]
+        return objections
+
+    def count(self, study: str, plans: Sequence[Plan]) -> None:
+        """Count these additions against the allowance of `study`, for good."""
+        self._database.executemany("INSERT INTO additions VALUES (?, ?)", [(plan.id, study) for plan in plans])
+
+    def _objections_to_terms(self, allowance: Allowance, plans: Sequence[Plan], policy: Policy) -> Iterator[str]:
+        if allowance.withdrawn_by:
+            yield "The allowance was withdrawn."
+        if allowance.has_lapsed:
+            yield f"The allowance ended on {allowance.until}."
+        if allowance.used + len(plans) > allowance.most:
+            yield f"The allowance has room for {allowance.most - allowance.used} more, and this adds {len(plans)}."
+        if not all(plan.signed and plan.signed.is_signed_by(allowance.key) for plan in plans):
+            yield f"It is not signed with the key of {allowance.signer}, whom the allowance is for."
+        if allowance.key not in policy.signers.values():
+            yield f"The key of {allowance.signer} is no longer in your policy."
+        if not policy.enforces:
+            yield "Your policy no longer enforces the disclosure limits."
+        if Ledger(self._database, self._home, self._clock).is_unconfirmed:
+            yield "This node was restored from a backup, so the allowance's count may be too low."
+
+    def _beyond(self, approved: list[Plan], plan: Plan) -> Iterator[str]:
+        """Yield each way in which an addition goes beyond the approved plans."""
+        data = plan.job.data
+        if plan.stored or plan.graph:  # A signature covers only such a model's name.
+            yield "it uses a stored or uploaded model"
+            return
+        if plan.job.privacy:  # The disclosure limits do not apply to it, and its epsilon could be huge.
+            yield "it has privacy, which no disclosure limit covers"
+        snapshot = Vault(self._home).fingerprint(data.dataset) if plan.rows[self._home.card().name] else None
+        alike = [
+            other
+            for other in approved
+            if _table_of(other) == _table_of(plan) and self._snapshot(other.id) == snapshot and not other.job.privacy
+        ]
+        if not alike:
+            yield f"you approved no exact analysis of {data.dataset!r} as that is now, split and linked in this way"
+            return
+        for what, uses in _USES.items():
+            if further := sorted(uses(plan).difference(*map(uses, alike))):
+                yield f"you did not approve {what} {', '.join(further)}"
+
+    def _snapshot(self, job: str) -> str | None:
+        row = self._database.execute("SELECT snapshot FROM requests WHERE job = ?", [job]).fetchone()
+        snapshot: str | None = row["snapshot"]
+        return snapshot
+
+    def _today(self) -> date:
+        return datetime.fromtimestamp(self._clock.now(), UTC).date()
+
+
+def _table_of(plan: Plan) -> tuple[object, ...]:
+    """Return what decides which table a job reads, beside each party's snapshot."""
+    data = plan.job.data
+    return data.dataset, data.split, [fold(key) for key in data.keys], plan.contributed
+
+
+def _raw_columns(plan: Plan) -> set[str]:
+    columns = map(fold, plan.job.data.columns)
+    return {f"{name} of {plan.owners[name]}" if name in plan.owners else name for name in columns}
+
+
+def _parties(plan: Plan) -> set[str]:
+    return set(plan.parties)
+
+
+def _recipients(plan: Plan) -> set[str]:
+    return set(plan.job.to_parties or ["analyst"])
+
+
+def _figures_of_one_party(plan: Plan) -> set[str]:
+    job = plan.job
+    asked = {"by_party": job.by_party, "site_estimates": job.model and job.model.site_estimates}
+    return {key for key, is_asked in asked.items() if is_asked}
+
+
+# An addition may use only what some approved analysis of the same table uses.
+_USES = {
+    "the column": _raw_columns,
+    "the party": _parties,
+    "a release to": _recipients,
+    "each party's own figures, from": _figures_of_one_party,
+}
