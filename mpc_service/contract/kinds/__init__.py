@@ -11,8 +11,10 @@ from mpc_service.contract.kinds.nearest import NearestExamples
 from mpc_service.contract.kinds.negative_binomial import NegativeBinomialRegression
 from mpc_service.contract.kinds.onnx import ImportedNetwork
 from mpc_service.contract.kinds.poisson import PoissonRegression
+from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.kinds.trees import BoostedTrees
 from mpc_service.contract.models.cards import Card, Opened, encoded
+from mpc_service.contract.models.hypotheses import Hypotheses
 
 # The first kind that can learn a type of label is the default for it.
 KINDS: dict[str, ModelKind] = {
@@ -47,6 +49,13 @@ def kind_of(card: Card) -> ModelKind:
 def model_shape(card: Card) -> ModelShape:
     """The sizes and layouts of a model's values."""
     return kind_of(card).shape(card)
+
+
+def hypotheses_of(card: Card) -> Hypotheses:
+    """The terms and contrasts that a regression tests."""
+    kind = kind_of(card)
+    assert isinstance(kind, Regression)
+    return kind.hypotheses(card)
 
 
 def kinds_for(label_type: str) -> list[ModelKind]:

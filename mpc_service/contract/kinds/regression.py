@@ -15,8 +15,9 @@ from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
 from mpc_service.contract.kinds.base import TableRows
 from mpc_service.contract.kinds.layered import LayeredKind
 from mpc_service.contract.models.cards import TALLIES, Card, Opened, Output
-from mpc_service.contract.models.estimates import Floats, estimates_table
+from mpc_service.contract.models.estimates import Floats, add_ratio_intervals, estimates_table
 from mpc_service.contract.models.fitted import FittedModel
+from mpc_service.contract.models.hypotheses import Fit, Hypotheses, contrast_multipliers
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.models.scaling import INVERSE_UNIT, intercept_divisor, raw_scaling, unused_levels
 
@@ -52,6 +53,7 @@ def newton_key(job: BaseJob) -> str | None:
         "data.weights": job.data.weights,
         "model.errors": settings.errors,
         "model.firth": settings.firth,
+        "model.contrasts": settings.contrasts,
     }
     return next((key for key, value in given.items() if value), None)
 
@@ -67,6 +69,10 @@ class Regression(LayeredKind):
     keys: ClassVar[tuple[str, ...]] = ("errors", "contrasts", "heterogeneity", "site_estimates")
     has_intercept: ClassVar[bool] = True
     separation: ClassVar[str | None] = None
+
+    def hypotheses(self, card: Card) -> Hypotheses:
+        """Give the terms and contrasts that a fit by Newton's method tests."""
+        return Hypotheses(card, self.has_intercept)
 
     def newton_training(self, mode: Literal["shared", "federated"] | None) -> Training:
         """Give the default `training`, in which Newton's method stops as soon as it has converged."""
@@ -112,7 +118,8 @@ class Regression(LayeredKind):
             yield key, "private training lacks this; remove it"
 
     def check_limits(self, job: ResolvedJob, design: Design, rows: TableRows) -> None:
-        """Check the limits that Newton's method has besides."""
+        """Check the limits that Newton's method has besides, and that the contrasts are of this design."""
+        contrast_multipliers(job, design, self.has_intercept)
         if job.data.weights and job.data.weights.range[1] <= 0:
             raise JobError(("data.weights", "weights are above 0; name a column that has such"))
         if not job.training.iterations or suits_newton(design, rows.pooled):
@@ -160,7 +167,7 @@ class Regression(LayeredKind):
             findings["groups"] = Output(())
         if self.separation:
             findings["separated"] = Output(coefficients)
-        return findings
+        return findings | self.hypotheses(card).findings
 
     def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
         """Name the flags of Newton's method: a singular table, one cluster, an absent class, and why it failed."""
@@ -184,7 +191,8 @@ class Regression(LayeredKind):
         if not card.by_newton:
             return super().disclosure(card)
         count = self.shape(card).parameters
-        return f"The model's {count:,} coefficients, with their standard errors and how well they fit."
+        coefficients = f"The model's {count:,} coefficients, with their standard errors and how well they fit."
+        return " ".join([coefficients, *self.hypotheses(card).disclosure()])
 
     def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
         """Add the coefficients in the units of the raw columns and, after Newton's method, the inference on them."""
@@ -195,38 +203,61 @@ class Regression(LayeredKind):
         if card.job.data.has_fixed_term:
             is_shown[1] = False
 
-        errors = None
-        degrees_of_freedom = math.inf
+        fit = None
         warnings: list[str] = []
         if card.by_newton:
-            statistics = self.fit_statistics(card, opened)
-            if card.has_sandwich_errors:
-                statistics = self.sandwich(card, opened, statistics)
+            statistics = self._final_statistics(card, opened)
+            fit = self._fit(card, opened, values, statistics)
+            warnings += statistics.warnings
             if card.job.data.group:
                 fitted.groups = int(opened["groups"])
-            errors = _unscaled_errors(card, opened) * statistics.error_scale
-            degrees_of_freedom = statistics.degrees_of_freedom
-            warnings += statistics.warnings
-            is_kept = opened["kept"] > 0
             fitted.log_likelihood = statistics.log_likelihood
-            fitted.redundant = names[is_shown & ~is_kept].tolist()
-            if self.separation:
-                fitted.separated = names[opened["separated"].any(0) & is_kept].tolist()
+            fitted.redundant = names[is_shown & ~fit.is_kept[0]].tolist()
+            fitted.separated = names[fit.is_separated.any(0) & fit.is_kept[0]].tolist()
             fitted.converged = not fitted.separated
 
         tables = []
         for place, row in enumerate(values):
-            row_errors = None if errors is None else errors[place, is_shown]
+            errors = fit.errors[place, is_shown] if fit else None
+            degrees_of_freedom = fit.degrees_of_freedom if fit else math.inf
             shown_names = names[is_shown].tolist()
-            tables.append(
-                estimates_table(shown_names, row[is_shown], row_errors, degrees_of_freedom, bool(self.ratio_name))
-            )
-        if design.classes > 2:
+            table = estimates_table(shown_names, row[is_shown], errors, degrees_of_freedom, bool(self.ratio_name))
+            if fit and card.format >= 4:
+                add_ratio_intervals(table, names[fit.is_separated[place]].tolist())
+            tables.append(table)
+        if len(tables) > 1:
             fitted.classes = dict(zip(design.class_names[1:], tables, strict=True))
         else:
             for field, value in tables[0]:
                 setattr(fitted, field, value)
-        return warnings + list(self._caveats(fitted, card))
+        warnings += self._caveats(fitted, card)
+        if fit and card.format >= 4:
+            warnings += self.hypotheses(card).summarise(fitted, opened, fit)
+        return warnings
+
+    def _final_statistics(self, card: Card, opened: Opened) -> FitStatistics:
+        """The fit's statistics, with the scale of the standard errors that the job asks for."""
+        statistics = self.fit_statistics(card, opened)
+        if card.has_sandwich_errors:
+            statistics = self.sandwich(card, opened, statistics)
+        if card.job.data.incomplete != "multiple":
+            return statistics
+        # Errors that are pooled from several fits already hold each fit's own scale.
+        _, inverse_scale = self.label_scaling(card, opened)
+        scale = math.sqrt(self.cluster_correction(card, opened) / float(opened["size"])) / inverse_scale
+        return statistics._replace(error_scale=scale)
+
+    def _fit(self, card: Card, opened: Opened, values: Floats, statistics: FitStatistics) -> Fit:
+        _, label_inverse_scale = self.label_scaling(card, opened)
+        return Fit(
+            values=values,
+            errors=_unscaled_errors(card, opened) * statistics.error_scale,
+            is_kept=np.broadcast_to(opened["kept"] > 0, values.shape),
+            is_separated=opened["separated"] > 0 if self.separation else np.zeros(values.shape, bool),
+            degrees_of_freedom=statistics.degrees_of_freedom,
+            correction=self.cluster_correction(card, opened),
+            label_scale=1 / label_inverse_scale,
+        )
 
     def _raw_coefficients(self, card: Card, opened: Opened) -> Floats:
         """A row for each class but the first, or else one row. Each has the intercept first."""

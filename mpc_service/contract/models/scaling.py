@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.contract.job.design import SPAN, Design
 from mpc_service.contract.models.cards import Card, Opened
 
 INPUT_PRECISION = 12  # Of a layer's inputs in private training.
@@ -41,4 +42,12 @@ def table_precision(card: Card, rows: int) -> int:
 
 def intercept_divisor(card: Card) -> float:
     """Return the divisor that keeps the raw intercept's weights on the standardised coefficients within range."""
-    return max(1024.0, *(abs(group.origin) / group.unit for group in card.design.features))
+    return float(combination_divisors(card.design, np.eye(1, 1 + card.design.inputs))[0])
+
+
+def combination_divisors(design: Design, multipliers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return such a divisor for each row of multipliers of the raw coefficients, whose first is the intercept."""
+    origins = np.array([group.origin for group in design.features])
+    units = np.array([group.unit for group in design.features])
+    at_origins = (multipliers[:, 1:] - multipliers[:, :1] * origins) / units
+    return np.asarray(np.abs(np.column_stack([SPAN * multipliers[:, 0], at_origins])).max(1))

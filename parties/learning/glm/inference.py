@@ -1,15 +1,18 @@
 """The estimates at the end of Newton's method, and their standard errors."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.contract.models.scaling import INVERSE_UNIT
+from parties.learning.glm.covariance import Covariance, covariance_along, for_each_predictor
 from parties.learning.glm.likelihood import Likelihood
 from parties.learning.glm.newton import Curvature, Newton, Trial
+from parties.learning.glm.robust_covariance import Meat
 from parties.learning.learner import Fitting
-from parties.learning.linear_algebra import PRECISION, identity
+from parties.learning.linear_algebra import PRECISION, balanced, identity
 from parties.tensor import SecretTensor
 
 
@@ -83,6 +86,20 @@ class Inference:
             return variances.sqrt()
         roots = SecretTensor.cat([variances.reshape(-1), self.inverse_scale.reshape(1)]).sqrt()
         return (roots[:-1] * roots[-1]).reshape(tuple(variances.shape))
+
+    def covariance(self, meat: Meat | None) -> Covariance:
+        """Give the covariance of the standardised coefficients: the sandwich with this meat, or else the model's."""
+        factor = for_each_predictor(self._likelihood.problem.factor, self.coefficients.size(1))
+        if meat:
+            rows, lengths, _ = balanced(factor)
+            scale = lengths[:, 0] * meat.scale * self.inverse_scale
+            matrix, units = covariance_along(rows @ self._inverse, meat.matrix, scale)
+            return Covariance(matrix, units * int(2 * INVERSE_UNIT))
+        scale = SecretTensor(math.sqrt(INVERSE_UNIT), precision=PRECISION)
+        for multiple in (self.inverse_scale, self._likelihood.inverse_information):
+            if isinstance(multiple, SecretTensor):
+                scale = scale * multiple.at(PRECISION).sqrt()
+        return covariance_along(factor, self._inverse, scale)
 
     def _precise_inverse(self, curvature: Curvature) -> SecretTensor:
         """Invert with a ridge that no resolved direction feels, and correct the rounding by one more step."""

@@ -4,12 +4,13 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.linear import LinearRegression
+from parties.learning.glm.covariance import Covariance, covariance_along
 from parties.learning.glm.inference import Directions
 from parties.learning.glm.likelihood import Problem
 from parties.learning.glm.regression import RegressionLearner, Solution, offset_coefficient
 from parties.learning.glm.robust_covariance import Clusters, Meat, Scores
 from parties.learning.learner import Fitting
-from parties.learning.linear_algebra import PRECISION
+from parties.learning.linear_algebra import PRECISION, identity
 from parties.learning.table.white_rows import WhiteRows
 from parties.tensor import SecretTensor, padded
 
@@ -49,12 +50,26 @@ class LinearLearner(RegressionLearner):
 
         # A row of the table times these weights is its residual.
         residual_weights = SecretTensor.cat([coefficients.neg(), SecretTensor([[1]])])
-        outputs = {"fit": (residual_weights.t() @ (gram @ residual_weights))[0, 0]}
+        squares = (residual_weights.t() @ (gram @ residual_weights))[0, 0]
+        outputs = {"fit": squares}
         if not plan.model.card.has_sandwich_errors:
-            return Solution(coefficients, directions.rows.square().sum(1).sqrt().unsqueeze(0), outputs)
-        meat = _meat(fitting, problem, residual_weights, outputs["fit"])
+            standard_errors = directions.rows.square().sum(1).sqrt().unsqueeze(0)
+            return Solution(coefficients, standard_errors, outputs, lambda: _covariance(fitting, problem, squares))
+        meat = _meat(fitting, problem, residual_weights, squares)
         standard_errors = meat.standard_errors(directions.rows).unsqueeze(0)
-        return Solution(coefficients, standard_errors, outputs | {"groups": meat.groups})
+        outputs["groups"] = meat.groups
+        return Solution(
+            coefficients, standard_errors, outputs, lambda: covariance_along(factor, meat.matrix, meat.scale * 2)
+        )
+
+
+def _covariance(fitting: Fitting, problem: Problem, squares: SecretTensor) -> Covariance:
+    """Give the model-based covariance. `squares` is the residual sum of squares over the size."""
+    size = problem.rows.size
+    degrees_of_freedom = required(fitting.scaling).tallies[0] - problem.kept.sum()
+    fraction = (degrees_of_freedom.at(PRECISION) * (1 / size)).at(PRECISION).clamp(1 / size, 1)
+    deviation = squares.at(PRECISION).sqrt() * fraction.inv_sqrt()
+    return covariance_along(problem.factor, identity(len(problem.factor)), deviation)
 
 
 def _meat(fitting: Fitting, problem: Problem, residual_weights: SecretTensor, squares: SecretTensor) -> Meat:

@@ -5,18 +5,21 @@ that alone. The others run Newton's method in the whitened coordinates, where co
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.models.scaling import intercept_divisor
+from mpc_service.contract.kinds import hypotheses_of
 from mpc_service.contract.plan.plan import Plan
+from parties.learning.glm.covariance import Covariance
 from parties.learning.glm.diagnosis import Diagnosis
 from parties.learning.glm.inference import Directions, Inference
 from parties.learning.glm.likelihood import Likelihood, Problem
 from parties.learning.glm.newton import Newton
 from parties.learning.glm.robust_covariance import Clusters
+from parties.learning.glm.wald import hypothesis_findings, raw_weights
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, balanced, checked_whitening, diagonal
 from parties.learning.nn.learner import NetworkLearner
@@ -31,6 +34,7 @@ class Solution(NamedTuple):
     coefficients: SecretTensor  # A column for each class but the first, or else one. The intercept comes first.
     standard_errors: SecretTensor  # By class and direction: the standard error, over a scale that the kind knows.
     outputs: Outputs  # Any further findings and faults.
+    covariance: Callable[[], Covariance]  # Works it out, which takes about 50 rounds.
 
 
 class RegressionLearner(NetworkLearner):
@@ -53,29 +57,41 @@ class RegressionLearner(NetworkLearner):
         """Find the coefficients, and their standard errors along each of the whitened `directions`."""
 
     def fit(self, fitting: Fitting) -> Outputs:
-        """Whiten the table, solve the problem, and lay out the findings."""
+        """Solve the problem, and test any terms of several coefficients and any contrasts."""
         plan = fitting.plan
         if not plan.model.by_newton:
             return super().fit(fitting)
         with fitting.timed:
-            fitting.progress.report("training", fitting.progress.first_step, plan.model.steps)
-            problem, is_collinear = self._whitened(fitting)
-            directions = _directions(plan, problem.factor, required(fitting.scaling))
-            coefficients, standard_errors, outputs = self.solve(fitting, problem, directions)
-            # The first fault that is set is the one that is reported.
-            first_faults = {name: outputs[name] for name in outputs if name == "fault:tied"}
-            first_faults["fault:collinear"] = is_collinear
-            if plan.job.data.group:
-                first_faults["fault:groups"] = outputs["groups"].lt(2)
-            findings = {
-                "size": SecretTensor(problem.rows.size, precision=0),
-                "weight:0": coefficients[1:].t(),
-                "bias:0": coefficients[0],
-                "spread": standard_errors * directions.lengths.t(),
-                "intercept_scale": directions.intercept_scale,
-                "kept": problem.kept,
-            }
-            return first_faults | outputs | findings
+            solution = self.solution(fitting)
+        card = plan.model.card
+        if not hypotheses_of(card).findings:
+            return solution.outputs
+        scaling = required(fitting.scaling)
+        kept = solution.outputs["kept"]
+        return solution.outputs | hypothesis_findings(card, scaling, solution.coefficients, solution.covariance(), kept)
+
+    def solution(self, fitting: Fitting) -> Solution:
+        """Whiten the table and solve the problem. The outputs are all the faults and findings but the tests'."""
+        plan = fitting.plan
+        fitting.progress.report("training", fitting.progress.first_step, plan.model.steps)
+        problem, is_collinear = self._whitened(fitting)
+        directions = _directions(plan, problem.factor, required(fitting.scaling))
+        solution = self.solve(fitting, problem, directions)
+        outputs = solution.outputs
+        # The first fault that is set is the one that is reported.
+        first_faults = {name: outputs[name] for name in outputs if name == "fault:tied"}
+        first_faults["fault:collinear"] = is_collinear
+        if plan.job.data.group:
+            first_faults["fault:groups"] = outputs["groups"].lt(2)
+        findings = {
+            "size": SecretTensor(problem.rows.size, precision=0),
+            "weight:0": solution.coefficients[1:].t(),
+            "bias:0": solution.coefficients[0],
+            "spread": solution.standard_errors * directions.lengths.t(),
+            "intercept_scale": directions.intercept_scale,
+            "kept": problem.kept,
+        }
+        return solution._replace(outputs=first_faults | outputs | findings)
 
     def _whitened(self, fitting: Fitting) -> tuple[Problem, SecretTensor]:
         """The problem with its whitening factor, and whether that factor failed."""
@@ -121,6 +137,7 @@ class NewtonLearner(RegressionLearner):
         findings = likelihood.findings(inference.coefficients, inference.value)
         diagnosis = Diagnosis(newton, likelihood, trial, inference, fitting).flags(findings.pop("fault:newton", 0))
         outputs = likelihood.faults | diagnosis | findings
+        meat = None
         if plan.model.card.has_sandwich_errors:
             meat = Clusters(plan, fitting.own.groups, fitting.join).meat(likelihood.scores(), problem.rows.is_row)
             errors = meat.standard_errors(inference.bread()) * inference.inverse_scale
@@ -132,7 +149,7 @@ class NewtonLearner(RegressionLearner):
         coefficients = problem.factor @ inference.coefficients
         if plan.job.data.offset:
             coefficients = coefficients + offset_coefficient(plan, scaling) * np.eye(len(coefficients))[:, 1:2]
-        return Solution(coefficients, standard_errors, outputs)
+        return Solution(coefficients, standard_errors, outputs, lambda: inference.covariance(meat))
 
 
 def offset_coefficient(plan: Plan, scaling: Scaling) -> SecretTensor:
@@ -153,12 +170,6 @@ def _directions(plan: Plan, factor: SecretTensor, scaling: Scaling) -> Direction
     The first is the intercept at raw values of zero, which may lie very far from the data. It is also divided by
     `intercept_divisor` and `intercept_scale`, which depend only on what is released anyway.
     """
-    groups = plan.design.features
-    divisor = intercept_divisor(plan.model.card)
-    offsets = np.array([group.origin / group.unit for group in groups]) / divisor
-    distances = (scaling.means[: len(groups)].at(PRECISION) * (1 / divisor)).at(PRECISION) + offsets
-    own = SecretTensor([1 / divisor], precision=PRECISION)
-    shifts = (distances * scaling.inverse_scales[: len(groups)]).neg()
-    weights, scale, _ = balanced(SecretTensor.cat([own, shifts]).unsqueeze(0))
+    weights, scales = raw_weights(plan.model.card, scaling, np.eye(1, len(factor)))
     rows, lengths, _ = balanced(SecretTensor.cat([weights @ factor, factor[1:]]))
-    return Directions(rows, lengths, scale[0, 0])
+    return Directions(rows, lengths, scales[0])
