@@ -65,6 +65,7 @@ class LocalMembers:
         unit: str | None = None,
         asks: bool = False,
         reading: LocalReading | None = None,
+        stands_in: bool = False,
     ) -> None:
         """Check the parties' names. Nothing starts until the context is entered.
 
@@ -77,6 +78,8 @@ class LocalMembers:
             unit: The privacy unit of each party that has no budget yet. Such a party has no limit on epsilon.
             asks: Whether each owner approves jobs on its page. Otherwise a party without a policy approves every job.
             reading: The options with which the parties read their tables.
+            stands_in: Whether the caller stands in for the owners, since nobody else is there to answer. A party that
+                approves every job then also approves a study that the check against differencing leaves to its owner.
         """
         _check_party_names(list(files))
         self._files = files
@@ -87,6 +90,7 @@ class LocalMembers:
         self._options = options
         self._unit = unit
         self._asks = asks
+        self._stands_in = stands_in
         self._cleanup = contextlib.ExitStack()
         self.pages: dict[str, tuple[str, str]] = {}
         self.processes: dict[str, Child] = {}
@@ -257,6 +261,8 @@ class LocalMembers:
             nodes = len(self._files) + 1
             threads = max(1, usable_cores() // nodes)
             command = ["parties", "serve", f"--threads={threads}"]
+            if self._stands_in:
+                command.append("--stand-in")
             if name in self.pages:
                 page_url, _ = self.pages[name]
                 command.append(f"--page={page_url.rpartition(':')[2]}")

@@ -81,6 +81,9 @@ def serve(
     page: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="PORT", help="Serve the owner's page here, on loopback.")
     ] = None,
+    stand_in: Annotated[
+        bool, typer.Option(hidden=True, help="Under `auto_approve: all`, approve a study whose rows differ by a few.")
+    ] = False,
 ) -> None:
     """Take part in the consortium until stopped."""
     start_logging()
@@ -103,7 +106,7 @@ def serve(
             url = serve_page(node_home, forks, page, clock)
             _log.info(f"The owner's page is at {url}.")
         if forks:
-            Daemon(forks, node_home, listen, memory_bytes, clock).run()
+            Daemon(forks, node_home, listen, memory_bytes, clock, stand_in).run()
         else:
             address = listen or required(node_home.identity().member.address)
             server = start_relay(node_home, address)
