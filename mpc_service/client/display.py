@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console
@@ -13,10 +13,11 @@ from mpc_service.common.process import one_line, printable
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
+from mpc_service.contract.results.summary.document import MADE_UP, Chapter, document_of
 from mpc_service.contract.wire.views import JobStatus
 
-_MAXIMUM_COEFFICIENTS = 400
-_MAXIMUM_IMPORTANCES = 10
+_MOST_LINES = 400
+_MOST_IMPORTANCES = 10
 
 
 def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
@@ -51,56 +52,61 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
 
 
 def result_text(outcome: Result | StudyResult, width: int = 200, made_up: bool = False) -> str:
-    """Format a result or a study as plain text."""
-    parts = [f"{summary.MADE_UP}\n"] if made_up else []
-    if isinstance(outcome, Result):
-        return "\n".join([*parts, _analysis_text(outcome, width)])
-    parts.append(one_line(summary.heading(outcome)) + "\n")
-    parts += [f"{name}: {_analysis_text(result, width)}" for name, result in outcome.analyses.items()]
-    parts += [one_line(f"{name} failed: {reason}") + "\n" for name, reason in outcome.failures.items()]
-    parts += [one_line(f"Note: {warning}") + "\n" for warning in outcome.warnings]
-    return "\n".join(parts)
-
-
-def _analysis_text(result: Result, width: int) -> str:
-    """Format a result as plain text: a heading, its tables, and then its facts and warnings."""
+    """Format a result or a study as plain text. Each analysis has a heading, tables, and then facts and warnings."""
     text = io.StringIO()
     console = Console(
         file=text, width=width, color_system=None, force_jupyter=False, markup=False, highlight=False, emoji=False
     )
-    heading = summary.heading(result)
-    if result.model:
-        heading += f", as {result.model.id}"
-    console.print(one_line(heading))
+    document = document_of(outcome, made_up)
+    marks = [MADE_UP] if document.made_up else []
+    _print_lines(console, marks)
+    if document.is_study:
+        _print_lines(console, [f"{document.title}, as {document.id}", *document.preface])
+    for chapter in document.chapters:
+        if document.is_study:
+            console.print()
+            console.print(f"== {one_line(chapter.name)} ==")
+        _print_chapter(console, chapter)
+    if document.is_study:
+        console.print()
+        console.print("== The study ==")
+    for table in document.tables.values():
+        _print_table(console, table, _MOST_LINES)
+    failures = [f"The analysis {name} FAILED: {reason}" for name, reason in document.failures.items()]
+    _print_lines(console, [*failures, *(f"Note: {warning}" for warning in document.warnings), *marks])
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
-    tables = summary.tables_of(result)
-    lines = list(summary.facts(result))
-    coefficients = tables.get("coefficients")
-    if coefficients and len(coefficients.rows) > _MAXIMUM_COEFFICIENTS:
-        lines.insert(0, "The coefficients are too many to show. The result's JSON has them.")
-    elif coefficients:
-        console.print(_table(coefficients))
-    elif statistics := tables.get("statistics"):
-        console.print(_table(statistics))
-    if importances := tables.get("importances"):
-        console.print(_table(importances._replace(rows=importances.rows[:_MAXIMUM_IMPORTANCES])))
-    if result.metrics_by_party and (metrics := tables.get("metrics")):
-        console.print(_table(metrics))
 
+def _print_chapter(console: Console, chapter: Chapter) -> None:
+    result = chapter.result
+    _print_lines(console, [f"{chapter.title}, as {result.model.id}" if result.model else chapter.title])
+    _print_lines(console, chapter.introduction)
+    for name, table in chapter.printed_tables.items():
+        if name != "confusion":
+            _print_table(console, table, _MOST_IMPORTANCES if name == "importances" else _MOST_LINES)
+    console.print()
+    _print_lines(console, chapter.remarks)
     if result.privacy:
-        lines.append(f"Privacy: {result.privacy.statement} Not covered:")
-        lines.extend(f"- {line}" for line in result.privacy.outside)
-    lines.extend(f"Note: {warning}" for warning in result.warnings)
+        _print_lines(console, [f"Privacy: {result.privacy.statement} Not covered:"])
+        _print_lines(console, [f"- {line}" for line in result.privacy.outside])
+    _print_lines(console, [f"Note: {warning}" for warning in chapter.warnings])
+
+
+def _print_table(console: Console, table: summary.Table, most_lines: int) -> None:
+    layout = table.printed(most_lines)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid.add_column(overflow="fold")
+    for heading in layout.headings:
+        grid.add_column(one_line(heading), justify="right", overflow="fold")
+    for line in layout.lines:
+        indent = "  " if line.is_indented else ""
+        grid.add_row(indent + printable(line.label).replace("\n", r"\n"), *line.texts)
+    console.print()
+    _print_lines(console, [table.title])
+    console.print(grid)
+    _print_lines(console, layout.notes)
+
+
+def _print_lines(console: Console, lines: Iterable[str]) -> None:
     for line in lines:
         console.print(one_line(line))
-    return text.getvalue()
-
-
-def _table(given: summary.Table) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(overflow="fold")
-    for heading in given.columns:
-        table.add_column(heading, justify="right", overflow="fold")
-    for name, cells in given.texts():
-        table.add_row(printable(name).replace("\n", r"\n"), *cells)
-    return table

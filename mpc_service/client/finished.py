@@ -1,6 +1,5 @@
 """What the client gives back for a job that succeeded."""
 
-import hashlib
 import json
 import os
 from functools import cached_property
@@ -72,11 +71,16 @@ class Finished:
         """
         return _Text(display.result_text(self.result, width=120, made_up=self.made_up))
 
+    @property
+    def table_names(self) -> list[str]:
+        """The names that `table` takes for this result."""
+        return list(summary.tables_of(self.result))
+
     def table(self, name: str) -> "pd.DataFrame":
         """Get one of the result's tables.
 
         Args:
-            name: `"coefficients"`, `"importances"`, `"statistics"`, `"metrics"` or `"confusion"`.
+            name: One of `table_names`, such as `"coefficients"`, `"ratios"`, `"terms"`, `"statistics"` or `"metrics"`.
 
         Returns:
             The table, indexed by the names of its rows. An interval takes two columns.
@@ -175,7 +179,7 @@ class Finished:
         return self._predictor.score(table, labels)
 
     def save(self, folder: str | os.PathLike[str], report: bool = True) -> list[str]:
-        """Write `result.json`, `report.html` and, if a model was released, `model.onnx`.
+        """Write `result.json`, `report.html`, `tables.docx`, `tables/*.csv` and any `model.onnx`.
 
         If no model was released, a `model.onnx` that is there already is renamed, so that it is not taken for this
         result's.
@@ -187,7 +191,7 @@ class Finished:
         Returns:
             A sentence for each file that could not be written. The report says the same.
         """
-        from mpc_service.common.pages.files import write_files
+        from mpc_service.common.pages.files import set_aside, write_files
 
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
@@ -195,9 +199,8 @@ class Finished:
         model_file = path / "model.onnx"
         if self.onnx:
             (path / "made-up-model.onnx" if self.made_up else model_file).write_bytes(self.onnx)
-        if model_file.exists() and (self.made_up or not self.onnx):
-            digest = hashlib.sha256(model_file.read_bytes()).hexdigest()
-            model_file.replace(path / f"earlier-{digest[:8]}.onnx")
+        if self.made_up or not self.onnx:
+            set_aside(model_file)
         return write_files(path, self.result, self.made_up) if report else []
 
     @cached_property

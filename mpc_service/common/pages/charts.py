@@ -1,44 +1,141 @@
 """Draws the plots of a result, each as SVG."""
 
 import math
+import textwrap
 from typing import Any
 
 from mpc_service.common.pages.plots import log_axis, shorten, svg
+from mpc_service.common.process import one_line
 from mpc_service.contract.results.result import Metrics
-from mpc_service.contract.results.summary import Cell
-from mpc_service.contract.stats.values import StatisticResult
+from mpc_service.contract.results.summary.curves import Curves
+from mpc_service.contract.results.summary.descriptive import Stage
+from mpc_service.contract.results.summary.formatting import LEFT_OUT, NOT_AVAILABLE, NOT_ESTIMABLE, count_text
+from mpc_service.contract.results.summary.inference import GOOD_BALANCE
+from mpc_service.contract.results.summary.table import Layout, Line, Row
 
 MAX_PLOT_ROWS = 40  # A forest plot or a bar chart with more rows than this would be unreadable.
-_MAX_LOG_RATIO = 14  # A ratio of over a million, or under a millionth, would leave any axis.
 _MAX_LEGEND_ENTRIES = 10
+_WIDEST_RATIO = 100  # A ratio beyond this or its reciprocal does not stretch the axis, and gets an arrow.
+_INK = "#17324d"
+_LINE_STYLES = ("-", "--", "-.", ":")  # Curves must differ in black and white too.
+_LETTER_POINTS = 6  # About the width of a letter.
+_BOX_LETTERS = 40
+_IN_PLACE_OF_EFFECTS = (LEFT_OUT, NOT_AVAILABLE, NOT_ESTIMABLE)
 
-Point = tuple[str, Cell, Cell]  # A name, a value and its interval.
 
+def forest(layout: Layout) -> str | None:
+    """Draw the effects of a table as a forest plot, with the table's own lines and units.
 
-def forest(points: list[Point], last_column: str) -> str | None:
-    """Draw a forest plot of coefficients, or return None if there are none or too many.
-
-    If the last column of their table is a ratio, such as the odds ratio, it shows those ratios on a logarithmic axis.
+    There is none for a single effect, or for too many.
     """
-    if not 0 < len(points) <= MAX_PLOT_ROWS:
+    lines = _plotted_lines(layout.lines)
+    effects = [line for line in lines if line.value is not None and (line.interval or line.value != layout.no_effect)]
+    if layout.no_effect is None or len(effects) < 2 or len(lines) > MAX_PLOT_ROWS:
         return None
-    unit = "per level, or per standard deviation"
-    numbers = [number for _, value, interval in points for number in _numbers(value, interval)]
-    if last_column.endswith("ratio") and all(abs(number) < _MAX_LOG_RATIO for number in numbers):
-        ratios: list[Point] = [(name, _exp(value), _exp(interval)) for name, value, interval in points]
-        return _dots(ratios, f"{last_column} {unit}", reference=1)
-    return _dots(points, f"coefficient {unit}", reference=0)
+    ends = [end for line in effects for end in (*(line.interval or ()), line.value) if end is not None]
+    left, right = _axis_ends([*ends, layout.no_effect], is_logarithmic=bool(layout.no_effect))
+    label_points = _LETTER_POINTS * max(len(shorten(line.label)) for line in lines) + 20
+
+    def draw(axes: Any) -> None:
+        for row, line in enumerate(lines):
+            _write_beside(axes, shorten(line.label), row, 0, 12 * line.is_indented - label_points)
+            if line.texts:
+                _write_beside(axes, line.texts[0], row, 1, 10)
+            _draw_effect(axes, row, line, left, right, is_reference=line not in effects)
+        axes.axvline(layout.no_effect, color="grey", linestyle=":")
+        axes.set(xlabel=layout.headings[0], xlim=(left, right), ylim=(len(lines) - 0.5, -0.5), yticks=[])
+        axes.spines["left"].set_visible(False)
+        if layout.no_effect:
+            axes.set_xscale("log")
+            log_axis(axes.xaxis)
+
+    return svg(draw, height=0.7 + 0.23 * len(lines), width=7.2)
 
 
-def bars(rows: list[tuple[str, list[Cell]]], x_label: str) -> str | None:
+def _plotted_lines(lines: list[Line]) -> list[Line]:
+    """Keep the lines that have an effect or say why they lack one, and the names of their terms."""
+    kept = []
+    term = None
+    for line in lines:
+        has_effect = line.value is not None or any(text in _IN_PLACE_OF_EFFECTS for text in line.texts[:1])
+        if not line.is_indented:
+            term = None if has_effect else line
+        if has_effect:
+            kept += [term, line] if term else [line]
+            term = None
+    return kept
+
+
+def _axis_ends(values: list[float], is_logarithmic: bool) -> tuple[float, float]:
+    if is_logarithmic:
+        values = [value for value in values if 1 / _WIDEST_RATIO <= value <= _WIDEST_RATIO]
+    low, high = min(values), max(values)
+    if not is_logarithmic:
+        margin = 0.06 * (high - low) or 1
+        return low - margin, high + margin
+    factor = (high / low) ** 0.06 if high > low else 2
+    return low / factor, high * factor
+
+
+def _draw_effect(axes: Any, row: int, line: Line, left: float, right: float, is_reference: bool) -> None:
+    """Draw an effect and its interval, with an arrow where they leave the axis."""
+    if line.value is None:
+        return
+    low, high = line.interval or (line.value, line.value)
+    if low < right and high > left:
+        axes.hlines(row, max(low, left), min(high, right), color=_INK)
+    if left <= line.value <= right:
+        axes.plot(line.value, row, "s", color=_INK, markersize=5, markerfacecolor="white" if is_reference else _INK)
+    for leaves, end, arrow in ((low < left, left, "<"), (high > right, right, ">")):
+        if leaves:
+            axes.plot(end, row, arrow, color=_INK, markersize=5, clip_on=False)
+
+
+def _write_beside(axes: Any, text: str, row: int, side: int, points: float) -> None:
+    """Write a text so many points to the right of the axes' left side (0) or right side (1)."""
+    place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+    axes.annotate(text, (side, row), (points, 0), va="center", **place)
+
+
+def bars(rows: list[Row], x_label: str) -> str | None:
     """Draw a bar for the first cell of each row of a table, with any interval from its second cell.
 
     There is no chart if the table has too many rows, or no value.
     """
-    points: list[Point] = [(name, cells[0], cells[1] if len(cells) > 1 else None) for name, cells in rows]
-    if len(points) > MAX_PLOT_ROWS or all(value is None for _, value, _ in points):
+    if len(rows) > MAX_PLOT_ROWS or all(cells[0] is None for _, cells in rows):
         return None
-    return _dots(points, x_label, reference=None)
+
+    def draw(axes: Any) -> None:
+        for row, (_, (value, *others)) in enumerate(rows):
+            if value is not None:
+                axes.barh(row, value, color="#9cc3e6")
+            if others and isinstance(others[0], tuple):
+                axes.hlines(row, *others[0], color=_INK)
+        _name_rows(axes, rows, x_label)
+
+    return svg(draw, height=0.8 + 0.24 * len(rows))
+
+
+def balance(rows: list[Row]) -> str | None:
+    """Plot each covariate's standardised mean difference before and after weighting."""
+    if len(rows) > MAX_PLOT_ROWS:
+        return None
+
+    def draw(axes: Any) -> None:
+        for column, (label, colour) in enumerate([("Before weighting", "white"), ("After weighting", _INK)]):
+            values = [math.nan if cells[column] is None else cells[column] for _, cells in rows]
+            axes.plot(values, range(len(rows)), "o", color=_INK, markerfacecolor=colour, label=label)
+        axes.axvspan(-GOOD_BALANCE, GOOD_BALANCE, color="grey", alpha=0.15, linewidth=0)
+        axes.axvline(0, color="grey", linestyle=":")
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        _name_rows(axes, rows, "Standardised mean difference")
+
+    return svg(draw, height=1.1 + 0.24 * len(rows), width=5.6)
+
+
+def _name_rows(axes: Any, rows: list[Row], x_label: str) -> None:
+    axes.set_yticks(range(len(rows)), [shorten(name) for name, _ in rows])
+    axes.set(xlabel=x_label, ylim=(len(rows) - 0.5, -0.5))
 
 
 def roc(curves: dict[str, Metrics]) -> str:
@@ -52,8 +149,8 @@ def roc(curves: dict[str, Metrics]) -> str:
             false_positive_rates = [1, *(point.false_positive_rate for point in points), 0]
             true_positive_rates = [1, *(point.true_positive_rate for point in points), 0]
             lines += axes.plot(false_positive_rates, true_positive_rates, marker=".")
-            legend.append(f"{shorten(name)} AUC {metrics.auc:.3f}")
-        _diagonal(axes, "false positive rate", "true positive rate")
+            legend.append(shorten(name) + ("" if metrics.auc is None else f" AUC {metrics.auc:.3f}"))
+        _diagonal(axes, "1 - specificity", "Sensitivity")
         axes.legend(lines, legend, loc="lower right")
 
     return svg(draw)
@@ -65,61 +162,9 @@ def calibration(metrics: Metrics) -> str:
     def draw(axes: Any) -> None:
         shown = [part for part in metrics.calibration or [] if part.predicted is not None]
         axes.plot([part.predicted for part in shown], [part.observed for part in shown], marker="o")
-        _diagonal(axes, "predicted probability", "share that was positive")
+        _diagonal(axes, "Predicted probability", "Observed proportion")
 
     return svg(draw)
-
-
-def survival(statistic: StatisticResult) -> str:
-    """Plot a Kaplan-Meier curve for each group, with the band of its intervals."""
-    values: Any = statistic.value
-    bands: Any = statistic.interval or statistic.confidence
-    if not any(isinstance(curve, dict) for curve in values.values()):  # The statistic has no groups.
-        values = {"all": values}
-        bands = {"all": bands}
-    labels = statistic.labels[0] if statistic.labels else {}
-    curves = {name: curve for name, curve in values.items() if curve}
-
-    def draw(axes: Any) -> None:
-        lines = []
-        for name, curve in curves.items():
-            times = [float(time) for time in curve]
-            surviving = [math.nan if share is None else share for share in curve.values()]
-            lines += axes.step([min(0, times[0]), *times], [1, *surviving], where="post")
-            band = (bands or {}).get(name) or {}
-            intervals = [band.get(time) or (math.nan, math.nan) for time in curve]
-            lows, highs = zip(*intervals, strict=True)
-            axes.fill_between(times, lows, highs, step="post", alpha=0.15, color=lines[-1].get_color(), lw=0)
-        axes.set(xlabel="time", ylabel="share without the event", ylim=(0, 1.02))
-        if 1 < len(lines) <= _MAX_LEGEND_ENTRIES:
-            axes.legend(lines, [shorten(labels.get(name, name)) for name in curves], loc="lower left")
-
-    return svg(draw, width=6)
-
-
-def _dots(points: list[Point], x_label: str, reference: float | None) -> str:
-    """Draw a row for each point, as a dot beside a line at `reference` or, if that is None, as a bar.
-
-    A reference of 1 is for ratios, and makes the axis logarithmic.
-    """
-
-    def draw(axes: Any) -> None:
-        for row, (_, value, interval) in enumerate(points):
-            if value is not None and reference is None:
-                axes.barh(row, value, color="#9cc3e6")
-            elif value is not None:
-                axes.plot(value, row, "s", color="C0", markersize=5)
-            if isinstance(interval, tuple):
-                axes.hlines(row, *interval, color="#17324d")
-        axes.set_yticks(range(len(points)), [shorten(name) for name, *_ in points])
-        axes.set(xlabel=x_label, ylim=(len(points) - 0.5, -0.5))
-        if reference is not None:
-            axes.axvline(reference, color="grey", linestyle=":")
-        if reference:
-            axes.set_xscale("log")
-            log_axis(axes.xaxis)
-
-    return svg(draw, height=0.8 + 0.24 * len(points), width=6.4 if reference is not None else 4.6)
 
 
 def _diagonal(axes: Any, x_label: str, y_label: str) -> None:
@@ -127,20 +172,84 @@ def _diagonal(axes: Any, x_label: str, y_label: str) -> None:
     axes.set(xlabel=x_label, ylabel=y_label)
 
 
-def _numbers(*cells: Cell) -> list[float]:
-    """Return the values and the ends of the intervals among the cells."""
-    numbers: list[float] = []
-    for cell in cells:
-        if isinstance(cell, tuple):
-            numbers.extend(cell)
-        elif cell is not None:
-            numbers.append(cell)
-    return numbers
-
-
-def _exp(cell: Cell) -> Cell:
-    if cell is None:
+def step_curves(curves: Curves, time_name: str) -> str | None:
+    """Plot each group's survival or incidence, with the band of its intervals and its numbers at risk below."""
+    landmarks = curves.landmarks
+    if not landmarks:
         return None
-    if isinstance(cell, tuple):
-        return math.exp(cell[0]), math.exp(cell[1])
-    return math.exp(cell)
+    groups = {name: points for name, points in curves.points.items() if points}
+    is_named = len(groups) <= _MAX_LEGEND_ENTRIES
+    counted = groups if is_named and curves.has_numbers_at_risk else {}
+    is_survival = curves.cause is None
+
+    def draw(axes: Any) -> None:
+        lines = []
+        for place, points in enumerate(groups.values()):
+            known = {float(time): point for time, point in points.items() if point.value is not None}
+            times = [min([0, *known]), *known]
+            values = [int(is_survival), *(point.value for point in known.values())]
+            lines += axes.step(times, values, where="post", linestyle=_LINE_STYLES[place % len(_LINE_STYLES)])
+            lows, highs = ([(own.interval or (math.nan,) * 2)[end] for own in known.values()] for end in (0, 1))
+            axes.fill_between(times[1:], lows, highs, step="post", alpha=0.15, color=lines[-1].get_color(), lw=0)
+        axes.set(xlabel=shorten(time_name), ylabel="Survival" if is_survival else "Cumulative incidence")
+        axes.set_ylim(0, 1.02 if is_survival else None)
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+        if len(groups) > 1 and is_named:
+            axes.legend(lines, list(map(shorten, groups)), loc="lower left" if is_survival else "upper left")
+        if counted:
+            axes.set_xticks(list(map(float, landmarks)), [f"{float(time):.6g}" for time in landmarks])
+            _write_below(axes, "At risk", 0, 0, weight="bold")
+        for row, (name, points) in enumerate(counted.items(), 1):
+            _write_below(axes, shorten(name), 0, row, color=lines[row - 1].get_color())
+            for time in landmarks:
+                at_risk = points[time].at_risk if time in points else None
+                _write_below(
+                    axes, NOT_AVAILABLE if at_risk is None else count_text(at_risk), float(time), row, is_time=True
+                )
+
+    return svg(draw, height=3.6 + 0.2 * (len(counted) + bool(counted)), width=7)
+
+
+def _write_below(axes: Any, text: str, x: float, row: int, is_time: bool = False, **style: str) -> None:
+    """Write in a row of the table under the time axis: at a time, or else to the left of the axes."""
+    offset = (0 if is_time else -16, -44 - 14 * row)
+    place = {"xycoords": ("data" if is_time else "axes fraction", "axes fraction"), "textcoords": "offset points"}
+    axes.annotate(text, (x, 0), offset, ha="center" if is_time else "right", annotation_clip=False, **place, **style)
+
+
+def flow_chart(stages: list[Stage]) -> str:
+    """Draw the selection of the cohort: a column of boxes with the rows that are left, and the exclusions beside it."""
+    boxes = [(0.22, [*_wrapped(stages[0].steps[0]), _size(stages[0].rows)])]
+    for place, stage in enumerate(stages[1:], 2):
+        reasons = [line for step in stage.steps for line in _wrapped(step)]
+        boxes.append((0.72, [f"Excluded, {_size(stage.excluded)}. Not met:", *reasons]))
+        boxes.append((0.22, ["Analysed" if place == len(stages) else "Remaining", _size(stage.rows)]))
+    gap = 0.5  # In lines of text, as are all the heights here.
+    heights = [len(lines) + 1.0 for _, lines in boxes]
+    tops = [sum(heights[:place]) + (gap - 1) * place for place in range(len(boxes))]
+    total = tops[-1] + heights[-1]
+
+    def draw(axes: Any) -> None:
+        frame = {"boxstyle": "square,pad=0.45", "facecolor": "white", "edgecolor": _INK}
+        arrow = {"arrowstyle": "-|>", "color": _INK, "shrinkA": 0, "shrinkB": 0}
+        for place, ((x, lines), top, height) in enumerate(zip(boxes, tops, heights, strict=True)):
+            middle = top + height / 2
+            is_exclusion = place % 2
+            if is_exclusion:
+                axes.annotate("", (0.44, middle), (0.22, middle), arrowprops=arrow)
+            elif place:
+                axes.annotate("", (x, top), (x, tops[place - 2] + heights[place - 2] / 2), arrowprops=arrow, zorder=1)
+            alignment = "left" if is_exclusion else "center"
+            axes.text(0.45 if is_exclusion else x, middle, "\n".join(lines), ha=alignment, va="center", bbox=frame)
+        axes.set(xlim=(0, 1), ylim=(total, 0))
+        axes.set_axis_off()
+
+    return svg(draw, height=0.15 + 0.175 * total, width=6.4)
+
+
+def _size(rows: int | None) -> str:
+    return "n hidden" if rows is None else f"n = {count_text(rows)}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(one_line(text), _BOX_LETTERS, max_lines=4, placeholder=" …")

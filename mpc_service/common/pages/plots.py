@@ -21,7 +21,7 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _drawing = threading.Lock()  # The style is process-wide.
 
 
-def svg(draw: Callable[[Any], object], height: float = 3.6, width: float = 4.6) -> str:
+def svg(draw: Callable[[Any], object], height: float = 3.6, width: float = 4.4) -> str:
     """Return the SVG of a figure on whose matplotlib axes `draw` has drawn. The sizes are in inches."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -50,8 +50,8 @@ def log_axis(axis: Any) -> None:
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     low, high = axis.get_view_interval()
-    if high < 8 * low:
-        axis.set_major_locator(MaxNLocator(6))
+    if high < 5 * low:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     elif high < 300 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     else:

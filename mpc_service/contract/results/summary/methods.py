@@ -1,0 +1,267 @@
+"""Writes the methods paragraphs of a paper from the plans that ran, so that they say what was done and no more."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from mpc_service.contract.errors import required
+from mpc_service.contract.job.declarations import BinaryLabel, Rule
+from mpc_service.contract.job.design import level_name
+from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
+from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.results.result import Result
+from mpc_service.contract.results.study import StudyResult
+
+_MOST_LISTED = 20
+
+
+def of_analysis(plan: Plan) -> str:
+    """Describe one analysis: its rows, its model or its statistics, and its validation."""
+    parts = [_rows(plan)] if plan.job.reads_rows else []
+    if plan.job.statistics:
+        parts.append(_statistics(plan))
+    elif plan.job.trains:
+        parts += [_model(plan), _inference(plan), _validation(plan)]
+    else:
+        parts.append(_stored_model(plan))
+    if plan.job.privacy:
+        parts.append(_privacy(plan))
+    return " ".join(sentence for part in parts for sentence in part)
+
+
+def of_study(study: StudyResult, plans: Sequence[Plan]) -> str:
+    """Describe what the analyses of a study have in common. `plans` are those of the analyses that succeeded."""
+    count = len(study.analyses) + len(study.failures)
+    sentences = [f"The study had {count} {'analysis' if count == 1 else 'analyses'}."]
+    if earlier := next((plan.study.adds_to for plan in plans if plan.study), None):
+        sentences.append(f"It adds to an earlier one, {earlier}.")
+    if study.failures:
+        sentences.append(f"There is no result of {_listed(study.failures)}.")
+    if study.likelihood_ratio_tests:
+        sentences.append("Nested models of the same rows were compared by likelihood-ratio tests.")
+    if not all(plan.job.privacy for plan in plans):
+        sentences.append("No p-value is adjusted for multiple testing.")
+    if plans:
+        sentences.append(setting(plans, list(study.analyses.values())))
+    return " ".join(sentences)
+
+
+def setting(plans: Sequence[Plan], results: Sequence[Result]) -> str:
+    """Say who computed, with which software, and under which protection."""
+    parties = dict.fromkeys(party for plan in plans for party in plan.parties)
+    sentences = [
+        f"The parties ({', '.join(parties)}) computed the results together by secure multi-party computation on "
+        f"secret shares, with {_software(plans, results)}."
+    ]
+    if budgets := [plan.job.privacy for plan in plans if plan.job.privacy and len(plans) > 1]:
+        epsilon = sum(budget.epsilon for budget in budgets)
+        delta = sum(result.privacy.delta for result in results if result.privacy)
+        sentences.append(f"Together these results are differentially private at epsilon {epsilon:g}, delta {delta:g}.")
+    limits = {result.disclosure.enforced for result in results if result.disclosure}
+    if limits == {True}:
+        sentences.append("Disclosure limits were enforced, which withhold figures that describe very few rows.")
+    elif limits:
+        where = "In some analyses the" if True in limits else "The"
+        sentences.append(f"{where} disclosure limits were checked, but not enforced.")
+    return " ".join(sentences)
+
+
+def _software(plans: Sequence[Plan], results: Sequence[Result]) -> str:
+    """Name the version that the parties ran, as their receipts state it. It need not be the one that runs here."""
+    entries = [entry for result in results for entry in required(result.receipts).entries]
+    versions = dict.fromkeys(entry.details.get("version") for entry in entries)
+    formats = f"plan format {_listed(dict.fromkeys(str(plan.format) for plan in plans))}"
+    if None in versions:
+        return f"a release of mpc-service that did not record its version ({formats})"
+    return f"mpc-service {_listed(map(str, versions))} ({formats})"
+
+
+def _rows(plan: Plan) -> Iterator[str]:
+    data = plan.job.data
+    owners = _listed([*plan.sources, *(["individual contributors"] if plan.contributed else [])])
+    if plan.by_columns:
+        yield f"The columns of the data set {data.dataset!r} at {owners} were linked on {_listed(data.keys)}."
+    else:
+        yield f"The rows came from the data set {data.dataset!r} at {owners}."
+    if data.where:
+        yield f"A row was included if {_listed(map(_condition, data.where))}."
+    if plan.job.statistics and data.incomplete != "drop":
+        yield "A missing value was left out of the statistics of its own column."
+    elif data.incomplete == "drop":
+        yield "Rows that lacked a value in any of the analysis's columns were excluded."
+    elif data.incomplete == "multiple":
+        yield (
+            f"Missing values were imputed {data.imputations} times by chained equations within each site, and the "
+            "estimates were pooled by Rubin's rules. Rows without an outcome were excluded."
+        )
+    elif plan.model.kind.keeps_missing_values:
+        yield "Rows without an outcome were excluded, and other missing values were sent to one side of each split."
+    else:
+        yield (
+            "Rows without an outcome were excluded. Any other missing number was replaced by the mean, and a missing "
+            "category was a level of its own."
+        )
+    label = data.label
+    if isinstance(label, ResolvedSurvivalLabel):
+        start = f", from {label.start} on" if label.start else ""
+        rounded = f", rounded up to multiples of {label.step:g}" if label.step else ""
+        yield (
+            f"The time of follow-up was {label.column}{start}{rounded}, and was censored at {label.range[1]:g} at the latest. "
+            f"An event was {label.event} = {_levels(label.positive)}."
+        )
+    elif isinstance(label, BinaryLabel):
+        yield f"The outcome was {label.column} = {_levels(label.positive)}, against {_levels(label.negative)}."
+
+
+def _condition(rule: Rule) -> str:
+    tests = []
+    if rule.among:
+        tests.append(_levels(rule.among))
+    if rule.not_in:
+        tests.append(f"not {_levels(rule.not_in)}")
+    if rule.at_least is not None:
+        tests.append(f"at least {level_name(rule.at_least)}")
+    if rule.at_most is not None:
+        tests.append(f"at most {level_name(rule.at_most)}")
+    return f"{rule.column} was {' and '.join(tests)}"
+
+
+def _statistics(plan: Plan) -> Iterator[str]:
+    plain = []
+    is_exact = not plan.job.privacy
+    for asked in plan.job.statistics.values():
+        by = f" by {asked.by}" if asked.by else ""
+        if asked.kind == "table_one":
+            yield (
+                f"Baseline characteristics were described{by}: numbers by their mean, standard deviation, median and "
+                "quartiles, and categories by counts and percentages."
+            )
+            if by:
+                yield (
+                    "The groups were compared by standardised mean differences, by Welch's t-test or, if there were "
+                    "more than two, one-way ANOVA for numbers, and by Pearson's chi-square test for categories, with "
+                    "Yates's correction in a 2 by 2 table."
+                )
+        elif asked.kind == "survival":
+            intervals = ", with Greenwood's 95% confidence intervals on the log-log scale" if is_exact else ""
+            test = " The groups were compared by the log-rank test." if by and is_exact else ""
+            yield f"Survival was estimated{by} with the Kaplan-Meier method{intervals}.{test}"
+        elif asked.kind == "incidence":
+            test = " The groups were compared by Gray's test." if by else ""
+            yield (
+                f"The cumulative incidence of each cause in {asked.column} was estimated{by} with the Aalen-Johansen "
+                f"method, which takes the other causes as competing risks.{test}"
+            )
+        else:
+            plain.append(asked.description)
+    if plain:
+        yield f"These statistics were computed: {'; '.join(plain)}."
+
+
+def _model(plan: Plan) -> Iterator[str]:
+    job = plan.job
+    data = job.data
+    settings = plan.model.settings
+    title = plan.model.kind.title
+    if plan.design.classes > 2 and settings.kind == "logistic":
+        title = f"multinomial {title}"
+    if job.formula:
+        what = f"with the formula {job.formula}"
+    else:
+        products = [f"the interaction of {left} and {right}" for left, right in data.interactions]
+        what = f"of {required(data.label).column} on {_listed([*(data.features or {}), *products])}"
+    yield f"{'An' if title[0] in 'aeiou' else 'A'} {title} {what} was fitted to the pooled rows{_fitting(plan)}."
+    if plan.stored:
+        yield f"Training went on from the model {plan.stored.id}."
+    if "rcs(" in (job.formula or ""):
+        yield "Here rcs is a restricted cubic spline with those knots."
+    if data.exposure:
+        yield f"The logarithm of {data.exposure.column} was the offset."
+    if data.offset:
+        yield f"The offset was {data.offset.column}."
+    if isinstance(data.label, ResolvedSurvivalLabel):
+        yield f"Ties were handled by {(settings.ties or 'breslow').capitalize()}'s method."
+        if data.label.strata:
+            yield f"The baseline hazard was stratified by {_listed(data.label.strata)}."
+    if settings.firth:
+        yield "The likelihood had Firth's penalty."
+    if settings.l2:
+        yield f"A ridge penalty of {settings.l2:g} was applied to the standardised inputs."
+    if settings.class_weight:
+        yield "The classes were weighted to count equally."
+    if data.weights:
+        yield f"The rows had the sampling weights in {data.weights.column}."
+
+
+def _fitting(plan: Plan) -> str:
+    settings = plan.model.settings
+    training = plan.job.training
+    if training.epochs:
+        method = "differentially private gradient descent (DP-SGD)" if plan.job.privacy else "gradient descent"
+        return f" by {method}, in {training.epochs} epochs with batches of {training.batch_size} rows"
+    if settings.trees:
+        return f", with {settings.trees} trees of depth {settings.depth}"
+    if settings.kind == "linear":
+        return " by least squares"
+    penalised = "penalised " if settings.firth or settings.l2 else ""
+    return f" by maximum {penalised}{'partial ' if plan.design.survival else ''}likelihood"
+
+
+def _inference(plan: Plan) -> Iterator[str]:
+    if not plan.model.by_newton or not plan.releases_model:
+        return
+    settings = plan.model.settings
+    if plan.job.data.group:
+        errors = f"cluster-robust standard errors, clustered by {plan.job.data.group}"
+    elif plan.model.card.has_sandwich_errors:
+        errors = "Lin and Wei's robust standard errors" if plan.design.survival else "robust (HC0) standard errors"
+    else:
+        errors = "model-based standard errors"
+    yield f"The 95% confidence intervals and two-sided p-values are Wald's, from {errors}."
+    if plan.format >= 6 and any(len(places) > 1 for places in plan.design.terms.values()):
+        yield "A term with several coefficients had a joint Wald test."
+    if settings.contrasts:
+        contrasts = _listed(f"{text} ({name})" for name, text in settings.contrasts.items())
+        yield f"These sums of coefficients were estimated: {contrasts}."
+    if settings.heterogeneity:
+        yield (
+            f"The model was also fitted at each site, and the sites' coefficients of {settings.heterogeneity} were "
+            "pooled in a random-effects meta-analysis, with Cochran's Q and I² for their heterogeneity."
+        )
+
+
+def _validation(plan: Plan) -> Iterator[str]:
+    data = plan.job.data
+    if data.folds == "party":
+        yield "Performance was cross-validated by leaving out one site at a time. The estimates are from all the rows."
+    elif data.folds:
+        yield f"Performance was cross-validated in {data.folds} folds. The estimates are from all the rows."
+    if data.holdout_rule:
+        yield f"A row was held out of the fit, to measure performance, if {_condition(data.holdout_rule)}."
+    elif data.holdout_fraction:
+        yield f"A random {100 * data.holdout_fraction:g}% of the rows were held out of the fit, to measure performance."
+
+
+def _stored_model(plan: Plan) -> Iterator[str]:
+    done = {"evaluate": "evaluated on these rows", "predict": "applied to these rows", "release": "released"}
+    yield f"The {plan.model.kind.title} {plan.model.card.id} was {done[plan.job.task]}."
+
+
+def _privacy(plan: Plan) -> Iterator[str]:
+    privacy = required(plan.job.privacy)
+    is_gaussian = required(plan.noise).kind == "gaussian"
+    budget = f"epsilon {privacy.epsilon:g}" + (f" and delta {privacy.delta:g}" if is_gaussian else "")
+    yield (
+        f"{'Gaussian' if is_gaussian else 'Laplace'} noise made the result differentially private at {budget}, for "
+        f"each {privacy.unit or 'row'}."
+    )
+
+
+def _levels(values: Iterable[str | float]) -> str:
+    return _listed(map(level_name, values), "or")
+
+
+def _listed(items: Iterable[str], conjunction: str = "and") -> str:
+    """Join items as a sentence does. The end of a very long list is counted."""
+    texts = list(items)
+    if len(texts) > _MOST_LISTED:
+        texts[_MOST_LISTED - 1 :] = [f"{len(texts) - _MOST_LISTED + 1:,} more"]
+    return f" {conjunction} ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
