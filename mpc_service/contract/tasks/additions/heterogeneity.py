@@ -170,10 +170,10 @@ def _caveats(plan: Plan, heterogeneity: Heterogeneity, sites: int) -> list[str]:
     caveats = [method]
     if any(map(plan.may_be_missing, plan.design.features)):
         caveats.append(
-            "In its own fit, each site replaces a missing number by its own mean, and not by the pooled one."
+            "In its own fit, a site replaces a missing number by its own mean, not by the pooled one."
         )
     if plan.model.settings.site_estimates and not heterogeneity.sites:
         caveats.append(
-            "The sites' own estimates are hidden, since one rests on fewer rows than an owner's least_count."
+            "The sites' own estimates are hidden: one rests on fewer rows than an owner's least_count."
         )
     return caveats
