@@ -238,6 +238,7 @@ class ModelSettings(Section):
     firth: bool | None = added_key()
     ties: Literal["breslow", "efron"] | None = added_key()
     contrasts: Annotated[Mapping[ColumnName, Formula], Field(max_length=limits.CONTRASTS)] | None = added_key()
+    proportional_hazards: bool | None = added_key()
     heterogeneity: ColumnName | None = added_key()
     site_estimates: bool | None = added_key()
 

@@ -19,7 +19,7 @@ class CoxRegression(Regression):
     name = "cox"
     title = "Cox regression"
     label_types = ("survival",)
-    keys = (*Regression.keys, "strata", "ties")
+    keys = (*Regression.keys, "strata", "ties", "proportional_hazards")
     predicts_logarithm = True
     ratio_name = "hazard ratio"
     has_intercept = False

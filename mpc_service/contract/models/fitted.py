@@ -93,6 +93,7 @@ class FittedModel(Estimates):
     contrasts: dict[str, Contrast] | None = None
     thresholds: dict[str, Contrast] | None = Field(None, description="An ordinal model's cut points, such as `0|1`.")
     proportional_hazards: dict[str, ChiSquareTest] | None = Field(None, description="By term, and `GLOBAL` for all.")
+    time_transform: str | None = Field(None, description="That of those tests. `km` is 1 less Kaplan-Meier's curve.")
     heterogeneity: Heterogeneity | None = None
     balance: dict[str, Balance] | None = Field(None, description="For each input of the propensity model.")
     imputation: Imputation | None = None
