@@ -167,6 +167,8 @@ def _charges(home: Home, study: Study, clock: Clock) -> Iterator[str]:
         ledger = Ledger(database, home, clock)
         charges = ledger.total_charges([request.parsed for request in study.costed])
         accounts = {dataset: ledger.account(dataset) for dataset in charges}
+    if budget := required(study.plan.study).budget:
+        yield f"The analyst has divided epsilon {budget.epsilon:g} and delta {budget.delta:g} among all the analyses."
     for dataset, charge in charges.items():
         account = accounts[dataset]
         when = "before" if study.state == "pending" else "as of now, after"
