@@ -60,6 +60,7 @@ class Inputs:
     # table, in the training rows and in the holdout.
     changes: Index | None = None
     flow: Index | None = None  # Under a horizontal split. `data.census.count_flow` gives the layout.
+    unlisted: Index | None = None  # Under a horizontal split. `data.census.count_unlisted` gives the layout.
     census: Index | None = None  # Under a horizontal split. `learning.table.census` gives the layout.
     fault: DataError | None = None  # What is wrong with its rows. It is raised once the disclosure limits have passed.
     notes: Sequence[str] = ()  # What its owner is told of its rows, which may hold private values.
