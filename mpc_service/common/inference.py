@@ -106,11 +106,14 @@ class Predictor:
     def score(self, table: Table, labels: ArrayLike) -> float:
         """Return the accuracy for classes, or R squared for a number. `labels` are spelt as the owners' were."""
         outputs = self.outputs(table)
+        column = required(self._data.label).column
+        if self._data.expression_of(column) and np.asarray(labels).dtype == bool:  # A test gives 1 or 0.
+            labels = np.asarray(labels, int)
         cells = _cells(labels).verbatim() if self._has_coded_label else _cells(labels)
         if (
             isinstance(self._data.label, SurvivalLabel)
             or len(cells) != len(outputs)
-            or cells.missing(self._data.missing)[cells.codes].any()
+            or cells.missing(self._data.missing_codes(column))[cells.codes].any()
         ):
             raise InputError("Give a label for each row. For a survival model, run a job with task: evaluate.")
         if outputs.ndim == 1:
@@ -151,7 +154,7 @@ class Predictor:
             _warn_of_far_values(name, feature, arrays)
             return arrays
         cells = _cells(values)
-        if isinstance(feature, CategoryFeature) and self._data.is_verbatim(name):
+        if self._data.is_verbatim(name):
             cells = cells.verbatim()
             _warn_of_lost_zeros(name, values)
         is_missing = cells.missing(self._data.missing_codes(name))
@@ -159,8 +162,9 @@ class Predictor:
             _warn_of_unknown_levels(name, feature, cells, is_missing)
         else:
             _warn_of_far_values(
-                name, feature or self._fixed_term(name), np.where(is_missing, np.nan, cells.numbers)[cells.codes]
+                name, feature or self._as_feature(name), np.where(is_missing, np.nan, cells.numbers)[cells.codes]
             )
+        self._check_operand(name, cells, is_missing)
         if given.type == "tensor(string)":
             return np.array(cells.spellings.to_pylist(), object)[cells.codes]
         is_text = np.isnan(cells.numbers) & ~is_missing
@@ -170,12 +174,23 @@ class Predictor:
         numbers = np.where(is_text, np.inf, cells.numbers)  # No category lists infinity, so a text counts as unlisted.
         return np.asarray(numbers[cells.codes])
 
-    def _fixed_term(self, name: str) -> NumberFeature | None:
-        """Declare the column as a feature, if it is the model's exposure or offset."""
+    def _check_operand(self, name: str, cells: Cells, is_missing: Flags) -> None:
+        """Refuse a text where one of the model's expressions needs a number or a date."""
+        steps = [step for expression in self._data.expressions for step in expression.steps]
+        for operation in {step.operation for step in steps if fold(step.column) == fold(name)} & {"number", "date"}:
+            is_text = (np.isnan(cells.days if operation == "date" else cells.numbers) & ~is_missing)[cells.codes]
+            if is_text.any():
+                wanted = "dates like 2024-01-31" if operation == "date" else "numbers"
+                raise InputError(
+                    f"{name!r} holds text where {wanted} are expected, first in row {is_text.argmax()}. Correct that."
+                )
+
+    def _as_feature(self, name: str) -> NumberFeature:
+        """Declare the column as a feature, if it is the model's exposure or offset, or an expression reads it."""
         for role, given in self._data.numbers_by_role.items():
             if fold(given.column) == fold(name):
                 return NumberFeature(type="number", range=given.range, transform="log" if role == "exposure" else None)
-        return None
+        return NumberFeature(type="number", range=self._data.operand(name).range)
 
     def _embedded(self, name: str, feature: EmbeddedFeature, values: Any) -> NDArray[np.float32]:
         """Embed a column of texts or images. A missing one gives NaN, and a matrix of vectors is taken as it is."""

@@ -87,12 +87,14 @@ class ColumnCompletion:
         if key == "shape":
             return {"shape": columns[0].shape}
 
-        missing = {self._key(code) for code in [*self.job.data.missing, *spec.get("missing", [])]}
+        missing = {self._key(code) for code in [*self.job.data.missing_codes(self.name), *spec.get("missing", [])]}
         # Where parties spell one value differently, the first party's spelling wins.
         spellings = {self._key(value): value for column in reversed(columns) for value in column.values or []}
         values = [value for level, value in spellings.items() if level not in missing]
         has_other = spec.get("other") or any(column.other for column in columns)
-        return {"values": sorted(values, key=level_order), "other": has_other}
+        if not self.job.data.expression_of(self.name):  # The texts of an expression keep the order that it gives them.
+            values.sort(key=level_order)
+        return {"values": values, "other": has_other}
 
     def _complete_embedded(self, spec: Spec) -> Spec | None:
         """Check that an encoder can read the column, and infer the range of pixels that come as arrays."""

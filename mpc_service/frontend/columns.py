@@ -11,7 +11,9 @@ from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers,
 from mpc_service.contract.levels import ALWAYS_MISSING, fold, level_key
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.expressions import place_of
 from mpc_service.frontend.column_completion import ColumnCompletion, Remarks, Spec
+from mpc_service.frontend.derived_columns import DerivedColumns
 
 _MAX_CODES = 20  # To a statistic, a numeric column with no more published values than this is a category.
 _NAMED_COLUMNS = 12  # The columns that one note names.
@@ -38,17 +40,18 @@ class Columns:
         self._by_columns = job.data.split == "columns"
         self._owners: dict[str, str] = {}
         self.remarks = Remarks()
+        self._derived = DerivedColumns(job, schemas, self.remarks, self._find, self._check_rule)
 
-    def features(self) -> dict[str, Spec | None]:
+    def features(self) -> dict[str, Spec | None] | None:
         """Give the complete declaration of each feature, whether the job declares it or only implies it."""
         declared = self._data.features or {}
         specs = {name: feature.model_dump() for name, feature in declared.items()}
         if self._statistics:
             specs = self._with_statistics_columns(specs)
-        elif not specs:
+        elif not specs and not self._job.formula:
             specs = self._default_features()
         self._add_marks({name: spec for name, spec in specs.items() if name not in declared})
-        return {name: self._complete(f"data.features.{name}", name, spec) for name, spec in specs.items()}
+        return {name: self._complete(f"data.features.{name}", name, spec) for name, spec in specs.items()} or None
 
     def label(self) -> Spec | None:
         """Give the complete declaration of the label, if the job has one."""
@@ -82,10 +85,17 @@ class Columns:
         if data.group:
             self._find("privacy.unit" if self._job.privacy else "data.group", data.group)
         for index, rule in enumerate(data.where):
-            self._check_rule(f"data.where.{index}", rule)
+            if isinstance(rule, str):
+                self._derived.look_up(f"data.where.{index}", data.rule_expressions[rule])
+            else:
+                self._check_rule(f"data.where.{index}", rule)
         if data.holdout_rule:
             self._check_rule("data.holdout", data.holdout_rule)
         return self._owners
+
+    def operands(self) -> dict[str, Spec] | None:
+        """Give the complete declarations of the columns that the expressions read. Call this after `owners`."""
+        return self._derived.operands()
 
     def verbatim(self) -> list[str] | None:
         """List the job's columns of codes. Call this last, as `owners`."""
@@ -160,7 +170,7 @@ class Columns:
 
     def _complete(self, key: str, name: str, spec: Spec) -> Spec | None:
         found = self._find(key, name)
-        if not found:
+        if not found or not self._derived.suits(key, name, spec):
             return None
         return ColumnCompletion(self._job, key, name, found, self.remarks).complete(spec)
 
@@ -170,6 +180,8 @@ class Columns:
     def _find(self, key: str, name: str) -> dict[str, Column]:
         """Give the column at each party that brings it. If the wrong parties have it, record a fault and give none."""
         self._looked_up.add(fold(name))
+        if self._data.expression_of(name):
+            return self._derived.find(key, name)
         found = self._published(name)
         if not found and fold(name) == PARTY and not self._by_columns:
             return {party: Column(type="category", values=[party]) for party in self._schemas}
@@ -195,7 +207,12 @@ class Columns:
             fix = "correct the name"
         else:
             fix = "add it to data.exclude"
-        hint = near(name, [column for party in lacking for column in self._schemas[party].columns])
+        known = [column for party in lacking for column in self._schemas[party].columns]
+        hint = near(name, [*known, *(self._data.derive or {})])
+        if place := place_of(self._job, name):
+            key, pointer = place
+            fix = "have it offered" if self._job.model and self._job.model.id else "correct the name"
+            hint += f" {pointer}"
         self.remarks.fault(key, f"there is no column {name!r} at {', '.join(lacking)}; {fix}{hint}")
 
     def _with_statistics_columns(self, declared: dict[str, Spec]) -> dict[str, Spec]:
@@ -232,10 +249,14 @@ class Columns:
             for key, name in {fold(name): name for name in schema.columns}.items():
                 names.setdefault(key, name)
         for name in data.exclude:
-            if fold(name) not in names:
+            if fold(name) not in names and not data.expression_of(name):
                 self.remarks.fault("data.exclude", f"no party has a column {name!r}{near(name, names.values())}")
 
         left_out = {fold(name) for name in [*data.exclude, *data.required, *data.identifiers]}
+        for name in data.raw_columns(filter(data.expression_of, data.labels)):
+            if fold(name) not in left_out:
+                self.remarks.note(f"The column {name!r} was left out: the label is derived from it.")
+                left_out.add(fold(name))
         specs: dict[str, Spec] = {}
         for key, name in names.items():
             if key in left_out:
@@ -249,6 +270,9 @@ class Columns:
                 types = ", ".join(f"{column.type} at {party}" for party, column in found.items())
                 message = f"column {name!r} is {types}; declare the features, or add it to data.exclude"
                 self.remarks.fault("data.features", message)
+        for name in data.derive or {}:
+            if fold(name) not in left_out and fold(name) not in map(fold, data.labels):
+                self.remarks.note(f"The derived column {name!r} is no feature. To have it as one, declare the features.")
         if not specs and not self.remarks.faults:
             self.remarks.fault("data.features", "no column is left to learn from; declare some")
         return specs

@@ -22,8 +22,10 @@ from mpc_service.contract.privacy.mechanisms import calibrate
 from mpc_service.contract.tasks.opening import check_outputs
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
+from mpc_service.contract.validation.formula_jobs import without_idle_operands
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.frontend.columns import Columns
+from mpc_service.frontend.formula_choices import with_planned_formula
 from mpc_service.frontend.private_defaults import private_training, with_privacy_defaults
 from mpc_service.frontend.reading_notes import reading_notes
 
@@ -54,7 +56,8 @@ def make_plan(
     """
     stored = source if isinstance(source, Card) else None
     graph = source if isinstance(source, Net) else None
-    job = inherit(job, stored) if stored else with_strata(job)
+    if stored:
+        job = inherit(job, stored)
     if stored and not job.reads_rows:
         plan = Plan(job=job.resolved(), rows=dict.fromkeys(stored.holders, 0), stored=stored, **origin._asdict())
         check_plan(plan)
@@ -73,6 +76,10 @@ def make_plan(
     sizes = [schema.rows for schema in schemas.values()]
     size = min(sizes) if job.data.split == "columns" else sum(sizes)
 
+    formula_notes: list[str] = []
+    if not stored:
+        job, formula_notes = with_planned_formula(job, schemas)
+        job = with_strata(job)
     if job.privacy:
         job = with_privacy_defaults(job, job.privacy, schemas, size)
     resolved, owners, notes = _with_columns(job, parties, schemas, is_stored=bool(stored))
@@ -91,7 +98,7 @@ def make_plan(
         contributed=contributed,
         stored=stored,
         graph=graph,
-        notes=notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas),
+        notes=formula_notes + notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas),
         complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )
@@ -107,7 +114,7 @@ def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str
     complete = []
     for name in job.data.features or {}:
         owners = [schema for party, schema in schemas.items() if party != CONTRIBUTORS and schema.find(name)]
-        if owners and all(is_complete(job.data, name, schema) for schema in owners):
+        if owners and not job.data.expression_of(name) and all(is_complete(job.data, name, schema) for schema in owners):
             complete.append(name)
     return complete
 
@@ -130,6 +137,7 @@ def _with_columns(
     columns = Columns(job, schemas)
     completed = {"features": columns.features(), "label": columns.label(), **columns.numbers_by_role()}
     owners = columns.owners()
+    completed["operands"] = columns.operands()
     if faults := list(dict.fromkeys(columns.remarks.faults))[:_MAX_FAULTS]:
         if is_stored:
             faults.insert(0, ("data.dataset", f"{job.data.dataset!r} does not fit the model; name one that does"))
@@ -137,7 +145,7 @@ def _with_columns(
     data = job.data.model_dump() | {"parties": parties, "exclude": [], "verbatim": columns.verbatim()} | completed
     owners_gates = [schema.gate for schema in schemas.values() if schema.gate and job.can_be_gated]
     gate = job.gate or min(owners_gates, default=None)
-    resolved = validated(Job, job.model_dump() | {"data": data, "gate": gate}).resolved()
+    resolved = without_idle_operands(validated(Job, job.model_dump() | {"data": data, "gate": gate})).resolved()
     return resolved, owners, columns.remarks.notes
 
 

@@ -86,6 +86,8 @@ class _Roles:
             numbers.append(data.label.column)
         if isinstance(data.label, SurvivalLabel) and data.label.start:
             numbers.append(data.label.start)
+        steps = [step for expression in data.expressions for step in expression.steps]
+        numbers += [step.column for step in steps if step.operation == "number"]
         self._numbers = set(map(fold, numbers))
         # The values of each column that may have no others.
         self._levels = {

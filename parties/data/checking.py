@@ -14,6 +14,7 @@ from mpc_service.contract.job.declarations import (
     PARTY,
     Rule,
 )
+from mpc_service.contract.job.expressions.compiler import Expression
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
@@ -23,11 +24,12 @@ from mpc_service.contract.job.resolved import (
 )
 from mpc_service.contract.levels import Level, fold
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
-from mpc_service.contract.plan.changes import Change, changes_of
+from mpc_service.contract.plan.changes import Change, changes_of, is_derived
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.account import described
 from parties.data import faults, identifiers, selection
 from parties.data.columns import Checker, Column
+from parties.data.derivation import Derivation, as_cells
 from parties.data.embedding import EmbeddingOptions, embed_column
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
@@ -54,6 +56,8 @@ class CheckedTable:
         features: This party's features, by name.
         label: Its columns of the label, by name.
         weights: Its column of the rows' weights, by name, if it has that.
+        passes: For each entry of `data.where` in order, the rows that pass it. All pass one on another party's column.
+        complete: Which rows have all the values that the job needs.
         usable: Which rows the job uses, for training or in the holdout.
         held: Which rows are in the holdout, if they are usable.
         ids: In a vertical split, each row's ID for linking.
@@ -76,12 +80,18 @@ class CheckedTable:
         self._snapshot = snapshot
         self._data = plan.job.data
         self._own_columns = set(map(fold, plan.columns_of(party)))
+        derived = self._data.derived_columns
+        self._own_columns |= {fold(name) for name, own in derived.items() if fold(own.columns[0]) in self._own_columns}
         self._enforced_count = 0 if plan.job.privacy else enforced_count
         self._faults: list[DataError] = []
         self._is_fatal = False  # Whether a fault cannot wait for the disclosure limits.
         self._faulty = np.zeros(len(snapshot), bool)
         self._included = np.ones(len(snapshot), bool)  # The rows that pass all the rules on this party's columns.
         self._passing: dict[str, Flags] = {}  # By column, the rows that pass the rules on it.
+        self._derivation = Derivation(self._data, self.cells, len(snapshot), self._checked_rows, self._on_fault)
+        self._undefined: dict[str, Flags] = {}  # By derived column or rule.
+        self._misfits: dict[str, Flags] = {}  # By derived column, the rows whose values do not fit its declaration.
+        self.passes: list[Flags] = []
         self.notes: list[str] = []
         self.features: dict[str, Column] = {}
         self.label: dict[str, Column] = {}
@@ -121,7 +131,9 @@ class CheckedTable:
         return np.concatenate([np.zeros((len(rows), 0)), *(column.raw(rows) for column in columns)], axis=1)
 
     def cells(self, name: str) -> Cells:
-        """Return a column of single values. The column `party`, unless the table has one, is this party's name."""
+        """Return a raw or a derived column of single values. `party`, unless the table has it, is this party's name."""
+        if expression := self._data.expression_of(name):
+            return as_cells(expression, self._worked_out(name, expression), self._snapshot.lines)
         if fold(name) == PARTY and name not in self._snapshot:
             own = pa.array([self._party], pa.large_string())
             return Cells(own, np.zeros(len(self._snapshot), np.int32), self._snapshot.lines)
@@ -130,14 +142,27 @@ class CheckedTable:
             raise DataError(f"column {name!r} holds arrays; give it type: array")
         return column.verbatim() if self._data.is_verbatim(name) else column
 
+    def _worked_out(self, name: str, expression: Expression) -> Floats:
+        """Return an expression's value in each row, and keep under its name the rows in which it is undefined."""
+        values, is_undefined = self._derivation.evaluate(expression)
+        self._note_undefined(name, is_undefined, expression.columns)
+        return values
+
+    def _note_undefined(self, name: str, rows: Flags, columns: list[str]) -> None:
+        counted = rows & self._checked_rows(columns[0] if len(columns) == 1 else "")
+        self._undefined[fold(name)] = self._undefined.get(fold(name), False) | counted
+
     def _apply_rules(self) -> None:
         for rule in self._data.where:
-            column = fold(rule.column)
-            if column in self._own_columns:
+            columns = self._data.columns_of_rule(rule)
+            passes = np.ones(len(self._snapshot), bool)
+            if fold(columns[0]) in self._own_columns:
                 with self._collecting_faults():
                     passes = self._rows_passing(rule)
-                    self._passing[column] = self._passing.get(column, True) & passes
-                    self._included = self._included & passes
+            if len(columns) == 1:
+                self._passing[fold(columns[0])] = self._passing.get(fold(columns[0]), True) & passes
+            self._included = self._included & passes
+            self.passes.append(passes)
 
     def _apply_holdout_rule(self) -> None:
         rule = self._data.holdout_rule
@@ -145,7 +170,9 @@ class CheckedTable:
             with self._collecting_faults():
                 self.held = self._rows_passing(rule)
 
-    def _rows_passing(self, rule: Rule) -> Flags:
+    def _rows_passing(self, rule: Rule | str) -> Flags:
+        if isinstance(rule, str):
+            return np.asarray(self._worked_out(rule, self._data.rule_expressions[rule]) == 1)
         cells = self.cells(rule.column)
         return selection.rows_passing(rule, cells, self._data, self._checked_rows(rule.column), self._on_fault)
 
@@ -166,7 +193,10 @@ class CheckedTable:
         unlisted = {(name, kind) for name, column in columns.items() for kind in column.changed}
         changes = {}
         for change in changes_of(self._plan):
-            if column := columns.get(change.column):
+            if change.kind == "undefined":
+                if fold(change.column) in self._undefined:
+                    changes[change] = self._undefined[fold(change.column)]
+            elif column := columns.get(change.column):
                 unlisted.discard((change.column, change.kind))
                 if change.kind in ("imputed", "omitted"):
                     changes[change] = column.missing
@@ -178,7 +208,10 @@ class CheckedTable:
 
     def _note_changes(self) -> None:
         """Tell the owner how many values of the usable rows were changed, by column and however few they are."""
-        counts = {change: int(by_row[self.usable].sum()) for change, by_row in self.changes.items()}
+        counts = {
+            change: int((by_row if change.kind == "undefined" else by_row[self.usable]).sum())
+            for change, by_row in self.changes.items()
+        }
         amounts = {change: f"{count:,}" for change, count in counts.items() if count}
         self.notes += [what for what, _ in described(self._plan, amounts, most_columns=len(amounts))]
 
@@ -189,14 +222,22 @@ class CheckedTable:
                     if given := self._data.embedded.get(name):
                         self.features[name] = embed_column(self._checker(name), given, self._snapshot, effort)
                     else:
-                        self.features[name] = self._feature(name, feature)
+                        self.features[name] = self._with_misfits_missing(name, self._feature(name, feature))
         for name in self._data.labels:
             if fold(name) in self._own_columns:
                 with self._collecting_faults():
-                    self.label[name] = self._label(name)
+                    self.label[name] = self._with_misfits_missing(name, self._label(name))
         if (weights := self._plan.job.data.weights) and fold(name := weights.column) in self._own_columns:
             with self._collecting_faults():
-                self.weights[name] = self._checker(name).weights(self.cells(name), weights.range)
+                column = self._checker(name).weights(self.cells(name), weights.range)
+                self.weights[name] = self._with_misfits_missing(name, column)
+
+    def _with_misfits_missing(self, name: str, column: Column) -> Column:
+        """Take a derived value that its declaration has no place for, such as a negative time, as undefined."""
+        if name not in self._misfits:
+            return column
+        self._note_undefined(name, self._misfits[name], self._data.raw_columns([name]))
+        return column._replace(missing=column.missing | self._misfits[name])
 
     def _read_identifiers(self) -> None:
         data = self._data
@@ -239,6 +280,7 @@ class CheckedTable:
         for name, column in (self.features | self.label | self.weights).items():
             if name in self._data.required or self._data.incomplete == "drop":
                 is_complete &= ~column.missing
+        self.complete = is_complete
         checked = self._checked_rows("")
         if checked.any() and not (is_complete & checked).any() and not self._faults and not self._plan.job.predicts:
             self._on_fault(
@@ -307,13 +349,17 @@ class CheckedTable:
             self._is_fatal = True
 
     def _checker(self, name: str) -> Checker:
+        def on_misfit(rows: Flags, message: str, private: str) -> None:
+            self._misfits[name] = self._misfits.get(name, False) | rows
+
+        derived = is_derived(self._data, name)
         return Checker(
             name=name,
             codes=self._data.missing_codes(name),
-            included=self._checked_rows(name),
+            included=np.ones(len(self._snapshot), bool) if derived else self._checked_rows(name),
             imputes=self._data.incomplete == "impute",
             for_statistics=bool(self._plan.job.statistics),
-            on_fault=self._on_fault,
+            on_fault=on_misfit if derived else self._on_fault,
         )
 
     def _feature(self, name: str, feature: EncodedFeature) -> Column:

@@ -99,6 +99,12 @@ class Terms(Section):
         if data.label and data.label.type == "survival":
             message = "contributed rows cannot have a survival label; set data.contributions to false"
             raise JobError(("data.label", message))
+        if data.expressions:
+            message = (
+                "nobody holds contributed rows in the clear, so no expression can be worked out on them; use plain "
+                f"columns, C(), cut(), a*b and rules like {{column: age, at_least: 35}}, {_OR_OPT_OUT}"
+            )
+            raise JobError(("data.where" if data.rule_expressions else "formula" if job.formula else "data.derive", message))
         if lacking := [name for name in data.columns if fold(name) not in [*questions, PARTY]]:
             raise JobError(("data.features", f"contributors give no {lacking[0]!r}; leave it out, {_OR_OPT_OUT}"))
 

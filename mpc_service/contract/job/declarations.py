@@ -141,13 +141,17 @@ class Rule(Section):
 
 
 class NumberFeature(Section):
-    """A numeric feature, which is clamped to its range and can be log-transformed or binned."""
+    """A numeric feature, which is clamped to its range and can be log-transformed or binned.
+
+    Features with the same `term`, such as the columns of a spline, are one term of the model.
+    """
 
     type: Literal["number"]
     range: Range | None = None
     missing: Codes = []
     transform: Literal["log"] | None = None
     bins: Annotated[list[FiniteFloat], Field(min_length=1, max_length=limits.LEVELS)] | None = None
+    term: Annotated[str, Field(min_length=1, max_length=1000)] | None = added_key()
 
     @model_validator(mode="after")
     def _check_bins_and_transform(self) -> Self:
@@ -159,11 +163,48 @@ class NumberFeature(Section):
 
 
 class CategoryFeature(Section):
-    """A categorical feature. With `other`, the values that are not listed share one more level."""
+    """A categorical feature. With `other`, the values that are not listed share one more level.
+
+    The first value is the reference level. `reference` names one to be moved there.
+    """
 
     type: Literal["category"]
     values: Values | None = None
     other: bool = False
+    missing: Codes = []
+    reference: Value | None = added_key()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _put_reference_first(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("reference") is None or not isinstance(given.get("values"), list):
+            return given
+        return given | {"values": reference_first(given["values"], given["reference"])}
+
+
+def reference_first(values: Sequence[Level], reference: Level) -> list[Level]:
+    """Move the reference level to the front. A code's own spelling wins over another of the same number."""
+    for key in (verbatim_key, level_key):
+        for place, value in enumerate(values):
+            if key(value) == key(reference):
+                return [value, *values[:place], *values[place + 1 :]]
+    listed = ", ".join(map(repr, values[:12]))
+    raise ValueError(f"the reference {reference!r} is not among the levels, {listed}; choose one, or list the values")
+
+
+class Operand(Section):
+    """A column that an expression reads, or that a formula uses but not as a feature.
+
+    Attributes:
+        type: Whether the exported model takes it as a number or as a text.
+        range: What the ranges of derived numbers are inferred from. The column itself is not clamped.
+        values: Its levels, if it is a category in an interaction that is multiplied out.
+        missing: Its own codes for a missing value.
+    """
+
+    type: Literal["number", "text"] | None = None
+    range: Range | None = None
+    values: Values | None = None
     missing: Codes = []
 
 

@@ -51,6 +51,8 @@ class Group:
     factors: tuple[int, int] | None = None  # For an interaction: the groups, by index, whose product it is.
     label: str | None = None  # What people are shown in place of the name, if that has a last bin in it.
     is_log_coded: bool = False
+    term: str | None = None  # The term of the model that it belongs to, if that is not named by its column.
+    reference: str | None = None  # For a level, the reference level of its column.
 
     @property
     def origin(self) -> float:
@@ -193,9 +195,10 @@ class Design:
 
         features = []
         for column, feature in job.encoded_features.items():
+            term = feature.term if isinstance(feature, ResolvedNumber) else None
             for group in _groups(column, feature, imputes, cell_by_cell=by_newton):
                 is_log_coded = log_codes and not group.is_indicator
-                features.append(replace(group, is_embedded=column in embedded, is_log_coded=is_log_coded))
+                features.append(replace(group, is_embedded=column in embedded, is_log_coded=is_log_coded, term=term))
         if not features:
             raise JobError(("data.features", "no feature has more than one value; add one that does"))
         features += [product for pair in data.interactions for product in _interaction_groups(features, pair)]
@@ -280,8 +283,13 @@ class Design:
         for place, index in enumerate(self.input_groups):
             group = self.features[index]
             factors = [self.features[factor] for factor in group.factors] if group.factors else [group]
-            terms.setdefault(":".join(factor.column for factor in factors), []).append(place)
+            terms.setdefault(":".join(factor.term or factor.column for factor in factors), []).append(place)
         return terms
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The reference level of each term that is a category or a binned number, by the term's name."""
+        return {group.term or group.column: group.reference for group in self.features if group.reference is not None}
 
     @property
     def input_groups(self) -> np.ndarray:
@@ -368,14 +376,15 @@ def _groups(column: str, feature: EncodedFeature, imputes: bool, cell_by_cell: b
     """Expand one feature into groups. The first level or bin is the reference, and gets no indicator."""
     missing_level = [Group(f"{column}=(missing)", column, "missing")] if imputes else []
     if isinstance(feature, ResolvedCategory):
-        groups = [Group(f"{column}={level_name(value)}", column, "level") for value in feature.values[1:]]
+        reference, *levels = map(level_name, feature.values)
+        groups = [Group(f"{column}={level}", column, "level", reference=reference) for level in levels]
         if feature.other:
-            groups.append(Group(f"{column}=(other)", column, "other"))
+            groups.append(Group(f"{column}=(other)", column, "other", reference=reference))
         return groups + missing_level
     if isinstance(feature, ResolvedNumber):
         if feature.bins:
-            keys = bin_keys(bin_edges(feature))[1:]
-            groups = [Group(f"{column}={key}", column, "level") for key in keys]
+            keys = bin_keys(bin_edges(feature))
+            groups = [Group(f"{column}={key}", column, "level", reference=keys[0]) for key in keys[1:]]
             if groups:
                 groups[-1] = replace(groups[-1], label=closed(groups[-1].name))
             return groups + missing_level

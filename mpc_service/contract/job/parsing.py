@@ -120,6 +120,8 @@ def _key_path(fault: ErrorDetails) -> list[str]:
         del path[2]
     elif path[:2] == ["data", "holdout"]:
         del path[2:3]
+    elif path[:2] == ["data", "where"]:
+        del path[3:4]
     return path
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.intervals import Ranges, range_of, values_of
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import MARKS, fold, is_number
 from mpc_service.contract.members.roster import Name
@@ -83,6 +85,14 @@ def marks_among_numbers(columns: Iterable[Column]) -> list[str]:
     """List the marks for a missing value that any party has among a column's numbers. In a category, one is a level."""
     published = {mark for column in columns if column.type != "category" for mark in column.missing}
     return [mark for mark in MARKS if mark in published]
+
+
+def derived_column(expression: Expression, ranges: Ranges) -> Column:
+    """Describe a derived column as a schema would, as far as its expression and the ranges of its columns allow."""
+    values = [str(value) for value in values_of(expression, ranges) or []] or None
+    if expression.type == "text":
+        return Column(type="category", values=values)
+    return Column(type="number", range=range_of(expression, ranges), values=values)
 
 
 class Budget(BaseModel):

@@ -4,7 +4,7 @@ Each section checks its own keys. `contract.validation.draft.Job` adds the check
 analyst writes it, and `contract.job.resolved.ResolvedJob` is a job in which planning has left nothing open.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +18,7 @@ from pydantic import (
 from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
     ONE_OR_MORE,
+    PARTY,
     Codes,
     ColumnName,
     EmbeddedFeature,
@@ -26,6 +27,7 @@ from mpc_service.contract.job.declarations import (
     Label,
     NamedNumber,
     NumberColumn,
+    Operand,
     Parties,
     Rule,
     Section,
@@ -33,6 +35,8 @@ from mpc_service.contract.job.declarations import (
     added_key,
     one_message,
 )
+from mpc_service.contract.job.expressions.compiler import Definitions, Expression, compile_definitions, compile_rule
+from mpc_service.contract.job.expressions.syntax import Source
 from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
@@ -40,6 +44,17 @@ from mpc_service.contract.members.roster import Name
 Title = Annotated[str, Field(min_length=1, max_length=200)]
 Purpose = Annotated[str, Field(min_length=1, max_length=2000)]
 Formula = Annotated[str, Field(min_length=1, max_length=limits.FORMULA_CHARACTERS)]
+RuleOrExpression = Annotated[
+    Annotated[Rule, Tag("rule")] | Annotated[Formula, Tag("expression")],
+    Discriminator(lambda value: "expression" if isinstance(value, str) else "rule"),
+]
+
+DERIVED_COLUMNS = 500  # The most that a job has, with those that its formula adds.
+_NO_OPERAND = Operand()
+
+
+def _once(names: Iterable[str]) -> list[str]:
+    return list({fold(name): name for name in names}.values())
 
 
 class Data(Section):
@@ -55,7 +70,7 @@ class Data(Section):
     contributions: bool = True
     missing: Codes = []
     incomplete: Literal["impute", "drop", "multiple"] = "impute"
-    where: Annotated[list[Rule], Field(max_length=limits.RULES)] = []
+    where: Annotated[list[RuleOrExpression], Field(max_length=limits.RULES)] = []
     group: ColumnName | None = None
     holdout: Annotated[
         Annotated[float, Field(ge=0, le=0.9), Tag("share")] | Annotated[Rule, Tag("rule")],
@@ -75,6 +90,8 @@ class Data(Section):
         Annotated[int, Field(ge=2, le=limits.FOLDS)] | Literal["party"] | None,
         one_message(f"give a number from 2 to {limits.FOLDS}, or party"),
     ] = added_key()
+    derive: Annotated[Mapping[ColumnName, Formula], Field(max_length=DERIVED_COLUMNS)] | None = added_key()
+    operands: Annotated[Mapping[ColumnName, Operand], Field(max_length=limits.COLUMNS)] | None = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -125,16 +142,67 @@ class Data(Section):
 
     @property
     def rules(self) -> list[Rule]:
-        """All the job's rules: those of `where`, and then any that selects the holdout."""
-        if self.holdout_rule:
-            return [*self.where, self.holdout_rule]
-        return list(self.where)
+        """The job's rules on one column: those of `where` that are no expressions, and any that selects the holdout."""
+        return [rule for rule in [*self.where, self.holdout_rule] if isinstance(rule, Rule)]
+
+    @property
+    def definitions(self) -> Definitions:
+        """The name and the text of each derived column."""
+        return tuple((self.derive or {}).items())
+
+    @property
+    def rule_expressions(self) -> dict[str, Expression]:
+        """The expressions of `where`, compiled, by their texts."""
+        return {
+            rule: compile_rule(Source(f"data.where.{place}", rule), self.definitions)
+            for place, rule in enumerate(self.where)
+            if isinstance(rule, str)
+        }
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns, raw or derived, that are features, have a role, or are the subject of one of `rules`."""
+        names = [*(self.features or {}), *self.required, *(rule.column for rule in self.rules), *self.identifiers]
+        return _once(names)
+
+    @property
+    def derived_columns(self) -> dict[str, Expression]:
+        """The derived ones among `named_columns`, compiled. The job reads nothing for any other derived column."""
+        compiled = compile_definitions(self.definitions)
+        return {name: compiled[fold(name)] for name in self.named_columns if fold(name) in compiled} if compiled else {}
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """All that the owners work out: the derived columns that the job uses, and the expressions of `where`."""
+        return [*self.derived_columns.values(), *self.rule_expressions.values()]
 
     @property
     def columns(self) -> list[str]:
-        """Every column that the job reads, once."""
-        names = [*(self.features or {}), *self.required, *(rule.column for rule in self.rules), *self.identifiers]
-        return list({fold(name): name for name in names}.values())
+        """Every column of the owners' tables that the job reads, once."""
+        in_rules = [name for expression in self.rule_expressions.values() for name in expression.columns]
+        return _once([*self.raw_columns(self.named_columns), *in_rules])
+
+    def expression_of(self, column: str) -> Expression | None:
+        """Give a column's compiled expression, if it is derived."""
+        return compile_definitions(self.definitions).get(fold(column)) if self.derive else None
+
+    def raw_columns(self, columns: Iterable[str]) -> list[str]:
+        """List the owners' columns that some columns are, or are derived from."""
+        compiled = compile_definitions(self.definitions)
+        return _once(raw for name in columns for raw in getattr(compiled.get(fold(name)), "columns", [name]))
+
+    def columns_of_rule(self, rule: Rule | str) -> list[str]:
+        """List the owners' columns that an entry of `where` reads."""
+        return self.rule_expressions[rule].columns if isinstance(rule, str) else self.raw_columns([rule.column])
+
+    def operand(self, column: str) -> Operand:
+        """Give what `operands` says of a column, which may be nothing."""
+        return next((own for name, own in (self.operands or {}).items() if fold(name) == fold(column)), _NO_OPERAND)
+
+    def declared_range(self, column: str) -> tuple[float, float] | None:
+        """Give the range that a column has as an operand or else as a feature."""
+        feature = next((own for name, own in (self.features or {}).items() if fold(name) == fold(column)), None)
+        return self.operand(column).range or getattr(feature, "range", None)
 
     @property
     def embedded(self) -> Mapping[str, EmbeddedFeature]:
@@ -156,6 +224,8 @@ class Data(Section):
         keys = ("among", "not_in", "values", "negative", "positive")
         sections = [section for name, section in declared if fold(name) == fold(column)]
         listed = [value for section in sections for key in keys for value in getattr(section, key, None) or []]
+        steps = [step for expression in self.expressions for step in expression.steps]
+        listed += [value for step in steps if fold(step.column) == fold(column) for value in step.values]
         return not all(isinstance(value, str) for value in listed)
 
     def key_of(self, column: str) -> Callable[[Level], str]:
@@ -163,11 +233,15 @@ class Data(Section):
         return verbatim_key if self.is_verbatim(column) else level_key
 
     def missing_codes(self, column: str) -> list[Level]:
-        """List the values that mean "missing" in a column: those of the whole job, and then the feature's own."""
+        """List the values that mean "missing" in a column: those of the whole job, and then its own.
+
+        The job's codes are for the owners' cells, so a derived value that happens to equal one is not missing.
+        """
+        codes = [*([] if self.expression_of(column) else self.missing), *self.operand(column).missing]
         for name, feature in (self.features or {}).items():
             if fold(name) == fold(column):
-                return [*self.missing, *getattr(feature, "missing", [])]
-        return list(self.missing)
+                return [*codes, *getattr(feature, "missing", [])]
+        return codes
 
     @model_validator(mode="after")
     def _check_column_roles(self) -> Self:
@@ -189,6 +263,19 @@ class Data(Section):
             raise ValueError("an interaction is listed twice; keep one")
         if self.features and self.exclude:
             raise ValueError("exclude applies only when features is left out; give one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _check_derived_names(self) -> Self:
+        for key, names in (("derive", self.derive or {}), ("operands", self.operands or {})):
+            if len(_once(names)) < len(names):
+                raise ValueError(f"two names under {key} differ only in letter case or spaces; keep one")
+        reserved = {fold(name) for name in [PARTY, *self.identifiers, *self.embedded, *(self.verbatim or [])]}
+        if taken := [name for name in self.derive or {} if fold(name) in reserved]:
+            raise ValueError(
+                f"{taken[0]!r} cannot be derived, as it is the party, an ID, a group, codes, a text or an image; give "
+                "the derived column another name"
+            )
         return self
 
 

@@ -8,6 +8,10 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from mpc_service.contract.job.declarations import BinaryLabel, NumberFeature, NumberLabel, SurvivalLabel
+from mpc_service.contract.job.expressions.intervals import values_of
+from mpc_service.contract.job.sections import Data
+from mpc_service.contract.levels import level_key
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
@@ -16,7 +20,7 @@ from mpc_service.contract.job.resolved import (
 )
 from mpc_service.contract.plan.plan import Plan
 
-ChangeKind = Literal["imputed", "omitted", "merged", "clamped", "rounded"]
+ChangeKind = Literal["imputed", "omitted", "merged", "clamped", "rounded", "undefined"]
 
 # An exact statistic keeps about 11 digits of a column's range. A value below this part of it has under three left.
 FAINT = 1e-9
@@ -26,10 +30,12 @@ class Change(NamedTuple):
     """One way in which the values of one column can be changed.
 
     Attributes:
-        column: The column's name, as the job has it.
+        column: The column's name, as the job has it, or the text of an expression in `data.where`.
         kind: A missing value is `imputed` in a model, and `omitted` from a statistic. A value that a category does not
             list is `merged` into its level "(other)". One outside its range is `clamped`. A survival time is `rounded`
             to its step, and so is a number that is too small beside its range for a statistic to keep its digits.
+            An expression is `undefined` where it divides by zero, say, and then gives a missing value. That can take
+            its row out, so this kind alone is counted before rows are dropped or held out.
         width: How many values each row has in the column.
     """
 
@@ -49,7 +55,49 @@ def changes_of(plan: Plan) -> list[Change]:
     changes += _of_label(plan)
     if job.data.weights:
         changes.append(Change(job.data.weights.column, "clamped"))
-    return changes
+    return changes + [Change(name, "undefined") for name in _can_be_undefined(job.data)]
+
+
+def owner_of(plan: Plan, change: Change) -> str:
+    """Name the party that makes a change, under a column split."""
+    rule = plan.job.data.rule_expressions.get(change.column) if change.kind == "undefined" else None
+    return plan.owner(rule.columns[0] if rule else change.column)
+
+
+def is_derived(data: Data, column: str) -> bool:
+    """Tell whether a column's values are judged as derived ones, which a start's are too if its stop is derived.
+
+    Such a value never fails a job, since that could tell of one person. If it does not fit, it is undefined.
+    """
+    label = data.label
+    is_start = isinstance(label, SurvivalLabel) and column == label.start
+    return any(map(data.expression_of, [column, label.column] if label and is_start else [column]))
+
+
+def _can_be_undefined(data: Data) -> list[str]:
+    """List the derived columns that can be undefined or unfit for their role, and the rules that can be undefined."""
+    names = [name for name, expression in data.derived_columns.items() if expression.is_partial]
+    roles: dict[str, object] = dict(data.features or {})
+    if data.weights:
+        roles[data.weights.column] = data.weights
+    if label := data.label:
+        roles[label.column] = label
+    if isinstance(label, SurvivalLabel):
+        roles |= {label.event: BinaryLabel(column=label.event, type="binary", negative=label.negative, positive=label.positive)}
+        roles |= dict.fromkeys([label.start] if label.start else [], label) | dict(label.strata)
+    names += [name for name, role in roles.items() if is_derived(data, name) and not _always_fits(data, name, role)]
+    names += [text for text, expression in data.rule_expressions.items() if expression.is_partial]
+    return list(dict.fromkeys(names))
+
+
+def _always_fits(data: Data, column: str, role: object) -> bool:
+    """Tell whether a derived column's form shows that its declaration has a place for each of its values."""
+    if isinstance(role, NumberFeature | NumberLabel) or getattr(role, "other", False):
+        return True
+    listed = {level_key(value) for key in ("values", "negative", "positive") for value in getattr(role, key, None) or []}
+    expression = data.expression_of(column)
+    values = values_of(expression, lambda _: None) if expression and not isinstance(role, SurvivalLabel) else None
+    return values is not None and set(map(level_key, values)) <= listed
 
 
 def counted_changes(plan: Plan) -> list[Change]:

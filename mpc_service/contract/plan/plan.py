@@ -151,11 +151,11 @@ class Plan(BaseModel):
         return self.model_copy(update={"job": self.job.model_copy(update={"release": "none", "gate": None})})
 
     def owner(self, column: str) -> str:
-        """Name the party that brings a column. All have the ID's columns, and the first party speaks for those."""
-        return self.owners.get(fold(column), self.parties[0])
+        """Name the party that brings or derives a column. All have the ID's, and the first party speaks for those."""
+        return self.owners.get(fold(self.job.data.raw_columns([column])[0]), self.parties[0])
 
     def columns_of(self, party: str) -> list[str]:
-        """List the columns that the job reads at a party."""
+        """List the columns of a party's table that the job reads, also through its expressions."""
         if not self.rows[party]:
             return []
         columns = self.job.data.columns

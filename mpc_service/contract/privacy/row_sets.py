@@ -164,7 +164,7 @@ def _rules_on(plan: Plan, column: str) -> list[Rule]:
     questions = plan.contributed.terms.columns if plan.contributed else {}
     if any(fold(name) == fold(column) and asked.type == "number" for name, asked in questions.items()):
         return []
-    return [rule for rule in plan.job.data.where if fold(rule.column) == fold(column)]
+    return [rule for rule in plan.job.data.where if isinstance(rule, Rule) and fold(rule.column) == fold(column)]
 
 
 def _levels_ruled_out(feature: ResolvedCategory, rules: Sequence[Rule], key: Callable[[Level], str]) -> list[bool]:

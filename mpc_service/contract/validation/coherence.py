@@ -5,6 +5,7 @@ from mpc_service.contract.job.sections import BaseJob, Privacy
 from mpc_service.contract.levels import fold
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.additions import addition_faults
+from mpc_service.contract.validation.expressions import expression_faults
 
 _MOST_BATCH_ROWS = 4096  # Without privacy.
 
@@ -16,7 +17,7 @@ def faults_of(job: BaseJob) -> Faults:
     given = {f"data.{key}": value for key, value in data} | dict(job)
     given["training"] = job.training.model_dump(exclude_none=True)
     for key in task.required_keys(job):
-        if not given[key]:
+        if not given[key] and not (job.formula and key == "data.label"):
             yield key, "this is required; add it"
     for key in task.unused_keys:
         if given[key]:
@@ -24,6 +25,9 @@ def faults_of(job: BaseJob) -> Faults:
     # Predictions are labelled by an ID under either split.
     if bool(data.id) != (data.split == "columns") and not (data.id and job.predicts):
         yield "data", "split: columns and id, the key that links the rows, go together; give both or neither"
+    if faults := list(expression_faults(job)):
+        yield from faults
+        return  # The other checks would stumble over them.
     yield from task.faults(job)
     yield from addition_faults(job)
     yield from _privacy_faults(job, job.privacy) if job.privacy else _exact_faults(job)

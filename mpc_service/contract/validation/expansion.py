@@ -29,6 +29,9 @@ def inherit(job: Job, card: Card) -> Job:
     if given_data.get("split") == "rows":
         inherited_keys.remove("id")
     data = card.job.data.model_dump(include=inherited_keys) | given_data
+    for key in ("derive", "operands"):
+        if inherited := card.job.data.model_dump(include={key}).get(key):
+            data[key] = inherited | (given_data.get(key) or {})
     if job.predicts:
         data["label"] = None
     return validated(Job, given | {"model": model, "data": data})

@@ -12,6 +12,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.formula_jobs import departure_from_formula
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
@@ -28,6 +29,7 @@ def check_plan(plan: Plan) -> None:
     Job.of(plan.job)
     if plan.stored:
         Job.of(plan.stored.job)
+    _check_expressions(plan)
     _check_parties(plan)
     _check_sources(plan)
     _check_model(plan)
@@ -59,6 +61,20 @@ def check_memory(plan: Plan, node: str, memory: int) -> None:
         raise JobError(("model", message))
 
 
+def _check_expressions(plan: Plan) -> None:
+    """Compile the formula afresh, and hold the derived columns to those of any stored model."""
+    data = plan.job.data
+    if key := departure_from_formula(plan.job):
+        raise JobError((key, "the plan's columns are not those of its formula"))
+    if any(map(data.expression_of, plan.complete)):
+        raise JobError(("data.derive", "the plan takes a derived column for complete"))
+    if plan.stored and plan.job.reads_rows:
+        trained = plan.stored.job.data
+        for name in [*plan.job.encoded_features, *data.labels]:
+            if data.expression_of(name) != trained.expression_of(name):
+                raise JobError((f"data.derive.{name}", "this comes from the stored model; remove it"))
+
+
 def _check_parties(plan: Plan) -> None:
     """The holders of a stored model may follow the parties that the job names."""
     named = plan.job.data.parties or []
@@ -82,6 +98,9 @@ def _check_sources(plan: Plan) -> None:
         raise JobError(("data", "the plan does not say who brings each column"))
     if idle := [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]:
         raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
+    for expression in data.expressions if plan.by_columns else []:
+        if len({plan.owners.get(fold(name)) for name in expression.columns} - {None}) != 1 or set(map(fold, expression.columns)) - owned:
+            raise JobError(("data", "an expression reads the ID, or the columns of several parties"))
     label = data.label
     if isinstance(label, SurvivalLabel) and label.start and plan.owner(label.start) != plan.owner(label.column):
         message = f"one party must have both this and {label.column!r}, to check their order"

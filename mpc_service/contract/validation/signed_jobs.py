@@ -1,17 +1,19 @@
 """Checks that a plan adds nothing to a signed job but what honest planning fills in."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from mpc_service.contract.job.declarations import PARTY, CategoryFeature, CategoryLabel, EmbeddedFeature
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.job.schema import Column, Schema
+from mpc_service.contract.job.schema import Column, Schema, derived_column
 from mpc_service.contract.kinds import KINDS, kind_named
 from mpc_service.contract.levels import MARKS, Level, fold
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
+from mpc_service.contract.validation.formula_jobs import PlannedChoices, with_formula, without_idle_operands
 
 Key = tuple[str, ...]
 
@@ -34,7 +36,12 @@ def departure(asked: Job, plan: Plan) -> str | None:
     planned = plan.job
     stored = plan.stored
     is_baseline = bool(asked.model and asked.model.examples)
-    asked = inherit(asked, stored) if stored and not is_baseline else with_strata(asked)
+    if asked.formula != planned.formula:
+        return "formula"
+    if stored and not is_baseline:
+        asked = inherit(asked, stored)
+    else:
+        asked = with_strata(with_formula(asked, PlannedChoices(planned.data)))
     wanted = Job.of(asked).model_dump(exclude_none=True)
     given = Job.of(planned).model_dump(exclude_none=True)
     features = given["data"].get("features", {})
@@ -46,6 +53,10 @@ def departure(asked: Job, plan: Plan) -> str | None:
     if features:
         declared = wanted["data"].get("features", {})
         wanted["data"]["features"] = {name: declared.get(name) or _undeclared(own) for name, own in features.items()}
+    if changed := _departing_operand(asked, planned):
+        return f"data.operands.{changed}"
+    for document in (wanted, given):
+        document["data"].pop("operands", None)
     if asked.model and planned.model and asked.model.examples != planned.model.examples:
         return "model.examples"
     strata = wanted["data"].get("label", {}).get("strata", {})
@@ -63,16 +74,26 @@ def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Sche
     `columns` are those that the party brings. A narrowed range, a chosen level or an ID among the features can single
     rows out.
     """
-    asked = with_strata(asked)
+    choices = PlannedChoices(planned.data)
+    asked = with_strata(with_formula(asked, choices))
+    if choices.typed:  # The job gave these no type, which planning took from the schemas.
+        features = {name: own for name, own in (asked.data.features or {}).items() if name not in choices.typed}
+        asked = asked.model_copy(update={"data": asked.data.model_copy(update={"features": features})})
     own_columns = set(map(fold, columns))
+    if key := _narrowed_operand(asked, planned, choices.listed, own_columns, schema):
+        return key
     for name in planned.data.verbatim or []:
         published = schema.find(name)
         is_expected = asked.data.is_verbatim(name) or not published or published.verbatim or published.type == "empty"
         if fold(name) in own_columns and not is_expected:
             return "data.verbatim"
     for key, name, as_asked, as_planned in _declarations(asked, planned):
-        published = schema.find(name)
-        if fold(name) not in own_columns or not published or isinstance(as_planned, EmbeddedFeature):
+        published = schema.find(name) if fold(name) in own_columns else None
+        if expression := planned.data.expression_of(name):
+            published = derived_column(expression, planned.data.declared_range)
+            if _is_made_up(as_asked, as_planned, published):
+                return key
+        if not published or isinstance(as_planned, EmbeddedFeature):
             continue
         if not as_asked and not asked.statistics and published.type in ("id", "date", "image"):
             return key
@@ -81,14 +102,56 @@ def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Sche
                 return f"{key}.type"
             if not published.values and published.type == "number" and not getattr(as_asked, "other", False):
                 return f"{key}.values"
-            if not _lists_all(as_planned, published, asked.data.missing, planned.data.key_of(name)):
+            if not _lists_all(as_planned, published, asked.data.missing_codes(name), planned.data.key_of(name)):
                 return f"{key}.values"
         bounds = getattr(as_planned, "range", None)
         if not bounds or not published.range or getattr(as_asked, "range", None):
             continue
-        if bounds[0] > published.range[0] or bounds[1] < published.range[1]:
+        # Machines differ in the last digits of a range that was inferred.
+        slack = 1e-9 * (published.range[1] - published.range[0]) if expression else 0
+        if bounds[0] > published.range[0] + slack or bounds[1] < published.range[1] - slack:
             return f"{key}.range"
     return None
+
+
+def _departing_operand(asked: Job, planned: ResolvedJob) -> str | None:
+    """Name an operand to which planning did more than give a type, a raw column's range, or the usual marks."""
+    used = without_idle_operands(asked.model_copy(update={"data": planned.data.model_copy(update={"operands": asked.data.operands})}))
+    for name in [*(used.data.operands or {}), *(planned.data.operands or {})]:
+        wanted, given = asked.data.operand(name), planned.data.operand(name)
+        filled: dict[str, object] = {"type": wanted.type or given.type}
+        if not asked.data.declared_range(name) and not planned.data.expression_of(name):
+            filled["range"] = given.range
+        if not wanted.missing and not planned.data.expression_of(name):
+            filled["missing"] = [code for code in given.missing if code in MARKS]
+        if canonical(wanted.model_copy(update=filled).model_dump()) != canonical(given.model_dump()):
+            return name
+    return None
+
+
+def _narrowed_operand(
+    asked: Job, planned: ResolvedJob, listed: list[str], own_columns: set[str], schema: Schema
+) -> str | None:
+    """Check the ranges that planning gave this party's operands, and the levels of those that it `listed`."""
+    for name, operand in (planned.data.operands or {}).items():
+        published = schema.find(name)
+        if fold(name) not in own_columns or not published or published.type == "empty":
+            continue
+        if operand.range and not asked.data.declared_range(name):
+            low, high = published.range or (-math.inf, math.inf)
+            if operand.range[0] > low or operand.range[1] < high:
+                return f"data.operands.{name}.range"
+        levels = CategoryFeature(type="category", values=operand.values)
+        key = planned.data.key_of(name)
+        if name in listed and not (published.values and _lists_all(levels, published, planned.data.missing_codes(name), key)):
+            return f"data.operands.{name}.values"
+    return None
+
+
+def _is_made_up(as_asked: object, as_planned: object, inferred: Column) -> bool:
+    """Tell whether a derived column has a range or values that neither the job nor its expression gives."""
+    filled = [key for key in ("range", "values") if getattr(as_planned, key, None) and not getattr(as_asked, key, None)]
+    return any(getattr(inferred, key) is None for key in filled)
 
 
 def _declarations(asked: Job, planned: ResolvedJob) -> Iterator[tuple[str, str, object, object]]:
@@ -120,7 +183,7 @@ def _has_its_features(asked: Job, features: list[str]) -> bool:
     """
     declared = list(asked.data.features or {})
     if not asked.statistics:
-        return not declared or declared == features
+        return (not declared and not asked.formula) or declared == features
     # The columns of statistics need no declaring, and a bare count gets the party's name as its one column.
     named = [name for statistic in asked.statistics.values() for name in [*statistic.measured, statistic.by] if name]
     needed = set(map(fold, [*declared, *named])) or {PARTY}

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.plan.changes import counted_changes
+from mpc_service.contract.plan.changes import counted_changes, owner_of
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array
 from parties.learning.inputs import OwnColumns
@@ -50,7 +50,7 @@ class LinkedRows:
         flag_owners += [party for party in plan.sources for _ in FLAGS]
         self._nullable = len(design.nullable)
         self._first_change = len(flag_owners)
-        flag_owners += [plan.owner(change.column) for change in counted_changes(plan)]
+        flag_owners += [owner_of(plan, change) for change in counted_changes(plan)]
         self._values = SecretBuffer(self.join.matches, len(value_owners), VALUE_PRECISION)
         self._flags = SecretBuffer(self.join.matches, len(flag_owners), 0)
         for owner, party in enumerate(plan.sources):

@@ -76,6 +76,10 @@ class SharedRows:
         training, holdout = (self._flags[part][:, -1:].sum(0) for part in PARTS)
         dropped = (training + holdout).neg() + plan.layout.shared_rows
         self.tallies = SecretTensor.cat([training, holdout, dropped])
+        is_undefined = np.array([change.kind == "undefined" for change in counted_changes(plan)], np.int64)
+        if is_undefined.any():  # Those count in all rows, since they can be why a row is not used.
+            changed["training"] = changed["training"] + (changed["offered"] - changed["training"]) * is_undefined
+            changed["holdout"] = changed["holdout"] * (1 - is_undefined)
         self.changes = SecretTensor.cat([changed["offered"], changed["training"], changed["holdout"]])
 
     def read(self, part: Part, index: slice) -> tuple[SecretTensor, SecretTensor]:

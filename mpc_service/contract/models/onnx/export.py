@@ -13,9 +13,10 @@ from mpc_service.contract.job.resolved import EncodedFeature, ResolvedArray, Res
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key, verbatim_key
 from mpc_service.contract.models.cards import Card, Opened
 from mpc_service.contract.models.onnx.export_layers import Graph
+from mpc_service.contract.models.onnx.export_expressions import ExpressionGraph
+from mpc_service.contract.models.onnx.matching import Form, is_any, is_missing
 from mpc_service.contract.models.scaling import raw_scaling, unused_levels
 
-_Form = Literal["number", "text", "code"]  # How an input is compared with a level. A code must have its very spelling.
 
 
 class ModelGraph(Graph):
@@ -34,8 +35,9 @@ class ModelGraph(Graph):
             if group.kind == "missing" and not is_unused
         }
         features = card.job.encoded_features
+        expressions = ExpressionGraph(self, card.job)
         self._columns = [
-            _column(self, name, features[name], name in with_missing_level, card)
+            _column(self, expressions, name, features[name], name in with_missing_level, card)
             for name in dict.fromkeys(group.column for group in design.main_effects)
         ]
         self._raw = self("Concat", *self._columns, axis=1)
@@ -77,7 +79,7 @@ class ModelGraph(Graph):
         """The ONNX file. With `describes_columns`, its metadata has the columns as the job declared them."""
         model = self.model(self.card.id.replace("model-", "job-"))
         if describes_columns:
-            keys = {"features", "label", "missing", "verbatim"}
+            keys = {"features", "label", "missing", "verbatim", "derive", "operands"}
             if self.card.format >= 3:
                 keys |= {"exposure", "offset"}
             columns = self.card.job.data.model_dump_json(include=keys, exclude_none=True)
@@ -85,18 +87,21 @@ class ModelGraph(Graph):
         return bytes(model.SerializeToString())
 
 
-def _column(graph: Graph, name: str, feature: EncodedFeature, has_missing_level: bool, card: Card) -> str:
+def _column(graph: Graph, expressions: ExpressionGraph, name: str, feature: EncodedFeature, has_missing_level: bool, card: Card) -> str:
     """Add a column's inputs to the model, in raw units, with NaN where the pooled mean is to be imputed."""
     data = card.job.data
     if isinstance(feature, ResolvedCategory):
-        return _levels(graph, name, feature, has_missing_level, card)
+        return _levels(graph, expressions, name, feature, has_missing_level, card)
     if isinstance(feature, ResolvedArray):
         shape = feature.shape
         values = graph.as_double(graph.input(name, TensorProto.FLOAT, shape), math.prod(shape))
         missing = graph("IsNaN", values)
     else:
-        values = graph.as_double(graph.input(name, TensorProto.DOUBLE, []), 1)
-        missing = _is_missing(graph, values, data.missing_codes(name), "number")
+        if expressions.provides(name):
+            values = expressions.numbers(name)
+        else:
+            values = graph.as_double(graph.input(name, TensorProto.DOUBLE, []), 1)
+        missing = is_missing(graph, values, data.missing_codes(name), "number")
     low, high = (np.array(end, np.float64) for end in feature.range)
     values = graph("Clip", values, low, high)
     if isinstance(feature, ResolvedNumber) and feature.bins:
@@ -111,18 +116,21 @@ def _column(graph: Graph, name: str, feature: EncodedFeature, has_missing_level:
     return graph("Where", missing, np.full(1, np.nan), values)
 
 
-def _levels(graph: Graph, name: str, feature: ResolvedCategory, has_missing_level: bool, card: Card) -> str:
+def _levels(graph: Graph, expressions: ExpressionGraph, name: str, feature: ResolvedCategory, has_missing_level: bool, card: Card) -> str:
     """Add the indicators of a category. Its input is text unless all of its values are numbers and no codes."""
     values = feature.values
-    form: _Form = "number" if all(map(is_number, values)) else "text"
+    form: Form = "number" if all(map(is_number, values)) else "text"
     if card.job.data.is_verbatim(name):
         form = "code"
-    source = graph.input(name, TensorProto.DOUBLE if form == "number" else TensorProto.STRING, [])
-    source = graph("Reshape", source, np.array([-1, 1]))
-    matches = [_is_any(graph, source, [value], form) for value in values]
-    unknown = graph("Not", _is_any(graph, source, values, form))
+    if expressions.provides(name):
+        source, form = expressions.column(name)
+    else:
+        source = graph.input(name, TensorProto.DOUBLE if form == "number" else TensorProto.STRING, [])
+        source = graph("Reshape", source, np.array([-1, 1]))
+    matches = [is_any(graph, source, [value], form) for value in values]
+    unknown = graph("Not", is_any(graph, source, values, form))
     if feature.other:
-        missing = _is_missing(graph, source, card.job.data.missing_codes(name), form)
+        missing = is_missing(graph, source, card.job.data.missing_codes(name), form)
         matches.append(graph("And", unknown, graph("Not", missing)))
         unknown = graph("And", unknown, missing)
     return _indicators(graph, matches[1:], unknown, has_missing_level, card)
@@ -134,36 +142,3 @@ def _indicators(graph: Graph, matches: list[str], unknown: str, has_missing_leve
         matches = [*matches, unknown]
     indicators = graph("Cast", graph("Concat", *matches, axis=1), to=TensorProto.DOUBLE)
     return indicators if has_missing_level else graph("Where", unknown, np.full(1, np.nan), indicators)
-
-
-def _is_missing(graph: Graph, source: str, codes: list[Level], form: _Form) -> str:
-    if form != "number":
-        return _is_any(graph, source, [*ALWAYS_MISSING, *codes], form)
-    numbers = [code for code in codes if is_number(code)]
-    return graph("Or", graph("IsNaN", source), _is_any(graph, source, numbers or [math.nan], form))
-
-
-def _is_any(graph: Graph, source: str, values: list[Level], form: _Form) -> str:
-    if form != "number":
-        spellings = "|".join(_literal(verbatim_key(value)) if form == "code" else _pattern(value) for value in values)
-        return graph("RegexFullMatch", source, pattern=rf"(?i)\s*(?:{spellings})\s*")
-    equal = graph("Equal", source, np.array([float(level_key(value)) for value in values]))
-    any_equal = graph("ReduceMax", graph("Cast", equal, to=TensorProto.INT32), np.array([1]))
-    return graph("Cast", any_equal, to=TensorProto.BOOL)
-
-
-def _pattern(value: Level) -> str:
-    """Make a regular expression for the value as the job spells it and, for a number, with zeros before or after it."""
-    key = level_key(value)
-    spellings = [_literal(fold(str(value))), _literal(key)]
-    if number := re.fullmatch(r"(-?)([0-9]+)(?:\.([0-9]+))?", key):
-        sign, whole, fraction = number.groups()
-        tail = rf"\.{fraction}0*" if fraction else r"(?:\.0*)?"
-        head = "0+" if key == "0" else f"0*{whole.lstrip('0')}"
-        spellings.append((sign or r"\+?") + head + tail)
-    return "|".join(dict.fromkeys(spellings))
-
-
-def _literal(text: str) -> str:
-    """Escape text for RE2, the syntax of ONNX's regular expressions."""
-    return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in text)
