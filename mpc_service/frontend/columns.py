@@ -272,7 +272,9 @@ class Columns:
                 self.remarks.fault("data.features", message)
         for name in data.derive or {}:
             if fold(name) not in left_out and fold(name) not in map(fold, data.labels):
-                self.remarks.note(f"The derived column {name!r} is no feature. To have it as one, declare the features.")
+                self.remarks.note(
+                    f"The derived column {name!r} is no feature. To have it as one, declare the features."
+                )
         if not specs and not self.remarks.faults:
             self.remarks.fault("data.features", "no column is left to learn from; declare some")
         return specs

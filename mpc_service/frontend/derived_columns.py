@@ -64,11 +64,17 @@ class DerivedColumns:
             return True
         column = derived_column(expression, self._range)
         if spec["type"] == "array" or (spec["type"] == "number" and column.type != "number"):
-            self._remarks.fault(key, f"{name!r} is derived as a {column.type}, and cannot be a {spec['type']}; change one")
+            self._remarks.fault(
+                key, f"{name!r} is derived as a {column.type}, and cannot be a {spec['type']}; change one"
+            )
         elif spec["type"] == "number" and not (spec.get("range") or column.range):
             steps = expression.steps
             unknown = [step.column for step in steps if step.operation == "number" and not self._range(step.column)]
-            why = f"{unknown[0]!r} has none" if unknown else "it is constant, counts from dates, is huge or may divide by 0"
+            why = (
+                f"{unknown[0]!r} has none"
+                if unknown
+                else "it is constant, counts from dates, is huge or may divide by 0"
+            )
             self._remarks.fault(
                 f"{key}.range",
                 f"no range of {name!r} follows from the schemas, as {why}; declare one, like {name!r}: "
@@ -94,7 +100,11 @@ class DerivedColumns:
             operand["type"] = operand.get("type") or ("number" if is_numeric and not is_read_as_text else "text")
             if not data.declared_range(name):
                 operand["range"] = self._range(name)
-            if fold(name) not in declared and not operand.get("missing") and (marks := unlisted_marks(data, name, found)):
+            if (
+                fold(name) not in declared
+                and not operand.get("missing")
+                and (marks := unlisted_marks(data, name, found))
+            ):
                 operand["missing"] = marks
                 self._remarks.note(f"{' and '.join(map(repr, marks))} counts as missing in {name!r}.")
         return operands or None
@@ -127,7 +137,7 @@ class DerivedColumns:
             if column.type in ("array", "image"):
                 fix = "an expression reads single values"
             elif step.operation == "number" and (column.type == "date" or holds_words):
-                fix = 'a number is needed here, so compare it with a value in quotes, or for dates use days()'
+                fix = "a number is needed here, so compare it with a value in quotes, or for dates use days()"
             elif step.operation == "date" and column.type not in ("date", "empty"):
                 fix = "a date is needed here"
             else:

@@ -79,14 +79,20 @@ class _PublishedChoices:
         elif not values:
             values = self.levels(column)
         ends = [end for own in published for end in own.range or ()]
-        is_binary = set(map(level_key, values)) <= {"0", "1"} if values else "number" not in types and ends == [0, 1] * (len(ends) // 2)
+        is_binary = (
+            set(map(level_key, values)) <= {"0", "1"}
+            if values
+            else "number" not in types and ends == [0, 1] * (len(ends) // 2)
+        )
         if is_binary and "binary" in types:
             return {"type": "binary"}
         holds_classes = getattr(declared, "type", None) == "category" or not all(map(is_number, values or []))
         if "number" in types and not (holds_classes and "category" in types):
             return {"type": "number"}
         if values and "binary" in types:
-            what = f"the probability of {values[1]!r}" if len(values) == 2 else f"which of {len(values)} classes a row has"
+            what = (
+                f"the probability of {values[1]!r}" if len(values) == 2 else f"which of {len(values)} classes a row has"
+            )
             self.notes.append(
                 f"The label {column!r} is not 0 or 1, so the model is of {what}. For two classes of your choice, "
                 f"write a test before the ~, as in {column} == {values[-1]!r} ~ ..."

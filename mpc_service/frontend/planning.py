@@ -114,7 +114,11 @@ def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str
     complete = []
     for name in job.data.features or {}:
         owners = [schema for party, schema in schemas.items() if party != CONTRIBUTORS and schema.find(name)]
-        if owners and not job.data.expression_of(name) and all(is_complete(job.data, name, schema) for schema in owners):
+        if (
+            owners
+            and not job.data.expression_of(name)
+            and all(is_complete(job.data, name, schema) for schema in owners)
+        ):
             complete.append(name)
     return complete
 

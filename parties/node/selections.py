@@ -6,8 +6,11 @@ import numpy as np
 
 from mpc_service.common.home import Home
 from mpc_service.contract.job.declarations import PARTY
+from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import canonical, sha256
+from mpc_service.contract.plan.changes import can_be_undefined
 from mpc_service.contract.plan.plan import Plan
 from parties.data.checking import CheckedTable
 from parties.data.fingerprints import row_fingerprints
@@ -38,13 +41,11 @@ def _row_sets(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> lis
     row_sets = [table.usable]
     sides = [table.usable & ~table.held, table.usable & table.held]
     rule = data.holdout_rule
-    if rule and fold(rule.column) != PARTY and fold(rule.column) in map(fold, own_columns):
+    if rule and (set(map(fold, data.columns_of_rule(rule))) - {PARTY}) & set(map(fold, own_columns)):
         row_sets += sides  # An empty side counts, or the wait for approval would tell one row from none.
     elif data.seed is not None and table.held.any():
         row_sets += [rows for rows in sides if rows.any()]
-    columns = table.features | table.label | table.weights
-    incomplete = [name for name in _dropping_columns(plan) if name in columns and columns[name].missing.any()]
-    rules = _digest_of_rules(plan, own_columns, sorted(map(fold, incomplete)))
+    rules = _digest_of_rules(plan, own_columns, _reasons_to_drop(plan, table))
     return [Selection(snapshot, rules, rows) for rows in row_sets]
 
 
@@ -60,6 +61,39 @@ def contributed_selections(plan: Plan) -> list[Selection]:
     return [Selection(CONTRIBUTED + plan.job.data.dataset, rules, np.ones(plan.contributed.rows, bool))]
 
 
+def _reasons_to_drop(plan: Plan, table: CheckedTable) -> list[str]:
+    """Name the raw columns whose gaps drop rows here, and the derived ones that the analyst could leave gaps in.
+
+    Those are named whether or not they have a gap, or the wait for approval would tell one row from none.
+    """
+    data = plan.job.data
+    columns = table.features | table.label | table.weights
+    undefined = can_be_undefined(data)
+    reasons = set()
+    for name in _dropping_columns(plan):
+        if name not in columns:
+            continue
+        expression = data.expression_of(name)
+        if name in undefined or (expression and _chooses_gaps(expression)):
+            label = data.label.model_dump() if data.label and name in data.labels else None
+            reasons.add(repr([_meaning(data, name), getattr((data.features or {}).get(name), "values", None), label]))
+        elif columns[name].missing.any():
+            reasons.update(map(fold, data.raw_columns([name])))
+    return sorted(reasons)
+
+
+def _chooses_gaps(expression: Expression) -> bool:
+    """Tell whether an expression can be missing other than exactly where one of its columns is."""
+    is_choice = any(step.operation in ("ifelse", "coalesce", "and", "or") for step in expression.steps)
+    return expression.has_null or (is_choice and len(expression.columns) > 1)
+
+
+def _meaning(data: Data, name: str) -> str:
+    """Spell out a column or an expression of `where`, so that no change to a derived column in it goes unseen."""
+    expression = data.rule_expressions.get(name) or data.expression_of(name)
+    return repr([expression.steps, expression.levels]) if expression else fold(name)
+
+
 def _dropping_columns(plan: Plan) -> list[str]:
     """Return the columns in which a missing value drops the row."""
     data = plan.job.data
@@ -73,10 +107,22 @@ def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object])
     """Hash all that the analyst can write to pick rows: by their values in `columns`, or by `dropping` missing ones."""
     data = plan.job.data
     own_columns = set(map(fold, columns))
-    rules = [rule.model_dump() for rule in data.rules if fold(rule.column) in own_columns]
+    rules: list[object] = []
+    for rule in filter(None, [*data.where, data.holdout_rule]):
+        if fold(data.columns_of_rule(rule)[0]) not in own_columns:
+            continue
+        if isinstance(rule, str):
+            rules.append(_meaning(data, rule))
+        elif data.expression_of(rule.column):
+            rules.append(rule.model_dump() | {"column": _meaning(data, rule.column)})
+        else:
+            rules.append(rule.model_dump())
     features = dict(data.features or {}) | getattr(data.label, "strata", {})
     missing_codes = {}
     for name, feature in features.items():
         if codes := getattr(feature, "missing", []):
             missing_codes[name] = codes
+    for name, operand in (data.operands or {}).items():
+        if operand.missing:
+            missing_codes[name] = [*missing_codes.get(name, []), *operand.missing]
     return sha256(canonical([rules, data.missing, missing_codes, dropping]))

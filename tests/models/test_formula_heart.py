@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from ruamel.yaml import YAML
-
-from mpc_service.common.inference import Predictor
 from support.oracles import assert_pooled
 from support.owners import policy, run_approved
+
+from mpc_service.common.inference import Predictor
 
 SITES = ["cleveland", "hungarian", "switzerland", "va"]
 NAMES = {
@@ -17,7 +17,7 @@ NAMES = {
     "spline(age, 40)": "age'",
     "spline(age, 50)": "age''",
     **{f"C(cp, Treatment(4))[T.{level}.0]": f"cp={level}" for level in (1, 2, 3)},
-    **{f"party[T.p{rank}]": f"party=p{rank}" for rank in (1, 2, 3)},
+    **{f"party[T.site{rank}]": f"party=site{rank}" for rank in (1, 2, 3)},
 }
 
 
@@ -33,7 +33,10 @@ def spline(x, knot):
     [
         ("crude", "exang"),
         ("by_sex", "exang * sex + age + party"),
-        ("adjusted", "exang + age + spline(age, 40) + spline(age, 50) + sex + C(cp, Treatment(4)) + I(thalach/10) + party"),
+        (
+            "adjusted",
+            "exang + age + spline(age, 40) + spline(age, 50) + sex + C(cp, Treatment(4)) + I(thalach/10) + party",
+        ),
     ],
 )
 def test_a_formula_of_the_heart_study_matches_statsmodels(clusters, reference, name, formula):
@@ -46,7 +49,7 @@ def test_a_formula_of_the_heart_study_matches_statsmodels(clusters, reference, n
         result = run_approved(cluster, plan)
         _, onnx = cluster.run(cluster.plan(spec, paths))
 
-    tables = [pd.read_csv(path, na_values="?").assign(party=f"p{rank}") for rank, path in enumerate(paths)]
+    tables = [pd.read_csv(path, na_values="?").assign(party=f"site{rank}") for rank, path in enumerate(paths)]
     table = pd.concat(tables, ignore_index=True).query("age >= 35").dropna(subset="exang")
     fit = smf.logit(f"ill ~ {formula}", table.assign(ill=1 * (table.num > 0))).fit(disp=0)
     print(result.warnings)

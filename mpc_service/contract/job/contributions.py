@@ -104,7 +104,9 @@ class Terms(Section):
                 "nobody holds contributed rows in the clear, so no expression can be worked out on them; use plain "
                 f"columns, C(), cut(), a*b and rules like {{column: age, at_least: 35}}, {_OR_OPT_OUT}"
             )
-            raise JobError(("data.where" if data.rule_expressions else "formula" if job.formula else "data.derive", message))
+            raise JobError(
+                ("data.where" if data.rule_expressions else "formula" if job.formula else "data.derive", message)
+            )
         if lacking := [name for name in data.columns if fold(name) not in [*questions, PARTY]]:
             raise JobError(("data.features", f"contributors give no {lacking[0]!r}; leave it out, {_OR_OPT_OUT}"))
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.expressions.compiler import KNOTS, Definitions, compile_expression, rising_numbers
 from mpc_service.contract.job.expressions.syntax import TEXT_CHARACTERS, Node, Source, literal, quoted
-from mpc_service.contract.job.design import level_name
 from mpc_service.contract.levels import Level, fold
 
 TERMS = 500  # The terms of a formula, once its products are multiplied out.
@@ -154,7 +154,9 @@ class _Compiler:
             where = "before the ~" if node.value == "Surv" else "by itself, and in no interaction"
             raise self._source.error(node, f"{node.value}() stands {where}; move it")
         if node.value == "strata" and node.children and result.event:
-            result.strata = list({fold(name): name for name in [*result.strata, *map(self._column, node.children)]}.values())
+            result.strata = list(
+                {fold(name): name for name in [*result.strata, *map(self._column, node.children)]}.values()
+            )
         elif node.value == "strata":
             raise self._source.error(node, "strata(x) names a column, and needs Surv(time, event) as the label")
         elif result.offset or len(node.children) != 1:

@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 from mpc_service.contract.job.declarations import BinaryLabel, NumberFeature, NumberLabel, SurvivalLabel
 from mpc_service.contract.job.expressions.intervals import values_of
-from mpc_service.contract.job.sections import Data
-from mpc_service.contract.levels import level_key
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
     ResolvedCategory,
     ResolvedSurvivalLabel,
 )
+from mpc_service.contract.job.sections import Data
+from mpc_service.contract.levels import level_key
 from mpc_service.contract.plan.plan import Plan
 
 ChangeKind = Literal["imputed", "omitted", "merged", "clamped", "rounded", "undefined"]
@@ -55,7 +55,7 @@ def changes_of(plan: Plan) -> list[Change]:
     changes += _of_label(plan)
     if job.data.weights:
         changes.append(Change(job.data.weights.column, "clamped"))
-    return changes + [Change(name, "undefined") for name in _can_be_undefined(job.data)]
+    return changes + [Change(name, "undefined") for name in can_be_undefined(job.data)]
 
 
 def owner_of(plan: Plan, change: Change) -> str:
@@ -74,7 +74,7 @@ def is_derived(data: Data, column: str) -> bool:
     return any(map(data.expression_of, [column, label.column] if label and is_start else [column]))
 
 
-def _can_be_undefined(data: Data) -> list[str]:
+def can_be_undefined(data: Data) -> list[str]:
     """List the derived columns that can be undefined or unfit for their role, and the rules that can be undefined."""
     names = [name for name, expression in data.derived_columns.items() if expression.is_partial]
     roles: dict[str, object] = dict(data.features or {})
@@ -83,7 +83,11 @@ def _can_be_undefined(data: Data) -> list[str]:
     if label := data.label:
         roles[label.column] = label
     if isinstance(label, SurvivalLabel):
-        roles |= {label.event: BinaryLabel(column=label.event, type="binary", negative=label.negative, positive=label.positive)}
+        roles |= {
+            label.event: BinaryLabel(
+                column=label.event, type="binary", negative=label.negative, positive=label.positive
+            )
+        }
         roles |= dict.fromkeys([label.start] if label.start else [], label) | dict(label.strata)
     names += [name for name, role in roles.items() if is_derived(data, name) and not _always_fits(data, name, role)]
     names += [text for text, expression in data.rule_expressions.items() if expression.is_partial]
@@ -94,7 +98,9 @@ def _always_fits(data: Data, column: str, role: object) -> bool:
     """Tell whether a derived column's form shows that its declaration has a place for each of its values."""
     if isinstance(role, NumberFeature | NumberLabel) or getattr(role, "other", False):
         return True
-    listed = {level_key(value) for key in ("values", "negative", "positive") for value in getattr(role, key, None) or []}
+    listed = {
+        level_key(value) for key in ("values", "negative", "positive") for value in getattr(role, key, None) or []
+    }
     expression = data.expression_of(column)
     values = values_of(expression, lambda _: None) if expression and not isinstance(role, SurvivalLabel) else None
     return values is not None and set(map(level_key, values)) <= listed

@@ -115,7 +115,9 @@ class _Expansion:
         job = self._job
         compiled = compile_formula(self._source, job.data.definitions, self._levels)
         derive = self._derive(compiled)
-        features = {name: self._feature(name, spec, compiled.terms.get(name)) for name, spec in compiled.features.items()}
+        features = {
+            name: self._feature(name, spec, compiled.terms.get(name)) for name, spec in compiled.features.items()
+        }
         given = job.model_dump()
         model = given["model"]
         if compiled.strata:

@@ -99,7 +99,10 @@ def _check_sources(plan: Plan) -> None:
     if idle := [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]:
         raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
     for expression in data.expressions if plan.by_columns else []:
-        if len({plan.owners.get(fold(name)) for name in expression.columns} - {None}) != 1 or set(map(fold, expression.columns)) - owned:
+        if (
+            len({plan.owners.get(fold(name)) for name in expression.columns} - {None}) != 1
+            or set(map(fold, expression.columns)) - owned
+        ):
             raise JobError(("data", "an expression reads the ID, or the columns of several parties"))
     label = data.label
     if isinstance(label, SurvivalLabel) and label.start and plan.owner(label.start) != plan.owner(label.column):

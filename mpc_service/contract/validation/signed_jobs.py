@@ -116,7 +116,9 @@ def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Sche
 
 def _departing_operand(asked: Job, planned: ResolvedJob) -> str | None:
     """Name an operand to which planning did more than give a type, a raw column's range, or the usual marks."""
-    used = without_idle_operands(asked.model_copy(update={"data": planned.data.model_copy(update={"operands": asked.data.operands})}))
+    used = without_idle_operands(
+        asked.model_copy(update={"data": planned.data.model_copy(update={"operands": asked.data.operands})})
+    )
     for name in [*(used.data.operands or {}), *(planned.data.operands or {})]:
         wanted, given = asked.data.operand(name), planned.data.operand(name)
         filled: dict[str, object] = {"type": wanted.type or given.type}
@@ -143,7 +145,9 @@ def _narrowed_operand(
                 return f"data.operands.{name}.range"
         levels = CategoryFeature(type="category", values=operand.values)
         key = planned.data.key_of(name)
-        if name in listed and not (published.values and _lists_all(levels, published, planned.data.missing_codes(name), key)):
+        if name in listed and not (
+            published.values and _lists_all(levels, published, planned.data.missing_codes(name), key)
+        ):
             return f"data.operands.{name}.values"
     return None
 

@@ -43,6 +43,11 @@ class Expression:
         """The raw columns that it reads."""
         return list({fold(step.column): step.column for step in self.steps if step.column}.values())
 
+    @property
+    def has_null(self) -> bool:
+        """Whether it can give a missing value on purpose."""
+        return any(step.operation == "constant" and math.isnan(step.values[0]) for step in self.steps)
+
     @functools.cached_property
     def is_partial(self) -> bool:
         """Whether it can be undefined in a row that has all its values."""
@@ -275,7 +280,9 @@ class _Compiler:
     def _listed(self, node: Node) -> list[Level]:
         listed = [_levels_of(child) for child in node.children]
         if node.kind != "items" or not 0 < len(listed) <= limits.LEVELS or not all(listed):
-            raise self._source.error(node, f'list 1 to {limits.LEVELS} numbers or texts here, like [1, 2] or ["a", "b"]')
+            raise self._source.error(
+                node, f'list 1 to {limits.LEVELS} numbers or texts here, like [1, 2] or ["a", "b"]'
+            )
         return [level for levels in listed for level in levels]
 
     def _among(self, node: Node, value: _Value, levels: Sequence[Level]) -> _Value:
@@ -285,7 +292,9 @@ class _Compiler:
         if value.type == "text":
             known = list(self._levels)
             if unknown := [level for level in levels if level_key(level) not in known]:
-                raise self._source.error(node, f"this is never {unknown[0]!r}{near(str(unknown[0]), known)}; correct it")
+                raise self._source.error(
+                    node, f"this is never {unknown[0]!r}{near(str(unknown[0]), known)}; correct it"
+                )
             return self._step(node, "in", value, values=[float(known.index(level_key(level))) for level in levels])
         number = self._number(node, value)
         if any(isinstance(level, str) and level not in ("true", "false") for level in levels):
@@ -299,7 +308,9 @@ class _Compiler:
         name = node.value
         if name not in FUNCTIONS:
             if name in ("C", "cut", "offset", "strata", "Surv"):
-                raise self._source.error(node, f"{name}() is a term of a formula, and no part of an expression; move it")
+                raise self._source.error(
+                    node, f"{name}() is a term of a formula, and no part of an expression; move it"
+                )
             hint = near(name, [*FUNCTIONS, "C", "cut", "offset", "strata", "Surv"]) or near(name.lower(), FUNCTIONS)
             raise self._source.error(node, f"there is no function {name!r}{hint}; use one of {', '.join(FUNCTIONS)}")
         usage = FUNCTIONS[name]
@@ -323,10 +334,16 @@ class _Compiler:
                 return self._step(node, name, test, *results)._replace(type=kind)
             case "coalesce":
                 kind, results = self._alternatives(node, node.children)
-                return functools.reduce(lambda left, right: self._step(node, name, left, right), results)._replace(type=kind)
+                return functools.reduce(lambda left, right: self._step(node, name, left, right), results)._replace(
+                    type=kind
+                )
             case "is_missing":
                 value = self._value(first)
-                return self._read(value, "blank") if value.type == "column" else self._step(node, name, self._settled(value))
+                return (
+                    self._read(value, "blank")
+                    if value.type == "column"
+                    else self._step(node, name, self._settled(value))
+                )
             case "startswith":
                 return self._startswith(node, first, rest[0])
             case "year":

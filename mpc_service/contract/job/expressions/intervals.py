@@ -85,7 +85,9 @@ def _interval(step: Step, inputs: list[Interval]) -> Interval:
         if inputs[0][1] > LARGEST_LITERAL:
             return UNBOUNDED
         inputs = [(inputs[0][1] * LOG_FLOOR, inputs[0][1])]
-    corners = [[end for end in itertools.chain(own, [0.0] * (own[0] < 0 < own[1])) if not math.isnan(end)] for own in inputs]
+    corners = [
+        [end for end in itertools.chain(own, [0.0] * (own[0] < 0 < own[1])) if not math.isnan(end)] for own in inputs
+    ]
     results = _results(step, corners)
     return (min(results), max(results)) if results else (math.nan, math.nan)
 

@@ -1,6 +1,6 @@
 """The fixed list of operations that an expression is made of, and their interpreter.
 
-Every value is a double, a truth value is 1 or 0, and NaN is a missing value. Each operation is written once, in a few of
+Every value is a double, a truth value is 1 or 0, and NaN is a missing value. Each operation is written once, in some of
 ONNX's operators. An owner runs those with numpy, and the exporter adds them to a graph, so the two cannot drift apart.
 """
 
@@ -91,7 +91,9 @@ def _unless_missing(op: Operators, result: Any, *operands: Any) -> Any:
 
 
 def _saturated(op: Operators, value: Any) -> Any:
-    return op("Where", op("Greater", value, LARGEST), LARGEST, op("Where", op("Less", value, -LARGEST), -LARGEST, value))
+    return op(
+        "Where", op("Greater", value, LARGEST), LARGEST, op("Where", op("Less", value, -LARGEST), -LARGEST, value)
+    )
 
 
 def _divide(op: Operators, dividend: Any, divisor: Any) -> Any:

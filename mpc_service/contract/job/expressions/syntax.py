@@ -166,7 +166,9 @@ def _parse(source: Source, start: str) -> Node:
         raise JobError((source.key, f"this is longer than {limits.FORMULA_CHARACTERS:,} characters; shorten it"))
     for place, letter in enumerate(text):
         if not letter.isprintable() and letter not in "\n\r\t":
-            raise JobError((source.key, f"remove the invisible character {letter!a} {source.pointer(place, place + 1)}"))
+            raise JobError(
+                (source.key, f"remove the invisible character {letter!a} {source.pointer(place, place + 1)}")
+            )
     try:
         return _converted(source, _parser().parse(text, start), 0)
     except UnexpectedInput as error:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import Literal
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -10,13 +9,12 @@ from onnx import TensorProto, helper
 from mpc_service.contract.job.declarations import CategoryLabel
 from mpc_service.contract.job.design import bin_edges
 from mpc_service.contract.job.resolved import EncodedFeature, ResolvedArray, ResolvedCategory, ResolvedNumber
-from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, is_number, level_key, verbatim_key
+from mpc_service.contract.levels import is_number
 from mpc_service.contract.models.cards import Card, Opened
-from mpc_service.contract.models.onnx.export_layers import Graph
 from mpc_service.contract.models.onnx.export_expressions import ExpressionGraph
+from mpc_service.contract.models.onnx.export_layers import Graph
 from mpc_service.contract.models.onnx.matching import Form, is_any, is_missing
 from mpc_service.contract.models.scaling import raw_scaling, unused_levels
-
 
 
 class ModelGraph(Graph):
@@ -87,7 +85,9 @@ class ModelGraph(Graph):
         return bytes(model.SerializeToString())
 
 
-def _column(graph: Graph, expressions: ExpressionGraph, name: str, feature: EncodedFeature, has_missing_level: bool, card: Card) -> str:
+def _column(
+    graph: Graph, expressions: ExpressionGraph, name: str, feature: EncodedFeature, has_missing_level: bool, card: Card
+) -> str:
     """Add a column's inputs to the model, in raw units, with NaN where the pooled mean is to be imputed."""
     data = card.job.data
     if isinstance(feature, ResolvedCategory):
@@ -116,7 +116,14 @@ def _column(graph: Graph, expressions: ExpressionGraph, name: str, feature: Enco
     return graph("Where", missing, np.full(1, np.nan), values)
 
 
-def _levels(graph: Graph, expressions: ExpressionGraph, name: str, feature: ResolvedCategory, has_missing_level: bool, card: Card) -> str:
+def _levels(
+    graph: Graph,
+    expressions: ExpressionGraph,
+    name: str,
+    feature: ResolvedCategory,
+    has_missing_level: bool,
+    card: Card,
+) -> str:
     """Add the indicators of a category. Its input is text unless all of its values are numbers and no codes."""
     values = feature.values
     form: Form = "number" if all(map(is_number, values)) else "text"
