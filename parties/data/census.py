@@ -32,7 +32,10 @@ def count_changes(plan: Plan, table: CheckedTable) -> Index:
     holdout = table.usable & table.held
     for place, change in enumerate(changes):
         by_row = table.changes[change]
-        counts[:, place] = by_row.sum(), by_row[training].sum(), by_row[holdout].sum()
+        if change.kind == "undefined":  # It can be why a row is not used.
+            counts[:2, place] = by_row.sum()
+        else:
+            counts[:, place] = by_row.sum(), by_row[training].sum(), by_row[holdout].sum()
     return counts
 
 

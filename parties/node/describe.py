@@ -16,10 +16,10 @@ from mpc_service.contract.job.declarations import (
     Feature,
     Label,
     NumberFeature,
-    Rule,
     SurvivalLabel,
 )
 from mpc_service.contract.job.design import level_name
+from mpc_service.contract.job.rule_texts import rule_condition, rule_text
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import disclosure
 from mpc_service.contract.plan.plan import Plan
@@ -163,7 +163,7 @@ def _sizes(plan: Plan) -> str:
 
 def _columns(plan: Plan) -> list[str]:
     data = plan.job.data
-    lines = []
+    lines = [f"The formula: {rule_text(plan.job.formula)}"] if plan.job.formula else []
     if data.label:
         lines.append(f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}")
     if isinstance(data.label, SurvivalLabel):
@@ -187,14 +187,33 @@ def _columns(plan: Plan) -> list[str]:
     if isinstance(data.label, SurvivalLabel):
         for name, stratum in data.label.strata.items():
             lines.append(f"{_named(plan, name)}: strata, {_kind(stratum)}")
+    return lines + _derivations(plan)
+
+
+def _derivations(plan: Plan) -> list[str]:
+    """Say how each derived column that the job uses is worked out, and which raw columns all its expressions read."""
+    data = plan.job.data
+    nested = [name for expression in data.expressions for name, _ in expression.derived]
+    used = set(map(fold, [*data.derived_columns, *nested]))
+    lines = [f"{name} is derived as {rule_text(text)}" for name, text in data.definitions if fold(name) in used]
+    if read := data.raw_columns(name for expression in data.expressions for name in expression.columns):
+        lines.append(f"The expressions read these columns: {', '.join(_named(plan, name) for name in read)}")
+    for name, operand in (data.operands or {}).items():
+        if operand.missing:
+            lines.append(f"{name}: {', '.join(map(level_name, operand.missing))} counts as missing")
     return lines
 
 
 def _rules(plan: Plan) -> list[str]:
     data = plan.job.data
-    lines = [f"{_named(plan, rule.column)}: only rows where it is {_condition(rule)} are used" for rule in data.where]
+    lines = [
+        f"Only rows where this holds are used: {rule_text(rule)}"
+        if isinstance(rule, str)
+        else f"{_named(plan, rule.column)}: only rows where it is {rule_condition(rule)} are used"
+        for rule in data.where
+    ]
     if rule := data.holdout_rule:
-        lines.append(f"{_named(plan, rule.column)}: rows where it is {_condition(rule)} are held out")
+        lines.append(f"{_named(plan, rule.column)}: rows where it is {rule_condition(rule)} are held out")
     return lines
 
 
@@ -268,19 +287,6 @@ def _privacy(request: Request, account: Account, party: str) -> list[str]:
 def _named(plan: Plan, column: str) -> str:
     """Return a column's name with, under a vertical split, the party that owns it."""
     return f"{column} of {plan.owner(column)}" if fold(column) in plan.owners else column
-
-
-def _condition(rule: Rule) -> str:
-    tests = []
-    if rule.among:
-        tests.append(f"one of {', '.join(map(level_name, rule.among))}")
-    if rule.not_in:
-        tests.append(f"none of {', '.join(map(level_name, rule.not_in))}")
-    if rule.at_least is not None:
-        tests.append(f"at least {level_name(rule.at_least)}")
-    if rule.at_most is not None:
-        tests.append(f"at most {level_name(rule.at_most)}")
-    return " and ".join(tests)
 
 
 def _classes(label: BinaryLabel | SurvivalLabel) -> str:

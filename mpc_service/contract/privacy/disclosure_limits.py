@@ -10,7 +10,6 @@ import numpy as np
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.reports import Breach, Disclosure, Limit
@@ -140,12 +139,13 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
 
 
 def described_columns(plan: Plan) -> list[str]:
-    """List the columns that the job selects rows by or releases figures about. Embedded columns are neither."""
+    """List the raw columns that the job selects rows by or releases figures about. Embedded columns are neither."""
     data = plan.job.data
     embedded = data.embedded
     features = [name for name in data.features or {} if name not in embedded]
     names = [*features, *data.required, *(rule.column for rule in data.rules)]
-    return list({fold(name): name for name in names}.values())
+    names += [name for expression in data.rule_expressions.values() for name in expression.columns]
+    return data.raw_columns(names)
 
 
 def is_regression(plan: Plan) -> bool:

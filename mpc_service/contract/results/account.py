@@ -56,7 +56,7 @@ def _entries(plan: Plan, counts: np.ndarray, rows: int, held_out: bool) -> dict[
     entries = {}
     edges = [0, *CHANGE_BANDS, 100]
     for change, count in zip(counted_changes(plan), map(int, counts), strict=True):
-        if not count or not rows:
+        if not count or not rows or (held_out and change.kind == "undefined"):
             continue
         band = HIDDEN - 1 - count
         entries[change] = ChangedValues(
@@ -72,7 +72,7 @@ def _entries(plan: Plan, counts: np.ndarray, rows: int, held_out: bool) -> dict[
 
 def _is_material(entry: ChangedValues) -> bool:
     least_percent = entry.percent[0] if entry.percent else 100 * (entry.values or 0) / entry.of
-    return entry.change == "clamped" or least_percent >= _MATERIAL_PERCENT
+    return entry.change in ("clamped", "undefined") or least_percent >= _MATERIAL_PERCENT
 
 
 def _cut_texts(plan: Plan) -> Iterator[str]:
@@ -100,6 +100,12 @@ def _method(plan: Plan, change: Change) -> tuple[str, str]:
     """Say what a change does to a value, as the start of a sentence, and how a job can avoid it."""
     data = plan.job.data
     is_time = isinstance(data.label, ResolvedSurvivalLabel) and change.column == data.label.column
+    if change.kind == "undefined":
+        method = (
+            "Derived values that were undefined, as after a division by zero or the logarithm of 0, or that did not "
+            "fit their declaration, were taken as missing"
+        )
+        return method, "Leave such rows out with an earlier rule in data.where, or give them a value with ifelse()."
     if change.kind == "imputed":
         remedy = "Set data.incomplete: drop to leave such rows out, or leave out the column."
         return _imputation(plan, change.column), remedy

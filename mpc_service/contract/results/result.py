@@ -91,6 +91,11 @@ class ChangedValues(BaseModel):
     @property
     def amount(self) -> str:
         """The count in words, such as "611 of 920, 66%"."""
+        if self.change == "undefined":  # These are counted before rows are dropped, so they need not be among those.
+            if self.percent:
+                low, high = self.percent
+                return f"as many as {low}{f' to {high}%' if high < 100 else '% or more'} of the rows used"
+            return "at most a few rows" if self.values is None else f"{self.values:,} in all"
         if self.percent:
             return f"{self.percent[0]} to {self.percent[1]}% of {self.of:,}"
         if self.values is None:

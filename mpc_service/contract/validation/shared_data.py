@@ -11,7 +11,7 @@ from mpc_service.contract.tasks import TASKS
 
 Written = dict[str, Any]
 
-_MERGED_BY_NAME = ("derive", "features")
+_MERGED_BY_NAME = ("derive", "operands", "features")
 _FOR_TRAINING = ("imputations", "folds")
 _IN_A_FORMULA = ("interactions", "exclude")
 

@@ -111,7 +111,9 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"The outcome was {label.column} = {_levels(label.positive)}, against {_levels(label.negative)}."
 
 
-def _condition(rule: Rule) -> str:
+def _condition(rule: Rule | str) -> str:
+    if isinstance(rule, str):
+        return " ".join(rule.split())
     tests = []
     if rule.among:
         tests.append(_levels(rule.among))

@@ -51,6 +51,9 @@ def _source(plan: Plan, rows: int | None) -> str:
     names = set(map(level_key, owners))
     selects_by_values = False
     for rule in plan.job.data.where:
+        if isinstance(rule, str):
+            selects_by_values = True
+            continue
         wanted = set(map(level_key, rule.among or []))
         unwanted = set(map(level_key, rule.not_in or []))
         if fold(rule.column) == PARTY and not rule.bounds and wanted | unwanted <= names:
