@@ -8,14 +8,25 @@ from mpc_service import aliases
 if TYPE_CHECKING:
     from mpc_service.client import Client
     from mpc_service.client.finished import Finished
+    from mpc_service.client.finished_study import FinishedStudy
     from mpc_service.common.inference import InputWarning, load_model
     from mpc_service.contract.errors import InputError, JobError, ServiceError
 
-__all__ = ["Client", "Finished", "InputError", "InputWarning", "JobError", "ServiceError", "load_model"]
+__all__ = [
+    "Client",
+    "Finished",
+    "FinishedStudy",
+    "InputError",
+    "InputWarning",
+    "JobError",
+    "ServiceError",
+    "load_model",
+]
 
 _DEFINING_MODULES = {
     "Client": "mpc_service.client",
     "Finished": "mpc_service.client.finished",
+    "FinishedStudy": "mpc_service.client.finished_study",
     "InputError": "mpc_service.contract.errors",
     "InputWarning": "mpc_service.common.inference",
     "JobError": "mpc_service.contract.errors",

@@ -16,11 +16,10 @@ from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.common.installation import require_full_install
 from mpc_service.common.process import printable
 from mpc_service.common.reading.options import reads_files
-from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, JobError, ServiceError
-from mpc_service.contract.job.parsing import read_section_file
 from mpc_service.contract.members import signing
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.study import Study, jobs_of, read_job_or_study
 
 if TYPE_CHECKING:
     from mpc_service.local import LocalConsortium
@@ -44,7 +43,7 @@ PartyOptions = Annotated[
 ]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
 
-_ONE_TRY = ("--attempts=1", "--patience=60", "--expiry=300")  # Under `run`, nobody starts a dead member again.
+_SHORT_EXPIRY = "--expiry=300"  # Not for a study, whose last analysis starts only when the others have ended.
 
 
 @app.command()
@@ -67,10 +66,10 @@ def run(
     home: Kept = None,
     party_option: PartyOptions = None,
 ) -> None:
-    """Start a consortium on this machine, run one job, and stop."""
+    """Start a consortium on this machine, run one job or study, and stop."""
     require_full_install("`run`")
-    parsed = read_section_file(job, Job)
-    stays_at_nodes = parsed.release != "analyst" or parsed.task == "predict"
+    parsed = read_job_or_study(job)
+    stays_at_nodes = any(own.release != "analyst" or own.task == "predict" for own in jobs_of(parsed))
     if stays_at_nodes and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
     local_reading = LocalReading.from_command_line(reading, party_option or [])
@@ -116,34 +115,25 @@ def submit(
     fingerprint: Fingerprint = None,
     as_json: AsJson = False,
     out: Out = None,
+    mock: Annotated[bool, typer.Option("--mock", help="Run it on made-up tables here, and ask nobody.")] = False,
 ) -> None:
-    """Send a job to a running front end, follow it, and verify its result. Ctrl-C cancels the job."""
+    """Send a job or a study to a running front end, follow it, and verify its result. Ctrl-C cancels it."""
     make_folder(out)
     client = Client(url, token, ca)
     signing_key = _read_key(key) if key else None
-    show(client.run(job, key=signing_key, fingerprint=fingerprint), as_json, out)
+    if mock:
+        _stop_on_signals()
+        print("Running on MADE-UP tables on this machine. No party is asked.", file=sys.stderr)
+        show(client.run_mock(job), as_json, out)
+    else:
+        show(client.run(job, key=signing_key, fingerprint=fingerprint), as_json, out)
 
 
 @app.command()
 def quote(job: JobFile, token: Token, url: Url = DEFAULT_URL, ca: Authority = None, as_json: AsJson = False) -> None:
-    """Say what a job would cost, without running it."""
+    """Say what a job or a study would cost, without running it."""
     answer = Client(url, token, ca).quote(job)
     print(answer.model_dump_json(indent=2) if as_json else printable("\n".join(answer.lines)))
-
-
-@app.command()
-def verify(result: Annotated[Path, typer.Argument(help="A result.json.")], fingerprint: Fingerprint = None) -> None:
-    """Check offline that a result, and the model.onnx beside it, are what the parties computed."""
-    plan, signed, onnx = receipts.verify(result.read_bytes(), fingerprint)
-    model = result.with_name("model.onnx")
-    message = f"{plan.id} is as {', '.join(plan.parties)} signed it"
-    if onnx and model.exists():
-        if model.read_bytes() != onnx:
-            raise receipts.VerificationError(f"{model} is not the model that the parties' shares give")
-        message += ", and so is its model"
-    print(f"{message}.")
-    if fingerprint is None:
-        print(f"That holds if your roster has the fingerprint {signed.roster.fingerprint}. --fingerprint checks it.")
 
 
 @app.command()
@@ -156,7 +146,7 @@ def keygen(file: Annotated[Path, typer.Argument(help="Where to keep the secret k
 
 
 def _run_locally(
-    job: Job,
+    job: Job | Study,
     folder: Path,
     files: dict[str, Path],
     home: Path | None,
@@ -164,14 +154,21 @@ def _run_locally(
     out: Path | None,
     reading: LocalReading,
 ) -> None:
+    from mpc_service.client.local_members import ONE_TRY
     from mpc_service.local import LocalConsortium
 
+    dataset, *others = dict.fromkeys(own.data.dataset for own in jobs_of(job))
+    if others:
+        raise JobError(
+            ("data.dataset", "`run` offers each party's file as one data set; name the same in all analyses")
+        )
     make_folder(out)
     make_folder(home)
     _stop_on_signals()
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
     unit = job.privacy.unit if job.privacy else None
-    with LocalConsortium(files, job.data.dataset, home, options=_ONE_TRY, unit=unit, reading=reading) as consortium:
+    options = ONE_TRY if isinstance(job, Study) else (*ONE_TRY, _SHORT_EXPIRY)
+    with LocalConsortium(files, dataset, home, options=options, unit=unit, reading=reading) as consortium:
         consortium.print_review()
         client = consortium.client
         try:

@@ -50,6 +50,7 @@ def serve(
     expiry: Annotated[int, typer.Option(min=1, max=_YEAR, help="Seconds that a request stands.")] = Settings.expiry,
     rate: Annotated[int, typer.Option(min=1, help="Requests a minute for each token's name.")] = Settings.rate,
     lifeline: Lifeline = False,
+    made_up: Annotated[bool, typer.Option("--made-up", hidden=True)] = False,
 ) -> None:
     """Run the front end alone, for the nodes in its roster."""
     require_full_install("`serve`")
@@ -60,7 +61,7 @@ def serve(
         exit_when_closed(0)
     endpoints = server.Endpoints(host, port, listen, tls_certificate, tls_key)
     clock: Clock = context.obj or SYSTEM_CLOCK
-    server.serve(Home(home), database, endpoints, Settings(attempts, patience, expiry, rate), clock)
+    server.serve(Home(home), database, endpoints, Settings(attempts, patience, expiry, rate, made_up), clock)
 
 
 @app.command()

@@ -68,7 +68,7 @@ def download(
     """Verify a job's result, and write result.json, report.html and any model.onnx."""
     finished = Client(url, token, ca).finished(job, fingerprint)
     folder = out or Path(finished.result.id)
-    finished.save(folder)
+    options.save(finished, folder)
     print(f"Wrote {folder}.")
 
 
@@ -79,4 +79,5 @@ def _stage(job: JobStatus) -> str:
 
 
 def _line(job: JobStatus) -> str:
-    return f"{one_line(job.id)}  {job.state:17}  {job.created:%Y-%m-%d %H:%M}  {one_line(job.title)}"
+    title = f"{job.analysis} of {job.study}: {job.title}" if job.study else job.title
+    return f"{one_line(job.id)}  {job.state:17}  {job.created:%Y-%m-%d %H:%M}  {one_line(title)}"

@@ -10,9 +10,11 @@ import typer
 
 from mpc_service.client import display
 from mpc_service.client.finished import Finished
+from mpc_service.client.finished_study import FinishedStudy
+from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError
 
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job, in YAML or JSON.")]
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job or a study, in YAML or JSON.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json, report.html and model.onnx here.")]
 Token = Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")]
@@ -22,13 +24,30 @@ Fingerprint = Annotated[
     str | None, typer.Option(envvar="MPC_SERVICE_FINGERPRINT", help="The roster's, as a party has told it to you.")
 ]
 
+PARTIAL_STATUS = 3  # The exit status of a study of which some analyses have a result, and some have none.
 
-def show(finished: Finished, as_json: bool, out: Path | None = None) -> None:
-    """Print a result as text or as JSON, and save its files in the folder `out` if one is given."""
+
+def show(finished: Finished | FinishedStudy, as_json: bool, out: Path | None = None) -> None:
+    """Print a result as text or as JSON, save its files in any folder `out`, and end if an analysis has failed."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
-    print(finished.json if as_json else display.result_text(finished.result, width).rstrip())
+    print(finished.json if as_json else display.result_text(finished.result, width, finished.made_up).rstrip())
     if out:
-        finished.save(out)
+        save(finished, out)
+    exit_if_partial(finished)
+
+
+def save(finished: Finished | FinishedStudy, folder: Path) -> None:
+    """Write a result's files, and tell of any that could not be written."""
+    for sentence in finished.save(folder):
+        print(sentence, file=sys.stderr)
+
+
+def exit_if_partial(finished: Finished | FinishedStudy) -> None:
+    """End the command with `PARTIAL_STATUS` if some of a study's analyses have no result."""
+    if isinstance(finished, FinishedStudy) and finished.failures:
+        for name, reason in finished.failures.items():
+            print(one_line(f"Error: {name} has no result. {reason}"), file=sys.stderr)
+        raise typer.Exit(PARTIAL_STATUS)
 
 
 def make_folder(path: Path | None) -> None:

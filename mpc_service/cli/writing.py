@@ -1,6 +1,8 @@
-"""Writing a job: a draft, a check, and the schema for editors."""
+"""Writing a job: a draft, a check, made-up tables, and the schema for editors."""
 
 import json
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,8 +10,9 @@ import typer
 from mpc_service.cli.options import Authority, JobFile, Token, Url
 from mpc_service.client import DEFAULT_URL, Client
 from mpc_service.common.process import one_line
-from mpc_service.contract.job.parsing import read_section_file
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.study import Study, read_job_or_study
+from mpc_service.contract.wire.study_views import CheckedStudy
 
 app = typer.Typer()
 
@@ -36,14 +39,38 @@ def check(
     url: Url = DEFAULT_URL,
     ca: Authority = None,
 ) -> None:
-    """Check a job without running it: its keys and, given a token, its columns."""
+    """Check a job or a study without running it: its keys and, given a token, its columns."""
     if not token:
-        print(f"The keys are valid: {read_section_file(job, Job).title}. Give --token to check the columns too.")
+        asked = read_job_or_study(job)
+        title = _listed(asked.jobs()) if isinstance(asked, Study) else asked.title
+        print(f"The keys are valid: {one_line(title)}. Give --token to check the columns too.")
         return
     checked = Client(url, token, ca).check(job)
-    print(f"The job is valid: {checked.job.title}.")
-    for warning in checked.warnings:
+    if isinstance(checked, CheckedStudy):
+        print(f"The study is valid: {one_line(_listed(checked.analyses))}.")
+        warnings = checked.all_warnings
+    else:
+        print(f"The job is valid: {one_line(checked.job.title)}.")
+        warnings = checked.warnings
+    for warning in warnings:
         print(f"Note: {one_line(warning)}")
+
+
+def _listed(analyses: Iterable[str]) -> str:
+    return f"the analyses {', '.join(analyses)}"
+
+
+@app.command()
+def mock(
+    token: Token,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the tables.")],
+    dataset: Annotated[str | None, typer.Option(show_default="all")] = None,
+    url: Url = DEFAULT_URL,
+    ca: Authority = None,
+) -> None:
+    """Write a made-up table for each party, from the published schemas alone."""
+    for file in Client(url, token, ca).write_mock(out, dataset):
+        print(f"Wrote {file}, which is made up.")
 
 
 @app.command()

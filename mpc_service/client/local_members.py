@@ -31,6 +31,7 @@ from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE
 from mpc_service.contract.wire.views import Node
 
+ONE_TRY = ("--attempts=1", "--patience=60")  # For a consortium in which nobody starts a dead member again.
 _START_SECONDS = 120
 _OTHER_MEMBERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
 _APPROVE_ALL = b"auto_approve: all\n"

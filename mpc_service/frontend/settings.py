@@ -13,3 +13,4 @@ class Settings:
     patience: int = 3600  # Seconds that a queued job waits for a node that is offline.
     expiry: int = limits.REQUEST_SECONDS  # Seconds within which a job must be approved and started.
     rate: int = 1200  # Requests a minute for each token name.
+    made_up: bool = False  # Whether the parties have mock tables, which every plan then says.

@@ -17,6 +17,7 @@ from mpc_service.contract.members.signing import sha256
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.study_part import analysis_id
 from mpc_service.contract.privacy.guarantee import study_guarantee
+from mpc_service.contract.results.summary import MADE_UP
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import check_memory
 from mpc_service.contract.validation.study import Study
@@ -111,6 +112,8 @@ def plan_for_nodes(session: Session, service: Service, job: Job, token: TokenRow
     roster = service.home.roster()
     source = source_of(session, roster, job, token)
     plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset), source)
+    if service.settings.made_up:
+        plan = plan.model_copy(update={"notes": [MADE_UP, *plan.notes]})
     _check_length(plan)
     nodes = known_nodes(session)
     for member in roster.workers(plan.parties):

@@ -202,6 +202,11 @@ def read_job_or_study(path: Path) -> Job | Study:
     return job_or_study(read_document(path, "job"))
 
 
+def jobs_of(asked: Job | Study) -> list[Job]:
+    """List the jobs of a study, or give a job as a list of one."""
+    return list(asked.jobs().values()) if isinstance(asked, Study) else [asked]
+
+
 def signed_job_of(plan: Plan) -> Job | None:
     """Return the job that the analyst signed, alone or in a study, or None if the plan is not signed.
 

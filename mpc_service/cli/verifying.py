@@ -1,0 +1,56 @@
+"""`mpc-service verify`: checking the result of a job or of a study offline."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mpc_service.cli.options import Fingerprint
+from mpc_service.client.finished_study import ANALYSES_FOLDER, is_study_result, verify_study
+from mpc_service.contract import receipts
+from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.results.summary import MADE_UP
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(result: Annotated[Path, typer.Argument(help="A result.json.")], fingerprint: Fingerprint = None) -> None:
+    """Check offline that a result, and each model.onnx that was saved with it, are what the parties computed."""
+    content = result.read_bytes()
+    if is_study_result(content):
+        analyses = verify_study(content, fingerprint)
+        lines = _study_lines(analyses, result.parent)
+        verified = list(analyses.values())
+    else:
+        verified = [receipts.verify(content, fingerprint)]
+        lines = [_line(verified[0].plan.id, verified[0], result.parent)]
+    print(*lines, sep="\n")
+    if any(MADE_UP in own.plan.notes for own in verified):
+        print(MADE_UP)
+    if fingerprint is None:
+        found = " and then ".join(dict.fromkeys(own.receipts.roster.fingerprint for own in verified))
+        print(f"That holds if your roster has the fingerprint {found}. --fingerprint checks it.")
+
+
+def _study_lines(analyses: dict[str, receipts.Verified], folder: Path) -> list[str]:
+    if not analyses:
+        raise InputError("No analysis of this study has a result, so there is nothing to verify.")
+    part = required(next(iter(analyses.values())).plan.study)
+    return [
+        _line(f"{name} of {part.id}", analyses[name], folder / ANALYSES_FOLDER / name)
+        if name in analyses
+        else f"{name} has no result. Nobody signs the reason that is given."
+        for name in part.analyses
+    ]
+
+
+def _line(name: str, verified: receipts.Verified, folder: Path) -> str:
+    """Say who signed a result, once any model in its folder has been checked too."""
+    model = folder / "model.onnx"
+    message = f"{name} is as {', '.join(verified.plan.parties)} signed it"
+    if verified.onnx and model.exists():
+        if model.read_bytes() != verified.onnx:
+            raise receipts.VerificationError(f"{model} is not the model that the parties' shares give")
+        message += ", and so is its model"
+    return f"{message}."
