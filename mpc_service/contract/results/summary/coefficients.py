@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from mpc_service.contract.job.design import bin_edges, bin_keys, level_name
-from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber
 from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.models.fitted import ChiSquareTest, Estimates, FittedModel
@@ -69,26 +67,14 @@ class Coefficients:
         terms = []
         for name, places in design.terms.items():
             first = groups[places[0]]
-            is_interaction = bool(first.factors)
-            has_levels = first.is_indicator and not is_interaction
-            reference = self._reference(name, first.column) if has_levels else None
+            is_interaction = bool(first.factors) or ":" in (first.term or "")
+            reference = first.reference
             coefficients = [names[place] for place in places if names[place] in fitted]
             is_spline = "rcs(" in name
             is_number = not first.is_indicator and not is_spline
             if coefficients:
                 terms.append(Term(name, coefficients, first.column, reference, is_spline, is_interaction, is_number))
         return terms
-
-    def _reference(self, term: str, column: str) -> str | None:
-        """Name a category's reference level. A result of an earlier release has it only in its plan."""
-        if term in (self.model.references or {}):
-            return (self.model.references or {})[term]
-        feature = self.card.job.encoded_features.get(column)
-        if isinstance(feature, ResolvedCategory):
-            return level_name(feature.values[0])
-        if isinstance(feature, ResolvedNumber) and feature.bins:
-            return bin_keys(bin_edges(feature))[0]
-        return None
 
     @cached_property
     def _without_effect(self) -> set[str]:

@@ -28,15 +28,18 @@ def inference_tables(
 ) -> Iterator[tuple[str, Table]]:
     """Yield each table that the model has figures for, with its name. `definitions` are the job's contrasts."""
     if model.terms:
-        table = _tests("Joint Wald tests of the terms", model.terms, [])
+        notes = ["Each p-value is that of F, the chi-square over its df."] if model.kind == "linear" else []
+        table = _tests("Joint Wald tests of the terms", model.terms, notes)
         yield "terms", table._replace(is_detail=all(test.df <= 1 for test in model.terms.values()))
     if model.contrasts:
         yield "contrasts", _contrasts(model.contrasts, scale, definitions)
     if model.thresholds:
         yield "thresholds", _thresholds(model.thresholds)
     if model.proportional_hazards:
-        note = "A small p-value is evidence that a hazard ratio changes with time. GLOBAL tests all terms at once."
-        yield "proportional_hazards", _tests("Test of proportional hazards", model.proportional_hazards, [note])
+        notes = ["A small p-value is evidence that a hazard ratio changes with time. GLOBAL tests all terms at once."]
+        if model.time_transform:
+            notes.append(f"The transform of time is {model.time_transform}.")
+        yield "proportional_hazards", _tests("Test of proportional hazards", model.proportional_hazards, notes)
     if model.heterogeneity:
         yield "heterogeneity", _heterogeneity(model.heterogeneity, scale)
     if model.balance:
@@ -109,7 +112,7 @@ def _heterogeneity(found: Heterogeneity, scale: Scale) -> Table:
     texts += [f"{fixed(test.chi2, 2)} ({test.df})", p_value_text(test.p)]
     lines.append(scale.line("All sites, random effects", found.estimate, found.interval, *texts))
     notes = [
-        f"The sites' own estimates are pooled by this method: {found.method}.",
+        f"The method of pooling is that of {found.method}.",
         "Tau² is the variance of the coefficient between sites, and I² the part of their variation that is not chance.",
         "The p-value is that of Cochran's Q, which tests whether the sites differ. With few sites it has little power.",
     ]

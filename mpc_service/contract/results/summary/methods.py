@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.job.declarations import BinaryLabel, Rule
+from mpc_service.contract.job.declarations import BinaryLabel
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
+from mpc_service.contract.job.rule_texts import rule_text
+from mpc_service.contract.job.sections import Data
+from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
@@ -31,8 +34,8 @@ def of_study(study: StudyResult, plans: Sequence[Plan]) -> str:
     """Describe what the analyses of a study have in common. `plans` are those of the analyses that succeeded."""
     count = len(study.analyses) + len(study.failures)
     sentences = [f"The study had {count} {'analysis' if count == 1 else 'analyses'}."]
-    if earlier := next((plan.study.adds_to for plan in plans if plan.study), None):
-        sentences.append(f"It adds to an earlier one, {earlier}.")
+    if study.adds_to:
+        sentences.append(f"It adds to an earlier one, {study.adds_to}.")
     if study.failures:
         sentences.append(f"There is no result of {_listed(study.failures)}.")
     if study.likelihood_ratio_tests:
@@ -41,6 +44,9 @@ def of_study(study: StudyResult, plans: Sequence[Plan]) -> str:
         sentences.append("No p-value is adjusted for multiple testing.")
     if plans:
         sentences.append(setting(plans, list(study.analyses.values())))
+    if study.privacy:
+        budget = f"epsilon {study.privacy.epsilon:g} and delta {study.privacy.delta:g}"
+        sentences.append(f"All the results together are differentially private at {budget}.")
     return " ".join(sentences)
 
 
@@ -51,10 +57,6 @@ def setting(plans: Sequence[Plan], results: Sequence[Result]) -> str:
         f"The parties ({', '.join(parties)}) computed the results together by secure multi-party computation on "
         f"secret shares, with {_software(plans, results)}."
     ]
-    if budgets := [plan.job.privacy for plan in plans if plan.job.privacy and len(plans) > 1]:
-        epsilon = sum(budget.epsilon for budget in budgets)
-        delta = sum(result.privacy.delta for result in results if result.privacy)
-        sentences.append(f"Together these results are differentially private at epsilon {epsilon:g}, delta {delta:g}.")
     limits = {result.disclosure.enforced for result in results if result.disclosure}
     if limits == {True}:
         sentences.append("Disclosure limits were enforced, which withhold figures that describe very few rows.")
@@ -81,8 +83,10 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"The columns of the data set {data.dataset!r} at {owners} were linked on {_listed(data.keys)}."
     else:
         yield f"The rows came from the data set {data.dataset!r} at {owners}."
+    if derivations := _derivations(data):
+        yield f"These columns were derived: {'; '.join(derivations)}."
     if data.where:
-        yield f"A row was included if {_listed(map(_condition, data.where))}."
+        yield f"A row was included if it met all of: {'; '.join(map(rule_text, data.where))}."
     if plan.job.statistics and data.incomplete != "drop":
         yield "A missing value was left out of the statistics of its own column."
     elif data.incomplete == "drop":
@@ -104,26 +108,23 @@ def _rows(plan: Plan) -> Iterator[str]:
         start = f", from {label.start} on" if label.start else ""
         rounded = f", rounded up to multiples of {label.step:g}" if label.step else ""
         yield (
-            f"The time of follow-up was {label.column}{start}{rounded}, and was censored at {label.range[1]:g} at the latest. "
-            f"An event was {label.event} = {_levels(label.positive)}."
+            f"The time of follow-up was {label.column}{start}{rounded}, and was censored at {label.range[1]:g} at the "
+            f"latest. An event was {label.event} = {_levels(label.positive)}."
         )
     elif isinstance(label, BinaryLabel):
         yield f"The outcome was {label.column} = {_levels(label.positive)}, against {_levels(label.negative)}."
 
 
-def _condition(rule: Rule | str) -> str:
-    if isinstance(rule, str):
-        return " ".join(rule.split())
-    tests = []
-    if rule.among:
-        tests.append(_levels(rule.among))
-    if rule.not_in:
-        tests.append(f"not {_levels(rule.not_in)}")
-    if rule.at_least is not None:
-        tests.append(f"at least {level_name(rule.at_least)}")
-    if rule.at_most is not None:
-        tests.append(f"at most {level_name(rule.at_most)}")
-    return f"{rule.column} was {' and '.join(tests)}"
+def _derivations(data: Data) -> list[str]:
+    """Define each derived column that the job uses. Those that a formula adds are defined by the formula."""
+    nested = [name for expression in data.expressions for name, _ in expression.derived]
+    used = set(map(fold, [*data.derived_columns, *nested]))
+    definitions = {name: rule_text(text) for name, text in data.definitions if fold(name) in used}
+    for name, feature in (data.features or {}).items():
+        term = getattr(feature, "term", None)
+        if term and term != f"rcs({name})":
+            definitions.pop(name, None)
+    return [f"{name} as {text}" for name, text in definitions.items() if name != text]
 
 
 def _statistics(plan: Plan) -> Iterator[str]:
@@ -222,11 +223,13 @@ def _inference(plan: Plan) -> Iterator[str]:
         yield "A term with several coefficients had a joint Wald test."
     if settings.contrasts:
         contrasts = _listed(f"{text} ({name})" for name, text in settings.contrasts.items())
-        yield f"These sums of coefficients were estimated: {contrasts}."
+        yield f"These linear combinations of the coefficients were estimated: {contrasts}."
+    if settings.proportional_hazards:
+        yield "Proportional hazards were checked by a score test of each term's interaction with time."
     if settings.heterogeneity:
         yield (
             f"The model was also fitted at each site, and the sites' coefficients of {settings.heterogeneity} were "
-            "pooled in a random-effects meta-analysis, with Cochran's Q and I² for their heterogeneity."
+            "pooled in DerSimonian and Laird's random-effects meta-analysis, with Cochran's Q and I²."
         )
 
 
@@ -237,7 +240,7 @@ def _validation(plan: Plan) -> Iterator[str]:
     elif data.folds:
         yield f"Performance was cross-validated in {data.folds} folds. The estimates are from all the rows."
     if data.holdout_rule:
-        yield f"A row was held out of the fit, to measure performance, if {_condition(data.holdout_rule)}."
+        yield f"A row was held out of the fit, to measure performance, if {rule_text(data.holdout_rule)}."
     elif data.holdout_fraction:
         yield f"A random {100 * data.holdout_fraction:g}% of the rows were held out of the fit, to measure performance."
 

@@ -87,6 +87,8 @@ def introduction(result: Result, plan: Plan) -> Iterator[str]:
     yield _target(plan)
     if model.classes:
         yield f"Each class is set against {class_names(plan)[0]}."
+    if model.thresholds:
+        yield f"Its classes are in the order {', '.join(class_names(plan))}. A ratio above 1 favours the later ones."
     if model.rows:
         yield _fitted_text(model.rows, model.events, result.rows or 0, plan)
 
