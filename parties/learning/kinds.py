@@ -6,6 +6,7 @@ from parties.learning.glm.cox import CoxLearner
 from parties.learning.glm.linear import LinearLearner
 from parties.learning.glm.logistic import LogisticLearner
 from parties.learning.glm.negative_binomial import NegativeBinomialLearner
+from parties.learning.glm.ordinal import OrdinalLearner
 from parties.learning.glm.poisson import PoissonLearner
 from parties.learning.learner import Learner
 from parties.learning.nn.learner import NetworkLearner
@@ -16,6 +17,7 @@ LEARNERS: dict[str, Learner] = {
     for learner in [
         LinearLearner(),
         LogisticLearner(),
+        OrdinalLearner(),
         PoissonLearner(),
         NegativeBinomialLearner(),
         CoxLearner(),

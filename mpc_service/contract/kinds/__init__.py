@@ -10,6 +10,7 @@ from mpc_service.contract.kinds.mlp import MultilayerPerceptron
 from mpc_service.contract.kinds.nearest import NearestExamples
 from mpc_service.contract.kinds.negative_binomial import NegativeBinomialRegression
 from mpc_service.contract.kinds.onnx import ImportedNetwork
+from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.kinds.poisson import PoissonRegression
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.kinds.trees import BoostedTrees
@@ -22,6 +23,7 @@ KINDS: dict[str, ModelKind] = {
     for kind in [
         LinearRegression(),
         LogisticRegression(),
+        OrdinalRegression(),
         PoissonRegression(),
         NegativeBinomialRegression(),
         CoxRegression(),

@@ -28,9 +28,13 @@ class LayeredKind(ModelKind):
     def layers(self, job: ResolvedJob, design: Design) -> Net:
         """Build the hidden layers, and a dense output layer after them."""
         scores_every_class = design.classes > 2 and not job.training.iterations
-        scores = design.classes if scores_every_class else max(1, design.classes - 1)
+        scores = design.classes if scores_every_class else self.predictors(design)
         net = Net(inputs=design.inputs, layers=[*self.hidden_layers(job), Dense(units=scores)])
         return net.for_training(bool(job.privacy))
+
+    def predictors(self, design: Design) -> int:
+        """Count the last layer's scores, where the first of any classes is the reference and has none."""
+        return max(1, design.classes - 1)
 
     def hidden_layers(self, job: ResolvedJob) -> list[Layer]:
         """Build the layers that come before the output layer."""

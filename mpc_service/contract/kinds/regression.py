@@ -33,18 +33,6 @@ class FitStatistics(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def suits_newton(design: Design, rows: int) -> bool:
-    """Whether a table is within the limits of Newton's method."""
-    columns = 1 + design.inputs
-    class_pairs = math.comb(design.classes, 2)
-    return (
-        design.classes <= limits.NEWTON_CLASSES
-        and columns * max(1, design.classes - 1) <= limits.NEWTON_PARAMETERS
-        and rows * class_pairs <= limits.NEWTON_PAIR_CELLS
-        and rows * class_pairs * columns <= limits.NEWTON_MULTINOMIAL_CELLS
-    )
-
-
 def newton_key(job: BaseJob) -> str | None:
     """Name a key of the job that only Newton's method can serve, if it has one."""
     settings = required(job.model)
@@ -72,7 +60,16 @@ class Regression(LayeredKind):
 
     def hypotheses(self, card: Card) -> Hypotheses:
         """Give the terms and contrasts that a fit by Newton's method tests."""
-        return Hypotheses(card, self.has_intercept)
+        return Hypotheses(card, self.has_intercept, self.thresholds(card.design))
+
+    def thresholds(self, design: Design) -> list[str]:
+        """Name any thresholds between classes. The intercept stands for the first, and the others follow the inputs."""
+        return []
+
+    def coefficient_names(self, design: Design) -> list[str]:
+        """Name the parameters of one linear predictor, in the order in which the nodes hold them."""
+        first, *later = self.thresholds(design) or ["intercept"]
+        return [first, *design.input_names, *later]
 
     def newton_training(self, mode: Literal["shared", "federated"] | None) -> Training:
         """Give the default `training`, in which Newton's method stops as soon as it has converged."""
@@ -117,12 +114,23 @@ class Regression(LayeredKind):
         if job.trains and job.privacy and (key := newton_key(job)):
             yield key, "private training lacks this; remove it"
 
+    def suits_newton(self, design: Design, rows: int) -> bool:
+        """Whether a table is within the limits of Newton's method."""
+        columns = 1 + design.inputs
+        class_pairs = math.comb(design.classes, 2)
+        return (
+            design.classes <= limits.NEWTON_CLASSES
+            and columns * max(1, design.classes - 1) <= limits.NEWTON_PARAMETERS
+            and rows * class_pairs <= limits.NEWTON_PAIR_CELLS
+            and rows * class_pairs * columns <= limits.NEWTON_MULTINOMIAL_CELLS
+        )
+
     def check_limits(self, job: ResolvedJob, design: Design, rows: TableRows) -> None:
         """Check the limits that Newton's method has besides, and that the contrasts are of this design."""
         contrast_multipliers(job, design, self.has_intercept)
         if job.data.weights and job.data.weights.range[1] <= 0:
             raise JobError(("data.weights", "weights are above 0; name a column that has such"))
-        if not job.training.iterations or suits_newton(design, rows.pooled):
+        if not job.training.iterations or self.suits_newton(design, rows.pooled):
             return
         if self.trains_privately:
             raise JobError(("training.iterations", "the job is too large for Newton's method; remove this key"))
@@ -145,7 +153,7 @@ class Regression(LayeredKind):
             return "the job sets one of its keys, or goes on from a model"
         if self.trains_privately and job.data.embedded:
             return "an embedding has hundreds of inputs with no meaning of their own"
-        if self.trains_privately and not suits_newton(Design.of(job), rows):
+        if self.trains_privately and not self.suits_newton(Design.of(job), rows):
             return "it is too large for Newton's method"
         return None
 
@@ -153,8 +161,10 @@ class Regression(LayeredKind):
         """Lay out what the standard errors and the log-likelihood follow from, after Newton's method."""
         if not card.by_newton:
             return {}
-        columns = 1 + card.design.inputs
-        coefficients = (required(card.net).scores, columns)
+        if required(card.net).scores != self.predictors(card.design):
+            raise JobError(("model", f"its layer does not have the linear predictors of kind: {self.name}"))
+        columns = len(self.coefficient_names(card.design))
+        coefficients = (self.predictors(card.design), columns)
         findings = {
             "tallies": Output((len(TALLIES),)),
             "size": Output(()),
@@ -197,9 +207,10 @@ class Regression(LayeredKind):
     def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
         """Add the coefficients in the units of the raw columns and, after Newton's method, the inference on them."""
         design = card.design
-        names = np.array(["intercept", *design.input_names])
+        names = np.array(self.coefficient_names(design))
         values = self._raw_coefficients(card, opened)
-        is_shown = np.array([self.has_intercept, *~unused_levels(card, opened)[design.input_groups]])
+        is_shown = np.zeros(len(names), bool)
+        is_shown[: 1 + design.inputs] = [self.has_intercept, *~unused_levels(card, opened)[design.input_groups]]
         if card.job.data.has_fixed_term:
             is_shown[1] = False
 
@@ -269,6 +280,8 @@ class Regression(LayeredKind):
             slopes[:, 0] = 1
         intercepts = opened["bias:0"] / label_inverse_scale + label_centre - slopes @ centres[groups]
         values = np.column_stack([intercepts, slopes])
+        if "thresholds" in opened:
+            return np.append(values, [opened["thresholds"]], axis=1)
         if len(values) == card.design.classes:
             return np.asarray(values[1:] - values[0])
         return values
@@ -304,6 +317,7 @@ def _unscaled_errors(card: Card, opened: Opened) -> Floats:
     """The standard errors in raw units, over the kind's error scale. That of a redundant column is NaN."""
     _, inverse_scales = raw_scaling(card, opened)
     intercept_scale = opened["intercept_scale"] * intercept_divisor(card)
-    errors = opened["spread"] * [intercept_scale, *inverse_scales[card.design.input_groups]]
+    errors = opened["spread"].copy()
+    errors[:, : 1 + card.design.inputs] *= [intercept_scale, *inverse_scales[card.design.input_groups]]
     errors[:, opened["kept"] <= 0] = np.nan
     return np.asarray(errors)

@@ -70,10 +70,12 @@ class Hypotheses:
     Attributes:
         card: The model.
         has_intercept: Whether a contrast may name the intercept.
+        thresholds: The names of an ordinal model's thresholds, whose errors are found as those of contrasts are.
     """
 
     card: Card
     has_intercept: bool
+    thresholds: list[str]
 
     @property
     def predictors(self) -> int:
@@ -88,8 +90,12 @@ class Hypotheses:
 
     @cached_property
     def multipliers(self) -> Floats:
-        """A row for each contrast, with the multiplier of each raw coefficient."""
-        return contrast_multipliers(self.card.job, self.card.design, self.has_intercept)
+        """A row for each contrast and then for each threshold, with the multiplier of each raw coefficient."""
+        contrasts = contrast_multipliers(self.card.job, self.card.design, self.has_intercept)
+        if not (count := len(self.thresholds)):
+            return contrasts
+        less_intercept = -np.eye(1, contrasts.shape[1]).repeat(count, 0)
+        return np.block([[contrasts, np.zeros((len(contrasts), count - 1))], [less_intercept, np.eye(count)[:, 1:]]])
 
     @property
     def findings(self) -> dict[str, Output]:
@@ -118,12 +124,15 @@ class Hypotheses:
             fitted.terms[name], reason = self._term(name, columns, opened, fit)
             if reason:
                 untested[reason].append(f"the term {name}")
-        contrasts = {}
-        for name, contrast, reason in self._contrasts(opened, fit):
-            contrasts[name] = contrast
+        combinations = list(self._contrasts(opened, fit))
+        first_threshold = len(combinations) - len(self.thresholds)
+        for place, (name, _, reason) in enumerate(combinations):
             if reason:
-                untested[reason].append(f"the contrast {name}")
-        fitted.contrasts = contrasts or None
+                untested[reason].append(f"the {'contrast' if place < first_threshold else 'threshold'} {name}")
+        fitted.contrasts = {name: contrast for name, contrast, _ in combinations[:first_threshold]} or None
+        if self.thresholds:  # Nobody asks whether a threshold is 0.
+            own = combinations[first_threshold:]
+            fitted.thresholds = {name: threshold.model_copy(update={"p": None}) for name, threshold, _ in own}
         warnings = [f"There is no test of {', '.join(names)}, because {reason}." for reason, names in untested.items()]
         if any(group.factors for group in self.card.design.features):
             warnings.append(
@@ -163,7 +172,7 @@ class Hypotheses:
         scales = opened["contrast_scale"] * combination_divisors(design, self.multipliers) * fit.label_scale
         errors = opened["contrast_spread"] * scales * math.sqrt(fit.correction / float(opened["size"]))
         nothing = Contrast(estimate=None, standard_error=None, interval=None, p=None)
-        for place, own_name in enumerate(required(self.card.settings.contrasts)):
+        for place, own_name in enumerate([*(self.card.settings.contrasts or {}), *self.thresholds]):
             is_named = self.multipliers[place] != 0
             for predictor in range(self.predictors):
                 name = f"{own_name} ({design.class_names[1 + predictor]})" if self.predictors > 1 else own_name

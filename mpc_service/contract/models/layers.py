@@ -211,8 +211,8 @@ def check_fit(net: Net, design: Design, by_newton: bool = False) -> None:
     """Raise a JobError unless the network takes the design's inputs, and gives the scores that its label needs."""
     if design.classes == 2:
         allowed_scores = [1, 2]
-    elif by_newton:  # The first class is the reference, and has no score.
-        allowed_scores = [max(1, design.classes - 1)]
+    elif by_newton:  # The first class is the reference, and has no score. Classes in order share one.
+        allowed_scores = [1, max(1, design.classes - 1)]
     else:
         allowed_scores = [max(1, design.classes)]
     if net.inputs != design.inputs or net.scores not in allowed_scores:

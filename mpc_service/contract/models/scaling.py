@@ -49,5 +49,5 @@ def combination_divisors(design: Design, multipliers: NDArray[np.float64]) -> ND
     """Return such a divisor for each row of multipliers of the raw coefficients, whose first is the intercept."""
     origins = np.array([group.origin for group in design.features])
     units = np.array([group.unit for group in design.features])
-    at_origins = (multipliers[:, 1:] - multipliers[:, :1] * origins) / units
+    at_origins = (multipliers[:, 1 : 1 + len(units)] - multipliers[:, :1] * origins) / units
     return np.asarray(np.abs(np.column_stack([SPAN * multipliers[:, 0], at_origins])).max(1))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
@@ -44,9 +45,8 @@ def check_regression(
     columns = SecretTensor([1 + plan.design.inputs - fixed], precision=0)
     if "leverage" in guard.checks:
         columns = columns + (gram.whitening.kept.at(0) - 1).sum()  # A redundant column has no parameter.
-    parameters = columns * max(1, plan.design.classes - 1)
 
-    lacking_rows = parameters * ROWS_PER_PARAMETER - rows
+    lacking_rows = count_parameters(plan, columns) * ROWS_PER_PARAMETER - rows
     if "leverage" in guard.checks:
         running = _excess_by_term(plan, gram, _suspect_blocks(plan, own, factored, gram.table, scaling))
         has_too_few, is_reached = each_positive([lacking_rows, running - MAX_LEVERAGE / 2])
@@ -56,6 +56,14 @@ def check_regression(
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg()), "width": SecretTensor([1], precision=0)})
     else:
         guard.withhold_if({"parameters": is_negative(lacking_rows.neg())})
+
+
+def count_parameters(plan: Plan, columns: SecretTensor) -> SecretTensor:
+    """Count the parameters of a regression that estimates the coefficients of that many columns."""
+    kind = plan.model.kind
+    if isinstance(kind, Regression) and (thresholds := kind.thresholds(plan.design)):
+        return columns + (len(thresholds) - 1)
+    return columns * max(1, plan.design.classes - 1)
 
 
 def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> SecretTensor:

@@ -79,6 +79,9 @@ def score_regression(card: Card, values: Outputs, rows: FactoredRows, report: Re
             (scores,) = by_rows(lambda block: [link(block[:, :1], block[:, 1:2])], [products], cost=8)
             parts.append(Scored(rows.is_row[own], scores, products[:, -1:]))
         else:
+            if products.size(1) < model_shape(card).scores:  # One linear predictor gives every class its score.
+                to_classes = learner_of(card).link(card, values, has_label=True)
+                (products,) = by_rows(lambda block: [to_classes(block, block)], [products], 4 * card.design.classes)
             parts.append(Scored(rows.is_row[own], products, rows.label[own]))
     if rows.table:
         parts.append(score(card, values, rows.table, report))

@@ -24,7 +24,7 @@ from parties.learning.glm.newton import CONTRACTION, Newton, Trial
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import Outputs
-from parties.tensor import SecretTensor, each_positive, share_one_per_party
+from parties.tensor import SecretTensor, each_positive, padded, share_one_per_party
 
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
@@ -75,7 +75,7 @@ class Diagnosis:
         is_unresolved = self._unresolved(spreads, deviations)
         has_failed = (failures + self._trial.verdicts.failures).gt(0).at(0)
         # A job that sets too few iterations fails whatever its columns hold.
-        is_suspect = is_unresolved.sum(0)[1:] + has_failed * int(self._fitting.plan.model.stops_early)
+        is_suspect = is_unresolved.sum(0)[1 : 1 + self._inputs] + has_failed * int(self._fitting.plan.model.stops_early)
         is_outlying, is_separating = each_positive([is_suspect * outlying_owners, is_unresolved.sum() * has_failed])
         return {
             "fault:outlier": is_outlying,
@@ -119,7 +119,7 @@ class Diagnosis:
 
         A slope's move is taken over half the spread of its column, which for a level is the step from 0 to 1, and must
         be far at every owner. The intercept's can also be far because zero is far from the data, so it counts only
-        along with a slope's.
+        along with a slope's. The gap between two thresholds multiplies no rounded cell.
         """
         directions = self._inference.directions
         errors = self._inference.standard_errors.at(PRECISION)
@@ -129,12 +129,13 @@ class Diagnosis:
         divisor = intercept_divisor(self._fitting.plan.model.card)
         is_far_at_owner, is_intercept_far = each_positive(
             [
-                moves[:, 1:].unsqueeze(1) * half_spreads - deviations * (1 / SPAN),
+                moves[:, 1 : 1 + self._inputs].unsqueeze(1) * half_spreads - deviations * (1 / SPAN),
                 moves[:, :1] - directions.intercept_scale.reciprocal(is_signed=False) * (1 / divisor),
             ]
         )
         is_slope_far = is_far_at_owner.sum(1).gt(len(spreads) - 1)
-        return SecretTensor.cat([(is_slope_far.sum(1, keepdim=True) * is_intercept_far).gt(0), is_slope_far], 1)
+        is_far = SecretTensor.cat([(is_slope_far.sum(1, keepdim=True) * is_intercept_far).gt(0), is_slope_far], 1)
+        return padded(is_far, [(0, 0), (0, moves.size(1) - is_far.size(1))])
 
     def _spreads_and_deviations(self) -> tuple[SecretTensor, SecretTensor]:
         """Give how far apart each input's typical values are at each owner, and its pooled standard deviation."""

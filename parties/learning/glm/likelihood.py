@@ -29,6 +29,7 @@ class Problem(NamedTuple):
     penalty: SecretTensor | None  # The Hessian of any L2 penalty, over the size.
     offset: SecretTensor | None  # A column that is added to the linear predictor.
     weights: SecretTensor | None  # A column of row weights whose mean is 1. That of padding is 0.
+    origin: SecretTensor | None = None  # The standardised coefficients that whitened ones of 0 stand for, if not 0.
 
     @property
     def row_weights(self) -> SecretTensor:
@@ -129,7 +130,7 @@ class Likelihood(ABC):
         own = rows.local.q if rows.local else np.zeros((0, width), np.float32)
         model = self.local_model(own, rows.own_label)
         if rows.table or not model or self.problem.weights is not None or self.problem.offset is not None:
-            zeros = np.zeros((self.white.columns, self.pattern.shape[1]))
+            zeros = np.zeros((len(self.problem.factor), self.pattern.shape[1]))
             return self.expand(SecretTensor(zeros, precision=PRECISION))
 
         gradient, grams = local_expansion(model, self.pattern, own.shape)

@@ -95,7 +95,7 @@ class Newton:
         problem = likelihood.problem
         self._likelihood = likelihood
         self._fitting = fitting
-        self._columns = likelihood.white.columns
+        self._columns = len(problem.factor)
         self._predictors = likelihood.pattern.shape[1]
         self._parameters = self._columns * self._predictors
 

@@ -19,7 +19,7 @@ from parties.learning.glm.inference import Directions, Inference
 from parties.learning.glm.likelihood import Likelihood, Problem
 from parties.learning.glm.newton import Newton
 from parties.learning.glm.robust_covariance import Clusters
-from parties.learning.glm.wald import hypothesis_findings, raw_weights
+from parties.learning.glm.wald import coefficient_findings, hypothesis_findings, raw_weights
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, balanced, checked_whitening, diagonal
 from parties.learning.nn.learner import NetworkLearner
@@ -52,6 +52,10 @@ class RegressionLearner(NetworkLearner):
         """Give the Gram matrix to whiten by, if it is not the table's own."""
         return None
 
+    def with_thresholds(self, problem: Problem) -> Problem:
+        """Add any parameters that follow the coefficients of the table's columns."""
+        return problem
+
     @abstractmethod
     def solve(self, fitting: Fitting, problem: Problem, directions: Directions) -> Solution:
         """Find the coefficients, and their standard errors along each of the whitened `directions`."""
@@ -75,6 +79,7 @@ class RegressionLearner(NetworkLearner):
         plan = fitting.plan
         fitting.progress.report("training", fitting.progress.first_step, plan.model.steps)
         problem, is_collinear = self._whitened(fitting)
+        problem = self.with_thresholds(problem)
         directions = _directions(plan, problem.factor, required(fitting.scaling))
         solution = self.solve(fitting, problem, directions)
         outputs = solution.outputs
@@ -85,8 +90,7 @@ class RegressionLearner(NetworkLearner):
             first_faults["fault:groups"] = outputs["groups"].lt(2)
         findings = {
             "size": SecretTensor(problem.rows.size, precision=0),
-            "weight:0": solution.coefficients[1:].t(),
-            "bias:0": solution.coefficients[0],
+            **coefficient_findings(plan.model.card, solution.coefficients),
             "spread": solution.standard_errors * directions.lengths.t(),
             "intercept_scale": directions.intercept_scale,
             "kept": problem.kept,
@@ -147,6 +151,8 @@ class NewtonLearner(RegressionLearner):
             standard_errors = inference.standard_errors
 
         coefficients = problem.factor @ inference.coefficients
+        if problem.origin is not None:
+            coefficients = coefficients + problem.origin
         if plan.job.data.offset:
             coefficients = coefficients + offset_coefficient(plan, scaling) * np.eye(len(coefficients))[:, 1:2]
         return Solution(coefficients, standard_errors, outputs, lambda: inference.covariance(meat))

@@ -39,13 +39,21 @@ def findings_from(
     intercepts = covariance.spreads(_for_all_coefficients(weights, coefficients))
     slopes = (diagonal(covariance.matrix).sqrt() * covariance.units).reshape(predictors, columns)[:, 1:]
     return {
-        "weight:0": coefficients[1:].t(),
-        "bias:0": coefficients[0],
+        **coefficient_findings(card, coefficients),
         "spread": SecretTensor.cat([intercepts.unsqueeze(1), slopes], 1),
         "intercept_scale": scale[0],
         "kept": kept,
         **hypothesis_findings(card, scaling, coefficients, covariance, kept),
     }
+
+
+def coefficient_findings(card: Card, coefficients: SecretTensor) -> Outputs:
+    """Lay the coefficients out as the values of a model. Any that follow the inputs' are thresholds."""
+    columns = 1 + card.design.inputs
+    findings = {"weight:0": coefficients[1:columns].t(), "bias:0": coefficients[0]}
+    if len(coefficients) > columns:
+        findings["thresholds"] = coefficients[columns:, 0]
+    return findings
 
 
 def hypothesis_findings(
@@ -88,10 +96,13 @@ def raw_weights(card: Card, scaling: Scaling, multipliers: Floats) -> tuple[Secr
     intercepts = multipliers[:, :1] / divisors
     origins = np.array([group.origin for group in groups])
     units = np.array([group.unit for group in groups])
-    at_origins = (multipliers[:, 1:] - multipliers[:, :1] * origins) / units / divisors
+    at_origins = (multipliers[:, 1 : 1 + len(groups)] - multipliers[:, :1] * origins) / units / divisors
     from_means = (scaling.means[: len(groups)].at(PRECISION).unsqueeze(0) * intercepts).at(PRECISION)
     slopes = (from_means.neg() + at_origins) * scaling.inverse_scales[: len(groups)]
-    weights, scales, _ = balanced(SecretTensor.cat([SecretTensor(intercepts, precision=PRECISION), slopes], 1))
+    parts = [SecretTensor(intercepts, precision=PRECISION), slopes]
+    if (of_thresholds := multipliers[:, 1 + len(groups) :]).size:
+        parts.append(SecretTensor(of_thresholds / divisors, precision=PRECISION))
+    weights, scales, _ = balanced(SecretTensor.cat(parts, 1))
     return weights, scales[:, 0]
 
 
