@@ -64,7 +64,8 @@ def recipients(plan: Plan) -> str:
     if plan.job.predicts and not plan.by_columns:
         return "Each party gets the predictions for its own rows. The analyst learns only the cost."
     if not plan.job.to_parties:
-        return "The analyst who asks, the front end's operator, and its admins."
+        copies = " The parties too, as far as all their policies allow." if plan.format >= 6 else ""
+        return f"The analyst who asks, the front end's operator, and its admins.{copies}"
     return (
         f"The nodes of {', '.join(plan.job.to_parties)} alone. "
         "The analyst learns the cost, whether it failed, and which column, if any, does not fit."
