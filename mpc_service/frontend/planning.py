@@ -24,6 +24,7 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.formula_jobs import without_idle_operands
 from mpc_service.contract.validation.plans import check_plan
+from mpc_service.contract.validation.propensity_jobs import propensity_job, reported_as_propensity
 from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.formula_choices import with_planned_formula
 from mpc_service.frontend.private_defaults import private_training, with_privacy_defaults
@@ -76,6 +77,7 @@ def make_plan(
     sizes = [schema.rows for schema in schemas.values()]
     size = min(sizes) if job.data.split == "columns" else sum(sizes)
 
+    propensity, propensity_notes = _planned_propensity(job, parties, schemas, size)
     formula_notes: list[str] = []
     if not stored:
         job, formula_notes = with_planned_formula(job, schemas)
@@ -91,6 +93,7 @@ def make_plan(
         resolved = resolved.model_copy(update={"model": resolved.model.model_copy(update={"id": BASELINE})})
         stored = baseline_card(resolved)
 
+    notes = formula_notes + notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas)
     plan = Plan(
         job=resolved,
         rows=rows,
@@ -98,7 +101,8 @@ def make_plan(
         contributed=contributed,
         stored=stored,
         graph=graph,
-        notes=formula_notes + notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas),
+        notes=notes + [note for note in propensity_notes if note not in notes],
+        propensity_job=propensity,
         complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )
@@ -107,6 +111,20 @@ def make_plan(
         plan = plan.model_copy(update={"noise": calibrate(plan)})
     check_outputs(plan)
     return plan
+
+
+def _planned_propensity(
+    job: Job, parties: list[str], schemas: dict[str, Schema], rows: int
+) -> tuple[ResolvedJob | None, list[str]]:
+    """Resolve the job's propensity model, if it has one, and give its notes."""
+    if not job.data.propensity:
+        return None, []
+    with reported_as_propensity():
+        draft, formula_notes = with_planned_formula(propensity_job(job), schemas)
+        ungated = {party: schema.model_copy(update={"gate": None}) for party, schema in schemas.items()}
+        resolved, _, notes = _with_columns(draft, parties, ungated, is_stored=False)
+        resolved, _ = _with_training(resolved, parties, rows, has_contributions=False, net=None)
+    return resolved, formula_notes + notes + reading_notes(resolved.data, schemas)
 
 
 def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str]:

@@ -58,6 +58,7 @@ class CheckedTable:
         weights: Its column of the rows' weights, by name, if it has that.
         passes: For each entry of `data.where` in order, the rows that pass it. All pass one on another party's column.
         complete: Which rows have all the values that the job needs.
+        propensity: The same rows as any propensity model reads them. A row needs the values of both.
         usable: Which rows the job uses, for training or in the holdout.
         held: Which rows are in the holdout, if they are usable.
         ids: In a vertical split, each row's ID for linking.
@@ -107,7 +108,14 @@ class CheckedTable:
         if self._is_fatal:
             raise required(self.fault)
 
+        self.propensity: CheckedTable | None = None
+        if plan.propensity:
+            self.propensity = CheckedTable(plan.propensity, party, snapshot, secret, effort, enforced_count)
+            self._faults += self.propensity._faults
+            self._faulty |= self.propensity._faulty
         self.usable = self._usable()
+        if self.propensity:
+            self.propensity.usable = self.usable
         if plan.job.trains and plan.model.kind.bins_features and not self._faults:
             self._check_spreads()
         self.holdout_secret = secret + " holdout" if self._data.seed is None else f"{self._data.seed} {party}"
@@ -227,7 +235,7 @@ class CheckedTable:
             if fold(name) in self._own_columns:
                 with self._collecting_faults():
                     self.label[name] = self._with_misfits_missing(name, self._label(name))
-        if (weights := self._plan.job.data.weights) and fold(name := weights.column) in self._own_columns:
+        if (weights := self._plan.job.data.weight_column) and fold(name := weights.column) in self._own_columns:
             with self._collecting_faults():
                 column = self._checker(name).weights(self.cells(name), weights.range)
                 self.weights[name] = self._with_misfits_missing(name, column)
@@ -276,7 +284,7 @@ class CheckedTable:
 
         Without differential privacy a row that is at fault counts as usable, so that the disclosure limits see it.
         """
-        is_complete = np.ones(len(self._snapshot), bool)
+        is_complete = self.propensity.complete.copy() if self.propensity else np.ones(len(self._snapshot), bool)
         for name, column in (self.features | self.label | self.weights).items():
             if name in self._data.required or self._data.incomplete == "drop":
                 is_complete &= ~column.missing

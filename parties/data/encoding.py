@@ -1,5 +1,6 @@
 """Encodes an owner's checked table as its part of the design matrix that `contract.job.design` lays out."""
 
+import dataclasses
 import logging
 
 import numpy as np
@@ -44,11 +45,20 @@ def encode_table(
     if plan.by_columns:
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
-    rows = _EncodedRows(plan, table, selection.shuffled(slots, table.holdout_secret + " order"))
+    order = selection.shuffled(slots, table.holdout_secret + " order")
+    own = _own_rows(plan, table, order)
+    if plan.propensity and table.propensity:
+        return dataclasses.replace(own, further=_own_rows(plan.propensity, table.propensity, order))
+    return own
+
+
+def _own_rows(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
+    """Return a party's inputs in a horizontal split, with its rows in this order."""
+    rows = _EncodedRows(plan, table, order)
     places = rows.slots["training"]
     groups = None
     if table.groups is not None:  # Each slot of padding is a group of its own.
-        groups = np.concatenate([table.groups, np.arange(len(snapshot), slots)])[places]
+        groups = np.concatenate([table.groups, np.arange(len(table.usable), len(order))])[places]
     parts = [table.usable & ~table.held, table.usable & table.held, ~table.usable]
     return Inputs(
         rows=rows,

@@ -13,6 +13,7 @@ from mpc_service.contract.privacy.reports import Breach
 from mpc_service.contract.tasks.opening import check_outputs
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import parse_plan
+from mpc_service.contract.validation.propensity_jobs import propensity_job
 from mpc_service.contract.validation.signed_jobs import narrowing
 from mpc_service.contract.validation.study import signed_job_of
 from parties.node.models import Models
@@ -49,7 +50,7 @@ def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
     signed_job = signed_job_of(plan)
     policy = read_policy(home)
     schema = Vault(home).catalogue().get(data.dataset)
-    published_columns = [name for name in data.columns if schema and schema.find(name)]
+    published_columns = [name for name in plan.columns if schema and schema.find(name)]
     # Under a horizontal split the party's name is a column too. The policy need not allow it, unless the file has a
     # column of that name.
     own_columns = [
@@ -91,7 +92,10 @@ def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
 
 def _check_filled_in(asked: Job, plan: Plan, columns: list[str], schema: Schema) -> None:
     """Raise if what the front end filled in for the signed job, `asked`, narrows this party's schema."""
-    if narrowed := narrowing(asked, plan.job, columns, schema):
+    narrowed = narrowing(asked, plan.job, columns, schema)
+    if plan.propensity_job and not narrowed:
+        narrowed = narrowing(propensity_job(asked), plan.propensity_job, columns, schema)
+    if narrowed:
         raise InputError(
             f"the front end filled in {narrowed} against this party's schema; unless that has just changed, do not "
             "trust it"

@@ -191,7 +191,7 @@ def _table_of(plan: Plan) -> tuple[object, ...]:
 
 
 def _raw_columns(plan: Plan) -> set[str]:
-    columns = map(fold, plan.job.data.columns)
+    columns = map(fold, plan.columns)
     return {f"{name} of {plan.owners[name]}" if name in plan.owners else name for name in columns}
 
 

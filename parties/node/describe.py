@@ -85,6 +85,7 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
         (WHAT_FOR, what_for(plan)),
         ("Rules that pick rows", _rules(plan)),
         ("Columns used", _columns(plan) or ["None."]),
+        ("Columns of the propensity model", _columns(plan.propensity) if plan.propensity else []),
         ("What is opened", opened),
         ("Privacy", _privacy(request, account, party)),
         (RECIPIENTS, recipients(plan, policy, party)),
@@ -109,6 +110,8 @@ def what_for(plan: Plan) -> list[str]:
     job = plan.job
     source = f" on the data set {job.data.dataset!r} of {_sizes(plan)}" if job.reads_rows else ""
     formula = [f"Formula: {job.formula}"] if job.formula else []
+    if job.data.propensity:
+        formula.append(f"The rows are weighted by the inverse of this propensity score: {job.data.propensity}")
     return [f"To {TASKS[job.task].purpose(plan)}{source}.", *formula, *_model(plan), *_method(plan)]
 
 

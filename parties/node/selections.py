@@ -45,7 +45,10 @@ def _row_sets(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> lis
         row_sets += sides  # An empty side counts, or the wait for approval would tell one row from none.
     elif data.seed is not None and table.held.any():
         row_sets += [rows for rows in sides if rows.any()]
-    rules = _digest_of_rules(plan, own_columns, _reasons_to_drop(plan, table))
+    dropping = _reasons_to_drop(plan, table)
+    if plan.propensity and table.propensity:
+        dropping = sorted({*dropping, *_reasons_to_drop(plan.propensity, table.propensity)})
+    rules = _digest_of_rules(plan, own_columns, dropping)
     return [Selection(snapshot, rules, rows) for rows in row_sets]
 
 
@@ -118,11 +121,15 @@ def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object])
         else:
             rules.append(rule.model_dump())
     features = dict(data.features or {}) | getattr(data.label, "strata", {})
+    operands = dict(data.operands or {})
+    if plan.propensity_job:
+        features |= {f"{name} in weights": own for name, own in (plan.propensity_job.data.features or {}).items()}
+        operands |= {f"{name} in weights": own for name, own in (plan.propensity_job.data.operands or {}).items()}
     missing_codes = {}
     for name, feature in features.items():
         if codes := getattr(feature, "missing", []):
             missing_codes[name] = codes
-    for name, operand in (data.operands or {}).items():
+    for name, operand in operands.items():
         if operand.missing:
             missing_codes[name] = [*missing_codes.get(name, []), *operand.missing]
     return sha256(canonical([rules, data.missing, missing_codes, dropping]))

@@ -336,6 +336,21 @@ class NumberColumn(Section):
     range: Range | None = None
 
 
+Formula = Annotated[str, Field(min_length=1, max_length=limits.FORMULA_CHARACTERS)]
+
+
+class PropensityWeights(Section):
+    """Stabilised inverse-probability weights, from a logistic regression of the treatment that stays secret."""
+
+    propensity: Formula
+
+
+def weights_tag(given: object) -> str:
+    """Tell which of its two forms `data.weights` has."""
+    names_a_model = isinstance(given, PropensityWeights) or (isinstance(given, dict) and "propensity" in given)
+    return "modelled" if names_a_model else "given"
+
+
 NamedNumber = Annotated[
     NumberColumn,
     BeforeValidator(

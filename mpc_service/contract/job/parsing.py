@@ -118,7 +118,7 @@ def _key_path(fault: ErrorDetails) -> list[str]:
         del path[3]
     elif path[:2] == ["data", "label"] and len(path) > 2 and path[2] in _TYPES:
         del path[2]
-    elif path[:2] == ["data", "holdout"]:
+    elif path[:2] in (["data", "holdout"], ["data", "weights"]):
         del path[2:3]
     elif path[:2] == ["data", "where"]:
         del path[3:4]

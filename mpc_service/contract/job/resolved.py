@@ -23,6 +23,7 @@ from mpc_service.contract.job.declarations import (
     NumberColumn,
     NumberFeature,
     NumberLabel,
+    PropensityWeights,
     Range,
     SurvivalLabel,
     Values,
@@ -103,7 +104,12 @@ class ResolvedData(Data):
     label: ResolvedLabel | None = None
     exposure: ResolvedExposure | None = None
     offset: ResolvedNumberColumn | None = added_key()
-    weights: ResolvedNumberColumn | None = added_key()
+    weights: ResolvedNumberColumn | PropensityWeights | None = added_key()
+
+    @property
+    def weight_column(self) -> ResolvedNumberColumn | None:
+        """The column that holds the rows' weights, if one does."""
+        return self.weights if isinstance(self.weights, ResolvedNumberColumn) else None
 
     @property
     def embedded(self) -> Mapping[str, ResolvedEmbedding]:

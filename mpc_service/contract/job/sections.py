@@ -24,16 +24,19 @@ from mpc_service.contract.job.declarations import (
     EmbeddedFeature,
     Exposure,
     Feature,
+    Formula,
     Label,
     NamedNumber,
     NumberColumn,
     Operand,
     Parties,
+    PropensityWeights,
     Rule,
     Section,
     SurvivalLabel,
     added_key,
     one_message,
+    weights_tag,
 )
 from mpc_service.contract.job.expressions.compiler import Definitions, Expression, compile_definitions, compile_rule
 from mpc_service.contract.job.expressions.syntax import Source
@@ -43,7 +46,9 @@ from mpc_service.contract.members.roster import Name
 
 Title = Annotated[str, Field(min_length=1, max_length=200)]
 Purpose = Annotated[str, Field(min_length=1, max_length=2000)]
-Formula = Annotated[str, Field(min_length=1, max_length=limits.FORMULA_CHARACTERS)]
+Weights = Annotated[
+    Annotated[NamedNumber, Tag("given")] | Annotated[PropensityWeights, Tag("modelled")], Discriminator(weights_tag)
+]
 RuleOrExpression = Annotated[
     Annotated[Rule, Tag("rule")] | Annotated[Formula, Tag("expression")],
     Discriminator(lambda value: "expression" if isinstance(value, str) else "rule"),
@@ -83,7 +88,7 @@ class Data(Section):
     label: Label | None = None
     exposure: Exposure | None = None
     offset: NamedNumber | None = added_key()
-    weights: NamedNumber | None = added_key()
+    weights: Weights | None = added_key()
     verbatim: Annotated[list[ColumnName], Field(max_length=limits.COLUMNS)] | None = added_key()
     imputations: Annotated[int, Field(ge=2, le=limits.IMPUTATIONS)] | None = added_key()
     folds: Annotated[
@@ -122,8 +127,18 @@ class Data(Section):
     @property
     def numbers_by_role(self) -> dict[str, Exposure | NumberColumn]:
         """The exposure, the offset and the weights, as far as the job has them, by their keys."""
-        given = {"exposure": self.exposure, "offset": self.offset, "weights": self.weights}
+        given = {"exposure": self.exposure, "offset": self.offset, "weights": self.weight_column}
         return {role: column for role, column in given.items() if column}
+
+    @property
+    def weight_column(self) -> NumberColumn | None:
+        """The column that holds the rows' weights, if one does."""
+        return self.weights if isinstance(self.weights, NumberColumn) else None
+
+    @property
+    def propensity(self) -> str | None:
+        """The formula of the propensity model that gives the rows their weights, if one does."""
+        return self.weights.propensity if isinstance(self.weights, PropensityWeights) else None
 
     @property
     def has_fixed_term(self) -> bool:
@@ -453,6 +468,7 @@ class BaseJob(Section):
         if not isinstance(data, dict):
             return given
         uses_all_rows = data.get("folds") is not None or data.get("incomplete") == "multiple"
+        uses_all_rows = uses_all_rows or weights_tag(data.get("weights")) == "modelled"
         if given.get("task", "train") == "train" and not uses_all_rows:
             return given
         return given | {"data": {"holdout": 0} | data}

@@ -128,7 +128,7 @@ class Regression(LayeredKind):
     def check_limits(self, job: ResolvedJob, design: Design, rows: TableRows) -> None:
         """Check the limits that Newton's method has besides, and that the contrasts are of this design."""
         contrast_multipliers(job, design, self.has_intercept)
-        if job.data.weights and job.data.weights.range[1] <= 0:
+        if job.data.weight_column and job.data.weight_column.range[1] <= 0:
             raise JobError(("data.weights", "weights are above 0; name a column that has such"))
         if not job.training.iterations or self.suits_newton(design, rows.pooled):
             return
@@ -299,7 +299,7 @@ class Regression(LayeredKind):
                 f"No finite estimate exists for {', '.join(fitted.separated)}, because {self.separation} there. "
                 f"Those figures show only a direction. {self.separation_remedy(card)}"
             )
-        if fitted.separated and card.job.data.weights:
+        if fitted.separated and card.job.data.weight_column:
             yield (
                 "A coefficient that rests on a few events with tiny weights looks separated too. If one of those does, "
                 "raise the bottom of the range of data.weights."

@@ -96,4 +96,5 @@ class FittedModel(Estimates):
     time_transform: str | None = Field(None, description="That of those tests. `km` is 1 less Kaplan-Meier's curve.")
     heterogeneity: Heterogeneity | None = None
     balance: dict[str, Balance] | None = Field(None, description="For each input of the propensity model.")
+    effective_rows: int | None = Field(None, description="Under propensity weights, by Kish's formula.")
     imputation: Imputation | None = None

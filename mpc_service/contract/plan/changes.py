@@ -53,8 +53,8 @@ def changes_of(plan: Plan) -> list[Change]:
     for name, feature in job.encoded_features.items():
         changes += _of_feature(plan, name, feature)
     changes += _of_label(plan)
-    if job.data.weights:
-        changes.append(Change(job.data.weights.column, "clamped"))
+    if job.data.weight_column:
+        changes.append(Change(job.data.weight_column.column, "clamped"))
     return changes + [Change(name, "undefined") for name in can_be_undefined(job.data)]
 
 
@@ -78,8 +78,8 @@ def can_be_undefined(data: Data) -> list[str]:
     """List the derived columns that can be undefined or unfit for their role, and the rules that can be undefined."""
     names = [name for name, expression in data.derived_columns.items() if expression.is_partial]
     roles: dict[str, object] = dict(data.features or {})
-    if data.weights:
-        roles[data.weights.column] = data.weights
+    if data.weight_column:
+        roles[data.weight_column.column] = data.weight_column
     if label := data.label:
         roles[label.column] = label
     if isinstance(label, SurvivalLabel):

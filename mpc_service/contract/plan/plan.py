@@ -66,6 +66,7 @@ class Plan(BaseModel):
         [], description="The features that all their owners publish as complete.", exclude_if=lambda names: not names
     )
     study: StudyPart | None = added_key()
+    propensity_job: ResolvedJob | None = added_key()  # The regression behind any propensity weights.
 
     @property
     def parties(self) -> list[str]:
@@ -111,6 +112,20 @@ class Plan(BaseModel):
         card_format = _CARD_FORMATS.get(self.format, 1)
         return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
 
+    @cached_property
+    def propensity(self) -> "Plan | None":
+        """The plan of the propensity model, on the same rows, if the job's weights come from one."""
+        if not self.propensity_job:
+            return None
+        fields = {name: getattr(self, name) for name in Plan.model_fields}
+        return Plan(**fields | {"job": self.propensity_job, "propensity_job": None, "complete": []})
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column of the owners' tables that the job or its propensity model reads, once."""
+        jobs = filter(None, [self.propensity_job, self.job])
+        return list({fold(name): name for job in jobs for name in job.data.columns}.values())
+
     def may_be_missing(self, group: Group) -> bool:
         """Whether a value of this group of the design may have to be imputed with the mean."""
         if group.factors:
@@ -136,9 +151,9 @@ class Plan(BaseModel):
         return self.job.to_parties if self.by_columns else self.sources
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Copy the plan without the layout and the model that it has cached, which an update can outdate."""
+        """Copy the plan without the parts that it has cached, which an update can outdate."""
         copy = super().model_copy(update=update, deep=deep)
-        for cached in ("layout", "model"):
+        for cached in ("layout", "model", "propensity"):
             vars(copy).pop(cached, None)
         return copy
 
@@ -158,7 +173,7 @@ class Plan(BaseModel):
         """List the columns of a party's table that the job reads, also through its expressions."""
         if not self.rows[party]:
             return []
-        columns = self.job.data.columns
+        columns = self.columns
         if not self.by_columns:
             return columns
         return [name for name in columns if self.owners.get(fold(name), party) == party]

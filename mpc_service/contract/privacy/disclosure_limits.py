@@ -10,6 +10,7 @@ import numpy as np
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.reports import Breach, Disclosure, Limit
@@ -132,7 +133,8 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
             checks["leverage"] = list(dict.fromkeys(tabular_inputs(plan).values()))
         else:
             checks["width"] = [""]
-        checks["weights"] = [job.data.weights.column] if job.data.weights else []
+        if job.data.weights:
+            checks["weights"] = [job.data.weight_column.column if job.data.weight_column else "the propensity score"]
     else:
         checks["leverage"] = list(numeric_interactions(plan))
     return {limit: terms for limit, terms in checks.items() if terms}
@@ -145,7 +147,10 @@ def described_columns(plan: Plan) -> list[str]:
     features = [name for name in data.features or {} if name not in embedded]
     names = [*features, *data.required, *(rule.column for rule in data.rules)]
     names += [name for expression in data.rule_expressions.values() for name in expression.columns]
-    return data.raw_columns(names)
+    columns = data.raw_columns(names)
+    if plan.propensity:
+        columns += [name for name in described_columns(plan.propensity) if fold(name) not in map(fold, columns)]
+    return columns
 
 
 def is_regression(plan: Plan) -> bool:

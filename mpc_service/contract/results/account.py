@@ -32,16 +32,20 @@ def add_account(result: Result, plan: Plan, opened: Opened) -> None:
     training_rows, held_out_rows = map(int, opened["tallies"][:2])
     if not training_rows:  # The rows of a job of statistics are too few to be counted.
         return
-    training, holdout = (
-        _entries(plan, counts, rows, held_out)
-        for counts, rows, held_out in zip(opened[CHANGES], (training_rows, held_out_rows), (False, True), strict=True)
-    )
-    result.changes = [*training.values(), *holdout.values()]
+    result.changes, warnings = read_changes(plan, opened[CHANGES], (training_rows, held_out_rows))
+    result.warnings += warnings
+
+
+def read_changes(plan: Plan, counts: np.ndarray, rows: tuple[int, int]) -> tuple[list[ChangedValues], list[str]]:
+    """Read the opened counts of the training and the held-out `rows`, and give the warnings that they call for."""
+    training = _entries(plan, counts[0], rows[0], held_out=False)
+    holdout = _entries(plan, counts[1], rows[1], held_out=True)
     material = {change: entry.amount for change, entry in training.items() if _is_material(entry)}
     for change, entry in holdout.items():
         if _is_material(entry) and change not in material:
             material[change] = f"in the holdout, {entry.amount}"
-    result.warnings += [f"{what} {remedy}" for what, remedy in described(plan, material)]
+    warnings = [f"{what} {remedy}" for what, remedy in described(plan, material)]
+    return [*training.values(), *holdout.values()], warnings
 
 
 def last_bin_note(labels: dict[str, str]) -> list[str]:

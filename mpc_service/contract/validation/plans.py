@@ -13,6 +13,7 @@ from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.formula_jobs import departure_from_formula
+from mpc_service.contract.validation.propensity_jobs import check_propensity_job
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 
@@ -33,6 +34,9 @@ def check_plan(plan: Plan) -> None:
     _check_parties(plan)
     _check_sources(plan)
     _check_model(plan)
+    check_propensity_job(plan)
+    if plan.propensity:
+        check_plan(plan.propensity)
     _check_privacy(plan)
     TASKS[plan.job.task].check_plan(plan)
     if not set(plan.job.to_parties) <= set(plan.parties):

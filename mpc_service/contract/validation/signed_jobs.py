@@ -14,6 +14,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.formula_jobs import PlannedChoices, with_formula, without_idle_operands
+from mpc_service.contract.validation.propensity_jobs import propensity_job
 
 Key = tuple[str, ...]
 
@@ -38,6 +39,8 @@ def departure(asked: Job, plan: Plan) -> str | None:
     is_baseline = bool(asked.model and asked.model.examples)
     if asked.formula != planned.formula:
         return "formula"
+    if plan.propensity and (not asked.data.propensity or departure(propensity_job(asked), plan.propensity)):
+        return "data.weights"
     if stored and not is_baseline:
         asked = inherit(asked, stored)
     else:

@@ -54,6 +54,10 @@ class Guard:
         passed = is_negative(tests).masked()
         return passed[0] * passed[1]
 
+    def is_hidden(self, counts: SecretTensor, possible: SecretTensor) -> SecretTensor:
+        """Flag the counts that `is_small` does, if the limits are enforced."""
+        return self.is_small(counts, possible) * self.enforces
+
     def reports(self, limit: Limit, breached: frozenset[str]) -> SecretTensor:
         """Count, for each term of a limit that owners check in the clear, the owners that have it in `breached`."""
         return summed(np.array([term in breached for term in self.checks.get(limit, [])], np.int64), 0)

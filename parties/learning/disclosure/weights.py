@@ -2,7 +2,6 @@
 
 import math
 
-from mpc_service.contract.errors import required
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER
 from parties.learning.disclosure.guard import Guard
 from parties.learning.linear_algebra import PRECISION
@@ -20,20 +19,19 @@ def check_weights(guard: Guard, weights: RowWeights, rows: SecretTensor) -> None
     columns = 1 + plan.design.inputs
     factor, kept, failed = weights.whitening
     scaled_factor = (factor * (1 / math.sqrt(size))).at(PRECISION)
-    low, high = required(required(plan.job.data.weights).range)
+    column = plan.job.data.weight_column
+    low, high = column.range if column else (0, 1)
 
     def of_rows(standardised: SecretTensor, weight: SecretTensor, given: SecretTensor) -> list[SecretTensor]:
         white = standardised[:, :columns] @ scaled_factor
         leverage = ((white * weight) * white).sum(1, keepdim=True)
         margins = [leverage - MAX_LEVERAGE, given - (max(low, 0) / high + _ROUNDING), given - (1 - _ROUNDING)]
-        return [SecretTensor.cat(margins, 1).gt(0).at(0), (weight * (1 / size)).at(PRECISION) * weight]
+        return [SecretTensor.cat(margins, 1).gt(0).at(0)]
 
-    flags, squares = by_rows(of_rows, [weights.standardised.formed, weights.values, weights.given], cost=columns + 4)
+    (flags,) = by_rows(of_rows, [weights.standardised.formed, weights.values, weights.given], cost=columns + 4)
     isolated, above_bottom, at_top = (flags[:, place].sum() for place in range(3))
 
-    # Kish's effective number of rows is the square of the weights' sum over the sum of their squares.
-    filled = (rows.at(PRECISION) * (1 / size)).at(PRECISION)
-    effective = (filled * squares.sum().reciprocal(is_signed=False)).at(PRECISION) * rows
+    effective = weights.effective_part().at(PRECISION) * rows
     parameters = kept.at(0).sum() * max(1, plan.design.classes - 1)
     is_small = guard.is_below(SecretTensor.cat([above_bottom.reshape(1), (rows - at_top).reshape(1)]))
     least_rows = SecretTensor.cat([guard.least_count.reshape(1), parameters.reshape(1) * ROWS_PER_PARAMETER])

@@ -8,6 +8,7 @@ from mpc_service.contract.errors import required
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION, Whitening, checked_whitening, diagonal, identity
 from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.pooled import by_rows
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import Join, SecretTensor, own_rank, pool_rows
 
@@ -18,27 +19,31 @@ _LEAST_WEIGHT = 2.0**-12
 _LEAST_ROUNDING_UNITS = 128
 
 
+def column_weights(rows: FactoredRows, own: Floats | None, join: Join | None) -> SecretTensor:
+    """Share the column that `data.weights` names, as parts of the top of its range. `own` has this party's."""
+    plan = rows.plan
+    own = np.zeros((0, 1)) if own is None else own
+    if join:
+        owner = plan.parties.index(plan.owner(required(plan.job.data.weight_column).column))
+        return join.matched(owner, own, PRECISION)[: len(rows.is_row)] * rows.is_row
+    own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
+    return pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
+
+
 class RowWeights:
-    """The weights that `data.weights` names, for the training rows. `own` has this party's, if it has that column.
+    """The weights of the training rows.
 
     Attributes:
         values: A column of weights, with 0 for padding.
-        given: The same before they were scaled, as parts of the top of their range.
+        given: The same before they were scaled, from 0 to 1.
         is_too_narrow: Whether they fill too little of that range to keep their digits.
         standardised: The rows of the standardised table: the weight, the inputs and a numeric label.
         gram: The Gram matrix of those, as in `table.gram`, but weighted.
         whitening: The factor that whitens that matrix, without the label.
     """
 
-    def __init__(self, rows: FactoredRows, own: Floats | None, join: Join | None) -> None:
+    def __init__(self, rows: FactoredRows, given: SecretTensor) -> None:
         plan = rows.plan
-        own = np.zeros((0, 1)) if own is None else own
-        if join:
-            owner = plan.parties.index(plan.owner(required(plan.job.data.weights).column))
-            given = join.matched(owner, own, PRECISION)[: len(rows.is_row)] * rows.is_row
-        else:
-            own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
-            given = pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
         self.given = given
         self.is_too_narrow = (given.sum() - rows.is_row.sum().at(PRECISION) * _LEAST_MEAN).lt(0).at(0)
         inverse_mean = given.sum().reciprocal(is_signed=False) * rows.is_row.sum()
@@ -50,6 +55,12 @@ class RowWeights:
         self.gram: SecretTensor = grams[0]
         inputs = slice(1 + plan.design.inputs)
         self.whitening = checked_whitening(self.gram[inputs, inputs])
+
+    def effective_part(self) -> SecretTensor:
+        """Give Kish's effective number of rows over their number, which is 1 over the weights' mean square."""
+        size = self.standardised.size
+        (squares,) = by_rows(lambda block: [(block * (1 / size)).at(PRECISION) * block], [self.values], cost=2)
+        return (self.values.sum() * (1 / size)).at(PRECISION) * squares.sum().reciprocal(is_signed=False)
 
     def faults(self, unweighted: Whitening) -> SecretTensor:
         """Flag weights that fill too little of their range, and weights that leave next to nothing of some column."""

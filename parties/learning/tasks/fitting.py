@@ -4,7 +4,6 @@ A further fit runs in the job's session, so every mask of it is fresh. It writes
 job is interrupted. All that it opens is its stopping bits, which `contract.tasks.additions` must disclose.
 """
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -24,13 +23,11 @@ from parties.learning.learner import Fitting
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import Gram
 from parties.learning.table.pooled import Outputs, Table, total
-from parties.learning.table.row_weights import RowWeights
+from parties.learning.table.row_weights import RowWeights, column_weights
 from parties.learning.table.scaling import Scaling, pool_scaling
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.steps import Work, find_table_faults, labels_of, standardised
 from parties.tensor import SecretTensor, summed
-
-Weigh = Callable[[FactoredRows], RowWeights]
 
 
 class Fit(NamedTuple):
@@ -59,7 +56,11 @@ def count_faults(outputs: Outputs) -> SecretTensor:
 
 
 def fit_model(
-    work: Work, guard: Guard | None, tallies: SecretTensor, scaling: Scaling | None = None, weigh: Weigh | None = None
+    work: Work,
+    guard: Guard | None,
+    tallies: SecretTensor,
+    scaling: Scaling | None = None,
+    modelled_weights: SecretTensor | None = None,
 ) -> Fit:
     """Fit the model of a plan to its training rows.
 
@@ -68,7 +69,7 @@ def fit_model(
         guard: What applies the disclosure limits on a model. One of which nothing is released needs none.
         tallies: The counts of the training and the held-out rows, and any after those.
         scaling: The means and scales to standardise by, if not those of these rows.
-        weigh: What gives a regression's rows their weights, if no column does.
+        modelled_weights: A weight from 0 to 1 for each row, if the job's weights come from a model.
     """
     plan = work.plan
     start = None
@@ -90,8 +91,11 @@ def fit_model(
         check_interactions(guard, work.sums)
 
     weights = None
-    if factored and (weigh or plan.job.data.weights):
-        weights = weigh(factored) if weigh else RowWeights(factored, work.own.weights, work.join)
+    if factored and plan.job.data.weights:
+        if modelled_weights is None:
+            weights = RowWeights(factored, column_weights(factored, work.own.weights, work.join))
+        else:
+            weights = RowWeights(factored, modelled_weights)
         if guard:
             check_weights(guard, weights, tallies[0])
         outputs["fault:weights"] = weights.faults(gram.whitening)

@@ -5,8 +5,9 @@ from mpc_service.contract.job.sections import BaseJob
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
 from mpc_service.contract.tasks.additions.heterogeneity import SiteHeterogeneity
+from mpc_service.contract.tasks.additions.propensity import PropensityWeighting
 
-ADDITIONS: list[Addition] = [SiteHeterogeneity()]
+ADDITIONS: list[Addition] = [PropensityWeighting(), SiteHeterogeneity()]
 
 
 def additions_of(job: BaseJob) -> list[Addition]:
