@@ -54,17 +54,25 @@ nav:
       - concepts.md
   - For analysts:
       - jobs.md
+      - formulas.md
       - regression.md
+      - weights-and-sites.md
+      - imputation.md
+      - validation.md
       - statistics.md
+      - studies.md
+      - report.md
       - linkage.md
       - models.md
       - encoders.md
       - python.md
+      - r.md
       - Console and reports: console.md
       - service.md
   - For data owners:
       - data.md
       - approval.md
+      - data-protection.md
       - contributors.md
   - Privacy and security:
       - threat-model.md

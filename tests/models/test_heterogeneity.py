@@ -70,7 +70,7 @@ def test_the_pooled_figures_are_those_of_metafor(clusters, kind, label, keys, da
 
 
 @pytest.mark.slow
-def test_a_separated_site_is_left_out_and_two_sites_are_pooled_only_if_their_estimates_may_be_shown(clusters):
+def test_two_sites_are_pooled_only_if_their_estimates_may_be_shown(clusters):
     tables = sites()
     tables[2].loc[tables[2].x == 1, "y"] = 1
     spec = job("logistic", model={"heterogeneity": "x"}, features=FEATURES)

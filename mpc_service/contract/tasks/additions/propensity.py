@@ -62,7 +62,7 @@ class PropensityWeighting(Addition):
         return {
             FAULTS: Output((3,)),
             BALANCE: Output((4, model.design.inputs), 20),
-            EFFECTIVE_PART: Output((), 10),
+            EFFECTIVE_PART: Output((), 20),
             SEPARATED: Output(()),
             PREFIX + CHANGES: Output((2, len(counted_changes(model)))),
             **{PREFIX + FLAGS + limit: Output((len(checks[limit]),)) for limit in LIMITS if limit in checks},
@@ -120,8 +120,8 @@ def _caveats(model: Plan, opened: Opened, balance: dict[str, Balance]) -> list[s
     ]
     if opened[SEPARATED]:
         caveats.append(
-            f"Some covariate pattern always has the same {treatment!r}, so positivity fails, and no weights can balance "
-            "it. Merge rare levels, or leave those rows out."
+            f"Some covariate pattern always has the same {treatment!r}, so positivity fails, and no weights can "
+            "balance it. Merge rare levels, or leave those rows out."
         )
     if unbalanced := [name for name, own in balance.items() if np.abs(own.after or 0) > _IMBALANCE]:
         caveats.append(
