@@ -4,6 +4,7 @@ import math
 
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER
 from parties.learning.disclosure.guard import Guard
+from parties.learning.disclosure.leverage import count_parameters
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import by_rows
 from parties.learning.table.row_weights import RowWeights
@@ -32,7 +33,7 @@ def check_weights(guard: Guard, weights: RowWeights, rows: SecretTensor) -> None
     isolated, above_bottom, at_top = (flags[:, place].sum() for place in range(3))
 
     effective = weights.effective_part().at(PRECISION) * rows
-    parameters = kept.at(0).sum() * max(1, plan.design.classes - 1)
+    parameters = count_parameters(plan, kept.at(0).sum())
     is_small = guard.is_below(SecretTensor.cat([above_bottom.reshape(1), (rows - at_top).reshape(1)]))
     least_rows = SecretTensor.cat([guard.least_count.reshape(1), parameters.reshape(1) * ROWS_PER_PARAMETER])
     breaches = is_small.sum() + (effective - least_rows).lt(0).at(0).sum() + isolated + failed.at(0)
