@@ -168,7 +168,8 @@ def _run_locally(
     print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
     unit = job.privacy.unit if job.privacy else None
     options = ONE_TRY if isinstance(job, Study) else (*ONE_TRY, _SHORT_EXPIRY)
-    with LocalConsortium(files, dataset, home, options=options, unit=unit, reading=reading) as consortium:
+    consortium = LocalConsortium(files, dataset, home, options=options, unit=unit, reading=reading, stands_in=True)
+    with consortium:
         consortium.print_review()
         client = consortium.client
         try:
