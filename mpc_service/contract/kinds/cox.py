@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
-from mpc_service.contract.models.cards import Card, Opened
+from mpc_service.contract.models.cards import Card, Opened, Output
+from mpc_service.contract.models.fitted import FittedModel
+from mpc_service.contract.models.proportional_hazards import add_trend_tests, trend_findings
 from mpc_service.contract.models.scaling import INVERSE_UNIT
 
 if TYPE_CHECKING:  # Importing onnx would double every command's start.
@@ -30,12 +32,28 @@ class CoxRegression(Regression):
         if job.task == "evaluate" and job.privacy:
             yield "privacy", "concordance has no private form; remove this"
         yield from super().faults(job, settings)
+        if settings.proportional_hazards and (settings.l2 or job.data.incomplete == "multiple"):
+            yield "model.proportional_hazards", "the test is not for l2 or multiple imputation; keep one of them"
         if job.gate and job.can_be_gated and job.data.holdout_fraction:
             yield (
                 "release",
                 "the release gate, which the job or an owner's policy sets, needs each row's loss, which Cox's model "
                 "lacks; write none, and ask for a release",
             )
+
+    def further_findings(self, card: Card) -> dict[str, Output]:
+        """A release opens the statistics of any test of proportional hazards too."""
+        return super().further_findings(card) | trend_findings(card)
+
+    def disclosure(self, card: Card) -> str:
+        """Name any test of proportional hazards too."""
+        if not trend_findings(card):
+            return super().disclosure(card)
+        return f"{super().disclosure(card)} A test of proportional hazards for each term, and one for all together."
+
+    def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
+        """Add any test of proportional hazards."""
+        return super().summarise(fitted, card, opened) + add_trend_tests(fitted, card, opened)
 
     def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
         """Also name the flag for times that are all tied."""

@@ -4,10 +4,14 @@ import math
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.cox import CoxRegression
+from mpc_service.contract.models.cards import Card
+from mpc_service.contract.models.proportional_hazards import tested_terms
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
+from parties.learning.glm.inference import Inference
 from parties.learning.glm.likelihood import EXPONENTIAL_SLACK, Expansion, Likelihood, Problem
 from parties.learning.glm.local_fit import Basis, LocalModel, cox_model
+from parties.learning.glm.proportional_hazards import Trend, time_scale, trend_tests
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.risk_sets import RiskSets
 from parties.learning.glm.robust_covariance import Scores
@@ -38,6 +42,12 @@ class CoxLearner(NewtonLearner):
         """Use the partial likelihood."""
         return Cox(problem)
 
+    def checks(self, card: Card, likelihood: Likelihood, inference: Inference) -> Outputs:
+        """Test whether the hazards are proportional, if the job asks for that."""
+        assert isinstance(likelihood, Cox)
+        blocks = list(tested_terms(card).values())
+        return trend_tests(likelihood.problem, inference, likelihood.trend(), blocks) if blocks else {}
+
 
 class Cox(Likelihood):
     """The partial log-likelihood of Cox's proportional hazards model."""
@@ -49,12 +59,13 @@ class Cox(Likelihood):
         super().__init__(problem)
         plan = problem.rows.plan
         self._survival = required(plan.design.survival)
-        times = SurvivalTimes(self._survival, problem.rows.label)
+        self._times = times = SurvivalTimes(self._survival, problem.rows.label)
         self._risk_sets = RiskSets(times, problem.rows.is_row, problem.weights, plan.model.settings.ties == "efron")
         self._events = times.events if problem.weights is None else times.events * problem.weights
         self._event_weights = self._risk_sets.is_event
         if self._risk_sets.event_weights is not None:
             self._event_weights = self._risk_sets.event_weights
+        self._tolerance = 2.0**-16 + 0.05 / self.size  # For a mean over the rows that is 0 but for rounding.
         self._mean_precision = min(20, (56 - self.size.bit_length()) // 2)
         self.value_floor = -2 * math.log(self.size) - 1 if problem.offset is None else -_OUT_OF_RANGE / 2
         self._levels = [levels.masked() for levels in times.levels]
@@ -91,12 +102,27 @@ class Cox(Likelihood):
 
         # The residuals add up to zero, unless the baseline hazard has overflowed.
         imbalance = self.mean(residuals)
-        tolerance = 2.0**-16 + 0.05 / self.size
+        tolerance = self._tolerance
         excesses = [squares.sum() - 1, too_small.sum(), imbalance - tolerance, imbalance.neg() - tolerance]
         is_out_of_range = total(iter(each_positive(excesses))).at(0)
         mean_events = self.mean(self._events)
         value = own_terms.sum() - risk_terms.sum() + scale.log() * mean_events - is_out_of_range * _OUT_OF_RANGE
-        return Expansion(gradient, grams - self._gram_of_means(), mean_events, value)
+        of_means = self._gram_of_means(None if self.problem.weights is None else self._event_weights)
+        return Expansion(gradient, grams - of_means, mean_events, value)
+
+    def trend(self) -> Trend:
+        """Expand the last pass in each input's product with the time scale of the test of proportional hazards."""
+        by_row = time_scale(self.problem, self._times, self._risk_sets)
+        by_item = self._risk_sets.at_exits(by_row)
+        powers = SecretTensor.cat([by_item, by_item.square()], 1)
+        expected = (self._hazards * self._risk_sets.accumulated(powers * self._increments)).at(PRECISION)
+        score, grams = self.white.moments(by_row * self._events - expected[:, :1], expected, (LIMIT_BITS, 28))
+        weights = (powers * self._event_weights).at(PRECISION)
+        cross, own = (grams[power] - self._gram_of_means(weights[:, power : power + 1]) for power in range(2))
+
+        # What is expected adds up to what is observed, unless the weighted baseline hazard has overflowed.
+        imbalance = self.mean(expected[:, 1:]) - self.mean(weights[:, 1:])
+        return Trend(score, cross, own, imbalance.abs().gt(self._tolerance).at(0))
 
     def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
         """Give the partial log-likelihood over the size as the fit."""
@@ -151,11 +177,11 @@ class Cox(Likelihood):
             means[:, block] = self._risk_sets.sums(self._hazards * white) * inverse_risks
         return means
 
-    def _gram_of_means(self) -> SecretTensor:
+    def _gram_of_means(self, weights: SecretTensor | None) -> SecretTensor:
         def of_chunk(index: slice) -> SecretTensor:
             means = self._means[index].masked()
-            if self.problem.weights is None:
+            if weights is None:
                 return self.over_size(means.t().matmul(means, bound=64 * self.size))
-            return means.t() @ (means * self.over_size(self._event_weights[index]))
+            return means.t() @ (means * self.over_size(weights[index]))
 
         return total(map(of_chunk, by_length(chunks(self._means.rows, self._means.width))))

@@ -15,6 +15,8 @@ from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, balanced, identity
 from parties.tensor import SecretTensor
 
+_MAGNIFICATION = 256  # Of what the inverse multiplies, so that their product keeps its digits.
+
 
 class Directions(NamedTuple):
     """Each reported coefficient as a combination of the whitened ones."""
@@ -86,6 +88,11 @@ class Inference:
             return variances.sqrt()
         roots = SecretTensor.cat([variances.reshape(-1), self.inverse_scale.reshape(1)]).sqrt()
         return (roots[:-1] * roots[-1]).reshape(tuple(variances.shape))
+
+    def solved(self, matrix: SecretTensor) -> SecretTensor:
+        """Multiply a matrix by the inverse of minus the Hessian."""
+        magnified = (matrix * self.inverse_scale).at(PRECISION) * _MAGNIFICATION
+        return (self._inverse @ magnified * int(INVERSE_UNIT / _MAGNIFICATION)).at(PRECISION)
 
     def covariance(self, meat: Meat | None) -> Covariance:
         """Give the covariance of the standardised coefficients: the sandwich with this meat, or else the model's."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds import hypotheses_of
+from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.glm.covariance import Covariance
 from parties.learning.glm.diagnosis import Diagnosis
@@ -126,6 +127,10 @@ class NewtonLearner(RegressionLearner):
     def likelihood(self, fitting: Fitting, problem: Problem) -> Likelihood:
         """Set up this kind's likelihood."""
 
+    def checks(self, card: Card, likelihood: Likelihood, inference: Inference) -> Outputs:
+        """Give the findings of any tests of the model's assumptions."""
+        return {}
+
     def solve(self, fitting: Fitting, problem: Problem, directions: Directions) -> Solution:
         """Make the passes, and then work out the standard errors and the diagnosis."""
         plan = fitting.plan
@@ -140,7 +145,7 @@ class NewtonLearner(RegressionLearner):
         inference = Inference(newton, likelihood, trial, directions, fitting)
         findings = likelihood.findings(inference.coefficients, inference.value)
         diagnosis = Diagnosis(newton, likelihood, trial, inference, fitting).flags(findings.pop("fault:newton", 0))
-        outputs = likelihood.faults | diagnosis | findings
+        outputs = likelihood.faults | diagnosis | findings | self.checks(plan.model.card, likelihood, inference)
         meat = None
         if plan.model.card.has_sandwich_errors:
             meat = Clusters(plan, fitting.own.groups, fitting.join).meat(likelihood.scores(), problem.rows.is_row)

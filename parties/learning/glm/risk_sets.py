@@ -10,6 +10,9 @@ from parties.learning.table.pooled import by_rows
 from parties.learning.table.survival import SurvivalTimes, combined_key
 from parties.tensor import Order, Runs, SecretTensor, gaps_reach, linear, padded, running_sums
 
+_NOBODY = 2.0**-20  # Added to each number at risk, so that it has a logarithm.
+_HEADROOM = 16  # A step of the curve's logarithm is less than twice this, and there can be one for each row.
+
 
 class RiskSets:
     """The risk set of each event. Under Efron's rule, the k-th of d tied events counts the tied rows (d - k + 1) / d.
@@ -35,7 +38,7 @@ class RiskSets:
 
         totals = self._runs.totals(ordered[:, 1:])
         self.is_tied = (totals[:, 1] - is_row.at(0).sum()).ge(0).sum().gt(0)
-        self.event_weights = None if weights is None else self._order.sorted(self._exits(weights)) * self.is_event
+        self.event_weights = None if weights is None else self.at_exits(weights) * self.is_event
         self._fractions: SecretTensor | None = None
         if efron:
             self._prepare_efron(totals[:, :1])
@@ -62,6 +65,29 @@ class RiskSets:
         if self._fractions is not None:
             terms = self._over_ties(terms) * self._inverse_ties
         return self._order.unsorted(terms)[: self._rows]
+
+    def at_exits(self, values: SecretTensor) -> SecretTensor:
+        """Give each row's values to the item at which it leaves, and zeros to any entries."""
+        return self._order.sorted(self._exits(values))
+
+    def survival_before(self, is_row: SecretTensor) -> SecretTensor:
+        """Give each row Kaplan and Meier's curve just before the time at which it leaves. There must be no strata."""
+        is_row = is_row.at(0)
+        signs = self._order.sorted(SecretTensor.cat([is_row, is_row.neg()]) if self._has_entries else is_row)
+        totals = self._runs.totals(SecretTensor.cat([signs, self.is_event], 1))
+        at_risk = running_sums(totals[:, :1], from_end=True)
+
+        def of_runs(counts: SecretTensor) -> list[SecretTensor]:
+            logarithms = (counts.at(PRECISION) + _NOBODY).log().at(PRECISION)
+            return [((logarithms[:, 1:] - logarithms[:, :1]) * (1 / _HEADROOM)).at(PRECISION)]
+
+        (steps,) = by_rows(of_runs, [SecretTensor.cat([at_risk, at_risk - totals[:, 1:]], 1)], cost=32)
+        before = self._runs.spread(self._runs.cleared(running_sums(steps) - steps))
+
+        def of_rows(logarithms: SecretTensor) -> list[SecretTensor]:
+            return [(logarithms.clamp(-2, 0) * _HEADROOM).exp().at(PRECISION)]
+
+        return by_rows(of_rows, [self._order.unsorted(before)[: self._rows]], cost=8)[0]
 
     def _prepare_efron(self, events_by_run: SecretTensor) -> None:
         """Find which part of its tied rows has left before each event, and average the tied events' weights."""

@@ -77,7 +77,8 @@ def hypothesis_findings(
             for columns in hypotheses.joint_terms.values()
         ]
         all_kept = SecretTensor.cat([kept] * predictors)
-        outputs["wald"], outputs["wald_resolved"] = _wald(coefficients.t().reshape(-1), covariance, all_kept, blocks)
+        flat = coefficients.t().reshape(-1)
+        outputs["wald"], outputs["wald_resolved"] = chi_square_roots(flat, covariance, all_kept, blocks)
     if len(hypotheses.multipliers):
         weights, outputs["contrast_scale"] = raw_weights(card, scaling, hypotheses.multipliers)
         spreads = covariance.spreads(_for_all_coefficients(weights, coefficients))
@@ -106,7 +107,32 @@ def raw_weights(card: Card, scaling: Scaling, multipliers: Floats) -> tuple[Secr
     return weights, scales[:, 0]
 
 
-def quadratic_forms(
+def chi_square_roots(
+    values: SecretTensor,
+    covariance: Covariance,
+    kept: SecretTensor,
+    blocks: list[list[int]],
+    least_unit: SecretTensor | float = 0,
+) -> tuple[SecretTensor, SecretTensor]:
+    """Test whether the kept values in each block of places are all 0.
+
+    The results are the root of each chi-square statistic over WALD_UNIT and the size, and whether it could be worked
+    out. It cannot if the block is singular, or if a unit in it is lost in rounding, as one below `least_unit` is.
+    """
+    units = covariance.units
+    shrunk = (values * (1 / _LARGEST_RATIO)).at(PRECISION)
+    conditions = each_positive([units - least_unit - _LEAST_UNIT, units - shrunk, units + shrunk])
+    is_held = conditions[0].at(0) * conditions[1].at(0) * conditions[2].at(0)
+    ratios = (values * is_held * units.reciprocal(is_signed=False)).at(PRECISION)
+    roots, is_inverted = _quadratic_forms(ratios, covariance.matrix, kept, blocks)
+
+    is_lost = (is_held.neg() + 1) * kept.at(0)
+    losses = SecretTensor.cat([is_lost[block].sum().reshape(1) for block in blocks])
+    is_resolved = (is_inverted - losses).gt(0)
+    return roots * is_resolved, is_resolved
+
+
+def _quadratic_forms(
     vector: SecretTensor, matrix: SecretTensor, kept: SecretTensor, blocks: list[list[int]]
 ) -> tuple[SecretTensor, SecretTensor]:
     """Give the root of v' M^-1 v / WALD_UNIT over each block's kept places, and whether M could be inverted there.
@@ -134,23 +160,6 @@ def quadratic_forms(
         flags.append(is_below.at(0) * is_above.at(0))
         roots.append(forms.sqrt() * lengths[:, 0] * flags[-1])
     return SecretTensor.cat(roots), SecretTensor.cat(flags)
-
-
-def _wald(
-    coefficients: SecretTensor, covariance: Covariance, kept: SecretTensor, blocks: list[list[int]]
-) -> tuple[SecretTensor, SecretTensor]:
-    """Give the root of each block's Wald statistic over WALD_UNIT and the size, and whether it could be worked out."""
-    units = covariance.units
-    shrunk = (coefficients * (1 / _LARGEST_RATIO)).at(PRECISION)
-    conditions = each_positive([units - _LEAST_UNIT, units - shrunk, units + shrunk])
-    is_held = conditions[0].at(0) * conditions[1].at(0) * conditions[2].at(0)
-    ratios = (coefficients * is_held * units.reciprocal(is_signed=False)).at(PRECISION)
-    roots, is_inverted = quadratic_forms(ratios, covariance.matrix, kept, blocks)
-
-    is_lost = (is_held.neg() + 1) * kept.at(0)
-    losses = SecretTensor.cat([is_lost[block].sum().reshape(1) for block in blocks])
-    is_resolved = (is_inverted - losses).gt(0)
-    return roots * is_resolved, is_resolved
 
 
 def _batches(blocks: list[list[int]]) -> Iterator[list[list[int]]]:
