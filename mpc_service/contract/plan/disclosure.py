@@ -1,6 +1,7 @@
 """Who gets a job's outputs and what they hold, in plain words. Each task in `contract.tasks` adds its own lines."""
 
 from mpc_service.contract.members.roster import Roster
+from mpc_service.contract.plan.outputs import SLOPE_PASSES, has_calibration_slope, slope_stops_early
 from mpc_service.contract.plan.plan import Plan
 
 WITHOUT_PRIVACY = (
@@ -18,12 +19,14 @@ FAULTS = "Whether the fit failed and why, and which column, if any, does not fit
 
 def stopping_lines(plan: Plan, fit: str) -> list[str]:
     """Say that the number of passes of the fit with this plan is disclosed, if the data decide it."""
-    if not plan.model.stops_early:
-        return []
-    return [
-        f"To every party, the dealer and the front end too: how many passes {fit} takes, from 1 to "
-        f"{plan.model.steps}. Each pass opens one bit, which says whether it was the last."
-    ]
+    return [_passes_line(fit, plan.model.steps)] if plan.model.stops_early else []
+
+
+def _passes_line(fit: str, most: int) -> str:
+    return (
+        f"To every party, the dealer and the front end too: how many passes {fit} takes, from 1 to {most}. "
+        "Each pass opens one bit, which says whether it was the last."
+    )
 
 
 def model_lines(plan: Plan) -> list[str]:
@@ -46,17 +49,23 @@ def metric_lines(plan: Plan) -> list[str]:
         return []
     design = plan.design
     if design.classes == 2:
-        what = "confusion matrix, log loss, AUC, and counts and mean probabilities on a grid"
+        brier = "Brier score, " if plan.format >= 6 else ""
+        what = f"confusion matrix, log loss, {brier}AUC, and counts and mean probabilities on a grid"
     elif design.classes:
         what = "confusion matrix, log loss"
     elif design.survival:
         what = "concordance and number of events"
     else:
         what = "error and R2, and the label's standard deviation"
+    if has_calibration_slope(plan):
+        what = f"calibration slope, {what}"
     rows = "the held-out rows" if plan.job.trains else "all the rows"
+    if plan.job.data.folds:
+        rows = "all the rows, each predicted by a fit that left it out"
     if plan.job.by_party:
         rows += ", and on EACH PARTY by itself. One with too few rows is hidden, but the rest can give it away"
-    return [f"The model's {what} on {rows}."]
+    passes = [_passes_line("the fit of the calibration slope", SLOPE_PASSES)] if slope_stops_early(plan) else []
+    return [f"The model's {what} on {rows}.", *passes]
 
 
 def recipients(plan: Plan) -> str:

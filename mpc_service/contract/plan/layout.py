@@ -36,8 +36,8 @@ class RowLayout:
 
     @property
     def scored_part(self) -> Part:
-        """The part that has metrics. A job that does not train has all its rows in the first part."""
-        return "holdout" if self.job.trains else "training"
+        """The part that has metrics. A job that has folds, or does not train, has all its rows in the first part."""
+        return "holdout" if self.job.trains and not self.job.data.folds else "training"
 
     @property
     def flags_holdout(self) -> bool:

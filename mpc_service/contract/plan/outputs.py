@@ -14,6 +14,8 @@ TEST = ":test"  # After the name of exact survival curves: the sums of the log-r
 TICKS = ":ticks"  # After the name of curves over exact times: the tick of each time that is shown, and 0 for the rest.
 SALT_BYTES = 32  # A share ends in this many random bytes.
 PREDICTION_PRECISION = 30
+SLOPE_PRECISION = 20
+SLOPE_PASSES = 30  # After these, the logistic regression for a calibration slope gives up.
 # The predicted probabilities at which the ROC curve has its points, and at which calibration's bins part.
 ROC_GRID = [0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99]
 CALIBRATION_GRID = [step / 10 for step in range(1, 10)]
@@ -48,19 +50,36 @@ def scopes_of(plan: Plan) -> list[str]:
     return ["", *(plan.sources if plan.job.by_party else [])]
 
 
+def has_calibration_slope(plan: Plan) -> bool:
+    """Tell whether the exact metrics have a calibration slope, which takes a regression of its own."""
+    job = plan.job
+    if plan.format < 6 or job.privacy or not job.is_scored:
+        return False
+    is_number = bool(plan.design.label) and not plan.model.kind.predicts_logarithm
+    return (is_number or plan.design.classes == 2) and bool(job.task == "evaluate" or job.data.folds or job.formula)
+
+
+def slope_stops_early(plan: Plan) -> bool:
+    """Tell whether that regression opens stopping bits. It opens none in a job that fixes the number of its passes."""
+    is_iterative = has_calibration_slope(plan) and plan.design.classes == 2
+    return is_iterative and (plan.model.stops_early or not plan.model.by_newton)
+
+
 def metric_sums(plan: Plan) -> dict[str, Output]:
     """Lay out the sums from which one scope's exact metrics follow.
 
     The sums of losses and of squares are divided by the padded size. "wild" flags a residual that is too large to
-    square, and "chances" holds the sum of the predicted probabilities in each calibration bin.
+    square, and "chances" holds the sum of the predicted probabilities in each calibration bin. "slope" is the
+    calibration slope itself, and "has_slope" flags that it exists.
     """
     design = plan.design
     whole = Output(())
     fine = Output((), 40)
+    slope = {"slope": Output((), SLOPE_PRECISION), "has_slope": whole} if has_calibration_slope(plan) else {}
     if design.survival:
         return dict.fromkeys(["rows", "events", "pairs", "concordant"], whole)
     if design.label:
-        return {"rows": whole, "squared_error": fine, "squared_deviation": fine, "wild": whole}
+        return {"rows": whole, "squared_error": fine, "squared_deviation": fine, "wild": whole} | slope
     outputs = {"confusion": Output((design.classes, design.classes)), "loss": fine}
     if design.classes == 2:
         outputs["rank_sum"] = whole
@@ -71,7 +90,9 @@ def metric_sums(plan: Plan) -> dict[str, Output]:
         outputs["correct"] = whole
         if design.classes == 2:
             outputs["positives"] = whole
-    return outputs
+    if plan.format >= 6 and design.classes == 2:
+        outputs["brier"] = fine
+    return outputs | slope
 
 
 def table_faults(plan: Plan) -> dict[str, Output]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.models.scaling import padded_size
-from mpc_service.contract.plan.outputs import CALIBRATION_GRID, ROC_GRID
+from mpc_service.contract.plan.outputs import CALIBRATION_GRID, ROC_GRID, has_calibration_slope
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.privacy.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, noise_standard_deviation
@@ -38,6 +38,8 @@ def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
             metrics.r2 = 1 - residual / total if total * padding > 1e-9 else None
     else:
         _add_classification(metrics, sums, plan.model.card.class_labels, padding)
+    if sums.get("has_slope"):
+        metrics.calibration_slope = float(sums["slope"])
     return metrics
 
 
@@ -49,6 +51,23 @@ def missing_metrics(plan: Plan, metrics: Metrics) -> Iterator[str]:
         yield "There is no R2, because all scored rows have the same label. Score or hold out more rows."
     if metrics.events is not None and metrics.concordance is None:
         yield "There is no concordance, because no scored row outlives another's event. Score or hold out more rows."
+
+
+def missing_slopes(plan: Plan, by_scope: dict[str, Metrics | None]) -> Iterator[str]:
+    """Say which scopes lack their calibration slope, unless a disclosure limit hides it. "" is that of all rows."""
+    if not has_calibration_slope(plan):
+        return
+    lacking = [
+        scope or "all the scored rows"
+        for scope, metrics in by_scope.items()
+        if metrics and metrics.calibration_slope is None and (plan.design.label or metrics.positives is not None)
+    ]
+    if lacking:
+        separation = "they separate the classes, there is one class only, " if plan.design.classes else ""
+        yield (
+            f"There is no calibration slope for {', '.join(lacking)}. Either the predictions are all the same, "
+            f"{separation}or one is an extreme outlier."
+        )
 
 
 def _add_classification(metrics: Metrics, sums: Opened, names: list[str], padding: float) -> None:
@@ -65,6 +84,8 @@ def _add_classification(metrics: Metrics, sums: Opened, names: list[str], paddin
     positives = int(sums["positives"])
     negatives = metrics.rows - positives
     metrics.positives = positives
+    if "brier" in sums:
+        metrics.brier = max(0.0, float(sums["brier"])) * padding
     if positives and negatives:
         # This is the Mann-Whitney statistic, from twice the sum of the positives' ranks, counted from 0.
         auc = (float(sums["rank_sum"]) - positives * (positives - 1)) / (2 * positives * negatives)

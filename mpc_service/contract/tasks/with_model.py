@@ -15,7 +15,13 @@ from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.privacy.guarantee import capping_note
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
 from mpc_service.contract.results.account import last_bin_note
-from mpc_service.contract.results.metrics import exact_metrics, missing_metrics, noisy_metrics, noisy_notes
+from mpc_service.contract.results.metrics import (
+    exact_metrics,
+    missing_metrics,
+    missing_slopes,
+    noisy_metrics,
+    noisy_notes,
+)
 from mpc_service.contract.results.result import DataCounts, Result
 from mpc_service.contract.tasks.base import Task, add_tallies
 
@@ -126,10 +132,12 @@ def add_exact_metrics(result: Result, plan: Plan, opened: Opened) -> None:
         result.warnings += missing_metrics(plan, result.metrics)
     if plan.job.by_party:
         result.metrics_by_party = {party: exact_metrics(plan, opened, party) for party in scopes_of(plan)[1:]}
-        if hidden := [party for party, metrics in result.metrics_by_party.items() if not metrics]:
+        hidden = [party for party, metrics in result.metrics_by_party.items() if not metrics]
+        if hidden and result.metrics:
             result.warnings.append(
                 f"Metrics are hidden for {', '.join(hidden)}: a party has fewer rows than an owner's least_count."
             )
+    result.warnings += missing_slopes(plan, {"": result.metrics} | (result.metrics_by_party or {}))
     shown = {name: count for name, count in tallies.items() if count != HIDDEN}
     result.data = DataCounts(
         dropped_rows=shown.get("dropped"),

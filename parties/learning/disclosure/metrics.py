@@ -11,15 +11,15 @@ from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from parties.learning.disclosure.guard import Flags, Guard, is_any, is_negative
 from parties.learning.disclosure.suppression import kept_thresholds, suppressed
 from parties.learning.table.pooled import Outputs, total
-from parties.tensor import SecretTensor, linear, padded
+from parties.tensor import SecretTensor, kept_where, linear, padded
 
-# The sums that are hidden along with each kind of set.
+_FIGURES = ("brier", "slope", "has_slope")  # These are no counts, and are 0 where they are hidden.
+# The sums that are hidden along with each kind of set. The ROC curve is hidden point by point.
 _SUMS_OF = {
     "confusion": ["confusion"],
     "correct": ["correct"],
-    "positives": ["positives", "rank_sum"],
+    "positives": ["positives", "rank_sum", *_FIGURES],
     "events": ["events", "pairs", "concordant"],
-    "roc": ["roc"],
 }
 
 
@@ -78,9 +78,14 @@ def _hidden(guard: Guard, sums: Outputs, is_safe: Outputs) -> Outputs:
     """Replace the unsafe sums of one scope by HIDDEN if the limits are enforced, and merge its calibration bins."""
     is_kept = {kind: ((flags - 1) * guard.enforces + 1).masked() for kind, flags in is_safe.items()}
     outputs = dict(sums)
-    for kind, flags in is_kept.items():
-        outputs |= {name: flags.mul(sums[name].at(0) - HIDDEN, bound=1) + HIDDEN for name in _SUMS_OF[kind]}
+    kind_of = {name: kind for kind in is_kept for name in _SUMS_OF.get(kind, []) if name in sums}
+    if kind_of:
+        gates = SecretTensor.cat([is_kept[kind].reshape(1) for kind in kind_of.values()])
+        kept = kept_where(gates, [sums[name] if name in _FIGURES else sums[name].at(0) - HIDDEN for name in kind_of])
+        for name, value in zip(kind_of, kept, strict=True):
+            outputs[name] = value if name in _FIGURES else value + HIDDEN
     if "roc" in is_kept:
+        outputs["roc"] = is_kept["roc"].mul(sums["roc"].at(0) - HIDDEN, bound=1) + HIDDEN
         # Each calibration bin gets the sum over the run of bins that it is merged with.
         is_edge = is_kept["roc"][np.flatnonzero(np.isin(ROC_GRID, CALIBRATION_GRID))]
         runs = linear(padded(is_edge, [(1, 0)]), np.cumsum)

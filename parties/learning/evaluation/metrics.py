@@ -7,8 +7,15 @@ import numpy as np
 
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.models.scaling import padded_size
-from mpc_service.contract.plan.outputs import CALIBRATION_GRID, ROC_GRID, scopes_of
+from mpc_service.contract.plan.outputs import (
+    CALIBRATION_GRID,
+    ROC_GRID,
+    has_calibration_slope,
+    scopes_of,
+    slope_stops_early,
+)
 from mpc_service.contract.plan.plan import Plan
+from parties.learning.evaluation.calibration import Predictions, least_squares_slopes, logistic_slopes
 from parties.learning.evaluation.concordance import concordance
 from parties.learning.evaluation.ranks import Ranking
 from parties.learning.evaluation.scoring import Scored
@@ -27,12 +34,28 @@ def evaluate(plan: Plan, scored: Scored) -> dict[str, Outputs]:
     """Compute the metrics' sums for each scope. `disclosure.metrics` decides which of them can be released."""
     size = padded_size(plan.layout.size)
     starts = np.cumsum([0, *plan.layout.own_slots(plan.layout.scored_part)])
-    by_scope = {"": _sums(plan.design, scored, size)}
+    scopes = {"": scored}
     for party in scopes_of(plan)[1:]:
         rank = plan.parties.index(party)
-        own = scored.rows(slice(starts[rank], starts[rank + 1]))
-        by_scope[party] = _sums(plan.design, own, size)
+        scopes[party] = scored.rows(slice(starts[rank], starts[rank + 1]))
+    by_scope = {scope: _sums(plan.design, own, size) for scope, own in scopes.items()}
+    if has_calibration_slope(plan):
+        for sums, slope in zip(by_scope.values(), _slopes(plan, list(scopes.values())), strict=True):
+            sums |= slope
     return by_scope
+
+
+def _slopes(plan: Plan, scopes: list[Scored]) -> list[Outputs]:
+    """Find the calibration slope of each scope."""
+    if plan.design.label:
+        return least_squares_slopes([Predictions(*own) for own in scopes])
+    logits = [Predictions(own.weight, _logits(own.scores), own.label[:, 1:]) for own in scopes]
+    return logistic_slopes(logits, slope_stops_early(plan))
+
+
+def _logits(scores: SecretTensor) -> SecretTensor:
+    """Give the logit of the second of two classes, from a score for that class or for each."""
+    return scores[:, 1:] - scores[:, :1] if scores.size(1) == 2 else scores
 
 
 def _sums(design: Design, scored: Scored, size: int) -> Outputs:
@@ -44,8 +67,7 @@ def _sums(design: Design, scored: Scored, size: int) -> Outputs:
         return {"rows": weight.sum()} | concordance(design.survival, weight, scores, label)
     label = label.at(0)
     if design.classes == 2:
-        logits = scores[:, 1:] - scores[:, :1] if scores.size(1) == 2 else scores
-        sums = _of_two_classes(weight.at(0), logits, label, size)
+        sums = _of_two_classes(weight.at(0), _logits(scores), label, size)
     else:
         sums = Outputs()
         for run in by_length(chunks(len(scores), 8 * design.classes)):
@@ -68,13 +90,17 @@ def _of_classes(scores: SecretTensor, label: SecretTensor, size: int) -> Outputs
 
 
 def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTensor, size: int) -> Outputs:
-    """Sum the log loss and the confusion matrix, and take the ranks, ROC curve and calibration from one sort."""
+    """Sum the losses and the confusion matrix, and take the ranks, ROC curve and calibration from one sort."""
 
     def of_rows(logit: SecretTensor, weight: SecretTensor, positive: SecretTensor) -> list[SecretTensor]:
         probability, _, softplus = logit.logistic(_TERMS)
-        return [probability * weight, softplus * weight - logit * positive, logit.gt(0).at(0)]
+        weighted = probability * weight
+        errors = weighted - positive
+        losses = [softplus * weight - logit * positive, errors.mul(errors, bound=2)]
+        return [weighted, SecretTensor.cat(losses, 1), logit.gt(0).at(0)]
 
     probabilities, losses, is_called = by_rows(of_rows, [logits, weight, label[:, 1:]], cost=4)
+    mean_losses = (losses * (1 / size)).at(PRECISION).sum(0)
     called = label.t() @ is_called
     by_class = label.sum(0)
     ranking = Ranking(logits[:, 0], [label[:, 0], label[:, 1], probabilities[:, 0]], _LARGEST_LOGIT, _ROC_LOGITS)
@@ -85,7 +111,8 @@ def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTen
         return linear(SecretTensor.cat([overall.reshape(1), edges]), lambda ring: -np.diff(ring, append=0))
 
     return {
-        "loss": (losses * (1 / size)).at(PRECISION).sum(),
+        "loss": mean_losses[0],
+        "brier": mean_losses[1],
         "confusion": SecretTensor.cat([by_class.unsqueeze(1) - called, called], 1),
         "positives": by_class[1],
         "rank_sum": ranking.rank_sum(),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpc_service.common.reading.cells import Flags
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN, TICK_BITS
 from mpc_service.contract.models.scaling import padded_size
@@ -59,7 +60,7 @@ class FactoredRows:
             report(stage, 0, sum(self.slots))
             if sums.own:
                 self.local = LocalFactor(sums.own, part, self.slots[own_rank()], self.columns, plan.design.width)
-            self.maps = self._standardised_factors(*scaling)
+            self.maps = self.maps_under(*scaling)
         if shared_rows := len(plan.layout.shared_slots(part)):
             blocks = shared_blocks(plan, sums.shared, part)
             self.table = standardised_table(
@@ -113,6 +114,33 @@ class FactoredRows:
         """Give one column of the table as it is encoded, before it is standardised. It may have no missing value."""
         return self._pooled(self._own_columns([column]), [column], 1, VALUE_PRECISION)
 
+    def pool_flags(self, own: Flags) -> SecretTensor:
+        """Share a flag for each of the owners' own rows, as a column. That of padding is 0."""
+        own_slots = sum(self.slots[own_rank() : own_rank() + 1])
+        return pool_rows(np.pad(1.0 * own, (0, own_slots - len(own)))[:, None], self.slots, 0)
+
+    def maps_under(self, means: SecretTensor, inverse_scales: SecretTensor) -> SecretTensor:
+        """Share each owner's R, and take it from the owner's centres to the pooled means and scales."""
+        width = self.columns.width
+        inputs = len(self.columns.places)
+        own = np.zeros((width + 1, width))  # The centres go along in a last line.
+        if self.local:
+            own[:-1] = self.local.r / self.basis_scale
+            own[-1, :inputs] = self.local.centres
+        shared = share_one_per_party(own, PRECISION)
+        factors = shared[:, :-1]
+
+        def presence(ring: Ring) -> Ring:
+            present = np.repeat(ring[..., :1], inputs, 2)
+            present[..., self.columns.nullable] -= ring[..., 1 + inputs :]
+            return present
+
+        groups = self.plan.design.column_groups
+        shifts = shared[:, -1:, :inputs] - means[groups]
+        present = linear(factors, presence) if self.columns.nullable else factors[..., :1]
+        centred = factors[..., 1 : 1 + inputs] + shifts * present
+        return SecretTensor.cat([factors[..., :1], centred * inverse_scales[groups]], 2).at(PRECISION)
+
     @functools.cached_property
     def _flags_and_label(self) -> SecretTensor:
         design = self.plan.design
@@ -138,25 +166,3 @@ class FactoredRows:
             values = required(self._sums.shared).columns(self._part, columns)
             parts.append((values * (1 / unit)).at(precision))
         return SecretTensor.cat(parts)
-
-    def _standardised_factors(self, means: SecretTensor, inverse_scales: SecretTensor) -> SecretTensor:
-        """Share each owner's R, and take it from the owner's centres to the pooled means and scales."""
-        width = self.columns.width
-        inputs = len(self.columns.places)
-        own = np.zeros((width + 1, width))  # The centres go along in a last line.
-        if self.local:
-            own[:-1] = self.local.r / self.basis_scale
-            own[-1, :inputs] = self.local.centres
-        shared = share_one_per_party(own, PRECISION)
-        factors = shared[:, :-1]
-
-        def presence(ring: Ring) -> Ring:
-            present = np.repeat(ring[..., :1], inputs, 2)
-            present[..., self.columns.nullable] -= ring[..., 1 + inputs :]
-            return present
-
-        groups = self.plan.design.column_groups
-        shifts = shared[:, -1:, :inputs] - means[groups]
-        present = linear(factors, presence) if self.columns.nullable else factors[..., :1]
-        centred = factors[..., 1 : 1 + inputs] + shifts * present
-        return SecretTensor.cat([factors[..., :1], centred * inverse_scales[groups]], 2).at(PRECISION)

@@ -17,6 +17,7 @@ from parties.learning.disclosure.leverage import check_regression
 from parties.learning.disclosure.products import check_interactions
 from parties.learning.disclosure.weights import check_weights
 from parties.learning.evaluation import scoring
+from parties.learning.glm.regression import RegressionLearner, Solution
 from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.learner import Fitting
@@ -37,11 +38,13 @@ class Fit(NamedTuple):
         outputs: Its scaling, its findings and its faults.
         rows: The training rows.
         weights: Their weights, if they have any.
+        solution: For a further fit, its coefficients and the way to their covariance.
     """
 
     outputs: Outputs
     rows: Table | FactoredRows
     weights: RowWeights | None = None
+    solution: Solution | None = None
 
     @property
     def factored_rows(self) -> FactoredRows:
@@ -71,6 +74,46 @@ def fit_model(
         scaling: The means and scales to standardise by, if not those of these rows.
         modelled_weights: A weight from 0 to 1 for each row, if the job's weights come from a model.
     """
+    fitting, outputs, rows = _prepared(work, guard, tallies, scaling, modelled_weights)
+    return Fit(outputs | learner_of(work.plan.model.card).fit(fitting), rows, fitting.weights)
+
+
+def refit(
+    work: Work, plan: Plan, own: Inputs, stage: str, scaling: Scaling | None = None, guard: Guard | None = None
+) -> Fit:
+    """Fit a further regression to the owners' rows in a split by rows. Nothing of it is opened but its stopping bits.
+
+    Args:
+        work: The job that it is a part of.
+        plan: The regression, among the same parties.
+        own: This node's rows as that plan encodes them, with their tallies.
+        stage: What the job reports that it is doing, such as "fitting fold 2 of 5".
+        scaling: The means and scales to standardise by, if not those of these rows.
+        guard: What applies the disclosure limits, if the estimates go into some that are released.
+    """
+    further = Work(plan, own, Sums(plan, own.rows, None), None, work.progress.of_further_fit(stage), nullcontext())
+    fitting, outputs, rows = _prepared(further, guard, summed(own.tallies_or_zeros, 0), scaling, None)
+    learner = learner_of(plan.model.card)
+    assert isinstance(learner, RegressionLearner)
+    solution = learner.solution(fitting)
+    return Fit(outputs | solution.outputs, rows, fitting.weights, solution)
+
+
+def pooled_rows(work: Work, values: Outputs, part: Part) -> Table | FactoredRows:
+    """Bring one part of the rows under a model's scaling: factored for Newton's method, and else all on shares."""
+    if work.plan.model.by_newton:
+        return FactoredRows(work.sums, part, (values["means"], values["gains"]), work.progress.report)
+    return standardised(work, values, part)
+
+
+def _prepared(
+    work: Work,
+    guard: Guard | None,
+    tallies: SecretTensor,
+    scaling: Scaling | None,
+    modelled_weights: SecretTensor | None,
+) -> tuple[Fitting, Outputs, Table | FactoredRows]:
+    """Bring the rows onto shares and check them. Give what a learner needs, the scaling and faults, and the rows."""
     plan = work.plan
     start = None
     if plan.stored:
@@ -119,28 +162,4 @@ def fit_model(
         progress=work.progress,
         timed=work.timed,
     )
-    return Fit(outputs | learner_of(plan.model.card).fit(fitting), rows, weights)
-
-
-def refit(
-    work: Work, plan: Plan, own: Inputs, stage: str, scaling: Scaling | None = None, guard: Guard | None = None
-) -> Fit:
-    """Fit a further regression to the owners' rows in a split by rows. Nothing of it is opened but its stopping bits.
-
-    Args:
-        work: The job that it is a part of.
-        plan: The regression, among the same parties.
-        own: This node's rows as that plan encodes them, with their tallies.
-        stage: What the job reports that it is doing, such as "fitting fold 2 of 5".
-        scaling: The means and scales to standardise by, if not those of these rows.
-        guard: What applies the disclosure limits, if the estimates go into some that are released.
-    """
-    further = Work(plan, own, Sums(plan, own.rows, None), None, work.progress.of_further_fit(stage), nullcontext())
-    return fit_model(further, guard, summed(own.tallies_or_zeros, 0), scaling)
-
-
-def pooled_rows(work: Work, values: Outputs, part: Part) -> Table | FactoredRows:
-    """Bring one part of the rows under a model's scaling: factored for Newton's method, and else all on shares."""
-    if work.plan.model.by_newton:
-        return FactoredRows(work.sums, part, (values["means"], values["gains"]), work.progress.report)
-    return standardised(work, values, part)
+    return fitting, outputs, rows

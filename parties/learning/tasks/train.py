@@ -9,7 +9,7 @@ from parties.learning.dp.training import train_privately
 from parties.learning.evaluation import gate, metrics, scoring
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.pooled import Outputs, Table
-from parties.learning.tasks.additions import FITTERS, FOLLOWERS
+from parties.learning.tasks.additions import FITTERS, FOLLOWERS, SCORERS
 from parties.learning.tasks.fitting import Fit, fit_model, pooled_rows
 from parties.learning.tasks.steps import CheckedRows, Work, check_rows, metrics_and_verdicts
 
@@ -25,28 +25,33 @@ def run(work: Work) -> Outputs:
 
 
 def _train_and_score(work: Work, checked: CheckedRows) -> tuple[Outputs, dict[str, Outputs]]:
-    """The outputs, and the sums over any holdout by scope."""
+    """The outputs, and the sums over any scored rows by scope."""
     plan = work.plan
     fit = _fit(work, checked)
     outputs = dict(fit.outputs)
+    scored = None
     for addition in additions_of(plan.job):
-        if not addition.replaces_fit:
+        if addition.key in SCORERS:
+            scored, added = SCORERS[addition.key](work, fit)
+            outputs |= added
+        elif not addition.replaces_fit:
             outputs |= FOLLOWERS[addition.key](work, checked, fit)
     if plan.job.gate:
         members = _score(work, outputs, fit.rows, gate.sampled(plan, "training"))
     del fit  # The training rows make room for the holdout.
-    sums_by_scope = {}
     if plan.job.data.holdout:
         rows = pooled_rows(work, outputs, "holdout")
         if plan.stored and isinstance(rows, Table):
             outputs["fault:far"] = (outputs["fault:far"] + required(rows.far)).gt(0)
-        holdout = _score(work, outputs, rows)
+        scored = _score(work, outputs, rows)
+    sums_by_scope = {}
+    if scored:
         work.progress.report("evaluating", 0, 1)
-        sums_by_scope = metrics.evaluate(plan, holdout)
+        sums_by_scope = metrics.evaluate(plan, scored)
         outputs["label_gain"] = outputs["gains"][-1]
     outputs |= _kept(plan, outputs)
     if plan.job.gate:
-        outputs |= gate.gated(plan, outputs, members, holdout)
+        outputs |= gate.gated(plan, outputs, members, required(scored))
     return outputs, sums_by_scope
 
 

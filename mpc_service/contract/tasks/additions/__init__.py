@@ -2,12 +2,14 @@
 
 from mpc_service.contract.errors import Faults, JobError
 from mpc_service.contract.job.sections import BaseJob
+from mpc_service.contract.plan.outputs import slope_stops_early
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
+from mpc_service.contract.tasks.additions.folds import Folds
 from mpc_service.contract.tasks.additions.heterogeneity import SiteHeterogeneity
 from mpc_service.contract.tasks.additions.propensity import PropensityWeighting
 
-ADDITIONS: list[Addition] = [PropensityWeighting(), SiteHeterogeneity()]
+ADDITIONS: list[Addition] = [PropensityWeighting(), Folds(), SiteHeterogeneity()]
 
 
 def additions_of(job: BaseJob) -> list[Addition]:
@@ -46,4 +48,5 @@ def further_fits_of(plan: Plan) -> list[FurtherFits]:
 
 def opens_stopping_bits(plan: Plan) -> bool:
     """Tell whether any of a job's fits stops early. The dealer must then listen, and a quote is a range."""
-    return plan.model.stops_early or any(fits.plan.model.stops_early for fits in further_fits_of(plan))
+    fitted = [plan, *(fits.plan for fits in further_fits_of(plan))]
+    return any(own.model.stops_early for own in fitted) or slope_stops_early(plan)
