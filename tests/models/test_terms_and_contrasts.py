@@ -104,6 +104,7 @@ def test_terms_and_contrasts_are_those_of_the_pooled_fit(clusters, kind, errors)
 
     classes = len(values) // len(names)
     assert list(fitted.terms) == list(FEATURES)
+    assert fitted.references == {"ward": "a"}
     for term, test in fitted.terms.items():
         places = np.flatnonzero([name.startswith(term) for name in names * classes])
         assert test.df == len(places)

@@ -241,6 +241,8 @@ class Regression(LayeredKind):
         else:
             for field, value in tables[0]:
                 setattr(fitted, field, value)
+        if card.format >= 4:
+            fitted.references = design.references or None
         warnings += self._caveats(fitted, card)
         if fit and card.format >= 4:
             warnings += self.hypotheses(card).summarise(fitted, opened, fit)
