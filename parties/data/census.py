@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpc_service.common.reading.cells import Flags, Index
+from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import Factor, Term, raw_ends, terms_of
 from parties.data.checking import CheckedTable
+from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
 
 _CHUNK_CELLS = 1 << 20
@@ -37,6 +39,34 @@ def count_changes(plan: Plan, table: CheckedTable) -> Index:
         else:
             counts[:, place] = by_row.sum(), by_row[training].sum(), by_row[holdout].sum()
     return counts
+
+
+def count_flow(plan: Plan, table: CheckedTable, snapshot: Snapshot) -> Index:
+    """Return this party's part of the flow in a horizontal split, by rule and then for missing values and duplicates.
+
+    Line 0 has the rows that each step drops. Line 1 adds 1 to each of the last two if any offered row is of the kind
+    that it drops, whatever the rules on other columns select.
+    """
+    left = np.ones(len(snapshot), bool)
+    drops = []
+    for passes in [*table.passes, table.complete | table.usable, table.usable]:
+        drops.append((left & ~passes).sum())
+        left &= passes
+    has_duplicates = snapshot.repeats(np.zeros(len(snapshot), np.int64)).any()
+    possible = [*[False] * len(table.passes), _lacks_a_needed_value(plan, table), has_duplicates]
+    return np.array([drops, np.add(drops, possible)], np.int64)
+
+
+def _lacks_a_needed_value(plan: Plan, table: CheckedTable) -> bool:
+    """Whether a row lacks a value without which it is dropped, and yet passes the rules on that column alone."""
+    data = plan.job.data
+    subjects = [list(map(fold, data.columns_of_rule(rule))) for rule in data.where]
+    for name, column in (table.features | table.label | table.weights).items():
+        if name in data.required or data.incomplete == "drop":
+            own_rules = [passes for passes, own in zip(table.passes, subjects, strict=True) if own == [fold(name)]]
+            if np.logical_and.reduce([column.missing, *own_rules]).any():
+                return True
+    return False
 
 
 def count_sets(plan: Plan, table: CheckedTable, terms: list[Term], used: Flags) -> list[Floats]:

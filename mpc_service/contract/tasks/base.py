@@ -9,6 +9,7 @@ from mpc_service.contract.models.cards import TALLIES, Opened, Output
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.outputs import CHANGES, table_faults
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.results.flow import FLOW, flow_steps
 from mpc_service.contract.results.result import Result
 
 
@@ -59,6 +60,8 @@ def exact_outputs(plan: Plan) -> dict[str, Output]:
     outputs = {"tallies": Output((len(TALLIES),))}
     if plan.format >= 5:
         outputs[CHANGES] = Output((2, len(counted_changes(plan))))
+    if steps := flow_steps(plan):
+        outputs[FLOW] = Output((len(steps),))
     return outputs | table_faults(plan)
 
 

@@ -24,7 +24,7 @@ def run(work: Work) -> Outputs:
         return private_statistics(work.sums, work.progress.report)
     checked = check_rows(work)
     outputs, flags = exact_statistics(work.sums, checked.guard, work.progress.report)
-    return checked.counts | outputs | verdicts(work, checked.guard, flags)
+    return checked.counts | outputs | verdicts(work, checked, flags)
 
 
 def private_statistics(sums: Sums, report: Report) -> Outputs:

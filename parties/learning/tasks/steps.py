@@ -48,7 +48,7 @@ class CheckedRows(NamedTuple):
     """The state of a job whose rows have passed the disclosure limits."""
 
     guard: Guard
-    counts: Outputs  # The tallies and the changes, as far as they may be shown.
+    counts: Outputs  # The tallies, the changes and the flow, as far as they may be shown.
     small_counts: SecretTensor  # The flags of the limit `counts`.
 
 
@@ -63,8 +63,11 @@ def check_rows(work: Work) -> CheckedRows:
     return CheckedRows(guard, *counts.protected(guard, is_small))
 
 
-def verdicts(work: Work, guard: Guard, flags: Flags) -> Outputs:
+def verdicts(work: Work, checked: CheckedRows, flags: Flags) -> Outputs:
     """Open which limits hid a part of the result, and give the outputs that report every limit."""
+    guard = checked.guard
+    if "counts" in guard.checks:
+        flags = {"counts": checked.small_counts} | flags
     guard.note(flags | {"differencing": guard.reports("differencing", work.own.overlapping)})
     return guard.outputs
 
@@ -72,11 +75,10 @@ def verdicts(work: Work, guard: Guard, flags: Flags) -> Outputs:
 def metrics_and_verdicts(work: Work, checked: CheckedRows, sums_by_scope: dict[str, Outputs]) -> Outputs:
     """Hide the metrics that describe too few rows, and give the rest with the verdicts of all limits."""
     shown = Outputs()
-    flags: Flags = {"counts": checked.small_counts}
+    flags: Flags = {}
     if sums_by_scope:
-        shown, hidden = protected_metrics(checked.guard, sums_by_scope)
-        flags |= hidden
-    return checked.counts | shown | verdicts(work, checked.guard, flags)
+        shown, flags = protected_metrics(checked.guard, sums_by_scope)
+    return checked.counts | shown | verdicts(work, checked, flags)
 
 
 def standardised(work: Work, values: Outputs, part: Part) -> Table:
