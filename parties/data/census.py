@@ -13,6 +13,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import Factor, Term, raw_ends, terms_of
+from mpc_service.contract.stats.tabulation import columns_with_other, variable_of
 from parties.data.checking import CheckedTable
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
@@ -67,6 +68,16 @@ def _lacks_a_needed_value(plan: Plan, table: CheckedTable) -> bool:
             if np.logical_and.reduce([column.missing, *own_rules]).any():
                 return True
     return False
+
+
+def count_unlisted(plan: Plan, table: CheckedTable) -> Index:
+    """Return, for each of `columns_with_other`, how many of this party's rows have a value that it does not list."""
+    counts = []
+    for name in columns_with_other(plan):
+        other = len(variable_of(plan, name).levels) - 2  # The first level has no column.
+        chunks = _chunks(len(table.usable), plan.design.width)
+        counts.append(sum(table.features[name].raw(rows)[:, other].sum() for rows in chunks))
+    return np.array(counts, np.int64)
 
 
 def count_sets(plan: Plan, table: CheckedTable, terms: list[Term], used: Flags) -> list[Floats]:

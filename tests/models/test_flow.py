@@ -33,7 +33,7 @@ def test_a_regression_counts_its_rows_after_each_step_and_a_small_drop_is_a_brea
     complete = left[left.weeks < left.age].dropna()
     first, second = deal(table, 1, 1)
     spec = job("linear", features=X, incomplete="drop", where=[ADULTS, "weeks < age"], holdout=0.2)
-    plan = clusters(2).plan(spec, [pd.concat([first, complete[:2]]), second], duplicates="drop")
+    plan = clusters(2).plan(spec, [pd.concat([first, complete[:2]]), second], duplicates="exact")
     result = run_approved(clusters(2), plan)
     assert flow_of(result) == [
         ("offered", ROWS + 2),
@@ -63,7 +63,7 @@ def test_a_rule_that_fits_one_person_looks_like_one_that_fits_nobody(enforcing):
 def test_no_two_counts_that_are_shown_differ_by_a_few_rows(clusters):
     """Nor does any pattern prove a small drop: each is also that of drops which are all either none or large."""
     plan = clusters(2).plan(statistics(COUNT, where=[ADULTS] * 3), deal(TABLE, 1, 1))
-    cases = [drops for drops in itertools.product([0, 1, 2, 3], repeat=3) if sum(drops) <= 4]
+    cases = [drops for drops in itertools.product(range(5), repeat=3) if sum(drops) <= 4]
 
     def program():
         guard = Guard(plan, Inputs(least_count=2, enforces=True), print)

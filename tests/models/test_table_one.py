@@ -137,6 +137,32 @@ def test_a_tables_quartiles_count_among_the_jobs_quantiles(enforcing):
     assert summary.upper_quartile == pytest.approx(TABLE.x.quantile(0.75))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("by", [None, "ward"])
+def test_a_level_for_unlisted_values_costs_nothing_if_no_offered_row_has_one(enforcing, by):
+    """Otherwise it is a small cell, even where a rule has emptied it, and a real level is hidden with it."""
+    features = {"ward": WARDS | {"other": True}, "sex": BINARY}
+    spec = table_one(
+        ["sex", "x"] if by else ["ward"], by, features=features, where=[{"column": "weeks", "at_most": 50}]
+    )
+    found = []
+    for frame in (changed([0], weeks=99), changed([0], weeks=99, ward="z")):
+        table = run(enforcing, spec, frame).statistics["table"].table
+        found.append(table.groups if by else table.columns["ward"].overall.counts)
+        assert all(bool(column.test) == (by and len(found) == 1) for column in table.columns.values() if by)
+    assert found == [{"a": 79, "b": 80, "c": 80}, {"a": 79, "b": 80, "c": None, "(other)": None}]
+
+
+@pytest.mark.slow
+def test_a_small_cell_is_hidden_with_real_ones_and_not_with_an_empty_level(enforcing):
+    frame = TABLE.assign(weeks=np.where(TABLE.ward == "a", TABLE.index == 0, TABLE.index % 2) + 1)
+    features = {"ward": WARDS | {"other": True}, "weeks": {"type": "category", "values": [1, 2], "other": True}}
+    table = run(enforcing, table_one(["weeks"], "ward", features=features), frame).statistics["table"].table
+    hidden = {"1": None, "2": None}
+    counts = {ward: own.counts for ward, own in table.columns["weeks"].groups.items()}
+    assert counts == {"a": hidden, "b": {"1": 40, "2": 40}, "c": hidden}
+
+
 def test_bins_small_expected_counts_and_dropped_rows_are_announced(clusters):
     frame = TABLE.assign(age=np.where(TABLE.index < 6, 90, TABLE.age), sex=TABLE.index % 2)
     features = {"age": QUESTIONS["age"] | {"bins": [80]}}

@@ -20,6 +20,13 @@ FAULTS = [
         "models/test_table_one.py::test_what_follows_from_a_hidden_figure_is_hidden[rows]",
     ),
     Fault(
+        "table one: a small cell is hidden together with an empty level",
+        "parties/learning/disclosure/suppression.py",
+        "is_small.neg() + 1 - is_void",
+        "is_small.neg() + 1",
+        "models/test_table_one.py::test_a_small_cell_is_hidden_with_real_ones_and_not_with_an_empty_level",
+    ),
+    Fault(
         "incidence: a few events of one cause are shown",
         "parties/learning/disclosure/tables.py",
         "[*by_cause, at_risk, survivors",

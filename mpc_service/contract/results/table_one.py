@@ -15,7 +15,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.exact_values import exact_values
 from mpc_service.contract.stats import comparisons
 from mpc_service.contract.stats.kinds import Count, Deviation, Mean
-from mpc_service.contract.stats.tables import Floats, StatisticKind, Tabulation, Variable
+from mpc_service.contract.stats.tables import OTHER, Floats, StatisticKind, Tabulation, Variable
 from mpc_service.contract.stats.values import CategorySummary, ColumnSummary, GroupTest, NumberSummary, TableOne
 
 _LEAST_EXPECTED = 5  # The usual rule for a chi-square test.
@@ -29,7 +29,7 @@ def read_table_one(
     found = TableOne(
         by=table.statistic.by,
         n=_whole(reader.sizes[0]),
-        groups=dict(zip(reader.groups, map(_whole, reader.sizes[1:]), strict=True)),
+        groups={group: _whole(reader.sizes[line]) for group, line in reader.groups.items()},
         columns={column: reader.summary(column) for column in plan.job.statistics[table.name].measured},
     )
     return found, [*reader.warnings, *_methods(plan, table.name, found)]
@@ -46,7 +46,7 @@ class _Reader:
         self._parts: dict[tuple[str, str], dict[str, Tabulation]] = defaultdict(dict)  # By column and kind.
         for output, part in parts.items():
             self._parts[part.statistic.measured[0], part.kind.name][output] = part
-        self.groups = groups
+        self.groups = {group: 1 + place for group, place in _filled(groups, group_sizes).items()}  # With their lines.
         self.sizes = np.array([opened["tallies"][0] or np.nan, *group_sizes])
         self.warnings: list[str] = []
 
@@ -81,15 +81,15 @@ class _Reader:
     def _of_category(self, column: str) -> ColumnSummary:
         counts = self._values(column, "histogram")
         part = next(iter(self._parts[column, "histogram"].values()))
-        levels = _true_names(part.variables[0])
+        levels = _filled(_true_names(part.variables[0]), counts[0])
         rows = self._counted(column, Count.name) if (column, Count.name) in self._parts else self.sizes
         percents = 100 * counts / np.where(rows > 0, rows, np.nan)[:, None]
         summaries = [
             CategorySummary(
                 n=_whole(count),
                 missing=_whole(size - count),
-                counts=dict(zip(levels, map(_whole, own_counts), strict=True)),
-                percents=dict(zip(levels, map(_figure, own_percents), strict=True)),
+                counts={level: _whole(own_counts[place]) for level, place in levels.items()},
+                percents={level: _figure(own_percents[place]) for level, place in levels.items()},
             )
             for size, count, own_counts, own_percents in zip(self.sizes, rows, counts, percents, strict=True)
         ]
@@ -107,7 +107,7 @@ class _Reader:
     def _column(
         self, summaries: list[NumberSummary] | list[CategorySummary], smd: float | None, test: GroupTest | None
     ) -> ColumnSummary:
-        groups = dict(zip(self.groups, summaries[1:], strict=True))
+        groups = {group: summaries[line] for group, line in self.groups.items()}
         return ColumnSummary(overall=summaries[0], groups=groups, smd=smd, test=test)
 
     def _values(self, column: str, kind: str, read_as: StatisticKind | None = None) -> Floats:
@@ -157,6 +157,11 @@ def _method(test: GroupTest) -> str:
 
 def _true_names(variable: Variable | None) -> list[str]:
     return [variable.labels.get(level, level) for level in variable.levels] if variable else []
+
+
+def _filled(levels: list[str], counts: Floats) -> dict[str, int]:
+    """Give each level's place, but leave out "(other)" if it is shown to be empty."""
+    return {level: place for place, level in enumerate(levels) if level != OTHER or counts[place] != 0}
 
 
 def _whole(count: float) -> int | None:

@@ -19,6 +19,8 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Amount = Literal["none", "few", "many"]  # Few are fewer than an owner's least_count.
 
+OTHER = "(other)"  # The level of the values that a category does not list.
+
 
 @dataclass(frozen=True)
 class Variable:

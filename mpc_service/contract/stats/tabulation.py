@@ -11,7 +11,7 @@ from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.stats.kinds import STATISTICS
-from mpc_service.contract.stats.tables import Tabulation, Variable
+from mpc_service.contract.stats.tables import OTHER, Tabulation, Variable
 
 _DEFAULT_BINS = 10
 
@@ -39,6 +39,19 @@ def tabulations(plan: Plan) -> dict[str, Tabulation]:
             ("statistics", f"they have {cells:,} cells and the limit is {limits.STATISTIC_CELLS:,}; ask less")
         )
     return tables
+
+
+def columns_with_other(plan: Plan) -> list[str]:
+    """List the categories of the job's baseline tables whose last level, "(other)", may have no offered row at all.
+
+    That is common under a row split, where a value that is too rare for one party to publish is published by another.
+    """
+    if plan.by_columns or plan.contributed:
+        return []
+    tables = [statistic for statistic in plan.job.statistics.values() if STATISTICS[statistic.kind].has_parts]
+    named = {fold(column) for table in tables for column in [*table.measured, table.by] if column}
+    features = plan.job.data.features or {}
+    return [name for name, feature in features.items() if fold(name) in named and getattr(feature, "other", False)]
 
 
 def _parts(plan: Plan, table: StatisticSettings) -> Iterator[StatisticSettings]:
@@ -112,7 +125,7 @@ def variable_of(plan: Plan, column: str, bins: int = 0) -> Variable:
     if isinstance(feature, ResolvedCategory):
         levels = [level_name(value) for value in feature.values]
         if feature.other:
-            levels.append("(other)")
+            levels.append(OTHER)
         return Variable(places, columns, levels)
     group = design.features[places[0]]
     if isinstance(feature, ResolvedNumber) and feature.bins and not bins:

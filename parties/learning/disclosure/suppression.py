@@ -5,19 +5,24 @@ import numpy as np
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.tensor import SecretTensor, linear
 
+Voids = SecretTensor | int  # A flag for each line or column that no offered row is in, or 0 for none.
 
-def suppressed(is_small: SecretTensor, lines: int, cells: int) -> SecretTensor:
+
+def suppressed(
+    is_small: SecretTensor, lines: int, cells: int, void_lines: Voids = 0, void_columns: Voids = 0
+) -> SecretTensor:
     """Flag the cells to hide. `is_small` has the table's `lines` and `cells` first, and then any remainders.
 
     A remainder is a set that is not shown but follows from a total, such as the rows without a value. The hidden cells
     form a rectangle: every line and every column with a small cell, and the last line and the last column without one.
     Each hidden line and column then has a large hidden cell, or is hidden whole. Choosing by position rather than by
-    size makes tables with a common margin hide the same cells.
+    size makes tables with a common margin hide the same cells. A void line or column is known to be empty, so hiding it
+    would protect nothing, and it is passed over.
     """
     small_lines = is_any(is_small, 1)
     small_columns = is_any(is_small, 0)
-    hidden_lines = _with_last_large(small_lines[:lines]) * is_any(small_lines)
-    return hidden_lines.unsqueeze(1) * _with_last_large(small_columns[:cells]).unsqueeze(0)
+    hidden_lines = _with_last_large(small_lines[:lines], void_lines) * is_any(small_lines)
+    return hidden_lines.unsqueeze(1) * _with_last_large(small_columns[:cells], void_columns).unsqueeze(0)
 
 
 def kept_thresholds(guard: Guard, reached: SecretTensor, is_allowed: SecretTensor) -> SecretTensor:
@@ -38,8 +43,8 @@ def kept_thresholds(guard: Guard, reached: SecretTensor, is_allowed: SecretTenso
     return SecretTensor.cat(kept)
 
 
-def _with_last_large(is_small: SecretTensor) -> SecretTensor:
-    """Flag the small lines or columns, and the last of the others."""
-    is_large = is_small.neg() + 1
+def _with_last_large(is_small: SecretTensor, is_void: Voids) -> SecretTensor:
+    """Flag the small lines or columns, and the last of the others that is not void."""
+    is_large = is_small.neg() + 1 - is_void
     later_large = linear(is_large, lambda ring: ring[::-1].cumsum()[::-1] - ring)
     return is_small + is_negative(later_large - is_large)

@@ -9,18 +9,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpc_service.contract import limits
 from mpc_service.contract.errors import required
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import encoded_ends, number_ends
+from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.stats.tables import Tabulation, Variable
-from mpc_service.contract.stats.tabulation import tabulations
+from mpc_service.contract.stats.tabulation import columns_with_other, tabulations
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
-from parties.learning.disclosure.suppression import suppressed
+from parties.learning.disclosure.suppression import Voids, suppressed
+from parties.learning.inputs import Inputs
 from parties.learning.table import measures
 from parties.learning.table.pooled import total
 from parties.learning.table.sums import Block, Either, Sums, Terms, cat, reaches
-from parties.tensor import SecretTensor, linear, padded
+from parties.tensor import SecretTensor, linear, padded, summed
+
+VoidLevels = dict[str, SecretTensor]  # By folded column, a flag for whether no offered row is at its level "(other)".
+
+
+def void_levels(plan: Plan, own: Inputs) -> VoidLevels:
+    """Find the levels "(other)" of baseline tables that are empty whatever the job's rules select."""
+    columns = columns_with_other(plan)
+    if not columns:
+        return {}
+    unlisted = summed(np.zeros(len(columns), np.int64) if own.unlisted is None else own.unlisted, 0)
+    is_void = is_negative(unlisted - 1)
+    return {fold(column): is_void[place : place + 1] for place, column in enumerate(columns)}
 
 
 def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
@@ -40,7 +55,7 @@ def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
 
 
 def shown_cells(
-    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None
+    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None, voids: VoidLevels
 ) -> tuple[SecretTensor, SecretTensor]:
     """Flag the cells that are shown, and whether enforcing the limits hides more of them than not.
 
@@ -49,32 +64,52 @@ def shown_cells(
     if table.times:
         is_large, is_exposing = _of_curves(guard, table, counts)
     else:
-        is_large, is_exposing = _of_cells(guard, table, counts, is_isolating)
+        is_large, is_exposing = _of_cells(guard, table, counts, is_isolating, voids)
     is_exposing = is_exposing * is_large
     shown = (is_large - is_exposing * guard.enforces).masked().expand((table.lines, table.cells))
     return shown, is_any(is_exposing).reshape(1)
 
 
 def _of_cells(
-    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None
+    guard: Guard, table: Tabulation, counts: SecretTensor, is_isolating: SecretTensor | None, voids: VoidLevels
 ) -> tuple[SecretTensor, SecretTensor]:
     """Flag the large cells of a table, and those that would expose a small one.
 
-    A cell that is empty is treated as a small one, so the pattern does not tell one row from none.
+    A cell that is empty is treated as a small one, so the pattern does not tell one row from none. That
+    does not go for the cells of a void level in a baseline table.
     """
     lines = table.lines
     cells = table.cells if table.is_histogram else 1
     is_cell = np.zeros(counts.shape)
     is_cell[:lines, :cells] = 1
-    is_small = guard.is_small(counts, possible=counts + is_cell)
+    possible = counts + is_cell
+    if not STATISTICS[guard.plan.job.statistics[table.name].kind].has_parts:
+        voids = {}
+    void_lines = _void_flags(voids, table.statistic.by, lines)
+    void_columns = _void_flags(voids, table.statistic.measured[0] if table.is_histogram else None, cells)
+    # A void level's cells are empty, so this leaves them 0 or less.
+    if isinstance(void_lines, SecretTensor):
+        possible = possible - padded(void_lines, [(0, 1)]).unsqueeze(1)
+    if isinstance(void_columns, SecretTensor):
+        possible = possible - padded(void_columns, [(0, counts.size(1) - cells)]).unsqueeze(0)
+    is_small = guard.is_small(counts, possible)
     if is_isolating is not None:
         is_small = SecretTensor.cat([is_small, padded(is_isolating, [(0, 1), (0, 0)])], 1)
-    is_exposing = suppressed(is_small, lines, cells)
+    is_exposing = suppressed(is_small, lines, cells, void_lines, void_columns)
     if table.kind.has_ranks:
-        between = counts[:lines, :1].at(20) * np.tile(_quantile_gaps(guard.plan, table), 2)
+        # A void line has no quantile to hide.
+        rows = (counts[:lines, 0] + void_lines * limits.ROWS).unsqueeze(1)
+        between = rows.at(20) * np.tile(_quantile_gaps(guard.plan, table), 2)
         is_crowded = (between + 2.0**-11 - guard.least_count).lt(0).at(0)
         is_exposing = is_negative((padded(is_crowded, [(0, 0), (1, 0)]) + is_exposing).neg())
     return is_small[:lines, :cells].neg() + 1, is_exposing
+
+
+def _void_flags(voids: VoidLevels, column: str | None, levels: int) -> Voids:
+    """Flag the void ones among a column's levels, of which only the last can be."""
+    if column is None or fold(column) not in voids:
+        return 0
+    return padded(voids[fold(column)], [(levels - 1, 0)])
 
 
 def _of_curves(guard: Guard, table: Tabulation, counts: SecretTensor) -> tuple[SecretTensor, SecretTensor]:

@@ -19,10 +19,18 @@ from parties.tensor import Order, Runs, SecretBuffer, SecretTensor, gaps_reach, 
 _PLACE_BITS = EXACT_PRECISION + 2
 
 
-def order_statistics(sums: Sums, table: Tabulation, counts: SecretTensor) -> SecretTensor:
-    """Find the order statistics around each quantile. `counts` is a column with each line's rows.
+class SortedColumn(NamedTuple):
+    """A number's places in its range, in rising order within each line of a table. Rows in no line come last."""
 
-    The result has the count, the values at or just below each quantile's rank, and those one rank higher.
+    table: Tabulation
+    order: Order
+    places: SecretTensor
+
+
+def sorted_column(sums: Sums, table: Tabulation, earlier: SortedColumn | None) -> SortedColumn:
+    """Sort the column of a table of quantiles.
+
+    If the `earlier` table had the same column and no groups, its order is reused and only the lines are sorted.
     """
 
     def of_block(block: Block) -> list[SecretTensor]:
@@ -31,11 +39,22 @@ def order_statistics(sums: Sums, table: Tabulation, counts: SecretTensor) -> Sec
         return [later_lines.neg() + table.lines, places.at(EXACT_PRECISION)]  # A row that is in no line comes last.
 
     lines, places = _of_all_rows(sums, of_block)
+    if table.by and earlier and not earlier.table.by and earlier.table.variables == table.variables:
+        order = Order((earlier.order.sorted(lines)[:, 0], table.lines.bit_length()))
+        return SortedColumn(table, order, order.sorted(earlier.places))
     words = (places[:, 0] + 2).words(EXACT_PRECISION)
-    ordered = Order((lines[:, 0], table.lines.bit_length()), (words, _PLACE_BITS)).sorted(places)
+    order = Order((lines[:, 0], table.lines.bit_length()), (words, _PLACE_BITS))
+    return SortedColumn(table, order, order.sorted(places))
 
+
+def order_statistics(column: SortedColumn, counts: SecretTensor) -> SecretTensor:
+    """Find the order statistics around each quantile. `counts` is a column with each line's rows.
+
+    The result has the count, the values at or just below each quantile's rank, and those one rank higher.
+    """
+    ordered = column.places
     # The wanted ranks, in thousandths, are sorted in among the rows' own. Each then takes the value before it.
-    thousandths = table.statistic.thousandths
+    thousandths = column.table.statistic.thousandths
     is_upper = np.repeat([0, 1], len(thousandths))
     counts = counts.at(0)
     earlier_rows = linear(counts, lambda ring: ring.cumsum(0) - ring)

@@ -7,7 +7,7 @@ from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Flags, Guard, is_any
 from parties.learning.disclosure.products import isolates_a_row
-from parties.learning.disclosure.tables import row_counts, shown_cells
+from parties.learning.disclosure.tables import VoidLevels, row_counts, shown_cells, void_levels
 from parties.learning.progress import Report
 from parties.learning.table import measures, ranked
 from parties.learning.table.moments import centred_moments
@@ -23,7 +23,7 @@ def run(work: Work) -> Outputs:
     if work.plan.job.privacy:
         return private_statistics(work.sums, work.progress.report)
     checked = check_rows(work)
-    outputs, flags = exact_statistics(work.sums, checked.guard, work.progress.report)
+    outputs, flags = exact_statistics(work.sums, checked.guard, void_levels(work.plan, work.own), work.progress.report)
     return checked.counts | outputs | verdicts(work, checked, flags)
 
 
@@ -37,10 +37,11 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
     return outputs
 
 
-def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs, Flags]:
+def exact_statistics(sums: Sums, guard: Guard, voids: VoidLevels, report: Report) -> tuple[Outputs, Flags]:
     """Give the exact tables with small cells hidden, and flag each one of which enforcing the limits hides more."""
     outputs = Outputs()
     tables = tabulations(sums.plan)
+    last_sorted = None
     flags: dict[str, list[SecretTensor]] = {name: [] for name in sums.plan.job.statistics}
     for done, (name, table) in enumerate(tables.items()):
         report("summing", done, len(tables))
@@ -57,7 +58,8 @@ def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs,
                 is_tested = (guard.is_below(at_risk[:, :1]).neg() + 1).masked()
                 outputs[name + TEST] = _log_rank(events * is_tested, at_risk * is_tested)
         elif table.kind.has_ranks:
-            cells = ranked.order_statistics(sums, table, counts[:-1, :1])
+            last_sorted = ranked.sorted_column(sums, table, last_sorted)
+            cells = ranked.order_statistics(last_sorted, counts[:-1, :1])
         elif table.is_centred:
             moments = centred_moments(sums, table)
             cells = moments.cells
@@ -67,7 +69,7 @@ def exact_statistics(sums: Sums, guard: Guard, report: Report) -> tuple[Outputs,
             cells = measures.tabulate(sums, table, EXACT_PRECISION)
         else:
             cells = counts[:-1, : table.cells]
-        shown, is_exposing = shown_cells(guard, table, counts, is_isolating)
+        shown, is_exposing = shown_cells(guard, table, counts, is_isolating, voids)
         cells = shown.mul(cells, bound=1)
         if endings:
             cells, shown, outputs[name + TICKS] = _without_hidden_times(cells, shown, endings.ticks)
