@@ -12,7 +12,7 @@ from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from parties.data import selection
-from parties.data.census import count_changes, take_census
+from parties.data.census import count_changes, count_flow, count_unlisted, take_census
 from parties.data.checking import CheckedTable
 from parties.data.embedding import EmbeddingOptions
 from parties.data.snapshot import Snapshot
@@ -66,6 +66,8 @@ def _own_rows(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
         places=places,
         tallies=np.array([part.sum() for part in parts], np.int64),
         changes=count_changes(plan, table),
+        flow=None if plan.job.privacy else count_flow(plan, table, snapshot),
+        unlisted=count_unlisted(plan, table),
         census=None if plan.job.privacy else take_census(plan, table),
         fault=table.fault,
         notes=table.notes,

@@ -211,7 +211,7 @@ def test_imputing_clamping_and_levels_are_repeated_by_the_exported_model(cluster
     )
     values, errors, fit = pooled_fit("linear", design, used.y)
     assert_pooled(result.model, values, errors)
-    assert result.data.model_dump(exclude_none=True) == {
+    assert result.data.model_dump(exclude_none=True, exclude={"flow"}) == {
         "dropped_rows": 8,
         "imputed_cells": numbers.isna().sum().sum() + (used.ward == "?").sum(),
         "clamped_cells": (used.a.abs() > 2).sum(),

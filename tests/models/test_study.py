@@ -56,7 +56,7 @@ def test_rules_transforms_and_interactions_and_the_exported_model(clusters, inco
     used, inputs, counts = study_inputs(table, incomplete)
     values, errors, fit = pooled_fit("logistic", inputs, used.y)
     assert_pooled(result.model, values, errors)
-    assert (result.rows, result.data.model_dump(exclude_none=True)) == (len(used), counts)
+    assert (result.rows, result.data.model_dump(exclude_none=True, exclude={"flow"})) == (len(used), counts)
     chances = run_onnx(onnx, used.fillna({"ward": ""}))["probabilities"][:, 1]
     np.testing.assert_allclose(chances, fit.predict(), atol=1e-4)
 

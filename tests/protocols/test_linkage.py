@@ -46,7 +46,7 @@ def test_rules_and_interactions_span_the_owners(clusters, incomplete, columns):
     used, inputs, counts = study_inputs(joined, incomplete)
     values, errors, fit = pooled_fit("logistic", inputs, used.y)
     assert_pooled(result.model, values, errors)
-    assert (result.rows, result.data.model_dump(exclude_none=True)) == (
+    assert (result.rows, result.data.model_dump(exclude_none=True, exclude={"flow"})) == (
         len(used),
         counts | {"matched_rows": len(joined)},
     )

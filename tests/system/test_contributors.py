@@ -73,7 +73,7 @@ def test_small_clinics_take_part_beside_a_party(deployment):
     result = deployment.result(deployment.submit(spec), spec)
     used, inputs, counts = study_inputs(table, "impute")
     assert_pooled(result.model, *pooled_fit("logistic", inputs, used.y)[:2])
-    assert result.data.model_dump(exclude_none=True) == counts | {"contributed_rows": 600}
+    assert result.data.model_dump(exclude_none=True, exclude={"flow"}) == counts | {"contributed_rows": 600}
     quote = deployment.client.quote(Job.model_validate(spec))
     assert quote.least.rounds <= result.cost.rounds <= quote.rounds
     assert quote.least.bytes <= result.cost.bytes <= quote.bytes

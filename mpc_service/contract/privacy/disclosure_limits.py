@@ -127,6 +127,8 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
     }
     if job.model and plan.format >= 5:
         checks["counts"].append("changes")
+    if plan.format >= 6:
+        checks["counts"].append("flow")
     if is_regression(plan):
         checks["parameters"] = [""]
         if len(tabular_inputs(plan)) < limits.NEWTON_PARAMETERS:

@@ -9,6 +9,7 @@ from mpc_service.contract.plan.plan import FORMAT, Plan
 from mpc_service.contract.privacy.disclosure_limits import read_disclosure
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.results.account import add_account
+from mpc_service.contract.results.flow import add_flow
 from mpc_service.contract.results.result import GateVerdict, Result
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.faults import raise_fault
@@ -34,6 +35,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
             plan = plan.withheld()
     add_account(result, plan, opened)
     TASKS[plan.job.task].assemble(result, plan, opened)
+    add_flow(result, plan, opened)
     result.disclosure, warnings = read_disclosure(plan, opened)
     result.warnings += warnings
 

@@ -14,6 +14,7 @@ from mpc_service.contract.plan.outputs import SALT_BYTES
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy import disclosure_limits
 from mpc_service.contract.privacy.mechanisms import releases_of
+from mpc_service.contract.results.flow import flow_lines
 from mpc_service.contract.tasks import TASKS
 
 
@@ -34,7 +35,7 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
 def disclosure_of(plan: Plan) -> list[str]:
     """Tell an owner in plain words all that the job opens."""
     job = plan.job
-    lines = TASKS[job.task].disclose(plan)
+    lines = TASKS[job.task].disclose(plan) + flow_lines(plan)
     if disclosure_limits.limits_apply(plan):
         lines.append(
             "To every party and the front end too: which disclosure limits the job breaches, and for which terms."
