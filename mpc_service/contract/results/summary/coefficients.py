@@ -85,7 +85,7 @@ class Coefficients:
     def table(self) -> Table:
         """Tabulate every coefficient, and lay them out for a paper."""
         rows: list[Row] = []
-        labels = {}
+        labels: dict[str, str] = {}
         columns: dict[str, Any] = {}
         for prefix, estimates in self.classes.items():
             values = {} if estimates.intercept is None else {"intercept": estimates.intercept}

@@ -86,12 +86,14 @@ def curves_of(statistic: StatisticResult, by: str | None) -> list[Curves]:
         }
 
     if statistic.causes is None:
-        test = statistic.log_rank
-        sentence = test and f"Log-rank test: {chi_square_phrase(test.chi_square, test.freedom, test.p_value)}."
+        sentence = None
+        if test := statistic.log_rank:
+            sentence = f"Log-rank test: {chi_square_phrase(test.chi_square, test.freedom, test.p_value)}."
         return [Curves(None, points(statistic.value, statistic.interval or statistic.confidence), sentence)]
     curves = []
     for cause, own in statistic.causes.items():
-        sentence = own.gray and f"Gray's test for {cause}: {chi_square_phrase(own.gray.chi2, own.gray.df, own.gray.p)}."
+        gray = own.gray
+        sentence = f"Gray's test for {cause}: {chi_square_phrase(gray.chi2, gray.df, gray.p)}." if gray else None
         curves.append(Curves(cause, points(own.value, own.confidence), sentence))
     return curves
 

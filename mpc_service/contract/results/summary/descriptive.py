@@ -53,7 +53,7 @@ def statistics_tables(statistics: Mapping[str, StatisticResult], plan: Plan) -> 
     """Yield `statistics`, which has every value, and `statistics.NAME` for each baseline table or set of curves."""
     is_noisy = bool(plan.job.privacy)
     own_tables = {}
-    lines = []
+    lines: list[Line] = []
     for name, statistic in statistics.items():
         asked = plan.job.statistics[name]
         if statistic.table:

@@ -7,6 +7,7 @@ from mpc_service.contract.results.study import LikelihoodRatioTest
 from mpc_service.contract.results.summary.formatting import (
     NOT_AVAILABLE,
     NOT_ESTIMABLE,
+    Cell,
     decimals_of,
     error_text,
     estimate_text,
@@ -106,7 +107,7 @@ def _heterogeneity(found: Heterogeneity, scale: Scale) -> Table:
         lines.append(scale.line(site, own.estimate, interval))
 
     test = found.test
-    pooled = [found.estimate, found.standard_error, found.interval]
+    pooled: list[Cell] = [found.estimate, found.standard_error, found.interval]
     rows.append(("all sites", [*pooled, found.tau2, found.i2, test.chi2, test.df, test.p]))
     texts = [fixed(found.tau2, decimals_of(found.tau2)), percent_text(found.i2, 0)]
     texts += [f"{fixed(test.chi2, 2)} ({test.df})", p_value_text(test.p)]
