@@ -67,7 +67,7 @@ def _lacks_a_needed_value(plan: Plan, table: CheckedTable) -> bool:
             own_rules = [passes for passes, own in zip(table.passes, subjects, strict=True) if own == [fold(name)]]
             if np.logical_and.reduce([column.missing, *own_rules]).any():
                 return True
-    return False
+    return bool(plan.propensity and table.propensity and _lacks_a_needed_value(plan.propensity, table.propensity))
 
 
 def count_unlisted(plan: Plan, table: CheckedTable) -> Index:

@@ -46,19 +46,19 @@ def encode_table(
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
     order = selection.shuffled(slots, table.holdout_secret + " order")
-    own = _own_rows(plan, table, order)
+    own = _own_rows(plan, table, snapshot, order)
     if plan.propensity and table.propensity:
-        return dataclasses.replace(own, further=_own_rows(plan.propensity, table.propensity, order))
+        return dataclasses.replace(own, further=_own_rows(plan.propensity, table.propensity, snapshot, order))
     return own
 
 
-def _own_rows(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
+def _own_rows(plan: Plan, table: CheckedTable, snapshot: Snapshot, order: Index) -> Inputs:
     """Return a party's inputs in a horizontal split, with its rows in this order."""
     rows = _EncodedRows(plan, table, order)
     places = rows.slots["training"]
     groups = None
     if table.groups is not None:  # Each slot of padding is a group of its own.
-        groups = np.concatenate([table.groups, np.arange(len(table.usable), len(order))])[places]
+        groups = np.concatenate([table.groups, np.arange(len(snapshot), len(order))])[places]
     parts = [table.usable & ~table.held, table.usable & table.held, ~table.usable]
     return Inputs(
         rows=rows,
