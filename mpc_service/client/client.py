@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,10 +15,12 @@ from mpc_service.client.catalogue import DEFAULT_URL
 from mpc_service.client.connection import UnreachableError
 from mpc_service.client.finished import Finished
 from mpc_service.client.finished_study import FinishedStudy
+from mpc_service.client.formula_drafts import formula_job, is_formula
 from mpc_service.client.local_tables import as_files
 from mpc_service.client.submissions import JobLike, SubmissionCalls, Written, read
 from mpc_service.common.drafting import Choices, Drafter
 from mpc_service.common.installation import require_full_install
+from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job.parsing import validated
 from mpc_service.contract.levels import Level
@@ -25,6 +28,7 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.study_views import CheckedStudy, StudyStatus
 from mpc_service.contract.wire.views import (
+    Dataset,
     JobStatus,
     Progress,
 )
@@ -75,7 +79,10 @@ class Client(SubmissionCalls):
 
         kept_home = Path(home) if home else None
         options = LocalReading(reading, party_options or {})
-        with as_files(tables) as files, LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members:
+        with (
+            as_files(tables) as files,
+            LocalMembers(files, dataset, kept_home, unit=unit, reading=options, stands_in=True) as members,
+        ):
             members.print_review()
             yield Client(members.url, members.token)
 
@@ -96,11 +103,13 @@ class Client(SubmissionCalls):
         progress: bool = True,
         **model: Any,
     ) -> Finished:
-        """Train a model that predicts a column, by running the job that `draft` gives.
+        """Fit a formula, or train a model that predicts a column by running the job that `draft` gives.
 
         Args:
-            label: The column to predict.
+            label: The column to predict, or a formula such as `"ill ~ age + sex"`. A formula's regression is fitted to
+                all rows, unless `data` has a `holdout`.
             kind: The kind of model, such as `"trees"` or `"mlp"`. The default is a regression that suits the label.
+                For a formula, standard error says which.
             dataset: The data set's name, which is needed if the parties offer more than one.
             features: The columns to learn from. By default the front end chooses them.
             epsilon: Train with differential privacy at this epsilon.
@@ -116,11 +125,15 @@ class Client(SubmissionCalls):
         Returns:
             The verified result, with the model if it was released.
         """
-        text = self.draft(label, kind, dataset=dataset, features=features, epsilon=epsilon, positive=positive)
-        job = YAML(typ="safe", pure=True).load(text)
-        has_encoder = any("encoder" in feature for feature in job["data"]["features"].values())
-        if features is None and not has_encoder:
-            del job["data"]["features"]  # The front end then chooses, and its warnings name what it leaves out.
+        offered = self._dataset(dataset)
+        if not is_formula(label, offered):
+            job = _column_job(offered, Choices(label, kind, features, epsilon, positive))
+        elif features is not None or positive is not None:
+            raise InputError("A formula says what features and positive would, as in `grade == 3 ~ age`. Remove them.")
+        else:
+            job, notes = formula_job(label, kind, offered, epsilon, data or {})
+            for note in notes:
+                print(one_line(note), file=sys.stderr)
         job["data"] |= data or {}
         job["model"] |= model
         job["training"] = training or {}
@@ -254,6 +267,15 @@ class Client(SubmissionCalls):
         if not datasets:
             raise InputError("No party offers a data set yet. Ask the owners to run `mpc-party data add`.")
         return [file for files in write_tables(datasets, Path(folder)).values() for file in files.values()]
+
+
+def _column_job(dataset: Dataset, choices: Choices) -> dict[str, Any]:
+    """Draft the job that predicts a column."""
+    job: dict[str, Any] = YAML(typ="safe", pure=True).load(Drafter(dataset, choices.label).text(choices))
+    has_encoder = any("encoder" in feature for feature in job["data"]["features"].values())
+    if choices.features is None and not has_encoder:
+        del job["data"]["features"]  # The front end then chooses, and its warnings name what it leaves out.
+    return job
 
 
 def _wait(own_id: str, statuses: Iterator[JobStatus], cancel: Callable[[str], object], progress: bool) -> JobStatus:

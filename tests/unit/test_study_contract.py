@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.cluster import plan_of
 
+from mpc_service.client.formula_drafts import formula_job, is_formula
 from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.job.sections import Privacy
@@ -17,6 +18,7 @@ from mpc_service.contract.plan.study_part import analysis_id
 from mpc_service.contract.privacy.guarantee import study_guarantee
 from mpc_service.contract.privacy.study_budget import divide
 from mpc_service.contract.validation.study import job_or_study, jobs_of, parse_job_or_study, signed_job_of
+from mpc_service.contract.wire.views import Dataset
 
 NUMBER = {"type": "number"}
 OLD, TALL = {"column": "a", "at_least": 1}, {"column": "b", "at_least": 2}
@@ -59,6 +61,36 @@ def test_a_task_takes_only_the_shared_keys_that_it_can_use():
     assert study.notes() == ["The shared data.weights does not apply to mean, whose task cannot use it."]
 
 
+def test_shared_declarations_reach_every_analysis_that_reads_their_columns():
+    shared = SHARED | {"features": {"a": NUMBER | {"missing": [9]}}, "derive": {"tall": "b > 3"}}
+    analyses = {"same": FIT | {"formula": "y ~ b"}, "other": FIT | {"formula": "b ~ tall"}, "mean": MEAN}
+    plans = plans_of({"data": shared, "analyses": analyses})
+    assert [plan.job.data.missing_codes("a") for plan in plans.values()] == [[9]] * 3
+    assert [list(plan.job.data.features) for plan in plans.values()] == [["b"], ["tall"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "kind"),
+    [
+        ("y ~ a", {}, "linear"),
+        ("ill ~ a", {}, "logistic"),
+        ("y > 3 ~ a", {}, "logistic"),
+        ("log(y) ~ a", {}, "linear"),
+        ("tall ~ a", {"derive": {"tall": "b > 3"}}, "logistic"),
+        ("Surv(y, ill) ~ a", {}, "cox"),
+    ],
+)
+def test_a_formula_without_a_kind_gets_one_that_is_announced(formula, data, kind):
+    more = {"ill": Column(type="number", range=(0, 1), values=["0", "1"]), "a ~ b": SCHEMA.columns["a"]}
+    dataset = Dataset(name="data", parties=dict.fromkeys(CATALOGUES, Schema(rows=100, columns=SCHEMA.columns | more)))
+    assert is_formula(formula, dataset)
+    assert not is_formula("a ~ b", dataset)
+    job, (note,) = formula_job(formula, None, dataset, None, data)
+    assert (job["model"]["kind"], job["data"]["holdout"]) == (kind, 0)
+    assert kind in note.lower()
+    assert formula_job(formula, "trees", dataset, None, data)[1] == []
+
+
 @pytest.mark.parametrize(
     ("changes", "keys"),
     [
@@ -71,7 +103,7 @@ def test_a_task_takes_only_the_shared_keys_that_it_can_use():
         ({"analyses": {"../up": FIT}}, ["analyses.../up.[key]"]),
         ({"analyses": {}}, ["analyses"]),
         ({"data": SHARED | {"datset": "x"}}, ["data.datset"]),
-        ({"data": SHARED | {"dataset": "\ud800"}}, ["job"]),
+        ({"data": SHARED | {"dataset": "\ud800"}}, ["data"]),
         ({"data": {"missing": ["x" * 100_000]}, "analyses": {f"a{n}": FIT for n in range(50)}}, ["analyses"]),
         ({"privacy": {"epsilon": 0.015}}, ["privacy.epsilon"]),
         ({"privacy": {"epsilon": 1, "delta": 1e-10}}, ["privacy.delta"]),

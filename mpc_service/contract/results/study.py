@@ -7,18 +7,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.models.fitted import ChiSquareTest
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.guarantee import study_guarantee
 from mpc_service.contract.privacy.reports import Guarantee
+from mpc_service.contract.results.nesting import LikelihoodRatioTest, likelihood_ratio_tests
 from mpc_service.contract.results.result import Result
 
-
-class LikelihoodRatioTest(ChiSquareTest):
-    """The test of whether an analysis fits the same rows better than another that is nested in it."""
-
-    smaller: str
-    larger: str
+__all__ = ["LikelihoodRatioTest", "StudyResult", "study_json", "study_result"]
 
 
 class StudyResult(BaseModel):
@@ -44,13 +39,15 @@ def study_result(
     results = {name: Result.model_validate_json(text) for name, text in sealed.items()}
     plans = {name: Plan.model_validate_json(required(result.receipts).plan) for name, result in results.items()}
     budget = next((plan.study.budget for plan in plans.values() if plan.study), None)
+    tests, warnings = likelihood_ratio_tests(plans, results)
     return StudyResult(
         id=study_id,
         **heading,
         analyses=results,
         failures=dict(failures),
+        likelihood_ratio_tests=tests,
         privacy=study_guarantee(budget, plans),
-        warnings=notes,
+        warnings=notes + warnings,
     )
 
 

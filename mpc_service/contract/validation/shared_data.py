@@ -5,6 +5,8 @@ This works on plain data, before validation, since neither half need be valid al
 
 from typing import Any
 
+from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.expressions.syntax import Source, mention
 from mpc_service.contract.levels import fold
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.tasks import TASKS
@@ -49,6 +51,10 @@ def unused_keys(shared: Written, analysis: Written) -> list[str]:
         unused.add("label")
     if analysis.get("formula"):
         unused.update(_IN_A_FORMULA)
+        if not _has_label(str(analysis["formula"]), _mapping(shared.get("label"))):
+            unused.add("label")
+    if task.name == "release":
+        unused.update(shared)
     if own.get("features"):
         unused.add("exclude")
     return [key for key in shared if key in unused]
@@ -60,8 +66,23 @@ def _inherited(shared: Written, analysis: Written) -> Written:
     if analysis.get("task") == "statistics" and isinstance(inherited.get("features"), dict):
         # Any other feature would be read too, and under `incomplete: drop` its gaps would take rows out.
         named = _columns_of_statistics(analysis)
-        inherited["features"] = {name: own for name, own in shared["features"].items() if fold(name) in named} or None
+        features = shared["features"].items()
+        inherited["features"] = {name: own for name, own in features if fold(name) in named} or None
+        # A rule on one of the others must still know its missing codes, or it would choose other rows.
+        codes = {name: _mapping(own).get("missing") for name, own in features if fold(name) not in named}
+        if operands := {name: {"missing": own} for name, own in codes.items() if own}:
+            inherited["operands"] = operands | _mapping(shared.get("operands"))
     return inherited
+
+
+def _has_label(formula: str, label: Written) -> bool:
+    """Tell whether a formula names a label's column before its `~`. Validation reports one that cannot be read."""
+    if not label:
+        return True
+    try:
+        return mention(Source("formula", formula).formula().children[0], str(label.get("column"))) is not None
+    except JobError:
+        return True
 
 
 def _statistics(analysis: Written) -> list[Written]:

@@ -3,12 +3,13 @@
 docs/studies.md describes each key.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, JobError
@@ -41,7 +42,7 @@ def _as_json(given: object) -> object:
     if isinstance(given, BaseModel):
         return given.model_dump(mode="json", exclude_unset=True)
     try:
-        return to_jsonable_python(given)
+        return json.loads(to_json(given))
     except (TypeError, ValueError):
         raise ValueError("write this with only text, numbers, lists and keys") from None
 
