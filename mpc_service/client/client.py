@@ -81,7 +81,7 @@ class Client(SubmissionCalls):
         options = LocalReading(reading, party_options or {})
         with (
             as_files(tables) as files,
-            LocalMembers(files, dataset, kept_home, unit=unit, reading=options, stands_in=True) as members,
+            LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members,
         ):
             members.print_review()
             yield Client(members.url, members.token)

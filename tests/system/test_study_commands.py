@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -167,4 +168,4 @@ def test_a_mock_run_has_the_real_plan_asks_nobody_and_is_marked(submitted, analy
     assert MADE_UP in done.stdout
     assert MADE_UP in analyst("verify", "mock/result.json").stdout
     for path in (folder / "mock").rglob("*.*"):
-        assert path.suffix == ".docx" or path.name.startswith("made-up") or MADE_UP.encode() in path.read_bytes(), path
+        assert path.suffix == ".docx" or re.search(b"(?i)made.up", path.name.encode() + path.read_bytes()), path

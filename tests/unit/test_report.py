@@ -237,7 +237,10 @@ def test_a_study_writes_its_failures_warnings_and_tables_in_every_form(adjusted,
     assert {name: base64.b64decode(own) for name, own in links} == {path.name: path.read_bytes() for path in files}
     header, line = csv.reader(io.StringIO((tmp_path / "tables/likelihood_ratio_tests.csv").read_text("utf-8-sig")))
     assert dict(zip(header, line, strict=True)) == {
-        "name": "'-adjusted against earlier", "chi2": "7.5", "df": "2", "p": "0.0235",
+        "name": "'-adjusted against earlier",
+        "chi2": "7.5",
+        "df": "2",
+        "p": "0.0235",
         "data": "made up",
     }
 

@@ -169,11 +169,7 @@ def _caveats(plan: Plan, heterogeneity: Heterogeneity, sites: int) -> list[str]:
         method += f" With {sites} sites, tau2 and I2 are very uncertain, and the interval tends to be too narrow."
     caveats = [method]
     if any(map(plan.may_be_missing, plan.design.features)):
-        caveats.append(
-            "In its own fit, a site replaces a missing number by its own mean, not by the pooled one."
-        )
+        caveats.append("In its own fit, a site replaces a missing number by its own mean, not by the pooled one.")
     if plan.model.settings.site_estimates and not heterogeneity.sites:
-        caveats.append(
-            "The sites' own estimates are hidden: one rests on fewer rows than an owner's least_count."
-        )
+        caveats.append("The sites' own estimates are hidden: one rests on fewer rows than an owner's least_count.")
     return caveats
