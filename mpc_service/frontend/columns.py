@@ -172,6 +172,11 @@ class Columns:
         found = self._find(key, name)
         if not found or not self._derived.suits(key, name, spec):
             return None
+        empty_at = [party for party, column in found.items() if column.type == "empty"]
+        if empty_at and self._job.imputes_multiply and key.startswith("data.features"):
+            reason = f"{name!r} has no value at {', '.join(empty_at)}, and each site imputes from its own rows alone"
+            self.remarks.fault(key, f"{reason}; leave out the column or the party")
+            return None
         return ColumnCompletion(self._job, key, name, found, self.remarks).complete(spec)
 
     def _published(self, name: str) -> dict[str, Column]:
@@ -213,6 +218,8 @@ class Columns:
             key, pointer = place
             fix = "have it offered" if self._job.model and self._job.model.id else "correct the name"
             hint += f" {pointer}"
+        if self._job.imputes_multiply and self._published(name):
+            fix = "each site imputes from its own rows alone, so leave out the column or the party"
         self.remarks.fault(key, f"there is no column {name!r} at {', '.join(lacking)}; {fix}{hint}")
 
     def _with_statistics_columns(self, declared: dict[str, Spec]) -> dict[str, Spec]:

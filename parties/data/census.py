@@ -134,7 +134,7 @@ def _members(plan: Plan, factor: Factor, values: Floats) -> Floats:
         return np.column_stack([events, 1 - events])
     if factor.kind == "levels":
         reference_level = 1 - values.sum(1)
-        return np.column_stack([reference_level, values])
+        return np.nan_to_num(np.column_stack([reference_level, values]))  # A gap that awaits imputation is in no set.
     return values
 
 

@@ -231,6 +231,8 @@ class CheckedTable:
                         self.features[name] = embed_column(self._checker(name), given, self._snapshot, effort)
                     else:
                         self.features[name] = self._with_misfits_missing(name, self._feature(name, feature))
+        if self._plan.job.imputes_multiply:
+            self.features = {name: column.with_gaps() for name, column in self.features.items()}
         for name in self._data.labels:
             if fold(name) in self._own_columns:
                 with self._collecting_faults():
@@ -286,7 +288,7 @@ class CheckedTable:
         """
         is_complete = self.propensity.complete.copy() if self.propensity else np.ones(len(self._snapshot), bool)
         for name, column in (self.features | self.label | self.weights).items():
-            if name in self._data.required or self._data.incomplete == "drop":
+            if name in self._data.required or self._plan.job.drops_incomplete_rows:
                 is_complete &= ~column.missing
         self.complete = is_complete
         checked = self._checked_rows("")

@@ -25,6 +25,10 @@ class Column(NamedTuple):
     changed: Mapping[ChangeKind, NDArray[Any]]  # How many of each row's values were changed in each other way.
     raw: Callable[[Index], Floats]  # Returns the inputs of the given rows, in their raw units.
 
+    def with_gaps(self) -> "Column":
+        """Give the column with NaN for all inputs of a missing value, so that it is not taken for a reference level."""
+        return self._replace(raw=lambda rows: np.where(self.missing[rows, None], np.nan, self.raw(rows)))
+
 
 class Checker(NamedTuple):
     """Checks the column `name` as one type or another, and returns it as a `Column`."""

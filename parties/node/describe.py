@@ -242,7 +242,7 @@ def _method(plan: Plan) -> list[str]:
     job = plan.job
     if not job.reads_rows:
         return []
-    if job.data.incomplete == "drop":
+    if job.drops_incomplete_rows:
         handling = "dropped"
     elif job.model:
         handling = "filled in"

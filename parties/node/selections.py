@@ -58,7 +58,7 @@ def contributed_selections(plan: Plan) -> list[Selection]:
         return []
     # A contributed value that its column does not list is a missing value too, so the declarations also pick rows.
     data = plan.job.data.model_dump(mode="json")
-    features = data["features"] if data["incomplete"] == "drop" else None
+    features = data["features"] if plan.job.drops_incomplete_rows else None
     fixed_term = data["exposure"] or data.get("offset")
     rules = _digest_of_rules(plan, plan.job.data.columns, [data["label"], fixed_term, features])
     return [Selection(CONTRIBUTED + plan.job.data.dataset, rules, np.ones(plan.contributed.rows, bool))]
@@ -101,7 +101,7 @@ def _dropping_columns(plan: Plan) -> list[str]:
     """Return the columns in which a missing value drops the row."""
     data = plan.job.data
     columns = list(data.required)
-    if data.incomplete == "drop" and data.features:
+    if plan.job.drops_incomplete_rows and data.features:
         columns.extend(data.features)
     return columns
 

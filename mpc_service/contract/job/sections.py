@@ -141,6 +141,11 @@ class Data(Section):
         return self.weights.propensity if isinstance(self.weights, PropensityWeights) else None
 
     @property
+    def imputation_count(self) -> int:
+        """How often a multiple imputation completes the table. Results are verified by the default, so it is fixed."""
+        return self.imputations or 20
+
+    @property
     def has_fixed_term(self) -> bool:
         """Whether the model's first input is an offset or the logarithm of an exposure, whose coefficient is 1."""
         return bool(self.exposure or self.offset)
@@ -456,6 +461,11 @@ class BaseJob(Section):
     def imputes_multiply(self) -> bool:
         """Whether the job completes its table several times. One that only uses such a model drops incomplete rows."""
         return self.trains and self.data.incomplete == "multiple"
+
+    @property
+    def drops_incomplete_rows(self) -> bool:
+        """Whether a row that lacks any feature is left out."""
+        return self.data.incomplete != "impute" and not self.imputes_multiply
 
     @model_validator(mode="before")
     @classmethod

@@ -106,6 +106,12 @@ def _always_fits(data: Data, column: str, role: object) -> bool:
     return values is not None and set(map(level_key, values)) <= listed
 
 
+def imputed_columns(plan: Plan) -> list[str]:
+    """List the features of a model that may have gaps to fill."""
+    in_model = {group.column for group in plan.design.main_effects}
+    return [change.column for change in changes_of(plan) if change.kind == "imputed" and change.column in in_model]
+
+
 def counted_changes(plan: Plan) -> list[Change]:
     """List the changes whose pooled counts the job opens.
 
@@ -122,7 +128,7 @@ def _of_feature(plan: Plan, name: str, feature: EncodedFeature) -> Iterator[Chan
         yield Change(name, "clamped", math.prod(feature.shape))
         return
     is_complete = name in plan.complete and not plan.contributed
-    if job.data.incomplete == "impute" and name not in job.data.required and not is_complete:
+    if not job.drops_incomplete_rows and name not in job.data.required and not is_complete:
         yield Change(name, "omitted" if job.statistics else "imputed")
     if isinstance(feature, ResolvedCategory):
         # A statistic shows "(other)" as a level of its own, whose count its table may have to hide.

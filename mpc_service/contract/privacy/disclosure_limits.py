@@ -12,6 +12,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened
+from mpc_service.contract.plan.changes import imputed_columns
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.reports import Breach, Disclosure, Limit
 from mpc_service.contract.privacy.row_sets import terms_of
@@ -61,6 +62,11 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
         "the weights in {term} let a few rows outweigh the others, or all but a few of them are at one end of their "
         "range, so the fit could give those rows' values away",
         "Declare a range for them that trims only the largest",
+    ),
+    "donors": (
+        "{term} has gaps at a party that has no values of it, or fewer than an owner's least_count, and each site "
+        "imputes from its own rows alone",
+        "Leave out the column or that party, or set incomplete: drop",
     ),
     "differencing": (
         "at {name}, the job's rows are fewer than its least_count, or differ by fewer from those of an earlier job, so "
@@ -129,6 +135,8 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
         checks["counts"].append("changes")
     if plan.format >= 6:
         checks["counts"].append("flow")
+    if job.imputes_multiply:
+        checks["donors"] = imputed_columns(plan)
     if is_regression(plan):
         checks["parameters"] = [""]
         if len(tabular_inputs(plan)) < limits.NEWTON_PARAMETERS:

@@ -15,6 +15,7 @@ Limit = Literal[
     "parameters",
     "leverage",
     "weights",
+    "donors",
     "differencing",
     "statistic",
     "metrics",

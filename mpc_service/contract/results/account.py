@@ -131,6 +131,8 @@ def _method(plan: Plan, change: Change) -> tuple[str, str]:
 
 
 def _imputation(plan: Plan, column: str) -> str:
+    if plan.job.imputes_multiply:
+        return "Missing values were imputed several times, from rows of the same site"
     feature = plan.job.encoded_features[column]
     if isinstance(feature, ResolvedCategory) or (isinstance(feature, ResolvedNumber) and feature.bins):
         if plan.stored:

@@ -89,11 +89,11 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"A row was included if it met all of: {'; '.join(map(rule_text, data.where))}."
     if plan.job.statistics and data.incomplete != "drop":
         yield "A missing value was left out of the statistics of its own column."
-    elif data.incomplete == "drop":
+    elif plan.job.drops_incomplete_rows:
         yield "Rows that lacked a value in any of the analysis's columns were excluded."
     elif data.incomplete == "multiple":
         yield (
-            f"Missing values were imputed {data.imputations} times by chained equations within each site, and the "
+            f"Missing values were imputed {data.imputation_count} times by chained equations within each site, and the "
             "estimates were pooled by Rubin's rules. Rows without an outcome were excluded."
         )
     elif plan.model.kind.keeps_missing_values:
