@@ -17,6 +17,8 @@ from mpc_service.common.resources import usable_cores
 from mpc_service.common.runtime import session_of
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.declarations import (
+    NO_TERM,
+    PARTY,
     BinaryLabel,
     CategoryFeature,
     CategoryLabel,
@@ -127,6 +129,8 @@ class Predictor:
         if not (isinstance(table, Mapping) or hasattr(table, "columns")):
             raise InputError("The model needs the columns' names. Give a DataFrame, or a dictionary of columns.")
         columns: Mapping[str, Any] = {fold(str(name)): table[name] for name in table}
+        if NO_TERM in (self._data.features or {}):  # Such a model reads this only to count the rows.
+            columns = {PARTY: [""] * max(map(len, columns.values()), default=0), **columns}
         feed = {}
         for given in self._session.get_inputs():
             if fold(given.name) not in columns:

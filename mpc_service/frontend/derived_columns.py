@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import Rule
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import Interval
 from mpc_service.contract.job.expressions.operations import Step
 from mpc_service.contract.job.parsing import near

@@ -1,6 +1,7 @@
 """Checks an owner's table against a job, and finds which rows the job uses and which it holds out."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,8 @@ from mpc_service.contract.job.declarations import (
     PARTY,
     Rule,
 )
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
+from mpc_service.contract.job.expressions.intervals import range_of
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
@@ -26,6 +28,7 @@ from mpc_service.contract.levels import Level, fold
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
 from mpc_service.contract.plan.changes import Change, changes_of, is_derived
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.expression_sets import expression_sets, has_entangled_gaps
 from mpc_service.contract.results.account import described
 from parties.data import faults, identifiers, selection
 from parties.data.columns import Checker, Column
@@ -132,6 +135,33 @@ class CheckedTable:
     def faulty_rows(self) -> int:
         """How many rows are at fault. A private job leaves them out."""
         return int(self._faulty.sum())
+
+    @functools.cached_property
+    def expression_sets(self) -> dict[str, Flags]:
+        """For each of this party's columns that has `expression_sets`, whether each row is in each of them."""
+        everyone = np.ones(len(self._snapshot), bool)
+        # Any fault in these columns has been reported already.
+        derivation = Derivation(self._data, self.cells, len(everyone), lambda _: ~everyone, self._on_fault)
+        return {
+            column: derivation.members(sets, lambda name: self._passing.get(name, everyone))
+            for column, sets in expression_sets(self._plan).items()
+            if fold(column) in self._own_columns
+        }
+
+    def is_blurred(self, change: Change) -> bool:
+        """Tell whether a change must be reported as touching at most a few values, even if it touches none.
+
+        That is so if the analyst can aim it at one person's values of several columns, as by clamping `age + 99 * hiv`.
+        """
+        data = self._data
+        expression = data.expression_of(change.column) or data.rule_expressions.get(change.column)
+        if not self._enforced_count or not expression or len(expression.columns) < 2 or change not in self.changes:
+            return False
+        if change.kind != "clamped":
+            return change.kind != "rounded" and has_entangled_gaps(data, change.column)
+        declared = getattr(data.declarations[change.column], "range", None)
+        possible = range_of(expression, lambda name: getattr(self._snapshot.published.find(name), "range", None))
+        return not (declared and possible and declared[0] <= possible[0] and possible[1] <= declared[1])
 
     def raw(self, rows: Index) -> Floats:
         """Return the inputs and then the label of some rows, from this party's columns and in their raw units."""

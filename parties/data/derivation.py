@@ -1,6 +1,7 @@
 """Works out a job's expressions on an owner's table. Every row takes the same steps, and none can make one fail."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.operations import Step, interpret, is_partial, with_numpy
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold
+from mpc_service.contract.privacy.expression_sets import CROWD, STANDS_OUT, RowSet
 from parties.data.faults import FaultHandler
 from parties.learning.inputs import Floats
 
@@ -50,14 +52,39 @@ class Derivation:
         values = np.empty(self._rows)
         is_undefined = np.zeros(self._rows, bool)
         partial = [place for place, step in enumerate(expression.steps) if is_partial(step, expression.steps)]
-        for rows, results in self.results(expression):
+        for rows, results in self._results(expression):
             values[rows] = results[-1]
             for place in partial:
                 has_inputs = ~np.isnan(sum(results[own] for own in expression.steps[place].inputs))
                 is_undefined[rows] |= np.isnan(results[place]) & has_inputs
         return values, is_undefined & np.isnan(values)
 
-    def results(self, expression: Expression) -> Iterator[tuple[slice, list[Any]]]:
+    def members(self, sets: Sequence[RowSet], passing: Callable[[str], Flags]) -> Flags:
+        """Return a matrix that tells for each row whether it is in each set.
+
+        No set has a row that fails a rule on one of the set's own columns, for which `passing` gives those that pass.
+        """
+        members = np.zeros((self._rows, len(sets)), bool)
+
+        @functools.cache
+        def outcome(test: Expression) -> tuple[Flags, Flags]:
+            values, _ = self.evaluate(test)
+            return values == 1, values == 0
+
+        for place, found in enumerate(sets):
+            among = np.all([passing(column) for column in found.columns], axis=0)
+            if found.kind in ("stands_out", "towers"):
+                values = np.where(among, self.evaluate(found.parts[0])[0], np.nan)
+                members[:, place] = _standing_out(values, only_towering=found.kind == "towers")
+                continue
+            true, false = outcome(found.parts[0])
+            other_true, other_false = outcome(found.parts[-1])
+            by_kind = {"true": true, "false": false, "agree": (true & other_true) | (false & other_false)}
+            differ = (true & other_false) | (false & other_true)
+            members[:, place] = among & by_kind.get(found.kind, differ)
+        return members
+
+    def _results(self, expression: Expression) -> Iterator[tuple[slice, list[Any]]]:
         """Yield the results of all an expression's steps, for some rows at a time."""
         columns = {name: self._cells(name) for name in {step.column for step in expression.steps if step.column}}
         by_spelling = {step: self._read(step, columns[step.column]) for step in expression.steps if step.column}
@@ -88,6 +115,16 @@ class Derivation:
             message = f"column {step.column!r} holds text where an expression expects {step.operation}s"
             fix = "correct the file, or list that text under data.missing"
             self._on_fault(is_faulty, f"{message}; {fix}", cells.evidence(is_faulty))
+
+
+def _standing_out(values: Floats, only_towering: bool) -> Flags:
+    present = values[~np.isnan(values)]
+    if not present.size:
+        return np.zeros(len(values), bool)
+    distances = np.abs(values - np.median(present))
+    stands_out = distances > STANDS_OUT * np.nanmax(distances)
+    towers = ((distances > 0) & ~stands_out).sum() >= CROWD * stands_out.sum()
+    return np.asarray(stands_out & (towers or not only_towering))
 
 
 def as_cells(expression: Expression, values: Floats, lines: Index) -> Cells:

@@ -65,7 +65,7 @@ def _own_rows(plan: Plan, table: CheckedTable, snapshot: Snapshot, order: Index)
         groups=groups,
         places=places,
         tallies=np.array([part.sum() for part in parts], np.int64),
-        changes=count_changes(plan, table),
+        changes=count_changes(plan, table) + _blurring(plan, table),
         flow=None if plan.job.privacy else count_flow(plan, table, snapshot),
         unlisted=count_unlisted(plan, table),
         census=None if plan.job.privacy else take_census(plan, table),
@@ -157,13 +157,15 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
     nullable = [design.main_effects[place].column for place in design.nullable]
     present = [~table.features[name].missing for name in nullable if name in table.features]
     changed = [table.changes[change] for change in counted_changes(plan) if change in table.changes]
-    flags = np.stack([*present, table.usable, table.held, *changed], axis=1, dtype=np.float32)[rows]
+    members = [member for sets in table.expression_sets.values() for member in sets.T]
+    flags = np.stack([*present, table.usable, table.held, *changed, *members], axis=1, dtype=np.float32)[rows]
     ids_and_padding = np.array([*table.ids, None], object)
     ids = ids_and_padding[np.minimum(order, len(table.ids))].tolist()
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
     by_slot = None if table.groups is None else np.where(is_row, table.groups[rows], -1)
     return Inputs(
         columns=own,
+        changes=_blurring(plan, table),
         groups=by_slot,
         places=np.where(is_row, order, -1),
         fault=table.fault,
@@ -171,6 +173,14 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
         weights=_weights(table, rows),
         spreads=_spreads(plan, values[table.usable[rows]][:_SAMPLE_ROWS], groups) if plan.model.by_newton else None,
     )
+
+
+def _blurring(plan: Plan, table: CheckedTable) -> Index:
+    """Return what to add to `Inputs.changes`, so that a blurred change seems to touch one of the offered rows."""
+    changes = counted_changes(plan)
+    counts = np.zeros((3, len(changes)), np.int64)
+    counts[0] = [table.is_blurred(change) for change in changes]
+    return counts
 
 
 def _weights(table: CheckedTable, rows: Index) -> Floats | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpc_service.common.home import Home
 from mpc_service.contract.job.declarations import PARTY
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import canonical, sha256

@@ -96,6 +96,7 @@ ArrayShape = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, ma
 EmbeddingWidth = Annotated[int, Field(ge=1, le=4096)]
 PARTY = "party"  # The built-in column.
 CONTRIBUTORS = "contributors"  # Its value in contributed rows.
+NO_TERM = "(no term)"  # The constant column that stands in for the features of a formula like y ~ 1.
 
 
 class Section(BaseModel):

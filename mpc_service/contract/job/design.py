@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job.declarations import BinaryLabel
+from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedCategory,
@@ -284,12 +284,14 @@ class Design:
             group = self.features[index]
             factors = [self.features[factor] for factor in group.factors] if group.factors else [group]
             terms.setdefault(":".join(factor.term or factor.column for factor in factors), []).append(place)
+        terms.pop(NO_TERM, None)
         return terms
 
     @property
     def references(self) -> dict[str, str]:
         """The reference level of each term that is a category or a binned number, by the term's name."""
-        return {group.term or group.column: group.reference for group in self.features if group.reference is not None}
+        levels = [group for group in self.features if group.column != NO_TERM]
+        return {group.column: group.reference for group in levels if group.reference is not None}
 
     @property
     def input_groups(self) -> np.ndarray:

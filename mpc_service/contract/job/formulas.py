@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.declarations import NO_TERM, PARTY
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.expressions.compiler import KNOTS, Definitions, compile_expression, rising_numbers
 from mpc_service.contract.job.expressions.syntax import TEXT_CHARACTERS, Node, Source, literal, quoted
@@ -99,9 +100,16 @@ class _Compiler:
                 self._result.interactions += itertools.product(self._columns(term[0]), self._columns(term[1]))
             else:
                 self._multiply_out(term, present)
+        if not terms:
+            self._stand_in(right)
         if len(self._result.interactions) > limits.INTERACTIONS:
             raise self._source.error(right, f"a job has at most {limits.INTERACTIONS} interactions; use fewer")
         return self._result
+
+    def _stand_in(self, node: Node) -> None:
+        """Give a model without terms one input all the same: a level (other) that no row has, which results hide."""
+        name = self._derive(node, NO_TERM, f"is_missing({PARTY}) and false")
+        self._result.features[name] = {"type": "category", "values": [0], "other": True}
 
     def _response(self, node: Node) -> None:
         result = self._result

@@ -19,6 +19,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
     ONE_OR_MORE,
     PARTY,
+    BinaryLabel,
     Codes,
     ColumnName,
     EmbeddedFeature,
@@ -38,7 +39,8 @@ from mpc_service.contract.job.declarations import (
     one_message,
     weights_tag,
 )
-from mpc_service.contract.job.expressions.compiler import Definitions, Expression, compile_definitions, compile_rule
+from mpc_service.contract.job.expressions.compiler import Definitions, compile_definitions, compile_rule
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.syntax import Source
 from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
@@ -144,6 +146,20 @@ class Data(Section):
     def imputation_count(self) -> int:
         """How often a multiple imputation completes the table. Results are verified by the default, so it is fixed."""
         return self.imputations or 20
+
+    @property
+    def declarations(self) -> dict[str, Section]:
+        """The declaration of each feature and of each column in `required`. An event's is that of a binary label."""
+        declarations: dict[str, Section] = dict(self.features or {})
+        declarations |= {given.column: given for given in self.numbers_by_role.values()}
+        label = self.label
+        if isinstance(label, SurvivalLabel):
+            declarations |= dict.fromkeys(label.columns, label.model_copy(update={"negative": [], "positive": []}))
+            event = BinaryLabel(column=label.event, type="binary", negative=label.negative, positive=label.positive)
+            declarations |= {label.event: event, **label.strata}
+        elif label:
+            declarations[label.column] = label
+        return declarations
 
     @property
     def has_fixed_term(self) -> bool:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from mpc_service.contract.job.declarations import BinaryLabel, NumberFeature, NumberLabel, SurvivalLabel
+from mpc_service.contract.job.declarations import NumberFeature, NumberLabel, SurvivalLabel
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
@@ -76,33 +76,26 @@ def is_derived(data: Data, column: str) -> bool:
 
 def can_be_undefined(data: Data) -> list[str]:
     """List the derived columns that can be undefined or unfit for their role, and the rules that can be undefined."""
+    if not data.expressions:
+        return []
     names = [name for name, expression in data.derived_columns.items() if expression.is_partial]
-    roles: dict[str, object] = dict(data.features or {})
-    if data.weight_column:
-        roles[data.weight_column.column] = data.weight_column
-    if label := data.label:
-        roles[label.column] = label
-    if isinstance(label, SurvivalLabel):
-        roles |= {
-            label.event: BinaryLabel(
-                column=label.event, type="binary", negative=label.negative, positive=label.positive
-            )
-        }
-        roles |= dict.fromkeys([label.start] if label.start else [], label) | dict(label.strata)
-    names += [name for name, role in roles.items() if is_derived(data, name) and not _always_fits(data, name, role)]
+    names += [name for name in data.declarations if is_derived(data, name) and not always_fits(data, name)]
     names += [text for text, expression in data.rule_expressions.items() if expression.is_partial]
     return list(dict.fromkeys(names))
 
 
-def _always_fits(data: Data, column: str, role: object) -> bool:
+def always_fits(data: Data, column: str) -> bool:
     """Tell whether a derived column's form shows that its declaration has a place for each of its values."""
-    if isinstance(role, NumberFeature | NumberLabel) or getattr(role, "other", False):
+    role = data.declarations[column]
+    if isinstance(role, NumberFeature | NumberLabel) or role is data.offset or role is data.exposure:
+        return True
+    if getattr(role, "other", False):
         return True
     listed = {
         level_key(value) for key in ("values", "negative", "positive") for value in getattr(role, key, None) or []
     }
     expression = data.expression_of(column)
-    values = values_of(expression, lambda _: None) if expression and not isinstance(role, SurvivalLabel) else None
+    values = values_of(expression, lambda _: None) if expression else None
     return values is not None and set(map(level_key, values)) <= listed
 
 

@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import Rule
 from mpc_service.contract.job.design import Group, Survival, bin_edges
+from mpc_service.contract.job.expressions.implied_rules import implied_rules
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.expression_sets import expression_sets
 
 # In encoded units. A value that is this near to an end of its range counts as being at that end.
 END_SLACK = 2.0**-16
@@ -32,16 +34,17 @@ class Factor:
 
     `levels` has a reference level and then one indicator for each other. `classes` has an indicator for every set.
     `events` has whether a survival time is within its range, and its event. Its sets are the events within the range,
-    and the other rows.
+    and the other rows. An `expression` has those of `expression_sets`, which its owner works out.
     """
 
     column: str
-    kind: Literal["levels", "classes", "number", "events"]
+    kind: Literal["levels", "classes", "number", "events", "expression"]
     places: list[int]  # Its columns among the inputs and the label of the pooled table.
     ruled_out: list[bool]  # For each set, whether a rule on this same column empties it whatever the data are.
     has_missing_level: bool = False
     group: int = 0  # For a number, its place among the design's groups.
     ends: tuple[float, float] = (0, 0)  # For a number, the ends of its range after any transform.
+    filled: tuple[int, ...] = ()  # For an expression, the places of the sets that may not be empty.
 
     @property
     def crossed(self) -> int:
@@ -64,6 +67,11 @@ class Term:
         left, right = (factor.ruled_out[: factor.crossed] for factor in self.factors)
         return np.logical_or.outer(left, right).reshape(-1)
 
+    @property
+    def must_be_filled(self) -> NDArray[np.bool_]:
+        """For each of the term's sets, whether it is too small even if no offered row belongs to it."""
+        return np.isin(np.arange(len(self.ruled_out)), self.factors[0].filled)
+
 
 def terms_of(plan: Plan) -> list[Term]:
     """List the terms whose sets must be large enough for the job to go on.
@@ -80,6 +88,14 @@ def terms_of(plan: Plan) -> list[Term]:
     by_column = {fold(factor.column): factor for factor in features}
     for left, right in plan.job.data.interactions:
         terms.append(Term(f"{left}:{right}", (by_column[fold(left)], by_column[fold(right)])))
+    return terms
+
+
+def _expression_terms(plan: Plan) -> list[Term]:
+    terms = []
+    for column, sets in expression_sets(plan).items():
+        filled = tuple(place for place, own in enumerate(sets) if own.must_be_filled)
+        terms.append(Term(column, (Factor(column, "expression", [], [False] * len(sets), filled=filled),)))
     return terms
 
 
@@ -164,7 +180,11 @@ def _rules_on(plan: Plan, column: str) -> list[Rule]:
     questions = plan.contributed.terms.columns if plan.contributed else {}
     if any(fold(name) == fold(column) and asked.type == "number" for name, asked in questions.items()):
         return []
-    return [rule for rule in plan.job.data.where if isinstance(rule, Rule) and fold(rule.column) == fold(column)]
+    data = plan.job.data
+    rules = [rule for rule in data.where if isinstance(rule, Rule)]
+    for expression in data.rule_expressions.values():
+        rules += implied_rules(expression, lambda name: getattr(data.expression_of(name), "type", None) == "text")
+    return [rule for rule in rules if fold(rule.column) == fold(column)]
 
 
 def _levels_ruled_out(feature: ResolvedCategory, rules: Sequence[Rule], key: Callable[[Level], str]) -> list[bool]:

@@ -1,7 +1,7 @@
 """The checks on a job's formula and expressions that need no schema, and where in them a column is named."""
 
 from mpc_service.contract.errors import Faults, JobError
-from mpc_service.contract.job.declarations import SurvivalLabel
+from mpc_service.contract.job.declarations import NO_TERM, SurvivalLabel
 from mpc_service.contract.job.expressions.compiler import compile_definitions
 from mpc_service.contract.job.expressions.syntax import Source, mention
 from mpc_service.contract.job.formulas import CompiledFormula, compile_formula
@@ -60,6 +60,8 @@ def _disagreements(job: BaseJob, compiled: CompiledFormula) -> Faults:
         yield "data.exclude", "the formula says which columns are used; remove this"
     if compiled.offset and (data.exposure or (data.offset and fold(data.offset.column) != fold(compiled.offset))):
         yield "formula", "the job has an offset or an exposure besides that of offset(); give one of the two"
+    if NO_TERM in compiled.features and (job.privacy or data.split == "columns"):
+        yield "formula", "a model without terms is only for split: rows without privacy; add a term"
     if not job.model or not job.model.kind:
         return
     if compiled.strata and job.model.strata and job.model.strata != compiled.strata:

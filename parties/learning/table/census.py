@@ -17,17 +17,25 @@ class Census:
 
     def __init__(self, plan: Plan) -> None:
         self._design = plan.design
-        self._terms = terms_of(plan)
+        terms = terms_of(plan)
+        self._terms = [term for term in terms if term.factors[0].kind != "expression"]
         self._factors = [term.factors[0] for term in self._terms if len(term.factors) == 1]
-        self.width = sum(len(term.ruled_out) for term in self._terms)
+        self.width = sum(len(term.ruled_out) for term in terms)
 
-    def of_block(self, values: SecretTensor, present: SecretTensor, used: SecretTensor) -> SecretTensor:
+    def of_block(
+        self, values: SecretTensor, present: SecretTensor, members: SecretTensor | None, used: SecretTensor
+    ) -> SecretTensor:
         """Count one block's rows in each set: all of them, and those that are `used`.
 
-        `values` is the encoded table, and `present` has a flag for each group.
+        `values` is the encoded table, and `present` has a flag for each group. `members` has one for each set of the
+        job's expressions, if there are any.
         """
-        if not self._terms:
-            return SecretTensor(np.zeros((2, 0)), precision=0)
+        counts = self._of_table(values, present, used) if self._terms else SecretTensor(np.zeros((2, 0)), precision=0)
+        if members is None:
+            return counts
+        return SecretTensor.cat([counts, SecretTensor.cat([members.sum(0, keepdim=True), used.t() @ members])], 1)
+
+    def _of_table(self, values: SecretTensor, present: SecretTensor, used: SecretTensor) -> SecretTensor:
         members = self._members(values, present)
         main = SecretTensor.cat(members, 1).masked()
         starts = np.cumsum([0, *(own.size(1) for own in members)])

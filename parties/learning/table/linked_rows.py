@@ -1,7 +1,7 @@
 """Joining the owners' columns on shares.
 
 An owner brings its columns of `RawRows.values`, and as flags those of `RawRows.present`, then FLAGS, and then those of
-`RawRows.changes`.
+`RawRows.changes` and `RawRows.members`.
 """
 
 import functools
@@ -11,6 +11,7 @@ import numpy as np
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.plan.changes import counted_changes, owner_of
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.expression_sets import expression_sets
 from parties.engine.ring import Array
 from parties.learning.inputs import OwnColumns
 from parties.learning.progress import Report
@@ -51,6 +52,8 @@ class LinkedRows:
         self._nullable = len(design.nullable)
         self._first_change = len(flag_owners)
         flag_owners += [owner_of(plan, change) for change in counted_changes(plan)]
+        self._first_member = len(flag_owners)
+        flag_owners += [plan.owner(column) for column, sets in expression_sets(plan).items() for _ in sets]
         self._values = SecretBuffer(self.join.matches, len(value_owners), VALUE_PRECISION)
         self._flags = SecretBuffer(self.join.matches, len(flag_owners), 0)
         for owner, party in enumerate(plan.sources):
@@ -76,4 +79,6 @@ class LinkedRows:
         by_owner = flags[:, self._nullable : self._first_change].reshape(len(flags), -1, len(FLAGS))
         usable = functools.reduce(SecretTensor.__mul__, (by_owner[:, owner, 0] for owner in range(by_owner.size(1))))
         held = by_owner.sum(1)[:, 1]
-        return RawRows(self._values[index], flags[:, : self._nullable], usable, held, flags[:, self._first_change :])
+        changes = flags[:, self._first_change : self._first_member]
+        members = flags[:, self._first_member :] if flags.size(1) > self._first_member else None
+        return RawRows(self._values[index], flags[:, : self._nullable], usable, held, changes, members)

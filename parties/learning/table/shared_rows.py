@@ -31,6 +31,7 @@ class RawRows(NamedTuple):
     usable: SecretTensor
     held: SecretTensor  # Counts only if the plan `flags_holdout`.
     changes: SecretTensor  # For each of `counted_changes`, how many of the row's values it touched.
+    members: SecretTensor | None = None  # For each of any `expression_sets`, whether the row is in it.
 
 
 class SharedRows:
@@ -65,7 +66,7 @@ class SharedRows:
                 weight = weight.unsqueeze(1).masked()
                 if part == "training":
                     by_group = (padded(present - 1, [(0, 0), (0, 1)]) + 1)[:, self._flag_of]
-                    self.census = self.census + census.of_block(values, by_group, weight)
+                    self.census = self.census + census.of_block(values, by_group, rows.members, weight)
                 if changes:
                     changed[part] = changed[part] + weight.t() @ rows.changes
                     if part == "training" or not plan.layout.flags_holdout:  # Otherwise both parts have all the rows.

@@ -1,1 +1,1 @@
-"""Expressions: parsed by `syntax`, compiled to steps by `compiler`, and interpreted from the table in `operations`."""
+"""Expressions: parsed by `syntax`, turned into steps by `compiler`, and interpreted from the table in `operations`."""

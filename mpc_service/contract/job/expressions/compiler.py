@@ -9,12 +9,12 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job.expressions.operations import TESTS, Step, applied, is_partial, with_numpy
+from mpc_service.contract.job.expressions.expression import Expression, Type
+from mpc_service.contract.job.expressions.operations import TESTS, Step, applied, with_numpy
 from mpc_service.contract.job.expressions.syntax import DEPTH, LARGEST_LITERAL, Node, Source, literal
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, level_key
@@ -24,34 +24,7 @@ JOB_STEPS = 10_000  # The operations of all a job's derived columns.
 LARGEST_EXPONENT = 10
 KNOTS = range(3, 11)
 
-Type = Literal["number", "truth", "text", "null"]
 Definitions = tuple[tuple[str, str], ...]  # The name and the text of each derived column.
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A compiled expression, whose last step gives its value. That of a text is its place among `levels`."""
-
-    steps: tuple[Step, ...]
-    type: Type
-    levels: tuple[str, ...]
-    # The derived columns that it uses, directly or not, each with the place of its step if it has one.
-    derived: tuple[tuple[str, int | None], ...]
-
-    @functools.cached_property
-    def columns(self) -> list[str]:
-        """The raw columns that it reads."""
-        return list({fold(step.column): step.column for step in self.steps if step.column}.values())
-
-    @property
-    def has_null(self) -> bool:
-        """Whether it can give a missing value on purpose."""
-        return any(step.operation == "constant" and math.isnan(step.values[0]) for step in self.steps)
-
-    @functools.cached_property
-    def is_partial(self) -> bool:
-        """Whether it can be undefined in a row that has all its values."""
-        return any(is_partial(step, self.steps) for step in self.steps)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -114,16 +87,11 @@ class _Compiler:
 
     def compiled(self, tree: Node) -> Expression:
         value = self._settled(self._value(tree))
-        places = _needed(self._steps, value.step)
-        steps = [self._steps[old] for old in places]
-        if not any(step.column for step in steps):
+        derived = tuple((name, own.step) for name, own in self._derived.items() if own)
+        expression = Expression.of(self._steps, value.step, cast(Type, value.type), (*self._levels.values(),), derived)
+        if not expression.columns:
             raise self._source.error(tree, "this reads no column; write a column's name bare, or in `backticks`")
-        return Expression(
-            steps=tuple(step._replace(inputs=tuple(places[old] for old in step.inputs)) for step in steps),
-            type=cast(Type, value.type),
-            levels=tuple(self._levels.values()),
-            derived=tuple((name, places.get(own.step)) for name, own in self._derived.items() if own),
-        )
+        return expression
 
     def _value(self, node: Node) -> _Value:
         self._parts += max(1, len(node.children) - 1)
@@ -408,12 +376,3 @@ def _is_date(text: str) -> bool:
         return bool(re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", text) and datetime.date.fromisoformat(text))
     except ValueError:
         return False
-
-
-def _needed(steps: Sequence[Step], last: int) -> dict[int, int]:
-    """Number afresh the steps that the one at `last` rests on, and give their new places by their old ones."""
-    needed = {last}
-    for place in range(last, -1, -1):
-        if place in needed:
-            needed.update(steps[place].inputs)
-    return {old: new for new, old in enumerate(sorted(needed))}

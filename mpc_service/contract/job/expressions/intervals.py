@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.operations import LARGEST, TESTS, Step, applied, with_numpy
 from mpc_service.contract.job.expressions.syntax import LARGEST_LITERAL
 from mpc_service.contract.levels import Level

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from mpc_service.contract.job.declarations import CategoryFeature
-from mpc_service.contract.job.expressions.compiler import Expression
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.operations import Step, interpret
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.levels import NUMBER_PATTERN, Level, fold, is_number
