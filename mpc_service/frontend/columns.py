@@ -61,7 +61,9 @@ class Columns:
         if isinstance(label, SurvivalLabel):
             return self._survival_label(label)
         spec = self._complete("data.label", label.column, label.model_dump())
-        if spec and spec.pop("other", False):
+        # A formula has no place to list them. An owner refuses a class that none publishes, but not under privacy.
+        is_left_to_owners = self._job.formula and not self._job.privacy
+        if spec and spec.pop("other", False) and not is_left_to_owners:
             self.remarks.fault("data.label.values", "the schemas leave out rare values of the label; list them all")
         return spec
 

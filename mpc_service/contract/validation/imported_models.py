@@ -11,7 +11,9 @@ from mpc_service.contract.validation.draft import Job
 
 def import_network(chain: Chain, data: Data, model: ModelSettings, model_id: str) -> tuple[Card, bytes]:
     """Give the network's card, which has no holders yet, and its values as ring words."""
-    columns = data.model_dump(include={*FIXED_KEYS, "missing", "verbatim"}) | {"incomplete": "drop"}
+    columns = data.model_dump(include={*FIXED_KEYS, "missing", "verbatim", "derive", "operands"}) | {
+        "incomplete": "drop"
+    }
     draft = Job.model_validate({"data": columns, "model": model.model_dump()})
     try:
         job = draft.resolved()
