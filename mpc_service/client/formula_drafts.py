@@ -6,7 +6,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from mpc_service.common.drafting import Choices, Drafter
-from mpc_service.contract.job.expressions.compiler import Expression, compile_definitions
+from mpc_service.contract.job.expressions.compiler import compile_definitions
+from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.formulas import CompiledFormula
 from mpc_service.contract.job.parsing import validated

@@ -89,6 +89,9 @@ def count_sets(plan: Plan, table: CheckedTable, terms: list[Term], used: Flags) 
         values = _in_pooled_layout(plan, table, rows)
         weights = np.stack([np.ones(len(rows)), used[rows]])
         for term, summed in zip(terms, counts, strict=True):
+            if term.factors[0].kind == "expression":
+                summed += weights @ table.expression_sets[term.name][rows]
+                continue
             members = [_members(plan, factor, values[:, factor.places]) for factor in term.factors]
             if len(members) == 1:
                 summed += weights @ members[0]

@@ -190,8 +190,9 @@ def _predict(plan: Plan, table: CheckedTable, rows: Index, onnx: bytes) -> Float
         if isinstance(feature, ArrayFeature):
             columns[name] = table.features[name].raw(rows)
         else:
-            cells = table.cells(name)
-            columns[name] = cells.spellings.take(cells.codes[rows])
+            for raw in plan.job.data.raw_columns([name]):  # The exported model derives its columns itself.
+                cells = table.cells(raw)
+                columns[raw] = cells.spellings.take(cells.codes[rows])
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # Training treated these rows alike.
         return Predictor(onnx).outputs(columns)
 

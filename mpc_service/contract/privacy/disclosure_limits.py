@@ -41,7 +41,8 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
     "holdout": (f"data.holdout has {_FEW}", "Hold out more rows, set it to 0, or add privacy"),
     "leaves": (f"model.leaf_rows allows a leaf with {_FEW}", "Raise it"),
     "cell": (
-        f"{{term}} has a level, class or cell with {_FEW}, or so few of its values are off an end of its range",
+        f"{{term}} has a level, class or cell with {_FEW}, or so few of its values are off an end of its range, or "
+        "a step of its expression sets so few apart",
         "Merge or leave out its rare levels, widen its bins or range, set incomplete: drop if few of its values are "
         "missing, or add privacy",
     ),

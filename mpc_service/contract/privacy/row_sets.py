@@ -82,13 +82,13 @@ def terms_of(plan: Plan) -> list[Term]:
         return []
     terms = [Term(factor.column, (factor,)) for factor in label_factors(plan)]
     if not plan.job.trains:
-        return terms
+        return terms + _expression_terms(plan)
     features = list(_feature_factors(plan))
     terms += [Term(factor.column, (factor,)) for factor in features]
     by_column = {fold(factor.column): factor for factor in features}
     for left, right in plan.job.data.interactions:
         terms.append(Term(f"{left}:{right}", (by_column[fold(left)], by_column[fold(right)])))
-    return terms
+    return terms + _expression_terms(plan)
 
 
 def _expression_terms(plan: Plan) -> list[Term]:

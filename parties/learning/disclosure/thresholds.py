@@ -32,10 +32,11 @@ def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, counts:
     terms = terms_of(plan)
     one = SecretTensor([1], precision=0)
     may_be_filled = ~np.concatenate([np.zeros(0, bool), *(term.ruled_out for term in terms)])
+    must_be_filled = np.concatenate([np.zeros(0, np.int64), *(term.must_be_filled for term in terms)])
     minimum_leaf = plan.model.settings.leaf_rows if plan.job.trains else None
     leaf_rows = SecretTensor([minimum_leaf or 0], precision=0)
     sizes = [counts.rows[:2], leaf_rows, training, counts.tested]
-    possible = [one, one, one, offered * may_be_filled + training, counts.possible]
+    possible = [one, one, one, offered * may_be_filled + training + must_be_filled, counts.possible]
     is_small = guard.is_small(SecretTensor.cat(sizes), SecretTensor.cat(possible))
     end_of_sets = 3 + len(training)
 
