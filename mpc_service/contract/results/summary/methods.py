@@ -190,8 +190,14 @@ def _model(plan: Plan) -> Iterator[str]:
         yield f"A ridge penalty of {settings.l2:g} was applied to the standardised inputs."
     if settings.class_weight:
         yield "The classes were weighted to count equally."
-    if data.weights:
-        yield f"The rows had the sampling weights in {data.weights.column}."
+    if data.propensity:
+        yield (
+            "The rows had stabilised inverse-probability weights from the logistic propensity model "
+            f"{data.propensity}, which the standard errors take as known. Balance was assessed by standardised mean "
+            "differences before and after weighting."
+        )
+    elif weights := data.numbers_by_role.get("weights"):
+        yield f"The rows had the sampling weights in {weights.column}."
 
 
 def _fitting(plan: Plan) -> str:
