@@ -7,7 +7,7 @@ owner takes the approval of one back.
 import sqlite3
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
@@ -82,7 +82,7 @@ class Allowances:
         if not row:
             return None
         until = date.fromisoformat(row["until"])
-        stored = dict(row) | {"until": until}
+        stored: dict[str, Any] = dict(row) | {"until": until}
         return Allowance(**stored, used=len(self.added_jobs(study)), has_lapsed=self._today() > until)
 
     def added_jobs(self, study: str) -> list[str]:
