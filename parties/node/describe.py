@@ -79,13 +79,15 @@ def describe(request: Request, policy: Policy, account: Account, party: str) -> 
     opened = disclosure_of(plan)
     if policy.escapes_gate(plan):
         opened = [_ESCAPES_GATE, *opened]
+    propensity = _columns(plan.propensity) + _derivations(plan.propensity) if plan.propensity else []
     sections = [
         (ABOUT, about(job.own_title, job.purpose, job.reference)),
         (ASKER, [requester(plan, policy)]),
         (WHAT_FOR, what_for(plan)),
         ("Rules that pick rows", _rules(plan)),
+        ("Expressions", _derivations(plan)),
         ("Columns used", _columns(plan) or ["None."]),
-        ("Columns of the propensity model", _columns(plan.propensity) if plan.propensity else []),
+        ("Columns of the propensity model", propensity),
         ("What is opened", opened),
         ("Privacy", _privacy(request, account, party)),
         (RECIPIENTS, recipients(plan, policy, party)),
@@ -109,7 +111,7 @@ def what_for(plan: Plan) -> list[str]:
     """Say what a job computes, on whose rows, and with which formula and settings."""
     job = plan.job
     source = f" on the data set {job.data.dataset!r} of {_sizes(plan)}" if job.reads_rows else ""
-    formula = [f"Formula: {job.formula}"] if job.formula else []
+    formula = [f"Formula: {rule_text(job.formula)}"] if job.formula else []
     if job.data.propensity:
         formula.append(f"The rows are weighted by the inverse of this propensity score: {job.data.propensity}")
     return [f"To {TASKS[job.task].purpose(plan)}{source}.", *formula, *_model(plan), *_method(plan)]
@@ -166,7 +168,7 @@ def _sizes(plan: Plan) -> str:
 
 def _columns(plan: Plan) -> list[str]:
     data = plan.job.data
-    lines = [f"The formula: {rule_text(plan.job.formula)}"] if plan.job.formula else []
+    lines = []
     if data.label:
         lines.append(f"{_named(plan, data.label.column)}, which the model predicts: {_kind(data.label)}")
     if isinstance(data.label, SurvivalLabel):
@@ -190,7 +192,7 @@ def _columns(plan: Plan) -> list[str]:
     if isinstance(data.label, SurvivalLabel):
         for name, stratum in data.label.strata.items():
             lines.append(f"{_named(plan, name)}: strata, {_kind(stratum)}")
-    return lines + _derivations(plan)
+    return lines
 
 
 def _derivations(plan: Plan) -> list[str]:
@@ -244,6 +246,8 @@ def _method(plan: Plan) -> list[str]:
         return []
     if job.drops_incomplete_rows:
         handling = "dropped"
+    elif job.data.incomplete == "multiple":
+        handling = "filled in by multiple imputation"
     elif job.model:
         handling = "filled in"
     else:
