@@ -149,12 +149,16 @@ def _between_analyses(home: Home, study: Study, policy: Policy) -> Iterator[str]
         history = History(database)
         compared = [job for job in jobs if history.rows_used(job) is not None]
         pairs = history.compare_among(jobs, policy.least_count)
+    near: dict[tuple[str, int], list[str]] = {}  # Analyses that are equally near the same others share a line.
     for pair in pairs:
-        first, second = (", ".join(names[job] for job in side) for side in (pair.first, pair.second))
-        if pair.difference:
+        first = ", ".join(names[job] for job in pair.first)
+        near.setdefault((first, pair.difference), []).extend(names[job] for job in pair.second)
+    for (first, difference), others in near.items():
+        second = ", ".join(dict.fromkeys(others))
+        if difference:
             yield (
-                f"THE ROWS OF {first} DIFFER FROM THOSE OF {second} BY ONLY {pair.difference}. Whoever has both "
-                "results can subtract them, and get those rows' values."
+                f"THE ROWS OF {first} DIFFER FROM THOSE OF {second} BY ONLY {difference}. Whoever has both results "
+                "can subtract them, and get those rows' values."
             )
         else:
             yield f"The rules of {first} differ from those of {second}, and yet leave the same rows of yours."

@@ -130,6 +130,7 @@ def _from_history(home: Home, plan: Plan, policy: Policy, siblings: Sequence[str
     elif found.same:
         yield f"It uses the same rows of yours as {found.same}."
     if not (found.nearest or found.same):
-        yield "This node remembers no other job without privacy whose rows are near these."
+        subject = "Outside the study, this" if siblings else "This"
+        yield f"{subject} node remembers no other job without privacy whose rows are near these."
     if plan.contributed:
         yield "No party can see which contributed rows the rules select, so all of them are taken to be used."

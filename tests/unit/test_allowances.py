@@ -61,6 +61,7 @@ def test_an_addition_beyond_what_was_approved_goes_to_the_owner_with_the_reason(
     for reason, analysis, key, more in [
         ("did not approve the column debt", mean_of("debt"), KEY, {}),
         ("did not approve the column debt", mean_of("age", data={"where": rule}), KEY, {}),
+        ("did not approve the column debt", mean_of("owed", data={"derive": {"owed": "debt * 2"}}), KEY, {}),
         ("did not approve a release to south", mean_of("age", release=["south"]), KEY, {}),
         ("did not approve the party east", mean_of("age"), KEY, {"parties": ["north", "south", "east"]}),
         ("not signed with the key of ana", mean_of("age"), OTHER_KEY, {}),

@@ -62,6 +62,13 @@ def test_a_study_is_shown_and_answered_only_when_all_its_plans_have_come(homes, 
     assert [(own["analysis"], own["by"]) for own in logged(north, "approved")] == [(name, "Dr Who") for name in TWO]
 
 
+def test_each_analysis_shows_its_formula_and_expressions_and_a_shared_rule_is_said_once(north):
+    fit = {"formula": "pay ~ old", "data": {"derive": {"old": "age > 0.5"}}, "model": {"kind": "linear"}}
+    told = shown(north, asked(north, TWO | {"fit": fit}, data={"dataset": "data", "where": ["debt < 0.9"]}))
+    for words in ("Formula: pay ~ old", "old is derived as age > 0.5", "are used: debt < 0.9"):
+        assert told.count(words) == 1
+
+
 def test_nothing_joins_a_study_that_was_shown(north):
     plans = plans_of(north, NEAR)
     listed = {name: ["north", "south"] for name in TWO}
