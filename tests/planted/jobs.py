@@ -192,8 +192,8 @@ FAULTS = [
     Fault(
         "signatures: the front end may narrow a range",
         "parties/node/admission.py",
-        "if narrowed := narrowing(asked, plan.job, columns, schema):",
-        "if narrowed := None:",
+        "narrowed = narrowing(asked, plan.job, columns, schema)",
+        "narrowed = None",
         _SIGNED,
     ),
     Fault(
