@@ -54,7 +54,7 @@ def count_flow(plan: Plan, table: CheckedTable, snapshot: Snapshot) -> Index:
         drops.append((left & ~passes).sum())
         left &= passes
     has_duplicates = snapshot.repeats(np.zeros(len(snapshot), np.int64)).any()
-    possible = [*[False] * len(table.passes), _lacks_a_needed_value(plan, table), has_duplicates]
+    possible = [False] * len(table.passes) + [_lacks_a_needed_value(plan, table), bool(has_duplicates)]
     return np.array([drops, np.add(drops, possible)], np.int64)
 
 

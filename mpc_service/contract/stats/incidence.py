@@ -16,7 +16,7 @@ def aalen_johansen(own: Floats, events: Floats, at_risk: Floats) -> tuple[Floats
 
     The variance is the delta method's, which is Greenwood's if no other cause occurs.
     """
-    alive_before = _before(np.cumprod(1 - events / at_risk, axis=1), 1)
+    alive_before = _before(np.cumprod(1 - events / at_risk, axis=1, dtype=np.float64), 1)
     incidence = np.cumsum(alive_before * own / at_risk, axis=1).clip(0, 1)
 
     # Each time s up to t adds its own terms, and two in F(t) - F(s). Expanding that difference makes all running sums.
@@ -39,7 +39,7 @@ def gray(own: Floats, events: Floats, at_risk: Floats) -> ChiSquareTest | None:
 
     Return None if no event tells the groups apart.
     """
-    alive = np.cumprod(1 - events / at_risk, axis=1)
+    alive = np.cumprod(1 - events / at_risk, axis=1, dtype=np.float64)
     alive_before = _before(alive, 1)
     uncensored = at_risk / alive_before  # The group's size, less the part that has been censored.
     all_uncensored = uncensored.sum(0)

@@ -1,5 +1,7 @@
 """The registry of statistics."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from mpc_service.contract.errors import required
@@ -35,7 +37,7 @@ class Count(StatisticKind):
     """The number of rows, or of those that have a value in a column."""
 
     name = "count"
-    column_counts = (0, 1)
+    column_counts: ClassVar[tuple[int, ...]] = (0, 1)
     needs_numbers = False
     powers = ((0, 0),)
     is_linear = True

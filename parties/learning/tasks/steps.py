@@ -67,7 +67,7 @@ def verdicts(work: Work, checked: CheckedRows, flags: Flags) -> Outputs:
     """Open which limits hid a part of the result, and give the outputs that report every limit."""
     guard = checked.guard
     if "counts" in guard.checks:
-        flags = {"counts": checked.small_counts} | flags
+        flags = {"counts": checked.small_counts, **flags}
     guard.note(flags | {"differencing": guard.reports("differencing", work.own.overlapping)})
     return guard.outputs
 
