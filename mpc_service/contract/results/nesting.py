@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.declarations import NO_TERM
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.members.signing import canonical
@@ -102,6 +103,8 @@ def _inputs(data: Data) -> set[str]:
     """Describe the features and interactions so that equal descriptions span the same columns."""
     inputs = {canonical(sorted(map(fold, pair))) for pair in data.interactions}
     for name, feature in (data.features or {}).items():
+        if name == NO_TERM:
+            continue
         declaration = feature.model_dump(exclude={"term", "reference", "missing"})
         if values := declaration.get("values"):  # Their order only chooses the reference level.
             declaration["values"] = sorted(map(data.key_of(name), values))
