@@ -16,13 +16,7 @@ from mpc_service.contract.job.contributions import Terms, Upload
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
-from mpc_service.contract.wire.views import (
-    Dataset,
-    Invitations,
-    ModelPage,
-    Node,
-    StoredModel,
-)
+from mpc_service.contract.wire.views import Dataset, Invitations, ModelPage, Node, StoredModel
 
 Asked = TypeVar("Asked", bound=Job | Study)
 

@@ -27,11 +27,7 @@ from mpc_service.contract.levels import Level
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.study_views import CheckedStudy, StudyStatus
-from mpc_service.contract.wire.views import (
-    Dataset,
-    JobStatus,
-    Progress,
-)
+from mpc_service.contract.wire.views import Dataset, JobStatus, Progress
 
 __all__ = ["DEFAULT_URL", "Client", "JobLike", "UnreachableError"]
 
@@ -79,10 +75,7 @@ class Client(SubmissionCalls):
 
         kept_home = Path(home) if home else None
         options = LocalReading(reading, party_options or {})
-        with (
-            as_files(tables) as files,
-            LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members,
-        ):
+        with as_files(tables) as files, LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members:
             members.print_review()
             yield Client(members.url, members.token)
 

@@ -21,13 +21,7 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.signed_jobs import departure
 from mpc_service.contract.validation.study import Study, job_or_study, read_job_or_study, study_departure
 from mpc_service.contract.wire.study_views import CheckedStudy, StudyPage, StudyQuote, StudyStatus
-from mpc_service.contract.wire.views import (
-    UNFINISHED,
-    Checked,
-    JobPage,
-    JobStatus,
-    Quote,
-)
+from mpc_service.contract.wire.views import UNFINISHED, Checked, JobPage, JobStatus, Quote
 
 Written = Mapping[str, Any] | str | os.PathLike[str]
 JobLike = Job | Study | Written
