@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from mpc_service.client import display
 from mpc_service.client.finished import Finished
@@ -138,7 +139,7 @@ def verify_study(content: bytes, fingerprint: str | None = None) -> dict[str, Ve
         expected = study_result(stated.id, {}, sealed, stated.failures, [])
     except JobError:
         raise VerificationError("its analyses' guarantees do not compose") from None
-    figures = {"likelihood_ratio_tests": True, "privacy": {"epsilon", "delta", "unit", "noise"}}
+    figures: dict[str, Any] = {"likelihood_ratio_tests": True, "privacy": {"epsilon", "delta", "unit", "noise"}}
     if not receipts.agree(stated.model_dump(include=figures), expected.model_dump(include=figures)):
         raise VerificationError("its tests or its guarantee are not what its analyses give")
     return verified
