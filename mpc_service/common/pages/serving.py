@@ -64,7 +64,7 @@ def shell_routes(environment: jinja2.Environment, **values: Any) -> APIRouter:
     contents = {
         "/": (environment.get_template("shell.html").render(values), "text/html"),
         "/page.js": ((static / "page.js").read_text("utf-8"), "text/javascript"),
-        "/page.css": ((static / "page.css").read_text("utf-8"), "text/css"),
+        "/page.css": ("".join((static / name).read_text("utf-8") for name in ("page.css", "report.css")), "text/css"),
     }
 
     async def serve(request: Request) -> Response:
@@ -88,6 +88,14 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(content)
 
 
+def parse_fields(text: str) -> Fields:
+    """Parse a URL-encoded form. Empty fields are left out."""
+    try:
+        return ImmutableMultiDict(parse_qsl(text, max_num_fields=_MAX_FIELDS))
+    except ValueError:
+        raise HTTPException(413, f"A form has at most {_MAX_FIELDS:,} fields.") from None
+
+
 def form(limit: int) -> params.Depends:
     """Return a FastAPI dependency that reads a URL-encoded form of at most `limit` bytes.
 
@@ -95,11 +103,7 @@ def form(limit: int) -> params.Depends:
     """
 
     async def read(request: Request) -> Fields:
-        text = (await read_body(request, limit)).decode(errors="replace")
-        try:
-            return ImmutableMultiDict(parse_qsl(text, max_num_fields=_MAX_FIELDS))
-        except ValueError:
-            raise HTTPException(413, f"A form has at most {_MAX_FIELDS:,} fields.") from None
+        return parse_fields((await read_body(request, limit)).decode(errors="replace"))
 
     return params.Depends(read)
 

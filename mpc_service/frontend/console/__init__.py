@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request, Response
 
 from mpc_service.common.pages.serving import SmallForm, answer, shell_routes
-from mpc_service.frontend.console import catalogue, editor, runs
+from mpc_service.frontend.console import catalogue, editor, runs, studies
 from mpc_service.frontend.console.pages import TEMPLATES
 from mpc_service.frontend.dependencies import TheService, authenticate, caller
 
@@ -12,13 +12,13 @@ router.include_router(
     shell_routes(
         TEMPLATES,
         site="mpc-service",
-        menu={"/": "Parties and data", "/new": "New job", "/jobs": "Jobs"},
+        menu={"/": "Parties and data", "/new": "New job", "/jobs": "Jobs", "/studies": "Studies"},
         secret="Token",
         hint="Paste your token, which begins with mpc_. It was printed with this address, or ask the operator.",
         has_accounts=False,
     )
 )
-for _pages in (catalogue, editor, runs):
+for _pages in (catalogue, editor, runs, studies):
     router.include_router(_pages.router, prefix="/pages", dependencies=[Depends(caller)])
 
 

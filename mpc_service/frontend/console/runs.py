@@ -1,18 +1,17 @@
 """The console's pages of jobs: their list, their progress, their results, and several side by side."""
 
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from mpc_service.common.pages import charts
-from mpc_service.common.pages.report import report_html, result_html, settings_of
+from mpc_service.common.pages.report import report_html, result_html
 from mpc_service.common.pages.serving import answer, go_to
-from mpc_service.contract.errors import required
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import job_routes
+from mpc_service.frontend.console.comparison import run_name, side_by_side
 from mpc_service.frontend.console.pages import page
 from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
 from mpc_service.frontend.model_routes import download_model
@@ -45,7 +44,6 @@ def show_job(job_id: Id, token: Caller, service: TheService) -> Response:
     result = _result(service, token, job_id)
     plan = summary.plan_of(result)
     has_model = plan.releases_model and not plan.job.to_parties and (not result.gate or result.gate.passed)
-    tables = [name for name in summary.tables_of(result) if name not in ("metrics", "confusion")]
     return page(
         "finished.html",
         job=status,
@@ -53,7 +51,6 @@ def show_job(job_id: Id, token: Caller, service: TheService) -> Response:
         has_model=has_model,
         heading=summary.heading(result),
         body=result_html(result),
-        tables=tables,
     )
 
 
@@ -85,37 +82,19 @@ def download_table(job_id: Id, name: _TableName, token: Caller, service: TheServ
 
 @router.get("/compare")
 def compare(token: Caller, service: TheService, job: Annotated[list[Id] | None, Query()] = None) -> Response:
-    """Show the metrics, settings and tables of several results side by side, with their ROC curves."""
+    """Show the estimates, metrics and settings of several results side by side, with their ROC curves."""
     job_ids = list(dict.fromkeys(job or []))
     if not 2 <= len(job_ids) <= _MAX_COMPARED:
-        return page("compare.html", runs=[], most=_MAX_COMPARED)
+        return page("compare.html", runs={}, most=_MAX_COMPARED)
     results = [_result(service, token, job_id) for job_id in job_ids]
-    groups: dict[str, dict[str, list[str]]] = {"Metrics": {}, "Settings": {}}
-    curves = {}
-    for column, result in enumerate(results):
-        for group, name, text in _compared_values(result):
-            row = groups.setdefault(group, {}).setdefault(name, ["-"] * len(results))
-            row[column] = text
-        if result.metrics and result.metrics.roc:
-            curves[f"Run {column + 1},"] = result.metrics
+    runs = {run_name(result, place): result for place, result in enumerate(results, start=1)}
+    curves = {
+        f"Run {place},": result.metrics
+        for place, result in enumerate(results, start=1)
+        if result.metrics and result.metrics.roc
+    }
     plots = {"ROC curves": charts.roc(curves)} if curves else {}
-    return page("compare.html", runs=job_ids, groups=groups, plots=plots)
-
-
-def _compared_values(result: Result) -> Iterator[tuple[str, str, str]]:
-    """Yield the group, the row's name and the text of each cell in a result's column of the comparison."""
-    for name, text in settings_of(summary.plan_of(result)).items():
-        yield "Settings", name, text
-    yield "Settings", "time", f"{required(result.cost).seconds:.1f} s"
-    for group, table in summary.tables_of(result).items():
-        rows = list(table.texts())
-        if group == "metrics":  # The first row is shown whole.
-            _, cells = rows[0]
-            for name, text in zip(table.columns, cells, strict=True):
-                yield "Metrics", name, text
-        elif group != "confusion":  # The first column is shown.
-            for name, cells in rows:
-                yield group.capitalize(), name, cells[0]
+    return page("compare.html", runs=runs, groups=side_by_side(results), plots=plots)
 
 
 def _result(service: Service, token: TokenRow, job_id: str) -> Result:

@@ -2,9 +2,13 @@
 //   data-load, data-after   replace this element with that path's, after so many milliseconds
 //   data-post, data-into    send this form there, and put the answer in the element with that ID
 //   data-live               do so as the form is typed in, too
+//   data-typed, data-typed-into   but use these while it is typed in, unless the field is marked data-redraws
+//   data-upload, data-into  send this field's file there, and put the name that it gets in the field with that ID
+//   data-print              print the page
 //   data-again              press this button as soon as it arrives, because the answer was not ready
 //   data-go                 show that page, with this form as its query
 //   data-download           save that path as the file data-name
+// A live form's button with the ID next is disabled until the answer to a change has come.
 // No field may be called id or dataset, which would hide those properties of its form.
 "use strict";
 
@@ -12,6 +16,7 @@ const $ = (id) => document.getElementById(id);
 const main = document.querySelector("main");
 const sources = new WeakMap(); // The HTML that each loaded element came from.
 const latest = new Map(); // For each target, the number of the last request for it.
+const outdated = new WeakSet(); // The forms that must be drawn again, whatever is typed in them next.
 let paces = new Map(); // When each stage was first seen, and how far it then was.
 let typing;
 
@@ -44,13 +49,18 @@ function signOut() {
   show();
 }
 
-// Keeps the keyboard's place and the ticks, which a page that refreshes itself would lose.
+// Keeps the keyboard's place, the ticks and the open sections, which a page that is drawn again would lose.
 function keepingPlace(change) {
-  const focused = document.activeElement?.id;
+  const { id: focused, selectionStart, selectionEnd } = document.activeElement ?? {};
   const ticked = [...main.querySelectorAll("[data-load] :checked")].map((box) => box.id);
+  const opened = [...main.querySelectorAll("details[id][open]")].map((section) => section.id);
   change();
   for (const id of ticked) if ($(id)) $(id).checked = true;
-  if (focused) $(focused)?.focus({ preventScroll: true });
+  for (const id of opened) if ($(id)) $(id).open = true;
+  if (focused && $(focused) && $(focused) !== document.activeElement) {
+    $(focused).focus({ preventScroll: true });
+    if (typeof selectionStart === "number") $(focused).setSelectionRange(selectionStart, selectionEnd);
+  }
   for (const element of main.querySelectorAll("[data-load]")) if (!sources.has(element)) watch(element, "");
   main.querySelectorAll("progress[data-stage]").forEach(showTimeLeft);
 }
@@ -83,9 +93,13 @@ function showTimeLeft(bar) {
 }
 
 // Only the newest request for a target may fill it.
+function supersede(id) {
+  latest.set(id, (latest.get(id) ?? 0) + 1);
+  return latest.get(id);
+}
+
 async function fill(target, path, body) {
-  const number = (latest.get(target.id) ?? 0) + 1;
-  latest.set(target.id, number);
+  const number = supersede(target.id);
   target.ariaBusy = "true";
   try {
     const response = await call(path, body);
@@ -125,9 +139,11 @@ async function show() {
   scrollTo(0, 0);
 }
 
-async function send(form, settings) {
+async function send(form, settings, submitter) {
   const fields = new URLSearchParams();
-  for (const [name, value] of new FormData(form)) fields.append(name, value instanceof File ? await value.text() : value);
+  for (const [name, value] of new FormData(form, submitter)) {
+    fields.append(name, value instanceof File ? await value.text() : value);
+  }
   if (settings.go) location.hash = `${settings.go}?${fields}`;
   else await fill($(settings.into ?? "page"), settings.post, fields);
 }
@@ -135,7 +151,8 @@ async function send(form, settings) {
 document.addEventListener("submit", async (event) => {
   event.preventDefault();
   const form = event.target;
-  if (form.id !== "login") return send(form, { ...form.dataset, ...event.submitter?.dataset });
+  clearTimeout(typing);
+  if (form.id !== "login") return send(form, { ...form.dataset, ...event.submitter?.dataset }, event.submitter);
   try {
     const response = await call("/login", new URLSearchParams(new FormData(form)));
     const { token, account = "" } = await response.json();
@@ -148,11 +165,26 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-document.addEventListener("input", ({ target: { form } }) => {
+async function upload(field) {
+  const response = field.files.length ? await call(field.dataset.upload, field.files[0]) : null;
+  $(field.dataset.into).value = response ? (await response.json()).file : "";
+}
+
+document.addEventListener("input", async ({ target }) => {
+  const { form } = target;
   if (!form || !("live" in form.dataset)) return;
+  try {
+    if (target.dataset.upload) await upload(target);
+  } catch (error) {
+    return tell(error.message);
+  }
+  if ("redraws" in target.dataset) outdated.add(form);
+  const { typed, typedInto } = form.dataset;
+  const settings = typed && !outdated.has(form) ? { post: typed, into: typedInto } : form.dataset;
+  supersede(settings.into); // An answer that is on its way knows nothing of this change.
   clearTimeout(typing);
-  for (const button of $(form.dataset.into).querySelectorAll("button")) button.disabled = true;
-  typing = setTimeout(() => send(form, form.dataset), 300);
+  if ($("next")) $("next").disabled = true;
+  typing = setTimeout(() => form.isConnected && send(form, settings), 300);
 });
 
 document.addEventListener("click", async ({ target }) => {
@@ -160,6 +192,7 @@ document.addEventListener("click", async ({ target }) => {
     await call("/logout", new URLSearchParams()).catch(() => {});
     return signOut();
   }
+  if ("print" in target.dataset) return print();
   if (!target.dataset.download) return;
   try {
     const href = URL.createObjectURL(await (await call(target.dataset.download)).blob());
