@@ -5,11 +5,12 @@ import threading
 from mpc_service.common.clock import Clock
 from mpc_service.common.forks import ForkServer
 from mpc_service.common.home import Home
+from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
 from parties.node.requests import Request
 from parties.node.supervisor import Auditing, Quote, Work
 
-_KEPT_DRY_RUNS = 20
+_KEPT_DRY_RUNS = 2 * limits.ANALYSES  # A study's cost needs those of all its analyses at once.
 
 
 class BackgroundWork:

@@ -1,5 +1,6 @@
 """What the routes of the owner's page are given: its templates, the node, the clock, and who is signed in."""
 
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import Depends, Path, Request
@@ -12,6 +13,7 @@ from parties.page.accounts import OWNER
 from parties.page.background import BackgroundWork
 
 TEMPLATES = templates(__package__)
+TEMPLATES.filters["logged"] = lambda time: TEMPLATES.filters["moment"](datetime.fromisoformat(time))  # An entry's time.
 page = renderer(TEMPLATES)
 
 

@@ -1,12 +1,14 @@
 """The routes of the owner's page: requests and their approval, budgets, data sets, audits and the log."""
 
 import itertools
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from mpc_service.common.clock import SYSTEM_CLOCK
+from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.home import Home
 from mpc_service.common.pages.serving import Fields, SmallForm, form, go_to
+from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.charges import budget_conflict
 from parties.node import log
 from parties.node.audits import stored_audits, why_not_auditable
@@ -15,6 +17,7 @@ from parties.node.describe import describe_cost, describe_request
 from parties.node.ledger import Ledger
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
+from parties.node.studies import Studies
 from parties.node.vault import Vault
 from parties.page.dependencies import Id, Node, SignedIn, TheClock, page
 
@@ -22,18 +25,49 @@ router = APIRouter()
 
 _SHOWN = 50
 _MAX_WAITING = 200
+_UNANSWERED = ("pending", "arriving")
 _RESULT_BYTES = 256 << 20
+
+
+class _Listed(NamedTuple):
+    """A job or a study, as the list of requests shows it."""
+
+    id: str
+    path: str
+    title: str
+    state: str
+    received: float
+    plan: Plan  # Any of a study's. They agree on who asks.
+    finding: str
+    contents: str = ""
 
 
 @router.get("/")
 def list_requests(node: Node, clock: TheClock) -> Response:
-    """Show the requests that await the owner's answer, and the latest of the others."""
-    requests = Requests(node.home, clock)
-    policy = read_policy(node.home)
-    earlier = [request for request in requests.newest(_SHOWN, pending=False) if request.state != "pending"]
-    waiting = [request for request in requests.newest(_MAX_WAITING, pending=True) if request.state == "pending"]
-    findings = requests.findings(waiting + earlier)
-    return page("requests.html", waiting=waiting, earlier=earlier, findings=findings, policy=policy, most=_MAX_WAITING)
+    """Show the jobs and studies that await the owner's answer, and the latest of the others."""
+    waiting = [own for own in _newest(node.home, clock, _MAX_WAITING, pending=True) if own.state in _UNANSWERED]
+    earlier = [own for own in _newest(node.home, clock, _SHOWN, pending=False) if own.state not in _UNANSWERED]
+    return page("requests.html", waiting=waiting, earlier=earlier, policy=read_policy(node.home), most=_MAX_WAITING)
+
+
+def _newest(home: Home, clock: Clock, count: int, pending: bool) -> list[_Listed]:
+    """List the newest `count` of the jobs and the studies together."""
+    requests = Requests(home, clock).newest(count, pending)
+    studies = Studies(home, clock).newest(count, pending)
+    findings = Requests(home, clock).findings(requests) | Studies(home, clock).findings(studies)
+    listed = []
+    for request in requests:
+        plan = request.parsed
+        finding = findings.get(plan.id, "")
+        listed.append(
+            _Listed(plan.id, f"/requests/{plan.id}", plan.job.title, request.state, request.received, plan, finding)
+        )
+    for study in studies:
+        finding = findings.get(study.id, "")
+        contents = f"A study: {', '.join(analysis.name for analysis in study.analyses)}"
+        path = f"/studies/{study.id}"
+        listed.append(_Listed(study.id, path, study.name, study.state, study.received, study.plan, finding, contents))
+    return sorted(listed, key=lambda own: own.received, reverse=True)[:count]
 
 
 @router.get("/requests/{job}")
@@ -54,7 +88,7 @@ def show_cost(job: Id, node: Node, clock: TheClock) -> Response:
     work = node.dry_run(Requests(node.home, clock).find(job))
     outcome = work.outcome if work else None
     cost = describe_cost(outcome.dry_run) if outcome and outcome.dry_run else None
-    return page("cost.html", job=job, outcome=outcome, cost=cost)
+    return page("cost.html", path=f"/requests/{job}", is_done=bool(outcome), cost=cost)
 
 
 @router.post("/requests/{job}/approve")

@@ -13,7 +13,7 @@ from mpc_service.common.home import Home
 from mpc_service.common.pages.serving import SmallForm, listen, shell_routes
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.wire.channels import LOOPBACK
-from parties.page import routes
+from parties.page import release_routes, routes, study_routes
 from parties.page.accounts import OWNER, account_name
 from parties.page.background import BackgroundWork
 from parties.page.dependencies import TEMPLATES
@@ -73,9 +73,17 @@ def make_page_app(home: Home, forks: ForkServer, clock: Clock = SYSTEM_CLOCK) ->
         private = error.private if isinstance(error, DataError) else ""  # The owner may see it.
         return JSONResponse({"detail": f"{error} {private}".strip()}, 409)
 
-    menu = {"/": "Requests", "/budget": "Budget", "/data": "Data sets", "/audits": "Leak audit", "/log": "Log"}
+    menu = {
+        "/": "Requests",
+        "/results": "Results",
+        "/budget": "Budget",
+        "/data": "Data sets",
+        "/audits": "Leak audit",
+        "/log": "Log",
+    }
     hint = "This page is for the owner of this node's data. Its operator gives you an account."
     site = f"The node of {home.card().name}"
     app.include_router(shell_routes(TEMPLATES, site=site, menu=menu, secret="Password", hint=hint, has_accounts=True))
-    app.include_router(routes.router, prefix="/pages", dependencies=[Depends(require_session)])
+    for pages in (routes, study_routes, release_routes):
+        app.include_router(pages.router, prefix="/pages", dependencies=[Depends(require_session)])
     return app

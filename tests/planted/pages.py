@@ -24,4 +24,19 @@ FAULTS = [
         '"the owner"',
         "unit/test_accounts.py::test_each_answer_is_logged_under_the_account_that_gave_it",
     ),
+    Fault(
+        "pages: a study's title is markup on the owner's page",
+        "parties/page/templates/record.html",
+        "Record: {{ title }}",
+        "Record: {{ title | safe }}",
+        "unit/test_study_page.py::test_a_study_is_one_request_that_is_answered_once_it_is_whole",
+    ),
+    Fault(
+        "pages: a study can be read and approved without a session",
+        "parties/page/server.py",
+        "dependencies=[Depends(require_session)]",
+        "dependencies=[Depends(require_session)] if pages is routes else []",
+        "unit/test_study_page.py::test_no_page_but_the_login_answers_without_a_session",
+        symptom="^E +(assert |AssertionError|AttributeError)",
+    ),
 ]

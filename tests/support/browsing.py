@@ -46,9 +46,9 @@ class Tab:
     def press(self, name, role="button"):
         self.page.get_by_role(role, name=name).first.press("Enter")
 
-    def download(self, name):
+    def download(self, name, role="button"):
         with self.page.expect_download() as started:
-            self.press(name)
+            self.press(name, role)
         return started.value.path()
 
     def sees(self, text, picture=None):

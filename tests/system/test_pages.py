@@ -26,8 +26,10 @@ from support.programs import call
 from mpc_service import Client, load_model
 from mpc_service.common.home import Home
 from mpc_service.contract.job.schema import Budget
+from mpc_service.contract.plan.study_part import analysis_id
 from mpc_service.frontend.console.pages import page as render_page
 from parties.node.requests import Requests
+from parties.node.studies import Studies
 from parties.node.vault import Vault
 
 MARKUP, FORMULA = '"><marquee>$x^$', "=1+cmd|' /C calc'!A0"
@@ -70,8 +72,8 @@ def analyst(up):
 
 @pytest.fixture(scope="module")
 def owner(up):
-    url, password = up.pages["north"]
-    tab = Tab(up.browser, url).sign_in(password)
+    password = call("mpc-party", "accounts", "add", "bea", "--generate", f"--home={up.homes['north'].path}").strip()
+    tab = Tab(up.browser, up.pages["north"][0]).sign_in(password, "bea")
     expect(tab.page.get_by_role("link", name="Leak audit")).to_be_visible()
     return tab
 
@@ -96,7 +98,8 @@ def test_each_needs_its_own_login_and_starts_empty(up):
     analyst.sees("no jobs yet", "jobs-empty")
     owner.sign_in(up.token).sees("not the password", "owner-login-failed")
     owner.sign_in(up.pages["north"][1]).sees("Nothing is waiting", "owner-requests-empty")
-    for name, text in {"Leak audit": "no model yet", "Budget": "no limit", "Data sets": "mean_radius"}.items():
+    empty = {"Results": "No result has", "Leak audit": "no model yet", "Budget": "no limit", "Data sets": "mean_radius"}
+    for name, text in empty.items():
         owner.press(name, "link")
         owner.sees(text, f"owner-{name[:4].lower()}-empty")
     for tab in (analyst, owner):
@@ -149,9 +152,9 @@ def test_the_editor_asks_again_for_a_quote_that_is_not_ready(up):
     tab = Tab(up.browser, up.url).sign_in(up.token)
     tab.sees("supplies randomness")
     tab.go("/new?dataset=data")
-    tab.page.get_by_label("in YAML").fill(json.dumps(spec := job("linear", {"column": "mean_area", "type": "number"})))
+    tab.page.get_by_label("in YAML").fill(json.dumps(job("linear", {"column": "mean_area", "type": "number"})))
     tab.sees("This job is valid: train linear")
-    not_ready = render_page("verdict.html", faults=[], checked=up.client.check(spec), is_slow=True).body
+    not_ready = render_page("verdict.html", faults=[], noun="job", summary="", warnings=[], is_slow=True).body
     tab.page.route("**/pages/quote", lambda route: route.fulfill(body=not_ready, content_type="text/html"), times=1)
     tab.press("Get a quote")
     tab.sees("rounds and")
@@ -218,7 +221,7 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
         analyst.sees({"/d": "What is published", "/n": "This job is valid", "/j": "Receipts"}[page[:2]])
         analyst.sees(MARKUP)
     assert FORMULA in plotted(analyst) and any(text.startswith(MARKUP) for text in plotted(analyst))
-    with analyst.download("coefficients.csv").open(encoding="utf-8-sig", newline="") as file:
+    with analyst.download("coefficients.csv", "link").open(encoding="utf-8-sig", newline="") as file:
         assert f"'{FORMULA}" in [line[0] for line in csv.reader(file)]
     analyst.go(f"/jobs/{odd}/result.json")
     analyst.sees("no such page")
@@ -256,7 +259,81 @@ def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
     owner.press("Log", "link")
     owner.press("Check the whole log")
     owner.sees("The log is whole", "owner-log")
-    owner.sees("by: the owner, on the node's page")
+    owner.sees("by: the account bea, on the node's page")
+
+
+@pytest.mark.slow
+def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
+    def write(label, text, expected=None):
+        analyst.page.get_by_label(label).press_sequentially(text)
+        expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile(re.escape(expected or text)))
+
+    def choose(label, value, expected):
+        analyst.page.get_by_label(label, exact=True).select_option(value)
+        analyst.sees(expected)
+
+    analyst.go("/new?dataset=odd")
+    choose("Ask for", "study", "Add an analysis")
+    analyst.page.get_by_text("Title and purpose").click()
+    write("Title", f"A {MARKUP}")
+    write("Purpose", f"For {MARKUP}")
+    choose("Name its columns", "formula", "write one, like")
+    write("Formula", f"y ~ `{MARKUP}` + weak")
+    analyst.sees("did you mean 'week'", "new-wrong-formula")
+    assert analyst.page.locator("mark").inner_text() == "weak"
+    analyst.page.get_by_label("Formula").fill(f"y ~ `{MARKUP}`")
+    analyst.press("Add an analysis")
+    analyst.sees("This study is valid: analysis_1, analysis_2")
+    analyst.page.get_by_label("Formula").fill(f"y ~ `{MARKUP}` + `{FORMULA}`")
+    analyst.press("Add an analysis")
+    analyst.sees("analysis_2, analysis_3")
+    choose("Task", "statistics", "Add a statistic")
+    choose("Statistic 1", "table_one", "Its columns")
+    analyst.page.get_by_role("checkbox", name=MARKUP).check()
+    expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile(r"columns: \[.*marquee"))
+    analyst.sees("This study is valid", "new-study")
+    analyst.press("Get a quote")
+    analyst.press("Submit the study")
+    analyst.sees("Awaiting the approval of north, south", "study-waiting")
+    study_id = analyst.page.url.rpartition("/")[2]
+
+    owner.go("/")
+    owner.sees("A study: analysis_1, analysis_2, analysis_3", "owner-requests-study")
+    owner.press(f"A {MARKUP}", "link")
+    owner.sees("MB over all links", "owner-study")
+    owner.sees(f"For {MARKUP}")
+    owner.press("Approve")
+    eventually(lambda: [study.state for study in Studies(up.homes["south"]).newest(1, pending=True)] == ["pending"])
+    Studies(up.homes["south"]).approve(study_id, "its owner")
+    analyst.sees("Compare the ticked analyses")
+    analyst.sees("Likelihood-ratio tests", "study")
+    analyst.sees(f"For {MARKUP}")
+    assert b"Likelihood-ratio tests" in analyst.download("report.html").read_bytes()
+
+    jobs = {name: analysis_id(study_id, name) for name in ("analysis_1", "analysis_2")}
+    low, high = up.client.result(jobs["analysis_2"]).model.ratio_intervals[FORMULA]
+    for name in jobs:
+        analyst.page.get_by_label(f"Compare {name}").press("Space")
+    analyst.press("Compare the ticked analyses")
+    analyst.sees("Runs side by side")
+    analyst.sees(f"({low:.2f} to {high:.2f})", "compare-study")
+    for page, text in (("/studies", f"A {MARKUP}"), ("/jobs", f"analysis_3, in {study_id}")):
+        analyst.go(page)
+        analyst.sees(text, page[1:] + "-with-study")
+
+    eventually(lambda: (up.homes["north"].path / "results" / jobs["analysis_2"] / "result.json").exists())
+    owner.press("Results", "link")
+    owner.sees("Results that left", "owner-results")
+    owner.press("analysis_2", "link")
+    owner.sees(f"({low:.2f} to {high:.2f})", "owner-result")
+    owner.press("Its study", "link")
+    owner.sees("The analyses", "owner-study-done")
+    owner.press("A record to print", "link")
+    owner.sees("approved by the account bea, on the node's page", "owner-record")
+    owner.sees(f"For {MARKUP}")
+    owner.page.emulate_media(media="print")
+    assert "Sign out" not in (printed := owner.page.locator("body").inner_text()) and "together with any" in printed
+    owner.page.emulate_media(media="null")
 
 
 @pytest.mark.slow
