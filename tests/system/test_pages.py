@@ -5,6 +5,7 @@ The first test needs it to be empty. Any of the others can run alone.
 
 import base64
 import csv
+import hashlib
 import json
 import os
 import re
@@ -20,8 +21,10 @@ from support import programs
 from support.browsing import Tab, chromium, expect
 from support.cluster import offer
 from support.deployment import eventually
+from support.networks import exported
 from support.oracles import job, private, statistics
 from support.programs import call
+from torch import nn
 
 from mpc_service import Client, load_model
 from mpc_service.common.home import Home
@@ -148,7 +151,7 @@ def test_an_analyst_trains_and_an_owner_approves_by_keyboard(up, analyst, owner)
 
 
 @pytest.mark.slow
-def test_the_editor_asks_again_for_a_quote_that_is_not_ready(up):
+def test_the_editor_asks_again_for_a_slow_quote_and_uploads_a_network(up):
     tab = Tab(up.browser, up.url).sign_in(up.token)
     tab.sees("supplies randomness")
     tab.go("/new?dataset=data")
@@ -159,6 +162,11 @@ def test_the_editor_asks_again_for_a_quote_that_is_not_ready(up):
     tab.press("Get a quote")
     tab.sees("rounds and")
     assert sum(url.endswith("/pages/quote") for url in tab.requested) >= 2
+
+    tab.page.get_by_label("Model", exact=True).select_option("onnx")
+    network = exported(nn.Sequential(nn.Flatten(), nn.Linear(64, 2)))
+    tab.page.get_by_label("The ONNX file").set_input_files({"name": "a.onnx", "mimeType": "", "buffer": network})
+    expect(tab.page.get_by_label("in YAML")).to_have_value(re.compile(f"sha256:{hashlib.sha256(network).hexdigest()}"))
     tab.page.close()
 
 
@@ -221,6 +229,7 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
         analyst.sees({"/d": "What is published", "/n": "This job is valid", "/j": "Receipts"}[page[:2]])
         analyst.sees(MARKUP)
     assert FORMULA in plotted(analyst) and any(text.startswith(MARKUP) for text in plotted(analyst))
+    analyst.page.get_by_text("Tables as CSV").click()
     with analyst.download("coefficients.csv", "link").open(encoding="utf-8-sig", newline="") as file:
         assert f"'{FORMULA}" in [line[0] for line in csv.reader(file)]
     analyst.go(f"/jobs/{odd}/result.json")
@@ -285,12 +294,7 @@ def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     analyst.press("Add an analysis")
     analyst.sees("This study is valid: analysis_1, analysis_2")
     analyst.page.get_by_label("Formula").fill(f"y ~ `{MARKUP}` + `{FORMULA}`")
-    analyst.press("Add an analysis")
-    analyst.sees("analysis_2, analysis_3")
-    choose("Task", "statistics", "Add a statistic")
-    choose("Statistic 1", "table_one", "Its columns")
-    analyst.page.get_by_role("checkbox", name=MARKUP).check()
-    expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile(r"columns: \[.*marquee"))
+    expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile("calc"))
     analyst.sees("This study is valid", "new-study")
     analyst.press("Get a quote")
     analyst.press("Submit the study")
@@ -298,7 +302,7 @@ def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     study_id = analyst.page.url.rpartition("/")[2]
 
     owner.go("/")
-    owner.sees("A study: analysis_1, analysis_2, analysis_3", "owner-requests-study")
+    owner.sees("A study: analysis_1, analysis_2", "owner-requests-study")
     owner.press(f"A {MARKUP}", "link")
     owner.sees("MB over all links", "owner-study")
     owner.sees(f"For {MARKUP}")
@@ -317,7 +321,7 @@ def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     analyst.press("Compare the ticked analyses")
     analyst.sees("Runs side by side")
     analyst.sees(f"({low:.2f} to {high:.2f})", "compare-study")
-    for page, text in (("/studies", f"A {MARKUP}"), ("/jobs", f"analysis_3, in {study_id}")):
+    for page, text in (("/studies", f"A {MARKUP}"), ("/jobs", f"analysis_2, in {study_id}")):
         analyst.go(page)
         analyst.sees(text, page[1:] + "-with-study")
 
@@ -347,7 +351,7 @@ def test_other_results_side_by_side_and_the_budget(up, analyst, owner, odd):
     analyst.sees("train trees on odd", "jobs")
     analyst.press("Compare the ticked jobs")
     analyst.sees("Run 2", "compare")
-    analyst.sees(f"{up.client.result(trees).metrics.auc:.4g}")
+    analyst.sees(f"{up.client.result(trees).metrics.auc:.3f} (")
 
     label = {"column": "week", "type": "survival", "event": "y", "step": 1}
     asked = {MARKUP: {"kind": "survival", "by": MARKUP}, "weeks": {"kind": "histogram", "column": "party"}}

@@ -153,7 +153,7 @@ def test_it_writes_a_study_whose_analyses_can_be_opened_again(consortium):
     editor.fill(pressed="add").fill(sites).fill(pressed="add")
     editor.fill(pressed="remove").fill(pressed="0").fill({"own.data.folds": "party"})
     logistic = {"kind": "logistic"}
-    crude = {"task": "train", "formula": "ill ~ smoker", "model": logistic}
+    crude = {"task": "train", "formula": "ill ~ smoker", "model": logistic, "data": {"holdout": 0}}
     assert editor.valid == {
         "title": MARKUP,
         "purpose": f"One.\n{MARKUP}",
@@ -167,7 +167,7 @@ def test_it_writes_a_study_whose_analyses_can_be_opened_again(consortium):
             "crude": crude | {"data": {"folds": "party"}},
             "by_age": crude
             | {"formula": "ill ~ smoker*old", "model": logistic | {"contrasts": {"old": "smoker + smoker:old"}}},
-            "weighted": crude | {"data": {"weights": {"propensity": "smoker ~ age"}}},
+            "weighted": crude | {"data": {"holdout": 0, "weights": {"propensity": "smoker ~ age"}}},
             "imputed": crude | {"data": {"imputations": 5, "incomplete": "multiple"}},
             "sites": crude | {"model": logistic | {"heterogeneity": "smoker", "site_estimates": True}},
         },

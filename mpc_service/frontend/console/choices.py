@@ -6,7 +6,8 @@ from typing import NamedTuple
 from mpc_service.common.drafting import Drafter
 from mpc_service.common.pages.serving import Fields
 from mpc_service.contract import limits
-from mpc_service.contract.kinds import KINDS, ModelKind, kinds_for
+from mpc_service.contract.kinds import KINDS, kinds_for
+from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.stats.tables import StatisticKind
 from mpc_service.contract.tasks import TASKS

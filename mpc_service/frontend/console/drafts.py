@@ -132,6 +132,8 @@ class Draft:
             job = self._with_label_and_features(analysis)
         if analysis.has_formula and not analysis.fields.get(settings.FORMULA.key):
             self.faults.append(("formula", f"write one, like {settings.FORMULA.example}"))
+        if analysis.has_formula and subject.fits_regression:  # Its purpose is the estimates, as in `Client.train`.
+            _put(job, "data.holdout", 0)
         if subject.has_survival_label:
             _put(job, "data.label.type", "survival")
         self._write(job, applicable(settings.OUTCOME, subject), analysis.fields)
@@ -218,12 +220,12 @@ class Draft:
 
 
 def _complete(job: Written, fields: Fields) -> None:
-    """Write the keys that follow from the fields, and take out the drafter's defaults that go against them."""
+    """Write the keys that follow from the fields, and take out the drafted defaults that go against them."""
     data = job.get("data", {})
     if "imputations" in data:
         data["incomplete"] = "multiple"
     if ("folds" in data or "imputations" in data) and not fields.get("data.holdout"):
-        data.pop("holdout", None)  # The drafter's. These use all rows by default.
+        data.pop("holdout", None)  # These use all rows by default.
     model = job.get("model", {})
     has_options = bool(set(model) - {"kind", "l2"} or set(data) & {"weights", "imputations"})
     if has_options and not fields.get("model.l2"):

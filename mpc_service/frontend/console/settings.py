@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.parsing import load_document
 from mpc_service.contract.job.sections import ModelSettings
-from mpc_service.contract.kinds import ModelKind
+from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.kinds.layered import LayeredKind
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.tasks.base import Task
@@ -228,7 +228,11 @@ _WEIGHTS = Group(
 _VALIDATION = Group(
     "Validation",
     [
-        Setting("data.holdout", "The part of the rows to hold out", hint="0 fits all rows.", example="0.2"),
+        Setting(
+            "data.holdout",
+            "The part of the rows to hold out",
+            hint="By default 0.2, but 0 for a regression with a formula.",
+        ),
         Setting("data.folds", "Folds", hint="A number, or party to leave each site out in turn.", applies=_trains),
         _switch("by_party", "Metrics for each party too"),
     ],
