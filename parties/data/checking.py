@@ -232,8 +232,8 @@ class CheckedTable:
         changes = {}
         for change in changes_of(self._plan):
             if change.kind == "undefined":
-                if fold(change.column) in self._undefined:
-                    changes[change] = self._undefined[fold(change.column)]
+                if change.column in columns or fold(change.column) in self._undefined:
+                    changes[change] = self._undefined.get(fold(change.column), np.zeros(len(self._snapshot), bool))
             elif column := columns.get(change.column):
                 unlisted.discard((change.column, change.kind))
                 if change.kind in ("imputed", "omitted"):
@@ -320,7 +320,7 @@ class CheckedTable:
         for name, column in (self.features | self.label | self.weights).items():
             if name in self._data.required or self._plan.job.drops_incomplete_rows:
                 is_complete &= ~column.missing
-        self.complete = is_complete
+        self.complete: Flags = is_complete
         checked = self._checked_rows("")
         if checked.any() and not (is_complete & checked).any() and not self._faults and not self._plan.job.predicts:
             self._on_fault(

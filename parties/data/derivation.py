@@ -12,7 +12,7 @@ from mpc_service.common.reading.cells import Cells, Flags, Index
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.operations import Step, interpret, is_partial, with_numpy
 from mpc_service.contract.job.sections import Data
-from mpc_service.contract.levels import fold
+from mpc_service.contract.levels import fold, is_number
 from mpc_service.contract.privacy.expression_sets import CROWD, STANDS_OUT, RowSet
 from parties.data.faults import FaultHandler
 from parties.learning.inputs import Floats
@@ -100,6 +100,9 @@ class Derivation:
             return is_missing.astype(np.float64)
         if step.operation == "among":
             values: Any = cells.among(step.values)
+            # Otherwise a remark among a column's numbers would pass for a number that is not listed.
+            if self._data.operand(step.column).type == "number" and all(map(is_number, step.values)):
+                self._report_text(step._replace(operation="number"), cells, np.isnan(cells.numbers) & ~is_missing)
         elif step.operation == "startswith":
             found = [pc.starts_with(cells.spellings, fold(prefix), ignore_case=True) for prefix in step.values]
             values = np.any(found, axis=0)

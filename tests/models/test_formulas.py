@@ -18,6 +18,7 @@ STAY = (TABLE.left.astype("datetime64[ns]") - TABLE.admitted.astype("datetime64[
 LINKED = [TABLE[["id", "age", "hiv", "chol"]], TABLE[["id", "sex", "num", "cost"]][::-1]]
 
 
+@pytest.mark.slow
 def test_a_formula_fits_as_statsmodels_does_and_its_model_predicts_from_raw_columns(clusters):
     cluster = clusters(2)
     spec = regression(

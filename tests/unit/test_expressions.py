@@ -251,6 +251,7 @@ def test_fuzzed_texts_compile_or_get_one_printable_line():
     assert 100 < compiled < 1500
 
 
+@pytest.mark.slow
 def test_the_parser_is_imported_only_when_a_job_needs_it():
     code = "import sys, mpc_service.contract.validation.plans; sys.exit('lark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -55,6 +55,7 @@ def test_terms_coefficients_and_references_have_their_names(owners):
     assert owners.plan(plan.job.model_dump()).job == plan.job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["ward:age", "ward + ward:age", "C(cp):ward", "(age + sex):hiv", "ward*sex*C(cp)"])
 def test_interactions_span_what_patsy_makes_of_them(owners, terms):
     plan = owners.plan(regression(f"cost ~ {terms}", "linear"))
@@ -196,6 +197,40 @@ def test_a_node_finds_what_was_changed_or_narrowed_after_a_formula_was_signed(ow
     assert objection(owners.plan(fewer_levels)) == "data.operands.ward.values"
 
 
+@pytest.mark.slow
+def test_no_node_objects_to_an_honest_plan_of_a_signed_job(tmp_path):
+    table = TABLE.astype({"weight": object, "hiv": object}).assign(code=np.resize(["0389", "389", "V10"], len(TABLE)))
+    table.loc[:9, ["weight", "hiv"]] = "?"
+    owners = Owners(tmp_path, deal(table, 1, 1))
+    derive = {
+        "bmi": BMI,
+        "size": "ifelse(bmi < 25, 'slim', 'large')",
+        "stay": "days(admitted, left)",
+        "old": "age > 60",
+    }
+    stay = {"stay": {"type": "number", "range": [0, 100]}}
+    wards = {"ward": {"type": "category", "values": ["west", "icu", "east"]}}
+    for spec in [
+        regression("hiv ~ 1"),
+        regression("hiv ~ weight*size + rcs(stay, [5, 20, 40]) + C(old) + party", derive=derive, features=stay),
+        regression("size ~ C(ward, ref='icu') + ward2", derive=derive | {"ward2": "code == '0389'"}, features=wards),
+        regression("num ~ C(cp, ref=3):weight + size:age + cut(bmi, [25])", "ordinal", derive=derive),
+        regression("visits ~ code + offset(log(weight))", "poisson", where=["party != 'x' and not is_missing(hiv)"]),
+        regression(
+            "Surv(age, age + stay, hiv) ~ sex + strata(ward)",
+            "cox",
+            derive=derive,
+            features=wards,
+            label={"type": "survival", "column": "age + stay", "start": "age", "event": "hiv", "range": [0, 200]},
+        ),
+        statistics({"t": {"kind": "table_one", "columns": ["bmi", "size", "weight"], "by": "old"}}, derive=derive),
+    ]:
+        asked, plan = Job.model_validate(spec), owners.plan(spec)
+        assert departure(asked, plan) is None, spec
+        assert narrowing(asked, plan.job, plan.columns_of("site0"), owners.schemas["site0"]) is None, spec
+        assert encode_table(plan, "site0", owners.snapshots["site0"], "", enforced_count=5).tallies[0] > 150
+
+
 def test_the_policy_and_the_differencing_memory_see_through_a_derived_column(owners):
     for keys in ({"derive": {"z": "startswith(id, 'P00')"}}, {"derive": {"z": "age"}, "where": ["id != 'P0007'"]}):
         plan = owners.plan(regression("hiv ~ z", **keys))
@@ -251,6 +286,7 @@ def test_an_expression_that_singles_one_person_out_is_refused_whatever_their_sec
         assert small_sets(owners, regression("cost ~ z", "linear", features=features, **data)) == {"z"}
 
 
+@pytest.mark.slow
 def test_the_limits_also_cover_pairs_of_columns_close_knots_and_narrow_declarations(owners):
     by_both = {name: {"kind": "mean", "column": "cost", "by": name} for name in "ab"}
     assert small_sets(owners, statistics(by_both, derive={"a": "age > 50", "b": "age > 50 and age != 77"})) == {"a"}
@@ -268,6 +304,7 @@ def test_the_limits_also_cover_pairs_of_columns_close_knots_and_narrow_declarati
         assert used[0] == (secret == "hiv")
 
 
+@pytest.mark.slow
 def test_honest_expressions_pass_the_limits(owners):
     derive = {
         "bmi": BMI,
@@ -305,12 +342,14 @@ def test_undefined_and_unfit_values_are_counted_and_no_row_fails_a_job(owners):
     assert table.usable.tolist() == (own.cp.isin([2, 3]) & (own.chol > 0) & (own.age >= 40)).tolist()
 
 
+@pytest.mark.slow
 def test_a_text_among_an_expressions_numbers_is_a_fault_but_under_privacy_only_drops_its_row(tmp_path):
     table = TABLE.astype({"weight": object})
     table.loc[3, "weight"] = "heavy"
     owners = Owners(tmp_path, deal(table, 1, 1))
     spec = regression("hiv ~ I(ifelse(age > 200, weight, age) - 31)", missing=[0.0001, 46])
     assert "'weight' holds text where an expression expects numbers" in str(owners.checked(owners.plan(spec)).fault)
+    assert "'weight' holds text" in str(owners.checked(owners.plan(regression("weight != 80 ~ age"))).fault)
     checked = owners.checked(owners.plan(spec | {"privacy": {"epsilon": 1}}))
     assert checked.fault is None
     # Row 0 derives 46, and the job's codes are not for derived values.

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mpc_service.contract import limits
+from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import NO_TERM, PARTY
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.expressions.compiler import KNOTS, Definitions, compile_expression, rising_numbers
@@ -56,8 +57,11 @@ class CompiledFormula:
     offset: str | None = None
 
 
-def compile_formula(source: Source, definitions: Definitions, levels: Levels) -> CompiledFormula:
-    """Compile a formula, given the job's derived columns, or raise a `JobError` that points at what is wrong."""
+def compile_formula(source: Source, definitions: Definitions, levels: Levels | None) -> CompiledFormula:
+    """Compile a formula, given the job's derived columns, or raise a `JobError` that points at what is wrong.
+
+    Without `levels`, the interactions that must be multiplied out are left out.
+    """
     return _Compiler(source, definitions, levels).compiled()
 
 
@@ -79,7 +83,7 @@ _Term = tuple[_Factor, ...]
 class _Compiler:
     """Compiles one formula."""
 
-    def __init__(self, source: Source, definitions: Definitions, levels: Levels) -> None:
+    def __init__(self, source: Source, definitions: Definitions, levels: Levels | None) -> None:
         self._source = source
         self._definitions = definitions
         self._levels = levels
@@ -98,7 +102,7 @@ class _Compiler:
                 self._main_effect(term[0])
             elif len(term) == 2 and all(frozenset([factor]) in present for factor in term):
                 self._result.interactions += itertools.product(self._columns(term[0]), self._columns(term[1]))
-            else:
+            elif self._levels:
                 self._multiply_out(term, present)
         if not terms:
             self._stand_in(right)
@@ -263,7 +267,7 @@ class _Compiler:
         if "bins" in spec:
             raise self._source.error(node, "cut() interacts with one other term, beside both main effects; write a*b")
         column = quoted(factor.name)
-        levels = None if spec.get("type") == "number" else self._levels(factor.name, spec)
+        levels = None if spec.get("type") == "number" else required(self._levels)(factor.name, spec)
         if levels is None:
             return {factor.name: column} | self._spline_terms(factor)
         self._result.levels[factor.name] = list(levels)

@@ -29,8 +29,8 @@ def expression_faults(job: BaseJob) -> Faults:
 
 
 def outline(job: BaseJob, formula: str) -> CompiledFormula:
-    """Compile a formula as if no column were a category, which changes only the interactions that it multiplies out."""
-    return compile_formula(Source("formula", formula), job.data.definitions, lambda name, spec: None)
+    """Compile a formula but for the interactions that are multiplied out, which depend on their columns' levels."""
+    return compile_formula(Source("formula", formula), job.data.definitions, levels=None)
 
 
 def place_of(job: BaseJob, column: str) -> tuple[str, str] | None:

@@ -115,9 +115,7 @@ class _Expansion:
         job = self._job
         compiled = compile_formula(self._source, job.data.definitions, self._levels)
         derive = self._derive(compiled)
-        features = {
-            name: self._feature(name, spec, compiled.terms.get(name)) for name, spec in compiled.features.items()
-        }
+        features = {name: self._feature(compiled, name, spec) for name, spec in compiled.features.items()}
         given = job.model_dump()
         model = given["model"]
         if compiled.strata:
@@ -126,7 +124,7 @@ class _Expansion:
             raise JobError(("formula", f"{both[0]!r} is a stratum, and cannot be a term too; remove one"))
         for name in model["strata"] or []:
             if fold(name) in self._declared:
-                features[name] = self._feature(name, {"type": "category"}, None)
+                features[name] = self._feature(compiled, name, {"type": "category"})
 
         data = given["data"] | {
             "derive": derive or None,
@@ -163,12 +161,14 @@ class _Expansion:
             return {"type": "category" if expression.type == "text" else "number"}
         return self._choices.type_of(column)
 
-    def _feature(self, name: str, spec: Spec, term: str | None) -> Spec:
+    def _feature(self, compiled: CompiledFormula, name: str, spec: Spec) -> Spec:
         """Declare a feature by what the formula says, and as far as that allows by what the job declares."""
         feature = spec or self._type_of(name)
         declared = self._declared.get(fold(name))
         if not declared:
-            is_plain = fold(name) not in self._expressions and ":" not in (term or "") and feature["type"] != "array"
+            is_plain = (
+                name not in compiled.derived and fold(name) not in self._expressions and feature["type"] != "array"
+            )
             declared = {"missing": self._choices.marks(name)} if is_plain else {}
             key = "values" if feature["type"] == "category" else "range"
             declared[key] = self._declared_key(name, key)
@@ -176,7 +176,7 @@ class _Expansion:
             declared = {"missing": declared.get("missing", [])}
         elif spec and (declared.get("transform") or (declared.get("bins") and "bins" not in spec)):
             raise JobError((f"data.features.{name}", "the formula gives this its form; remove its bins or transform"))
-        return declared | feature | ({"term": term} if feature["type"] == "number" else {})
+        return declared | feature | ({"term": compiled.terms.get(name)} if feature["type"] == "number" else {})
 
     def _levels(self, name: str, spec: Spec) -> Sequence[Level] | None:
         """List the levels of a factor whose interaction is multiplied out."""
@@ -203,10 +203,10 @@ class _Expansion:
         if compiled.event:
             label = {"type": "survival", "event": compiled.event, "start": compiled.start}
             return label | {"column": name, "range": self._declared_key(name, "range")}
-        label = {"column": name} | self._choices.label(name, data)
-        for key in {"number": ["range"], "category": ["values"]}.get(label["type"], []):
-            label[key] = self._declared_key(name, key) or label.get(key)
-        return label
+        chosen = {"column": name} | self._choices.label(name, data)
+        if key := {"number": "range", "category": "values"}.get(chosen["type"]):
+            chosen[key] = self._declared_key(name, key)
+        return chosen
 
     def _operands(self, compiled: CompiledFormula, features: set[str]) -> dict[str, Spec]:
         """Keep the declarations of the columns that are no features, and the levels of those that are multiplied."""
