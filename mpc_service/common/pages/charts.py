@@ -219,32 +219,32 @@ def _write_below(axes: Any, text: str, x: float, row: int, is_time: bool = False
 
 def flow_chart(stages: list[Stage]) -> str:
     """Draw the selection of the cohort: a column of boxes with the rows that are left, and the exclusions beside it."""
-    boxes = [(0.22, [*_wrapped(stages[0].steps[0]), _size(stages[0].rows)])]
-    for place, stage in enumerate(stages[1:], 2):
-        reasons = [line for step in stage.steps for line in _wrapped(step)]
-        boxes.append((0.72, [f"Excluded, {_size(stage.excluded)}. Not met:", *reasons]))
-        boxes.append((0.22, ["Analysed" if place == len(stages) else "Remaining", _size(stage.rows)]))
-    gap = 0.5  # In lines of text, as are all the heights here.
-    heights = [len(lines) + 1.0 for _, lines in boxes]
-    tops = [sum(heights[:place]) + (gap - 1) * place for place in range(len(boxes))]
+    boxes: list[list[str]] = []
+    for stage in stages:
+        if boxes:
+            boxes.append([f"Excluded, {_size(stage.excluded)}"])
+        boxes.append([*(line for step in stage.steps for line in _wrapped(step)), _size(stage.rows)])
+    heights = [len(lines) + 1.0 for lines in boxes]  # In lines of text.
+    tops = [sum(heights[:place]) - 0.3 * place for place in range(len(boxes))]
     total = tops[-1] + heights[-1]
+    stem, side = 0.33, 0.62
 
     def draw(axes: Any) -> None:
         frame = {"boxstyle": "square,pad=0.45", "facecolor": "white", "edgecolor": _INK}
         arrow = {"arrowstyle": "-|>", "color": _INK, "shrinkA": 0, "shrinkB": 0}
-        for place, ((x, lines), top, height) in enumerate(zip(boxes, tops, heights, strict=True)):
+        for place, (lines, top, height) in enumerate(zip(boxes, tops, heights, strict=True)):
             middle = top + height / 2
-            is_exclusion = place % 2
-            if is_exclusion:
-                axes.annotate("", (0.44, middle), (0.22, middle), arrowprops=arrow)
-            elif place:
-                axes.annotate("", (x, top), (x, tops[place - 2] + heights[place - 2] / 2), arrowprops=arrow, zorder=1)
-            alignment = "left" if is_exclusion else "center"
-            axes.text(0.45 if is_exclusion else x, middle, "\n".join(lines), ha=alignment, va="center", bbox=frame)
+            if place % 2:
+                axes.annotate("", (side - 0.01, middle), (stem, middle), arrowprops=arrow)
+                axes.text(side, middle, lines[0], va="center", bbox=frame)
+                continue
+            if place:
+                axes.annotate("", (stem, top), (stem, tops[place - 2] + 1), arrowprops=arrow, zorder=1)
+            axes.text(stem, middle, "\n".join(lines), ha="center", va="center", bbox=frame)
         axes.set(xlim=(0, 1), ylim=(total, 0))
         axes.set_axis_off()
 
-    return svg(draw, height=0.15 + 0.175 * total, width=6.4)
+    return svg(draw, height=0.15 + 0.175 * total, width=5.6)
 
 
 def _size(rows: int | None) -> str:

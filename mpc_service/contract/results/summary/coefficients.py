@@ -151,7 +151,7 @@ class Coefficients:
             yield from (self._line(estimates, name, label) for name, label in labels.items())
             return
         test = self._joint_test(term)
-        title = term.name if term.reference is None else term.column
+        title = f"{term.column} (spline)" if term.is_spline and not term.is_interaction else term.name
         yield Line(title, ["", p_value_text(test.p)] if test else [])
         if term.reference is not None:
             yield Line(term.reference, [f"{self.scale.no_effect} (reference)"], True, self.scale.no_effect)
@@ -190,7 +190,7 @@ class Coefficients:
         effect = self.scale.ratio_name or "coefficient"
         first_texts = {line.texts[0] for line in lines if line.texts}
         if any(term.is_number for term in self.terms):
-            yield f"A number's {effect} is for one unit more of it."
+            yield f"A number's {effect} is for one unit more of it, or for 1 against 0 if it has only those values."
         if any(map(self._joint_test, self.terms)):
             yield "A p-value beside a term's name is that of the joint test of its coefficients."
         if any(term.is_interaction for term in self.terms):

@@ -25,7 +25,7 @@ class Stage(NamedTuple):
 
 def stages_of(flow: list[FlowStep]) -> list[Stage]:
     """Join each step whose count is hidden to the next that has one, since only their exclusions' sum is known."""
-    stages = [Stage([flow[0].step], None, flow[0].rows)]
+    stages = [Stage([f"Rows {flow[0].step}"], None, flow[0].rows)]
     steps = []
     for place, step in enumerate(flow[1:], 2):
         steps.append(step.step)
@@ -42,11 +42,13 @@ def flow_table(flow: list[FlowStep]) -> Table:
     first, *later = stages_of(flow)
     lines = [Line(first.steps[0], ["", count_text(first.rows)])]
     lines += [Line("; ".join(own.steps), [count_text(own.excluded), count_text(own.rows)]) for own in later]
-    notes = []
+    notes = ["Each step keeps the rows that meet its condition."]
     if any(len(stage.steps) > 1 for stage in later):
         notes.append("Steps share a line where the disclosure limits hide the count between them.")
     rows: list[Row] = [(step.step, [step.rows]) for step in flow]
-    return Table(["rows"], rows, title="Selection of the rows", layout=Layout(["Excluded", "Left"], lines, notes))
+    layout = Layout(["Excluded", "Remaining"], lines, notes)
+    excludes_none = all(stage.excluded == 0 for stage in later)
+    return Table(["rows"], rows, title="Selection of the rows", layout=layout, is_detail=excludes_none)
 
 
 def statistics_tables(statistics: Mapping[str, StatisticResult], plan: Plan) -> Iterator[tuple[str, Table]]:

@@ -39,7 +39,7 @@ def inference_tables(
     if model.proportional_hazards:
         notes = ["A small p-value is evidence that a hazard ratio changes with time. GLOBAL tests all terms at once."]
         if model.time_transform:
-            notes.append(f"The transform of time is {model.time_transform}.")
+            notes.append(f"The transform of time is {model.time_transform!r}, as R's cox.zph names it.")
         yield "proportional_hazards", _tests("Test of proportional hazards", model.proportional_hazards, notes)
     if model.heterogeneity:
         yield "heterogeneity", _heterogeneity(model.heterogeneity, scale)

@@ -9,11 +9,13 @@ from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold
+from mpc_service.contract.models.proportional_hazards import tested_terms
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
 
 _MOST_LISTED = 20
+_POOLED_FOLDS = "The metrics are of all folds' predictions together, and the estimates are from a fit to all rows."
 
 
 def of_analysis(plan: Plan) -> str:
@@ -230,8 +232,8 @@ def _inference(plan: Plan) -> Iterator[str]:
     if settings.contrasts:
         contrasts = _listed(f"{text} ({name})" for name, text in settings.contrasts.items())
         yield f"These linear combinations of the coefficients were estimated: {contrasts}."
-    if settings.proportional_hazards:
-        yield "Proportional hazards were checked by a score test of each term's interaction with time."
+    if plan.design.survival and tested_terms(plan.model.card):
+        yield "Proportional hazards were checked by score tests of a trend in time, on the Kaplan-Meier scale."
     if settings.heterogeneity:
         yield (
             f"The model was also fitted at each site, and the sites' coefficients of {settings.heterogeneity} were "
@@ -242,9 +244,9 @@ def _inference(plan: Plan) -> Iterator[str]:
 def _validation(plan: Plan) -> Iterator[str]:
     data = plan.job.data
     if data.folds == "party":
-        yield "Performance was cross-validated by leaving out one site at a time. The estimates are from all the rows."
+        yield f"Performance was cross-validated by leaving out one site at a time. {_POOLED_FOLDS}"
     elif data.folds:
-        yield f"Performance was cross-validated in {data.folds} folds. The estimates are from all the rows."
+        yield f"Performance was cross-validated in {data.folds} random folds. {_POOLED_FOLDS}"
     if data.holdout_rule:
         yield f"A row was held out of the fit, to measure performance, if {rule_text(data.holdout_rule)}."
     elif data.holdout_fraction:

@@ -110,6 +110,8 @@ def remarks(result: Result, plan: Plan) -> Iterator[str]:
             yield f"Standard errors are clustered by {model.groups:,} groups."
         if (model.coefficients or model.classes) and (l2 := plan.model.card.settings.l2):
             yield f"A penalty of l2 = {l2:g} shrinks the coefficients, and any intervals ignore that."
+        if model.effective_rows is not None:
+            yield f"The weighted rows are as informative as {model.effective_rows:,} unweighted ones, by Kish's formula."
         if model.dispersion is not None:
             yield f"Dispersion {model.dispersion:.4g}: a count's variance is its mean plus that times its squared mean."
         if model.pearson_dispersion is not None:
@@ -121,7 +123,7 @@ def remarks(result: Result, plan: Plan) -> Iterator[str]:
     data = result.data
     if data and data.matched_rows:
         yield f"The parties have {data.matched_rows:,} IDs in common."
-    if data and data.dropped_rows != 0:
+    if data and data.dropped_rows != 0 and not data.flow:
         count = "few or no" if data.dropped_rows is None else f"{data.dropped_rows:,}"
         yield f"Dropped {count} rows, by a rule or for a missing value."
     if (
