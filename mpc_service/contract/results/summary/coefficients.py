@@ -196,8 +196,8 @@ class Coefficients:
         if any(term.is_interaction for term in self.terms):
             what = f"ratio of two {effect}s" if self.scale.ratio_name else "difference between two effects"
             yield (
-                f"An interaction, written a:b, is the {what}. The line of a alone then holds only where b is 0 or at "
-                "its reference level, and likewise that of b."
+                f"Beside its main effects, an interaction a:b is the {what}. The line of a alone then holds only where "
+                "b is 0 or at its reference level, and likewise that of b."
             )
         if any(term.is_spline for term in self.terms):
             yield "A spline's basis coefficients together describe a curve. None of them is an effect by itself."

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mpc_service.contract.errors import required
-from mpc_service.contract.job.declarations import BinaryLabel
+from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
@@ -20,7 +20,7 @@ _POOLED_FOLDS = "The metrics are of all folds' predictions together, and the est
 
 def of_analysis(plan: Plan) -> str:
     """Describe one analysis: its rows, its model or its statistics, and its validation."""
-    parts = [_rows(plan)] if plan.job.reads_rows else []
+    parts = [_rows(plan), _missing_values(plan), _outcome(plan)] if plan.job.reads_rows else []
     if plan.job.statistics:
         parts.append(_statistics(plan))
     elif plan.job.trains:
@@ -89,23 +89,30 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"These columns were derived: {'; '.join(derivations)}."
     if data.where:
         yield f"A row was included if it met all of: {'; '.join(map(rule_text, data.where))}."
-    if plan.job.statistics and data.incomplete != "drop":
-        yield "A missing value was left out of the statistics of its own column."
-    elif plan.job.drops_incomplete_rows:
+
+
+def _missing_values(plan: Plan) -> Iterator[str]:
+    job = plan.job
+    if job.drops_incomplete_rows:
         yield "Rows that lacked a value in any of the analysis's columns were excluded."
-    elif data.incomplete == "multiple":
+        return
+    if job.data.label and not job.predicts:
+        yield "Rows without an outcome were excluded."
+    if job.statistics:
+        yield "A missing value was left out of the statistics of its own column."
+    elif job.imputes_multiply:
         yield (
-            f"Missing values were imputed {data.imputation_count} times by chained equations within each site, and the "
-            "estimates were pooled by Rubin's rules. Rows without an outcome were excluded."
+            f"Other missing values were imputed {job.data.imputation_count} times by chained equations within each "
+            "site, and the estimates were pooled by Rubin's rules."
         )
     elif plan.model.kind.keeps_missing_values:
-        yield "Rows without an outcome were excluded, and other missing values were sent to one side of each split."
+        yield "A missing predictor was sent to one side of each split."
     else:
-        yield (
-            "Rows without an outcome were excluded. Any other missing number was replaced by the mean, and a missing "
-            "category was a level of its own."
-        )
-    label = data.label
+        yield "A missing number was replaced by the training rows' mean, and a missing category was a level of its own."
+
+
+def _outcome(plan: Plan) -> Iterator[str]:
+    label = plan.job.data.label
     if isinstance(label, ResolvedSurvivalLabel):
         start = f", from {label.start} on" if label.start else ""
         rounded = f", rounded up to multiples of {label.step:g}" if label.step else ""
@@ -121,7 +128,7 @@ def _derivations(data: Data) -> list[str]:
     """Define each derived column that the job uses. Those that a formula adds are defined by the formula."""
     nested = [name for expression in data.expressions for name, _ in expression.derived]
     used = set(map(fold, [*data.derived_columns, *nested]))
-    definitions = {name: rule_text(text) for name, text in data.definitions if fold(name) in used}
+    definitions = {name: rule_text(text) for name, text in data.definitions if fold(name) in used - {NO_TERM}}
     for name, feature in (data.features or {}).items():
         term = getattr(feature, "term", None)
         if term and term != f"rcs({name})":
@@ -152,8 +159,8 @@ def _statistics(plan: Plan) -> Iterator[str]:
         elif asked.kind == "incidence":
             test = " The groups were compared by Gray's test." if by else ""
             yield (
-                f"The cumulative incidence of each cause in {asked.column} was estimated{by} with the Aalen-Johansen "
-                f"method, which takes the other causes as competing risks.{test}"
+                f"The cumulative incidence of each of those events was estimated{by} with the Aalen-Johansen "
+                f"method, which takes the others as competing risks.{test}"
             )
         else:
             plain.append(asked.description)
@@ -207,9 +214,9 @@ def _fitting(plan: Plan) -> str:
     training = plan.job.training
     if training.epochs:
         method = "differentially private gradient descent (DP-SGD)" if plan.job.privacy else "gradient descent"
-        return f" by {method}, in {training.epochs} epochs with batches of {training.batch_size} rows"
+        return f" by {method}, in {_counted(training.epochs, 'epoch')} with batches of {training.batch_size} rows"
     if settings.trees:
-        return f", with {settings.trees} trees of depth {settings.depth}"
+        return f", with {_counted(settings.trees, 'tree')} of depth {settings.depth}"
     if settings.kind == "linear":
         return " by least squares"
     penalised = "penalised " if settings.firth or settings.l2 else ""
@@ -266,6 +273,10 @@ def _privacy(plan: Plan) -> Iterator[str]:
         f"{'Gaussian' if is_gaussian else 'Laplace'} noise made the result differentially private at {budget}, for "
         f"each {privacy.unit or 'row'}."
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _levels(values: Iterable[str | float]) -> str:

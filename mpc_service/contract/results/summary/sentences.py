@@ -111,7 +111,7 @@ def remarks(result: Result, plan: Plan) -> Iterator[str]:
         if (model.coefficients or model.classes) and (l2 := plan.model.card.settings.l2):
             yield f"A penalty of l2 = {l2:g} shrinks the coefficients, and any intervals ignore that."
         if model.effective_rows is not None:
-            yield f"The weighted rows are as informative as {model.effective_rows:,} unweighted ones, by Kish's formula."
+            yield f"With the weights, the effective number of rows is {model.effective_rows:,} (Kish's)."
         if model.dispersion is not None:
             yield f"Dispersion {model.dispersion:.4g}: a count's variance is its mean plus that times its squared mean."
         if model.pearson_dispersion is not None:
