@@ -22,7 +22,7 @@ def estimates_table(
     is_known = np.ones(len(names), bool) if errors is None else errors > 0
 
     def by_name(figures: np.ndarray) -> dict[str, object]:
-        is_valid = is_known & np.isfinite(figures).reshape(len(names), -1).all(1)
+        is_valid = is_known & np.isfinite(np.column_stack([figures])).all(1)
         rows = zip(names, figures.tolist(), is_valid, strict=True)
         return {name: figure if valid else None for name, figure, valid in rows}
 

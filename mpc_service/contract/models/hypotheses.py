@@ -100,7 +100,7 @@ class Hypotheses:
     @property
     def findings(self) -> dict[str, Output]:
         """Lay out what the tests follow from, besides the coefficients and their standard errors."""
-        findings = {}
+        findings: dict[str, Output] = {}
         if terms := len(self.joint_terms):
             findings |= {"wald": Output((terms,), 40), "wald_resolved": Output((terms,))}
         if contrasts := len(self.multipliers):
