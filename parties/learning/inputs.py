@@ -27,6 +27,34 @@ class OwnRows(Protocol):
         """Give the encoded inputs and label of the same slots. NaN is a missing value."""
 
 
+@dataclass(frozen=True)
+class RowsInMemory:
+    """Encoded rows that are held whole, and are all for training."""
+
+    rows: Floats
+
+    def weights(self, part: Part, index: slice) -> Floats:
+        """Give each row the weight 1."""
+        return np.ones(len(self.encoded(part, index)))
+
+    def encoded(self, part: Part, index: slice) -> Floats:
+        """Give some of the rows."""
+        return self.rows[index] if part == "training" else self.rows[:0]
+
+
+class Imputer(Protocol):
+    """What completes an owner's rows for a multiple imputation. `parties.data.imputation` has the one there is."""
+
+    def donor_counts(self) -> Index:
+        """Count the values that the gaps of each imputed column can be filled from."""
+
+    def filled_with_means(self) -> OwnRows:
+        """Give the rows with each gap at the owner's mean."""
+
+    def completed(self, number: int) -> OwnRows:
+        """Give the rows of one imputation."""
+
+
 class OwnColumns(NamedTuple):
     """An owner's columns by slot, under a vertical split. `learning.table.linked_rows` lays out the two matrices."""
 
@@ -69,6 +97,7 @@ class Inputs:
     enforces: bool = False  # Whether it enforces the disclosure limits.
     identifiers: frozenset[str] = frozenset()  # The job's columns that it holds to be IDs or free text.
     overlapping: frozenset[str] = frozenset()  # Its own name, if its rows nearly repeat a job's and it only warns.
+    imputer: Imputer | None = None
     further: "Inputs | None" = None  # The same rows in the same slots, as the design of a further fit encodes them.
 
     @property

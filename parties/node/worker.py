@@ -26,6 +26,7 @@ from mpc_service.contract.wire.outcome import Failure, Outcome, Usage
 from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest
 from parties.data.embedding import EmbeddingOptions, load_embedder
 from parties.data.encoding import encode_table
+from parties.data.imputation import SiteImputer
 from parties.data.predictions import predictions_csv
 from parties.engine.session import Session
 from parties.learning.inputs import Floats, Inputs
@@ -195,6 +196,8 @@ class _Attempt:
             effort = EmbeddingOptions(self._report, torch.get_num_threads())
             own = encode_table(plan, name, snapshot, self._request.split, effort, policy.enforced_count)
             own = dataclasses.replace(own, identifiers=frozenset(policy.identifiers_in(plan, name, snapshot.published)))
+            if plan.job.imputes_multiply:
+                own = dataclasses.replace(own, imputer=SiteImputer(plan, required(own.rows), self._request.split))
             self._report("reading", 1, 1)
         # A private job is held to the published size alone, which admission has checked.
         if own.tallies is not None and not plan.job.privacy and not plan.job.predicts:

@@ -43,6 +43,7 @@ def assert_binary(metrics, label, logits):
     assert metrics.calibration_slope == pytest.approx(slope, rel=5e-3)
 
 
+@pytest.mark.slow
 def test_leaving_one_site_out(clusters):
     table = table_of(300)
     table.loc[::7, "z"] = np.nan

@@ -84,7 +84,7 @@ class Train(ModelTask):
         if not plan.job.privacy:
             events = ["How many training rows are positive, or have an event."] if _counts_events(plan) else []
             added = [line for addition in additions_of(plan.job) for line in addition.disclose(plan)]
-            passes = stopping_lines(plan, "the fit")
+            passes = [] if plan.job.imputes_multiply else stopping_lines(plan, "the fit")
             for fits in further_fits_of(plan):
                 passes += stopping_lines(fits.plan, fits.what)
             return [*model_lines(plan), *metric_lines(plan), *added, *passes, *events, COUNTS, FAULTS]

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from mpc_service.contract import limits
+from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import ENFORCED, FLAGS, DisclosureError, breaches_in, checks_of
 from mpc_service.contract.privacy.reports import Breach, Limit
@@ -32,6 +33,7 @@ class Guard:
         self.plan = plan
         self.checks = checks_of(plan)
         self.outputs = Outputs()  # The verdicts so far, for the result.
+        self._opened_so_far = Opened()
         self._tell_owner = tell_owner
         settings = np.minimum([own.least_count, own.enforces, own.least_rows], limits.ROWS + 1)
         by_party = share_one_per_party(settings, 0)
@@ -94,7 +96,9 @@ class Guard:
         words = _opened_to_parties(SecretTensor.cat([flags, self.enforces.reshape(1)]))
         opened = {FLAGS + limit: own for limit, own in self.by_limit(names, 1.0 * words).items()}
         opened[ENFORCED] = np.array(1.0 * words[-1])
-        self.outputs |= {name: known_to_parties(values, 0) for name, values in opened.items()}
+        for name, values in opened.items():  # A limit that is applied to several tables is breached if any is.
+            self._opened_so_far[name] = np.asarray(np.maximum(values, self._opened_so_far.get(name, 0)))
+            self.outputs[name] = known_to_parties(self._opened_so_far[name], 0)
         return breaches_in(self.plan, opened), bool(opened[ENFORCED])
 
 

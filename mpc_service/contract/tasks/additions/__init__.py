@@ -7,9 +7,10 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
 from mpc_service.contract.tasks.additions.folds import Folds
 from mpc_service.contract.tasks.additions.heterogeneity import SiteHeterogeneity
+from mpc_service.contract.tasks.additions.imputation import MultipleImputation
 from mpc_service.contract.tasks.additions.propensity import PropensityWeighting
 
-ADDITIONS: list[Addition] = [PropensityWeighting(), Folds(), SiteHeterogeneity()]
+ADDITIONS: list[Addition] = [PropensityWeighting(), MultipleImputation(), Folds(), SiteHeterogeneity()]
 
 
 def additions_of(job: BaseJob) -> list[Addition]:

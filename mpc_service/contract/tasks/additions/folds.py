@@ -46,6 +46,8 @@ class Folds(Addition):
             yield self.key, f"this is for kind: {' or '.join(_KINDS)}; remove it, and set data.holdout for metrics"
         if job.data.holdout:
             yield "data.holdout", "data.folds scores every row, so none is held out; remove one of the two"
+        if job.gate:
+            yield self.key, "the release gate, which the job or an owner's policy sets, needs a holdout; remove this"
         if job.data.weights:
             yield self.key, "metrics are unweighted, so this does not go with data.weights; keep one of them"
         if job.data.incomplete == "multiple":

@@ -1,0 +1,68 @@
+"""Faults in cross-validation and multiple imputation."""
+
+from planted import Fault
+
+_FOLDS = "parties/learning/tasks/additions/folds.py"
+_IMPUTING = "parties/learning/tasks/additions/imputation.py"
+_VALIDATION = "models/test_cross_validation.py"
+_IMPUTATION = "models/test_imputation.py"
+_OBSERVED = f"{_IMPUTATION}::test_the_limits_count_observed_values"
+
+FAULTS = [
+    Fault(
+        "folds: a fit trains on the rows that it predicts",
+        _FOLDS,
+        "_without(work.own, is_left_out)",
+        "_without(work.own, is_left_out & False)",
+        f"{_VALIDATION}::test_seeded_folds_of_whole_groups_for_a_number",
+    ),
+    Fault(
+        "folds: the predictions of a failed fit are scored",
+        _FOLDS,
+        "(flags[:1].neg() + 1)",
+        "(flags[:1] * 0 + 1)",
+        f"{_VALIDATION}::test_a_fold_that_fails_leaves_the_model_and_no_metrics",
+    ),
+    Fault(
+        "folds: the Brier score of a small class is opened",
+        "parties/learning/disclosure/metrics.py",
+        '"rank_sum", *_FIGURES]',
+        '"rank_sum"]',
+        f"{_VALIDATION}::test_an_evaluation_has_both_figures_unless_a_class_is_small",
+    ),
+    Fault(
+        "imputation: the variance between the tables is left out",
+        "parties/learning/glm/rubin.py",
+        "_normalised(within + between, units)",
+        "_normalised(within, units)",
+        f"{_IMPUTATION}::test_a_linear_model_is_pooled_and_quoted",
+    ),
+    Fault(
+        "imputation: the parameters are not drawn",
+        "parties/data/chained_equations.py",
+        "random.integers(len(targets), size=len(targets))",
+        "np.arange(len(targets))",
+        f"{_IMPUTATION}::test_imputations_vary_with_the_uncertainty_of_the_parameters",
+    ),
+    Fault(
+        "imputation: a gap counts as the reference level",
+        "parties/data/census.py",
+        "np.nan_to_num(np.column_stack([reference_level, values]))",
+        "np.nan_to_num(np.column_stack([np.nan_to_num(reference_level, nan=1), values]))",
+        f"{_OBSERVED}[rare level]",
+    ),
+    Fault(
+        "imputation: a few donors fill a whole site",
+        _IMPUTING,
+        "share_one_per_party(counts, 0)",
+        "share_one_per_party(counts + 100, 0)",
+        f"{_OBSERVED}[few donors]",
+    ),
+    Fault(
+        "imputation: leverage is taken over completed tables alone",
+        _IMPUTING,
+        "work.own.imputer.filled_with_means()",
+        "work.own.imputer.completed(0)",
+        f"{_OBSERVED}[outlier]",
+    ),
+]
