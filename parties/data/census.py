@@ -63,7 +63,7 @@ def _lacks_a_needed_value(plan: Plan, table: CheckedTable) -> bool:
     data = plan.job.data
     subjects = [list(map(fold, data.columns_of_rule(rule))) for rule in data.where]
     for name, column in (table.features | table.label | table.weights).items():
-        if name in data.required or data.incomplete == "drop":
+        if name in data.required or plan.job.drops_incomplete_rows:
             own_rules = [passes for passes, own in zip(table.passes, subjects, strict=True) if own == [fold(name)]]
             if np.logical_and.reduce([column.missing, *own_rules]).any():
                 return True
