@@ -207,7 +207,7 @@ def _overdrafts(plans: dict[str, Plan], nodes: dict[str, NodeRow]) -> list[str]:
                 left[account] = left.get(account, budget.epsilon) - charge_for(plan, budget)
     return [
         f"The analyses together pass the whole budget of {dataset!r} at {party} by {-epsilon:.3g}, so it would refuse "
-        "some. Lower privacy.epsilon."
+        "the study. Lower privacy.epsilon."
         for (party, dataset), epsilon in left.items()
         if epsilon < -_CHARGE_ROUNDING
     ]
