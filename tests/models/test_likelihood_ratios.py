@@ -95,9 +95,9 @@ def test_other_pairs_get_no_test(smaller, larger):
     ],
 )
 def test_a_nested_pair_without_a_test_is_told_why(data, model, reason):
-    tests, (warning,) = compared(job("y ~ a"), job("y ~ a + b", **data), **model)
+    tests, warnings = compared(job("y ~ a"), job("y ~ a + b", **data), **model)
     assert not tests
-    assert reason in warning
+    assert [reason in warning for warning in warnings] == [True]
 
 
 ORACLES = {
