@@ -64,6 +64,7 @@ def document_of(outcome: Result | StudyResult, made_up: bool = False) -> Documen
 
     chapters = [chapter_of(name, result, sentences.plan_of(result)) for name, result in outcome.analyses.items()]
     shared = _shared_warnings(chapters)
+    guarantee = [f"Privacy: {outcome.privacy.statement}"] if outcome.privacy else []
     tables = {"analyses": _overview(chapters, outcome.failures)}
     if outcome.likelihood_ratio_tests:
         tables["likelihood_ratio_tests"] = likelihood_ratio_table(outcome.likelihood_ratio_tests)
@@ -71,7 +72,7 @@ def document_of(outcome: Result | StudyResult, made_up: bool = False) -> Documen
         id=outcome.id,
         title=title,
         made_up=made_up,
-        preface=list(_preface(outcome.purpose, outcome.reference)),
+        preface=[*_preface(outcome.purpose, outcome.reference), *guarantee],
         warnings=[*outcome.warnings, *(f"In every analysis: {warning}" for warning in shared)],
         failures=outcome.failures,
         tables=tables,
