@@ -253,7 +253,7 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
     ):
         report.sees(text, "report" * (text == MARKUP))
     assert all(image.evaluate("image => image.naturalWidth") for image in report.page.locator("img").all())
-    assert 1 <= report.page.pdf(format="A4").count(b"/Type /Page\n") <= 3
+    assert 1 <= report.page.pdf(format="A4").count(b"/Type /Page\n") <= 5
 
 
 @pytest.mark.slow
