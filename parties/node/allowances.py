@@ -13,12 +13,13 @@ from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
 from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from parties.node import log
 from parties.node.arrivals import Arrivals
 from parties.node.ledger import Ledger
-from parties.node.policy import Policy
+from parties.node.policy import Policy, read_policy
 from parties.node.vault import Vault
 
 MAX_ANALYSES = 1000
@@ -90,9 +91,17 @@ class Allowances:
         rows = self._database.execute("SELECT job FROM additions WHERE study = ? ORDER BY rowid", [study])
         return [job for (job,) in rows]
 
-    def has_approved(self, job: str) -> bool:
-        """Return whether the job was approved by an allowance, and so by nobody who has read it."""
-        return bool(self._database.execute("SELECT 1 FROM additions WHERE job = ?", [job]).fetchone())
+    def recheck(self, plan: Plan) -> None:
+        """Raise `InputError` if an allowance approved this job, and the owner has since taken away its grounds."""
+        added = self._database.execute("SELECT study FROM additions WHERE job = ?", [plan.id]).fetchone()
+        if not added:
+            return
+        policy = read_policy(self._home)
+        if not policy.enforces:
+            raise InputError("an allowance approved the job under limits that it no longer enforces; submit it again")
+        is_trusted = required(self.find(added["study"])).key in policy.signers.values()
+        if not is_trusted or any(self._beyond(Arrivals(self._database).approved(added["study"]), plan)):
+            raise InputError("the allowance that approved the job no longer covers it; submit it again")
 
     def grant(self, plan: Plan, policy: Policy, most: int, until: date, by: str) -> None:
         """Let the signer of this plan's study add `most` analyses to it until a day, and log that."""
@@ -166,14 +175,18 @@ class Allowances:
         alike = [
             other
             for other in approved
-            if _table_of(other) == _table_of(plan) and self._snapshot(other.id) == snapshot and not other.job.privacy
+            if _table_of(other) == _table_of(plan) and self._snapshot(other.id) == snapshot and _opens_columns(other)
         ]
         if not alike:
-            yield f"you approved no exact analysis of {data.dataset!r} as that is now, split and linked in this way"
+            yield f"you approved no exact result about {data.dataset!r} as that is now, split and linked in this way"
             return
-        for what, uses in _USES.items():
-            if further := sorted(uses(plan).difference(*map(uses, alike))):
-                yield f"you did not approve {what} {', '.join(further)}"
+        for what, terms_of in _TERMS.items():
+            alike = [other for other in alike if terms_of(plan) <= terms_of(other)]
+            if not alike:
+                yield f"you did not approve {what} {', '.join(sorted(terms_of(plan)))}"
+                return
+        if further := sorted(_raw_columns(plan).difference(*map(_raw_columns, alike))):
+            yield f"you did not approve the column {', '.join(further)} for such a release by these parties"
 
     def _snapshot(self, job: str) -> str | None:
         row = self._database.execute("SELECT snapshot FROM requests WHERE job = ?", [job]).fetchone()
@@ -190,13 +203,27 @@ def _table_of(plan: Plan) -> tuple[object, ...]:
     return data.dataset, data.split, [fold(key) for key in data.keys], plan.contributed
 
 
+def _opens_columns(plan: Plan) -> bool:
+    """Return whether a job gives its recipients exact figures about its columns.
+
+    Predictions stay with the parties, and of a model that stays secret the analyst gets only the metrics.
+    """
+    return plan.job.describes_rows and plan.job.release != "none" and not plan.job.privacy
+
+
 def _raw_columns(plan: Plan) -> set[str]:
-    columns = map(fold, plan.columns)
-    return {f"{name} of {plan.owners[name]}" if name in plan.owners else name for name in columns}
+    job = plan.job
+    columns = plan.columns
+    if job.statistics and not any(statistic.measured or statistic.by for statistic in job.statistics.values()):
+        # Planning gives such a job the party's name as a feature, of which it opens nothing.
+        features = {name: own for name, own in (job.data.features or {}).items() if fold(name) != PARTY}
+        columns = job.data.model_copy(update={"features": features}).columns
+    return {f"{name} of {plan.owners[name]}" if name in plan.owners else name for name in map(fold, columns)}
 
 
 def _parties(plan: Plan) -> set[str]:
-    return set(plan.parties)
+    """Name the parties as one term. Fewer are not covered, since the difference of two results gives the rest's."""
+    return {", ".join(sorted(plan.parties))}
 
 
 def _recipients(plan: Plan) -> set[str]:
@@ -209,10 +236,9 @@ def _figures_of_one_party(plan: Plan) -> set[str]:
     return {key for key, is_asked in asked.items() if is_asked}
 
 
-# An addition may use only what some approved analysis of the same table uses.
-_USES = {
-    "the column": _raw_columns,
-    "the party": _parties,
+# An addition may use a column only on terms on which a single approved analysis uses it.
+_TERMS = {
+    "an analysis by exactly the parties": _parties,
     "a release to": _recipients,
     "each party's own figures, from": _figures_of_one_party,
 }

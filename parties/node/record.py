@@ -36,8 +36,11 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
         if not study.is_whole:
             raise InputError(f"{name} is {study.state}, and has no record before all its plans have come.")
         family = [study, *studies.additions_to(name)]
-        plan = study.plan
+        asking = {own.id: own.plan for own in family}
         written = about(study.title, study.purpose, study.reference)
+        for added in family[1:]:
+            lines = about(added.title, added.purpose, added.reference)
+            written += [f"{added.id}: {line}" for line in lines if line not in written]
         if study.adds_to:
             written.append(f"It adds to {study.adds_to}.")
         requests = dict(_named_requests(family))
@@ -45,6 +48,7 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
         family = []
         request = Requests(home, clock).find(name)
         plan = request.parsed
+        asking = {name: plan}
         written = about(plan.job.own_title, plan.job.purpose, plan.job.reference)
         requests = {name: request}
     items = [_Item(key, own, released_result(home, own) if own.receipt else None) for key, own in requests.items()]
@@ -53,6 +57,7 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
     approved_jobs = {entry.details["job"] for entry in answers if entry.event == "approved"}
     approved = [item for item in items if item.request.job in approved_jobs]
     roster = home.roster()
+    policy = read_policy(home)
 
     coalitions = said_once({item.name: disclosure.who_could_read(item.request.parsed, roster) for item in approved})
     allowances = [f"{own.id}: {own.allowance.description}" for own in family if own.allowance]
@@ -60,7 +65,7 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
         [
             ("Record", [f"Of {name} at {party}, as of {log.time_text(clock.now())}."]),
             ("Purpose", written or ["The analyst gave none."]),
-            ("Who asked", [requester(plan, read_policy(home))]),
+            ("Who asked", said_once({key: [requester(own, policy)] for key, own in asking.items()})),
             ("Analyses", [_analysis_line(item) for item in items]),
             ("Columns", said_once({item.name: [_columns(item, party)] for item in approved}) or ["None was used."]),
             ("Rows", [_rows(home, item) for item in approved] or ["None was used."]),

@@ -184,9 +184,7 @@ class Requests:
             raise ServiceError(EXPIRED)
         admit(self._home, request.parsed)
         with transaction(self._home, writes=False) as database:
-            is_addition = Allowances(database, self._home, self._clock).has_approved(job)
-        if is_addition and not read_policy(self._home).enforces:
-            raise InputError("an allowance approved the job under limits that it no longer enforces; submit it again")
+            Allowances(database, self._home, self._clock).recheck(request.parsed)
         return request
 
     def opened(self, job: str) -> int:

@@ -138,10 +138,14 @@ class Studies:
             return [self._read(database, study_id) for (study_id,) in database.execute(query, [count]).fetchall()]
 
     def additions_to(self, study_id: str) -> list[Study]:
-        """Return the studies that add to this one and of which an analysis stands approved, the oldest first."""
+        """Return the studies that add to this one and of which an analysis was approved, the oldest first.
+
+        An approval that was taken back has left its snapshot, and counts, since the rows may have been read.
+        """
         query = """
-        SELECT id FROM studies WHERE adds_to = :id AND id != :id
-            AND id IN (SELECT study FROM analyses JOIN requests USING (job) WHERE verdict = 'approved') ORDER BY rowid
+        SELECT id FROM studies WHERE adds_to = :id AND id != :id AND id IN (
+            SELECT study FROM analyses JOIN requests USING (job) WHERE verdict = 'approved' OR snapshot IS NOT NULL
+        ) ORDER BY rowid
         """
         with transaction(self._home, writes=False) as database:
             return [self._read(database, added) for (added,) in database.execute(query, {"id": study_id}).fetchall()]
@@ -200,20 +204,26 @@ class Studies:
             for request in study.requests:
                 if request.can_be_rejected:
                     Decisions(database, self._home, self._clock).reject(request.parsed, reason, by)
-            Allowances(database, self._home, self._clock).withdraw(study_id, by)
+            self._withdraw(database, study_id, by)
 
     def withdraw_allowance(self, study_id: str, by: str) -> None:
         """End a study's allowance, and reject the analyses that it has approved and that have not been released."""
         with transaction(self._home) as database:
             self._read(database, study_id)
-            allowances = Allowances(database, self._home, self._clock)
-            if not allowances.withdraw(study_id, by):
+            if not self._withdraw(database, study_id, by):
                 raise InputError(f"{study_id} has no allowance that stands. `mpc-party jobs show {study_id}` says so.")
-            for job in allowances.added_jobs(study_id):
-                request = read_request(database, job, self._clock)
-                if request.can_be_rejected:
-                    reason = "its owner has withdrawn the allowance; submit the analysis again"
-                    Decisions(database, self._home, self._clock).reject(request.parsed, reason, by)
+
+    def _withdraw(self, database: sqlite3.Connection, study_id: str, by: str) -> bool:
+        """End a study's allowance with its unreleased additions. Return False if it has none that stands."""
+        allowances = Allowances(database, self._home, self._clock)
+        if not allowances.withdraw(study_id, by):
+            return False
+        for job in allowances.added_jobs(study_id):
+            request = read_request(database, job, self._clock)
+            if request.can_be_rejected:
+                reason = "its owner has withdrawn the allowance; submit the analysis again"
+                Decisions(database, self._home, self._clock).reject(request.parsed, reason, by)
+        return True
 
     def _prepare(self, plan: Plan) -> None:
         """Do what is too slow to hold the database's lock for: the trial, and the accounting, which is cached."""

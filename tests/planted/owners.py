@@ -41,9 +41,16 @@ FAULTS = [
     Fault(
         "owners: an allowance covers any column",
         "parties/node/allowances.py",
-        '    "the column": _raw_columns,\n',
-        "",
+        "if further := sorted(",
+        "if further := [] and sorted(",
         _BEYOND,
+    ),
+    Fault(
+        "owners: an allowance lets one analysis's column go to another's recipients",
+        "parties/node/allowances.py",
+        "alike = [other for other in alike if terms_of(plan) <= terms_of(other)]",
+        "alike = alike * any(terms_of(plan) <= terms_of(other) for other in alike)",
+        _ALLOWANCES + "a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it",
     ),
     Fault(
         "owners: an allowance is for anyone's signature",

@@ -63,7 +63,7 @@ def test_an_addition_beyond_what_was_approved_goes_to_the_owner_with_the_reason(
         ("did not approve the column debt", mean_of("age", data={"where": rule}), KEY, {}),
         ("did not approve the column debt", mean_of("owed", data={"derive": {"owed": "debt * 2"}}), KEY, {}),
         ("did not approve a release to south", mean_of("age", release=["south"]), KEY, {}),
-        ("did not approve the party east", mean_of("age"), KEY, {"parties": ["north", "south", "east"]}),
+        ("by exactly the parties east, north, south", mean_of("age"), KEY, {"parties": ["north", "south", "east"]}),
         ("not signed with the key of ana", mean_of("age"), OTHER_KEY, {}),
         ("not signed with the key of ana", mean_of("age"), None, {}),
         ("could be subtracted from another", mean_of("gappy"), KEY, {}),
@@ -75,6 +75,30 @@ def test_an_addition_beyond_what_was_approved_goes_to_the_owner_with_the_reason(
         Requests(north).close([own.job for own in study.analyses])
     assert "no allowance for study-other" in asked(north, MORE, KEY, adds_to="study-other").held
     assert Studies(north).find(base).allowance.used == 0
+
+
+def test_a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it(north):
+    fit = {"formula": "pay ~ age", "model": {"kind": "linear"}}
+    count = {"task": "statistics", "statistics": {"rows": {"kind": "count"}}}
+    by_site = {"task": "statistics", "statistics": {"rows": {"kind": "count", "by": "party"}}}
+    approved = {
+        "ages": mean_of("age"),
+        "debts": mean_of("debt", release=["north"]),
+        "secret": fit | {"release": "none"},
+    }
+    three = {"parties": ["north", "south", "east"]}
+    study = asked(north, approved | {"count": count}, KEY, **three)
+    Studies(north).approve(study.id, "Dr Who", allow=9, until=TOMORROW)
+    for reason, analysis in [
+        ("the column debt", mean_of("debt")),
+        ("the column pay", fit),
+        ("the column party", by_site),
+        ("exactly the parties north, south", mean_of("age", data={"parties": ["north", "south"]})),
+    ]:
+        assert reason in asked(north, {"more": analysis}, KEY, adds_to=study.id, **three).held
+    assert (
+        asked(north, {"debts": approved["debts"], "count": count}, KEY, adds_to=study.id, **three).state == "approved"
+    )
 
 
 def test_an_allowance_holds_only_while_its_conditions_do(north, base):
@@ -110,6 +134,29 @@ def test_an_addition_does_not_run_once_the_limits_are_off_or_the_allowance_is_wi
         Requests(north).authorised(added)
     assert "was withdrawn" in asked(north, MORE, KEY, adds_to=base).held
     assert logged(north, "revoked") == [{"study": base, "by": "Dr No"}]
+
+
+def test_an_addition_does_not_run_once_its_key_or_its_column_or_its_study_is_taken_back(north, base):
+    added = asked(north, MORE, KEY, adds_to=base)
+    job = added.analyses[0].job
+    north.write("policy.yaml", b"disclosure: enforce")
+    with pytest.raises(InputError, match="no longer covers"):
+        Requests(north).authorised(job)
+    north.write("policy.yaml", POLICY.encode())
+    Requests(north).reject(Studies(north).find(base).analyses[1].job, "not pay after all", "Dr Who")
+    with pytest.raises(InputError, match="no longer covers"):
+        Requests(north).authorised(job)
+    Studies(north).reject(base, "none of it", "Dr No")
+    assert Requests(north).find(job).state == "rejected"
+    assert f"more of {added.id}: pay of 'data'" in text_of(record_of(north, base))  # It may have read the rows.
+
+
+def test_the_record_names_the_analyst_and_the_purpose_of_each_addition(north, base):
+    added = asked(north, MORE, OTHER_KEY, adds_to=base, purpose="To sell")
+    Studies(north).approve(added.id, "Dr Who")
+    record = text_of(record_of(north, base))
+    assert f"{added.id}: ben, who signed" in record
+    assert f"{added.id}: Purpose: To sell" in record
 
 
 def test_a_restore_ends_every_allowance_since_its_count_may_be_too_low(north, base):
