@@ -7,17 +7,15 @@ leverage at its own site, where all add up to the number of columns p. So at mos
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.regression import Regression
-from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
 from parties.learning.disclosure.guard import Guard, is_negative
-from parties.learning.inputs import Floats, OwnRows
+from parties.learning.inputs import Floats, OwnRows, RowsInMemory
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, Gram, white_precision, whitened_block
@@ -104,7 +102,7 @@ def _suspect_blocks(
         if own:
             local = factored.local if factored else None
             local = local or LocalFactor(own, "training", slots[own_rank()], columns, design.width)
-            suspects = _Suspects(highest_leverage(own, local, most, design.width))
+            suspects = RowsInMemory(highest_leverage(own, local, most, design.width))
         blocks = own_blocks(design, suspects, "training", counts)
         submitted = standardised_table(plan, blocks, sum(counts), scaling, lambda _: None)
         for index in by_length(chunks(submitted.store.rows, design.width)):
@@ -125,16 +123,3 @@ def highest_leverage(own: OwnRows, local: LocalFactor, count: int, width: int) -
     return np.concatenate(
         [np.zeros((0, width - 1)), *(own.encoded("training", slice(row, row + 1)) for row in highest)]
     )
-
-
-@dataclass
-class _Suspects:
-    """The submitted rows, in the form of an owner's table."""
-
-    rows: Floats
-
-    def weights(self, part: Part, index: slice) -> Floats:
-        return np.ones(len(self.rows[index]))
-
-    def encoded(self, part: Part, index: slice) -> Floats:
-        return self.rows[index]
