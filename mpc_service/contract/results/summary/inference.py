@@ -29,7 +29,8 @@ def inference_tables(
 ) -> Iterator[tuple[str, Table]]:
     """Yield each table that the model has figures for, with its name. `definitions` are the job's contrasts."""
     if model.terms:
-        notes = ["Each p-value is that of F, the chi-square over its df."] if model.kind == "linear" else []
+        is_f_test = model.kind == "linear" or model.imputation is not None
+        notes = ["Each p-value is that of F, the chi-square over its df."] if is_f_test else []
         table = _tests("Joint Wald tests of the terms", model.terms, notes)
         yield "terms", table._replace(is_detail=all(test.df <= 1 for test in model.terms.values()))
     if model.contrasts:
@@ -141,7 +142,7 @@ def _imputation(imputation: Imputation, labels: Mapping[str, str]) -> Table:
         is_large = freedom is not None and freedom > 10_000
         lines.append(Line(labels.get(name, name), [percent_text(share), ">10,000" if is_large else fixed(freedom, 0)]))
     notes = [
-        f"There were {imputation.imputations} imputations, by this method: {imputation.method}.",
+        f"There were {imputation.imputations} imputations, by {imputation.method}.",
         "The missing information is the part of a coefficient's variance that is due to the missing values.",
     ]
     layout = Layout(["Missing information", "df"], lines, notes)

@@ -102,8 +102,9 @@ def _missing_values(plan: Plan) -> Iterator[str]:
         yield "A missing value was left out of the statistics of its own column."
     elif job.imputes_multiply:
         yield (
-            f"Other missing values were imputed {job.data.imputation_count} times by chained equations within each "
-            "site, and the estimates were pooled by Rubin's rules."
+            f"Other missing values were imputed {job.data.imputation_count} times within each site, by chained "
+            "equations with predictive mean matching on the other predictors and the outcome. The estimates were "
+            "pooled by Rubin's rules, with Barnard and Rubin's degrees of freedom."
         )
     elif plan.model.kind.keeps_missing_values:
         yield "A missing predictor was sent to one side of each split."
