@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.errors import InputError, JobError, required
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.guarantee import study_guarantee
 from parties.node.admission import admit
 from parties.node.allowances import Allowances
 from parties.node.arrivals import Arrivals
@@ -50,10 +51,10 @@ class StudyDecisions:
         if not plans:
             return
         try:
-            if shortfall := Ledger(self._database, self._home, self._clock).shortfall(plans):
-                _log.warning(f"A study was rejected: {shortfall}.", extra={"study": study})
+            if refusal := self._refusal(plans):
+                _log.warning(f"A study was rejected: {refusal}.", extra={"study": study})
                 for plan in plans:
-                    self._decisions.reject(plan, shortfall, "the node")
+                    self._decisions.reject(plan, refusal, "the node")
                 return
             with savepoint(self._database):
                 reasons = self._apply_policy(plans)
@@ -80,6 +81,14 @@ class StudyDecisions:
                     f"Nothing was approved, since this node now refuses {name}: {error}. To approve the rest, first "
                     f"reject {plan.id}."
                 ) from None
+
+    def _refusal(self, plans: list[Plan]) -> str:
+        """Say why the plans together pass the budget that their study states, or the owner's, or nothing."""
+        try:
+            study_guarantee(required(plans[0].study).budget, {required(plan.study).analysis: plan for plan in plans})
+        except JobError as error:
+            return str(error)
+        return Ledger(self._database, self._home, self._clock).shortfall(plans)
 
     def _apply_policy(self, plans: list[Plan]) -> list[str] | None:
         """Approve the plans if the policy or an allowance does. Otherwise return why not, if either might have."""

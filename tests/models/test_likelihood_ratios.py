@@ -44,6 +44,7 @@ def compared(smaller, larger, imputed=0, **larger_model):
     ("smaller", "larger", "df"),
     [
         (job("y ~ a"), job("y ~ ward + a"), 2),
+        (job("Surv(w, y) ~ a", "cox"), job("Surv(w, y) ~ a + b", "cox", {"proportional_hazards": True}), 1),
         (job("y ~ a + ward"), job("y ~ C(ward, ref='z') * a"), 2),
         (job("y ~ a"), job("y ~ rcs(a, [2, 4, 6, 8])", model={"contrasts": {"slope": "a"}}), 2),
         (job("y ~ log(a)", where=["b > 2", "a < 8"]), job("y ~ log(a) + b", where=["a < 8", "b > 2"]), 1),

@@ -61,6 +61,14 @@ def test_a_task_takes_only_the_shared_keys_that_it_can_use():
     assert study.notes() == ["The shared data.weights does not apply to mean, whose task cannot use it."]
 
 
+@pytest.mark.parametrize("is_own", [False, True])
+def test_statistics_keep_a_shared_feature_s_codes_if_it_is_an_operand_too(is_own):
+    operands = {"operands": {"A": {"missing": [8]}}}
+    shared = {"features": {"a": NUMBER | {"missing": [9]}}, "where": ["a > 1"]} | ({} if is_own else operands)
+    study = job_or_study({"data": shared, "analyses": {"mean": MEAN | {"data": operands if is_own else {}}}})
+    assert study.job("mean").data.missing_codes("a") == [8, 9]
+
+
 def test_shared_declarations_reach_every_analysis_that_reads_their_columns():
     shared = SHARED | {"features": {"a": NUMBER | {"missing": [9]}}, "derive": {"tall": "b > 3"}}
     analyses = {"same": FIT | {"formula": "y ~ b"}, "other": FIT | {"formula": "b ~ tall"}, "mean": MEAN}
@@ -142,6 +150,16 @@ def test_a_private_study_divides_its_budget_and_states_the_whole():
     assert (whole.epsilon, whole.delta) == (1, 0)
     with_model = job_or_study(STUDY | {"privacy": {"epsilon": 1}})
     assert [job.privacy.delta for job in with_model.jobs().values()] == [with_model.budget.delta, None] == [1e-7, None]
+
+
+def test_a_guarantee_is_stated_only_if_the_analyses_keep_to_it():
+    written = with_analyses(a=FIT, b=FIT, c=MEAN)
+    plans = plans_of(written | {"privacy": {"epsilon": 0.3, "delta": 3e-6}})
+    budget = plans["a"].study.budget
+    assert study_guarantee(budget, plans).epsilon == 0.3
+    for changes, others in [({"epsilon": 0.29}, {}), ({"delta": 1e-6}, {}), ({}, {"c": plans_of(written)["c"]})]:
+        with pytest.raises(JobError, match="do not keep to the study's budget"):
+            study_guarantee(budget.model_copy(update=changes), plans | others)
 
 
 @pytest.fixture(scope="module")

@@ -210,6 +210,16 @@ def test_private_analyses_fit_the_budget_together_or_none_is_approved(north):
     assert spent() == pytest.approx(0.6, rel=0.01)
 
 
+def test_a_study_that_spends_more_than_it_says_is_rejected(north):
+    def understated(plan):
+        budget = plan.study.budget.model_copy(update={"epsilon": 0.1})
+        return plan.model_copy(update={"study": plan.study.model_copy(update={"budget": budget})})
+
+    study = send(north, *map(understated, plans_of(north, TWO, privacy={"epsilon": 40}).values()))
+    assert study.state == "rejected"
+    assert "do not keep to the study's budget" in study.analyses[0].reason
+
+
 def test_a_single_job_shows_what_its_analyst_says_of_it_as_text(north):
     spec = mean_of("age", data={"dataset": "data"}, title="Age\x07", purpose="One\nWho asks", reference="E-2")
     told = text_of(describe_request(north, ask(north, single(north, spec, "job-1"))))

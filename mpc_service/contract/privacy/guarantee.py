@@ -7,6 +7,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.study_part import StudyBudget
 from mpc_service.contract.privacy.mechanisms import hides_presence
 from mpc_service.contract.privacy.reports import Guarantee
+from mpc_service.contract.privacy.study_budget import exactly
 
 
 def guarantee_of(plan: Plan) -> Guarantee | None:
@@ -44,7 +45,7 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
 def study_guarantee(budget: StudyBudget | None, plans: Mapping[str, Plan]) -> Guarantee | None:
     """State the guarantee of a private study's analyses together, which follows from theirs by basic composition.
 
-    Raises `JobError` unless all hide the same change to the data, since their guarantees would not compose.
+    Raises `JobError` unless all hide the same change to the data, and together spend no more than the budget.
     """
     if not budget or not plans:
         return None
@@ -55,7 +56,9 @@ def study_guarantee(budget: StudyBudget | None, plans: Mapping[str, Plan]) -> Gu
             "the other analyses'; make two studies"
         )
         raise JobError(("privacy", message))
-    parts = [required(guarantee_of(plan)) for plan in plans.values()]
+    parts = [part for part in map(guarantee_of, plans.values()) if part]
+    if len(parts) < len(plans) or not _compose_to(budget, parts):
+        raise JobError(("privacy", "the analyses do not keep to the study's budget; do not trust the front end"))
     outside = dict.fromkeys(line for part in parts for line in part.outside)
     plan = next(iter(plans.values()))
     return Guarantee(
@@ -65,6 +68,14 @@ def study_guarantee(budget: StudyBudget | None, plans: Mapping[str, Plan]) -> Gu
         noise="gaussian" if any(part.noise == "gaussian" for part in parts) else "laplace",
         statement=_statement(plan, "any outcome of all the analyses together", budget.epsilon, budget.delta),
         outside=[line.replace("Other jobs", "Jobs outside this study") for line in outside],
+    )
+
+
+def _compose_to(budget: StudyBudget, parts: list[Guarantee]) -> bool:
+    return (
+        len({part.unit for part in parts}) == 1
+        and sum(exactly(part.epsilon) for part in parts) <= exactly(budget.epsilon)
+        and sum(exactly(part.delta) for part in parts) <= exactly(budget.delta)
     )
 
 

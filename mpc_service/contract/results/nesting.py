@@ -19,7 +19,7 @@ from mpc_service.contract.results.result import Result
 
 # The keys of `model` that leave the fit a plain maximum of the likelihood. Any other rules a test out.
 _LIKELIHOOD_KEYS = {"kind", "ties", "strata"}
-_REPORTING_KEYS = {"contrasts", "heterogeneity", "site_estimates"}
+_REPORTING_KEYS = {"contrasts", "proportional_hazards", "heterogeneity", "site_estimates"}
 # The keys of `data` that give a row's likelihood, and those that are compared by column or that choose no rows.
 # Every other key is taken to choose the rows.
 _OUTCOME_KEYS = {"label", "exposure", "offset"}

@@ -31,6 +31,8 @@ def data_of(shared: Written, analysis: Written) -> object:
         if isinstance(inherited.get(key), dict) and isinstance(own.get(key), dict):
             spellings = {fold(name): name for name in own[key]}
             data[key] = {spellings.get(fold(name), name): value for name, value in inherited[key].items()} | own[key]
+    if analysis.get("task") == "statistics" and (operands := _operands_with_codes(shared, data)):
+        data["operands"] = operands
     return data
 
 
@@ -68,11 +70,26 @@ def _inherited(shared: Written, analysis: Written) -> Written:
         named = _columns_of_statistics(analysis)
         features = shared["features"].items()
         inherited["features"] = {name: own for name, own in features if fold(name) in named} or None
-        # A rule on one of the others must still know its missing codes, or it would choose other rows.
-        codes = {name: _mapping(own).get("missing") for name, own in features if fold(name) not in named}
-        if operands := {name: {"missing": own} for name, own in codes.items() if own}:
-            inherited["operands"] = operands | _mapping(shared.get("operands"))
     return inherited
+
+
+def _operands_with_codes(shared: Written, data: Written) -> object:
+    """Add to the operands of statistics the missing codes of the shared features that they leave out.
+
+    A rule on such a column would otherwise choose other rows than it does in the other analyses.
+    """
+    operands = data.get("operands") or {}
+    if not isinstance(operands, dict):
+        return operands
+    spellings = {fold(name): name for name in operands}
+    declared = set(map(fold, _mapping(data.get("features"))))
+    for name, feature in _mapping(shared.get("features")).items():
+        key = spellings.get(fold(name), name)
+        operand = operands.get(key, {})
+        codes = _listed(_mapping(feature).get("missing"))
+        if codes and fold(name) not in declared and isinstance(operand, dict):
+            operands = operands | {key: operand | {"missing": [*_listed(operand.get("missing")), *codes]}}
+    return operands
 
 
 def _has_label(formula: str, label: Written) -> bool:
@@ -98,9 +115,14 @@ def _columns_of_statistics(analysis: Written) -> set[str]:
     names: list[object] = []
     for statistic in _statistics(analysis):
         for key in ("column", "columns", "by"):
-            given = statistic.get(key)
-            names += given if isinstance(given, list) else [given]
+            names += _listed(statistic.get(key))
     return {fold(name) for name in names if isinstance(name, str)}
+
+
+def _listed(value: object) -> list[object]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _mapping(value: object) -> Written:
