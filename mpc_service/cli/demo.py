@@ -13,13 +13,22 @@ INTRODUCTION = (
 _CLINICS = {"north": slice(0, 250), "south": slice(250, 450), "west": slice(450, None)}
 _FORMS = ("mean_{}", "{}_error", "worst_{}")
 _MEASURES = "radius texture perimeter area smoothness compactness concavity concave_points symmetry fractal_dimension"
-_FEATURES = ("mean_radius", "mean_texture", "mean_smoothness", "mean_concavity", "mean_symmetry")
 
+# An odds ratio is for one unit of its column. Three of these vary by only hundredths, so they are given smaller units.
 JOB = Job.model_validate(
     {
+        "title": "What marks a breast tumour as malignant",
+        "formula": "malignant ~ radius + texture + smoothness_per_0.01 + concavity_per_0.1 + symmetry_per_0.01",
         "data": {
-            "features": {name: {"type": "number"} for name in _FEATURES},
-            "label": {"column": "diagnosis", "type": "binary", "negative": ["benign"], "positive": ["malignant"]},
+            "derive": {
+                "malignant": "diagnosis == 'malignant'",
+                "radius": "mean_radius",
+                "texture": "mean_texture",
+                "smoothness_per_0.01": "mean_smoothness / 0.01",
+                "concavity_per_0.1": "mean_concavity / 0.1",
+                "symmetry_per_0.01": "mean_symmetry / 0.01",
+            },
+            "incomplete": "drop",
         },
         "model": {"kind": "logistic"},
     }
