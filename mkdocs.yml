@@ -67,7 +67,7 @@ nav:
       - encoders.md
       - python.md
       - r.md
-      - Console and reports: console.md
+      - console.md
       - service.md
   - For data owners:
       - data.md
