@@ -164,6 +164,8 @@ class Predictor:
         is_missing = cells.missing(self._data.missing_codes(name))
         if isinstance(feature, CategoryFeature):
             _warn_of_unknown_levels(name, feature, cells, is_missing)
+        elif levels := self._data.operand(name).values:  # A category that is only a factor of an interaction.
+            _warn_of_unknown_levels(name, CategoryFeature(type="category", values=levels), cells, is_missing)
         else:
             _warn_of_far_values(
                 name, feature or self._as_feature(name), np.where(is_missing, np.nan, cells.numbers)[cells.codes]

@@ -9,7 +9,7 @@ from mpc_service.contract.job.expressions.intervals import Interval
 from mpc_service.contract.job.expressions.operations import Step
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Column, Schema, derived_column
-from mpc_service.contract.levels import fold, is_number, verbatim_key
+from mpc_service.contract.levels import fold, is_number, level_key, verbatim_key
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expressions import place_of
 from mpc_service.frontend.column_completion import Remarks, Spec
@@ -140,12 +140,17 @@ class DerivedColumns:
                 fix = "a number is needed here, so compare it with a value in quotes, or for dates use days()"
             elif step.operation == "date" and column.type not in ("date", "empty"):
                 fix = "a date is needed here"
+            elif step.operation == "among" and column.type == "date":
+                fix = 'compare it by == or != with one date, written like "2024-01-31"'
             else:
                 continue
             self._remarks.fault(key, f"column {step.column!r} is {column.type} at {party}; {fix} {pointer}")
             return
         values = list({verbatim_key(value): value for value in step.values}.values())
-        if step.operation == "among" and not {"true", "false"} & set(values):
+        if words := [value for value in values if value in ("true", "false")]:  # Each stands beside its 1 or 0.
+            published = {level_key(value) for column in found.values() for value in column.values or []}
+            values = words if published.isdisjoint(map(level_key, values)) else []
+        if step.operation == "among" and values:
             self._check_rule(key, Rule.model_validate({"column": step.column, "in": values}))
 
     def _check_names(self) -> None:

@@ -1,7 +1,7 @@
 """Settles from the parties' schemas what a formula leaves open: the types of its bare columns and of its label."""
 
 from mpc_service.contract.errors import JobError, required
-from mpc_service.contract.job.declarations import PARTY
+from mpc_service.contract.job.declarations import PARTY, SurvivalLabel
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
 from mpc_service.contract.job.sections import Data
@@ -23,7 +23,13 @@ _FIXES = {
 def with_planned_formula(job: Job, schemas: dict[str, Schema]) -> tuple[Job, list[str]]:
     """Give the job with the label, features and interactions of its formula, and the notes on what was chosen."""
     choices = _PublishedChoices(job, schemas)
-    return with_formula(job, choices), list(dict.fromkeys(choices.notes))
+    planned = with_formula(job, choices)
+    if isinstance(planned.data.label, SurvivalLabel) and not job.data.label:
+        event = planned.data.label.event
+        if set(map(level_key, choices.levels(event))) == {"1", "2"}:  # R takes the 2 for the event.
+            message = f"an event is 1 or 0, and {event!r} holds 1 and 2; say which is the event, as in {event} == 2"
+            raise JobError(("formula", message))
+    return planned, list(dict.fromkeys(choices.notes))
 
 
 def unlisted_marks(data: Data, name: str, published: dict[str, Column]) -> list[Level]:
@@ -96,6 +102,11 @@ class _PublishedChoices:
             self.notes.append(
                 f"The label {column!r} is not 0 or 1, so the model is of {what}. For two classes of your choice, "
                 f"write a test before the ~, as in {column} == {values[-1]!r} ~ ..."
+            )
+        elif values and not getattr(declared, "values", None) and not all(map(is_number, values)):
+            self.notes.append(
+                f"The classes of {column!r} are taken in the order {' < '.join(map(repr, values))}. For another, list "
+                "its values under data.features."
             )
         return {"type": "category"}
 

@@ -16,7 +16,6 @@ from mpc_service.contract.job.declarations import (
     Rule,
 )
 from mpc_service.contract.job.expressions.expression import Expression
-from mpc_service.contract.job.expressions.intervals import range_of
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
@@ -28,7 +27,8 @@ from mpc_service.contract.levels import Level, fold
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
 from mpc_service.contract.plan.changes import Change, changes_of, is_derived
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.expression_sets import expression_sets, has_entangled_gaps
+from mpc_service.contract.privacy.aimed_counts import can_aim_change, can_aim_incomplete_rows
+from mpc_service.contract.privacy.expression_sets import expression_sets
 from mpc_service.contract.results.account import described
 from parties.data import faults, identifiers, selection
 from parties.data.columns import Checker, Column
@@ -153,15 +153,10 @@ class CheckedTable:
 
         That is so if the analyst can aim it at one person's values of several columns, as by clamping `age + 99 * hiv`.
         """
-        data = self._data
-        expression = data.expression_of(change.column) or data.rule_expressions.get(change.column)
-        if not self._enforced_count or not expression or len(expression.columns) < 2 or change not in self.changes:
+        if not self._enforced_count or change not in self.changes:
             return False
-        if change.kind != "clamped":
-            return change.kind != "rounded" and has_entangled_gaps(data, change.column)
-        declared = getattr(data.declarations[change.column], "range", None)
-        possible = range_of(expression, lambda name: getattr(self._snapshot.published.find(name), "range", None))
-        return not (declared and possible and declared[0] <= possible[0] and possible[1] <= declared[1])
+        published = self._snapshot.published
+        return can_aim_change(self._data, change, lambda name: getattr(published.find(name), "range", None))
 
     def raw(self, rows: Index) -> Floats:
         """Return the inputs and then the label of some rows, from this party's columns and in their raw units."""
@@ -322,7 +317,9 @@ class CheckedTable:
                 is_complete &= ~column.missing
         self.complete: Flags = is_complete
         checked = self._checked_rows("")
-        if checked.any() and not (is_complete & checked).any() and not self._faults and not self._plan.job.predicts:
+        has_none = checked.any() and not (is_complete & checked).any()
+        could_tell_of_one = self._enforced_count and can_aim_incomplete_rows(self._plan)
+        if has_none and not could_tell_of_one and not self._faults and not self._plan.job.predicts:
             self._on_fault(
                 checked, "no row has a label and, under incomplete: drop, every feature; check those columns", ""
             )

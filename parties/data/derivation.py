@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
 from mpc_service.contract.job.expressions.expression import Expression
-from mpc_service.contract.job.expressions.operations import Step, interpret, is_partial, with_numpy
+from mpc_service.contract.job.expressions.operations import Step, applied, interpret, is_partial, with_numpy
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold, is_number
 from mpc_service.contract.privacy.expression_sets import CROWD, STANDS_OUT, RowSet
@@ -55,8 +55,9 @@ class Derivation:
         for rows, results in self._results(expression):
             values[rows] = results[-1]
             for place in partial:
-                has_inputs = ~np.isnan(sum(results[own] for own in expression.steps[place].inputs))
-                is_undefined[rows] |= np.isnan(results[place]) & has_inputs
+                # A divisor alone decides, or a code for a missing dividend would pick the rows by a second column.
+                deciding = results[expression.steps[place].inputs[-1]]
+                is_undefined[rows] |= _fails(expression.steps[place], deciding)
         return values, is_undefined & np.isnan(values)
 
     def members(self, sets: Sequence[RowSet], passing: Callable[[str], Flags]) -> Flags:
@@ -118,6 +119,12 @@ class Derivation:
             message = f"column {step.column!r} holds text where an expression expects {step.operation}s"
             fix = "correct the file, or list that text under data.missing"
             self._on_fault(is_faulty, f"{message}; {fix}", cells.evidence(is_faulty))
+
+
+def _fails(step: Step, deciding: Floats) -> Flags:
+    """Flag the values of a step's last input that leave it undefined, whatever any other input is."""
+    others = [np.float64(1)] * (len(step.inputs) - 1)
+    return np.asarray(np.isnan(applied(step, with_numpy, [*others, deciding])) & ~np.isnan(deciding))
 
 
 def _standing_out(values: Floats, only_towering: bool) -> Flags:

@@ -12,6 +12,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import canonical, sha256
 from mpc_service.contract.plan.changes import can_be_undefined
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.aimed_counts import CHOICES, dropping_columns
 from parties.data.checking import CheckedTable
 from parties.data.fingerprints import row_fingerprints
 from parties.data.snapshot import Snapshot
@@ -73,7 +74,7 @@ def _reasons_to_drop(plan: Plan, table: CheckedTable) -> list[str]:
     columns = table.features | table.label | table.weights
     undefined = can_be_undefined(data)
     reasons = set()
-    for name in _dropping_columns(plan):
+    for name in dropping_columns(plan):
         if name not in columns:
             continue
         expression = data.expression_of(name)
@@ -87,7 +88,7 @@ def _reasons_to_drop(plan: Plan, table: CheckedTable) -> list[str]:
 
 def _chooses_gaps(expression: Expression) -> bool:
     """Tell whether an expression can be missing other than exactly where one of its columns is."""
-    is_choice = any(step.operation in ("ifelse", "coalesce", "and", "or") for step in expression.steps)
+    is_choice = any(step.operation in CHOICES for step in expression.steps)
     return expression.has_null or (is_choice and len(expression.columns) > 1)
 
 
@@ -95,15 +96,6 @@ def _meaning(data: Data, name: str) -> str:
     """Spell out a column or an expression of `where`, so that no change to a derived column in it goes unseen."""
     expression = data.rule_expressions.get(name) or data.expression_of(name)
     return repr([expression.steps, expression.levels]) if expression else fold(name)
-
-
-def _dropping_columns(plan: Plan) -> list[str]:
-    """Return the columns in which a missing value drops the row."""
-    data = plan.job.data
-    columns = list(data.required)
-    if plan.job.drops_incomplete_rows and data.features:
-        columns.extend(data.features)
-    return columns
 
 
 def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object]) -> str:

@@ -98,6 +98,22 @@ def test_dropped_rows_gives_no_hidden_count_back(enforcing):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("layout", "aimed"),
+    [
+        ("rows", {"where": ["not (age == 77 and x > 0)"]}),
+        ("columns", {"derive": {"z": "sqrt(76.5 * 9 - age * (8 + (x > 0)))"}, "incomplete": "drop"}),
+    ],
+)
+def test_a_drop_that_is_aimed_by_several_columns_looks_the_same_for_one_row_and_for_none(enforcing, layout, aimed):
+    spec = job("linear", features={"z": {"type": "number", "range": [0, 30]}} if "derive" in aimed else X, **aimed)
+    for x in (1, -1):
+        result = run(enforcing, spec, changed([0], age=77, x=x), layout)
+        assert result.rows == ROWS - (x > 0)
+        assert (result.data.dropped_rows, flow_of(result)[0][1]) == (None, None)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "start"), [("columns", "linked"), ("contributed", "offered or contributed")])
 def test_rows_on_shares_have_one_step(enforcing, layout, start):
     features = X | {"weeks": QUESTIONS["weeks"]}

@@ -34,6 +34,13 @@ FAULTS = [
         "models/test_formulas.py::test_statistics_take_derived_columns_and_one_that_carries_a_secret_is_withheld",
     ),
     Fault(
+        "formulas: dropped_rows is 0 where a rule on several columns fits nobody",
+        "parties/learning/disclosure/counts.py",
+        "if is_aimed else dropped",
+        "if False else dropped",
+        "models/test_flow.py::test_a_drop_that_is_aimed_by_several_columns_looks_the_same_for_one_row_and_for_none",
+    ),
+    Fault(
         "formulas: an undefined value is not counted",
         "parties/data/derivation.py",
         "return values, is_undefined & np.isnan(values)",

@@ -5,6 +5,8 @@ import pandas as pd
 
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
+from mpc_service.contract.privacy.row_sets import terms_of
+from parties.data.census import count_sets
 from parties.data.checking import CheckedTable
 from parties.data.draft import draft_schema
 from parties.data.snapshot import Snapshot, serialise_snapshot
@@ -58,3 +60,16 @@ class Owners:
 
     def checked(self, plan, party="site0", enforced_count=0):
         return CheckedTable(plan, party, self.snapshots[party], "secret", None, enforced_count)
+
+
+def small_sets(owners, spec):
+    """The terms with a set that the threshold rule refuses, as `check_row_sets` decides that on shares."""
+    plan = owners.plan(spec)
+    terms = terms_of(plan)
+    tables = [owners.checked(plan, party, 5) for party in owners.snapshots]
+    counts = zip(*(count_sets(plan, table, terms, table.usable) for table in tables), strict=True)
+    refused = set()
+    for term, (offered, used) in zip(terms, map(sum, counts), strict=True):
+        if ((used < 5) & (offered * ~term.ruled_out + used + term.must_be_filled > 0)).any():
+            refused.add(term.name)
+    return refused

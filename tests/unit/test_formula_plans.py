@@ -6,17 +6,15 @@ import numpy as np
 import patsy
 import pytest
 from support.cluster import plan_of
-from support.formulas import Owners, patients, regression
+from support.formulas import Owners, patients, regression, small_sets
 from support.oracles import deal, statistics
 
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.contributions import Contributed, Terms
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.row_sets import terms_of
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.validation.signed_jobs import departure, narrowing
-from parties.data.census import count_sets
 from parties.data.encoding import encode_table
 from parties.node.policy import Policy
 from parties.node.selections import _row_sets
@@ -81,6 +79,23 @@ def test_the_label_follows_from_the_kind(owners):
     assert label("ifelse(num > 1, 'severe', 'mild') ~ age", "logistic").values == ["severe", "mild"]
 
 
+def test_what_r_would_read_otherwise_is_refused_or_announced(tmp_path):
+    table = TABLE.assign(status=TABLE.hiv + 1, smoker=np.where(TABLE.sex, "yes", "no"))
+    owners = Owners(tmp_path, deal(table, 1, 1))
+
+    def notes(formula, kind="logistic", **data):
+        return " ".join(owners.plan(regression(formula, kind, **data)).notes)
+
+    with pytest.raises(JobError, match="say which is the event, as in status == 2"):
+        notes("Surv(age, status) ~ sex", "cox")
+    assert "in the order 'east' < 'icu' < 'west'" in notes("ward ~ age", "ordinal")
+    assert not notes(
+        "ward ~ age", "ordinal", features={"ward": {"type": "category", "values": ["icu", "east", "west"]}}
+    )
+    assert "no party publishes 'true' for 'smoker'" in notes("hiv ~ age", where=["smoker != true"])
+    assert not notes("hiv ~ age", where=["sex != true"])
+
+
 WRONG = [
     (regression("hiv ~ sex + agee"), "(did you mean 'age'?) [character 13: hiv ~ sex + >>agee<<]"),
     (regression("hiv ~ bmj", derive={"bmi2": BMI, "bmji": BMI}), "did you mean 'bmji'"),
@@ -102,6 +117,7 @@ WRONG = [
     (regression("Surv(age, hiv) ~ sex"), "use kind: cox"),
     (regression("hiv ~ sex", "cox"), "needs Surv(time, event) before the ~"),
     (regression("hiv ~ admitted"), "use days() or year() of it"),
+    (regression("hiv ~ age", where=["admitted != '2020-1-1'"]), 'one date, written like "2024-01-31"'),
     (regression("hiv ~ I(ward + 1)"), "column 'ward' is category at site0"),
     (regression("hiv ~ I(1 / (age - 77))"), "declare one, like 'I(1 / (age - 77))': {type: number, range"),
     (regression("hiv ~ age", derive={"sex": "cp > 1"}), "a party has a column of this name"),
@@ -246,19 +262,6 @@ def test_the_policy_and_the_differencing_memory_see_through_a_derived_column(own
     for rule in ("z < 90", {"column": "z", "at_most": 90}):
         digests += [digest("hiv ~ sex", z, where=[rule]) for z in ("age", "age + hiv")]
     assert len(set(digests)) == len(digests)
-
-
-def small_sets(owners, spec):
-    """The terms with a set that the threshold rule refuses, as `check_row_sets` decides that on shares."""
-    plan = owners.plan(spec)
-    terms = terms_of(plan)
-    tables = [owners.checked(plan, party, 5) for party in owners.snapshots]
-    counts = zip(*(count_sets(plan, table, terms, table.usable) for table in tables), strict=True)
-    refused = set()
-    for term, (offered, used) in zip(terms, map(sum, counts), strict=True):
-        if ((used < 5) & (offered * ~term.ruled_out + used + term.must_be_filled > 0)).any():
-            refused.add(term.name)
-    return refused
 
 
 @pytest.mark.parametrize(

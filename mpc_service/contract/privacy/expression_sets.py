@@ -4,6 +4,7 @@ A derived column can look harmless and still carry one person's value: `sex + hi
 plus that person's `hiv`. So the sets are those of its steps:
 
 - the rows in which each test is true, and those in which it is false;
+- the rows that take each branch of a nested `ifelse`;
 - the rows in which two tests on one column differ, and those in which they agree, as `age > 50` and `age >= 50` can be
   subtracted. Knots, bins and levels count as tests;
 - the rows that stand out in each step that is not linear, as one does in `max(age - 76, 0)`. Each owner judges that by
@@ -21,11 +22,11 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import values_of
-from mpc_service.contract.job.expressions.operations import TESTS, Step, is_partial
+from mpc_service.contract.job.expressions.operations import TESTS, Step
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import Level, fold, is_number, level_key
-from mpc_service.contract.plan.changes import always_fits
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.aimed_counts import chooses_across_columns, has_entangled_gaps
 
 SETS = 2000  # The most that a job has.
 # A row stands out if it is further from its owner's median than this part of the furthest one's distance.
@@ -82,8 +83,9 @@ def expression_sets(plan: Plan) -> dict[str, list[RowSet]]:
         bounds = getattr(data.declarations[name], "range", None)
         if bounds and len(expression.columns) > 1:  # A narrow range can clamp all rows but one to the same value.
             sets[RowSet("stands_out", (expression.clamped(*bounds),))] = name
-        if data.incomplete != "drop" and name not in data.required and has_entangled_gaps(data, name):
-            sets[RowSet("true", (expression.then(Step("is_missing")),))] = name
+        sets |= {RowSet("true", (test,)): name for test in _branches_in(expression)}
+        if data.incomplete != "drop" and name not in data.required:
+            sets |= {RowSet("true", (test,)): name for test in _gaps_in(data, name, expression)}
     for name in described:
         if name in derived or fold(name) in read:
             tests += _declared_tests(data, name)
@@ -104,22 +106,43 @@ def expression_sets(plan: Plan) -> dict[str, list[RowSet]]:
     return by_column
 
 
-def has_entangled_gaps(data: Data, column: str) -> bool:
-    """Tell whether a derived column or a rule can be undefined because of how several of a row's values meet.
+def _gaps_in(data: Data, name: str, expression: Expression) -> Iterator[Expression]:
+    """Find the tests for a missing value, in a column whose gaps stay among the rows, that could pick one person.
 
-    `weight / height^2` cannot, since its height alone decides. `1 / (age - 77 * hiv)` can.
+    Those are the column's own if its gaps are entangled, and those of the parts on one column that a choice can pick.
     """
-    expression = data.expression_of(column) or data.rule_expressions.get(column)
-    if not expression:
-        return False
-    steps = expression.steps
-    is_product: list[bool] = []  # Whether each step is a product of parts that each read one column.
-    for step, columns in zip(steps, expression.columns_by_step, strict=True):
-        multiplies = step.operation in ("*", "/", "^", "sqrt") and all(is_product[own] for own in step.inputs)
-        is_product.append(len(columns) < 2 or multiplies)
-    if any(is_partial(step, steps) and not is_product[step.inputs[-1]] for step in steps):
-        return True
-    return len(expression.columns) > 1 and column in data.declarations and not always_fits(data, column)
+    if has_entangled_gaps(data, name):
+        yield expression.then(Step("is_missing"))
+    if chooses_across_columns(expression):
+        columns = expression.columns_by_step
+        mixing = [step for step, own in zip(expression.steps, columns, strict=True) if len(own) > 1]
+        for place in sorted({own for step in mixing for own in step.inputs if len(columns[own]) == 1}):
+            yield expression.part(place).then(Step("is_missing"))
+
+
+def _branches_in(expression: Expression) -> Iterator[Expression]:
+    """Give the test of whether a row takes each branch of an `ifelse` within another's, if it reads several columns."""
+    steps = list(expression.steps)
+
+    def added(operation: str, *inputs: int) -> int:
+        steps.append(Step(operation, inputs))
+        return len(steps) - 1
+
+    # For each step, the place of the test for the rows in which its value counts. None stands for all rows.
+    reached: dict[int, int | None] = {len(steps) - 1: None}
+    for place in reversed(_unmerged(expression)):
+        step, outer = steps[place], reached[place]
+        conditions = [outer] * len(step.inputs)
+        if step.operation == "ifelse":
+            branches = [step.inputs[0], added("not", step.inputs[0])]
+            if outer is not None:
+                branches = [added("and", outer, own) for own in branches]
+                yield from (test for own in branches if len((test := Expression.of(steps, own)).columns) > 1)
+            conditions[1:] = branches
+        for own, condition in zip(step.inputs, conditions, strict=True):
+            known = reached.setdefault(own, condition)
+            if known != condition:
+                reached[own] = None if known is None or condition is None else added("or", known, condition)
 
 
 def _tests_in(name: str, expression: Expression, is_sole_use: bool) -> Iterator[_Test]:
@@ -238,7 +261,6 @@ def _pairs(tests: list[_Test]) -> Iterator[tuple[RowSet, str]]:
             for second in sharing[place + 1 :] if first.family != "level" else []:
                 parts = (first.expression, second.expression)
                 yield RowSet("differ", parts), first.column
-                if {first.family, second.family} != {
-                    "knot"
-                }:  # The two tails of a spline are straight, and may be thin.
+                # The two tails of a spline are straight, and may be thin.
+                if {first.family, second.family} != {"knot"}:
                     yield RowSet("agree", parts), first.column

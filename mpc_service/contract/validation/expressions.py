@@ -22,6 +22,11 @@ def expression_faults(job: BaseJob) -> Faults:
         return
     if not job.reads_rows and (data.derive or data.operands):
         yield "data.derive" if data.derive else "data.operands", f"task: {job.task} has no use for this; remove it"
+    for name in data.derive or {}:
+        stratum = getattr(data.label, "strata", {}).get(name)
+        if data.missing_codes(name) or (stratum and stratum.missing):
+            message = f"{name!r} is derived, and takes no codes for a missing value; list them for its raw columns"
+            yield "data.features", f"{message}, or write ifelse(test, null, value)"
     if compiled and (not job.trains or (job.model and job.model.id)):
         yield "formula", "this is for training a new model, and a stored one has its own columns; remove it"
     elif compiled:

@@ -6,7 +6,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.models.cards import TALLIES
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.outputs import CHANGES
-from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.aimed_counts import can_aim_incomplete_rows, can_aim_rules
 from mpc_service.contract.privacy.disclosure_limits import CHANGE_BANDS, HIDDEN
 from mpc_service.contract.results.flow import FLOW
 from parties.learning.disclosure.flow import Flow
@@ -32,7 +32,8 @@ class Counts:
         possible: For each of those, a count that is above 0 unless no offered row could be in the set.
     """
 
-    def __init__(self, plan: Plan, own: Inputs, shared: SharedRows | None) -> None:
+    def __init__(self, guard: Guard, own: Inputs, shared: SharedRows | None) -> None:
+        plan = guard.plan
         changes = counted_changes(plan)
         self._has_statistics = bool(plan.job.statistics)
         self.rows = summed(np.zeros(3, np.int64) if own.tallies is None else own.tallies, 0)
@@ -53,7 +54,9 @@ class Counts:
         offered = by_part[0]
         one = SecretTensor([1], precision=0)
         held_out = offered * int(bool(plan.job.data.holdout))
-        self.possible = SecretTensor.cat([one, dropped, totals[0], offered, held_out, self._flow.possible])
+        is_aimed = can_aim_rules(plan) or can_aim_incomplete_rows(plan)
+        droppable = dropped + guard.enforces.reshape(1) if is_aimed else dropped
+        self.possible = SecretTensor.cat([one, droppable, totals[0], offered, held_out, self._flow.possible])
 
     def protected(self, guard: Guard, is_small: SecretTensor) -> tuple[Outputs, SecretTensor]:
         """Give the tallies, the changes and the flow as far as they may be shown, from the flags for `tested`.

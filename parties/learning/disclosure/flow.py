@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.aimed_counts import can_aim_incomplete_rows, can_aim_rules
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.results.flow import flow_steps
 from parties.learning.disclosure.guard import Guard
@@ -45,10 +46,13 @@ class Flow:
         between = to_come[:, self._pairs[0]] - to_come[:, self._pairs[1]]
         self.tested = SecretTensor.cat([between[0], by_step[0]])
         # A rule may have been written to fit one person, so it could always drop a row. The exception is a job with a
-        # model that drops none at all, since its `dropped_rows` says so.
-        spans_a_rule = self._pairs[0] < len(plan.job.data.where)
-        by_rules = (dropped + int(not plan.job.model)) * spans_a_rule.astype(np.int64)
-        self.possible = SecretTensor.cat([between[1] + by_rules, by_step[0]])
+        # model that drops none at all, since its `dropped_rows` says so unless a rule reads several columns.
+        rules = len(plan.job.data.where)
+        earlier, later = self._pairs
+        by_rules = (dropped + int(not plan.job.model or can_aim_rules(plan))) * (earlier < rules).astype(np.int64)
+        of_gaps = min(rules, self._steps - 1)  # The step for missing values.
+        by_gaps = ((earlier <= of_gaps) & (of_gaps < later)) * int(can_aim_incomplete_rows(plan))
+        self.possible = SecretTensor.cat([between[1] + by_rules + by_gaps, by_step[0]])
 
     def protected(self, guard: Guard, is_small: SecretTensor) -> ShownFlow:
         """Hide counts if the limits are enforced, given the flags for the sets in `tested`.

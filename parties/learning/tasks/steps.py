@@ -56,7 +56,7 @@ def check_rows(work: Work) -> CheckedRows:
     """Apply the disclosure limits to a job without privacy. They come before every other error, an owner's own too."""
     own = work.own
     guard = Guard(work.plan, own, work.progress.tell_owner)
-    counts = Counts(work.plan, own, work.sums.shared)
+    counts = Counts(guard, own, work.sums.shared)
     is_small = check_row_sets(guard, own, work.sums.shared, counts)
     if own.fault:
         raise own.fault
