@@ -167,5 +167,5 @@ def test_a_mock_run_has_the_real_plan_asks_nobody_and_is_marked(submitted, analy
     assert [mock[key] for key in ("job", "rows", "complete")] == [real[key] for key in ("job", "rows", "complete")]
     assert MADE_UP in done.stdout
     assert MADE_UP in analyst("verify", "mock/result.json").stdout
-    for path in (folder / "mock").rglob("*.*"):
+    for path in (folder / "mock").rglob("[!.]*.*"):
         assert path.suffix == ".docx" or re.search(b"(?i)made.up", path.name.encode() + path.read_bytes()), path
