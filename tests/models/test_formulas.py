@@ -9,7 +9,8 @@ from support.formulas import patients, regression
 from support.oracles import assert_pooled, deal, pooled_fit, private, statistics
 from support.owners import policy, refusal_of, result_of, run_approved
 
-from mpc_service.common.inference import Predictor
+from mpc_service.client.finished import Finished
+from mpc_service.common.inference import InputWarning, Predictor
 from mpc_service.contract.errors import InputError
 
 TABLE = patients()
@@ -56,6 +57,24 @@ def test_a_formula_fits_as_statsmodels_does_and_its_model_predicts_from_raw_colu
     assert predictor.score(used, used.num > 0) == np.mean((fit.predict() > 0.5) == (used.num > 0))
     with pytest.raises(InputError, match="'left' holds text where dates"):
         predictor.predict(used.assign(left="31/1/2020"))
+
+
+@pytest.mark.slow
+def test_a_finished_job_predicts_from_columns_as_pandas_types_them(clusters):
+    table = TABLE.assign(smoker=TABLE.sex == 1)
+    formula = "cost ~ age + I(age/10) + I(smoker == true) + I(year(admitted) > 2020) + ward:weight + log(chol) + party"
+    stored = clusters(2).store(regression(formula, "linear"), deal(table, 1, 1))
+    finished = Finished(stored.result.model_dump_json().encode(), stored.onnx)
+    assert stored.result.model.redundant == ["I(age/10)"]
+
+    used = table.assign(party=np.repeat(clusters(2).parties, 200)).query("chol > 0")
+    terms = "age + smoker + I(admitted > '2021') + ward:weight + np.log(chol) + party"
+    wanted = sm.OLS.from_formula(f"cost ~ {terms}", used).fit().predict()
+    typed = used.astype({"admitted": "datetime64[ns]", "ward": "category", "chol": "Int64"})
+    for given in (used, typed, used.rename(columns=str.upper), used.assign(smoker=used.sex)):
+        np.testing.assert_allclose(finished.predict(given), wanted, atol=0.05)
+    with pytest.warns(InputWarning, match="'ward' has a level that the model does not know"):
+        finished.predict(used.assign(ward="north"))
 
 
 @pytest.mark.slow

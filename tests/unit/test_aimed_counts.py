@@ -42,6 +42,7 @@ def seen(owners, spec):
         on("ifelse(hiv == 1, age, weight)", AGE_IS_A_CODE, incomplete="impute"),
         on("sqrt(age * hiv - 77 + 1000 * (party == 'site1'))"),
         regression("cost ~ sex", "linear", where=["age != 77 or 1 / hiv > 0"]),
+        on("coalesce(1 / (age - 77), 0) + hiv", {"hiv": {"type": "number", "missing": [0]}}),
         regression("Surv(hiv, abs(age - 77) + 0.5, sex) ~ cost", "cox"),
         statistics({"z": {"kind": "mean", "column": "z"}}, derive={"z": "(age - 77)^2 + (1 - hiv) + 1e-12"}),
     ],

@@ -125,6 +125,7 @@ WRONG = [
     (regression("hiv ~ age", label={"column": "sex", "type": "binary"}), "the formula names another label"),
     (regression("hiv ~ age", exclude=["sex"]), "data.exclude: the formula says"),
     (regression("hiv ~ " + "*".join(f"x{place}" for place in range(40))), "4 factors each"),
+    (regression("hiv ~ age", derive={f"z{place}": "1+" * 400 + "age" for place in range(200)}), "100,000 characters"),
     (statistics({"n": {"kind": "count"}}) | {"formula": "hiv ~ age"}, "formula: this is for training a new model"),
 ]
 

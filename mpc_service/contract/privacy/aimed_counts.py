@@ -36,9 +36,13 @@ def can_aim_change(data: Data, change: Change, published: Ranges) -> bool:
     expression = _expression(data, change.column)
     if not expression or len(expression.columns) < 2:
         return False
-    if change.kind == "undefined":  # A code for a missing value in one factor of a divisor hides a 0 in another.
-        steps = expression.steps
-        return any(is_partial(step, steps) and len(expression.columns_by_step[step.inputs[-1]]) > 1 for step in steps)
+    if change.kind == "undefined":
+        # A code for a missing value in a second column can hide a 0 in a divisor, or show a gap that was filled.
+        return any(
+            step.operation in (*CHOICES, "is_missing")
+            or (is_partial(step, expression.steps) and len(expression.columns_by_step[step.inputs[-1]]) > 1)
+            for step in expression.steps
+        )
     if change.kind not in ("clamped", "rounded"):
         return False
     role = data.declarations[change.column]

@@ -77,6 +77,8 @@ def expression_sets(plan: Plan) -> dict[str, list[RowSet]]:
     tests: list[_Test] = []
     sets: dict[RowSet, str] = {}
     for name, expression in derived.items():
+        if len(sets) > SETS:
+            break
         tests += _tests_in(name, expression, is_sole_use=all(uses[fold(raw)] == 1 for raw in expression.columns))
         for part in _curves_in(expression):
             sets |= {RowSet("stands_out", (part,)): name, RowSet("towers", (part,)): name}

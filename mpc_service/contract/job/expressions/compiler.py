@@ -21,6 +21,7 @@ from mpc_service.contract.levels import ALWAYS_MISSING, Level, fold, level_key
 
 PARTS = 500  # The names, literals, operators and calls in one expression, with those of the derived columns in it.
 JOB_STEPS = 10_000  # The operations of all a job's derived columns.
+JOB_CHARACTERS = 100_000  # Their texts, which take time to parse even where they come to few operations.
 LARGEST_EXPONENT = 10
 KNOTS = range(3, 11)
 
@@ -44,6 +45,9 @@ def compile_rule(source: Source, definitions: Definitions) -> Expression:
 @functools.lru_cache(maxsize=64)
 def compile_definitions(definitions: Definitions) -> Mapping[str, Expression]:
     """Compile a job's derived columns, and give them by their folded names."""
+    if sum(len(text) for _, text in definitions) > JOB_CHARACTERS:
+        message = f"with those that a formula adds, these have over {JOB_CHARACTERS:,} characters in all"
+        raise JobError(("data.derive", f"{message}; use fewer, or fewer levels in an interaction"))
     expressions = {}
     steps = 0
     for name, text in definitions:
