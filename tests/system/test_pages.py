@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import signal
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -258,6 +259,11 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
 
 @pytest.mark.slow
 def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
+    copy = up.homes["north"].path / "results" / odd  # With it, the audit would need no file.
+    eventually((copy / "result.json").exists)
+    shutil.rmtree(copy)
+    owner.go(f"/results/{odd}")
+    owner.sees("has not been given a copy", "owner-result-without-copy")
     owner.go(f"/audits/{odd}")
     owner.press("Run the audit")
     owner.sees("Give the analyst's result.json", "owner-audit-failed")
@@ -268,14 +274,16 @@ def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
     owner.press("Log", "link")
     owner.press("Check the whole log")
     owner.sees("The log is whole", "owner-log")
-    owner.sees("by: the account bea, on the node's page")
+    expect(owner.page.get_by_role("row", name="audited").first).to_contain_text(
+        "by: the account bea, on the node's page"
+    )
 
 
 @pytest.mark.slow
 def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
-    def write(label, text, expected=None):
-        analyst.page.get_by_label(label).press_sequentially(text)
-        expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile(re.escape(expected or text)))
+    def write(label, text):
+        analyst.page.get_by_label(re.compile(f"^{label}")).press_sequentially(text)
+        expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile(re.escape(text)))
 
     def choose(label, value, expected):
         analyst.page.get_by_label(label, exact=True).select_option(value)
@@ -290,10 +298,10 @@ def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     write("Formula", f"y ~ `{MARKUP}` + weak")
     analyst.sees("did you mean 'week'", "new-wrong-formula")
     assert analyst.page.locator("mark").inner_text() == "weak"
-    analyst.page.get_by_label("Formula").fill(f"y ~ `{MARKUP}`")
+    analyst.page.get_by_label("Formula", exact=True).fill(f"y ~ `{MARKUP}`")
     analyst.press("Add an analysis")
     analyst.sees("This study is valid: analysis_1, analysis_2")
-    analyst.page.get_by_label("Formula").fill(f"y ~ `{MARKUP}` + `{FORMULA}`")
+    analyst.page.get_by_label("Formula", exact=True).fill(f"y ~ `{MARKUP}` + `{FORMULA}`")
     expect(analyst.page.get_by_label("in YAML")).to_have_value(re.compile("calc"))
     analyst.sees("This study is valid", "new-study")
     analyst.press("Get a quote")
@@ -357,7 +365,7 @@ def test_other_results_side_by_side_and_the_budget(up, analyst, owner, odd):
     asked = {MARKUP: {"kind": "survival", "by": MARKUP}, "weeks": {"kind": "histogram", "column": "party"}}
     analyst.go(f"/jobs/{finished(up, statistics(asked, dataset='odd', label=label))}")
     analyst.sees("Log-rank test", "result-survival")
-    assert "</textarea><marquee>" in plotted(analyst)
+    assert f"{MARKUP}={MARKUP}a" in plotted(analyst)
 
     Vault(up.homes["north"]).set_budget("odd", Budget(epsilon=4), "its owner")
     asked = {"mean": {"kind": "mean", "column": FORMULA, "by": "y"}, "rows": {"kind": "count"}}
