@@ -363,14 +363,18 @@ def test_other_results_side_by_side_and_the_budget(up, analyst, owner, odd):
 
     label = {"column": "week", "type": "survival", "event": "y", "step": 1}
     asked = {MARKUP: {"kind": "survival", "by": MARKUP}, "weeks": {"kind": "histogram", "column": "party"}}
-    analyst.go(f"/jobs/{finished(up, statistics(asked, dataset='odd', label=label))}")
+    asked["table"] = {"kind": "table_one", "columns": [FORMULA]}
+    analyst.go(f"/jobs/{(exact := finished(up, statistics(asked, dataset='odd', label=label)))}")
     analyst.sees("Log-rank test", "result-survival")
     assert f"{MARKUP}={MARKUP}a" in plotted(analyst)
 
     Vault(up.homes["north"]).set_budget("odd", Budget(epsilon=4), "its owner")
     asked = {"mean": {"kind": "mean", "column": FORMULA, "by": "y"}, "rows": {"kind": "count"}}
-    analyst.go(f"/jobs/{finished(up, private(statistics(asked, dataset='odd')))}")
+    analyst.go(f"/jobs/{(noisy := finished(up, private(statistics(asked, dataset='odd'))))}")
     analyst.sees("at most a factor of exp(1)", "result-private")
+    analyst.go(f"/compare?job={exact}&job={noisy}")
+    analyst.sees(f"{FORMULA}: Mean (SD)", "compare-statistics")
+    expect(analyst.page.get_by_role("row", name=re.compile("^rows "))).to_contain_text(re.compile(r"\d \(\d.* to \d"))
     owner.go("/budget")
     owner.sees("Epsilon 1 spent and 3 left of 4", "owner-budget")
 

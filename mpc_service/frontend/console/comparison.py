@@ -44,14 +44,15 @@ def _models(result: Result) -> _Cells:
         yield _MODEL, "Outcome", ", ".join(job.data.labels)
     if result.model and result.model.rows:
         yield _MODEL, "Rows fitted", f"{result.model.rows:,}"
+    if result.model and result.model.references:  # Two runs' effects of a level compare only if these agree.
+        levels = [f"{term}={level}" for term, level in result.model.references.items()]
+        yield _MODEL, "Reference levels", ", ".join(levels)
 
 
 def _estimates(result: Result) -> _Cells:
     scale = summary.effect_name(result)
     for label, text in summary.effects_of(result).items():
         yield scale, label, text
-    if result.model and result.model.references:  # Two runs' effects of a level compare only if these agree.
-        yield scale, "Reference levels", ", ".join(f"{term}={level}" for term, level in result.model.references.items())
     tables = summary.tables_of(result)
     for name in ("contrasts", "heterogeneity", "importances"):
         if name in tables:
