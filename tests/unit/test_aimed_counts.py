@@ -43,6 +43,7 @@ def seen(owners, spec):
         on("sqrt(age * hiv - 77 + 1000 * (party == 'site1'))"),
         regression("cost ~ sex", "linear", where=["age != 77 or 1 / hiv > 0"]),
         on("coalesce(1 / (age - 77), 0) + hiv", {"hiv": {"type": "number", "missing": [0]}}),
+        regression("weight ~ log((age - 77)^2 + (1 - hiv) + 1e-11 * cost)", "linear"),
         regression("Surv(hiv, abs(age - 77) + 0.5, sex) ~ cost", "cox"),
         statistics({"z": {"kind": "mean", "column": "z"}}, derive={"z": "(age - 77)^2 + (1 - hiv) + 1e-12"}),
     ],

@@ -7,7 +7,7 @@ such a count is therefore reported as "at most a few", even if it is 0.
 
 from mpc_service.contract.job.declarations import SurvivalLabel
 from mpc_service.contract.job.expressions.expression import Expression
-from mpc_service.contract.job.expressions.intervals import UNBOUNDED, Ranges, range_of, values_of
+from mpc_service.contract.job.expressions.intervals import UNBOUNDED, Ranges, range_of, step_intervals, values_of
 from mpc_service.contract.job.expressions.operations import is_partial
 from mpc_service.contract.job.sections import Data
 from mpc_service.contract.plan.changes import FAINT, Change, always_fits, is_derived
@@ -49,7 +49,7 @@ def can_aim_change(data: Data, change: Change, published: Ranges) -> bool:
     bottom, top = getattr(role, "range", None) or (0.0, 0.0)
     low, high = range_of(expression, published) or UNBOUNDED
     if change.kind == "clamped":
-        return low < bottom or high > top
+        return low < bottom or high > top or _has_floored_log(expression, published)
     if isinstance(role, SurvivalLabel):
         return True
     faint = FAINT * (top - bottom)
@@ -96,6 +96,14 @@ def _can_aim_gaps(data: Data, column: str) -> bool:
         return True  # It is undefined if it is not before its stop.
     expression = _expression(data, column)
     return bool(expression and chooses_across_columns(expression)) or has_entangled_gaps(data, column)
+
+
+def _has_floored_log(expression: Expression, published: Ranges) -> bool:
+    """Tell whether the analyst can put a logarithm's argument below `LOG_FLOOR`, and so outside the inferred range."""
+    steps = expression.steps
+    intervals = step_intervals(expression, published)
+    arguments = [step.inputs[0] for step in steps if step.operation == "log"]
+    return any(intervals[place][0] <= 0 and not steps[place].column for place in arguments)
 
 
 def _expression(data: Data, column: str) -> Expression | None:
