@@ -374,7 +374,9 @@ def test_other_results_side_by_side_and_the_budget(up, analyst, owner, odd):
     analyst.sees("at most a factor of exp(1)", "result-private")
     analyst.go(f"/compare?job={exact}&job={noisy}")
     analyst.sees(f"{FORMULA}: Mean (SD)", "compare-statistics")
-    expect(analyst.page.get_by_role("row", name=re.compile("^rows "))).to_contain_text(re.compile(r"\d \(\d.* to \d"))
+    expect(analyst.page.get_by_role("row", name=re.compile("^the count "))).to_contain_text(
+        re.compile(r"\d \(\d.* to \d")
+    )
     owner.go("/budget")
     owner.sees("Epsilon 1 spent and 3 left of 4", "owner-budget")
 

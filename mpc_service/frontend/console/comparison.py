@@ -7,9 +7,11 @@ from mpc_service.common.pages.report import settings_of
 from mpc_service.contract.errors import required
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
+from mpc_service.contract.results.summary.descriptive import values_table
 
 _MODEL = "Model"
 _SETTINGS = "Settings"
+_DIGITS_BESIDE_INTERVAL = 4
 _MOST_CHARACTERS = 300  # A setting such as the features can be far longer.
 
 _Cells = Iterator[tuple[str, str, str]]  # Each is a group's heading, a row's label, and a text.
@@ -60,16 +62,20 @@ def _estimates(result: Result) -> _Cells:
 
 
 def _statistics(result: Result) -> _Cells:
+    """Label each value by what it is, since two jobs may give one name to different statistics."""
+    asked = summary.plan_of(result).job.statistics
     tables = summary.tables_of(result)
-    statistics = result.statistics or {}
-    for name, statistic in statistics.items():
+    for name, statistic in (result.statistics or {}).items():
         if statistic.table:
             yield from _first_column(tables[f"statistics.{name}"])
-    if any(not statistic.table for statistic in statistics.values()):
-        table = tables["statistics"]
+            continue
+        table = values_table({"": statistic}, is_noisy=bool(result.privacy))
+        if summary.INTERVAL in table.columns:
+            table = table._replace(digits=_DIGITS_BESIDE_INTERVAL)
+        description = asked[name].description
         for (_, figures), (label, texts) in zip(table.rows, table.texts(), strict=True):
             text = f"{texts[0]} ({texts[1]})" if any(figures[1:]) else texts[0]
-            yield "Statistics, with any 95% interval", label, text
+            yield "Statistics, with any 95% interval", f"{description}: {label}" if label else description, text
 
 
 def _first_column(table: summary.Table) -> _Cells:
