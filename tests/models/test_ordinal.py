@@ -38,26 +38,25 @@ def ordered_fit(table, offset=None):
 
 def test_the_fit_is_that_of_polr_and_its_export_predicts_alike(clusters):
     table = table_of()
+    table["year"] -= 2008  # Or else the slope's error would be nearly all of each threshold's.
     model = {"contrasts": {"wards": "ward=b - ward=c"}}
     result, onnx = clusters(2).train(job("ordinal", LABEL, model, features=FEATURES), deal(table, 1, 2))
     polr = run_r(
-        """fit <- MASS::polr(factor(grade) ~ I(year - 2010) + dose + ward, table, Hess = TRUE,
+        """fit <- MASS::polr(factor(grade) ~ year + dose + ward, table, Hess = TRUE,
                              control = list(reltol = 1e-14))
         list(values = unname(c(coef(fit), fit$zeta)), covariance = unname(vcov(fit)),
              log_likelihood = as.numeric(logLik(fit)), probabilities = unname(fitted(fit)))""",
         table=table,
     )
-    back = np.eye(8)
-    back[4:, 0] = 2010
-    values = back @ polr["values"]
-    covariance = back @ polr["covariance"] @ back.T
+    values = np.array(polr["values"])
+    covariance = np.array(polr["covariance"])
     errors = np.sqrt(np.diag(covariance))
     fitted = result.model
     names = list(inputs_of(table))
     assert_pooled(fitted, dict(zip(names, values, strict=False)), dict(zip(names, errors, strict=False)))
     assert list(fitted.thresholds) == ["none|mild", "mild|moderate", "moderate|severe", "severe|fatal"]
     thresholds = np.array([threshold.estimate for threshold in fitted.thresholds.values()])
-    assert thresholds - 2010 * fitted.coefficients["year"] == pytest.approx(polr["values"][4:], abs=0.002)
+    assert thresholds == pytest.approx(values[4:], abs=0.002)
     assert [threshold.standard_error for threshold in fitted.thresholds.values()] == pytest.approx(errors[4:], rel=0.02)
     assert fitted.log_likelihood == pytest.approx(polr["log_likelihood"], abs=0.01)
     wards = covariance[2:4, 2:4]
