@@ -150,6 +150,9 @@ def test_the_baseline_table_and_the_flow_are_those_of_the_pooled_table(study, he
     assert [result.data.flow[0].rows, result.data.flow[-1].rows] == [920, len(rows)]
     names = ["age", "sex", "cp", "thalach", "oldpeak", "party"]
     expected = TableOne(rows, names, ["sex", "cp", "party"], groupby="exang", pval=True, smd=True)
-    for name, column in result.statistics["table"].table.columns.items():
-        assert column.test.p == pytest.approx(expected.htest_table.loc[name, "P-Value"], rel=0.02), name
+    columns = result.statistics["table"].table.columns
+    assert 0 < len(rows.query("cp == 1 and exang == 1")) < 5
+    assert columns.pop("cp").test is None  # It would give that small cell back.
+    for name, column in columns.items():
+        assert column.test.p == pytest.approx(expected.htest_table.loc[name, "P-Value"], rel=0.02, abs=0), name
         assert column.smd == pytest.approx(abs(expected.smd_table.loc[name].iloc[0]), rel=0.02), name

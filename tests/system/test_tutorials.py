@@ -152,18 +152,19 @@ def _read_until(process, marker):
 def photograph_report(reader, path):
     page = reader.browser.new_page(viewport={"width": 900, "height": 720})
     page.goto((reader.folder / "results/report.html").as_uri())
-    top = page.get_by_role("heading", name="Coefficients").bounding_box()
-    table = page.get_by_role("table").first.bounding_box()
-    clip = {"x": 0, "y": top["y"] - 10, "width": 900, "height": table["y"] + table["height"] - top["y"] + 20}
+    top = page.get_by_role("heading", name="adjusted:").bounding_box()["y"]
+    plots = [plot.bounding_box() for plot in page.get_by_role("img", name="Forest plot").all()]
+    bottom = min(plot["y"] + plot["height"] for plot in plots if plot["y"] > top)
+    clip = {"x": 0, "y": top - 10, "width": 900, "height": bottom - top + 20}
     page.screenshot(path=path, full_page=True, clip=clip)
 
 
 def photograph_console(reader, path):
     tab = Tab(reader.browser, reader.found(r"URL=(\S+)")).sign_in(reader.found(r"TOKEN=(\S+)"))
     tab.sees("supplies randomness")  # The overview takes the focus when it arrives, which could swallow the key.
-    tab.press("Jobs", "link")
-    tab.press("train logistic on patients", "link")
-    tab.sees("smoker=yes")
+    tab.press("Studies", "link")
+    tab.press("Smoking and readmission at two hospitals", "link")
+    tab.sees("Likelihood-ratio tests")
     tab.page.set_viewport_size({"width": 1100, "height": 810})
     tab.page.screenshot(path=path)
 
