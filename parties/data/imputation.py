@@ -38,11 +38,13 @@ class SiteImputer:
         gaps = [is_missing[:, places[name]].sum() for name in imputed_columns(self._plan)]
         return np.array([len(is_missing) - count if count else limits.ROWS + 1 for count in gaps], np.int64)
 
-    def filled_with_means(self) -> OwnRows:
-        """Give the rows with each gap at this owner's mean, where it lends no row any leverage."""
-        values = self._encoded[:, : self._main_effects]
-        means = np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(0), 1)
-        return self._with_main_effects(np.where(np.isnan(values), means, values))
+    def filled_with_medians(self) -> OwnRows:
+        """Give the rows with each gap at this owner's median. Its mean would follow an outlier, and mask that."""
+        values = self._encoded[:, : self._main_effects].copy()
+        for column in values.T:
+            if (is_missing := np.isnan(column)).any():
+                column[is_missing] = np.median(column[~is_missing])
+        return self._with_main_effects(values)
 
     def completed(self, number: int) -> OwnRows:
         """Give the rows of one imputation."""

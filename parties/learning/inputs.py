@@ -48,8 +48,8 @@ class Imputer(Protocol):
     def donor_counts(self) -> Index:
         """Count the values that the gaps of each imputed column can be filled from."""
 
-    def filled_with_means(self) -> OwnRows:
-        """Give the rows with each gap at the owner's mean."""
+    def filled_with_medians(self) -> OwnRows:
+        """Give the rows with each gap at the owner's median."""
 
     def completed(self, number: int) -> OwnRows:
         """Give the rows of one imputation."""

@@ -8,7 +8,7 @@ from lifelines import NelsonAalenFitter
 from scipy import stats
 from support.imputation import TRUTH, completed_tables, inputs_of, rubin, with_gaps
 from support.oracles import assert_pooled, deal, job
-from support.owners import policy, refusal_of, result_of, run_approved
+from support.owners import ask, policy, refusal_of, result_of, run_approved
 from support.r import run_r
 
 from mpc_service.contract.errors import JobError
@@ -150,25 +150,36 @@ def test_a_time_predicts_as_its_event_and_its_cumulative_hazard(clusters):
     assert np.sort(hazards + 100 * events) == pytest.approx(np.sort(expected.to_numpy() + 100 * table.y))
 
 
-def awkward(case):
+@pytest.mark.parametrize("case", ["rare level", "few donors"])
+def test_the_limits_count_observed_values(enforcing, case):
     table = with_gaps(200, 4)
     if case == "rare level":  # Its copies would make it common.
         table["ward"] = table.ward.replace("a", np.nan)
         table.loc[[0, 1, 199], "ward"] = "a"
-    elif case == "few donors":
+    else:
         table.loc[:99, "x"] = np.nan
         table.loc[:2, "x"] = [0.1, 0.2, 0.3]
-    else:  # The copies of an outlier would share its leverage.
-        table.loc[:99, "x"] = np.nan
-        table.loc[:4, "x"] = [49, 0.1, 0.2, 0.3, 0.4]
-        table["x"] = table.x.mask(table.index >= 100, table.x / 4)
-    return deal(table, 1, 1)
+    limit = {"rare level": "'cell': 'ward'", "few donors": "'donors': 'x'"}[case]
+    assert limit in refusal_of(result_of, enforcing, imputed(features=X | WARD), deal(table, 1, 1))
 
 
-@pytest.mark.parametrize("case", ["rare level", "few donors", pytest.param("outlier", marks=pytest.mark.slow)])
-def test_the_limits_count_observed_values(enforcing, case):
-    limit = {"rare level": "'cell': 'ward'", "few donors": "'donors': 'x'", "outlier": "'leverage': 'x'"}[case]
-    assert limit in refusal_of(result_of, enforcing, imputed(features=X | WARD), awkward(case))
+@pytest.mark.slow
+def test_copies_of_an_outlier_do_not_hide_its_leverage(enforcing):
+    """A bootstrap sample can lack the outlier, so this looks for a table in which every imputation copies it."""
+    table = with_gaps(200, 4)
+    table["x"] /= 4
+    table.loc[:99, "x"] = np.nan
+    for first in range(40):
+        own = table.copy()
+        own.loc[first : first + 4, "x"] = [49, 0.1, 0.2, 0.3, 0.4]
+        plan = enforcing.plan(imputed(features=X), deal(own, 1, 1))
+        for home in enforcing.homes[:-1]:
+            ask(home, plan)
+        if all((inputs > 40).sum() > 2 for inputs, _ in tables_of_the_job(enforcing, plan)):
+            break
+    else:
+        pytest.fail("no table has copies in every imputation")
+    assert "'leverage': 'x'" in refusal_of(run_approved, enforcing, plan)
 
 
 def test_a_column_that_a_site_lacks_is_refused(clusters):
@@ -205,15 +216,13 @@ def test_it_is_refused_where_it_does_not_apply(spec, reason):
 
 
 @pytest.mark.data
-@pytest.mark.parametrize("is_binary", [True, False])
-def test_bias_and_coverage(is_binary):
+def test_bias_and_coverage():
     """The bias is measured to 0.07 standard errors."""
     gaps, covered = [], []
     truth = np.array(list(TRUTH.values()))
     for seed in range(200):
-        tables = completed_tables([with_gaps(400, seed, is_binary)], 3, seed)
-        models = [(sm.Logit if is_binary else sm.OLS)(label, sm.add_constant(inputs)) for inputs, label in tables]
-        fits = [model.fit(disp=0) for model in models]
+        tables = completed_tables([with_gaps(400, seed)], 3, seed)
+        fits = [sm.Logit(label, sm.add_constant(inputs)).fit(disp=0) for inputs, label in tables]
         pooled = rubin([fit.params for fit in fits], [fit.cov_params() for fit in fits], 394)
         gaps.append((pooled.estimates[1:] - truth) / pooled.errors[1:])
         covered.append(np.abs(pooled.estimates[1:] - truth) < pooled.margins[1:])

@@ -61,8 +61,8 @@ FAULTS = [
     Fault(
         "imputation: leverage is taken over completed tables alone",
         _IMPUTING,
-        "work.own.imputer.filled_with_means()",
+        "work.own.imputer.filled_with_medians()",
         "work.own.imputer.completed(0)",
-        f"{_OBSERVED}[outlier]",
+        f"{_IMPUTATION}::test_copies_of_an_outlier_do_not_hide_its_leverage",
     ),
 ]

@@ -80,7 +80,7 @@ def _check_observed_leverage(work: Work, guard: Guard, scaling: Scaling) -> Fact
     Each completed table is checked too. That alone would not do, since a row that is a donor shares its leverage with
     its copies.
     """
-    rows = work.own.imputer.filled_with_means() if work.own.imputer else None
+    rows = work.own.imputer.filled_with_medians() if work.own.imputer else None
     standardising = scaling.means, scaling.inverse_scales
     factored = FactoredRows(Sums(work.plan, rows, None), "training", standardising, work.progress.report)
     check_regression(guard, rows, factored, Gram(work.plan, None, factored.maps), standardising, scaling.tallies[0])
