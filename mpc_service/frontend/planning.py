@@ -124,6 +124,7 @@ def _planned_propensity(
         ungated = {party: schema.model_copy(update={"gate": None}) for party, schema in schemas.items()}
         resolved, _, notes = _with_columns(draft, parties, ungated, is_stored=False)
         resolved, _ = _with_training(resolved, parties, rows, has_contributions=False, net=None)
+    formula_notes = [f"In the propensity model: {note}" for note in formula_notes]
     return resolved, formula_notes + notes + reading_notes(resolved.data, schemas)
 
 

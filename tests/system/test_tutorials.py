@@ -24,10 +24,10 @@ REMAKE = bool(os.environ.get("MPC_TEST_REMAKE_DOCS"))
 STEP = re.compile(
     r"(?P<noisy><!-- noisy -->\n)?```(?P<language>\w+)\n(?P<body>.*?)```|\]\(pictures/(?P<picture>\w+)\.png\)", re.S
 )
-PROGRESS = re.compile(r"^job-\w+: .*\n", re.M)
+PROGRESS = re.compile(r"^(?:job|study)-\w+: .*\n", re.M)
 NUMBER = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 VARYING = {
-    "ID": r"\b(job|model)-[0-9a-f]{16}\b",
+    "ID": r"\b(job|model|study)-[0-9a-f]{16}\b",
     "HASH": r"\b[0-9a-f]{64}\b|(?<=key )[0-9a-f]{16}\b|\b([0-9a-f]{5}-){7}[0-9a-f]{5}\b",
     "SECRET": r"(?<=TOKEN=)\S+|(?<=the password )\S+",
     "PORT": r"(?<=127\.0\.0\.1:)\d+",
@@ -73,7 +73,9 @@ def wrapped(printed):
     lines = []
     for line in printed.rstrip().splitlines():
         indent = " " * (len(line) - len(line.lstrip()) + 2)
-        lines += textwrap.wrap(line.rstrip(), 100, subsequent_indent=indent, break_on_hyphens=False) or [""]
+        is_in_table = "   " in line.strip() or "──" in line
+        width = 120 if is_in_table else 100
+        lines += textwrap.wrap(line.rstrip(), width, subsequent_indent=indent, break_on_hyphens=False) or [""]
     return "\n".join(lines) + "\n"
 
 

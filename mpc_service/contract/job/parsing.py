@@ -91,7 +91,10 @@ def explain(error: ValidationError) -> JobError:
 
 def near(name: str, names: Iterable[str]) -> str:
     """Suggest the closest of `names` as the end of a message. The suggestion is empty if none is close."""
-    close = difflib.get_close_matches(name, list(names), n=1, cutoff=0.7)
+    names = list(names)
+    close = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
+    # A short name with two letters swapped has too little in common with the right one to be found so.
+    close += [other for other in names if sorted(other) == sorted(name)]
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
