@@ -1,8 +1,8 @@
 """The command line, as a user runs it."""
 
 import json
-import re
 import os
+import re
 import signal
 import subprocess
 

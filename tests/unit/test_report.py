@@ -213,7 +213,11 @@ def test_numbers_at_risk_stand_at_the_times_that_they_were_counted_at():
 def test_a_hidden_step_of_the_flow_is_joined_to_the_next():
     steps = {"offered": 920, "old": 899, "known": None, "complete": 845}
     flow = [FlowStep(step=step, rows=rows) for step, rows in steps.items()]
-    assert printed(flow_table(flow)) == [["Rows offered", "", "920"], ["old", "21", "899"], ["known; complete", "54", "845"]]
+    assert printed(flow_table(flow)) == [
+        ["Rows offered", "", "920"],
+        ["old", "21", "899"],
+        ["known; complete", "54", "845"],
+    ]
 
 
 def test_a_study_writes_its_failures_warnings_and_tables_in_every_form(adjusted, tmp_path):
