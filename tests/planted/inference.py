@@ -28,7 +28,7 @@ FAULTS = [
         f"{_GLM}/wald.py",
         "is_below.at(0) * is_above.at(0)",
         "is_above.at(0)",
-        "protocols/test_wald.py",
+        "protocols/test_wald.py::test_nearly_collinear_and_wide_blocks_keep_their_digits_and_a_singular_one_is_flagged",
     ),
     Fault(
         "inference: a rare class's threshold lacks its own curvature",

@@ -216,4 +216,5 @@ def test_where_all_owners_warn_the_job_runs_and_its_result_says_so(clusters):
     second = cluster.run(plan_of(without_the_lowest(1), catalogues, "job-second"))[0]
     owner = cluster.parties[int(TABLE.pay.argmin() >= len(deal(TABLE, 1, 1)[0]))]
     assert first.disclosure.breaches == []
-    assert [(breach.limit, breach.term) for breach in second.disclosure.breaches] == [("differencing", owner)]
+    breaches = [(breach.limit, breach.term) for breach in second.disclosure.breaches]
+    assert breaches == [("differencing", owner), ("counts", "flow")]  # The flow shows that the rule drops one row.
