@@ -56,6 +56,7 @@ def test_each_change_is_counted_by_column_and_a_large_one_names_its_key(clusters
     assert (result.model.rows, result.model.events, result.rows) == (len(fitted), fitted.y.sum(), ROWS)
 
 
+@pytest.mark.slow
 def test_levels_that_the_schemas_do_not_publish_are_merged_with_a_warning(clusters):
     random = np.random.default_rng(0)
     levels = random.integers(50, size=400)

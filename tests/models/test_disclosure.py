@@ -26,6 +26,7 @@ from parties.node import log
 from parties.node.vault import Vault
 
 
+@pytest.mark.slow
 def test_one_owner_who_enforces_is_enough_and_the_strictest_count_applies(clusters):
     table = changed(spread(7), ward="d")
     with policy(clusters(2), ranks=[1]) as cluster:

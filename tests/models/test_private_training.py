@@ -130,6 +130,7 @@ def test_a_network_learns_what_no_line_can(clusters, mode):
     assert result.metrics.accuracy == pytest.approx(accuracy, abs=0.05)
 
 
+@pytest.mark.slow
 def test_metrics_without_their_noise_are_those_of_the_exported_model(clusters):
     table, cluster = patients(3000).drop(columns="score"), clusters(2)
     for mode in ("federated", "shared"):

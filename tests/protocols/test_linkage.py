@@ -155,6 +155,7 @@ def test_a_policy_counts_the_rows_that_are_left_after_linking(clusters):
     assert cluster.train(spec, [OURS, THEIRS])[0].rows == 27
 
 
+@pytest.mark.slow
 def test_a_quote_is_the_cost_of_the_largest_overlap(clusters):
     tables = [OURS.assign(who=OURS.index // 2), THEIRS, OURS[["id"]].assign(b=OURS.index % 4)]
     plan = clusters(3).plan(linked("linear", group="who", holdout=0.2), tables)

@@ -80,6 +80,7 @@ def test_a_planted_opening_shows(clusters, fault):
     assert plain_messages(record_plan(clusters(2), plan, planted)[0]["view"])
 
 
+@pytest.mark.slow
 def test_a_job_that_sets_its_iterations_runs_them_all_and_opens_no_bit(clusters):
     plan = clusters(2).plan(job("logistic", training={"iterations": 7}, features=FEATURES), sites())
     *parties, dealer = record_plan(clusters(2), plan)

@@ -31,6 +31,8 @@ from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.privacy import attacks, membership
 
+pytestmark = pytest.mark.slow
+
 _RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(_RANDOM.normal(size=(600, 40)).round(2)).add_prefix("x")
 TABLE["y"] = (TABLE.x0 > 0) * 1 + 2 * _RANDOM.integers(2, size=600)
@@ -70,7 +72,6 @@ def own_losses(cluster, rank, model):
     ).abs()
 
 
-@pytest.mark.slow
 def test_the_same_network_at_epsilon_1_stays_within_its_bound(clusters):
     (cluster := clusters(2)).train(
         private(NETWORK | {"training": {"epochs": 25, "batch_size": 100}}), deal(TABLE, 1, 1)
@@ -100,7 +101,6 @@ def test_too_few_rows_and_no_holdout_are_said(clusters):
         audited(cluster)
 
 
-@pytest.mark.slow
 def test_unseen_rows_raise_an_alarm_no_more_often_than_stated():
     """The model has learnt from neither side, and the sides are drawn 400 times."""
     random, label = np.random.default_rng(1), (inputs := np.random.default_rng(2).normal(size=(1600, 3)))[:, 0] > 0
@@ -167,7 +167,6 @@ def test_a_model_that_fails_the_gate_stays_as_shares(clusters):
     ],
     ids=["number", "binary", "classes"],
 )
-@pytest.mark.slow
 def test_the_gate_turns_where_the_attack_in_the_clear_says(clusters, spec):
     cluster, tables = clusters(2), deal(TABLE, 1, 1)
     result, onnx = cluster.train(spec | {"gate": 0.99}, tables)

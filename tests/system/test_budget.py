@@ -23,6 +23,8 @@ from parties.node.ledger import Ledger
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 
+pytestmark = pytest.mark.slow
+
 PARTIES = ["north", "south"]
 
 
@@ -81,7 +83,6 @@ def north(tmp_path):
     return ask
 
 
-@pytest.mark.slow
 def test_twenty_jobs_racing_for_one_budget_never_overspend_it(deployment):
     spec = counting(offered(deployment, "race", epsilon=1.1))
     with ThreadPoolExecutor(20) as pool:
@@ -114,12 +115,12 @@ def test_twenty_approvals_at_once_never_overspend_it_either(north):
 @pytest.mark.parametrize(
     ("point", "spec", "charges"),
     [
-        pytest.param("sharing", training, 1, marks=pytest.mark.slow),
-        pytest.param("charging", training, 2, marks=pytest.mark.slow),
-        pytest.param("opening", training, 2, marks=pytest.mark.slow),
-        pytest.param("training", training, 1, marks=pytest.mark.slow),
-        pytest.param("stepping", training, 1, marks=pytest.mark.slow),
-        pytest.param("committing", training, 1, marks=pytest.mark.slow),
+        ("sharing", training, 1),
+        ("charging", training, 2),
+        ("opening", training, 2),
+        ("training", training, 1),
+        ("stepping", training, 1),
+        ("committing", training, 1),
         ("releasing", counting, 1),
     ],
 )
@@ -142,7 +143,6 @@ def test_a_kill_never_leaves_a_release_uncharged(deployment, point, spec, charge
         assert result.cost.resumed_steps == spending.opened - 1 > 0
 
 
-@pytest.mark.slow
 def test_a_retry_that_the_budget_cannot_bear_fails(deployment):
     with deployment.held("opening", training(offered(deployment, "tight", epsilon=1))) as job_id:
         os.kill(deployment.workers("north")[0].pid, signal.SIGKILL)
@@ -168,7 +168,6 @@ def test_the_quote_and_the_approval_show_the_charge_and_a_cancelled_job_gets_it_
     eventually(lambda: account(deployment.homes["north"], "shown").spent == 0)
 
 
-@pytest.mark.slow
 def test_what_is_said_to_fit_does(north):
     Vault(north.home).set_budget("data", Budget(epsilon=2), "its owner")
     assert north(training(epsilon=1.2)).state == "approved"

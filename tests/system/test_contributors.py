@@ -17,6 +17,8 @@ from mpc_service.contract.validation.draft import Job
 from parties.engine.bounding import bounded
 from parties.engine.shared import Shared
 
+pytestmark = pytest.mark.slow
+
 PARTIES = ["north", "south"]
 UNIT = {"type": "number", "range": [0, 1]}
 COLUMNS = {
@@ -44,7 +46,6 @@ def invited(deployment, dataset, count=1, rows=1000, days=1, inputs=("a",)):
 
 
 @pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
-@pytest.mark.slow
 def test_small_clinics_take_part_beside_a_party(deployment):
     table, folder = people(900), deployment.folder
     deployment.offer("north", table[:300], "study")
@@ -114,7 +115,6 @@ def test_wild_values_are_clamped_and_an_upload_counts_at_all_parties_or_at_none(
 
 
 @pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
-@pytest.mark.slow
 def test_the_gate_tells_a_model_that_knows_contributed_rows_by_heart(deployment):
     """On 60 rows of noise, the loss attack's AUC is near 0.5 with one input and near 0.9 with 50."""
     (client,), upload = invited(deployment, "wide", inputs=[f"x{index}" for index in range(50)])

@@ -33,6 +33,8 @@ from parties.data.embedding import EmbeddingOptions
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 
+pytestmark = pytest.mark.slow
+
 MINILM = {"type": "text", "encoder": "minilm"}
 DINOV2 = {"type": "image", "encoder": "dinov2-112"}
 ODD = ["Голова болит, 头很痛 🤕", "the pain goes on and on " * 3000, "CAFÉ's \t bill?!", "7"]
@@ -57,7 +59,6 @@ def references():
 
 
 @pytest.mark.parametrize("name", ["minilm", "multilingual"])
-@pytest.mark.slow
 def test_texts_match_sentence_transformers(references, name):
     texts, known = [*NOTES.text[:5], *ODD], ENCODERS[name]
     embed = Embedder(EmbeddedFeature(type="text", encoder=name), threads=2)
@@ -66,7 +67,6 @@ def test_texts_match_sentence_transformers(references, name):
     assert (embed(texts[2:3]) == ours[2]).all()
 
 
-@pytest.mark.slow
 def test_an_encoder_that_sentence_transformers_6_saved(references, tmp_path, monkeypatch):
     known, texts = ENCODERS["minilm"], [*NOTES.text[:2], *ODD]
     theirs = references[0].SentenceTransformer(known.repository, revision=known.revision, device="cpu")
@@ -91,7 +91,6 @@ def test_an_encoder_that_sentence_transformers_6_saved(references, tmp_path, mon
 
 
 @pytest.mark.parametrize("name", ["dinov2", "dinov2-112"])
-@pytest.mark.slow
 def test_images_match_transformers(references, name):
     known, photo = ENCODERS[name], load_sample_image("flower.jpg")
     images, size = [photo, photo[:40, :70, 0]], {"height": known.side, "width": known.side}
@@ -237,7 +236,6 @@ def scans(folder, count):
     return pd.DataFrame({"x": [f"scans/{row}.png" for row in range(count)], "y": digits.target[:count]}), images
 
 
-@pytest.mark.slow
 def test_images_as_files_at_one_owner_and_as_arrays_at_another(clusters, tmp_path):
     table, images = scans(tmp_path, 30)
     table[:10].to_csv(path := tmp_path / "table.csv", index=False)

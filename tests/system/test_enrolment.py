@@ -169,6 +169,7 @@ def test_doctor_warns_of_a_slow_link(homes, monkeypatch, link, words):
     assert (finding.level, words in finding.text) == ("warning", True)
 
 
+@pytest.mark.slow
 def test_rest_over_tls_says_which_thing_is_wrong(tmp_path):
     def refusal(certificate, trusted):
         (tmp_path / "served.pem").write_text(certificate.member.certificate)

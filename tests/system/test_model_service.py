@@ -10,6 +10,8 @@ from sklearn.metrics import log_loss, r2_score
 from support.deployment import QUICK, TABLE, Deployment, assert_right, eventually
 from support.oracles import run_onnx
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = {"features": {"a": {"type": "number", "range": [-9, 9]}}, "label": {"column": "y", "type": "binary"}}
 
 

@@ -36,6 +36,8 @@ from parties.node.requests import Requests
 from parties.node.studies import Studies
 from parties.node.vault import Vault
 
+pytestmark = pytest.mark.slow
+
 MARKUP, FORMULA = '"><marquee>$x^$', "=1+cmd|' /C calc'!A0"
 _RANDOM = np.random.default_rng(0)
 ODD = pd.DataFrame(
@@ -110,7 +112,6 @@ def test_each_needs_its_own_login_and_starts_empty(up):
         tab.page.close()
 
 
-@pytest.mark.slow
 def test_an_analyst_trains_and_an_owner_approves_by_keyboard(up, analyst, owner):
     analyst.press("Jobs", "link")  # The overview must be gone, or its old link could take the next key.
     expect(analyst.page.get_by_text("supplies randomness")).to_have_count(0)
@@ -151,7 +152,6 @@ def test_an_analyst_trains_and_an_owner_approves_by_keyboard(up, analyst, owner)
     assert analyst.page.context.cookies() == []
 
 
-@pytest.mark.slow
 def test_the_editor_asks_again_for_a_slow_quote_and_uploads_a_network(up):
     tab = Tab(up.browser, up.url).sign_in(up.token)
     tab.sees("supplies randomness")
@@ -171,7 +171,6 @@ def test_the_editor_asks_again_for_a_slow_quote_and_uploads_a_network(up):
     tab.page.close()
 
 
-@pytest.mark.slow
 def test_progress_cancelling_and_refusal(up, analyst, owner):
     endless = job(
         "mlp",
@@ -223,7 +222,6 @@ def plotted(tab):
     return [text.strip() for source in sources for text in ElementTree.fromstring(base64.b64decode(source)).itertext()]
 
 
-@pytest.mark.slow
 def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
     for page in ("/datasets/odd", "/new?dataset=odd", f"/jobs/{odd}"):
         analyst.go(page)
@@ -257,7 +255,6 @@ def test_markup_and_formulas_stay_text(up, analyst, owner, odd, tmp_path):
     assert 1 <= report.page.pdf(format="A4").count(b"/Type /Page\n") <= 5
 
 
-@pytest.mark.slow
 def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
     copy = up.homes["north"].path / "results" / odd  # With it, the audit would need no file.
     eventually((copy / "result.json").exists)
@@ -279,7 +276,6 @@ def test_an_owner_audits_a_model_and_reads_the_log(up, analyst, owner, odd):
     )
 
 
-@pytest.mark.slow
 def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     def write(label, text):
         analyst.page.get_by_label(re.compile(f"^{label}")).press_sequentially(text)
@@ -348,7 +344,6 @@ def test_a_study_from_its_form_to_its_record(up, analyst, owner, odd):
     owner.page.emulate_media(media="null")
 
 
-@pytest.mark.slow
 def test_other_results_side_by_side_and_the_budget(up, analyst, owner, odd):
     trees = finished(up, job("trees", model={"trees": 2, "depth": 2, "bins": 8}, dataset="odd", holdout=0.4))
     analyst.go(f"/jobs/{trees}")

@@ -19,6 +19,8 @@ from parties.node import worker
 from parties.node.checkpoints import Checkpoints
 from parties.node.requests import Requests
 
+pytestmark = pytest.mark.slow
+
 NOTICED_WITHIN = 30
 
 
@@ -29,7 +31,6 @@ def deployment(tmp_path_factory):
         yield made.start()
 
 
-@pytest.mark.slow
 def test_a_job_resumes_after_everything_is_killed_and_nothing_is_left_open_to_others(deployment):
     with deployment.held("training") as job_id:
         eventually(lambda: list(deployment.folder.glob("south/checkpoints/*/*.npz")))
@@ -45,7 +46,6 @@ def test_a_job_resumes_after_everything_is_killed_and_nothing_is_left_open_to_ot
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
-@pytest.mark.slow
 def test_a_peer_that_dies_or_hangs_is_noticed_and_named(deployment, number):
     with deployment.held("sharing", QUICK) as job_id:
         os.killpg(deployment.processes["south"].pid, number)
@@ -58,7 +58,6 @@ def test_a_peer_that_dies_or_hangs_is_noticed_and_named(deployment, number):
     assert_right(deployment.result(job_id))
 
 
-@pytest.mark.slow
 def test_a_job_that_is_interrupted_too_often_fails_with_the_cause(deployment):
     job_id = deployment.submit(RESUMABLE)
     for done in range(2):
@@ -68,7 +67,6 @@ def test_a_job_that_is_interrupted_too_often_fails_with_the_cause(deployment):
     assert "The worker at south died" in deployment.ended(job_id).error.message
 
 
-@pytest.mark.slow
 def test_a_party_on_another_version_is_refused_before_the_job_starts_and_is_then_restored(deployment, tmp_path):
     south, before = deployment.homes["south"], deployment.submit()
     deployment.result(before)
@@ -98,7 +96,6 @@ def test_a_party_on_another_version_is_refused_before_the_job_starts_and_is_then
     assert_right(deployment.result(deployment.submit()))
 
 
-@pytest.mark.slow
 def test_a_request_that_a_node_has_lost_is_sent_again(deployment):
     north = deployment.homes["north"]
     deployment.set_policy("north", "")
@@ -121,7 +118,7 @@ class CrashError(Exception):
 @pytest.mark.parametrize(
     "spec",
     [
-        pytest.param(job("logistic", features=FEATURES, training={"iterations": 6}), marks=pytest.mark.slow),
+        job("logistic", features=FEATURES, training={"iterations": 6}),
         job("mlp", model={"hidden": [8]}, features=FEATURES, training={"epochs": 4, "batch_size": 32}),
         pytest.param(
             job("logistic", features=FEATURES, training={"iterations": 6}, holdout=0.4) | {"gate": 0.9},
