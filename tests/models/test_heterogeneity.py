@@ -1,13 +1,20 @@
 """Site heterogeneity, against R's fits at each site and metafor's meta-analysis of them."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
+from support.cluster import enrol_with_data, plan_of
 from support.oracles import NUMBER, job
 from support.owners import policy, result_of
 from support.r import run_r
 
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.schema import Schema
+from parties.data.encoding import encode_table
+from parties.learning.tasks.additions.heterogeneity import _own_figures
+from parties.node.vault import Vault
 
 FEATURES = {"x": {"type": "number"}, "z": {"type": "number"}, "ward": {"type": "category", "values": ["a", "b", "c"]}}
 SURVIVAL = {"column": "weeks", "type": "survival", "event": "y"}
@@ -116,3 +123,44 @@ def test_an_estimate_that_rests_on_few_rows_is_never_shown(clusters):
 def test_what_cannot_be_pooled_is_refused(clusters, parties, model, message):
     with pytest.raises((JobError, ValueError), match=message):
         clusters(parties).plan(job("logistic", model=model, features=FEATURES), sites()[:parties])
+
+
+def wards(**counts):
+    """A site with these numbers of rows by ward, of which every other one has `x`."""
+    table = pd.DataFrame({"ward": np.repeat(list(counts), list(counts.values()))})
+    return table.assign(x=np.arange(len(table)) % 2, y=np.random.default_rng(0).normal(size=len(table)).round(3))
+
+
+def has_an_estimate_under_the_limits(folder, table, formula, term):
+    """Whether a site with this table has an estimate. The other site has many rows of every sort."""
+    homes = enrol_with_data(folder, table, pd.concat([table, wards(a=40, b=40, c=40)]).fillna(0))
+    vaults = {home.path.name: Vault(home) for home in homes[:2]}
+    model = {"kind": "linear", "heterogeneity": term, "site_estimates": True}
+    data = {"holdout": 0, "features": {"ward": FEATURES["ward"]} if "ward" in formula else None}
+    plan = plan_of({"formula": formula, "data": data, "model": model}, {n: v.catalogue() for n, v in vaults.items()})
+    own = encode_table(plan, "north", vaults["north"].read("data", vaults["north"].fingerprint("data")), "secret")
+    return bool(_own_figures(plan, dataclasses.replace(own, least_count=5, enforces=True))[2])
+
+
+@pytest.mark.parametrize(
+    ("table", "formula", "term", "has_estimate"),
+    [
+        (wards(a=3, b=30, c=30), "y ~ ward", "ward=b", False),
+        (wards(a=30, b=30, c=1), "y ~ ward", "ward=b", True),
+        (wards(a=6, b=30, c=30), "y ~ x*ward", "x", False),
+        (wards(a=3, b=30, c=1), "y ~ x + ward", "x", True),
+        # All rows that have x have z, but for one, so the estimate sets that row against the five without either.
+        (wards(a=60).assign(x=[0] * 5 + [1] * 55, z=[0] * 6 + [1] * 54), "y ~ x + z", "x", False),
+    ],
+    ids=["a rare reference", "another rare level", "a rare cell", "rare covariates", "one row by a covariate"],
+)
+def test_a_site_has_no_estimate_that_compares_a_few_of_its_rows(tmp_path, table, formula, term, has_estimate):
+    assert has_an_estimate_under_the_limits(tmp_path, table, formula, term) == has_estimate
+
+
+@pytest.mark.parametrize("term", ["z", "z'", "rcs(z)"])
+def test_a_spline_is_no_effect_to_pool(term):
+    schema = Schema(rows=100, columns=dict.fromkeys("yz", {"type": "number", "range": [0, 100]}))  # noqa: RUF024
+    spec = {"formula": "y ~ rcs(z, [40, 50, 60])", "model": {"kind": "linear", "heterogeneity": term}}
+    with pytest.raises(JobError, match="is a spline or a part of one"):
+        plan_of(spec, {site: {"data": schema} for site in "abc"})

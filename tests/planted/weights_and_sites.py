@@ -4,6 +4,7 @@ from planted import Fault
 
 _HETEROGENEITY = "parties/learning/tasks/additions/heterogeneity.py"
 _FEW_ROWS = "models/test_heterogeneity.py::test_an_estimate_that_rests_on_few_rows_is_never_shown"
+_FEW_COMPARED = "models/test_heterogeneity.py::test_a_site_has_no_estimate_that_compares_a_few_of_its_rows"
 
 FAULTS = [
     Fault(
@@ -19,6 +20,20 @@ FAULTS = [
         "* has_estimate).sum().le(0)",
         "* has_estimate).sum().le(1)",
         _FEW_ROWS,
+    ),
+    Fault(
+        "sites: an estimate may rest on a rare reference level",
+        _HETEROGENEITY,
+        "counts[:1].tolist()",
+        "counts[:0].tolist()",
+        _FEW_COMPARED,
+    ),
+    Fault(
+        "sites: a covariate may leave the estimate to one row",
+        _HETEROGENEITY,
+        "MAX_LEVERAGE * freedom",
+        "MAX_LEVERAGE",
+        _FEW_COMPARED,
     ),
     Fault(
         "propensity: the balance of a small cell is shown",

@@ -13,7 +13,6 @@ from mpc_service.contract.tasks.additions.heterogeneity import Q_UNIT
 from parties.learning.linear_algebra import PRECISION
 from parties.tensor import SecretTensor
 
-LARGEST_Z = 2.0**13  # Of a site's estimate over its standard error.
 ABSENT = 1000.0  # The logarithm of the standard error of a site without an estimate, which gives it no weight.
 _LEAST_EXCESS = 2.0**-30
 

@@ -19,6 +19,7 @@ from mpc_service.contract.results.result import Result
 from mpc_service.contract.tasks.additions.base import Addition
 
 LEAST_SITES = 3  # The pooled figures of two sites can be solved for the estimates of both.
+LARGEST_Z = 2**13  # Of a site's estimate over its standard error. The squares of larger ones could overflow.
 Q_UNIT = 4096  # Cochran's Q is opened over this, which keeps it in the engine's range.
 PRECISION = 30
 POOLED = "heterogeneity"  # The sites pooled, the estimate's z, the logarithms of its error and of tau2, and Q.
@@ -134,6 +135,9 @@ def chosen_input(plan: Plan) -> int:
     places = next((places for name, places in by_name.items() if fold(name) == fold(asked)), [])
     if not places:
         raise JobError((SiteHeterogeneity.key, f"the model has no term {asked!r}; name one{near(asked, by_name)}"))
+    if any(places[0] in own for term, own in design.terms.items() if "rcs(" in term):
+        message = f"{asked!r} is a spline or a part of one, and no single coefficient is its effect; name another term"
+        raise JobError((SiteHeterogeneity.key, message))
     if len(places) > 1:
         example = design.input_names[places[0]]
         raise JobError((SiteHeterogeneity.key, f"{asked!r} has several coefficients; name one, such as {example!r}"))
@@ -158,8 +162,9 @@ def _left_out(plan: Plan, name: str, sites: int) -> str:
     can_take_firth = plan.design.classes and not plan.model.settings.firth
     remedy = "Set model.firth, or use a simpler model." if can_take_firth else "Use a simpler model."
     return (
-        f"{outcome} A site has no estimate if that term is constant or separated there, or if its own rows are too few "
-        f"for its disclosure limits. {remedy}"
+        f"{outcome} A site has no estimate if that term is constant, redundant or separated there, if it is over "
+        f"{LARGEST_Z:,} standard errors from 0, or if the site's own rows are too few for its disclosure limits. "
+        f"{remedy}"
     )
 
 
