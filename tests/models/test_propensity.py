@@ -9,6 +9,7 @@ from support.oracles import assert_pooled, deal
 from support.owners import ask, policy, result_of
 
 from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.validation.plans import parse_plan
 
 PROPENSITY = "treated ~ age + log(cost) + ward"
@@ -103,8 +104,15 @@ def test_an_owner_holds_the_propensity_model_to_its_job_and_to_the_policy(cluste
         (weighted("treated ~ agee"), "data.weights.propensity.*did you mean 'age'"),
         (weighted("ward ~ age"), "more than two values"),
         (weighted(holdout=0.2), "for all the rows"),
+        (weighted() | {"gate": 0.6}, "data.weights: the release gate"),
+        (weighted() | {"model": {"kind": "logistic", "class_weight": "balanced"}}, "undo the balance"),
     ],
 )
 def test_weights_that_cannot_be_made_are_refused(clusters, spec, message):
     with pytest.raises((JobError, ValueError), match=message):
         clusters(2).plan(spec, deal(cohort(), 1, 1))
+
+
+def test_a_fixed_number_of_passes_holds_for_the_propensity_model_too(clusters):
+    plan = clusters(2).plan(weighted() | {"training": {"iterations": 12}}, deal(cohort(), 1, 1))
+    assert plan.propensity.model.steps == 12 and not opens_stopping_bits(plan)

@@ -13,16 +13,17 @@ from mpc_service.contract.validation.draft import Job
 _ROW_KEYS = {"dataset", "parties", "contributions", "missing", "incomplete", "where"}
 _COLUMN_KEYS = {"features", "derive", "operands", "verbatim"}
 _PLANNED_KEYS = {*_COLUMN_KEYS, "label", "interactions"}
+_PASS_KEYS = {"iterations", "early_stopping"}
 _KEY = "data.weights.propensity"
 
 
 def propensity_job(job: BaseJob) -> Job:
-    """Give the logistic regression of a job's treatment, with that job's rules and declarations."""
+    """Give the logistic regression of a job's treatment, with that job's rules, declarations and passes."""
     data = job.data.model_dump(include=_ROW_KEYS | _COLUMN_KEYS) | {"holdout": 0}
+    training = job.training.model_dump(include=_PASS_KEYS)
+    model = {"kind": LogisticRegression.name}
     with reported_as_propensity():
-        return validated(
-            Job, {"formula": job.data.propensity, "data": data, "model": {"kind": LogisticRegression.name}}
-        )
+        return validated(Job, {"formula": job.data.propensity, "data": data, "model": model, "training": training})
 
 
 def check_propensity_job(plan: Plan) -> None:
@@ -31,7 +32,7 @@ def check_propensity_job(plan: Plan) -> None:
         raise JobError((_KEY, "the plan and its job disagree on whether there is a propensity model"))
     if not plan.propensity_job:
         return
-    planned = {"data": _PLANNED_KEYS, "training": {"iterations", "early_stopping"}}
+    planned = {"data": _PLANNED_KEYS, "training": _PASS_KEYS}
     data = plan.job.data.model_copy(update=dict.fromkeys(_COLUMN_KEYS - {"derive"}))
     wanted = propensity_job(plan.job.model_copy(update={"data": data}))
     if wanted.model_dump(exclude=planned) != plan.propensity_job.model_dump(exclude=planned):

@@ -41,6 +41,10 @@ class PropensityWeighting(Addition):
         """Refuse what would take rows out of the propensity model, or keep the weighted fit from being released."""
         if job.data.holdout or job.data.folds:
             yield self.key, "propensity weights are for all the rows; remove data.holdout and data.folds"
+        if job.gate:
+            yield self.key, "the release gate, which the job or an owner's policy sets, needs a holdout; remove this"
+        if required(job.model).class_weight:
+            yield "model.class_weight", "this would undo the balance that propensity weights give; remove it"
         if job.release == "none":
             yield self.key, "a model with propensity weights cannot stay as shares; name a recipient"
 
@@ -84,8 +88,8 @@ class PropensityWeighting(Addition):
             raise InputError(f"The treatment {treatment!r} is the same in all rows. Check data.weights and the rules.")
         if has_failed:
             raise InputError(
-                "The propensity model could not be fitted. Run its formula as a job of its own to learn why, or use "
-                "fewer terms."
+                "The propensity model could not be fitted. Run its formula as a job of its own to learn why, raise "
+                "any training.iterations, or use fewer terms."
             )
         if is_extreme:
             raise InputError(
