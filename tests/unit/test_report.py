@@ -42,9 +42,9 @@ SCHEMA = Schema(
 SURVIVAL = {"column": "day", "type": "survival", "event": "ill"}
 
 
-def result_of(job, version="7.7.7", **fields):
+def result_of(job, version="7.7.7", sites=2, **fields):
     """A result with these figures, as if the parties had run the job."""
-    plan = plan_of(job, {"north": {"data": SCHEMA}, "south": {"data": SCHEMA}})
+    plan = plan_of(job, {site: {"data": SCHEMA} for site in ["north", "south", "east", "west"][:sites]})
     entries = [
         own.model_copy(update={"details": own.details | {"version": version}}) for own in EARLIER.receipts.entries
     ]
@@ -165,6 +165,45 @@ def test_the_methods_follow_the_plan_and_name_the_version_that_ran(adjusted):
     assert "did not record its version" in earlier.methods and "40% of the rows" in earlier.chapters[0].methods
     cox = result_of({"formula": "Surv(day, ill) ~ age + strata(ward)", "model": {"kind": "cox", "ties": "efron"}})
     assert "Efron's method. The baseline hazard was stratified by ward." in document_of(cox).chapters[0].methods
+
+
+def methods_of(result):
+    return document_of(result).chapters[0].methods
+
+
+def test_the_methods_claim_no_step_that_came_to_nothing():
+    model = {"kind": "logistic", "heterogeneity": "dose"}
+    job = {"formula": "ill ~ dose", "data": {"folds": 5}, "model": model}
+    text = methods_of(result_of(job, sites=3, model=fitted("logistic", {"dose": 1})))
+    assert "too few sites had an estimate" in text and "gave no metrics" in text
+    assert "DerSimonian" not in text and "cross-validated" not in text
+
+    pooled = {"term": "dose", "method": "", "estimate": 1, "standard_error": 1, "interval": (-1, 3), "tau2": 0, "i2": 0}
+    found = fitted("logistic", {"dose": 1}, heterogeneity=pooled | {"test": {"chi2": 1, "df": 2, "p": 0.6}})
+    text = methods_of(result_of(job, sites=4, model=found, metrics={"rows": 900, "folds": 5}))
+    assert "Only 3 of the 4 sites" in text and "in 5 random folds" in text
+
+    gated = {"formula": "ill ~ dose", "gate": 0.6, "model": {"kind": "logistic"}}
+    text = methods_of(result_of(gated, gate={"limit": 0.6, "passed": False}))
+    assert "failed the release gate" in text and "confidence intervals" not in text
+
+
+def test_the_methods_say_how_rows_were_weighted_and_classes_ordered():
+    data = {"weights": {"propensity": "old ~ dose"}, "derive": {"old": "age > 60"}}
+    text = methods_of(result_of({"formula": "day ~ rare", "data": data, "model": {"kind": "linear"}}))
+    for phrase in ("old as age > 60", "without an outcome or a treatment", "by weighted least squares"):
+        assert phrase in text
+    data = {"label": {"column": "ward", "type": "category", "values": ["b", "a", FORMULA]}}
+    text = methods_of(result_of({"formula": "ward ~ age", "data": data, "model": {"kind": "ordinal"}}))
+    assert f"in the order b < a < {FORMULA}" in text
+
+
+def test_a_contrast_with_the_intercept_is_not_passed_off_as_a_ratio():
+    contrasts = {"at sixty": "intercept + 60*age", "decade": "10*age"}
+    job = {"formula": "ill ~ age", "model": {"kind": "logistic", "contrasts": contrasts}}
+    found = dict.fromkeys(contrasts, {"estimate": 1, "standard_error": 0.2, "interval": (0.6, 1.4), "p": 0.01})  # noqa: RUF024
+    table = summary.tables_of(result_of(job, model=fitted("logistic", {"age": 0.1}, contrasts=found)))["contrasts"]
+    assert table.layout.notes == ["With the intercept in it, a contrast gives the odds and no ratio: at sixty."]
 
 
 def test_a_baseline_table_marks_what_is_hidden():

@@ -93,7 +93,7 @@ def chapter_of(name: str, result: Result, plan: Plan) -> Chapter:
         warnings=[warning for warning in result.warnings if warning != MADE_UP],
         tables=tables_of(result, plan),
         remarks=list(sentences.remarks(result, plan)),
-        methods=methods.of_analysis(plan),
+        methods=methods.of_analysis(result, plan),
     )
 
 

@@ -1,10 +1,12 @@
 """Tables of what a regression finds besides its coefficients: tests, contrasts, heterogeneity, balance, imputation."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mpc_service.contract.models.fitted import Balance, ChiSquareTest, Contrast, FittedModel, Heterogeneity, Imputation
 from mpc_service.contract.results.study import LikelihoodRatioTest
 from mpc_service.contract.results.summary.formatting import (
+    HIDDEN,
     NOT_AVAILABLE,
     NOT_ESTIMABLE,
     Cell,
@@ -22,6 +24,7 @@ from mpc_service.contract.results.summary.table import INTERVAL, Layout, Line, R
 GOOD_BALANCE = 0.1  # The customary bound on a standardised mean difference.
 
 _NORMAL_QUANTILE = 1.959963984540054  # At 97.5%.
+_INTERCEPT = re.compile(r"(?<![^-+*/(\s])intercept(?![^-+*/)\s])")  # As a whole name in a contrast.
 
 
 def inference_tables(
@@ -85,7 +88,11 @@ def _contrasts(contrasts: Mapping[str, Contrast], scale: Scale, definitions: Map
         texts = [p_value_text(own.p), error_text(own.estimate, own.standard_error)]
         lines.append(scale.line(label, own.estimate, own.interval, *texts))
     headings = [scale.heading(), "p", "Coefficient (SE)"]
-    return _estimates(contrasts, "Contrasts", Layout(headings, lines, no_effect=scale.no_effect))
+    notes = []
+    if scale.ratio_name and (levels := [name for name, text in definitions.items() if _INTERCEPT.search(text)]):
+        level = scale.ratio_name.removesuffix(" ratio")
+        notes.append(f"With the intercept in it, a contrast gives the {level} and no ratio: {', '.join(levels)}.")
+    return _estimates(contrasts, "Contrasts", Layout(headings, lines, notes, scale.no_effect))
 
 
 def _thresholds(thresholds: Mapping[str, Contrast]) -> Table:
@@ -127,7 +134,10 @@ def _heterogeneity(found: Heterogeneity, scale: Scale) -> Table:
 
 def _balance(balance: Mapping[str, Balance], labels: Mapping[str, str]) -> Table:
     rows: list[Row] = [(name, [own.before, own.after]) for name, own in balance.items()]
-    lines = [Line(labels.get(name, name), [fixed(own.before, 3), fixed(own.after, 3)]) for name, own in balance.items()]
+    lines = [
+        Line(labels.get(name, name), [HIDDEN if value is None else fixed(value, 3) for _, value in own])
+        for name, own in balance.items()
+    ]
     note = f"Standardised mean differences between the groups. Within {GOOD_BALANCE} of 0 is usually taken as balanced."
     layout = Layout(["Before weighting", "After weighting"], lines, [note])
     return Table(["before", "after"], rows, labels=labels, title="Balance of the covariates", layout=layout)

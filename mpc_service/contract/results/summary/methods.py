@@ -8,23 +8,28 @@ from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
 from mpc_service.contract.job.sections import Data
+from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.proportional_hazards import tested_terms
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
+from mpc_service.contract.results.summary.performance import class_names
 
 _MOST_LISTED = 20
 _POOLED_FOLDS = "The metrics are of all folds' predictions together, and the estimates are from a fit to all rows."
 
 
-def of_analysis(plan: Plan) -> str:
-    """Describe one analysis: its rows, its model or its statistics, and its validation."""
+def of_analysis(result: Result, plan: Plan) -> str:
+    """Describe one analysis: its rows, its model or its statistics, and its validation.
+
+    The result says which of the planned steps came to nothing.
+    """
     parts = [_rows(plan), _missing_values(plan), _outcome(plan)] if plan.job.reads_rows else []
     if plan.job.statistics:
         parts.append(_statistics(plan))
     elif plan.job.trains:
-        parts += [_model(plan), _inference(plan), _validation(plan)]
+        parts += [_model(plan), _inference(result, plan), _heterogeneity(result, plan), _validation(result, plan)]
     else:
         parts.append(_stored_model(plan))
     if plan.job.privacy:
@@ -85,7 +90,8 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"The columns of the data set {data.dataset!r} at {owners} were linked on {_listed(data.keys)}."
     else:
         yield f"The rows came from the data set {data.dataset!r} at {owners}."
-    if derivations := _derivations(data):
+    models = [plan, plan.propensity] if plan.propensity else [plan]
+    if derivations := dict.fromkeys(text for model in models for text in _derivations(model.job.data)):
         yield f"These columns were derived: {'; '.join(derivations)}."
     if data.where:
         yield f"A row was included if it met all of: {'; '.join(map(rule_text, data.where))}."
@@ -97,7 +103,9 @@ def _missing_values(plan: Plan) -> Iterator[str]:
         yield "Rows that lacked a value in any of the analysis's columns were excluded."
         return
     if job.data.label and not job.predicts:
-        yield "Rows without an outcome were excluded."
+        needed = ["an outcome", *(["a treatment"] if job.data.propensity else [])]
+        needed += [f"a value of {own.column}" for own in job.data.numbers_by_role.values()]
+        yield f"Rows without {_listed(needed, 'or')} were excluded."
     if job.statistics:
         yield "A missing value was left out of the statistics of its own column."
     elif job.imputes_multiply:
@@ -184,8 +192,10 @@ def _model(plan: Plan) -> Iterator[str]:
     yield f"{'An' if title[0] in 'aeiou' else 'A'} {title} {what} was fitted to the pooled rows{_fitting(plan)}."
     if plan.stored:
         yield f"Training went on from the model {plan.stored.id}."
-    if "rcs(" in (job.formula or ""):
-        yield "Here rcs is a restricted cubic spline with those knots."
+    if "rcs(" in f"{job.formula} {data.propensity}":
+        yield "The function rcs is a restricted cubic spline with the knots that it lists."
+    if isinstance(plan.model.kind, OrdinalRegression):
+        yield f"The classes were taken in the order {' < '.join(class_names(plan))}."
     if data.exposure:
         yield f"The logarithm of {data.exposure.column} was the offset."
     if data.offset:
@@ -218,43 +228,63 @@ def _fitting(plan: Plan) -> str:
         return f" by {method}, in {_counted(training.epochs, 'epoch')} with batches of {training.batch_size} rows"
     if settings.trees:
         return f", with {_counted(settings.trees, 'tree')} of depth {settings.depth}"
-    if settings.kind == "linear":
-        return " by least squares"
     penalised = "penalised " if settings.firth or settings.l2 else ""
-    return f" by maximum {penalised}{'partial ' if plan.design.survival else ''}likelihood"
+    weighted = "weighted " if plan.job.data.weights or settings.class_weight else ""
+    if settings.kind == "linear":
+        return f" by {penalised}{weighted}least squares"
+    return f" by maximum {penalised}{weighted}{'partial ' if plan.design.survival else ''}likelihood"
 
 
-def _inference(plan: Plan) -> Iterator[str]:
+def _inference(result: Result, plan: Plan) -> Iterator[str]:
+    if result.gate and not result.gate.passed:
+        yield "The model failed the release gate, so none of its estimates were released."
+        return
     if not plan.model.by_newton or not plan.releases_model:
         return
     settings = plan.model.settings
     if plan.job.data.group:
-        errors = f"cluster-robust standard errors, clustered by {plan.job.data.group}"
+        where = "" if plan.by_columns else " within each site"
+        errors = f"cluster-robust standard errors, clustered by {plan.job.data.group}{where}"
     elif plan.model.card.has_sandwich_errors:
         errors = "Lin and Wei's robust standard errors" if plan.design.survival else "robust (HC0) standard errors"
     else:
         errors = "model-based standard errors"
     yield f"The 95% confidence intervals and two-sided p-values are Wald's, from {errors}."
     if plan.format >= 6 and any(len(places) > 1 for places in plan.design.terms.values()):
-        yield "A term with several coefficients had a joint Wald test."
+        pooled = ", pooled over the imputations by the method D1" if plan.job.imputes_multiply else ""
+        yield f"A term with several coefficients had a joint Wald test{pooled}."
     if settings.contrasts:
         contrasts = _listed(f"{text} ({name})" for name, text in settings.contrasts.items())
         yield f"These linear combinations of the coefficients were estimated: {contrasts}."
     if plan.design.survival and tested_terms(plan.model.card):
         yield "Proportional hazards were checked by score tests of a trend in time, on the Kaplan-Meier scale."
-    if settings.heterogeneity:
-        yield (
-            f"The model was also fitted at each site, and the sites' coefficients of {settings.heterogeneity} were "
-            "pooled in DerSimonian and Laird's random-effects meta-analysis, with Cochran's Q and I²."
-        )
 
 
-def _validation(plan: Plan) -> Iterator[str]:
+def _heterogeneity(result: Result, plan: Plan) -> Iterator[str]:
+    term = plan.model.settings.heterogeneity
+    if not term:
+        return
+    found = result.model.heterogeneity if result.model else None
+    if not found:
+        yield f"A meta-analysis of the sites' coefficients of {term} was planned, but too few sites had an estimate."
+        return
+    yield (
+        f"The model was also fitted at each site, and the sites' coefficients of {term} were pooled in DerSimonian "
+        "and Laird's random-effects meta-analysis, with Cochran's Q and I²."
+    )
+    if (sites := found.test.df + 1) < len(plan.sources):
+        yield f"Only {sites} of the {len(plan.sources)} sites had an estimate, and the meta-analysis is of those alone."
+
+
+def _validation(result: Result, plan: Plan) -> Iterator[str]:
     data = plan.job.data
-    if data.folds == "party":
+    together = f" The rows of each {data.group} stayed together." if data.group else ""
+    if data.folds and not result.metrics:
+        yield "Cross-validation was planned, but gave no metrics."
+    elif data.folds == "party":
         yield f"Performance was cross-validated by leaving out one site at a time. {_POOLED_FOLDS}"
     elif data.folds:
-        yield f"Performance was cross-validated in {data.folds} random folds. {_POOLED_FOLDS}"
+        yield f"Performance was cross-validated in {data.folds} random folds.{together} {_POOLED_FOLDS}"
     if data.holdout_rule:
         yield f"A row was held out of the fit, to measure performance, if {rule_text(data.holdout_rule)}."
     elif data.holdout_fraction:
