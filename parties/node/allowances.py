@@ -232,7 +232,7 @@ def _recipients(plan: Plan) -> set[str]:
 
 def _figures_of_one_party(plan: Plan) -> set[str]:
     job = plan.job
-    asked = {"by_party": job.by_party, "site_estimates": job.model and job.model.site_estimates}
+    asked = {"by_party": job.by_party, "site_estimates": job.trains and job.model and job.model.site_estimates}
     return {key for key, is_asked in asked.items() if is_asked}
 
 

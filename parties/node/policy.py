@@ -76,7 +76,7 @@ class Policy(BaseModel):
         job = plan.job
         if job.by_party and not self.by_party:
             raise InputError("its policy does not allow metrics by party; remove by_party")
-        if job.model and job.model.site_estimates and not self.site_estimates:
+        if job.trains and job.model and job.model.site_estimates and not self.site_estimates:
             raise InputError("its policy does not allow the release of a site's own estimate; remove site_estimates")
         if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
             raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")

@@ -10,10 +10,11 @@ from support.oracles import NUMBER, job
 from support.owners import policy, result_of
 from support.r import run_r
 
-from mpc_service.contract.errors import JobError
+from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job.schema import Schema
 from parties.data.encoding import encode_table
 from parties.learning.tasks.additions.heterogeneity import _own_figures
+from parties.node.policy import Policy
 from parties.node.vault import Vault
 
 FEATURES = {"x": {"type": "number"}, "z": {"type": "number"}, "ward": {"type": "category", "values": ["a", "b", "c"]}}
@@ -164,3 +165,14 @@ def test_a_spline_is_no_effect_to_pool(term):
     spec = {"formula": "y ~ rcs(z, [40, 50, 60])", "model": {"kind": "linear", "heterogeneity": term}}
     with pytest.raises(JobError, match="is a spline or a part of one"):
         plan_of(spec, {site: {"data": schema} for site in "abc"})
+
+
+def test_a_stored_model_does_not_ask_again_for_the_sites_estimates():
+    schema = Schema(rows=100, columns=dict.fromkeys("yz", {"type": "number", "range": [0, 100]}))  # noqa: RUF024
+    catalogues = {site: {"data": schema} for site in "abc"}
+    model = {"kind": "linear", "heterogeneity": "z", "site_estimates": True}
+    trained = plan_of({"formula": "y ~ z", "model": model}, catalogues)
+    with pytest.raises(InputError, match="a site's own estimate"):
+        Policy().check(trained, "a", [])
+    card = trained.model.card
+    Policy().check(plan_of({"task": "evaluate", "model": {"id": card.id}}, catalogues, source=card), "a", [])
