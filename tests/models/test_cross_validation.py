@@ -11,7 +11,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from support.cluster import secret
 from support.oracles import NUMBER, assert_pooled, deal, job, pooled_fit
-from support.owners import result_of
+from support.owners import policy, result_of
 
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.tasks.opening import disclosure_of, outputs_of, reconstruct
@@ -118,6 +118,19 @@ def test_a_fold_that_is_separated_or_lacks_a_level_is_reported(clusters):
     assert not result.model.separated
     assert "In the fit without some site a coefficient has no finite estimate" in " ".join(result.warnings)
     assert "In the fit without some site a level or column was constant" in " ".join(result.warnings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("exposed", "enforce", "has_metrics"), [(1, True, False), (5, True, True), (1, False, True)])
+def test_a_site_is_not_scored_by_the_coefficient_of_a_few_rows_elsewhere(clusters, exposed, enforce, has_metrics):
+    """The first site's slope would be its own difference of means over that of the second site's exposed rows."""
+    table = table_of(120).assign(x=[0, 1] * 30 + [1] * exposed + [0] * (60 - exposed))
+    spec = job("linear", NUMBER | {"column": "amount"}, features={"x": {"type": "number"}}, folds="party")
+    with policy(clusters(2), "by_party: true", enforce):
+        result = result_of(clusters(2), spec | {"by_party": True}, deal(table, 1, 1))
+    assert result.model.coefficients
+    assert [bool(own) for own in (result.metrics, *result.metrics_by_party.values())] == [has_metrics] * 3
+    assert any("without some site has a level" in warning for warning in result.warnings) == (exposed < 5)
 
 
 @pytest.mark.slow

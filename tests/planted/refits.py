@@ -24,6 +24,13 @@ FAULTS = [
         f"{_VALIDATION}::test_a_fold_that_fails_leaves_the_model_and_no_metrics",
     ),
     Fault(
+        "folds: a site is scored by a fit with a small cell",
+        _FOLDS,
+        "(by_site.sum(0) - by_site)",
+        "by_site.sum(0)",
+        f"{_VALIDATION}::test_a_site_is_not_scored_by_the_coefficient_of_a_few_rows_elsewhere",
+    ),
+    Fault(
         "folds: the Brier score of a small class is opened",
         "parties/learning/disclosure/metrics.py",
         '"rank_sum", *_FIGURES]',

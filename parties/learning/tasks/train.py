@@ -32,7 +32,7 @@ def _train_and_score(work: Work, checked: CheckedRows) -> tuple[Outputs, dict[st
     scored = None
     for addition in additions_of(plan.job):
         if addition.key in SCORERS:
-            scored, added = SCORERS[addition.key](work, fit)
+            scored, added = SCORERS[addition.key](work, checked, fit)
             outputs |= added
         elif not addition.replaces_fit:
             outputs |= FOLLOWERS[addition.key](work, checked, fit)

@@ -6,12 +6,14 @@ from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened, Output
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.disclosure_limits import ENFORCED
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
 
 # Whether any fold's fit failed, was separated, or had to leave out a column. Which fold it was stays secret, since a
 # fold can be one site.
 FOLD_FLAGS = "folds"
+SMALL_CELL = "folds:cell"  # Whether the rows that are left without some site fail the threshold rule.
 
 _KINDS = ("logistic", "linear")
 _FITTING_KEYS = {"kind", "l2", "class_weight", "firth"}  # The keys of `model` that move a prediction.
@@ -74,13 +76,14 @@ class Folds(Addition):
 
     def outputs(self, plan: Plan) -> dict[str, Output]:
         """Lay out the flags of the folds' fits. The metrics are laid out as those of a holdout are."""
-        return {FOLD_FLAGS: Output((3,))}
+        return {FOLD_FLAGS: Output((3,))} | ({SMALL_CELL: Output(())} if plan.job.data.folds == "party" else {})
 
     def disclose(self, plan: Plan) -> list[str]:
         """Name the flags."""
+        small_cell = "had a small cell, " if plan.job.data.folds == "party" else ""
         return [
-            f"Whether any of the {fold_count(plan)} fits of the cross-validation failed, was separated or lacked a "
-            "column, but not which. Their coefficients are never opened."
+            f"Whether any of the {fold_count(plan)} fits of the cross-validation failed, {small_cell}was separated or "
+            "lacked a column, but not which. Their coefficients are never opened."
         ]
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:
@@ -93,6 +96,14 @@ class Folds(Addition):
         by_site = plan.job.data.folds == "party"
         fit = f"the fit without some {'site' if by_site else 'fold'}"
         other_folds = "random folds" if by_site else "more folds"
+        if opened.get(SMALL_CELL):
+            outcome = "There are no metrics" if opened[ENFORCED] else "The metrics breach a disclosure limit"
+            result.warnings.append(
+                f"{outcome}, because {fit} has a level, class or cell with fewer rows than an owner's least_count, "
+                "which that site's metrics could give away. Merge rare levels, or use random folds."
+            )
+            if opened[ENFORCED]:
+                return
         if has_failed:
             result.warnings.append(
                 f"There are no metrics, because {fit} failed. The other rows may be too few, have one label only, or "

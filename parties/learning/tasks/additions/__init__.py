@@ -19,7 +19,7 @@ FITTERS: dict[str, Callable[[Work, CheckedRows], Fit]] = {
 }
 
 # For one that takes the place of a holdout: what predicts the rows that the metrics are of, and gives its outputs.
-SCORERS: dict[str, Callable[[Work, Fit], tuple[Scored, Outputs]]] = {Folds.key: folds.cross_validate}
+SCORERS: dict[str, Callable[[Work, CheckedRows, Fit], tuple[Scored, Outputs]]] = {Folds.key: folds.cross_validate}
 
 # For any other: what gives its outputs, once the model has been fitted.
 FOLLOWERS: dict[str, Callable[[Work, CheckedRows, Fit], Outputs]] = {SiteHeterogeneity.key: heterogeneity.follow}

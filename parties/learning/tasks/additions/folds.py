@@ -12,21 +12,24 @@ from mpc_service.common.reading.cells import Flags, Index
 from mpc_service.contract.errors import required
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.tasks.additions.folds import FOLD_FLAGS, fold_count, fold_plan
+from mpc_service.contract.tasks.additions.folds import FOLD_FLAGS, SMALL_CELL, fold_count, fold_plan
+from parties.learning.disclosure.guard import Guard, is_any
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.inputs import Floats, Inputs, OwnRows
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.table.census import Census
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.pooled import Outputs
 from parties.learning.tasks.fitting import Fit, count_faults, refit
-from parties.learning.tasks.steps import Work
-from parties.tensor import SecretTensor, alike, kept_where, own_rank
+from parties.learning.tasks.steps import CheckedRows, Work
+from parties.tensor import SecretTensor, alike, kept_where, own_rank, share_one_per_party
 
 
-def cross_validate(work: Work, fit: Fit) -> tuple[Scored, Outputs]:
+def cross_validate(work: Work, checked: CheckedRows, fit: Fit) -> tuple[Scored, Outputs]:
     """Give the out-of-fold predictions of all rows, and flag whether any fold's fit failed or is in doubt.
 
-    After a failure there are no rows, since its predictions mean nothing and might tell more than metrics do.
+    After a failure there are no rows, since its predictions mean nothing and might tell more than metrics do. Nor
+    are there any under enforced limits if the fit without some site has a small cell.
     """
     plan = work.plan
     rows = fit.factored_rows
@@ -46,7 +49,21 @@ def cross_validate(work: Work, fit: Fit) -> tuple[Scored, Outputs]:
     label = bases.times(required(rows.maps)[..., -1:], in_full=True) if plan.design.label else rows.label
     flags = doubts.gt(0).at(0)
     is_sound = (flags[:1].neg() + 1).expand([3])
-    return Scored(*kept_where(is_sound, [rows.is_row, scores, label])), {FOLD_FLAGS: flags}
+    outputs = {FOLD_FLAGS: flags}
+    if plan.job.data.folds == "party":
+        outputs[SMALL_CELL] = _has_small_cell(work, checked.guard)
+        is_sound = is_sound * ((outputs[SMALL_CELL] * checked.guard.enforces).neg() + 1)
+    return Scored(*kept_where(is_sound, [rows.is_row, scores, label])), outputs
+
+
+def _has_small_cell(work: Work, guard: Guard) -> SecretTensor:
+    """Apply the threshold rule to the rows of all sites but one, for each site in turn.
+
+    A site's metrics follow from the other sites' coefficients, so they would give away what a few rows there hold.
+    """
+    census = work.own.census
+    by_site = share_one_per_party(np.zeros(Census(work.plan).width, np.int64) if census is None else census[1], 0)
+    return is_any(guard.is_small((by_site.sum(0) - by_site).reshape(-1)))
 
 
 def assign_folds(plan: Plan, rank: int, rows: int, groups: Index | None) -> Index:
