@@ -121,6 +121,10 @@ def test_the_reference_jobs_run_under_the_limits_and_within_their_traffic(cluste
     assert (result.model.coefficients[term], result.model.standard_errors[term]) == pytest.approx(
         (value, error), abs=1e-4
     )
-    # The first job gives the four kinds of chest pain one slope.
-    notes = ["Whole numbers that may be codes of categories are used as quantities, in 'cp'"] if name == "heart" else []
-    assert [warning.partition(" (")[0] for warning in result.warnings] == notes
+    notes = {
+        "heart": ["Whole numbers that may be codes of categories are used as quantities, in 'cp'"],
+        "heart-sites": ["A main effect beside an interaction is the effect where the other factor is 0"],
+        "rossi-cox": [],
+    }[name]
+    assert len(result.warnings) == len(notes)
+    assert all(map(str.startswith, result.warnings, notes))

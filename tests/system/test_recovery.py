@@ -120,12 +120,10 @@ class CrashError(Exception):
     [
         job("logistic", features=FEATURES, training={"iterations": 6}),
         job("mlp", model={"hidden": [8]}, features=FEATURES, training={"epochs": 4, "batch_size": 32}),
-        pytest.param(
-            job("logistic", features=FEATURES, training={"iterations": 6}, holdout=0.4) | {"gate": 0.9},
-            marks=pytest.mark.slow,
-        ),
+        job("logistic", features=FEATURES, training={"iterations": 6}, holdout=0.4) | {"gate": 0.9},
+        job("logistic", features=FEATURES, training={"iterations": 6}, folds=2, seed=1),
     ],
-    ids=["newton", "network", "gated"],
+    ids=["newton", "network", "gated", "folds"],
 )
 def test_a_resumed_job_has_fresh_masks_and_gives_the_same_model(clusters, spec):
     """One party fails before it has written the third checkpoint, which the other has."""
