@@ -29,6 +29,7 @@ JOB = Job.model_validate(
                 "symmetry_per_0.01": "mean_symmetry / 0.01",
             },
             "incomplete": "drop",
+            "holdout": 0.2,
         },
         "model": {"kind": "logistic"},
     }

@@ -78,6 +78,7 @@ def make_plan(
     size = min(sizes) if job.data.split == "columns" else sum(sizes)
 
     propensity, propensity_notes = _planned_propensity(job, parties, schemas, size)
+    holdout_notes = _holdout_notes(job)
     formula_notes: list[str] = []
     if not stored:
         job, formula_notes = with_planned_formula(job, schemas)
@@ -93,7 +94,7 @@ def make_plan(
         resolved = resolved.model_copy(update={"model": resolved.model.model_copy(update={"id": BASELINE})})
         stored = baseline_card(resolved)
 
-    notes = formula_notes + notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas)
+    notes = holdout_notes + formula_notes + notes + _rounding_notes(resolved) + reading_notes(resolved.data, schemas)
     plan = Plan(
         job=resolved,
         rows=rows,
@@ -140,6 +141,16 @@ def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str
         ):
             complete.append(name)
     return complete
+
+
+def _holdout_notes(job: Job) -> list[str]:
+    """Announce the default holdout to whoever writes a formula, since in R or statsmodels that fits all the rows."""
+    if not job.formula or "holdout" in job.data.model_fields_set or not job.data.holdout_fraction:
+        return []
+    return [
+        f"By default {job.data.holdout_fraction:.0%} of the rows are held out at random for the metrics, and are not "
+        "fitted. Set data.holdout: 0 to fit them all."
+    ]
 
 
 def _rounding_notes(job: ResolvedJob) -> list[str]:

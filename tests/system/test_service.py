@@ -114,7 +114,7 @@ def test_schemathesis_finds_no_server_error(deployment, tmp_path):
     options = ["--checks=not_a_server_error", "--max-examples=15", "--seed=1", "--suppress-health-check=all"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "Tested: 18" in done.stdout
+    assert "Tested: 26" in done.stdout
 
 
 def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):

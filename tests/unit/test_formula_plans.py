@@ -358,3 +358,11 @@ def test_a_text_among_an_expressions_numbers_is_a_fault_but_under_privacy_only_d
     assert checked.fault is None
     # Row 0 derives 46, and the job's codes are not for derived values.
     assert np.flatnonzero(~checked.usable).tolist() == sorted({3, *np.flatnonzero(TABLE.age[:200] == 46)})
+
+
+def test_a_formula_that_leaves_the_holdout_to_the_default_is_told_so(owners):
+    def is_told(**data):
+        plan = owners.plan({"formula": "cost ~ age", "data": data, "model": {"kind": "linear"}})
+        return any("20% of the rows are held out" in note for note in plan.notes)
+
+    assert (is_told(), is_told(holdout=0.2), is_told(holdout=0)) == (True, False, False)
