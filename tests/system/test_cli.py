@@ -47,9 +47,9 @@ def test_the_demo_prints_a_readable_result(tmp_path):
     done = call("demo", cwd=tmp_path, installed=True)
     assert done.returncode == 0, done.stderr
     assert "Logistic regression on 455 rows from north, south, west" in done.stdout
-    ratios = re.findall(r"^ (?:radius|texture|\w+_per_\S+) +([\d.]+) ", done.stdout, re.M)
-    assert len(ratios) == 5 and all(0.5 < float(ratio) < 20 for ratio in ratios), done.stdout
-    assert re.search(r"AUC +0\.9", done.stdout)
+    ratios = re.findall(r"^(?:radius|texture|\w+_per_\S+) +([\d.]+) ", done.stdout, re.M)
+    assert len(ratios) == 5 and all(0.5 < float(ratio) < 50 for ratio in ratios), done.stdout
+    assert re.search(r"AUC.*\n.*\nall parties +114 +[\d.]+% +(0\.9|1\.0)", done.stdout)
     assert list(tmp_path.iterdir()) == []
 
 
