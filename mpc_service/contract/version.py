@@ -1,5 +1,7 @@
 """The version of this release. All members of a job must run the same one."""
 
-from importlib.metadata import version
+from importlib.metadata import distributions
 
-VERSION = version("mpc-service")
+# The full package and the light client hold the same code under two names.
+_INSTALLED = [*distributions(name="mpc-service"), *distributions(name="mpc-service-client")]
+VERSION = _INSTALLED[0].version
