@@ -25,7 +25,7 @@ TERMS = {
 }
 JOB = {
     "data": {"features": {"x": {"type": "number"}}, "label": {"column": "y", "type": "number"}},
-    "model": {"kind": "linear"},
+    "model": {"kind": "linear", "contrasts": {"one": "x", "two": "2 * x"}},  # A single effect gets no plot.
 }
 ANALYST = """
 import sys
