@@ -16,6 +16,7 @@ from mpc_service.common.reading.cells import Cells, Flags
 from mpc_service.common.resources import usable_cores
 from mpc_service.common.runtime import session_of
 from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import (
     NO_TERM,
     PARTY,
@@ -28,7 +29,6 @@ from mpc_service.contract.job.declarations import (
     SurvivalLabel,
 )
 from mpc_service.contract.job.parsing import near
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 
 if TYPE_CHECKING:

@@ -1,10 +1,10 @@
 """Settles from the parties' schemas what a formula leaves open: the types of its bare columns and of its label."""
 
 from mpc_service.contract.errors import JobError, required
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import PARTY, SurvivalLabel
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.levels import Level, fold, is_number, level_key, level_order
 from mpc_service.contract.validation.draft import Job

@@ -6,6 +6,7 @@ It draws on the published schemas alone, which give the kind of each doubt and n
 from collections import defaultdict
 from collections.abc import Iterator
 
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import (
     BinaryLabel,
     CategoryFeature,
@@ -14,7 +15,6 @@ from mpc_service.contract.job.declarations import (
     SurvivalLabel,
 )
 from mpc_service.contract.job.schema import Column, DoubtKind, Schema
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold, is_number, level_key
 
 _LISTED = 12  # The columns that one note names.

@@ -10,8 +10,8 @@ import typer
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.parsing import parse
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.kinds.onnx import ImportedNetwork
 from mpc_service.contract.members.roster import NAME_PATTERN

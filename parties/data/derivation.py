@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.operations import Step, applied, interpret, is_partial, with_numpy
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold, is_number
 from mpc_service.contract.privacy.expression_sets import CROWD, STANDS_OUT, RowSet
 from parties.data.faults import FaultHandler

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import Rule
-from mpc_service.contract.job.sections import Data
 from parties.data.faults import FaultHandler
 from parties.engine.randomness import KEY_BYTES, Stream
 

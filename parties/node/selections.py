@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpc_service.common.home import Home
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.job.expressions.expression import Expression
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.signing import canonical, sha256
 from mpc_service.contract.plan.changes import can_be_undefined

@@ -9,7 +9,7 @@ import torch
 from sklearn import datasets
 from torch import nn
 
-from mpc_service.contract.job.sections import Data
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.kinds import kind_of, model_shape
 from mpc_service.contract.models.cards import decoded
 from mpc_service.contract.models.onnx.graphs import read_graph

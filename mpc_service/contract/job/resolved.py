@@ -10,6 +10,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import (
     ArrayFeature,
     ArrayShape,
@@ -29,7 +30,7 @@ from mpc_service.contract.job.declarations import (
     Values,
     added_key,
 )
-from mpc_service.contract.job.sections import BaseJob, Data, Privacy
+from mpc_service.contract.job.sections import BaseJob, Privacy
 
 
 class ResolvedNumber(NumberFeature):

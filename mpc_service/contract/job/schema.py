@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import Ranges, range_of, values_of
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import MARKS, fold, is_number
 from mpc_service.contract.members.roster import Name
 

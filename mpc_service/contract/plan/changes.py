@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import NumberFeature, NumberLabel, SurvivalLabel
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.resolved import (
@@ -16,7 +17,6 @@ from mpc_service.contract.job.resolved import (
     ResolvedCategory,
     ResolvedSurvivalLabel,
 )
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import level_key
 from mpc_service.contract.plan.plan import Plan
 

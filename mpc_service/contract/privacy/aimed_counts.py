@@ -5,11 +5,11 @@ A count of 0 is normally shown, as it only tells that some value of one column d
 such a count is therefore reported as "at most a few", even if it is 0.
 """
 
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import SurvivalLabel
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import UNBOUNDED, Ranges, range_of, step_intervals, values_of
 from mpc_service.contract.job.expressions.operations import is_partial
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.plan.changes import FAINT, Change, always_fits, is_derived
 from mpc_service.contract.plan.plan import Plan
 

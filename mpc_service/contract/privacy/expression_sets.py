@@ -20,10 +20,10 @@ from typing import Literal, NamedTuple
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.intervals import values_of
 from mpc_service.contract.job.expressions.operations import TESTS, Step
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.aimed_counts import chooses_across_columns, has_entangled_gaps

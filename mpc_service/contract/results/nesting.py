@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import NO_TERM
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.models.estimates import chi_square_test

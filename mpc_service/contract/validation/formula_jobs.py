@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from mpc_service.contract.errors import JobError, required
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import reference_first
 from mpc_service.contract.job.expressions.compiler import compile_definitions
 from mpc_service.contract.job.expressions.intervals import values_of
@@ -11,7 +12,6 @@ from mpc_service.contract.job.expressions.syntax import Source
 from mpc_service.contract.job.formulas import CompiledFormula, Spec, compile_formula
 from mpc_service.contract.job.parsing import validated
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.levels import MARKS, Level, fold
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.validation.draft import Job

@@ -1,8 +1,9 @@
 """Checks the columns that are declared for an ONNX network with weights, and makes it a stored model."""
 
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.design import Design
-from mpc_service.contract.job.sections import Data, ModelSettings
+from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.models.cards import FIXED_KEYS, Card
 from mpc_service.contract.models.onnx.chains import Chain
 from mpc_service.contract.models.onnx.importer import card_and_words

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
-from mpc_service.contract.job.sections import Data
 from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.proportional_hazards import tested_terms
