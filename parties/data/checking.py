@@ -20,8 +20,6 @@ from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedArray,
     ResolvedCategory,
-    ResolvedNumber,
-    ResolvedSurvivalLabel,
 )
 from mpc_service.contract.levels import Level, fold
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE
@@ -34,6 +32,7 @@ from parties.data import faults, identifiers, selection
 from parties.data.columns import Checker, Column
 from parties.data.derivation import Derivation, as_cells
 from parties.data.embedding import EmbeddingOptions, embed_column
+from parties.data.labels import check_label
 from parties.data.snapshot import Snapshot
 from parties.learning.inputs import Floats
 
@@ -261,7 +260,8 @@ class CheckedTable:
         for name in self._data.labels:
             if fold(name) in self._own_columns:
                 with self._collecting_faults():
-                    self.label[name] = self._with_misfits_missing(name, self._label(name))
+                    column = check_label(self._plan, self._checker(name), self.cells)
+                    self.label[name] = self._with_misfits_missing(name, column)
         if (weights := self._plan.job.data.weight_column) and fold(name := weights.column) in self._own_columns:
             with self._collecting_faults():
                 column = self._checker(name).weights(self.cells(name), weights.range)
@@ -405,30 +405,3 @@ class CheckedTable:
         if isinstance(feature, ResolvedCategory):
             return self._checker(name).category(self.cells(name), feature)
         return self._checker(name).number(self.cells(name), feature)
-
-    def _label(self, name: str) -> Column:
-        """Check one of the label's columns. A survival label has a time, an event, and any start and strata."""
-        plan = self._plan
-        if label := plan.design.label:
-            return self._feature(name, ResolvedNumber(type="number", range=label.bounds))
-        checker = self._checker(name)
-        cells = self.cells(name)
-        given = self._data.label
-        if not isinstance(given, ResolvedSurvivalLabel):
-            return checker.classes(cells, plan.design.class_values)
-        if name == given.column:
-            return checker.times(cells, given, bool(plan.job.privacy))
-        if name == given.start:
-            return checker.starts(cells, self.cells(given.column), given)
-        if name == given.event and required(plan.design.survival).causes:
-            ending = checker.classes(cells, [given.negative, *([cause] for cause in given.positive)])
-            # The first indicator, that of censoring, becomes that of an event of any cause.
-            any_then_each = np.eye(1 + len(given.positive))
-            any_then_each[:, 0] = 1 - any_then_each[:, 0]
-            return ending._replace(raw=lambda rows: ending.raw(rows) @ any_then_each)
-        if name == given.event:
-            event = checker.classes(cells, [given.negative, given.positive])
-            return event._replace(raw=lambda rows: event.raw(rows)[:, 1:])
-        stratum = given.strata[name]
-        checker = checker._replace(codes=[*checker.codes, *stratum.missing])
-        return checker.classes(cells, [[value] for value in stratum.values], stratum.other)
