@@ -14,7 +14,7 @@ from mpc_service.common.home import Home
 from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.job.declarations import PARTY
-from mpc_service.contract.levels import fold
+from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.plan.plan import Plan
 from parties.node import log
 from parties.node.arrivals import Arrivals
@@ -180,6 +180,9 @@ class Allowances:
         if not alike:
             yield f"you approved no exact result about {data.dataset!r} as that is now, split and linked in this way"
             return
+        if _tells_sites_apart(plan) and not any(_computation(other) == _computation(plan) for other in alike):
+            yield "it uses `party` or asks for figures by site, and repeats no approved analysis"
+            return
         for what, terms_of in _TERMS.items():
             alike = [other for other in alike if terms_of(plan) <= terms_of(other)]
             if not alike:
@@ -212,13 +215,40 @@ def _opens_columns(plan: Plan) -> bool:
 
 
 def _raw_columns(plan: Plan) -> set[str]:
-    job = plan.job
+    data = plan.job.data
     columns = plan.columns
-    if job.statistics and not any(statistic.measured or statistic.by for statistic in job.statistics.values()):
-        # Planning gives such a job the party's name as a feature, of which it opens nothing.
-        features = {name: own for name, own in (job.data.features or {}).items() if fold(name) != PARTY}
-        columns = job.data.model_copy(update={"features": features}).columns
+    if _has_idle_party_feature(plan):
+        features = {name: own for name, own in (data.features or {}).items() if fold(name) != PARTY}
+        columns = data.model_copy(update={"features": features}).columns
     return {f"{name} of {plan.owners[name]}" if name in plan.owners else name for name in map(fold, columns)}
+
+
+def _has_idle_party_feature(plan: Plan) -> bool:
+    """Return whether the feature `party`, which planning gives to statistics that name no column, affects nothing.
+
+    It does affect them if a site's name is a code for a missing value, which can drop that site's rows.
+    """
+    statistics = plan.job.statistics.values()
+    if not statistics or any(statistic.measured or statistic.by for statistic in statistics):
+        return False
+    codes = set(map(level_key, plan.job.data.missing_codes(PARTY)))
+    return codes.isdisjoint(map(level_key, plan.parties))
+
+
+def _tells_sites_apart(plan: Plan) -> bool:
+    """Return whether a job's figures can describe single sites.
+
+    A row's site is known to a job only through the column `party` and these keys. Any change to such a job can give a
+    new figure of one site: beside the same term `party`, another label gives each site's mean of that label.
+    """
+    job = plan.job
+    has_heterogeneity = bool(job.model and job.model.heterogeneity)
+    return PARTY in _raw_columns(plan) or job.by_party or job.data.folds == "party" or has_heterogeneity
+
+
+def _computation(plan: Plan) -> dict[str, Any]:
+    """Return a job without the keys that only describe it."""
+    return plan.job.model_dump(exclude={"own_title", "purpose", "reference"})
 
 
 def _parties(plan: Plan) -> set[str]:
@@ -230,15 +260,8 @@ def _recipients(plan: Plan) -> set[str]:
     return set(plan.job.to_parties or ["analyst"])
 
 
-def _figures_of_one_party(plan: Plan) -> set[str]:
-    job = plan.job
-    asked = {"by_party": job.by_party, "site_estimates": job.trains and job.model and job.model.site_estimates}
-    return {key for key, is_asked in asked.items() if is_asked}
-
-
 # An addition may use a column only on terms on which a single approved analysis uses it.
 _TERMS = {
     "an analysis by exactly the parties": _parties,
     "a release to": _recipients,
-    "each party's own figures, from": _figures_of_one_party,
 }

@@ -53,6 +53,13 @@ FAULTS = [
         _ALLOWANCES + "a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it",
     ),
     Fault(
+        "owners: an allowance covers a new figure of one site",
+        "parties/node/allowances.py",
+        "_computation(other) == _computation(plan)",
+        "_tells_sites_apart(other)",
+        _ALLOWANCES + "an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat",
+    ),
+    Fault(
         "owners: an allowance is for anyone's signature",
         "parties/node/allowances.py",
         "plan.signed and plan.signed.is_signed_by(allowance.key)",

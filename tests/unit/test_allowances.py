@@ -80,7 +80,6 @@ def test_an_addition_beyond_what_was_approved_goes_to_the_owner_with_the_reason(
 def test_a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it(north):
     fit = {"formula": "pay ~ age", "model": {"kind": "linear"}}
     count = {"task": "statistics", "statistics": {"rows": {"kind": "count"}}}
-    by_site = {"task": "statistics", "statistics": {"rows": {"kind": "count", "by": "party"}}}
     approved = {
         "ages": mean_of("age"),
         "debts": mean_of("debt", release=["north"]),
@@ -92,13 +91,41 @@ def test_a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it(north
     for reason, analysis in [
         ("the column debt", mean_of("debt")),
         ("the column pay", fit),
-        ("the column party", by_site),
         ("exactly the parties north, south", mean_of("age", data={"parties": ["north", "south"]})),
     ]:
         assert reason in asked(north, {"more": analysis}, KEY, adds_to=study.id, **three).held
     assert (
         asked(north, {"debts": approved["debts"], "count": count}, KEY, adds_to=study.id, **three).state == "approved"
     )
+
+
+def test_an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat(north):
+    def fit(formula, model=None, **more):
+        return {"formula": formula, "model": {"kind": "linear"} | (model or {})} | more
+
+    three = {"parties": ["north", "south", "east"]}
+    count = {"task": "statistics", "statistics": {"rows": {"kind": "count"}}}
+    adjusted = fit("pay ~ age + party")
+    scored = {"by_party": True, "data": {"folds": 2}}
+    study = asked(north, {"adjusted": adjusted, "scored": fit("pay ~ age", **scored)}, KEY, **three)
+    Studies(north).approve(study.id, "Dr Who", allow=99, until=TOMORROW)
+    for analysis in [
+        fit("pay ~ age * party"),
+        fit("age ~ party"),
+        fit("pay ~ age", data={"where": ["party == 'north'"]}),
+        fit("pay ~ age + here", data={"derive": {"here": "age * (party == 'north')"}}),
+        fit("pay ~ age + party", {"contrasts": {"gap": "party=south - party=north"}}),
+        fit("pay ~ age", data={"folds": "party"}),
+        fit("age ~ pay", **scored),
+        fit("pay ~ age", {"heterogeneity": "age"}),
+        {"task": "statistics", "statistics": {"mean": {"kind": "mean", "column": "pay", "by": "party"}}},
+        count | {"data": {"missing": ["south"]}},
+    ]:
+        added = asked(north, {"more": analysis}, KEY, adds_to=study.id, **three)
+        assert "repeats no approved analysis" in (added.held or ""), analysis
+        Requests(north).close([added.analyses[0].job])
+    covered = {"again": adjusted | {"title": "Again"}, "pooled": fit("age ~ pay"), "count": count}
+    assert asked(north, covered, KEY, adds_to=study.id, **three).state == "approved"
 
 
 def test_an_allowance_holds_only_while_its_conditions_do(north, base):
