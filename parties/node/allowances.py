@@ -209,9 +209,9 @@ def _table_of(plan: Plan) -> tuple[object, ...]:
 def _opens_columns(plan: Plan) -> bool:
     """Return whether a job gives its recipients exact figures about its columns.
 
-    Predictions stay with the parties, and of a model that stays secret the analyst gets only the metrics.
+    Predictions stay with the parties. An evaluation gives only metrics, and so does a model that stays secret.
     """
-    return plan.job.describes_rows and plan.job.release != "none" and not plan.job.privacy
+    return plan.job.task in ("train", "statistics") and plan.job.release != "none" and not plan.job.privacy
 
 
 def _raw_columns(plan: Plan) -> set[str]:

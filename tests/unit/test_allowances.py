@@ -10,6 +10,7 @@ from support.study_requests import KEY, TABLE, asked, enrolled, logged, mean_of,
 
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.members import signing
+from parties.node.allowances import _opens_columns
 from parties.node.record import record_of
 from parties.node.requests import Requests
 from parties.node.studies import Studies
@@ -126,6 +127,13 @@ def test_an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat(nort
         Requests(north).close([added.analyses[0].job])
     covered = {"again": adjusted | {"title": "Again"}, "pooled": fit("age ~ pay"), "count": count}
     assert asked(north, covered, KEY, adds_to=study.id, **three).state == "approved"
+
+
+def test_an_evaluation_opens_no_column_to_an_allowance(north):
+    """Its owner agreed to a model's metrics, and not to any figure about the model's columns."""
+    plan = plans_of(north, {"fit": {"formula": "pay ~ age", "model": {"kind": "linear"}}})["fit"]
+    assert _opens_columns(plan)
+    assert not _opens_columns(plan.model_copy(update={"job": plan.job.model_copy(update={"task": "evaluate"})}))
 
 
 def test_an_allowance_holds_only_while_its_conditions_do(north, base):
