@@ -233,3 +233,14 @@ def test_a_site_s_own_estimate_needs_the_policy_s_leave(north):
     assert "a site's own estimate" in ask(north, single(north, spec, "job-1")).reason
     north.write("policy.yaml", b"site_estimates: true")
     assert ask(north, single(north, spec, "job-2")).state == "pending"
+
+
+def test_an_owner_is_told_of_figures_that_can_be_solved_for_its_own_coefficient(north):
+    fit = {"formula": "pay ~ age", "model": {"kind": "linear"}}
+    for analysis, is_told in [
+        (fit | {"model": {"kind": "linear", "heterogeneity": "age"}}, True),
+        (fit | {"data": {"folds": "party"}, "by_party": True}, True),
+        (fit | {"data": {"folds": 2}, "by_party": True}, False),
+    ]:
+        study = asked(north, {"fit": analysis}, parties=["north", "south", "east"])
+        assert ("YOUR OWN COEFFICIENT" in shown(north, study)) == is_told

@@ -79,12 +79,15 @@ class Folds(Addition):
         return {FOLD_FLAGS: Output((3,))} | ({SMALL_CELL: Output(())} if plan.job.data.folds == "party" else {})
 
     def disclose(self, plan: Plan) -> list[str]:
-        """Name the flags."""
+        """Name the flags, and say if the metrics can be solved for a site's coefficients."""
         small_cell = "had a small cell, " if plan.job.data.folds == "party" else ""
-        return [
+        lines = [
             f"Whether any of the {fold_count(plan)} fits of the cross-validation failed, {small_cell}was separated or "
             "lacked a column, but not which. Their coefficients are never opened."
         ]
+        if plan.job.data.folds == "party" and plan.job.by_party:
+            lines.append("Each party's metrics, from the fit without it, can give YOUR OWN COEFFICIENTS away.")
+        return lines
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:
         """Mark the metrics as cross-validated, and warn of any fold whose fit failed or is in doubt."""

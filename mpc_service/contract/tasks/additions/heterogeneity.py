@@ -79,7 +79,7 @@ class SiteHeterogeneity(Addition):
         return outputs
 
     def disclose(self, plan: Plan) -> list[str]:
-        """Name the meta-analysis, and say whether the site's own estimate leaves."""
+        """Name the meta-analysis, and say how the site's own estimate can leave."""
         name = plan.design.input_names[chosen_input(plan)]
         lines = [
             f"A meta-analysis of the coefficient of {name!r} that each party finds in its own rows: the pooled "
@@ -87,6 +87,8 @@ class SiteHeterogeneity(Addition):
         ]
         if plan.model.settings.site_estimates:
             lines.append(f"YOUR OWN ESTIMATE for {name!r} and its standard error, under your name.")
+        else:
+            lines.append("If only three parties have an estimate, another of them can solve for YOUR OWN COEFFICIENT.")
         return lines
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:
