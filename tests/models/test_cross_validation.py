@@ -51,6 +51,7 @@ def test_leaving_one_site_out(clusters):
     cluster = clusters(3)
     plan = cluster.plan(job("logistic", features=FEATURES, folds="party") | {"by_party": True}, sites)
     result, _ = cluster.run(plan)
+    cluster.assert_cost_is_quoted(plan)
 
     site = np.repeat(range(3), [len(own) for own in sites])
     model = make_pipeline(SimpleImputer(), LogisticRegression(C=np.inf, tol=1e-10))
@@ -134,6 +135,19 @@ def test_a_site_is_not_scored_by_the_coefficient_of_a_few_rows_elsewhere(cluster
 
 
 @pytest.mark.slow
+def test_a_site_is_not_scored_by_the_coefficient_of_one_far_row_elsewhere(clusters):
+    """Among the pooled rows, the first site's wide spread hides the leverage of the second site's far row."""
+    narrow = np.linspace(49, 51, 29)
+    table = table_of(60).assign(x=[*np.linspace(1, 99, 30), *narrow, 90])
+    spec = job("linear", NUMBER | {"column": "amount"}, features={"x": {"type": "number"}}, folds="party")
+    with policy(clusters(2), "by_party: true", True):
+        result = result_of(clusters(2), spec | {"by_party": True}, deal(table, 1, 1))
+    assert result.model.coefficients
+    assert not any([result.metrics, *result.metrics_by_party.values()])
+    assert "too much leverage" in " ".join(result.warnings)
+
+
+@pytest.mark.slow
 def test_calibration_slopes_of_awkward_predictions(clusters):
     random = np.random.default_rng(2)
     truth = random.normal(size=400) * 2
@@ -188,6 +202,7 @@ def test_an_evaluation_has_both_figures_unless_a_class_is_small(enforcing):
         (job("poisson", NUMBER, folds=5), "this is for kind: logistic or linear"),
         (job("trees", folds=5), "this is for a regression"),
         (job("logistic", folds=5, split="columns", id="id"), "needs a split by rows"),
+        (job("logistic", folds=2, group="Party"), "write folds: party"),
         (job("logistic", folds=5, weights="w"), "does not go with data.weights"),
         (job("logistic", folds=5, incomplete="multiple"), "draws on the labels"),
         (job("logistic", folds=5, training={"epochs": 2}), "needs Newton's method"),

@@ -31,6 +31,13 @@ FAULTS = [
         f"{_VALIDATION}::test_a_site_is_not_scored_by_the_coefficient_of_a_few_rows_elsewhere",
     ),
     Fault(
+        "folds: a site is scored by a fit that one row steers",
+        _FOLDS,
+        "breaches + _count_breaches(checked.guard, own, further)",
+        "breaches",
+        f"{_VALIDATION}::test_a_site_is_not_scored_by_the_coefficient_of_one_far_row_elsewhere",
+    ),
+    Fault(
         "folds: the Brier score of a small class is opened",
         "parties/learning/disclosure/metrics.py",
         '"rank_sum", *_FIGURES]',

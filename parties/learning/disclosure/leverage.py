@@ -14,7 +14,7 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
-from parties.learning.disclosure.guard import Guard, is_negative
+from parties.learning.disclosure.guard import Flags, Guard, is_negative
 from parties.learning.inputs import Floats, OwnRows, RowsInMemory
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.factored_rows import FactoredRows
@@ -25,15 +25,15 @@ from parties.learning.table.pooling import own_blocks, standardised_table
 from parties.tensor import SecretTensor, each_positive, linear, own_rank, padded
 
 
-def check_regression(
+def regression_breaches(
     guard: Guard,
     own: OwnRows | None,
     factored: FactoredRows | None,
     gram: Gram,
     scaling: tuple[SecretTensor, SecretTensor],
     rows: SecretTensor,
-) -> None:
-    """Apply the limits on rows per parameter and on leverage, and end the job if an enforced one fails.
+) -> Flags:
+    """Flag, on shares, the breaches of the limits on rows per parameter and on leverage.
 
     `rows` is the number of training rows.
     """
@@ -49,11 +49,10 @@ def check_regression(
         running = _excess_by_term(plan, gram, _suspect_blocks(plan, own, factored, gram.table, scaling))
         has_too_few, is_reached = each_positive([lacking_rows, running - MAX_LEVERAGE / 2])
         first_reached = linear(is_reached, lambda ring: np.diff(ring, prepend=0))
-        guard.withhold_if({"parameters": has_too_few, "leverage": first_reached})
-    elif "width" in guard.checks:
-        guard.withhold_if({"parameters": is_negative(lacking_rows.neg()), "width": SecretTensor([1], precision=0)})
-    else:
-        guard.withhold_if({"parameters": is_negative(lacking_rows.neg())})
+        return {"parameters": has_too_few, "leverage": first_reached}
+    if "width" in guard.checks:
+        return {"parameters": is_negative(lacking_rows.neg()), "width": SecretTensor([1], precision=0)}
+    return {"parameters": is_negative(lacking_rows.neg())}
 
 
 def count_parameters(plan: Plan, columns: SecretTensor) -> SecretTensor:

@@ -13,7 +13,7 @@ from mpc_service.contract.plan.outputs import FAULT
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import is_regression
 from parties.learning.disclosure.guard import Guard
-from parties.learning.disclosure.leverage import check_regression
+from parties.learning.disclosure.leverage import regression_breaches
 from parties.learning.disclosure.products import check_interactions
 from parties.learning.disclosure.weights import check_weights
 from parties.learning.evaluation import scoring
@@ -39,12 +39,14 @@ class Fit(NamedTuple):
         rows: The training rows.
         weights: Their weights, if they have any.
         solution: For a further fit, its coefficients and the way to their covariance.
+        gram: For a further fit, the Gram matrix of its rows.
     """
 
     outputs: Outputs
     rows: Table | FactoredRows
     weights: RowWeights | None = None
     solution: Solution | None = None
+    gram: Gram | None = None
 
     @property
     def factored_rows(self) -> FactoredRows:
@@ -96,7 +98,7 @@ def refit(
     learner = learner_of(plan.model.card)
     assert isinstance(learner, RegressionLearner)
     solution = learner.solution(fitting)
-    return Fit(outputs | solution.outputs, rows, fitting.weights, solution)
+    return Fit(outputs | solution.outputs, rows, fitting.weights, solution, fitting.gram)
 
 
 def pooled_rows(work: Work, values: Outputs, part: Part) -> Table | FactoredRows:
@@ -129,7 +131,8 @@ def _prepared(
     factored = rows if isinstance(rows, FactoredRows) else None
     gram = Gram(plan, rows) if isinstance(rows, Table) else Gram(plan, rows.table, rows.maps)
     if guard and is_regression(plan):
-        check_regression(guard, work.own.rows, factored, gram, (outputs["means"], outputs["gains"]), tallies[0])
+        standardising = outputs["means"], outputs["gains"]
+        guard.withhold_if(regression_breaches(guard, work.own.rows, factored, gram, standardising, tallies[0]))
     elif guard and "leverage" in guard.checks:
         check_interactions(guard, work.sums)
 

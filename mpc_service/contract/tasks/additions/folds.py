@@ -13,7 +13,7 @@ from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
 # Whether any fold's fit failed, was separated, or had to leave out a column. Which fold it was stays secret, since a
 # fold can be one site.
 FOLD_FLAGS = "folds"
-SMALL_CELL = "folds:cell"  # Whether the rows that are left without some site fail the threshold rule.
+BREACH = "folds:limits"  # Whether the fit without some site breaches a limit on cells, parameters or leverage.
 
 _KINDS = ("logistic", "linear")
 _FITTING_KEYS = {"kind", "l2", "class_weight", "firth"}  # The keys of `model` that move a prediction.
@@ -42,12 +42,14 @@ class Folds(Addition):
         return job.data.folds is not None
 
     def faults(self, job: BaseJob) -> Faults:
-        """Refuse a holdout, the kinds that have no cross-validation, and weights or imputation beside it."""
+        """Refuse a holdout, the kinds that have no cross-validation, folds of whole sites, weights and imputation."""
         kind = required(job.model).kind
         if kind and kind not in _KINDS:
             yield self.key, f"this is for kind: {' or '.join(_KINDS)}; remove it, and set data.holdout for metrics"
         if job.data.holdout:
             yield "data.holdout", "data.folds scores every row, so none is held out; remove one of the two"
+        if job.data.folds != "party" and fold(job.data.group or "") == PARTY:
+            yield self.key, "with data.group: party, a fold leaves out whole sites; write folds: party"
         if job.gate:
             yield self.key, "the release gate, which the job or an owner's policy sets, needs a holdout; remove this"
         if job.data.weights:
@@ -76,13 +78,13 @@ class Folds(Addition):
 
     def outputs(self, plan: Plan) -> dict[str, Output]:
         """Lay out the flags of the folds' fits. The metrics are laid out as those of a holdout are."""
-        return {FOLD_FLAGS: Output((3,))} | ({SMALL_CELL: Output(())} if plan.job.data.folds == "party" else {})
+        return {FOLD_FLAGS: Output((3,))} | ({BREACH: Output(())} if plan.job.data.folds == "party" else {})
 
     def disclose(self, plan: Plan) -> list[str]:
         """Name the flags, and say if the metrics can be solved for a site's coefficients."""
-        small_cell = "had a small cell, " if plan.job.data.folds == "party" else ""
+        breached = "breached a disclosure limit, " if plan.job.data.folds == "party" else ""
         lines = [
-            f"Whether any of the {fold_count(plan)} fits of the cross-validation failed, {small_cell}was separated or "
+            f"Whether any of the {fold_count(plan)} fits of the cross-validation failed, {breached}was separated or "
             "lacked a column, but not which. Their coefficients are never opened."
         ]
         if plan.job.data.folds == "party" and plan.job.by_party:
@@ -99,11 +101,12 @@ class Folds(Addition):
         by_site = plan.job.data.folds == "party"
         fit = f"the fit without some {'site' if by_site else 'fold'}"
         other_folds = "random folds" if by_site else "more folds"
-        if opened.get(SMALL_CELL):
+        if opened.get(BREACH):
             outcome = "There are no metrics" if opened[ENFORCED] else "The metrics breach a disclosure limit"
             result.warnings.append(
                 f"{outcome}, because {fit} has a level, class or cell with fewer rows than an owner's least_count, "
-                "which that site's metrics could give away. Merge rare levels, or use random folds."
+                "too few rows for each parameter, or a row with too much leverage. That site's metrics could give "
+                "those rows away. Merge rare levels, or use fewer features or random folds."
             )
             if opened[ENFORCED]:
                 return

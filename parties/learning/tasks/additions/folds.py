@@ -12,8 +12,9 @@ from mpc_service.common.reading.cells import Flags, Index
 from mpc_service.contract.errors import required
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.tasks.additions.folds import FOLD_FLAGS, SMALL_CELL, fold_count, fold_plan
+from mpc_service.contract.tasks.additions.folds import BREACH, FOLD_FLAGS, fold_count, fold_plan
 from parties.learning.disclosure.guard import Guard, is_any
+from parties.learning.disclosure.leverage import regression_breaches
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.inputs import Floats, Inputs, OwnRows
 from parties.learning.linear_algebra import PRECISION
@@ -29,7 +30,8 @@ def cross_validate(work: Work, checked: CheckedRows, fit: Fit) -> tuple[Scored, 
     """Give the out-of-fold predictions of all rows, and flag whether any fold's fit failed or is in doubt.
 
     After a failure there are no rows, since its predictions mean nothing and might tell more than metrics do. Nor
-    are there any under enforced limits if the fit without some site has a small cell.
+    are there any under enforced limits if the fit without some site breaches one: a site's metrics follow from the
+    other sites' coefficients, so they would give away what a few rows there hold.
     """
     plan = work.plan
     rows = fit.factored_rows
@@ -38,10 +40,17 @@ def cross_validate(work: Work, checked: CheckedRows, fit: Fit) -> tuple[Scored, 
     bases = rows.share_bases(SCORING_PRECISION)
     scores = SecretTensor(np.zeros((bases.rows, 1)), precision=PRECISION)
     doubts = SecretTensor(np.zeros(3), precision=0)
+    by_site = plan.job.data.folds == "party"
+    breaches = SecretTensor([0], precision=0)
     for fold in alike(range(count), lambda _: 0):
         is_left_out = folds == fold
         stage = f"fitting fold {fold + 1} of {count}"
-        model = refit(work, fold_plan(plan), _without(work.own, is_left_out), stage).outputs
+        own = _without(work.own, is_left_out)
+        further = refit(work, fold_plan(plan), own, stage)
+        if by_site:
+            breaches = breaches + _count_breaches(checked.guard, own, further)
+        model = further.outputs
+        del further  # Its rows make room for the next fold's.
         predicted = bases.times(_coefficients_by_owner(rows, fit.outputs, model), in_full=True)
         scores = scores + predicted * rows.pool_flags(is_left_out)
         doubts = doubts + _doubts(fit.outputs, model)
@@ -50,20 +59,25 @@ def cross_validate(work: Work, checked: CheckedRows, fit: Fit) -> tuple[Scored, 
     flags = doubts.gt(0).at(0)
     is_sound = (flags[:1].neg() + 1).expand([3])
     outputs = {FOLD_FLAGS: flags}
-    if plan.job.data.folds == "party":
-        outputs[SMALL_CELL] = _has_small_cell(work, checked.guard)
-        is_sound = is_sound * ((outputs[SMALL_CELL] * checked.guard.enforces).neg() + 1)
+    if by_site:
+        outputs[BREACH] = is_any(SecretTensor.cat([breaches, _small_cells(work, checked.guard)]))
+        is_sound = is_sound * ((outputs[BREACH] * checked.guard.enforces).neg() + 1)
     return Scored(*kept_where(is_sound, [rows.is_row, scores, label])), outputs
 
 
-def _has_small_cell(work: Work, guard: Guard) -> SecretTensor:
-    """Apply the threshold rule to the rows of all sites but one, for each site in turn.
+def _count_breaches(guard: Guard, own: Inputs, fit: Fit) -> SecretTensor:
+    """Count a fit's breaches of the limits on parameters and on leverage. Opening them here would name the site."""
+    scaling = fit.outputs["means"], fit.outputs["gains"]
+    rows = fit.outputs["tallies"][0]
+    flags = regression_breaches(guard, own.rows, fit.factored_rows, required(fit.gram), scaling, rows)
+    return SecretTensor.cat(list(flags.values())).at(0).sum().reshape(1)
 
-    A site's metrics follow from the other sites' coefficients, so they would give away what a few rows there hold.
-    """
+
+def _small_cells(work: Work, guard: Guard) -> SecretTensor:
+    """Apply the threshold rule to the rows of all sites but one, for each site in turn."""
     census = work.own.census
     by_site = share_one_per_party(np.zeros(Census(work.plan).width, np.int64) if census is None else census[1], 0)
-    return is_any(guard.is_small((by_site.sum(0) - by_site).reshape(-1)))
+    return guard.is_small((by_site.sum(0) - by_site).reshape(-1))
 
 
 def assign_folds(plan: Plan, rank: int, rows: int, groups: Index | None) -> Index:

@@ -12,7 +12,7 @@ from mpc_service.contract.plan.changes import imputed_columns
 from mpc_service.contract.plan.outputs import EVENTS, FAULT
 from mpc_service.contract.tasks.additions.imputation import DISAGREEMENT
 from parties.learning.disclosure.guard import Guard, is_any
-from parties.learning.disclosure.leverage import check_regression
+from parties.learning.disclosure.leverage import regression_breaches
 from parties.learning.glm.rubin import RubinPool
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.factored_rows import FactoredRows
@@ -83,7 +83,8 @@ def _check_observed_leverage(work: Work, guard: Guard, scaling: Scaling) -> Fact
     rows = work.own.imputer.filled_with_medians() if work.own.imputer else None
     standardising = scaling.means, scaling.inverse_scales
     factored = FactoredRows(Sums(work.plan, rows, None), "training", standardising, work.progress.report)
-    check_regression(guard, rows, factored, Gram(work.plan, None, factored.maps), standardising, scaling.tallies[0])
+    gram = Gram(work.plan, None, factored.maps)
+    guard.withhold_if(regression_breaches(guard, rows, factored, gram, standardising, scaling.tallies[0]))
     return factored
 
 
