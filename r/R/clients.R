@@ -13,9 +13,11 @@ mpc_local <- function(parties, dataset = "data", ...) {
   if (is.data.frame(parties) || !is_named || !all(vapply(parties, is.data.frame, logical(1)))) {
     fail("Give a named list with a data frame for each party, such as list(north = a, south = b).")
   }
+  check_time_units(parties)
   levels <- factor_levels(parties)
   tables <- Map(encode_frame, parties, names(parties))
-  client <- new_client(call_python("start_local", tables, dataset, as.list(names(levels)), list(...)), levels)
+  session <- call_python("start_local", tables, dataset, as.list(names(levels)), list(...))
+  client <- new_client(session, levels, columns_that(is.logical, parties))
   reg.finalizer(client, mpc_close, onexit = TRUE)
   client
 }
@@ -31,8 +33,9 @@ print.mpc_client <- function(x, ...) {
   invisible(x)
 }
 
-new_client <- function(session, levels = list()) {
-  structure(list2env(list(session = session, levels = levels), parent = emptyenv()), class = "mpc_client")
+new_client <- function(session, levels = list(), logical_columns = NULL) {
+  fields <- list(session = session, levels = levels, logical_columns = logical_columns)
+  structure(list2env(fields, parent = emptyenv()), class = "mpc_client")
 }
 
 session_of <- function(client) {
@@ -42,10 +45,21 @@ session_of <- function(client) {
   client$session
 }
 
+columns_that <- function(test, frames) unique(unlist(lapply(frames, function(frame) names(Filter(test, frame)))))
+
+# A difftime travels as a bare number, and R chooses each one's units by its smallest value.
+check_time_units <- function(frames) {
+  for (column in columns_that(function(values) inherits(values, "difftime"), frames)) {
+    found <- unique(unlist(lapply(frames, function(frame) attr(frame[[column]], "units"))))
+    if (length(found) > 1) {
+      fail(sprintf("The parties have '%s' in different units: %s. Set its units().", column, toString(found)))
+    }
+  }
+}
+
 # The levels of each factor that some row has, in the order that rbind would give them.
 factor_levels <- function(frames) {
-  columns <- unique(unlist(lapply(frames, function(frame) names(Filter(is.factor, frame)))))
-  sapply(columns, simplify = FALSE, function(column) {
+  sapply(columns_that(is.factor, frames), simplify = FALSE, function(column) {
     own <- lapply(frames, function(frame) frame[[column]])
     used <- unlist(lapply(own, function(values) unique(as.character(values))))
     setdiff(intersect(c(unlist(lapply(own, levels)), used), used), NA)

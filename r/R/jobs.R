@@ -9,8 +9,10 @@ mpc_fit <- function(client, formula, kind = NULL, data = list(), model = list(),
   if (is.data.frame(data)) fail("The rows are at the parties. data takes the keys of a job's data, as a list.")
   data <- with_defaults(data, list(holdout = 0, incomplete = "drop"))
   data <- with_factors(data, formula, client$levels)
+  text <- formula_text(formula, client$logical_columns)
+  if (grepl("^\\s*Surv\\s*\\(", text)) model <- with_defaults(model, list(ties = "efron"))
   keys <- job_keys(list(data = data, model = model))
-  estimates_of(call_python("fit", session, formula_text(formula), kind, dataset, keys, key, fingerprint, progress))
+  estimates_of(call_python("fit", session, text, kind, dataset, keys, key, fingerprint, progress))
 }
 
 mpc_run <- function(client, job, key = NULL, fingerprint = NULL, progress = interactive()) {

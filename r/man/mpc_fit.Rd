@@ -17,7 +17,8 @@ mpc_run(client, job, key = NULL, fingerprint = NULL, progress = interactive())
 \item{formula}{An R formula, or a text in the service's own language.}
 \item{kind}{The model, such as \code{"linear"}, \code{"logistic"}, \code{"poisson"} or \code{"cox"}. The default is a
 regression that suits the outcome.}
-\item{data, model}{Lists with keys of a job's \code{data} and \code{model}. By default, all complete rows are fitted.}
+\item{data, model}{Lists with keys of a job's \code{data} and \code{model}. By default, all complete rows are fitted,
+and Cox regression has Efron's ties.}
 \item{dataset}{The data set's name, if the parties offer several.}
 \item{job}{The path of a job's or a study's file, or a list of its keys.}
 \item{key}{The path of a key to sign the job with.}

@@ -15,6 +15,7 @@ rows <- data.frame(
 risk <- plogis(-2 + 0.05 * rows$`body mass` + 0.8 * rows$smoker + 0.7 * (rows$ward == "east"))
 rows$state <- factor(ifelse(runif(n) < risk, "ill", "well"), c("well", "ill"))
 for (column in names(rows)) rows[sample(n, 10), column] <- NA
+rows$bed <- rep(c(1, 2, NA, NA), length.out = n)
 client <- mpc_local(list(north = rows[1:200, ], south = rows[201:n, ]))
 
 expect_close <- function(fit, oracle, intervals) {
@@ -28,8 +29,8 @@ expect_close <- function(fit, oracle, intervals) {
 
 test_that("a formula gives glm's fit, with factors, NA and a name with a space", {
   formula <- state ~ I(`body mass` / 10) + visits + ward + grade + smoker
-  fit <- suppressWarnings(mpc_fit(client, formula, "logistic", data = list(where = ~ !visits %in% 7:20)))
-  oracle <- glm(formula, binomial, rows, subset = !visits %in% 7:20)
+  fit <- suppressWarnings(mpc_fit(client, formula, "logistic", data = list(where = ~ !visits %in% 7:20 & !bed %in% 1)))
+  oracle <- glm(formula, binomial, rows, subset = !visits %in% 7:20 & !bed %in% 1)
   expect_identical(class(fit), "data.frame")
   expect_identical(fit$term, c(
     "(Intercept)", "I(`body mass`/10)", "visits", "ward=east", "ward=Zürich", "grade=1", "grade=2", "smoker"
@@ -62,9 +63,22 @@ test_that("an error has the service's message and no traceback", {
   error <- expect_error(mpc_fit(client, state ~ vists, "logistic"), "did you mean 'visits'", class = "mpc_input_error")
   expect_false(grepl("Traceback|py_call", conditionMessage(error)))
   expect_error(mpc_fit(client, state ~ cut(visits, c(0, 2, 9))), "right = FALSE", class = "mpc_input_error")
+  expect_error(mpc_fit(client, state ~ smoker + smoker:visits), "write factor(smoker)", fixed = TRUE)
   expect_error(mpc_local(rows), "named list")
+  stays <- lapply(c(north = "days", south = "hours"), function(units) data.frame(stay = as.difftime(1, units = units)))
+  expect_error(mpc_local(stays), "different units: days, hours")
   mpc_close(client)
   expect_error(mpc_fit(client, state ~ visits), "closed")
+})
+
+test_that("Cox regression has coxph's ties unless it is given others", {
+  fit <- mpc_fit
+  environment(fit) <- list2env(parent = environment(mpc_fit), list(
+    session_of = identity, estimates_of = identity, call_python = function(...) list(...)[[6]]$model
+  ))
+  expect_identical(fit(list(), survival::Surv(day, died) ~ age), list(ties = "efron"))
+  expect_identical(fit(list(), Surv(day, died) ~ age, model = list(ties = "breslow")), list(ties = "breslow"))
+  expect_length(fit(list(), died ~ age), 0)
 })
 
 test_that("R's formulas are written in the service's language", {
@@ -74,5 +88,16 @@ test_that("R's formulas are written in the service's language", {
     'Surv(day, died) ~ rcs(age, [40, 50, 60]) + C(cp, ref="4")*`in`'
   )
   expect_identical(text(y ~ cut(x, c(-Inf, 1e-7, 2, Inf), right = FALSE)), "y ~ cut(x, [1e-07, 2])")
-  expect_identical(text(~ a + b %in% 1:2 > 1 | is.na(c) & TRUE), "a + (b in [1, 2]) > 1 or is_missing(c) and true")
+  expect_identical(
+    text(~ a + b %in% 1:2 > 1 | is.na(c) & TRUE), "a + coalesce(b in [1, 2], false) > 1 or is_missing(c) and true"
+  )
+  expect_identical(
+    text(y ~ pmax(a, 0.1) * factor(ifelse(b > 1, "yes", ifelse(b > 0, "no", NA)))),
+    'y ~ max(a, 0.1)*C(ifelse(b > 1, "yes", ifelse(b > 0, "no", null)), ref="no")'
+  )
+  expect_identical(text(eval(bquote(~ x >= .(2 / 3)))), "x >= 0.66666666666666663")
+  expect_identical(text(~ code == 1234567890123456), "code == 1234567890123456")
+  expect_error(text(~ a / max(a, 1) > 1), "write pmax")
+  expect_error(text(~ died == T), "Write TRUE")
+  expect_error(text(y ~ I(a > 1):b), "write factor(I(a > 1))", fixed = TRUE)
 })

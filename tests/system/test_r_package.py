@@ -20,4 +20,4 @@ def test_the_r_package_installs_and_agrees_with_glm(tmp_path):
     for command in (install, [rscript(), "--vanilla", HERE / "r_package.R"]):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
         assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("Test passed") == 4, done.stdout
+    assert done.stdout.count("Test passed") == 5, done.stdout
