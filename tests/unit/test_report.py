@@ -188,6 +188,42 @@ def test_the_methods_claim_no_step_that_came_to_nothing():
     assert "failed the release gate" in text and "confidence intervals" not in text
 
 
+@pytest.mark.parametrize("is_tested", [False, True])
+def test_the_methods_name_only_the_tests_that_were_made(is_tested):
+    def statistic(asked, found, **data):
+        job = {"task": "statistics", "data": data, "statistics": {"s": asked | {"by": "rare"}}}
+        return methods_of(result_of(job, statistics={"s": {"value": {}, **found}}))
+
+    test = {"chi2": 1, "df": 1, "p": 0.3} if is_tested else None
+    log_rank = test and {"chi_square": 1, "freedom": 1, "p_value": 0.3}
+    assert ("log-rank" in statistic({"kind": "survival"}, {"log_rank": log_rank}, label=SURVIVAL)) == is_tested
+
+    causes = {"a": {"value": {}, "standard_error": {}, "confidence": {}, "gray": test}}
+    label = SURVIVAL | {"event": "ward", "positive": ["a", "b"], "negative": [FORMULA]}
+    assert ("Gray" in statistic({"kind": "incidence"}, {"causes": causes}, label=label)) == is_tested
+
+    overall = {"n": 9, "missing": 0, "counts": {}, "percents": {}}
+    pearson = test and {"method": "chi-square test", "statistic": 1, "df": 1, "p": 0.3}
+    columns = {"ward": {"overall": overall, "groups": {}, "smd": None, "test": pearson}}
+    table = {"by": "rare", "n": 9, "groups": {}, "columns": columns}
+    assert ("Pearson" in statistic({"kind": "table_one", "columns": ["ward"]}, {"table": table})) == is_tested
+
+    model = fitted("cox", {"age": 1}, proportional_hazards={"GLOBAL": test or {"chi2": None, "df": 1, "p": None}})
+    cox = result_of({"formula": "Surv(day, ill) ~ age", "model": {"kind": "cox"}}, model=model)
+    assert ("Proportional hazards were checked" in methods_of(cox)) == is_tested
+
+
+def test_the_methods_say_what_was_done_to_a_number():
+    features = {
+        "age": {"type": "number", "range": [1, 80], "transform": "log"},
+        "dose": {"type": "number", "bins": [10, 20.5]},
+    }
+    job = {"formula": "ill ~ age + dose", "data": {"features": features}, "model": {"kind": "logistic"}}
+    text = methods_of(result_of(job, changes=[{"column": "age", "change": "clamped", "values": 90, "of": 900}]))
+    for phrase in ("logarithm was taken of age.", "dose at 10 and 20.5.", "values of age beyond"):
+        assert phrase in text
+
+
 def test_the_methods_say_how_rows_were_weighted_and_classes_ordered():
     data = {"weights": {"propensity": "old ~ dose"}, "derive": {"old": "age > 60"}}
     text = methods_of(result_of({"formula": "day ~ rare", "data": data, "model": {"kind": "linear"}}))

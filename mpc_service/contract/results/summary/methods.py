@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.data_section import Data
-from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel
+from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel, NumberFeature
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
 from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
-from mpc_service.contract.models.proportional_hazards import tested_terms
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.results.summary.performance import class_names
+from mpc_service.contract.stats.values import StatisticResult
 
 _MOST_LISTED = 20
 _POOLED_FOLDS = "The metrics are of all folds' predictions together, and the estimates are from a fit to all rows."
@@ -25,9 +25,9 @@ def of_analysis(result: Result, plan: Plan) -> str:
 
     The result says which of the planned steps came to nothing.
     """
-    parts = [_rows(plan), _missing_values(plan), _outcome(plan)] if plan.job.reads_rows else []
+    parts = [_rows(plan), _missing_values(plan), _clamping(result), _outcome(plan)] if plan.job.reads_rows else []
     if plan.job.statistics:
-        parts.append(_statistics(plan))
+        parts.append(_statistics(result, plan))
     elif plan.job.trains:
         parts += [_model(plan), _inference(result, plan), _heterogeneity(result, plan), _validation(result, plan)]
     else:
@@ -120,6 +120,11 @@ def _missing_values(plan: Plan) -> Iterator[str]:
         yield "A missing number was replaced by the training rows' mean, and a missing category was a level of its own."
 
 
+def _clamping(result: Result) -> Iterator[str]:
+    if columns := dict.fromkeys(entry.column for entry in result.changes or [] if entry.change == "clamped"):
+        yield f"Any values of {_listed(columns)} beyond the analysis's range for them were set to its nearest end."
+
+
 def _outcome(plan: Plan) -> Iterator[str]:
     label = plan.job.data.label
     if isinstance(label, ResolvedSurvivalLabel):
@@ -145,17 +150,18 @@ def _derivations(data: Data) -> list[str]:
     return [f"{name} as {text}" for name, text in definitions.items() if name != text]
 
 
-def _statistics(plan: Plan) -> Iterator[str]:
+def _statistics(result: Result, plan: Plan) -> Iterator[str]:
     plain = []
     is_exact = not plan.job.privacy
-    for asked in plan.job.statistics.values():
+    for name, asked in plan.job.statistics.items():
         by = f" by {asked.by}" if asked.by else ""
+        is_tested = _has_test(required(result.statistics)[name])
         if asked.kind == "table_one":
             yield (
                 f"Baseline characteristics were described{by}: numbers by their mean, standard deviation, median and "
                 "quartiles, and categories by counts and percentages."
             )
-            if by:
+            if is_tested:
                 yield (
                     "The groups were compared by standardised mean differences, by Welch's t-test or, if there were "
                     "more than two, one-way ANOVA for numbers, and by Pearson's chi-square test for categories, with "
@@ -163,10 +169,10 @@ def _statistics(plan: Plan) -> Iterator[str]:
                 )
         elif asked.kind == "survival":
             intervals = ", with Greenwood's 95% confidence intervals on the log-log scale" if is_exact else ""
-            test = " The groups were compared by the log-rank test." if by and is_exact else ""
+            test = " The groups were compared by the log-rank test." if is_tested else ""
             yield f"Survival was estimated{by} with the Kaplan-Meier method{intervals}.{test}"
         elif asked.kind == "incidence":
-            test = " The groups were compared by Gray's test." if by else ""
+            test = " The groups were compared by Gray's test." if is_tested else ""
             yield (
                 f"The cumulative incidence of each of those events was estimated{by} with the Aalen-Johansen "
                 f"method, which takes the others as competing risks.{test}"
@@ -175,6 +181,15 @@ def _statistics(plan: Plan) -> Iterator[str]:
             plain.append(asked.description)
     if plain:
         yield f"These statistics were computed: {'; '.join(plain)}."
+
+
+def _has_test(found: StatisticResult) -> bool:
+    """Tell whether a statistic's groups were compared. Hidden figures, or too few events, can leave it no test."""
+    if found.table:
+        return any(column.test for column in found.table.columns.values())
+    if found.causes:
+        return any(cause.gray for cause in found.causes.values())
+    return found.log_rank is not None
 
 
 def _model(plan: Plan) -> Iterator[str]:
@@ -190,6 +205,7 @@ def _model(plan: Plan) -> Iterator[str]:
         products = [f"the interaction of {left} and {right}" for left, right in data.interactions]
         what = f"of {required(data.label).column} on {_listed([*(data.features or {}), *products])}"
     yield f"{'An' if title[0] in 'aeiou' else 'A'} {title} {what} was fitted to the pooled rows{_fitting(plan)}."
+    yield from _forms(data)
     if plan.stored:
         yield f"Training went on from the model {plan.stored.id}."
     if "rcs(" in f"{job.formula} {data.propensity}":
@@ -218,6 +234,15 @@ def _model(plan: Plan) -> Iterator[str]:
         )
     elif weights := data.numbers_by_role.get("weights"):
         yield f"The rows had the sampling weights in {weights.column}."
+
+
+def _forms(data: Data) -> Iterator[str]:
+    """Name the numbers that are not taken as they are, which neither a formula nor a list of features need show."""
+    numbers = {name: own for name, own in (data.features or {}).items() if isinstance(own, NumberFeature)}
+    if logged := [name for name, own in numbers.items() if own.transform]:
+        yield f"The natural logarithm was taken of {_listed(logged)}."
+    if binned := [f"{name} at {_listed(map(level_name, own.bins))}" for name, own in numbers.items() if own.bins]:
+        yield f"Numbers were cut into bins that include their lower edge: {'; '.join(binned)}."
 
 
 def _fitting(plan: Plan) -> str:
@@ -256,7 +281,8 @@ def _inference(result: Result, plan: Plan) -> Iterator[str]:
     if settings.contrasts:
         contrasts = _listed(f"{text} ({name})" for name, text in settings.contrasts.items())
         yield f"These linear combinations of the coefficients were estimated: {contrasts}."
-    if plan.design.survival and tested_terms(plan.model.card):
+    trend_tests = result.model.proportional_hazards if result.model else None
+    if any(test.p is not None for test in (trend_tests or {}).values()):
         yield "Proportional hazards were checked by score tests of a trend in time, on the Kaplan-Meier scale."
 
 
