@@ -180,8 +180,8 @@ class Allowances:
         if not alike:
             yield f"you approved no exact result about {data.dataset!r} as that is now, split and linked in this way"
             return
-        if _tells_sites_apart(plan) and not any(_computation(other) == _computation(plan) for other in alike):
-            yield "it uses `party` or asks for figures by site, and repeats no approved analysis"
+        if _tells_sites_apart(plan):
+            yield "it uses `party` or asks for figures by site, which no allowance covers"
             return
         for what, terms_of in _TERMS.items():
             alike = [other for other in alike if terms_of(plan) <= terms_of(other)]
@@ -238,17 +238,13 @@ def _has_idle_party_feature(plan: Plan) -> bool:
 def _tells_sites_apart(plan: Plan) -> bool:
     """Return whether a job's figures can describe single sites.
 
-    A row's site is known to a job only through the column `party` and these keys. Any change to such a job can give a
-    new figure of one site: beside the same term `party`, another label gives each site's mean of that label.
+    A row's site is known to a job only through the column `party` and these keys. That an approved job has them too
+    is not enough. Beside the same term `party`, another label gives each site's mean of that label, and even an exact
+    repeat can draw another holdout.
     """
     job = plan.job
     has_heterogeneity = bool(job.model and job.model.heterogeneity)
     return PARTY in _raw_columns(plan) or job.by_party or job.data.folds == "party" or has_heterogeneity
-
-
-def _computation(plan: Plan) -> dict[str, Any]:
-    """Return a job without the keys that only describe it."""
-    return plan.job.model_dump(exclude={"own_title", "purpose", "reference"})
 
 
 def _parties(plan: Plan) -> set[str]:

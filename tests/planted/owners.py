@@ -55,9 +55,9 @@ FAULTS = [
     Fault(
         "owners: an allowance covers a new figure of one site",
         "parties/node/allowances.py",
-        "_computation(other) == _computation(plan)",
-        "_tells_sites_apart(other)",
-        _ALLOWANCES + "an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat",
+        "if _tells_sites_apart(plan):",
+        "if _tells_sites_apart(plan) and not any(map(_tells_sites_apart, alike)):",
+        _ALLOWANCES + "an_addition_that_tells_the_sites_apart_goes_to_the_owner",
     ),
     Fault(
         "owners: an allowance is for anyone's signature",

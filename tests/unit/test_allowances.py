@@ -100,7 +100,7 @@ def test_a_column_is_allowed_only_on_the_terms_of_an_analysis_that_used_it(north
     )
 
 
-def test_an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat(north):
+def test_an_addition_that_tells_the_sites_apart_goes_to_the_owner(north):
     def fit(formula, model=None, **more):
         return {"formula": formula, "model": {"kind": "linear"} | (model or {})} | more
 
@@ -117,15 +117,15 @@ def test_an_addition_that_tells_the_sites_apart_is_allowed_only_as_a_repeat(nort
         fit("pay ~ age + here", data={"derive": {"here": "age * (party == 'north')"}}),
         fit("pay ~ age + party", {"contrasts": {"gap": "party=south - party=north"}}),
         fit("pay ~ age", data={"folds": "party"}),
-        fit("age ~ pay", **scored),
+        fit("pay ~ age", **scored),
         fit("pay ~ age", {"heterogeneity": "age"}),
         {"task": "statistics", "statistics": {"mean": {"kind": "mean", "column": "pay", "by": "party"}}},
         count | {"data": {"missing": ["south"]}},
     ]:
         added = asked(north, {"more": analysis}, KEY, adds_to=study.id, **three)
-        assert "repeats no approved analysis" in (added.held or ""), analysis
+        assert "figures by site" in (added.held or ""), analysis
         Requests(north).close([added.analyses[0].job])
-    covered = {"again": adjusted | {"title": "Again"}, "pooled": fit("age ~ pay"), "count": count}
+    covered = {"pooled": fit("age ~ pay"), "count": count}
     assert asked(north, covered, KEY, adds_to=study.id, **three).state == "approved"
 
 
