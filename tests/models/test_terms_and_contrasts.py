@@ -8,6 +8,7 @@ from scipy.special import expit
 from support.oracles import BINARY, NUMBER, deal, job
 from support.sweeps import slow_except
 
+from mpc_service.contract.results.summary.coefficients import Coefficients
 from mpc_service.contract.tasks.opening import disclosure_of
 
 LABELS = {
@@ -169,3 +170,21 @@ def test_a_term_with_as_many_coefficients_as_there_are_groups_has_no_test(cluste
     result, _ = clusters(2).train(spec, deal(table, 1, 2))
     assert result.model.terms["ward"].chi2 is None
     assert any("need more groups" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("rule", "reference"),
+    slow_except([("ward != 'a'", "d"), ("ward in ['b', 'c']", "c"), ("ward != 'd'", "a")], ("ward != 'a'", "d")),
+)
+def test_the_table_names_the_level_that_the_others_are_compared_with(clusters, rule, reference):
+    table = table_for("logistic")
+    spec = job("logistic", BINARY, features={"ward": FEATURES["ward"]}, where=[rule])
+    plan = clusters(2).plan(spec, deal(table, 1, 2))
+    result, _ = clusters(2).run(plan)
+
+    odds = table.query(rule).groupby("ward").y.agg(lambda y: y.mean() / (1 - y.mean()))
+    rows = Coefficients(result.model, plan.model.card, {}).ratios().rows
+    ratios = {name.removeprefix("ward="): ratio for name, (ratio, *_) in rows if ratio is not None}
+    assert ratios == pytest.approx(dict(odds / odds[reference]), rel=0.01)
+    assert result.model.references == {"ward": reference}
+    assert any("takes its place" in warning for warning in result.warnings) == (reference != "a")

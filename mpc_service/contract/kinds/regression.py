@@ -19,7 +19,13 @@ from mpc_service.contract.models.estimates import Floats, add_ratio_intervals, e
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.hypotheses import Fit, Hypotheses, contrast_multipliers
 from mpc_service.contract.models.layers import Net
-from mpc_service.contract.models.scaling import INVERSE_UNIT, intercept_divisor, raw_scaling, unused_levels
+from mpc_service.contract.models.scaling import (
+    INVERSE_UNIT,
+    absent_references,
+    intercept_divisor,
+    raw_scaling,
+    unused_levels,
+)
 
 _FEW_CLUSTERS = 30
 
@@ -243,6 +249,7 @@ class Regression(LayeredKind):
                 setattr(fitted, field, value)
         if card.format >= 4:
             fitted.references = design.references or None
+            warnings += _replace_absent_references(fitted, card, opened)
         warnings += self._caveats(fitted, card)
         if fit and card.format >= 4:
             warnings += self.hypotheses(card).summarise(fitted, opened, fit)
@@ -313,6 +320,25 @@ class Regression(LayeredKind):
             )
         if card.job.privacy:
             yield "Noise and clipping shift these coefficients, so they have no standard errors."
+
+
+def _replace_absent_references(fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
+    """Name the level that takes the place of a reference level that no row has, and warn of it.
+
+    The other levels' indicators then add up to 1, so the last is redundant and the rest are compared with it.
+    """
+    warnings = []
+    for column, levels in absent_references(card, opened).items():
+        if len(levels) == 1 or levels[-1] not in fitted.redundant:
+            continue
+        references = required(fitted.references)
+        level = levels[-1].removeprefix(f"{column}=")
+        warnings.append(
+            f"No fitted row has {column}={references[column]}, the reference level, so {level} takes its place. "
+            "Name a reference level that the rows have."
+        )
+        references[column] = level
+    return warnings
 
 
 def _unscaled_errors(card: Card, opened: Opened) -> Floats:

@@ -28,6 +28,21 @@ def unused_levels(card: Card, opened: Opened) -> NDArray[np.bool_]:
     return np.asarray(spare & (np.abs(opened["means"][: len(spare)]) < UNUSED_MEAN) & (not card.job.privacy))
 
 
+def absent_references(card: Card, opened: Opened) -> dict[str, list[str]]:
+    """Find each column whose reference level no training row has, and name the indicators that its rows do have."""
+    features = card.design.features
+    absent = {}
+    for column in card.design.references:
+        means = {
+            group.name: float(opened["means"][place])
+            for place, group in enumerate(features)
+            if group.column == column and group.kind in ("level", "other", "missing") and not group.factors
+        }
+        if np.isclose(sum(means.values()), SPAN, rtol=1e-7):  # That is less than a row in ten million.
+            absent[column] = [name for name, mean in means.items() if mean >= UNUSED_MEAN]
+    return absent
+
+
 def padded_size(rows: int) -> int:
     """The power of two that sums over `rows` rows are divided by, which costs no digits."""
     return 1 << (rows - 1).bit_length()

@@ -70,6 +70,9 @@ class Coefficients:
             is_interaction = bool(first.factors) or ":" in (first.term or "")
             reference = first.reference
             coefficients = [names[place] for place in places if names[place] in fitted]
+            if reference is not None:  # Another level takes the place of one that no row has.
+                reference = (self.model.references or {}).get(first.column, reference)
+                coefficients = [own for own in coefficients if own != f"{first.column}={reference}"]
             is_spline = "rcs(" in name
             is_number = not first.is_indicator and not is_spline
             if coefficients:
