@@ -9,6 +9,9 @@ BY_FILE := -n 3 --dist loadfile --no-loadscope-reorder
 # The tests become the router of a network namespace that ends with them.
 ROUTER := MPC_TEST_ROUTER=1 unshare --map-root-user --net --mount
 
+# Collecting all tests imports every oracle, which takes a quarter of a minute in each process.
+files_marked = $(shell grep -rlw 'mark.$(1)' tests --include='test_*.py')
+
 # A few tests of the code that leans most on libraries. They and the demo run under other versions of those.
 LIBRARY_TESTS := \
 	tests/unit/test_formats.py \
@@ -34,10 +37,10 @@ test-data: .venv/ready
 	$(BIN)/pytest -n 2 -m data
 
 test-hosts: .venv/ready
-	$(ROUTER) $(BIN)/pytest -n 2 --dist loadfile -m hosts
+	$(ROUTER) $(BIN)/pytest -n 2 --dist loadfile -m hosts $(call files_marked,hosts)
 
 test-containers: .venv/ready
-	$(BIN)/pytest -s -m containers
+	$(BIN)/pytest -s -m containers $(call files_marked,containers)
 
 test-versions: test-newest test-lowest
 

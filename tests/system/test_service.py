@@ -105,16 +105,19 @@ def test_a_body_that_comes_in_chunks_is_limited_too(http, path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-def test_schemathesis_finds_no_server_error(deployment, tmp_path):
+def test_schemathesis_finds_no_server_error(deployment, tmp_path, request):
     token = deployment.issue("fuzzer", admin=True)
     client = Client(deployment.url, token)
     *_, finished = client.follow(client.submit(Job.model_validate(QUICK)).id)
     assert finished.state == "succeeded"
     command = [BIN / "schemathesis", "run", f"{deployment.url}/openapi.json", "-H", f"Authorization: Bearer {token}"]
     options = ["--checks=not_a_server_error", "--max-examples=15", "--seed=1", "--suppress-health-check=all"]
+    on_postgresql = request.node.callspec.params["databases"] == "postgresql"
+    if on_postgresql:  # The two checks get a third of the cases but store nothing, so one database is enough.
+        options.append("--exclude-path-regex=/checks$")
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "Tested: 26" in done.stdout
+    assert f"Tested: {24 if on_postgresql else 26}" in done.stdout
 
 
 def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):
