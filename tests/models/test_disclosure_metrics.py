@@ -1,6 +1,7 @@
 """A result's metrics and counts show no small set of rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from support.disclosure import (
     FEW_STEPS,
@@ -11,7 +12,7 @@ from support.disclosure import (
     changed,
     run,
 )
-from support.oracles import job
+from support.oracles import deal, job
 from support.owners import policy, result_of
 from support.sweeps import slow_except
 
@@ -58,7 +59,25 @@ def test_a_small_cell_hides_the_confusion_matrix_and_a_small_class_the_auc(enfor
         is_held.sum(),
         *[None] * 4,
     )
-    assert metrics.accuracy and metrics.log_loss
+    assert metrics.log_loss
+
+
+def test_the_accuracy_and_the_curve_do_not_give_a_hidden_cell_back(enforcing):
+    """There are 10 false positives on both sides of 0.5, so the 12 errors would leave 2 false negatives."""
+    training = {"a": (88, 12), "b": (67, 33), "c": (28, 72), "d": (13, 87)}
+    held_out = {"a": (60, 0), "b": (0, 2), "c": (0, 28), "d": (10, 20)}
+    rows = [
+        {"ward": ward, "y": label, "is_held": is_held}
+        for is_held, counts in enumerate([training, held_out])
+        for ward, by_label in counts.items()
+        for label, count in enumerate(by_label)
+        for _ in range(count)
+    ]
+    features = {"ward": {"type": "category", "values": list(training)}}
+    spec = job("logistic", features=features, holdout={"column": "is_held", "in": [1]})
+    metrics = result_of(enforcing, spec, deal(pd.DataFrame(rows).sample(frac=1, random_state=1), 1, 1)).metrics
+    assert metrics.roc
+    assert (metrics.confusion, metrics.accuracy) == (None, None)
 
 
 def test_few_events_in_the_holdout_hide_the_concordance(enforcing):

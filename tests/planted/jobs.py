@@ -289,6 +289,13 @@ FAULTS = [
         "models/test_disclosure_metrics.py::test_the_roc_curve_keeps_only_points_that_are_far_enough_apart[rows]",
     ),
     Fault(
+        "limits: the accuracy gives a hidden cell back",
+        f"{_DISCLOSURE}/metrics.py",
+        'safe["correct"] = safe["confusion"]',
+        "pass",
+        "models/test_disclosure_metrics.py::test_the_accuracy_and_the_curve_do_not_give_a_hidden_cell_back",
+    ),
+    Fault(
         "limits: an error about a value comes first",
         "parties/data/checking.py",
         "        if self._is_fatal:\n",

@@ -58,11 +58,14 @@ def _safe_sums(guard: Guard, scopes: list[Outputs]) -> Outputs:
         return is_any(guard.is_small(counts)).neg() + 1
 
     safe = Outputs()
-    for name in ("correct", "positives", "events"):
-        if name in scopes[0]:
-            safe[name] = is_safe(SecretTensor.cat([stacked(name), stacked("rows") - stacked(name)]))
     if "confusion" in scopes[0]:
         safe["confusion"] = is_safe(stacked("confusion"))
+    if "roc" in scopes[0]:
+        # The curve can give one of the two kinds of error, and the accuracy would then give the other.
+        safe["correct"] = safe["confusion"]
+    for name in ("correct", "positives", "events"):
+        if name in scopes[0] and name not in safe:
+            safe[name] = is_safe(SecretTensor.cat([stacked(name), stacked("rows") - stacked(name)]))
     if "roc" in scopes[0]:
         confusion = stacked("confusion").reshape(-1, 2)
         reached = stacked("roc").reshape(len(confusion), -1)
