@@ -188,3 +188,10 @@ def test_the_table_names_the_level_that_the_others_are_compared_with(clusters, r
     assert ratios == pytest.approx(dict(odds / odds[reference]), rel=0.01)
     assert result.model.references == {"ward": reference}
     assert any("takes its place" in warning for warning in result.warnings) == (reference != "a")
+
+
+@pytest.mark.slow
+def test_a_penalised_fit_warns_of_a_reference_level_without_rows(clusters):
+    spec = job("linear", NUMBER, {"l2": 0.001}, features={"ward": FEATURES["ward"]}, where=["ward != 'a'"])
+    result, _ = clusters(2).train(spec, deal(table_for("linear"), 1, 2))
+    assert any("no coefficient is a comparison with it" in warning for warning in result.warnings)

@@ -325,19 +325,21 @@ class Regression(LayeredKind):
 def _replace_absent_references(fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
     """Name the level that takes the place of a reference level that no row has, and warn of it.
 
-    The other levels' indicators then add up to 1, so the last is redundant and the rest are compared with it.
+    The other levels' indicators then add up to 1, so the last is redundant and the rest are compared with it. Under a
+    penalty or gradient descent none is redundant, and no level takes that place.
     """
     warnings = []
     for column, levels in absent_references(card, opened).items():
-        if len(levels) == 1 or levels[-1] not in fitted.redundant:
-            continue
         references = required(fitted.references)
-        level = levels[-1].removeprefix(f"{column}=")
+        absent = references[column]
+        outcome = "no coefficient is a comparison with it"
+        if len(levels) > 1 and levels[-1] in fitted.redundant:
+            references[column] = levels[-1].removeprefix(f"{column}=")
+            outcome = "the last level that has rows takes its place"
         warnings.append(
-            f"No fitted row has {column}={references[column]}, the reference level, so {level} takes its place. "
+            f"No fitted row has {column}={absent}, the reference level, so {outcome}. "
             "Name a reference level that the rows have."
         )
-        references[column] = level
     return warnings
 
 

@@ -30,6 +30,8 @@ def unused_levels(card: Card, opened: Opened) -> NDArray[np.bool_]:
 
 def absent_references(card: Card, opened: Opened) -> dict[str, list[str]]:
     """Find each column whose reference level no training row has, and name the indicators that its rows do have."""
+    if card.job.privacy:  # Noisy means show no empty level.
+        return {}
     features = card.design.features
     absent = {}
     for column in card.design.references:

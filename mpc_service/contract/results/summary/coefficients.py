@@ -157,7 +157,9 @@ class Coefficients:
         title = f"{term.column} (spline)" if term.is_spline and not term.is_interaction else term.name
         yield Line(title, ["", p_value_text(test.p)] if test else [])
         if term.reference is not None:
-            yield Line(term.reference, [f"{self.scale.no_effect} (reference)"], True, self.scale.no_effect)
+            name = f"{term.column}={term.reference}"
+            level = self.labels.get(name, name).removeprefix(f"{term.column}=")
+            yield Line(level, [f"{self.scale.no_effect} (reference)"], True, self.scale.no_effect)
         for place, (name, label) in enumerate(labels.items(), 1):
             level = f"basis {place}" if term.is_spline and not term.is_interaction else label
             yield self._line(estimates, name, level.removeprefix(f"{term.column}="))._replace(is_indented=True)
