@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import Rule
 from mpc_service.contract.job.design import Group, Survival, bin_edges
-from mpc_service.contract.job.expressions.implied_rules import implied_rules
+from mpc_service.contract.job.expressions.implied_rules import RuleIfPresent, implied_rules
 from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.levels import Level, fold, is_number, level_key
 from mpc_service.contract.plan.plan import Plan
@@ -157,7 +157,7 @@ def _feature_factors(plan: Plan) -> Iterator[Factor]:
             else:
                 ruled_out = _bins_ruled_out(feature, rules)
             if design.imputes:
-                ruled_out.append(bool(rules))  # A missing value fails every rule.
+                ruled_out.append(any(not isinstance(rule, RuleIfPresent) for rule in rules))
             yield Factor(column, "levels", [starts[index] for index in groups], ruled_out, design.imputes)
             continue
         number = feature if isinstance(feature, ResolvedNumber) else ResolvedNumber(type="number", range=feature.range)

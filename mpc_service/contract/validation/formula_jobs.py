@@ -12,7 +12,7 @@ from mpc_service.contract.job.expressions.syntax import Source
 from mpc_service.contract.job.formulas import CompiledFormula, Spec, compile_formula
 from mpc_service.contract.job.parsing import validated
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.levels import MARKS, Level, fold
+from mpc_service.contract.levels import MARKS, Level, fold, is_number, level_key
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import with_strata
@@ -192,6 +192,8 @@ class _Expansion:
         levels = levels or (values_of(expression, lambda _: None) if expression else self._choices.levels(name))
         if not levels:
             raise JobError((f"data.features.{name}.values", "the formula's interaction needs these; list them"))
+        if expression and expression.type != "text":  # A plan spells levels as texts, which no number can equal.
+            levels = list(map(_as_number, levels))
         reference = spec.get("reference", declared.get("reference"))
         try:
             return levels if reference is None else reference_first(levels, reference)
@@ -226,3 +228,11 @@ class _Expansion:
             if is_undeclared and not data.label and (marks := self._choices.marks(name)):
                 entry(name)["missing"] = marks
         return operands
+
+
+def _as_number(level: Level) -> Level:
+    """Give a level as a number if it spells one."""
+    if not is_number(level):
+        return level
+    number = float(level_key(level))
+    return int(number) if number.is_integer() else number

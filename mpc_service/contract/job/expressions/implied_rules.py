@@ -9,6 +9,11 @@ from typing import Any
 
 from mpc_service.contract.job.declarations import Rule
 from mpc_service.contract.job.expressions.expression import Expression
+from mpc_service.contract.job.expressions.operations import Step
+
+
+class RuleIfPresent(Rule):
+    """A rule that a missing value passes, as it does `not coalesce(ward in ["icu"], false)`."""
 
 
 def implied_rules(expression: Expression, is_text: Callable[[str], bool]) -> list[Rule]:
@@ -31,6 +36,13 @@ def _implied(expression: Expression, place: int, holds: bool, is_text: Callable[
     elif step.operation == ("and" if holds else "or"):
         for own in step.inputs:
             yield from _implied(expression, own, holds, is_text)
+    elif step.operation == "coalesce" and _is_false(steps[step.inputs[1]]):
+        test = step.inputs[0]
+        rules = _implied(expression, test, holds, is_text)
+        if holds:
+            yield from rules
+        elif steps[test].operation in ("among", "in"):
+            yield from (RuleIfPresent.model_construct(**dict(rule)) for rule in rules)
     elif step.operation == "among":
         yield _rule(step.column, **{listed: list(step.values)})
     elif step.operation == "blank" and not holds:
@@ -50,6 +62,10 @@ def _implied(expression: Expression, place: int, holds: bool, is_text: Callable[
                     bound = math.nextafter(bound, -math.inf if is_upper else math.inf)
                 key = "at_most" if is_upper else "at_least"
                 yield from (_rule(name, **{key: bound}) for name in _names(expression, own))
+
+
+def _is_false(step: Step) -> bool:
+    return step.operation == "constant" and step.values[0] == 0
 
 
 def _names(expression: Expression, place: int) -> list[str]:
