@@ -32,17 +32,18 @@ def own_selections(
         fingerprints = row_fingerprints(snapshot)
         with transaction(home) as database:
             History(database).note_snapshot(fingerprint, fingerprints)
-    return _row_sets(plan, home.card().name, table, fingerprint)
+    return _row_sets(plan, home.card().name, table, fingerprint, PARTY in snapshot)
 
 
-def _row_sets(plan: Plan, party: str, table: CheckedTable, snapshot: str) -> list[Selection]:
+def _row_sets(plan: Plan, party: str, table: CheckedTable, snapshot: str, has_party_column: bool) -> list[Selection]:
     """Return the rows that are used and, if the analyst can steer the holdout, its two sides."""
     data = plan.job.data
     own_columns = plan.columns_of(party)
     row_sets = [table.usable]
     sides = [table.usable & ~table.held, table.usable & table.held]
     rule = data.holdout_rule
-    if rule and (set(map(fold, data.columns_of_rule(rule))) - {PARTY}) & set(map(fold, own_columns)):
+    alike_in_all_rows = set() if has_party_column else {PARTY}
+    if rule and (set(map(fold, data.columns_of_rule(rule))) - alike_in_all_rows) & set(map(fold, own_columns)):
         row_sets += sides  # An empty side counts, or the wait for approval would tell one row from none.
     elif data.seed is not None and table.held.any():
         row_sets += [rows for rows in sides if rows.any()]
@@ -88,7 +89,7 @@ def _reasons_to_drop(plan: Plan, table: CheckedTable) -> list[str]:
 
 def _chooses_gaps(expression: Expression) -> bool:
     """Tell whether an expression can be missing other than exactly where one of its columns is."""
-    is_choice = any(step.operation in CHOICES for step in expression.steps)
+    is_choice = any(step.operation in (*CHOICES, "is_missing", "blank") for step in expression.steps)
     return expression.has_null or (is_choice and len(expression.columns) > 1)
 
 
@@ -103,15 +104,20 @@ def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object])
     data = plan.job.data
     own_columns = set(map(fold, columns))
     rules: list[object] = []
+    ruled_columns: set[str] = set()
     for rule in filter(None, [*data.where, data.holdout_rule]):
         if fold(data.columns_of_rule(rule)[0]) not in own_columns:
             continue
+        ruled_columns.update(map(fold, data.columns_of_rule(rule)))
         if isinstance(rule, str):
             rules.append(_meaning(data, rule))
         elif data.expression_of(rule.column):
             rules.append(rule.model_dump() | {"column": _meaning(data, rule.column)})
         else:
             rules.append(rule.model_dump())
+    for column in sorted(own_columns):
+        if data.is_verbatim(column) and (column in ruled_columns or data.missing_codes(column)):
+            rules.append({"verbatim": column})  # This decides which cells equal a rule's value or a code.
     features = dict(data.features or {}) | getattr(data.label, "strata", {})
     operands = dict(data.operands or {})
     if plan.propensity_job:

@@ -1,6 +1,7 @@
 """What planning makes of a formula, and what a node checks of it by itself."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import patsy
@@ -12,12 +13,14 @@ from support.oracles import deal, statistics
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.contributions import Contributed, Terms
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.row_sets import terms_of
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.formula_jobs import departure_from_formula
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.validation.signed_jobs import departure, narrowing
 from parties.data.encoding import encode_table
+from parties.node import selections
 from parties.node.policy import Policy
-from parties.node.selections import _row_sets
 
 TABLE = patients()
 BMI = "weight / `body height`^2"
@@ -255,14 +258,45 @@ def test_the_policy_and_the_differencing_memory_see_through_a_derived_column(own
 
     def digest(formula="hiv ~ z", z="age", **data):
         plan = owners.plan(regression(formula, derive={"z": z}, **data))
-        return _row_sets(plan, "site0", owners.checked(plan), "snapshot")[0].rules
+        return selections._row_sets(plan, "site0", owners.checked(plan), "snapshot", False)[0].rules
 
     assert digest() == digest(z="age / 10") == digest("hiv ~ sex")
     # None of these takes a row out, so only the digest can make them wait for the owner, as one that did would.
     digests = [digest(), digest(z="ifelse(age == 77 and sex == 5, null, age)"), digest(z="sqrt(77 - age * hiv)")]
     for rule in ("z < 90", {"column": "z", "at_most": 90}):
         digests += [digest("hiv ~ sex", z, where=[rule]) for z in ("age", "age + hiv")]
+    digests += [digest("hiv ~ sex", where=['ward != "389"'], verbatim=codes) for codes in (["ward"], [])]
+    digests += [digest(z=f"hiv + {term}") for term in ("is_missing(age)", "is_missing(weight)")]
     assert len(set(digests)) == len(digests)
+
+
+def test_a_holdout_by_a_tables_own_column_party_has_both_sides_remembered(tmp_path):
+    owners = Owners(tmp_path, deal(TABLE.assign(party=["x"] + ["y"] * 399), 1, 1))
+    plan = owners.plan(regression("cost ~ sex", "linear", holdout={"column": "party", "in": ["x"]}))
+    home = mock.Mock(**{"card.return_value.name": "site0"})
+    with mock.patch.multiple(selections, transaction=mock.MagicMock(), History=mock.Mock()):
+        found = selections.own_selections(home, plan, owners.checked(plan), owners.snapshots["site0"], "snapshot")
+    assert [own.rows.sum() for own in found] == [200, 199, 1]
+
+
+def test_a_list_that_keeps_or_drops_missing_values_as_r_does_empties_its_levels(owners):
+    def ruled_out(rule):
+        plan = owners.plan(regression("cost ~ ward", "linear", where=[rule], incomplete="impute"))
+        return next(term.ruled_out.tolist() for term in terms_of(plan) if term.name == "ward")
+
+    strict = ruled_out('ward in ["icu", "west"]')
+    assert strict == [True, False, False, True]  # The last is the level of missing values.
+    assert ruled_out('coalesce(ward in ["icu", "west"], false)') == strict
+    assert ruled_out('not coalesce(ward in ["east"], false)') == [True, False, False, False]
+    assert not any(ruled_out('coalesce(ward in ["icu", "west"], true)'))
+
+
+def test_a_test_can_be_a_factor_with_a_slope_for_each_level(owners):
+    plan = owners.plan(regression("cost ~ C(age > 60) + C(age > 60):weight", "linear"))
+    is_old, weight = TABLE.age[:200] > 60, TABLE.weight[:200]
+    expected = np.column_stack([is_old, ~is_old * weight, is_old * weight])
+    np.testing.assert_allclose(owners.checked(plan).raw(np.arange(200))[:, :-1], expected)
+    assert departure_from_formula(plan.job) is None
 
 
 @pytest.mark.parametrize(
