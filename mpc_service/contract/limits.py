@@ -1,7 +1,8 @@
 """The sizes past which a file, a job or a request is refused. Each comment says what its limit bounds."""
 
 # The pooled table.
-PARTIES = 8  # The data owners in one job.
+PARTIES = 64  # The data owners in one job.
+HOLDERS = 8  # The members that hold shares in one job. Each sends every masked value to each other one.
 ROWS = 2_000_000  # The rows of a table, and of all parties in a job. It keeps every sum within the engine's range.
 CELLS = 2**27  # Rows times columns, as read and as encoded. A party keeps 8 bytes for each encoded cell.
 COLUMNS = 20_000  # The columns of a table, the inputs of a model, and the values in one row of an array.
@@ -62,7 +63,7 @@ GRAPH_NODES = 1000  # The nodes of its graph.
 # Contributions.
 CONTRIBUTED_COLUMNS = 500  # The columns that contributors are asked for.
 UPLOAD_CELLS = 1 << 17  # Rows times columns in one upload.
-UPLOAD_BYTES = 12 << 20  # An upload's body. It has room for UPLOAD_CELLS shares for each of PARTIES, in base64.
+UPLOAD_BYTES = 12 << 20  # An upload's body. It has room for UPLOAD_CELLS shares for each of HOLDERS, in base64.
 INVITATIONS = 10_000  # The invitations that one request makes.
 
 # Messages between members.

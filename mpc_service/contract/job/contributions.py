@@ -66,7 +66,7 @@ class Terms(Section):
     """What contributors are asked for, and who holds the shares. All uploads to one data set have the same terms."""
 
     dataset: Name = "data"
-    parties: Annotated[Parties, Field(min_length=2)]
+    parties: Annotated[Parties, Field(min_length=2, max_length=limits.HOLDERS)]
     columns: Annotated[dict[ColumnName, Question], Field(min_length=1, max_length=limits.CONTRIBUTED_COLUMNS)]
 
     @model_validator(mode="after")

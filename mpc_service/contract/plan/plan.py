@@ -22,10 +22,11 @@ from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.layout import RowLayout
 from mpc_service.contract.plan.model import PlannedModel
 from mpc_service.contract.plan.study_part import StudyPart
+from mpc_service.contract.plan.topology import Roles, Topology
 
-FORMAT: Final = 6  # That of the plans which run. `earlier_formats` has what the others opened.
+FORMAT: Final = 7  # That of the plans which run. `earlier_formats` has what the others opened.
 # By the format of the plan that trains the model.
-_CARD_FORMATS: Final[dict[int, Literal[1, 2, 3, 4]]] = {4: 2, 5: 3, 6: 4}
+_CARD_FORMATS: Final[dict[int, Literal[1, 2, 3, 4]]] = {4: 2, 5: 3, 6: 4, 7: 4}
 
 
 class Noise(BaseModel):
@@ -48,10 +49,10 @@ class Plan(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: Literal[1, 2, 3, 4, 5, 6] = FORMAT
+    format: Literal[1, 2, 3, 4, 5, 6, 7] = FORMAT
     id: Name
     job: ResolvedJob
-    rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in rank order.")
+    rows: dict[Name, Annotated[int, Field(ge=0)]] = Field(description="Each party's published size, in their order.")
     owners: dict[str, Name] = Field({}, description="Under a column split, who brings each column but the ID's.")
     contributed: Contributed | None = None
     stored: Card | None = Field(None, description="The model that the job uses, or starts from.")
@@ -67,11 +68,23 @@ class Plan(BaseModel):
     )
     study: StudyPart | None = added_key()
     propensity_job: ResolvedJob | None = added_key()  # The regression behind any propensity weights.
+    roles: Roles | None = added_key()
 
     @property
     def parties(self) -> list[str]:
-        """The names of the job's parties, in rank order."""
+        """The names of the job's parties, in the order of their rows in the pooled table."""
         return list(self.rows)
+
+    @cached_property
+    def topology(self) -> Topology:
+        """The job's members by role."""
+        return Topology.of(self.parties, self.roles, self.only_sums)
+
+    @property
+    def only_sums(self) -> bool:
+        """Whether all that the job computes across owners are noisy sums of what each works out in the clear."""
+        is_summed = self.model.is_federated or bool(self.job.statistics)
+        return bool(self.job.privacy) and is_summed and not self.layout.shared_rows
 
     @property
     def sources(self) -> list[str]:
@@ -107,7 +120,8 @@ class Plan(BaseModel):
     @cached_property
     def model(self) -> PlannedModel:
         """The model that the job trains or uses."""
-        holders = self.parties if self.job.release == "none" else self.job.to_parties[:1]
+        share_holders = self.roles.holders if self.roles else self.parties
+        holders = share_holders if self.job.release == "none" else self.job.to_parties[:1]
         new_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
         card_format = _CARD_FORMATS.get(self.format, 1)
         return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
@@ -153,7 +167,7 @@ class Plan(BaseModel):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Copy the plan without the parts that it has cached, which an update can outdate."""
         copy = super().model_copy(update=update, deep=deep)
-        for cached in ("layout", "model", "propensity"):
+        for cached in ("layout", "model", "propensity", "topology"):
             vars(copy).pop(cached, None)
         return copy
 
