@@ -11,10 +11,11 @@ import numpy as np
 
 from parties.engine import comparison, ring32, series
 from parties.engine.arithmetic import multiply, open_masked
+from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, MAX_PRECISION, Fixed
 from parties.engine.functions import SATURATION, SERIES
-from parties.engine.ring import ELEMENTWISE, Array, blank
+from parties.engine.ring import Array, blank
 from parties.engine.shared import Shared
 
 PRECISION = 16

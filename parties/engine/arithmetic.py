@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parties.engine.ring import Array, Bilinear, Ring, blank, high_bits
+from parties.engine.bilinear import Bilinear
+from parties.engine.ring import Array, Ring, blank, high_bits
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 

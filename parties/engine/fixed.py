@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 
 from parties.engine import shared
 from parties.engine.arithmetic import multiply, open_masked, truncate
-from parties.engine.ring import ELEMENTWISE, Bilinear, Ring, Shape, encode
+from parties.engine.bilinear import ELEMENTWISE, Bilinear
+from parties.engine.ring import Ring, Shape, encode
 from parties.engine.session import Session
 from parties.engine.shared import Shared
 

@@ -13,10 +13,11 @@ from scipy import special
 
 from parties.engine import series
 from parties.engine.arithmetic import multiply
+from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT_BITS, Fixed
 from parties.engine.ordering import as_number, below, clamp, maximum, negative, select
-from parties.engine.ring import ELEMENTWISE, encode
+from parties.engine.ring import encode
 from parties.engine.series import Series
 
 SATURATION = 16  # Beyond this, sigmoid is exactly 0 or 1 and exp exactly 0. The step is 1.1e-7.

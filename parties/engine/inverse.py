@@ -13,8 +13,9 @@ import math
 import numpy as np
 
 from parties.engine.arithmetic import multiply, truncate
+from parties.engine.bilinear import MATMUL
 from parties.engine.fixed import LIMB, MAX_PRECISION, Fixed
-from parties.engine.ring import MATMUL, encode
+from parties.engine.ring import encode
 from parties.engine.shared import Shared, concatenate
 
 _SHORTFALL = 0.01

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from parties.engine import comparison
 from parties.engine.arithmetic import multiply, open_masked
+from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT_BITS, Fixed, concatenate
-from parties.engine.ring import ELEMENTWISE, encode
+from parties.engine.ring import encode
 from parties.engine.shared import Shared
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from parties.engine.randomness import Words
+from parties.engine.ring import Ring
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,5 +21,5 @@ class Private:
     name: str
     counts: tuple[int, ...]
     row_shape: tuple[int, ...]
-    own: Callable[[slice], Words]
+    own: Callable[[slice], Ring]
     known: tuple[float, ...] | None = None

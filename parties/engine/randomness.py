@@ -7,7 +7,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
 
-Words = NDArray[np.int64]  # As `ring.Ring`. That module loads torch, and the node's daemon uses this one.
+from parties.engine.ring import Ring
 
 KEY_BYTES = 16
 _BLOCK_BYTES = 16
@@ -39,11 +39,11 @@ class Stream:
         """Draw a key for another stream."""
         return self.draw((KEY_BYTES,), np.uint8).tobytes()
 
-    def permutation(self, count: int) -> Words:
+    def permutation(self, count: int) -> Ring:
         """Draw a random permutation of range(count)."""
         return np.argsort(self.draw((count,)), kind="stable")
 
-    def rows(self, index: slice | Words, width: int) -> Words:
+    def rows(self, index: slice | Ring, width: int) -> Ring:
         """Read any rows of the endless pseudorandom matrix of this width that the key defines.
 
         The same rows always give the same words. A stream serves this or `draw`, never both.

@@ -3,8 +3,9 @@
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
+from parties.engine.bilinear import MATMUL
 from parties.engine.randomness import Stream
-from parties.engine.ring import MATMUL, Ring, blank
+from parties.engine.ring import Ring, blank
 from parties.engine.session import Session, combine
 from parties.engine.shared import Shared
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from parties.engine import fixed, shared
 from parties.engine.arithmetic import multiply, open_masked, truncate
+from parties.engine.bilinear import ELEMENTWISE, MATMUL
 from parties.engine.fixed import LIMIT_BITS, MAX_PRECISION, Fixed
 from parties.engine.owned_rows import OwnedRows
-from parties.engine.ring import ELEMENTWISE, MATMUL, Ring, blank, ceil_div
+from parties.engine.ring import Ring, blank, ceil_div
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor

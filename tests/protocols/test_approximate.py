@@ -9,8 +9,8 @@ from support.sweeps import slow_except
 
 from parties.engine import approximate, ring32
 from parties.engine.arithmetic import multiply, open_masked, truncate
+from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.fixed import Fixed
-from parties.engine.ring import ELEMENTWISE
 from parties.engine.shared import Shared
 from parties.tensor import SecretTensor, crypten
 

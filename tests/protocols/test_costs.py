@@ -36,12 +36,12 @@ from parties.engine import (
     ring32,
     series,
 )
+from parties.engine.bilinear import ELEMENTWISE, MATMUL
 from parties.engine.fixed import Fixed
 from parties.engine.functions import SERIES, RangeReduction
 from parties.engine.linkage import Linkage
 from parties.engine.owned_rows import OwnedRows
 from parties.engine.permutation import Factor, PrivatePermutation, Shuffle
-from parties.engine.ring import ELEMENTWISE, MATMUL
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 from parties.engine.sorting import Key, SecretOrder
