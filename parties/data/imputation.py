@@ -16,7 +16,7 @@ from mpc_service.contract.job.design import SPAN, Survival
 from mpc_service.contract.plan.changes import imputed_columns
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.inputs import Floats, OwnRows, RowsInMemory
-from parties.learning.table.survival import keys_in_the_clear
+from parties.learning.local.survival import keys_in_the_clear
 
 if TYPE_CHECKING:
     from parties.data.chained_equations import ChainedEquations

@@ -17,7 +17,7 @@ from mpc_service.contract.receipts import commitment, result_hash
 from mpc_service.contract.tasks.opening import outputs_of
 from parties.engine.ring import Ring
 from parties.engine.session import Session
-from parties.learning.progress import Shares
+from parties.learning.local.progress import Shares
 from parties.learning.table.pooled import Outputs
 
 _RECEIPT_BYTES = 4096  # A receipt is padded to this, since every message's size must be known in advance.

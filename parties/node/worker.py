@@ -30,8 +30,9 @@ from parties.data.imputation import SiteImputer
 from parties.data.predictions import predictions_csv
 from parties.engine.session import Session
 from parties.learning.inputs import Floats, Inputs
+from parties.learning.local.progress import Report, Shares
 from parties.learning.program import compute
-from parties.learning.progress import JobProgress, Report, Shares
+from parties.learning.progress import JobProgress
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
 from parties.node.models import HeldModel, Models

@@ -17,10 +17,11 @@ from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PE
 from parties.learning.disclosure.guard import Flags, Guard, is_negative
 from parties.learning.inputs import Floats, OwnRows, RowsInMemory
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.blocks import chunks
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, Gram, white_precision, whitened_block
 from parties.learning.table.local_factor import FactoredColumns, LocalFactor
-from parties.learning.table.pooled import Table, by_length, chunks, total
+from parties.learning.table.pooled import Table, by_length, total
 from parties.learning.table.pooling import own_blocks, standardised_table
 from parties.tensor import SecretTensor, each_positive, linear, own_rank, padded
 

@@ -15,9 +15,11 @@ from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import variable_of
 from parties.engine.ring import Array
 from parties.learning.disclosure.guard import Guard, is_negative
-from parties.learning.table import measures
+from parties.learning.local import measures
+from parties.learning.local.either import Block, Either, Terms, cat
+from parties.learning.local.sums import clear_blocks
 from parties.learning.table.moments import Moments, centred_moments
-from parties.learning.table.sums import Block, Either, Sums, Terms, cat
+from parties.learning.table.sums import Sums
 from parties.tensor import SecretTensor, share_one_per_party
 
 _PRECISION = 30
@@ -69,7 +71,7 @@ def _signed_places(table: Tabulation, block: Block) -> Either:
 def _own_extremes(sums: Sums, table: Tabulation) -> Array:
     """Find the highest of each of `_signed_places` among this owner's rows, by line and in the clear."""
     extremes = np.full((table.lines, 4), -_FAR)
-    for block, _ in sums.own_blocks("training", table.lines):
-        rows, lines = np.nonzero(measures.line_of(table, block).numpy())
-        np.maximum.at(extremes, lines, _signed_places(table, block).numpy()[rows])
+    for block, _ in clear_blocks(sums.plan, sums.own, "training", table.lines):
+        rows, lines = np.nonzero(measures.line_of(table, block))
+        np.maximum.at(extremes, lines, _signed_places(table, block)[rows])
     return extremes

@@ -5,24 +5,22 @@ of rows would follow, by subtracting from a total or from another statistic of t
 """
 
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 
 from mpc_service.contract import limits
-from mpc_service.contract.errors import required
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.row_sets import encoded_ends, number_ends
 from mpc_service.contract.stats.kinds import STATISTICS
-from mpc_service.contract.stats.tables import Tabulation, Variable
+from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import columns_with_other, tabulations
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.learning.disclosure.suppression import Voids, suppressed
 from parties.learning.inputs import Inputs
+from parties.learning.local.measures import counted
 from parties.learning.table import measures
 from parties.learning.table.pooled import total
-from parties.learning.table.sums import Block, Either, Sums, Terms, cat, reaches
+from parties.learning.table.sums import Sums
 from parties.tensor import SecretTensor, linear, padded, summed
 
 VoidLevels = dict[str, SecretTensor]  # By folded column, a flag for whether no offered row is at its level "(other)".
@@ -41,7 +39,7 @@ def void_levels(plan: Plan, own: Inputs) -> VoidLevels:
 def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
     """Count the rows behind each line, or behind each cell of a histogram or curve, and then the remainders.
 
-    The last line has the rows that lack a value of `by`. The last columns are those of `_remainders`.
+    The last line has the rows that lack a value of `by`. The last columns are the remainders of `local.measures`.
     """
     if table.times:
         cells = table.cells
@@ -51,7 +49,7 @@ def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
         cells = 2 ** len(table.variables)
         if table.kind.sums_values:
             cells += 2 * len(table.variables)
-    return sums.of("training", functools.partial(_counted, sums.plan, table), (table.lines + 1, cells), 0)
+    return sums.of("training", functools.partial(counted, sums.plan, table), (table.lines + 1, cells), 0)
 
 
 def shown_cells(
@@ -136,37 +134,3 @@ def _quantile_gaps(plan: Plan, table: Tabulation) -> list[float]:
         if statistic.kind == table.kind.name and fold(statistic.measured[0]) == column:
             asked.update(statistic.thousandths)
     return [min(abs(other - own) for other in asked - {own}) / 1000 for own in table.statistic.thousandths]
-
-
-def _counted(plan: Plan, table: Tabulation, block: Block) -> Terms:
-    lines = measures.levels(table.by, block) if table.by else block.weight
-    lines = cat([lines, block.weight - lines.sum(1, keepdim=True)])
-    if table.times:
-        return Terms(lines, measures.endings(plan.design, table, block))
-    if table.is_histogram:
-        cells = measures.levels(table.variables[0], block)
-        return Terms(lines, cat([cells, block.weight - cells.sum(1, keepdim=True)]))
-    return Terms(lines, cat(list(_remainders(plan, table, block))))
-
-
-def _remainders(plan: Plan, table: Tabulation, block: Block) -> Iterator[Either]:
-    """Flag the rows that the statistic uses, and then those with each other pattern of missing values.
-
-    Last come the rows that are off either end of a number's range. If they are few, a sum gives their values away.
-    """
-    patterns = [block.weight]
-    for variable in table.variables:
-        complete = [pattern * measures.is_given(variable, block) for pattern in patterns]
-        patterns = complete + [pattern - own for pattern, own in zip(patterns, complete, strict=True)]
-    yield from patterns
-    if table.kind.sums_values:
-        for variable in table.variables:
-            yield _off_ends(plan, variable, block) * patterns[0]
-
-
-def _off_ends(plan: Plan, variable: Variable, block: Block) -> Either:
-    group = required(variable.number)
-    feature = plan.job.encoded_features[group.column]
-    assert feature.type == "number"
-    reached = reaches(block.values[:, variable.columns[:1]], encoded_ends(group, number_ends(feature)))
-    return cat([reached[:, :1], reached[:, 1:].neg() + 1])

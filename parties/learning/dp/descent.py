@@ -11,7 +11,7 @@ import numpy as np
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.inputs import Floats
-from parties.learning.nn.network import starting_weights
+from parties.learning.local.networks import starting_weights
 
 _MOMENTUM = 0.75
 LARGEST_WEIGHT = 64  # Training that takes a weight this far has diverged.

@@ -14,8 +14,9 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
 from parties.learning.dp import descent
 from parties.learning.inputs import Floats
-from parties.learning.nn.optimisers import ADAM_DECAYS
-from parties.learning.progress import JobProgress, Shares
+from parties.learning.local.networks import ADAM_DECAYS
+from parties.learning.local.progress import Shares
+from parties.learning.progress import JobProgress
 from parties.privacy import clipping
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import alike, summed

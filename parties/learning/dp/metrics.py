@@ -10,8 +10,10 @@ from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, SUM_PRECISION, releases_of
 from parties.learning.evaluation.scoring import Scored
-from parties.learning.table.pooled import Outputs, by_length, chunks, with_reference
-from parties.learning.table.sums import Either, Terms, added, at, binned, cat, reaches
+from parties.learning.local.blocks import chunks
+from parties.learning.local.either import Either, Terms, at, binned, cat, reaches
+from parties.learning.table.pooled import Outputs, by_length, with_reference
+from parties.learning.table.sums import added
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import SecretTensor, known_to_parties, linear
 
@@ -48,7 +50,7 @@ def metric_terms(design: Design, weight: Either, scores: Either, label: Either) 
         return Terms(weight, cat(terms))
     label = at(label, 0)
     if design.classes == 2:
-        logit = scores[:, 1:] - scores[:, :1] if scores.size(1) > 1 else scores
+        logit = scores[:, 1:] - scores[:, :1] if scores.shape[1] > 1 else scores
         return Terms(label, binned(logit, SCORE_EDGES, weight))
     ahead = reaches((scores - (scores * label).sum(1, keepdim=True)).reshape(-1, 1), [_MINIMUM_LEAD])
     wrong = reaches(ahead.reshape(len(scores), -1).sum(1, keepdim=True), [1])

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import torch
 from scipy import special
 
 from mpc_service.contract.errors import required
@@ -15,10 +14,9 @@ from parties.learning.dp import descent
 from parties.learning.dp.metrics import metric_terms
 from parties.learning.dp.scaling import NoisyScaling
 from parties.learning.inputs import Floats, Inputs
+from parties.learning.local.blocks import chunks, own_block, table_groups
+from parties.learning.local.either import Block, Terms, clear
 from parties.learning.nn.clear_layers import Pass, gridded
-from parties.learning.table.pooled import chunks
-from parties.learning.table.pooling import own_block, table_groups
-from parties.learning.table.sums import Block, Terms
 from parties.privacy import clipping
 from parties.privacy.clipping import RESIDUAL_CAP
 
@@ -77,11 +75,11 @@ class NetworkGradients:
     def metric_terms(self, parameters: Floats, block: Block) -> Terms:
         """Score a block of this owner's holdout, and give what each row adds to the metrics' sums."""
         design = self._plan.design
-        rows = self._standardised(block.values.numpy(), block.present.numpy())
+        rows = self._standardised(np.asarray(block.values), np.asarray(block.present))
         layers = descent.layers_of(self._plan, gridded(parameters, _WEIGHT_PRECISION))
         runs = chunks(len(rows), self._plan.model.shape.widest)
         scores = np.concatenate([self._forward(layers, rows[run]).scores for run in runs])
-        return metric_terms(design, block.weight, torch.from_numpy(scores), torch.from_numpy(rows[:, design.inputs :]))
+        return metric_terms(design, block.weight, clear(scores), clear(rows[:, design.inputs :]))
 
     def _standardised(self, values: Floats, present: Floats) -> Floats:
         means = np.append(self._scaling.means, 0)

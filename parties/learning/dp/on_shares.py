@@ -17,8 +17,9 @@ from parties.engine.approximate import MAX_SOFTMAX_CLASSES
 from parties.engine.comparison import Bit
 from parties.learning.dp import descent
 from parties.learning.inputs import Floats
+from parties.learning.local.blocks import chunks, public_stream
 from parties.learning.progress import JobProgress
-from parties.learning.table.pooled import Rows, Table, by_length, chunks, public_stream, total
+from parties.learning.table.pooled import Rows, Table, by_length, total
 from parties.privacy import clipping
 from parties.privacy.clipping import OUTPUT_GRADIENT_CAP, OUTPUT_GRADIENT_PRECISION, RESIDUAL_CAP
 from parties.privacy.mechanism import Mechanism

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.design import SPAN, Design, Group
@@ -17,10 +16,10 @@ from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.models.layers import largest_input
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, noise_standard_deviation, releases_of
 from parties.learning.inputs import Floats
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION
+from parties.learning.local.either import Block, Either, Terms, at, cat, known
 from parties.learning.progress import JobProgress
-from parties.learning.table.pooled import VALUE_PRECISION
-from parties.learning.table.scaling import INVERSE_SCALE_PRECISION
-from parties.learning.table.sums import Block, Either, Sums, Terms, at, cat, known
+from parties.learning.table.sums import Sums
 from parties.privacy.mechanism import Mechanism
 
 _INDICATOR_INVERSE_SCALE = 1.5
@@ -107,14 +106,14 @@ def _frame(group: Group) -> tuple[float, float]:
 
 def _places(design: Design, block: Block) -> Either:
     """Rescale each encoded value to its place in its range."""
-    frames = torch.tensor([_frame(group) for group in design.groups], dtype=torch.float64)
+    frames = np.array([_frame(group) for group in design.groups], np.float64)
     middles, halves = frames[design.column_groups].T
     return at(at(block.values[:, 1 : 1 + len(halves)], SUM_PRECISION) * (1 / halves), SUM_PRECISION) - middles / halves
 
 
 def _by_group(groups: list[Group], cells: Either) -> Either:
     """Reduce cells to one column for each group. An array's row gives the mean of its cells."""
-    if cells.size(1) == len(groups):
+    if cells.shape[1] == len(groups):
         return cells
     ends = np.cumsum([group.width for group in groups]).tolist()
     return cat(

@@ -14,10 +14,10 @@ from parties.learning.dp.network_gradients import NetworkGradients
 from parties.learning.dp.on_shares import PrivateNetwork
 from parties.learning.dp.scaling import noisy_scaling
 from parties.learning.inputs import Inputs
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks
 from parties.learning.progress import JobProgress
-from parties.learning.table.pooled import VALUE_PRECISION, Outputs, by_length, chunks
+from parties.learning.table.pooled import Outputs, by_length
 from parties.learning.table.pooling import pool_table
-from parties.learning.table.scaling import INVERSE_SCALE_PRECISION
 from parties.learning.table.sums import Sums, added
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import known_to_parties

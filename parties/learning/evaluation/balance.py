@@ -13,8 +13,8 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.row_sets import encoded_ends
 from parties.learning.inputs import OwnRows
 from parties.learning.linear_algebra import PRECISION, identity
+from parties.learning.local.blocks import chunks
 from parties.learning.table.factored_rows import FactoredRows
-from parties.learning.table.pooled import chunks
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import SecretTensor, summed
 

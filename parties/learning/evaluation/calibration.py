@@ -14,7 +14,8 @@ import numpy as np
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.outputs import SLOPE_PASSES, SLOPE_PRECISION
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import Outputs, by_length, chunks, total
+from parties.learning.local.blocks import chunks
+from parties.learning.table.pooled import Outputs, by_length, total
 from parties.tensor import RowStore, SecretTensor, alike, each_positive, kept_where, publish_bit
 
 _ROW_PRECISION = 20

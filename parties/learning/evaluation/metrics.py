@@ -20,7 +20,8 @@ from parties.learning.evaluation.concordance import concordance
 from parties.learning.evaluation.ranks import Ranking
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.linear_algebra import PRECISION, diagonal
-from parties.learning.table.pooled import Outputs, by_length, by_rows, chunks, with_reference
+from parties.learning.local.blocks import chunks
+from parties.learning.table.pooled import Outputs, by_length, by_rows, with_reference
 from parties.tensor import SecretTensor, linear
 
 _SCORE_PRECISION = 20

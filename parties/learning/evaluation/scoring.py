@@ -13,9 +13,10 @@ from mpc_service.contract.plan.plan import Plan
 from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.progress import Report
+from parties.learning.local.blocks import chunks
+from parties.learning.local.progress import Report
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
-from parties.learning.table.pooled import Outputs, Table, by_length, by_rows, chunks
+from parties.learning.table.pooled import Outputs, Table, by_length, by_rows
 from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank, summed
 
 _SCORE_PRECISION = 30

@@ -18,8 +18,10 @@ from parties.learning.glm.robust_covariance import Scores
 from parties.learning.inputs import Floats
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import Outputs, by_length, by_rows, chunks, column_blocks, total
-from parties.learning.table.survival import SurvivalTimes, keys_in_the_clear
+from parties.learning.local.blocks import chunks, column_blocks
+from parties.learning.local.survival import keys_in_the_clear
+from parties.learning.table.pooled import Outputs, by_length, by_rows, total
+from parties.learning.table.survival import SurvivalTimes
 from parties.tensor import SecretBuffer, SecretTensor, each_positive
 
 # While the squared hazards add up to less than 2 to twice this, no sum over a risk set can overflow.

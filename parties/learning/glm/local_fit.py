@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from parties.learning.inputs import Floats
-from parties.learning.table.pooled import chunks
+from parties.learning.local.blocks import chunks
 
 Basis = NDArray[np.floating]  # An owner's orthonormal factor.
 # From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.

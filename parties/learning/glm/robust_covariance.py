@@ -19,7 +19,8 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION, balanced
-from parties.learning.table.pooled import by_length, by_rows, chunks, column_blocks
+from parties.learning.local.blocks import chunks, column_blocks
+from parties.learning.table.pooled import by_length, by_rows
 from parties.tensor import Join, RowStore, SecretBuffer, SecretTensor, linear, own_rank, pool_rows, private_permutation
 
 _RESIDUAL_PRECISION = 20

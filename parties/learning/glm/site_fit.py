@@ -19,7 +19,7 @@ from mpc_service.contract.kinds.poisson import PoissonRegression
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.glm.local_fit import LocalModel, cox_model
 from parties.learning.inputs import Floats
-from parties.learning.table.survival import keys_in_the_clear
+from parties.learning.local.survival import keys_in_the_clear
 
 _REDUNDANT = 1e-7  # An input is redundant if the others leave less than this part of its length.
 _MOST_ITERATIONS = 200

@@ -4,16 +4,14 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
-import torch
-
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
-from parties.learning.inputs import Floats
+from parties.learning.local.blocks import public_stream
+from parties.learning.local.networks import ADAM_DECAYS, starting_weights
 from parties.learning.nn.modules import Modules
-from parties.learning.nn.optimisers import ADAM_DECAYS, Adam, Optimiser, Sgd
+from parties.learning.nn.optimisers import Adam, Optimiser, Sgd
 from parties.learning.progress import JobProgress
-from parties.learning.table.pooled import Outputs, Rows, Table, public_stream, with_reference
+from parties.learning.table.pooled import Outputs, Rows, Table, with_reference
 from parties.tensor import SecretTensor, alike, crypten, known_to_parties
 
 _DECAY_FRACTION = 0.3  # The learning rate falls towards zero over this last part of the steps.
@@ -22,31 +20,6 @@ _CHECKED_ROWS = 1024
 _CHECKED_VALUES = 1 << 20
 _LARGEST_WEIGHT = 256
 _LARGEST_LOSS = 64  # Of one row, in the check for divergence. This keeps their sum in range whatever has happened.
-
-
-def starting_weights(plan: Plan) -> dict[str, Floats]:
-    """Draw a new network's public initial weights, by He's initialisation for the hidden layers.
-
-    The last layer starts at zero if it is the only one, and else small. Under privacy it starts large, or little of a
-    clipped gradient would reach the layers before it.
-    """
-    generator = torch.Generator().manual_seed(int(public_stream(plan, "start").draw((1,), np.uint32)[0]))
-    net = plan.model.network
-    hidden = len(net.weights) - 1
-    # A weight's variance is one of these over the layer's number of inputs.
-    hidden_variance = 2.0 if any(layer.op == "relu" for layer in net.layers) else 1.0
-    if not hidden:
-        last_variance = 0.0
-    elif plan.job.privacy and plan.design.classes:
-        last_variance = 4.0
-    else:
-        last_variance = 0.25
-    variances = [hidden_variance] * hidden + [last_variance]
-    start: dict[str, Floats] = {}
-    for number, (shape, variance) in enumerate(zip(net.weights, variances, strict=True)):
-        weight = torch.empty(shape).normal_(0, math.sqrt(variance / math.prod(shape[1:])), generator=generator)
-        start |= {f"weight:{number}": weight.double().numpy(), f"bias:{number}": np.zeros(shape[0])}
-    return start
 
 
 class Network:

@@ -6,11 +6,11 @@ from typing import Protocol
 import numpy as np
 
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.networks import ADAM_DECAYS
 from parties.learning.progress import JobProgress
 from parties.learning.table.pooled import Outputs
 from parties.tensor import SecretTensor, crypten, times_known_to_parties
 
-ADAM_DECAYS = 0.9, 0.999
 _ADAM_LOSS_SCALE = 64  # Gradients are taken this much larger, so that their squares keep digits.
 _ADAM_FLOOR_BITS = -24  # Added to those squares. It stands for an epsilon of 4e-6.
 

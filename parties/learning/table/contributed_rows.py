@@ -23,7 +23,8 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import blank
 from parties.learning.inputs import OwnShares
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import VALUE_PRECISION, public_stream, total
+from parties.learning.local.blocks import VALUE_PRECISION, public_stream
+from parties.learning.table.pooled import total
 from parties.learning.table.shared_rows import RawRows
 from parties.tensor import WORD_PRECISION, SecretTensor, all_agree, from_untrusted_shares, linear, reaches
 

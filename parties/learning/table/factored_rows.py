@@ -18,9 +18,10 @@ from parties.engine.randomness import Stream
 from parties.engine.ring import Ring, ceil_div
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.progress import Report
+from parties.learning.local.blocks import VALUE_PRECISION, chunks
+from parties.learning.local.progress import Report
 from parties.learning.table.local_factor import FactoredColumns, LocalFactor
-from parties.learning.table.pooled import VALUE_PRECISION, Table, chunks
+from parties.learning.table.pooled import Table
 from parties.learning.table.pooling import shared_blocks, standardised_table
 from parties.learning.table.sums import Sums
 from parties.tensor import OwnedRowStore, SecretTensor, linear, own_rank, pool_rows, share_one_per_party

@@ -14,8 +14,8 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.expression_sets import expression_sets
 from parties.engine.ring import Array
 from parties.learning.inputs import OwnColumns
-from parties.learning.progress import Report
-from parties.learning.table.pooled import VALUE_PRECISION, column_blocks
+from parties.learning.local.blocks import VALUE_PRECISION, column_blocks
+from parties.learning.local.progress import Report
 from parties.learning.table.shared_rows import RawRows
 from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank
 

@@ -19,7 +19,7 @@ from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.inputs import Floats, OwnRows
-from parties.learning.table.pooled import VALUE_PRECISION, chunks
+from parties.learning.local.blocks import VALUE_PRECISION, chunks
 
 _MINIMUM_EIGENVALUE = 2.0**-42  # Of a site's correlation matrix. The pooled fit drops directions that are far stronger.
 

@@ -15,12 +15,10 @@ import numpy as np
 
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
 from mpc_service.contract.stats.tables import Tabulation
-from parties.learning.table import measures
-from parties.learning.table.sums import Block, Either, Sums, Terms, cat
+from parties.learning.local.limbs import HIGH_BITS, LOW_BITS, in_limbs, limb_pairs, limb_terms
+from parties.learning.table.sums import Sums
 from parties.tensor import SecretTensor
 
-_HIGH_BITS = 20
-_LOW_BITS = 19  # With these, the centred sums of products over `limits.ROWS` rows fit the ring.
 _STEP_BITS = 9  # A column whose squares sum to less than 1 is scaled up by this, once or twice.
 _LEAST_SQUARES_BITS = -38  # Squares that sum to less, once scaled, count as 0.
 _CORRELATION_PRECISION = 24
@@ -45,19 +43,19 @@ def centred_moments(sums: Sums, table: Tabulation) -> Moments:
     """Work out the moments of a variance's or a correlation's table, over the training rows."""
     numbers = len(table.variables)
     limbs = 2 * numbers
-    pairs = list(itertools.combinations_with_replacement(range(limbs), 2))
-    summed = sums.of("training", functools.partial(_terms, table, pairs), (table.lines, 1 + limbs + len(pairs)), 0)
+    pairs = limb_pairs(table)
+    summed = sums.of("training", functools.partial(limb_terms, table), (table.lines, 1 + limbs + len(pairs)), 0)
     rows = summed[:, :1]
     limb_sums = summed[:, 1 : 1 + limbs]
 
-    words = limb_sums[:, :numbers] * 2**_LOW_BITS + limb_sums[:, numbers:]
-    place_sums = (words * 2.0 ** -(_HIGH_BITS + _LOW_BITS)).at(EXACT_PRECISION)
+    words = limb_sums[:, :numbers] * 2**LOW_BITS + limb_sums[:, numbers:]
+    place_sums = (words * 2.0 ** -(HIGH_BITS + LOW_BITS)).at(EXACT_PRECISION)
     inverse = rows.at(EXACT_PRECISION).reciprocal(is_signed=False)
     means = place_sums * inverse
     means = (means + (place_sums - means * rows) * inverse).at(EXACT_PRECISION)  # Makes up for the reciprocal's error.
 
     # The sum of (x - a)(y - b) is the sum of xy, less a times the sum of y, less b times the sum of x - a.
-    centres = _limbs(means)
+    centres = in_limbs(means)
     left, right = np.array(pairs).T
     remainders = limb_sums - rows * centres
     centred = summed[:, 1 + limbs :] - centres[:, left] * limb_sums[:, right] - centres[:, right] * remainders[:, left]
@@ -103,28 +101,12 @@ class _Products:
             self._centred[:, self._place[left, right + low]] + self._centred[:, self._place[left + low, right]]
         )
         low_by_low = self._centred[:, self._place[left + low, right + low]]
-        bits = steps * _STEP_BITS - 2 * _HIGH_BITS
+        bits = steps * _STEP_BITS - 2 * HIGH_BITS
         parts = [
-            (part * 2.0 ** (bits - low_limbs * _LOW_BITS)).at(EXACT_PRECISION)
+            (part * 2.0 ** (bits - low_limbs * LOW_BITS)).at(EXACT_PRECISION)
             for low_limbs, part in enumerate([high_by_high, high_by_low, low_by_low])
         ]
         return parts[0] + parts[1] + parts[2]
-
-
-def _terms(table: Tabulation, pairs: list[tuple[int, int]], block: Block) -> Terms:
-    places = [measures.place(variable, block, EXACT_PRECISION, from_zero=False) for variable in table.variables]
-    limbs = _limbs(cat(places))
-    left, right = np.array(pairs).T
-    return Terms(measures.line_of(table, block), cat([block.weight, limbs, limbs[:, left] * limbs[:, right]]))
-
-
-def _limbs(places: Either) -> Either:
-    """Split columns of numbers into whole numbers: a column with the high limb of each, and then with the low one."""
-    if isinstance(places, SecretTensor):
-        high = places.words(_HIGH_BITS)
-        return cat([high, places.words(_HIGH_BITS + _LOW_BITS) - high * 2**_LOW_BITS]).masked()
-    high = (places * 2.0**_HIGH_BITS).round()
-    return cat([high, (places * 2.0 ** (_HIGH_BITS + _LOW_BITS)).round() - high * 2**_LOW_BITS])
 
 
 def _chosen(flags: list[SecretTensor], options: list[SecretTensor]) -> SecretTensor:

@@ -1,7 +1,6 @@
 """The pooled table on shares. `contract.job.design` gives its columns."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.contract.job.design import Design
-from mpc_service.contract.plan.plan import Plan
-from parties.engine.randomness import KEY_BYTES, Stream
+from parties.learning.local.blocks import chunks
 from parties.tensor import RowStore, SecretBuffer, SecretTensor, alike
 
 Outputs = dict[str, SecretTensor]
-
-VALUE_PRECISION = 32  # Of an encoded value, before it is standardised.
-_CHUNK_CELLS = 1 << 17
-_BLOCK_CELLS = 1 << 22
 
 
 class Rows(NamedTuple):
@@ -55,24 +49,6 @@ class Table:
 def with_reference(scores: SecretTensor, classes: int) -> SecretTensor:
     """Give a score for each class, by adding a 0 for the reference class if the model leaves that out."""
     return scores if scores.size(1) == classes else SecretTensor.cat([scores[:, :1] * 0, scores], 1)
-
-
-def chunks(rows: int, width: int, step: int = 0) -> list[slice]:
-    """Cut the rows into slices that keep the work on `width` columns small in memory."""
-    step = step or max(128, _CHUNK_CELLS // width)
-    return [slice(start, min(rows, start + step)) for start in range(0, rows, step)]
-
-
-def column_blocks(rows: int, width: int) -> list[slice]:
-    """Cut the columns into slices, for work that needs all the rows at once."""
-    step = max(4, _BLOCK_CELLS // rows)
-    return [slice(start, min(width, start + step)) for start in range(0, width, step)]
-
-
-def public_stream(plan: Plan, purpose: str | int) -> Stream:
-    """Make a stream of public randomness, which follows from the job's seed, or else from its ID."""
-    source = plan.id if plan.job.data.seed is None else plan.job.data.seed
-    return Stream(hashlib.sha256(f"{source} {purpose}".encode()).digest()[:KEY_BYTES])
 
 
 def by_length(runs: Iterable[slice]) -> Iterator[slice]:

@@ -10,11 +10,11 @@ from mpc_service.contract.models.cards import LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.models.scaling import table_precision
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Floats, OwnRows
-from parties.learning.progress import Report
-from parties.learning.table.pooled import VALUE_PRECISION, Table, by_length, chunks
+from parties.learning.inputs import OwnRows
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks, own_block, table_groups
+from parties.learning.local.progress import Report
+from parties.learning.table.pooled import Table, by_length
 from parties.learning.table.range_guard import RangeGuard
-from parties.learning.table.scaling import INVERSE_SCALE_PRECISION
 from parties.learning.table.shared_rows import SharedRows
 from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
 
@@ -105,22 +105,3 @@ def own_blocks(design: Design, own: OwnRows | None, part: Part, slots: list[int]
             values[: len(own_values)] = own_values
             present[: len(own_values)] = own_present
         yield pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0)
-
-
-def own_block(design: Design, own: OwnRows, part: Part, index: slice) -> tuple[Floats, Floats]:
-    """Give an owner's encoded values in the clear, and whether each group has a value.
-
-    Only the slots that have a weight are given. One whose weight is 0 is all zero.
-    """
-    values = np.pad(own.encoded(part, index), [(0, 0), (1, 0)], constant_values=SPAN)
-    missing = np.isnan(values) | (own.weights(part, index) == 0)[:, None]
-    values[missing] = 0
-    _, first_columns = np.unique(table_groups(design), return_index=True)
-    return values, (~missing[:, first_columns]).astype(np.float64)
-
-
-def table_groups(design: Design) -> np.ndarray:
-    """Give the group of each of the table's columns. The weight and a label that is no number form a last one."""
-    unscaled = len(design.groups)
-    label_groups = [unscaled - 1] if design.label else [unscaled] * design.unscaled_label_width
-    return np.array([unscaled, *design.input_groups, *label_groups])

@@ -6,7 +6,7 @@ from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.models.scaling import UNUSED_MEAN
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.table.pooled import VALUE_PRECISION
+from parties.learning.local.blocks import VALUE_PRECISION
 from parties.tensor import SecretTensor, linear, padded
 
 _FURTHEST = 2048  # Standard deviations. Twice as far, standardising would overflow.

@@ -9,10 +9,11 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN, TICK_BITS
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
 from mpc_service.contract.stats.tables import Tabulation
-from parties.learning.table import measures
-from parties.learning.table.pooled import column_blocks
+from parties.learning.local import measures
+from parties.learning.local.blocks import column_blocks
+from parties.learning.local.either import Block
 from parties.learning.table.pooling import pooled_blocks
-from parties.learning.table.sums import Block, Sums
+from parties.learning.table.sums import Sums
 from parties.learning.table.survival import SurvivalTimes, combined_key
 from parties.tensor import Order, Runs, SecretBuffer, SecretTensor, gaps_reach, linear, padded, running_sums
 

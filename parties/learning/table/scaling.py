@@ -14,11 +14,10 @@ from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
-from parties.learning.table.pooled import VALUE_PRECISION, chunks
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks
 from parties.learning.table.shared_rows import SharedRows
 from parties.tensor import SecretTensor, each_positive, linear, share_one_per_party
 
-INVERSE_SCALE_PRECISION = 18
 # The minimum standard deviation, in encoded units, that leaves a column enough digits, and an array in range.
 _MINIMUM_COLUMN_BITS = -18
 _MINIMUM_ARRAY_SCALE = 1.0

@@ -14,9 +14,10 @@ from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.layout import PARTS, Part
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.progress import Report
+from parties.learning.local.blocks import VALUE_PRECISION, chunks
+from parties.learning.local.progress import Report
 from parties.learning.table.census import Census
-from parties.learning.table.pooled import VALUE_PRECISION, by_length, chunks
+from parties.learning.table.pooled import by_length
 from parties.tensor import SecretBuffer, SecretTensor, linear, padded
 
 _SQUARED_PRECISION = 20

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Iterator
 
 from mpc_service.contract.errors import required
+from parties.learning.local.blocks import chunks
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, white_precision, whitened_block
-from parties.learning.table.pooled import by_length, chunks, total
+from parties.learning.table.pooled import by_length, total
 from parties.tensor import ExactRows, RowStore, SecretTensor, SharedRowStore
 
 _EXACT_BITS = 61  # A weighted Gram matrix has this many for the rows' count, two entries and a limb of the weight.

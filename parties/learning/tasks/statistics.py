@@ -8,7 +8,7 @@ from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Flags, Guard, is_any
 from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import VoidLevels, row_counts, shown_cells, void_levels
-from parties.learning.progress import Report
+from parties.learning.local.progress import Report
 from parties.learning.table import measures, ranked
 from parties.learning.table.moments import centred_moments
 from parties.learning.table.pooled import Outputs, total

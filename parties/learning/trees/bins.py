@@ -8,8 +8,9 @@ from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.progress import Report
-from parties.learning.table.pooled import Table, by_length, chunks, public_stream
+from parties.learning.local.blocks import chunks, public_stream
+from parties.learning.local.progress import Report
+from parties.learning.table.pooled import Table, by_length
 from parties.tensor import RowStore, SecretTensor, alike, linear, padded
 
 NEVER = -MISSING_INPUT  # A threshold that no value reaches.

@@ -6,8 +6,9 @@ from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.blocks import chunks
 from parties.learning.progress import JobProgress
-from parties.learning.table.pooled import Outputs, Table, chunks, total
+from parties.learning.table.pooled import Outputs, Table, total
 from parties.learning.trees.bins import Bins
 from parties.learning.trees.forest import descend, selectors
 from parties.learning.trees.splitting import TINY, Splits, Splitter

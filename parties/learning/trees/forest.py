@@ -6,7 +6,8 @@ from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.cards import Card
-from parties.learning.table.pooled import Outputs, by_length, chunks
+from parties.learning.local.blocks import chunks
+from parties.learning.table.pooled import Outputs, by_length
 from parties.learning.trees.bins import NEVER, numbers_of, with_missing_flags
 from parties.tensor import SecretTensor, reaches
 
