@@ -27,7 +27,7 @@ from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.validation.propensity_jobs import propensity_job, reported_as_propensity
 from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.formula_choices import with_planned_formula
-from mpc_service.frontend.private_defaults import private_training, with_privacy_defaults
+from mpc_service.frontend.private_defaults import private_training, with_colluders, with_privacy_defaults
 from mpc_service.frontend.reading_notes import reading_notes
 
 _MAX_FAULTS = 50
@@ -109,6 +109,7 @@ def make_plan(
     )
     check_plan(plan)
     if resolved.privacy:
+        plan = with_colluders(plan)
         plan = plan.model_copy(update={"noise": calibrate(plan)})
     check_outputs(plan)
     return plan

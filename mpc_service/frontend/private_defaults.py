@@ -2,6 +2,7 @@
 
 import math
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.parsing import validated
 from mpc_service.contract.job.resolved import ResolvedJob
@@ -9,10 +10,13 @@ from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.job.sections import Privacy, Training
 from mpc_service.contract.kinds.layered import ADAM_RATE
 from mpc_service.contract.models.layers import Net
+from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.coalitions import most_colluders, total_variance, trusts_its_core, why_only_one
 from mpc_service.contract.privacy.mechanisms import default_delta
 from mpc_service.contract.validation.draft import Job
 
 _ROWS_PER_UNIT = 10
+_NOTABLE_VARIANCE = 2  # As a multiple of a trusted curator's. With a dealer the noise stays below it.
 _BATCHES = 25  # In a federated epoch.
 _FEDERATED_EPOCHS = 20
 _SHARED_EPOCHS = 40
@@ -41,6 +45,26 @@ def with_privacy_defaults(job: Job, privacy: Privacy, schemas: dict[str, Schema]
         "data": job.data.model_dump() | {"group": group},
     }
     return validated(Job, job.model_dump() | filled)
+
+
+def with_colluders(plan: Plan) -> Plan:
+    """Fill in the most colluders that the topology allows, if the job names none, and announce what that means."""
+    privacy = required(plan.job.privacy)
+    if privacy.colluders:
+        return plan
+    topology = plan.topology
+    colluders = most_colluders(topology)
+    notes = list(plan.notes)
+    if trusts_its_core(topology):
+        notes.append(f"privacy.colluders is 1, since {why_only_one(topology)}.")
+    if (variance := total_variance(plan)) > _NOTABLE_VARIANCE:
+        notes.append(
+            f"By default the guarantee holds against {colluders} of the {len(topology.owners)} parties together, so "
+            f"the noise has {variance:g} times the variance that a trusted curator would add. A lower "
+            "privacy.colluders needs less, if the owners' budgets allow it, and so does a dealer that is no party."
+        )
+    job = plan.job.model_copy(update={"privacy": privacy.model_copy(update={"colluders": colluders})})
+    return plan.model_copy(update={"job": job, "notes": notes})
 
 
 def private_training(job: ResolvedJob, parties: list[str], rows: int, has_contributions: bool, net: Net) -> Training:

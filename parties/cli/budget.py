@@ -53,6 +53,10 @@ def set_budget(
         Literal["presence", "values"] | None, typer.Option(help="At first presence. Linking needs values.")
     ] = None,
     sites: Annotated[int | None, typer.Option(help="At how many parties one person can be. At first 1.")] = None,
+    colluders: Annotated[
+        int | None,
+        typer.Option(help="How many parties may pool what they know. At first, the most that a job's roles allow."),
+    ] = None,
     exceptions: Annotated[
         bool | None, typer.Option(help="Ask about jobs that do not fit, and do not refuse them.")
     ] = None,
@@ -72,7 +76,15 @@ def set_budget(
         return
     if not old and epsilon is None:
         raise InputError("Give --epsilon, the budget for all jobs together. docs/privacy.md helps to choose it.")
-    given = {"epsilon": epsilon, "delta": delta, "unit": unit, "hides": hides, "sites": sites, "exceptions": exceptions}
+    given = {
+        "epsilon": epsilon,
+        "delta": delta,
+        "unit": unit,
+        "hides": hides,
+        "sites": sites,
+        "colluders": colluders,
+        "exceptions": exceptions,
+    }
     budget = _changed(old or Budget(delta=default_delta(schema.rows if schema else 1)), given)
     if budget.hides == "values" and not budget.unit:
         raise InputError("Give --unit the column that links the rows. No job can then link on any other.")
@@ -151,6 +163,8 @@ def _lines(name: str, account: Account, weaker: set[str]) -> Iterator[str]:
         )
     else:
         yield f"{name}: epsilon {account.spent:.4g} spent, with no limit. The unit is {budget.unit or _ROW}."
+    if budget.colluders:
+        yield f"privacy.colluders must be at least {budget.colluders}, or all but one of a job's parties"
     for spent in account.spendings:
         when = datetime.fromtimestamp(spent.time, UTC)
         yield f"{when:%Y-%m-%d %H:%M} {spent.job} {spent.what}: {spent.facts(spent.job in weaker)}"

@@ -37,8 +37,8 @@ FAULTS = [
     Fault(
         "noise: scaled by a number's precision in place of its scale",
         "parties/privacy/mechanism.py",
-        "number.scale - number.exponent)\n        own",
-        "number.precision - number.exponent)\n        own",
+        "number.scale - number.exponent)\n\n",
+        "number.precision - number.exponent)\n\n",
         f"{_VARIANCE}[shared linear]",
     ),
     Fault(
@@ -51,15 +51,15 @@ FAULTS = [
     Fault(
         "noise: the dealer adds none",
         "parties/privacy/mechanism.py",
-        "lambda: draw(1 - own)",
-        "lambda: 0 * draw(1 - own)",
+        "session.deal(draw,",
+        "session.deal(lambda: 0 * draw(),",
         f"{_VARIANCE}[statistics]",
     ),
     Fault(
         "noise: the metrics get too little",
         "parties/learning/dp/metrics.py",
-        'Mechanism(releases["metrics"]).noised(sums.reshape(-1))',
-        'Mechanism(releases["metrics"]._replace(multiplier=0.1)).noised(sums.reshape(-1))',
+        'Mechanism.of(plan, "metrics").noised(sums.reshape(-1))',
+        'Mechanism.of(plan, "metrics").noised(sums.reshape(-1) * 16) * (1 / 16)',
         "models/test_noise_in_jobs.py::test_so_have_the_few_sums_of_a_private_evaluation_over_many_jobs[number]",
     ),
     Fault(
@@ -113,7 +113,7 @@ FAULTS = [
     ),
     Fault(
         "sampling: units are taken at twice the rate",
-        "parties/privacy/mechanism.py",
+        "parties/privacy/noise.py",
         "self.release.rate * 2**53",
         "self.release.rate * 2**54",
         "unit/test_noise.py::test_the_sampler_draws_what_its_event_says",
@@ -177,7 +177,7 @@ FAULTS = [
     ),
     Fault(
         "charging: one charge covers any number of releases",
-        "parties/privacy/mechanism.py",
+        "parties/privacy/noise.py",
         "        self._left -= covers\n",
         "",
         "unit/test_noise.py::test_one_charge_does_not_cover_two_releases",

@@ -8,6 +8,7 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
@@ -49,6 +50,7 @@ from parties.engine.storage import MaskedRows
 from parties.node.dry_run import dry_run
 from parties.privacy import clipping
 from parties.privacy.mechanism import Mechanism
+from parties.privacy.noise import NoiseSource
 from parties.tensor import SecretTensor, computing
 from parties.transport.streams import FRAME_BYTES, Inbox, unpack
 from protocols import discovery
@@ -276,8 +278,10 @@ def privacy_uses(session, n):
         return SecretTensor(real(session, *shape, scale=bits, precision=bits))
 
     release = Release("gaussian", 1, times=2)
-    mechanism = Mechanism(release)
-    yield use(Mechanism.__init__, call=partial(Mechanism, release))
+    parts = [Fraction(1, 2)] * (session.parties + 1)
+    mechanism = Mechanism(release, parts)
+    yield use(NoiseSource.__init__, call=partial(NoiseSource, release, parts[0]))
+    yield use(Mechanism.__init__, call=partial(Mechanism, release, parts))
     yield use(clipping.clear_sum, [np.ones((n, 5))], [np.ones((n, 2))], np.arange(n), 1.0)
     yield use(Mechanism.noised, mechanism, tensor(n, bits=20))
     yield use(Mechanism.opened, mechanism, tensor(n, bits=20))

@@ -40,7 +40,7 @@ from parties.node.dry_run import dry_run
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.node.worker import attempt_job
-from parties.privacy.mechanism import Mechanism
+from parties.privacy.noise import NoiseSource
 from parties.tensor import SecretTensor, computing
 from parties.transport.mesh import Mesh
 from parties.transport.tunnels import Routes
@@ -178,7 +178,7 @@ def _seeded(seed):
     generator = random.Random(seed)
     with (
         mock.patch("os.urandom", generator.randbytes),
-        mock.patch("parties.privacy.mechanism.SystemRandom", lambda: generator),
+        mock.patch("parties.privacy.noise.SystemRandom", lambda: generator),
     ):
         yield
 
@@ -269,7 +269,7 @@ class Cluster:
         """Private jobs in this context add no noise, so that a test can compare their sums exactly."""
 
         def switch_off(_):
-            mock.patch.object(Mechanism, "_draw", lambda _, scale, part, count: np.zeros(count, np.int64)).start()
+            mock.patch.object(NoiseSource, "draw", lambda _, shape, precision: np.zeros(shape, np.int64)).start()
 
         self.on_nodes(switch_off)
         try:

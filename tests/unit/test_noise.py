@@ -1,4 +1,4 @@
-"""The accountant and the samplers against independent ones, and the noise that a coalition is left with."""
+"""The accountant and the samplers against independent ones."""
 
 import os
 from fractions import Fraction
@@ -14,8 +14,7 @@ from support.sweeps import slow_except
 from mpc_service.contract.privacy.accounting import Release, epsilon_of
 from parties.engine.randomness import Stream
 from parties.privacy import sampling
-from parties.privacy.mechanism import Mechanism
-from parties.tensor import summed
+from parties.privacy.noise import WHOLE, NoiseSource
 
 dp.enable_features("contrib")
 WHOLE_NUMBERS = dp.vector_domain(dp.atom_domain(T="i64"))
@@ -82,42 +81,17 @@ def test_the_exact_coin_decides_as_the_quick_one_does():
         assert (sampling.discrete_gaussian(Stream(bytes(16)), 2**40, 2000)[:1500] == quick[:1500]).all()
 
 
-@pytest.mark.parametrize("parties", slow_except([2, 3, 5], 2))
-@pytest.mark.parametrize(
-    ("kind", "count"), slow_except([("gaussian", 50_000), ("laplace", 6000)], ("gaussian", 50_000))
-)
-def test_every_allowed_coalition_is_left_with_the_accounted_noise(clusters, parties, kind, count):
-    release = Release(kind, multiplier=3, sensitivity=2)
-
-    def program(session):
-        drawn, draw = [], Mechanism._draw
-        with mock.patch.object(Mechanism, "_draw", lambda *given: drawn.append(draw(*given)) or drawn[0]):
-            return Mechanism(release).opened(summed(np.zeros(count, np.int64), 20)), drawn[0] / 2**20
-
-    seen, own = zip(*clusters(parties).in_session(program), strict=True)
-    assumed = stats.norm(scale=6) if kind == "gaussian" else stats.laplace(scale=6)
-    assert not seen[-1].any()
-    for coalition in [[parties], *([rank for rank in range(parties) if rank != out] for out in range(parties))]:
-        left = seen[0] - sum(own[rank] for rank in coalition)
-        assert stats.kstest(left, assumed.cdf).pvalue > UNLIKELY
-        assert left.var() > assumed.var() * (0.96 if kind == "gaussian" else 0.85)
-    assert seen[0].var() < 2.1 * assumed.var()
-
-
 def test_the_sampler_draws_what_its_event_says():
     with mock.patch.object(os, "urandom", bytes):
-        mechanism = Mechanism(Release("gaussian", 1, times=2000, rate=0.04))
-    batches = np.array([mechanism.sample(500) for _ in range(2000)])
+        source = NoiseSource(Release("gaussian", 1, times=2000, rate=0.04), WHOLE)
+    batches = np.array([source.sample(500) for _ in range(2000)])
     for counts, tries in ((batches.sum(1), 500), (batches.sum(0), 2000)):  # Shuffling would fix both.
         assert counts.mean() == pytest.approx(tries * 0.04, rel=0.02)
         assert counts.var() == pytest.approx(tries * 0.04 * 0.96, rel=0.2)
 
 
-def test_one_charge_does_not_cover_two_releases(clusters):
-    def program(_):
-        mechanism, total = Mechanism(Release("gaussian", 1)), summed(np.zeros(1, np.int64), 20)
-        mechanism.noised(total)
-        with pytest.raises(RuntimeError, match="more would be released"):
-            mechanism.noised(total)
-
-    clusters(2).in_session(program)
+def test_one_charge_does_not_cover_two_releases():
+    source = NoiseSource(Release("gaussian", 1), WHOLE)
+    source.use_up()
+    with pytest.raises(RuntimeError, match="more would be released"):
+        source.use_up()

@@ -58,7 +58,9 @@ def test_intervals_cover_the_truth_19_times_in_20(kind):
             else discrete_gaussian(stream, int(scale * part**0.5), cells)
             for part in [Fraction(1, 3)] * 3 + [Fraction(2, 3)]
         )
-        ends = intervals(table, sums + noise.reshape(runs, -1) / 2**10, simulated_noise(release, 3, table)[:4000])[:, 0]
+        ends = intervals(table, sums + noise.reshape(runs, -1) / 2**10, simulated_noise(release, 5 / 3, table)[:4000])[
+            :, 0
+        ]
         covered = np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1]))
         assert 0.92 < covered <= (1 if table.is_histogram else 0.98), table.statistic
 

@@ -106,6 +106,9 @@ class Budget(BaseModel):
     hides: Literal["presence", "values"] | None = Field(None, description="Null allows either.")
     sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] = 1
     exceptions: bool = Field(False, description="Whether a job that does not fit goes to the owner.")
+    colluders: Annotated[int, Field(ge=1, lt=limits.PARTIES)] | None = _if_any(
+        None, "The fewest that a job must allow for. Without it, a limited budget asks for the most that the job can."
+    )
 
 
 class Schema(BaseModel):

@@ -118,6 +118,7 @@ class Privacy(Section):
     unit: ColumnName | None = None
     sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] | None = None
     rows_per_unit: Annotated[int, Field(ge=1, le=1000)] | None = None
+    colluders: Annotated[int, Field(ge=1, lt=limits.PARTIES)] | None = added_key()
 
 
 Gate = Annotated[float, Field(gt=0.5, lt=1)]  # The highest AUC of the loss attack at which a model is released.

@@ -11,6 +11,13 @@ from mpc_service.contract.job.schema import Budget
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release, epsilon_of
+from mpc_service.contract.privacy.coalitions import (
+    FOR_MORE_COLLUDERS,
+    colluders_of,
+    most_colluders,
+    trusts_its_core,
+    why_only_one,
+)
 from mpc_service.contract.privacy.mechanisms import calibrate, hides_presence, releases_of
 
 _MIN_DELTA = 1e-10  # The accountant's floats are not to be trusted below this.
@@ -62,7 +69,26 @@ def budget_conflict(plan: Plan, budget: Budget) -> str | None:
         return f"its owner says that one person can be at {budget.sites} parties; set privacy.sites to that"
     if budget.epsilon and (privacy.delta or 0) > budget.delta:
         return f"its owner has fixed delta as {budget.delta:g}; set privacy.delta to that or less"
-    return None
+    return _too_few_colluders(plan, budget)
+
+
+def _too_few_colluders(plan: Plan, budget: Budget) -> str | None:
+    """Say how the job falls short of the colluders that the budget insists on, or return None if it does not."""
+    topology = plan.topology
+    if budget.colluders:
+        floor = min(budget.colluders, len(topology.owners) - 1)
+    elif budget.epsilon:
+        floor = most_colluders(topology)
+    else:
+        return None
+    if colluders_of(plan) >= floor:
+        return None
+    if trusts_its_core(topology):
+        return f"its owner allows for {floor} colluders, and {why_only_one(topology)}; {FOR_MORE_COLLUDERS}"
+    return (
+        f"its owner allows for {floor} colluders; set privacy.colluders to that, or have the owner run "
+        "`mpc-party budget set --colluders`"
+    )
 
 
 def largest_affordable_epsilon(plan: Plan, budget: Budget, left: float) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.study_part import StudyBudget
+from mpc_service.contract.privacy.coalitions import colluders_of, most_colluders, trusts_its_core
 from mpc_service.contract.privacy.mechanisms import hides_presence
 from mpc_service.contract.privacy.reports import Guarantee
 from mpc_service.contract.privacy.study_budget import exactly
@@ -20,7 +21,7 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
     outside = [
         "The published schemas and sizes, which are usually drafted from the data.",
         "Other jobs on the same people. Their epsilons add up, and each owner's budget limits the sum.",
-        "The dealer together with a party, members who do not follow the protocol, and how long the steps take.",
+        _uncovered_members(plan),
     ]
     if plan.stored and not plan.model.is_baseline:
         outside.append(f"Whatever {plan.stored.id} had already learnt about these people.")
@@ -37,7 +38,7 @@ def guarantee_of(plan: Plan) -> Guarantee | None:
         delta=delta,
         unit=privacy.unit or "row",
         noise=kind,
-        statement=_statement(plan, "any outcome", privacy.epsilon, delta),
+        statement=_statement(plan, "any outcome", privacy.epsilon, delta, _coalition(plan)),
         outside=outside,
     )
 
@@ -61,12 +62,14 @@ def study_guarantee(budget: StudyBudget | None, plans: Mapping[str, Plan]) -> Gu
         raise JobError(("privacy", "the analyses do not keep to the study's budget; do not trust the front end"))
     outside = dict.fromkeys(line for part in parts for line in part.outside)
     plan = next(iter(plans.values()))
+    coalitions = set(map(_coalition, plans.values()))
+    coalition = coalitions.pop() if len(coalitions) == 1 else "any members against whom each analysis's guarantee holds"
     return Guarantee(
         epsilon=budget.epsilon,
         delta=budget.delta,
         unit=parts[0].unit,
         noise="gaussian" if any(part.noise == "gaussian" for part in parts) else "laplace",
-        statement=_statement(plan, "any outcome of all the analyses together", budget.epsilon, budget.delta),
+        statement=_statement(plan, "any outcome of all the analyses together", budget.epsilon, budget.delta, coalition),
         outside=[line.replace("Other jobs", "Jobs outside this study") for line in outside],
     )
 
@@ -79,14 +82,43 @@ def _compose_to(budget: StudyBudget, parts: list[Guarantee]) -> bool:
     )
 
 
-def _statement(plan: Plan, outcome: str, epsilon: float, delta: float) -> str:
+def _statement(plan: Plan, outcome: str, epsilon: float, delta: float, coalition: str) -> str:
     unit = f"any one {required(plan.job.privacy).unit}, with all its rows," if plan.job.data.group else "any one row"
     change = f"Adding or removing {unit}" if hides_presence(plan) else f"Changing all the values of {unit}"
     plus_delta = f", plus {delta:g}" if delta else ""
     return (
         f"{change} changes the probability of {outcome} by at most a factor of exp({epsilon:g}){plus_delta}. That "
-        "holds against the analyst and the front end, together with either the dealer or all the other parties."
+        f"holds against the analyst and the front end, together with {coalition}."
     )
+
+
+def _coalition(plan: Plan) -> str:
+    """Name the members who may pool what they know. Those who add no noise may join any coalition."""
+    topology = plan.topology
+    if trusts_its_core(topology):
+        others = ", and any parties besides those" if topology.input_only else ""
+        return f"any one of {', '.join(topology.core)}{others}"
+    colluders = colluders_of(plan)
+    parties = "all the other parties" if colluders == most_colluders(topology) else f"any {colluders} of the parties"
+    coalition = f"either the dealer or {parties}" if topology.dealer else parties
+    if helpers := [holder for holder in topology.holders if holder not in topology.owners]:
+        return f"{coalition}, and {' and '.join(helpers)}"
+    return coalition
+
+
+def _uncovered_members(plan: Plan) -> str:
+    """Name the coalitions and the conduct that the guarantee does not hold against."""
+    topology = plan.topology
+    uncovered = []
+    if trusts_its_core(topology):
+        uncovered.append(f"any two of {', '.join(topology.core)} together")
+    else:
+        if colluders_of(plan) < most_colluders(topology):
+            uncovered.append(f"{colluders_of(plan) + 1} or more parties together")
+        if topology.dealer:
+            uncovered.append("the dealer together with a party")
+    line = ", ".join([*uncovered, "members who do not follow the protocol", "and how long the steps take."])
+    return line[0].upper() + line[1:]
 
 
 def capping_note(plan: Plan, what: str) -> list[str]:

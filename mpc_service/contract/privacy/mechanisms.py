@@ -11,6 +11,7 @@ from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.resolved import ResolvedPrivacy
 from mpc_service.contract.plan.plan import Noise, Plan
 from mpc_service.contract.privacy.accounting import Release, epsilon_of, least_multiplier
+from mpc_service.contract.privacy.coalitions import total_variance
 from mpc_service.contract.stats.tabulation import tabulations
 
 Kind = Literal["laplace", "gaussian"]
@@ -20,7 +21,9 @@ SCORE_EDGES = [-8, -7, -6, *(step / 8 for step in range(-40, 41)), 6, 7, 8]  # L
 ERROR_CAP = 3.0  # In standard deviations of the label.
 MINOR_WEIGHT = 0.375  # The weight of the counts and the label's sum among the metrics. They need less precision.
 _ROUNDING = 1.001  # Terms that are worked out on shares can be a few units of 2^-20 too large.
-_MAX_NOISE = 2.0**26  # With the sum, this keeps a step within the ring at 32 fractional bits.
+# The most that 12 standard deviations may be, in noise of up to twice the accounted variance. With the sum, this keeps
+# a step within the ring at 32 fractional bits.
+_MAX_NOISE = 2.0**26
 # The parts of a job's allowance, in squared sensitivity over variance, that do not go to its steps.
 # The keys name releases in a plan. "deviations" is the one from which the standard deviations are estimated.
 _BUDGET_FRACTIONS = {"means": 0.06, "deviations": 0.03, "scores": 0.05, "metrics": 0.15}
@@ -52,7 +55,8 @@ def releases_of(plan: Plan) -> dict[str, Release]:
     if noise.multipliers.keys() != norms.keys() or (plan.job.model and noise.kind != "gaussian"):
         raise JobError(("privacy", "the plan's noise is not that of this job"))
     releases = {name: _release(plan, name, norms[name], noise.kind, noise.multipliers[name]) for name in norms}
-    if max(release.scale for release in releases.values()) > _MAX_NOISE / 12:
+    excess = math.sqrt(max(1, total_variance(plan) / 2))
+    if max(release.scale for release in releases.values()) * excess > _MAX_NOISE / 12:
         raise JobError(("privacy.epsilon", "so small an epsilon would leave nothing but noise; raise it, or ask less"))
     return releases
 
@@ -126,17 +130,9 @@ def default_delta(rows: int) -> float:
     return float(f"1e-{max(5, len(str(rows)))}")
 
 
-def total_variance(parties: int) -> float:
-    """Return the variance of the noise in a result, as a multiple of the variance that the accountant assumes.
-
-    The excess is what a coalition could subtract, since it drew that part itself.
-    """
-    return (2 * parties - 1) / parties
-
-
 def noise_standard_deviation(plan: Plan, name: str) -> float:
     """Return the standard deviation of all the Gaussian noise on each sum of the named release."""
-    return releases_of(plan)[name].scale * math.sqrt(total_variance(len(plan.parties)))
+    return releases_of(plan)[name].scale * math.sqrt(total_variance(plan))
 
 
 def _variance(plan: Plan, norms: dict[str, _RowNorm], noise: Noise) -> float:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.accounting import Release
+from mpc_service.contract.privacy.coalitions import total_variance
 from mpc_service.contract.privacy.guarantee import capping_note
-from mpc_service.contract.privacy.mechanisms import releases_of, total_variance
+from mpc_service.contract.privacy.mechanisms import releases_of
 from mpc_service.contract.results.account import last_bin_note
 from mpc_service.contract.results.curves import read_curves
 from mpc_service.contract.results.exact_values import exact_values
@@ -39,7 +40,7 @@ def read_statistics(plan: Plan, opened: Opened) -> tuple[dict[str, StatisticResu
         own_tables.append(table)
         sums = opened[output]
         if not table.is_exact:
-            noise = simulated_noise(releases[output], len(plan.parties), table)
+            noise = simulated_noise(releases[output], total_variance(plan), table)
             values = table.keyed(table.kind.values(table, sums))
             results[name] = StatisticResult(value=values, interval=table.keyed(intervals(table, sums, noise)))
             if table.times and table.by:
@@ -76,10 +77,9 @@ def _add_labels(results: dict[str, StatisticResult], tables: list[Tabulation]) -
     return last_bin_note(all_labels)
 
 
-def simulated_noise(release: Release, parties: int, table: Tabulation) -> Floats:
-    """Draw samples of the noise that all the parties and the dealer add to one line of a table."""
+def simulated_noise(release: Release, variance: float, table: Tabulation) -> Floats:
+    """Draw samples of the noise in one line of a table, whose parts add up to `variance` times what was accounted."""
     random = np.random.RandomState(0)  # numpy never changes this generator's stream.
-    variance = total_variance(parties)
     shape = (_DRAWS, 1 if table.kind.counts_levels else table.cells)
     if release.kind == "gaussian":
         return random.standard_normal(shape) * (release.scale * math.sqrt(variance))

@@ -9,6 +9,7 @@ from mpc_service.contract.kinds.nearest import baseline_card
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.layers import check_fit
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.coalitions import check_colluders
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
@@ -141,6 +142,7 @@ def _check_privacy(plan: Plan) -> None:
     data = job.data
     if not (privacy := job.privacy):
         return
+    check_colluders(plan)
     rows = plan.layout.size
     if plan.design.survival and plan.design.survival.is_exact:
         raise JobError(("data.label.step", "a private curve is counted in steps; give one"))

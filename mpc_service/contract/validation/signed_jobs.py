@@ -11,6 +11,7 @@ from mpc_service.contract.kinds import KINDS, kind_named
 from mpc_service.contract.levels import MARKS, Level, fold
 from mpc_service.contract.members.signing import canonical
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.coalitions import colluders_of, most_colluders
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.formula_jobs import PlannedChoices, with_formula, without_idle_operands
@@ -68,7 +69,10 @@ def departure(asked: Job, plan: Plan) -> str | None:
     for feature in [*wanted["data"].get("features", {}).values(), *strata.values()]:
         if "values" not in feature and not feature.get("other"):  # It then follows from the schemas, as they do.
             feature.pop("other", None)
-    return _difference(wanted, given, _open_keys(asked, plan.format))
+    open_keys = _open_keys(asked, plan.format)
+    if planned.privacy and colluders_of(plan) == most_colluders(plan.topology):  # Planning may fill in no fewer.
+        open_keys.add(("privacy", "colluders"))
+    return _difference(wanted, given, open_keys)
 
 
 def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Schema) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, SUM_PRECISION, releases_of
+from mpc_service.contract.privacy.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, SUM_PRECISION
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.local.blocks import chunks
 from parties.learning.local.either import Either, Terms, at, binned, cat, reaches
@@ -86,9 +86,8 @@ def noisy_sums(plan: Plan, sums: SecretTensor) -> SecretTensor:
     For two classes, the histograms first become the right and the wrong predictions, each class's rows, and each one's
     sum of ranks from -1 to 1.
     """
-    releases = releases_of(plan)
     if plan.design.classes == 2:
-        histogram = Mechanism(releases["scores"]).noised(sums.sum(0))
+        histogram = Mechanism.of(plan, "scores").noised(sums.sum(0))
         bins = (histogram * (1 / padded_size(plan.layout.size))).at(SUM_PRECISION)
         ranks = linear(bins, lambda ring: 2 * ring.cumsum() - ring) / bins.sum() - 1
         is_right = np.arange(len(bins)) >= _FIRST_POSITIVE
@@ -96,4 +95,4 @@ def noisy_sums(plan: Plan, sums: SecretTensor) -> SecretTensor:
         counts = SecretTensor.cat([right, sums.sum() - right, sums.sum(1)]) * MINOR_WEIGHT
         ranked = sums.matmul(ranks.wrapped_into_range(_RANK_PRECISION).clamp(-1, 1).unsqueeze(1))
         sums = SecretTensor.cat([counts, ranked[:, 0]])
-    return Mechanism(releases["metrics"]).noised(sums.reshape(-1))
+    return Mechanism.of(plan, "metrics").noised(sums.reshape(-1))

@@ -14,7 +14,7 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.design import SPAN, Design, Group
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.models.layers import largest_input
-from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, noise_standard_deviation, releases_of
+from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, noise_standard_deviation
 from parties.learning.inputs import Floats
 from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION
 from parties.learning.local.either import Block, Either, Terms, at, cat, known
@@ -40,7 +40,6 @@ def noisy_scaling(sums: Sums, progress: JobProgress, start: Opened | None) -> No
     """
     plan = sums.plan
     design = plan.design
-    releases = releases_of(plan)
     numbers = design.numbers
     middles, halves = np.array([_frame(group) for group in design.groups]).T
 
@@ -50,7 +49,7 @@ def noisy_scaling(sums: Sums, progress: JobProgress, start: Opened | None) -> No
         else:
             total = sums.of("training", measure, (1, cells), SUM_PRECISION)
             progress.spend(1)
-            progress.opened[name] = Mechanism(releases[name]).opened(total)[0]
+            progress.opened[name] = Mechanism.of(plan, name).opened(total)[0]
         return progress.opened[name]
 
     largest = largest_input(design)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.models.cards import count_of, decoded
-from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
+from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
 from parties.learning.dp import descent, federated
 from parties.learning.dp.metrics import metric_terms, noisy_sums, shape_of
 from parties.learning.dp.network_gradients import NetworkGradients
@@ -26,7 +26,6 @@ from parties.tensor import known_to_parties
 def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
     """Scale the columns by noisy sums, train by DP-SGD, federated or on shares, and score any holdout."""
     plan = sums.plan
-    releases = releases_of(plan)
     stored = None
     if plan.stored:
         layout = model_shape(plan.stored).values
@@ -48,7 +47,7 @@ def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: Abstr
     if plan.model.is_federated:
         gradients = NetworkGradients(plan, own, scaling)
         with timed:
-            trained = federated.train(plan, gradients, start, scaling.rows, progress, Mechanism(releases["steps"]))
+            trained = federated.train(plan, gradients, start, scaling.rows, progress, Mechanism.of(plan, "steps"))
         parameters = known_to_parties(trained.parameters, 20)
         diverged = known_to_parties(np.array(trained.peak > descent.LARGEST_WEIGHT / 2), 0)
         if shape:
@@ -58,7 +57,7 @@ def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: Abstr
         table = pool_table(plan, sums.own, sums.shared, (means, inverse_scales), "training", progress.report)
         network = PrivateNetwork(plan, start)
         with timed:
-            network.train(table, scaling.rows, progress, Mechanism(releases["steps"]))
+            network.train(table, scaling.rows, progress, Mechanism.of(plan, "steps"))
         parameters = network.parameters
         diverged = parameters.wrapped_into_range(0).abs().gt(descent.LARGEST_WEIGHT / 2).sum().gt(0)
         if shape:

@@ -33,7 +33,7 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
     releases = releases_of(sums.plan)
     for done, (name, table) in enumerate(tabulations(sums.plan).items()):
         report("summing", done, len(releases))
-        outputs[name] = Mechanism(releases[name]).noised(measures.tabulate(sums, table, SUM_PRECISION))
+        outputs[name] = Mechanism.of(sums.plan, name).noised(measures.tabulate(sums, table, SUM_PRECISION))
     return outputs
 
 

@@ -36,6 +36,7 @@ def after(owner, name, point):
 def install():
     from parties.node import worker
     from parties.privacy.mechanism import Mechanism
+    from parties.privacy.noise import NoiseSource
 
     after(worker.Requests, "authorised", "starting")
     after(worker._Attempt, "_read", "sharing")
@@ -44,7 +45,7 @@ def install():
     after(worker._Attempt, "_record", "releasing")
     after(worker.Requests, "spend", "charging")
     after(Mechanism, "opened", "opening")
-    after(Mechanism, "sample", "stepping")
+    after(NoiseSource, "sample", "stepping")
 
 
 os.register_at_fork(after_in_child=install)  # First in the fork server.
