@@ -1,7 +1,6 @@
-"""Input sharing, multiplication and truncation. All that these open is a value plus a mask that hides nothing else."""
+"""Multiplication and truncation. All that these open is a value plus a mask that hides nothing else."""
 
 import operator
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,26 +10,6 @@ from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 
 _OFFSET_BITS = 62
-
-
-def share_rows(session: Session, own: Ring, counts: Sequence[int]) -> Shared:
-    """Secret-share the parties' private rows, `counts[rank]` from each, stacked in rank order.
-
-    The dealer passes no rows. An owner masks its rows from its own stream, so the result comes with its opening.
-    With n elements from each party:
-
-    Cost: rounds=1, opened=8*n
-    """
-    shapes = [(count, *own.shape[1:]) for count in counts]
-    if session.is_dealer:
-        mask = np.concatenate([stream.draw(shape) for stream, shape in zip(session.streams, shapes, strict=True)])
-        return Shared.from_opening(session, blank(mask.shape), mask)
-    if own.shape != shapes[session.rank]:
-        raise ValueError(f"an input has shape {own.shape} where {shapes[session.rank]} was agreed")
-    own_mask = session.mask(own.shape)
-    masked = np.concatenate(session.announce("input", own + own_mask, shapes, range(session.parties)))
-    mask = np.concatenate([own_mask if rank == session.rank else blank(shape) for rank, shape in enumerate(shapes)])
-    return Shared.from_opening(session, masked, mask)
 
 
 def open_masked(*values: Shared, bits: int = 64) -> list[Opening]:

@@ -1,4 +1,6 @@
-"""Predicts a job's rounds and traffic by running one party's program on zeros, without peers.
+"""Predicts a job's rounds and traffic by running the leader's program on zeros, without peers.
+
+Such a dry run also lists the arrays that the job needs of its input-only owners.
 
 Control flow depends on no secret value but a regression's stopping bit. The counts are therefore those of the real
 job or, if it stops early, of its shortest or its longest run.
@@ -13,21 +15,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpc_service.contract.plan.topology import Topology
+from parties.engine.deliveries import Deliveries, Wanted, wanted_for
+from parties.engine.deliveries import Item as DeliveredItem
+from parties.engine.keys import key_bytes
+from parties.engine.links import Links
 from parties.engine.randomness import KEY_BYTES
-from parties.engine.ring import Array, Ring, Shape
+from parties.engine.ring import Array, Ring, Shape, blank
 from parties.engine.session import Item, Session
 
-_ITERATIONS_RUN = 2  # Of each kind. The first fills caches, and the skipped ones cost what the second did.
+_ITERATIONS_RUN = 2  # Of each kind. The first fills caches, and the skipped ones cost what the last did.
 
 
 class _NullLinks:
-    """Links that discard what is sent and receive zeros."""
+    """The leader's links, which discard what is sent and receive zeros."""
 
     sent = 0
+    rank = 0
 
-    def __init__(self, parties: int) -> None:
-        self.parties = parties
-        self.rank = 0
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
 
     def send(self, rank: int, tag: str, data: memoryview) -> None:
         """Discard the message."""
@@ -35,8 +42,28 @@ class _NullLinks:
     def flush(self) -> None:
         """Do nothing, since nothing is queued."""
 
-    def receive(self, rank: int, tag: str, size: int) -> bytes:
-        return bytes(size)
+    def receive(self, rank: int, tag: str, size: int | None) -> bytes:
+        return bytes(size or 0)
+
+
+class _WantedArrays(Deliveries):
+    """Lists the arrays that the program needs of input-only owners, and reads zeros for them."""
+
+    def __init__(self, mesh: Links) -> None:
+        super().__init__(mesh, {rank: [bytes(KEY_BYTES)] for rank in mesh.topology.input_only_ranks})
+        self.known_bytes = 0  # Of the opened values that late arrays depend on.
+        self.listed: dict[tuple[int, DeliveredItem], None] = {}
+
+    def need(self, items: dict[int, DeliveredItem], known: tuple[float, ...] | None = None) -> None:
+        """List the arrays, unless they are listed."""
+        for entry in items.items():
+            if entry not in self.listed:
+                self.listed[entry] = None
+                self.known_bytes += 8 * len(known or ())
+
+    def words(self, rank: int, item: DeliveredItem, run: slice = slice(None)) -> Ring:
+        """Give zeros."""
+        return blank(item.shape)[run]
 
 
 class _IterationCost(NamedTuple):
@@ -52,12 +79,32 @@ class CountingSession(Session):
     Every published bit is `stops`: a fit stops after its first pass, or else makes all that it may.
     """
 
-    def __init__(self, parties: int, stops: bool = False) -> None:
-        super().__init__(_NullLinks(parties))
+    def __init__(self, topology: Topology, all_pairs: bool = False, stops: bool = False) -> None:
+        super().__init__(_NullLinks(topology), all_pairs)
         self._stops = stops
-        self.opened = parties * (parties - 1) * KEY_BYTES  # By all parties together.
-        self.dealt = parties * KEY_BYTES  # By the dealer.
+        self.dealt, self.opened = key_bytes(topology, all_pairs)  # By the dealer, and by all other nodes together.
         self.skipped_seconds = 0.0
+        self._wanted = _WantedArrays(self.mesh)
+        self.deliveries = self._wanted
+
+    @property
+    def wanted(self) -> Wanted:
+        """The arrays that the program has so far needed of each input-only owner."""
+        wanted: Wanted = {rank: [] for rank in self.topology.input_only_ranks}
+        for rank, item in self._wanted.listed:
+            wanted[rank].append(item)
+        return wanted
+
+    @property
+    def delivered(self) -> int:
+        """The bytes that it takes to ask for those arrays and to give them. They are not among `opened`."""
+        topology = self.topology
+        if topology.only_sums or not topology.input_only:
+            return 0
+        wanted = self.wanted
+        asking = sum(len(wanted_for(topology, wanted, rank)) for rank in range(1, len(topology.nodes)))
+        words = sum(math.prod(item.shape) * len(item.recipients(topology, rank)) for rank, item in self._wanted.listed)
+        return asking + self._wanted.known_bytes + 8 * words
 
     def deal(self, make: Callable[[], Array], shape: Shape, dtype: DTypeLike = np.int64, xor: bool = False) -> Array:
         """Count the share that the dealer would send to the last party."""
@@ -92,22 +139,34 @@ class CountingSession(Session):
         super().publish_bit(tag, share)
         return self._stops
 
-    def reveal_from_dealer(self, make: Callable[[], Ring], shape: Shape, to: Sequence[int]) -> Ring:
-        """Count the array that the dealer would send to each recipient."""
-        self.dealt += 8 * math.prod(shape) * len(to)
-        return super().reveal_from_dealer(make, shape, to)
+    def pass_on(self, tag: str, make: Callable[[], Ring], shape: Shape, sender: int, to: Sequence[int]) -> Ring:
+        """Count the array once for each recipient."""
+        size = 8 * math.prod(shape) * len(set(to) - {sender})
+        if self.topology.nodes[sender] == self.topology.dealer:
+            self.dealt += size
+        else:
+            self.opened += size
+        return super().pass_on(tag, make, shape, sender, to)
 
     def alike(self, items: Iterable[Item], kind: Callable[[Item], Hashable]) -> Iterator[Item]:
-        """Run only the first two iterations of each kind, and extrapolate the cost of the rest."""
-        seen: Counter[Hashable] = Counter()
+        """Run only the first two iterations of each kind, and extrapolate the cost of the rest.
+
+        None is skipped while each needs new arrays of input-only owners, since those must all be listed.
+        """
+        runs: Counter[Hashable] = Counter()
+        skips: Counter[Hashable] = Counter()
         costs: dict[Hashable, _IterationCost] = {}
+        needs_arrays: dict[Hashable, bool] = {}
         for item in items:
             key = kind(item)
-            seen[key] += 1
-            if seen[key] > _ITERATIONS_RUN:
+            if runs[key] >= _ITERATIONS_RUN and not needs_arrays[key]:
+                skips[key] += 1
                 continue
+            runs[key] += 1
             before = _IterationCost(self.rounds, self.opened, self.dealt, self._seconds())
+            listed_before = len(self._wanted.listed)
             yield item
+            needs_arrays[key] = len(self._wanted.listed) > listed_before
             costs[key] = _IterationCost(
                 rounds=self.rounds - before.rounds,
                 opened=self.opened - before.opened,
@@ -115,7 +174,7 @@ class CountingSession(Session):
                 seconds=self._seconds() - before.seconds,
             )
         for key, cost in costs.items():
-            skipped = max(0, seen[key] - _ITERATIONS_RUN)
+            skipped = skips[key]
             self.rounds += skipped * cost.rounds
             self.opened += skipped * cost.opened
             self.dealt += skipped * cost.dealt

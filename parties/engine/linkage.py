@@ -1,5 +1,7 @@
 """Record linkage by private set intersection: aligns the rows that all parties have, and none learns which they are.
 
+This is for a job in which every owner holds shares. `engine.anchored_linkage` serves the other topologies.
+
 The parties hash their IDs under a key that the dealer lacks. The dealer matches the hashes, and has each party's table
 obliviously shuffled so that the matches come first. The parties learn how many there are, and the dealer how the tables
 overlap.
@@ -9,27 +11,26 @@ Intersection to Billion-Element Sets" (Financial Cryptography 2014). Here the de
 stays secret-shared.
 """
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from parties.engine.arithmetic import share_rows
+from parties.engine.inputs import share_rows
 from parties.engine.permutation import Factor, factorise
+from parties.engine.private import Private
 from parties.engine.ring import Ring, blank
 from parties.engine.session import Session
 from parties.engine.shared import Shared
-
-_HASH_BYTES = 16  # Among 2^24 hashes, two are equal by chance less than once in 2^80.
+from parties.engine.tags import TAG_WORDS, keyed_tags, places_of
 
 
 class Linkage:
     """The secret alignment of the parties' tables. `matches` is the size of their intersection, which is public."""
 
-    def __init__(self, session: Session, ids: Sequence[bytes | None], sizes: list[int]) -> None:
+    def __init__(self, session: Session, ids: Sequence[bytes | None], sizes: Sequence[int]) -> None:
         """Intersect the IDs. `ids` has each of this party's slots, in a secret random order, with None for padding.
 
         The matches keep the first party's order, so another attempt with the same `ids` gives the same table.
@@ -38,8 +39,9 @@ class Linkage:
         Cost: rounds=2, opened=32, to_dealer=16*n, from_dealer=8*(1+n)*parties
         """
         self._session = session
-        self._sizes = sizes + [0] * (session.parties - len(sizes))  # The last parties may have no table.
-        shapes = [(size, 2) for size in self._sizes]
+        self._sizes = sizes
+        shapes = [(size, TAG_WORDS) for size in sizes]
+        sizes = [size for size in sizes if size]  # The last parties may have no table.
         hashes = session.send_to_dealer("ids", self._keyed_hashes(ids), shapes)
         if session.is_dealer:
             orders, matches = _match(hashes[: len(sizes)])
@@ -57,8 +59,8 @@ class Linkage:
             others = [rank for rank in everyone if rank != owner]
             self._factors.append(factorise(session, order, [owner, *others]))
 
-    def matched(self, owner: int, own: Ring) -> Shared:
-        """Secret-share the matched rows of the owner's matrix. The other nodes pass one of its width, with no rows.
+    def matched(self, owner: int, private: Private) -> Shared:
+        """Secret-share the matched rows of that owner's matrix.
 
         With n elements in the owner's matrix, and n_matched in the result:
 
@@ -66,10 +68,12 @@ class Linkage:
         """
         session = self._session
         first, *middle, last = self._factors[owner]
-        counts = [size if rank == owner else 0 for rank, size in enumerate(self._sizes)]
-        if session.rank == owner:
-            own = own.take(first.order, 0)  # The owner knows the first factor, and applies it in the clear.
-        rows = share_rows(session, own, counts)
+
+        def permuted(run: slice) -> Ring:
+            """The owner knows the first factor, and applies it in the clear."""
+            return private.own(slice(0, self._sizes[owner])).take(first.order[run], 0)
+
+        rows = share_rows(session, dataclasses.replace(private, own=permuted))
         for factor in middle:
             rows = factor.apply(rows)
         return last.apply(rows, keep=self.matches)
@@ -91,33 +95,20 @@ class Linkage:
         """Agree on a key to which every party contributes, and hash each ID under it. Padding gets a random hash."""
         session = self._session
         if session.is_dealer:
-            return blank((0, 2))
+            return blank((0, TAG_WORDS))
         part = np.frombuffer(os.urandom(32), np.int64)
         parts = session.announce("linkage key", part, [part.shape] * session.parties, range(session.parties))
         key = hashlib.sha256(np.concatenate(parts).tobytes()).digest()
-        keyed = hashlib.blake2b(key=key, digest_size=_HASH_BYTES)
-
-        def hash_of(identifier: bytes | None) -> bytes:
-            if identifier is None:
-                return os.urandom(_HASH_BYTES)
-            state = keyed.copy()
-            state.update(identifier)
-            return state.digest()
-
-        return np.frombuffer(b"".join(map(hash_of, ids)), np.int64).reshape(-1, 2)
+        return keyed_tags(key, ids)
 
 
 def _match(hashes: list[Ring]) -> tuple[list[Ring], int]:
     """Return, for each table, the order that puts the rows which all tables have first, and the number of those."""
-    hash_type = pa.binary(_HASH_BYTES)
-    tables = [pa.Array.from_buffers(hash_type, len(words), [None, pa.py_buffer(words)]) for words in hashes]
-    first, *others = tables
-    # For each table, the place in it of each row of the first table, or -1.
-    in_others = (pc.index_in(first, table).fill_null(-1).to_numpy() for table in others)
-    places = np.stack([np.arange(len(first)), *in_others])
+    first, *others = hashes
+    places = np.stack([np.arange(len(first)), *(places_of(first, table) for table in others)])
     common = places[:, (places >= 0).all(0)]
     orders = []
-    for matched, table in zip(common, tables, strict=True):
+    for matched, table in zip(common, hashes, strict=True):
         unmatched = np.flatnonzero(np.bincount(matched, minlength=len(table)) == 0)
         orders.append(np.concatenate([matched, unmatched]))
     return orders, common.shape[1]

@@ -1,74 +1,72 @@
-"""A secret matrix of which each party knows some rows, and the products that this knowledge makes cheap.
+"""A secret matrix of which each owner knows some rows, and the products that this knowledge makes cheap.
 
-An owner sends its rows q once, as X = q + A, where A is a mask that only it and the dealer know. The other operand of
-a product is opened as usual, as v = V - b. The owner multiplies q by the public V in the clear, which leaves the term
-in q b = X b - A b. There X is public, and the dealer deals A b.
+An owner's rows q are input once, as X = q + A, where the dealer knows the mask A. The other operand of a product is
+opened as usual, as v = V - b. The parties multiply their shares of q by the public V, which leaves the term in
+q b = X b - A b. There X is public, and the dealer deals A b.
 
-Nothing is opened but X and V, and each is hidden by a mask of its own. All that is dealt comes as fresh shares.
+The share of an owner that is a party is all of q. The rows of any other owner are shared between two parties, as
+`engine.inputs` says. Nothing is opened but X and V, and each is hidden by a mask of its own. All that is dealt comes as
+fresh shares.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
+from parties.engine.inputs import delivered
 from parties.engine.matmul import matmul
+from parties.engine.private import Private
 from parties.engine.randomness import Stream
 from parties.engine.ring import Ring, blank
-from parties.engine.session import Session
+from parties.engine.session import Session, combine
 from parties.engine.shared import Shared
 
 _SENT_CELLS = 1 << 21  # In one round of the input.
 _CACHED_CELLS = 1 << 16
 
 
-class _Piece(NamedTuple):
-    """A few rows of one owner, as far as this node knows them."""
+class _Known(NamedTuple):
+    """What this node knows of a few rows of one owner."""
 
+    share: Ring | None = None  # Of q, at a party that has one.
+    masked: Ring | None = None  # X, at the parties. That of the dealer's own rows is 0.
+    mask_parts: tuple[Ring, ...] = ()  # The shares of A, at the dealer.
+
+
+class _Piece(NamedTuple):
     owner: int
+    rank: int  # The owner's.
     rows: slice  # Among all owners' rows.
-    plain: Ring | None  # q, at the owner.
-    masked: Ring  # X, at the parties.
-    mask: Ring  # A, at the dealer.
+    known: _Known
 
 
 class OwnedRows:
-    """The parties' private rows, `counts[rank]` from each, stacked in rank order.
+    """The owners' private rows, stacked in their order.
 
     The products are exact modulo 2^64. Where a result has one part for each owner, that runs along its first axis.
     """
 
-    def __init__(self, session: Session, own: Callable[[slice], Ring], counts: Sequence[int], width: int) -> None:
-        """Send the masked rows. `own` gives a run of this party's, and must give the same words each time.
-
-        With n elements from each party, up to 2^21:
+    def __init__(self, session: Session, private: Private) -> None:
+        """Input the rows. With n elements from each party, up to 2^21:
 
         Cost: rounds=1, opened=8*n
         """
         self._session = session
-        self._own = own
-        self._counts = counts
-        self._width = width
+        self._own = private.own
+        self._counts = private.counts
+        (self._width,) = private.row_shape
+        self._count_at = dict(zip(session.topology.owner_ranks, private.counts, strict=True))
+        self._items = delivered(session, private)
         streams = [Stream(stream.key()) for stream in session.streams]
         self._streams = dict(enumerate(streams)) if session.is_dealer else {session.rank: streams[0]}
-        if session.is_dealer:
-            return
-
-        others = [rank for rank in range(session.parties) if rank != session.rank]
-        self._masked = {rank: np.zeros((counts[rank], width), np.int64) for rank in others}
-        step = max(1, _SENT_CELLS // width)
-        rounds = [
-            [slice(min(start, count), min(start + step, count)) for count in counts]
-            for start in range(0, max(counts), step)
-        ]
-        for runs in session.alike(rounds, lambda runs: tuple(run.stop - run.start for run in runs)):
-            own_run = runs[session.rank]
-            masked = own(own_run) + streams[0].rows(own_run, width)
-            shapes = [(run.stop - run.start, width) for run in runs]
-            heard = session.announce("input", masked, shapes, range(session.parties))
-            for rank in others:
-                self._masked[rank][runs[rank]] = heard[rank]
+        self._received: dict[int, Ring] = {}  # By the owner's rank: a party's masked rows, or a share of the dealer's.
+        if session.is_party:
+            self._input_from_parties()
+        if session.topology.dealer_is_owner:
+            self._input_from_dealer()
 
     def times(self, matrices: Shared) -> Shared:
         """Multiply each owner's rows by that owner's matrix. With n elements in the result:
@@ -78,13 +76,13 @@ class OwnedRows:
         session = self._session
         (opening,) = open_masked(matrices)
         product = np.zeros((sum(self._counts), matrices.shape[2]), np.int64)
-        for piece in self._pieces():
+        for owner, _, rows, known in self._pieces():
             if session.is_dealer:
-                product[piece.rows] = matmul(piece.mask, opening.mask[piece.owner])
-                continue
-            product[piece.rows] -= matmul(piece.masked, opening.mask[piece.owner])
-            if piece.plain is not None:
-                product[piece.rows] += matmul(piece.plain, opening.masked[piece.owner])
+                product[rows] = matmul(combine(known.mask_parts), opening.mask[owner])
+            if known.masked is not None:
+                product[rows] -= matmul(known.masked, opening.mask[owner])
+            if known.share is not None:
+                product[rows] += matmul(known.share, opening.masked[owner])
         return self._with_dealt(product)
 
     def transposed_times(self, values: Shared) -> Shared:
@@ -94,43 +92,107 @@ class OwnedRows:
         """
         session = self._session
         (opening,) = open_masked(values)
-        sums = np.zeros((session.parties, self._width, values.shape[1]), np.int64)
-        for piece in self._pieces():
+        sums = np.zeros((len(self._counts), self._width, values.shape[1]), np.int64)
+        for owner, _, rows, known in self._pieces():
             if session.is_dealer:
-                sums[piece.owner] += matmul(piece.mask.T, opening.mask[piece.rows])
-                continue
-            sums[piece.owner] -= matmul(piece.masked.T, opening.mask[piece.rows])
-            if piece.plain is not None:
-                sums[piece.owner] += matmul(piece.plain.T, opening.masked[piece.rows])
+                sums[owner] += matmul(combine(known.mask_parts).T, opening.mask[rows])
+            if known.masked is not None:
+                sums[owner] -= matmul(known.masked.T, opening.mask[rows])
+            if known.share is not None:
+                sums[owner] += matmul(known.share.T, opening.masked[rows])
         return self._with_dealt(sums)
 
     def doubled_grams(self, weights: Shared) -> Shared:
         """Compute 2 q' diag(w) q over each owner's rows, for each column w of the weights.
 
-        This is a product of three factors with no truncation between them. With w = W - b, the owner computes q'Wq,
-        and q'bq = X'bX - X'(bA) - (bA)'X + A'bA. The dealer deals bA and A'bA. Adding a matrix to its transpose stands
-        in for the two mixed terms, which is why the result is doubled. With n elements in the result:
+        This is a product of three factors with no truncation between them. With w = W - b, it is q'Wq - q'bq. Adding
+        a matrix to its transpose stands in for the two mixed terms of each, which is why the result is doubled.
+        With n elements in the result:
 
         Cost: rounds=1, opened=8*n_weights, dealt=8*(n_weights*width+n)
         """
         session = self._session
         (opening,) = open_masked(weights)
-        sums = np.zeros((session.parties, weights.shape[1], self._width, self._width), np.int64)
+        sums = np.zeros((len(self._counts), weights.shape[1], self._width, self._width), np.int64)
         for piece in self._pieces():
             for column in range(weights.shape[1]):
-                weight_mask = opening.mask[piece.rows, column, None]
-                if session.is_dealer:
-                    weighted_mask = weight_mask * piece.mask
-                    session.deal(weighted_mask.view, weighted_mask.shape)
-                    sums[piece.owner, column] -= matmul(piece.mask.T, weighted_mask)
-                    continue
-                weighted_mask = session.deal(piece.mask.view, piece.masked.shape)
-                mixed: Ring = (weighted_mask << 1) - weight_mask * piece.masked
-                sums[piece.owner, column] += matmul(piece.masked.T, mixed)
-                if piece.plain is not None:
-                    public_weight = opening.masked[piece.rows, column, None]
-                    sums[piece.owner, column] += matmul(piece.plain.T, public_weight * piece.plain)
+                sums[piece.owner, column] -= self._mask_gram(piece, opening.mask[piece.rows, column, None])
+                sums[piece.owner, column] += self._public_gram(piece, opening.masked[piece.rows, column, None])
+        if not session.topology.all_hold_shares:
+            session.end_round()
         return self._with_dealt(sums).linear(lambda share: share + share.swapaxes(2, 3))
+
+    def _mask_gram(self, piece: _Piece, weight_mask: Ring) -> Ring | int:
+        """Give this node's term of q'bq = X'bX - 2 X'(bA) + A'bA. The dealer deals bA, unless X is 0."""
+        session = self._session
+        masked = piece.known.masked
+        shape = (len(weight_mask), self._width)
+        if session.is_dealer:
+            mask = combine(piece.known.mask_parts)
+            weighted_mask = weight_mask * mask
+            if piece.rank != session.rank:
+                session.deal(weighted_mask.view, shape)
+            return matmul(mask.T, weighted_mask)
+        if masked is None:
+            return 0
+        weighted_mask = session.deal(masked.view, shape)  # A party never calls the first argument.
+        return matmul(masked.T, weight_mask * masked - (weighted_mask << 1))
+
+    def _public_gram(self, piece: _Piece, public_weight: Ring) -> Ring | int:
+        """Give this node's term of q'Wq.
+
+        Where two parties share q, it has the mixed term 2 q1'(W q0). The first party sends W q0 + R to the second,
+        under a new mask R that the dealer knows. The dealer also knows q1, which is -A1, and so makes up for 2 q1'R.
+        """
+        session = self._session
+        share = piece.known.share
+        if piece.rank < session.parties:
+            return 0 if share is None else matmul(share.T, public_weight * share)
+
+        shape = (len(public_weight), self._width)
+        if share is None:
+            return matmul(piece.known.mask_parts[1].T, session.streams[0].draw(shape)) << 1
+        weighted: Ring = public_weight * share
+        passed = session.pass_on("weighted", lambda: weighted + session.mask(shape), shape, 0, [1])
+        return matmul(share.T, weighted if session.is_leader else weighted + (passed << 1))
+
+    def _input_from_parties(self) -> None:
+        session = self._session
+        counts = [self._count_at.get(rank, 0) for rank in range(session.parties)]
+        others = [rank for rank in range(session.parties) if rank != session.rank]
+        self._received |= {rank: np.zeros((counts[rank], self._width), np.int64) for rank in others}
+        step = max(1, _SENT_CELLS // self._width)
+        rounds = [
+            [slice(min(start, count), min(start + step, count)) for count in counts]
+            for start in range(0, max(counts), step)
+        ]
+        for runs in session.alike(rounds, lambda runs: tuple(run.stop - run.start for run in runs)):
+            own_run = runs[session.rank]
+            shapes = [(run.stop - run.start, self._width) for run in runs]
+            masked = blank(shapes[session.rank])
+            if len(masked):
+                masked = self._own(own_run) + self._streams[session.rank].rows(own_run, self._width)
+            heard = session.announce("input", masked, shapes, range(session.parties))
+            for rank in others:
+                self._received[rank][runs[rank]] = heard[rank]
+
+    def _input_from_dealer(self) -> None:
+        """The mask is -q. The first party draws its share of that, and the second is sent the rest."""
+        session = self._session
+        dealer = session.parties
+        if session.is_dealer or session.is_leader:
+            self._streams[dealer] = Stream(session.streams[0].key())
+        count = self._count_at[dealer]
+        if session.rank == 1:
+            self._received[dealer] = np.zeros((count, self._width), np.int64)
+        for run in session.alike(self._runs(count), lambda run: run.stop - run.start):
+            shape = (run.stop - run.start, self._width)
+            second_part = session.pass_on("deal", functools.partial(self._second_part, run), shape, dealer, [1])
+            if session.rank == 1:
+                self._received[dealer][run] = second_part
+
+    def _second_part(self, run: slice) -> Ring:
+        return self._of_dealer(run).mask_parts[1]
 
     def _with_dealt(self, own_term: Ring) -> Shared:
         """Add the dealer's term, which it deals, to the term that each party has computed."""
@@ -138,23 +200,46 @@ class OwnedRows:
         dealt = session.deal(own_term.view, own_term.shape)
         return Shared(session, blank(own_term.shape) if session.is_dealer else own_term + dealt)
 
-    def _pieces(self) -> Iterator[_Piece]:
-        """Yield all the rows, in pieces that stay in the processor's cache."""
-        session = self._session
+    def _runs(self, count: int) -> list[slice]:
+        """Cut an owner's rows into runs that stay in the processor's cache."""
         step = max(16, _CACHED_CELLS // self._width)
-        runs = [
-            (owner, slice(start, min(start + step, count)))
-            for owner, count in enumerate(self._counts)
-            for start in range(0, count, step)
-        ]
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+    def _pieces(self) -> Iterator[_Piece]:
+        session = self._session
+        runs = [(owner, run) for owner, count in enumerate(self._counts) for run in self._runs(count)]
         for owner, run in session.alike(runs, lambda item: (item[0], item[1].stop - item[1].start)):
             first = sum(self._counts[:owner])
-            rows = slice(first + run.start, first + run.stop)
-            unknown = blank((run.stop - run.start, self._width))
-            if session.is_dealer:
-                yield _Piece(owner, rows, None, unknown, self._streams[owner].rows(run, self._width))
-            elif owner == session.rank:
-                plain = self._own(run)
-                yield _Piece(owner, rows, plain, plain + self._streams[owner].rows(run, self._width), unknown)
+            rank = session.topology.owner_ranks[owner]
+            if rank < session.parties:
+                known = self._of_party(rank, run)
+            elif rank == session.parties:
+                known = self._of_dealer(run)
             else:
-                yield _Piece(owner, rows, None, self._masked[owner][run], unknown)
+                known = self._of_input_only(rank, run)
+            yield _Piece(owner, rank, slice(first + run.start, first + run.stop), known)
+
+    def _of_party(self, rank: int, run: slice) -> _Known:
+        if self._session.is_dealer:
+            return _Known(mask_parts=(self._streams[rank].rows(run, self._width),))
+        if rank != self._session.rank:
+            return _Known(masked=self._received[rank][run])
+        own = self._own(run)
+        return _Known(share=own, masked=own + self._streams[rank].rows(run, self._width))
+
+    def _of_dealer(self, run: slice) -> _Known:
+        session = self._session
+        if session.rank == 1:
+            return _Known(share=-self._received[session.parties][run])
+        first_part = self._streams[session.parties].rows(run, self._width)
+        if session.is_leader:
+            return _Known(share=-first_part)
+        return _Known(mask_parts=(first_part, -self._own(run) - first_part))
+
+    def _of_input_only(self, rank: int, run: slice) -> _Known:
+        session = self._session
+        parts = session.deliveries.mask_parts(rank, self._items[rank], run)
+        if session.is_dealer:
+            return _Known(mask_parts=tuple(parts))
+        masked = session.deliveries.words(rank, self._items[rank], run)
+        return _Known(share=masked - parts[0] if session.is_leader else -parts[0], masked=masked)

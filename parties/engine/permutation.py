@@ -11,6 +11,9 @@ from typing import Self
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
+from parties.engine.inputs import delivered
+from parties.engine.orders import inverse, remainder_of
+from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank
 from parties.engine.session import Session, combine
 from parties.engine.shared import Shared
@@ -67,42 +70,75 @@ def factorise(session: Session, wanted: Ring, ranks: list[int]) -> list[Factor]:
     """
     *first_ranks, last_rank = ranks
     factors = [Factor.draw(session, rank, len(wanted)) for rank in first_ranks]
-
-    def remainder() -> Ring:
-        order = wanted
-        for factor in factors:
-            order = inverse(factor.order)[order]
-        return order
-
-    last_order = session.reveal_from_dealer(remainder, wanted.shape, [last_rank])
+    orders = [factor.order for factor in factors]
+    last_order = session.reveal_from_dealer(lambda: remainder_of(wanted, orders), wanted.shape, [last_rank])
     return [*factors, Factor(session, last_rank, last_order)]
 
 
+@dataclass(frozen=True, repr=False)
 class PrivatePermutation:
-    """A permutation that the party `rank` alone knows.
+    """A permutation that one node alone knows: some factors, and then a remainder that only the parties know.
 
-    It is a random factor followed by a remainder. The party announces the remainder to the other parties, to whom it is
-    uniform. The dealer knows the factor, and never sees the remainder.
+    - A party draws one factor with the dealer. To the other parties its remainder is then uniform.
+    - An input-only owner draws a factor with each party and the dealer, since every party must lack one.
+    - The dealer has a factor with each party, and needs no remainder.
     """
 
-    def __init__(self, session: Session, rank: int, wanted: Ring) -> None:
-        """Split that party's permutation `wanted`. The other nodes pass only its shape.
+    factors: list[Factor]
+    remainder: Ring
+
+    @classmethod
+    def known_to(cls, session: Session, rank: int, wanted: Ring) -> Self:
+        """Split the permutation of a member of the core. The other nodes pass only its shape. For a party's:
 
         Cost: rounds=1, from_owner=8*n
         """
-        self._factor = Factor.draw(session, rank, len(wanted))
-        self._remainder = blank(wanted.shape)
-        if not session.is_dealer:
-            own = inverse(self._factor.order)[wanted] if session.rank == rank else wanted[:0]
-            shapes = [(len(wanted) if other == rank else 0,) for other in range(session.parties)]
-            self._remainder = session.announce("order", own, shapes, range(session.parties))[rank]
+        parties = range(session.parties)
+        if rank not in parties:
+            return cls(factorise(session, wanted, list(parties)), np.arange(len(wanted)))
+        factor = Factor.draw(session, rank, len(wanted))
+        if session.is_dealer:
+            return cls([factor], blank(wanted.shape))
+        own = remainder_of(wanted, [factor.order]) if session.rank == rank else wanted[:0]
+        shapes = [(len(wanted) if other == rank else 0,) for other in parties]
+        return cls([factor], session.announce("order", own, shapes, parties)[rank])
+
+    @classmethod
+    def of_owner(cls, session: Session, private: Private) -> Self:
+        """Split the permutation of the one owner that has a part of `private`. For an owner that is a party:
+
+        Cost: rounds=1, from_owner=8*n
+        """
+        count = max(private.counts)
+        rank = session.topology.owner_ranks[private.counts.index(count)]
+        item = delivered(session, private, "permutation").get(rank)
+        if not item:
+            is_own = session.rank == rank and count > 0
+            return cls.known_to(session, rank, private.own(slice(0, count)) if is_own else blank((count,)))
+        orders = [stream.permutation(count) for stream in session.deliveries.streams(rank, item)]
+        if session.is_party:
+            orders = [orders[0] if party == session.rank else blank((count,)) for party in range(session.parties)]
+        factors = [Factor(session, party, order) for party, order in enumerate(orders)]
+        return cls(factors, session.deliveries.words(rank, item))
 
     def apply(self, value: Shared) -> Shared:
-        """Compute value[wanted].
+        """Compute value[wanted]. With one factor:
 
         Cost: rounds=1, opened=8*n, dealt=8*n
         """
-        return self._factor.apply(value).rearrange(lambda ring: ring.take(self._remainder, 0))
+        for factor in self.factors:
+            value = factor.apply(value)
+        return value.linear(lambda share: share.take(self.remainder, 0))
+
+    def undo(self, value: Shared) -> Shared:
+        """Compute the value that `apply` would turn into this one. With one factor:
+
+        Cost: rounds=1, opened=8*n, dealt=8*n
+        """
+        value = value.linear(lambda share: share.take(inverse(self.remainder), 0))
+        for factor in reversed(self.factors):
+            value = factor.inverse().apply(value)
+        return value
 
 
 class Shuffle:
@@ -113,9 +149,14 @@ class Shuffle:
     the sender and the dealer know.
     """
 
-    def __init__(self, session: Session, count: int) -> None:
-        self._session = session
-        self._factors = [Factor.draw(session, rank, count) for rank in range(session.parties)]
+    def __init__(self, factors: list[Factor]) -> None:
+        self._session = factors[0].session
+        self._factors = factors
+
+    @classmethod
+    def draw(cls, session: Session, count: int) -> Self:
+        """Draw a new shuffle of that many rows, without a message."""
+        return cls([Factor.draw(session, rank, count) for rank in range(session.parties)])
 
     def apply(self, rows: Shared) -> Shared:
         """Permute the rows, in words of any size. For words of 8 bytes:
@@ -154,10 +195,3 @@ class Shuffle:
                 held = combine([held, *received]).take(factor.order, 0)
             senders = [factor.rank]
         return Shared(session, held + session.deal(held.view, share.shape, share.dtype))
-
-
-def inverse(order: Ring) -> Ring:
-    """Invert a permutation in the clear."""
-    places = np.zeros(len(order), np.int64)
-    places[order] = np.arange(len(order))
-    return places

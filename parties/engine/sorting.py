@@ -52,7 +52,7 @@ class SecretOrder:
                 table = _sorted_by_digit(session, table, shift, bits)
             table = table[:, :-1]
 
-        self._shuffle = Shuffle(session, count)
+        self._shuffle = Shuffle.draw(session, count)
         shuffled_sources = self._shuffle.apply(Shared(session, table[:, 0].astype(np.int32)))
         self._places = _opened_inverse(shuffled_sources)  # Where each original row is, among the shuffled sorted rows.
 
@@ -101,7 +101,7 @@ def _sorted_by_digit(session: Session, table: Array, shift: int, bits: int) -> A
         candidates = np.take_along_axis(running, rotation, 1)
 
     destinations = _chosen(session, candidates, indicators.astype(np.int32))
-    shuffled = Shuffle(session, count).apply(Shared(session, np.column_stack([destinations, table]))).share
+    shuffled = Shuffle.draw(session, count).apply(Shared(session, np.column_stack([destinations, table]))).share
     order = _opened_inverse(Shared(session, shuffled[:, 0].astype(np.int32)))
     return shuffled[:, 1:] if session.is_dealer else shuffled[order, 1:]
 

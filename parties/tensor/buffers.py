@@ -13,6 +13,8 @@ from parties.engine.bounding import bounded
 from parties.engine.fixed import Fixed
 from parties.engine.linkage import Linkage
 from parties.engine.permutation import PrivatePermutation
+from parties.engine.anchored_linkage import AnchoredLinkage
+from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank, encode
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
@@ -41,27 +43,38 @@ class SecretBuffer:
 
 
 class Join:
-    """The inner join of the parties' tables on their IDs, by private set intersection. See `engine.linkage`."""
+    """The inner join of the owners' tables on their IDs, by private set intersection. See `engine.linkage`.
 
-    def __init__(self, ids: Sequence[bytes | None], sizes: list[int]) -> None:
-        self._linkage = Linkage(SESSION.get(), ids, sizes)
+    Args:
+        ids: The ID in each of this node's slots. Without them, any slots that it has are padding.
+        sizes: How many slots each owner has.
+        seed: A secret of this node's that is the same in every attempt, so that the joined table is too.
+    """
+
+    def __init__(self, ids: Sequence[bytes | None] | None, sizes: Sequence[int], seed: bytes) -> None:
+        session = SESSION.get()
+        if ids is None:
+            ids = [None] * dict(zip(session.topology.owner_ranks, sizes, strict=True)).get(session.rank, 0)
+        self._linkage = (
+            Linkage(session, ids, sizes)
+            if session.topology.all_hold_shares
+            else AnchoredLinkage(session, ids, sizes, seed)
+        )
         self.matches = self._linkage.matches
 
-    def matched(self, owner: int, own: Array, precision: int) -> SecretTensor:
-        """Secret-share the matched rows of the owner's matrix. The other nodes pass one of its width, with no rows."""
-        return _tensor(self._linkage.matched(owner, encode(own, precision)), precision)
+    def matched(self, private: Private, precision: int) -> SecretTensor:
+        """Secret-share the matched rows of a matrix that one owner has."""
+        owner = private.counts.index(max(private.counts))
+        return _tensor(self._linkage.matched(owner, private), precision)
 
     def scattered(self, owner: int, rows: SecretTensor) -> SecretTensor:
         """Move values of the matched rows back to their slots in the owner's table. Its other slots get zero."""
         return _moved(rows, lambda ring: self._linkage.scattered(owner, ring))
 
 
-def private_permutation(rank: int, wanted: Ring) -> Callable[[SecretTensor], SecretTensor]:
-    """Return a function that permutes secret rows by that party's `wanted`, which no other node learns.
-
-    The other nodes pass only its shape.
-    """
-    order = PrivatePermutation(SESSION.get(), rank, wanted)
+def private_permutation(private: Private) -> Callable[[SecretTensor], SecretTensor]:
+    """Return a function that permutes secret rows by an order that one owner has, and no other node learns."""
+    order = PrivatePermutation.of_owner(SESSION.get(), private)
     return lambda rows: _moved(rows, order.apply)
 
 

@@ -15,6 +15,7 @@ from parties.engine.arithmetic import multiply, open_masked, truncate
 from parties.engine.bilinear import ELEMENTWISE, MATMUL
 from parties.engine.fixed import LIMIT_BITS, MAX_PRECISION, Fixed
 from parties.engine.owned_rows import OwnedRows
+from parties.engine.private import Private
 from parties.engine.ring import Ring, blank, ceil_div
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
@@ -98,9 +99,9 @@ class ExactRows(ABC):
 class OwnedRowStore(ExactRows):
     """Rows that their owners know, in a block for each owner. See `engine.owned_rows`."""
 
-    def __init__(self, own: Callable[[slice], Ring], counts: Sequence[int], width: int, precision: int, size: int):
-        super().__init__(sum(counts), precision, size)
-        self._owned = OwnedRows(SESSION.get(), own, counts, width)
+    def __init__(self, private: Private, precision: int, size: int) -> None:
+        super().__init__(sum(private.counts), precision, size)
+        self._owned = OwnedRows(SESSION.get(), private)
 
     def _times(self, matrices: Shared) -> Shared:
         return self._owned.times(matrices)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from parties.engine import approximate, approximate_tanh, fixed, functions, inverse, logistic, ordering, ring32
-from parties.engine.arithmetic import open_masked, share_rows
+from parties.engine.arithmetic import open_masked
+from parties.engine.inputs import share_known
 from parties.engine.bilinear import BATCHED_MATMUL, ELEMENTWISE, MATMUL, ROWWISE, Bilinear
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
@@ -50,10 +51,7 @@ class SecretTensor(crypten.CrypTensor):
         elif src is None:
             self.number = Fixed.public(SESSION.get(), _plain(data), precision)
         else:
-            session = SESSION.get()
-            counts = [1 if rank == src else 0 for rank in range(session.parties)]
-            own_count = 1 if session.rank == src else 0
-            ring = share_rows(session, encode(_plain(data)[None][:own_count], precision), counts)
+            ring = share_known(SESSION.get(), src, encode(_plain(data)[None], precision))
             self.number = Fixed(ring.rearrange(lambda rows: rows[0, ...]), precision, precision)
 
     def __getattribute__(self, name: str) -> Any:

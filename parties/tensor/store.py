@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from parties.engine.arithmetic import share_rows
 from parties.engine.fixed import Fixed
+from parties.engine.inputs import share_rows, share_sum
+from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank, encode
 from parties.engine.shared import Shared
 from parties.engine.storage import MaskedRows
@@ -14,10 +15,26 @@ from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
 
 
+def shared_rows(private: Private, precision: int, run: slice | None = None) -> SecretTensor:
+    """Secret-share the owners' stacked rows, or a run of them. Their words have that many fractional bits."""
+    return SecretTensor(Fixed(share_rows(SESSION.get(), private, run or slice(None)), precision, precision))
+
+
+def summed_over_owners(private: Private, precision: int) -> SecretTensor:
+    """Secret-share the sum of the owners' arrays, of which each has one."""
+    return SecretTensor(Fixed(share_sum(SESSION.get(), private), precision, precision))
+
+
+def opened_to_core(tag: str, tensor: SecretTensor) -> Ring:
+    """Disclose a tensor's words, at its own scale. See `Session.open_to_core`. A dry run gets zeros."""
+    ring = tensor.number.ring
+    return ring.session.open_to_core(tag, ring.share)
+
+
 def pool_rows(own: Array, counts: Sequence[int], precision: int) -> SecretTensor:
     """Secret-share every party's private rows, `counts[rank]` from each, in rank order. The dealer passes no rows."""
-    ring = share_rows(SESSION.get(), encode(own, precision), counts)
-    return SecretTensor(Fixed(ring, precision, precision))
+    words = encode(own, precision)
+    return shared_rows(Private("", tuple(counts), words.shape[1:], words.__getitem__), precision)
 
 
 def share_one_per_party(own: Array, precision: int) -> SecretTensor:

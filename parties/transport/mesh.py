@@ -1,24 +1,28 @@
-"""The links of one attempt: a long-lived stream from every node to every party, and for some jobs to the dealer."""
+"""The links of one attempt: long-lived streams among the core, and between the core and each input-only owner."""
 
+import hashlib
+import itertools
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Self
 
 import grpc
 
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import ServiceError
-from mpc_service.contract.members.roster import Member
+from mpc_service.contract.errors import ServiceError, required
+from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.wire import channels
-from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest
+from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest, Resumption
 from parties.transport.errors import PeerLostError
 from parties.transport.probing import ping
 from parties.transport.streams import Inbox, Outbox
 from parties.transport.tunnels import Routes
 
 CONNECT_SECONDS = 20
-DEALER_WINDOW = 16  # Frames that the dealer may queue ahead of need. Parties move in lockstep and need no limit.
+_SECONDS_FOR_EACH_OWNER = 1  # More time for each input-only owner, since a local consortium starts all on one machine.
+WINDOW = 16  # Frames that a node may queue ahead of need. Holders move in lockstep and need no limit.
 _RETRIED_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.CANCELLED)
 # After a failure, how long what was already sent has to leave. A peer may need it to find the cause, or its own error.
 # It is shorter than the time that the front end waits for this node's report.
@@ -27,52 +31,63 @@ _SERVICE = "mpc.v1.Peer"
 
 
 def pull(channel: grpc.Channel, request: PullRequest) -> Iterator[bytes]:
-    """Start the call that `protos/peer.proto` describes, and return the peer's frames as bytes."""
+    """Start the call `Pull` that `protos/peer.proto` describes, and return the peer's frames as bytes."""
     return channel.unary_stream(f"/{_SERVICE}/Pull", PullRequest.SerializeToString)(request)
 
 
 class Mesh:
-    """This node's links to the other `members` of a job, for use as a context manager.
+    """This node's links to the other members of a job, for use as a context manager. All their requests must agree.
 
-    The members are the parties in rank order and then the dealer, and their requests must all agree. There are streams
-    to the dealer only if `dealer_listens`.
+    In the core, the reader of each stream dials its writer. There are streams to the dealer only if `dealer_listens`.
+    An input-only owner listens on no port: it dials each member of the core, and that call runs in both directions.
+
+    Attributes:
+        resumption: Where the job goes on from. All nodes get the same answer.
     """
 
     def __init__(
-        self, home: Home, members: Sequence[Member], request: PullRequest, routes: Routes, dealer_listens: bool = False
+        self, home: Home, topology: Topology, request: PullRequest, routes: Routes, dealer_listens: bool = False
     ) -> None:
+        roster = home.roster()
+        self.topology = topology
         self._identity = home.identity()
-        self.rank = members.index(self._identity.member)
-        self.parties = len(members) - 1
-        self._members = members
+        self._members = [required(roster.find(name)) for name in topology.nodes]
+        self.rank = self._members.index(self._identity.member)
+        self.resumption = Resumption()
         self._request = request
         self._routes = routes
-        self._party_requests = {self.rank: request} if self.rank < self.parties else {}
+        self._requests = {self.rank: request}
         self._refusal: ServiceError | None = None
-        window = DEALER_WINDOW if self.rank == self.parties else None
-        self._readers = range(len(members) if dealer_listens else self.parties)
-        self._outboxes = {rank: Outbox(members[rank].name, window) for rank in self._readers if rank != self.rank}
         self._inboxes: dict[int, Inbox] = {}
         self._channels: list[grpc.Channel] = []
-        self._callers = [members[rank] for rank in self._outboxes]
-        self._server = channels.listen(home, routes.listen, threads=len(members) + 2)
-        handler: grpc.RpcMethodHandler[PullRequest, bytes]
-        handler = grpc.unary_stream_rpc_method_handler(self.Pull, PullRequest.FromString)
-        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, {"Pull": handler})])
+
+        holders = range(len(topology.holders))
+        self._core = range(len(topology.core))
+        self._input_only = range(len(topology.core), len(topology.nodes))
+        self._readers = self._core if dealer_listens or not topology.all_hold_shares else holders
+        peers = [*self._readers, *self._input_only] if self.rank in self._core else self._core
+        window = None if self.rank in holders else WINDOW
+        self._outboxes = {rank: Outbox(topology.nodes[rank], window) for rank in peers if rank != self.rank}
+        self._undismissed = set(self._input_only) if self.rank in self._core else set()
+        self._given = {rank: hashlib.sha256() for rank in self._input_only}
+        self._server = self._listening(home) if self.rank in self._core else None
 
     def __enter__(self) -> Self:
         """Connect in both directions. After that, the loss of a node is noticed at once."""
-        self._server.start()
-        deadline = time.monotonic() + CONNECT_SECONDS
+        if self._server:
+            self._server.start()
+        seconds = CONNECT_SECONDS + _SECONDS_FOR_EACH_OWNER * len(self._input_only)
+        deadline = time.monotonic() + seconds
         try:
-            if self.rank in self._readers:
-                for rank, member in enumerate(self._members):
+            if self.rank in self._readers or self.rank in self._input_only:
+                for rank in self._core:
                     if rank != self.rank:
-                        self._inboxes[rank] = self._connect(member, deadline)
+                        self._inboxes[rank] = self._connect(rank, deadline)
             for outbox in self._outboxes.values():
                 # A caller can tell why it could not connect, so it is given the time to say that first.
                 if not outbox.is_read.wait(deadline + 6 - time.monotonic()):
                     raise self._refusal or PeerLostError(outbox.peer, f"did not connect to {self._name}")
+            self._agree_on_resumption()
         except BaseException:
             self._close(patiently=False)
             raise
@@ -83,27 +98,32 @@ class Mesh:
 
     def finish(self) -> None:
         """Close the links once the other parties have read all that was sent, though the block is about to raise."""
-        if to_dealer := self._outboxes.get(self.parties):
-            to_dealer.end()  # The dealer runs ahead, and may be waiting for a bit that will never come.
+        dealer = self.topology.dealer
+        if dealer and not self.topology.dealer_is_owner:
+            to_dealer = self._outboxes.get(self.topology.rank_of(dealer))
+            if to_dealer:
+                to_dealer.end()  # The dealer runs ahead, and may be waiting for a bit that will never come.
         self._close(patiently=True)
+
+    def dismiss(self, ranks: Iterable[int]) -> None:
+        """Tell these input-only owners that this node has read all that it needs of them, and has sent them all."""
+        for rank in self._undismissed.intersection(ranks):
+            self._undismissed.remove(rank)
+            self._outboxes[rank].say_goodbye()
 
     @property
     def sent(self) -> int:
         """The bytes of payload sent so far, over all of this node's links."""
         return sum(outbox.sent for outbox in self._outboxes.values())
 
-    @property
-    def common_checkpoints(self) -> set[str]:
-        """The checkpoints that every party holds, from which a job can resume. All nodes get the same answer."""
-        return set.intersection(*(set(request.checkpoints) for request in self._party_requests.values()))
-
-    @property
-    def furthest_opened(self) -> int:
-        """The furthest that any party may have opened the job's noisy sums. All resume after that."""
-        return max(request.opened for request in self._party_requests.values())
+    def input_hash(self, rank: int) -> str:
+        """Return the SHA-256 of all that an input-only owner has sent to the leader so far. Those two know it."""
+        return self._given[rank].hexdigest()
 
     def send(self, rank: int, tag: str, data: memoryview) -> None:
         """Queue a message. It must not change until it leaves, when its frame is full or at the next `flush`."""
+        if rank == 0 and self.rank in self._given:
+            self._given[self.rank].update(data)
         self._outboxes[rank].put(tag, data)
 
     def flush(self) -> None:
@@ -111,71 +131,148 @@ class Mesh:
         for outbox in self._outboxes.values():
             outbox.flush()
 
-    def receive(self, rank: int, tag: str, size: int) -> bytes | memoryview:
-        """Wait for the next message from that node, which must have this tag and size."""
-        return self._inboxes[rank].take(tag, size)
+    def receive(self, rank: int, tag: str, size: int | None) -> bytes | memoryview:
+        """Wait for the next message from that node, which must have this tag and, if one is given, this size."""
+        data = self._inboxes[rank].take(tag, size)
+        if self.rank == 0 and rank in self._given:
+            self._given[rank].update(data)
+        return data
 
     def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[bytes]:
-        """Serve this node's stream to an authenticated peer, once, if it runs the same attempt, version and job."""
-        member = channels.caller(context, self._callers)
-        rank = self._members.index(member)
-        outbox = self._outboxes[rank]
-        if request.attempt != self._request.attempt:
-            context.abort(grpc.StatusCode.UNAVAILABLE, "busy with another attempt")
-        if (request.version, request.digest) != (self._request.version, self._request.digest):
-            self._refusal = self._disagreement(member, request.version)
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, self._request.version)
-        if not outbox.claimed.acquire(blocking=False):
-            context.abort(grpc.StatusCode.ALREADY_EXISTS, "this stream was taken")
-        if rank < self.parties:
-            self._party_requests[rank] = request
-        if not context.add_callback(outbox.end):
-            outbox.end()
-        return outbox.frames()
+        """Serve this node's stream to a member of the core."""
+        return self._outboxes[self._admit(request, context, self._core)].frames()
+
+    def Exchange(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        """Take an input-only owner's stream, and serve this node's stream to it."""
+        rank = self._admit(PullRequest.FromString(next(messages)), context, self._input_only)
+        frames = itertools.islice(messages, 1, None)  # Frame 0 is empty, as in every stream.
+        self._inboxes[rank] = Inbox(self.topology.nodes[rank], frames)
+        return self._outboxes[rank].frames()
 
     @property
     def _name(self) -> str:
         return self._identity.member.name
 
-    def _connect(self, member: Member, deadline: float) -> Inbox:
+    def _listening(self, home: Home) -> grpc.Server:
+        server = channels.listen(home, self._routes.listen, threads=len(self._members) + 2)
+        handlers: dict[str, grpc.RpcMethodHandler] = {  # type: ignore[type-arg]
+            "Pull": grpc.unary_stream_rpc_method_handler(self.Pull, PullRequest.FromString),
+            "Exchange": grpc.stream_stream_rpc_method_handler(self.Exchange),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
+        return server
+
+    def _admit(self, request: PullRequest, context: grpc.ServicerContext, ranks: range) -> int:
+        """Accept an authenticated peer among `ranks`, once, if it runs the same attempt, version and job."""
+        member = channels.caller(context, [self._members[rank] for rank in ranks if rank in self._outboxes])
+        rank = self._members.index(member)
+        outbox = self._outboxes[rank]
+        if request.attempt != self._request.attempt:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "busy with another attempt")
+        if (request.version, request.digest) != (self._request.version, self._request.digest):
+            self._refusal = self._disagreement(member.name, request.version)
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, self._request.version)
+        if not outbox.claimed.acquire(blocking=False):
+            context.abort(grpc.StatusCode.ALREADY_EXISTS, "this stream was taken")
+        self._requests[rank] = request
+        _when_over(context.add_callback, outbox.end)
+        return rank
+
+    def _connect(self, rank: int, deadline: float) -> Inbox:
         """Dial a peer until it answers. Until its worker has started, its port is closed, or answers only probes."""
-        self._channels.append(channels.dial(self._identity, member, self._routes.through.get(member.name)))
+        member = self._members[rank]
+        through = self._routes.through.get(member.name)
+        channel = channels.dial(self._identity, member, through)
+        self._channels.append(channel)
         while not self._refusal:
-            frames = pull(self._channels[-1], self._request)
             try:
-                next(frames)
-                return Inbox(member.name, frames)
+                return Inbox(member.name, self._call(channel, rank))
             except StopIteration:
                 raise PeerLostError(member.name) from None
             except grpc.RpcError as error:
                 if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                    raise self._disagreement(member, error.details() or "") from error
+                    raise self._disagreement(member.name, error.details() or "") from error
                 if error.code() not in _RETRIED_CODES or time.monotonic() > deadline:
-                    ping(self._identity, member, self._routes.through.get(member.name), seconds=2)
+                    ping(self._identity, member, through, seconds=2)
                     raise PeerLostError(member.name, "did not join the job") from error
-            time.sleep(0.02)
+            time.sleep(0.02 if self.rank in self._core else 0.2)
         raise self._refusal
 
-    def _disagreement(self, member: Member, version: str) -> ServiceError:
+    def _call(self, channel: grpc.Channel, rank: int) -> Iterator[bytes]:
+        """Make one call, and return the frames that follow its acceptance. One that fails takes nothing of the outbox."""
+        if self.rank in self._core:
+            frames = pull(channel, self._request)
+            next(frames)
+            return frames
+
+        outbox = self._outboxes[rank]
+        is_answered = threading.Event()
+        is_accepted = False
+
+        def messages() -> Iterator[bytes]:
+            yield self._request.SerializeToString()
+            is_answered.wait()
+            if is_accepted:
+                yield from outbox.frames()
+
+        call = channel.stream_stream(f"/{_SERVICE}/Exchange")(messages())
+        try:
+            next(call)
+            is_accepted = True
+        finally:
+            is_answered.set()
+        _when_over(call.add_callback, outbox.end)
+        return call
+
+    def _agree_on_resumption(self) -> None:
+        """Find the checkpoints that all who need one hold, and the furthest that any has opened noisy sums.
+
+        The core has had every such node's request. The leader tells the input-only owners.
+        """
+        if self.rank in self._input_only:
+            self.resumption = Resumption.FromString(bytes(self._inboxes[0].take("resumption", None)))
+            return
+        requests = [self._requests[self.topology.rank_of(name)] for name in self.topology.checkpoint_keepers]
+        common = set.intersection(*(set(request.checkpoints) for request in requests))
+        self.resumption = Resumption(checkpoints=sorted(common), opened=max(request.opened for request in requests))
+        for rank in self._input_only if self.rank == 0 else []:
+            self._outboxes[rank].put("resumption", memoryview(self.resumption.SerializeToString()))
+            self._outboxes[rank].sent = 0  # Like the requests, it is no part of the job's traffic.
+        self.flush()
+
+    def _disagreement(self, peer: str, version: str) -> ServiceError:
         if version != self._request.version:
             return ServiceError(
-                f"{member.name} runs {version[:40]} and {self._name} runs {self._request.version}. Run one version."
+                f"{peer} runs {version[:40]} and {self._name} runs {self._request.version}. Run one version."
             )
         return ServiceError(
-            f"{member.name} and {self._name} hold different jobs or rosters, so nothing was shared. "
+            f"{peer} and {self._name} hold different jobs or rosters, so nothing was shared. "
             "Compare `jobs show` and `roster show` at both."
         )
 
     def _close(self, patiently: bool) -> None:
-        """The reader ends each stream, so a writer that waits for that knows that nothing is still in flight."""
+        """The caller ends each call, so a writer that waits for that knows that nothing is still in flight.
+
+        An input-only owner writes on its own calls too, so it first waits until each member of the core dismisses it.
+        """
         try:
             if patiently:
                 self.flush()
+                self.dismiss(self._input_only)
+                for inbox in self._inboxes.values() if self.rank in self._input_only else []:
+                    inbox.wait_for_goodbye()
         finally:
             for channel in self._channels:
                 channel.close()
             for outbox in self._outboxes.values():
-                if patiently:
+                if patiently and self._server:
                     outbox.ended.wait()
                 outbox.end()
-            self._server.stop(grace=None if patiently else _CLOSING_SECONDS).wait()
+            if self._server:
+                self._server.stop(grace=None if patiently else _CLOSING_SECONDS).wait()
+
+
+def _when_over(add_callback: Callable[[Callable[[], None]], bool], callback: Callable[[], None]) -> None:
+    """Run `callback` when a call ends, or at once if it has ended."""
+    if not add_callback(callback):
+        callback()

@@ -12,6 +12,7 @@ from parties.transport.errors import OutOfStepError, PeerLostError
 FRAME_BYTES = 1 << 20
 _ENVELOPE_BYTES = 64  # More than a piece's tag and length, and the frame's number, can take.
 _PREFIX_BYTES = 4
+_GOODBYE = ""  # The tag under which an inbox reads an empty frame.
 
 
 def pack(frame: Frame, *parts: bytes | memoryview) -> bytes:
@@ -65,10 +66,12 @@ class Outbox:
             self._window.acquire()
         if self.ended.is_set():
             raise PeerLostError(self.peer)
-        self._frames.put(pack(self._frame, *self._parts))
-        self._frame = Frame(sequence=self._frame.sequence + 1)
-        self._parts = []
-        self._room = FRAME_BYTES
+        self._queue_frame()
+
+    def say_goodbye(self) -> None:
+        """Send what is queued, and then an empty frame, which says that no more will come."""
+        self.flush()
+        self._queue_frame()
 
     def frames(self) -> Iterator[bytes]:
         """Yield the frames for the peer's call until the stream ends. Frame 0 is empty, and accepts the call."""
@@ -87,6 +90,12 @@ class Outbox:
         if self._window:
             self._window.release()
 
+    def _queue_frame(self) -> None:
+        self._frames.put(pack(self._frame, *self._parts))
+        self._frame = Frame(sequence=self._frame.sequence + 1)
+        self._parts = []
+        self._room = FRAME_BYTES
+
 
 class Inbox:
     """The receiving end: it reassembles messages from the frames that follow frame 0."""
@@ -95,23 +104,37 @@ class Inbox:
         self._peer = peer
         self._pieces = self._read(frames)
 
-    def take(self, tag: str, size: int) -> bytes | memoryview:
-        """Wait for the next message. Raise if its tag or size is not the one expected, or if the peer has gone."""
+    def take(self, tag: str, size: int | None) -> bytes | memoryview:
+        """Wait for the next message. Raise if its tag or size is not the one expected, or if the peer has gone.
+
+        Without a `size`, the message may have any but 0.
+        """
         parts = []
-        missing = size
-        while missing > 0:
+        received = 0
+        while size is None or received < size:
             sent_tag, sent_size, part = next(self._pieces)
+            if sent_tag == _GOODBYE:
+                raise PeerLostError(self._peer)
+            size = sent_size if size is None else size
             if (sent_tag, sent_size) != (tag, size):
                 raise self._out_of_step(f"{sent_size} bytes of {sent_tag!r}", f"{size} bytes of {tag!r}")
             parts.append(part)
-            missing -= len(part)
+            received += len(part)
         return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    def wait_for_goodbye(self) -> None:
+        """Wait until the peer says that no more will come. Raise if more does come, or if the peer has gone."""
+        sent_tag, sent_size, _ = next(self._pieces)
+        if sent_tag != _GOODBYE:
+            raise self._out_of_step(f"{sent_size} bytes of {sent_tag!r}", "the end")
 
     def _read(self, frames: Iterator[bytes]) -> Iterator[tuple[str, int, memoryview]]:
         try:
             for sequence, (frame, rest) in enumerate(map(unpack, frames), start=1):
                 if frame.sequence != sequence:
                     raise self._out_of_step(f"frame {frame.sequence}", f"frame {sequence}")
+                if not frame.pieces:
+                    yield _GOODBYE, 0, rest
                 for piece in frame.pieces:
                     yield piece.tag, piece.size, rest[: piece.length]
                     rest = rest[piece.length :]

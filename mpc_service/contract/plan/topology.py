@@ -87,10 +87,26 @@ class Topology:
         """The members whose receipts a result carries, in their order there: the owners, and any other holders."""
         return self.owners + tuple(holder for holder in self.holders if holder not in self.owners)
 
+    @property
+    def checkpoint_keepers(self) -> tuple[str, ...]:
+        """The members that a job can resume only with the checkpoints of. In sums, every owner carries the state."""
+        return self.signers if self.only_sums else self.holders
+
     @cached_property
     def owner_ranks(self) -> tuple[int, ...]:
         """The rank of each owner."""
         return tuple(map(self.rank_of, self.owners))
+
+    @cached_property
+    def input_only_ranks(self) -> range:
+        """The ranks of the owners outside the core."""
+        return range(len(self.core), len(self.nodes))
+
+    def matcher_of(self, first: str, second: str) -> str:
+        """Name the member of the core that matches two owners' IDs. It is neither of them, and no owner if it can be."""
+        others = [member for member in reversed(self.core) if member not in (first, second)]
+        outsiders = [member for member in others if member not in self.owners]
+        return outsiders[0] if outsiders else others[-1]
 
     def rank_of(self, member: str) -> int:
         """Return a member's rank."""

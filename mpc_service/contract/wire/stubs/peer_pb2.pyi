@@ -24,6 +24,9 @@ class PullRequest(_message.Message):
     Each message has at most 1 MiB: a Frame's length in 4 bytes, the Frame, and its pieces' little-endian integers.
     Inside a protobuf message those would be copied five more times.
 
+    /mpc.v1.Peer/Exchange is the call of an owner who only gives input. It sends a PullRequest and then such a stream, and
+    is answered with one. An empty frame in the answer says that the owner may hang up.
+
     Asks a peer for its stream of one attempt, and says where the caller could resume.
     """
 
@@ -61,6 +64,34 @@ class PullRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
+
+@_typing.final
+class Resumption(_message.Message):
+    """Where all nodes go on from. The leader sends it to each owner who only gives input."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    OPENED_FIELD_NUMBER: _builtins.int
+    opened: _builtins.int
+    """Always present, so that the message is never empty."""
+    @_builtins.property
+    def checkpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        checkpoints: _abc.Iterable[_builtins.str] | None = ...,
+        opened: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_opened", b"_opened", "opened", b"opened"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_opened", b"_opened", "checkpoints", b"checkpoints", "opened", b"opened"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__opened: _TypeAlias = _typing.Literal["opened"]  # noqa: Y015
+    _WhichOneofArgType__opened: _TypeAlias = _typing.Literal["_opened", b"_opened"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__opened) -> _WhichOneofReturnType__opened | None: ...
+
+Global___Resumption: _TypeAlias = Resumption  # noqa: Y015
 
 @_typing.final
 class Frame(_message.Message):
