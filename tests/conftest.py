@@ -39,7 +39,7 @@ def node_server(request):
 
 @pytest.fixture(scope="session")
 def running_clusters():
-    """The clusters that have been started so far, by their number of parties."""
+    """The clusters that have been started so far, by their number of parties and their roles."""
     running = {}
     yield running
     for cluster in running.values():
@@ -48,13 +48,19 @@ def running_clusters():
 
 @pytest.fixture(scope="session")
 def clusters(node_server, running_clusters, tmp_path_factory):
-    """clusters(n) is a running cluster of n parties and a dealer."""
+    """clusters(n) is a running cluster of n parties and a dealer. `Cluster` explains `dealer` and `holders`.
+
+    MPC_TEST_ROLES, such as "site0 spare0 spare1", gives the dealer and the holders of every cluster that names none.
+    """
     from support.cluster import Cluster
 
-    def of(parties):
-        if parties not in running_clusters:
-            running_clusters[parties] = Cluster(node_server, tmp_path_factory.mktemp("cluster"), parties)
-        return running_clusters[parties]
+    default_dealer, *default_holders = os.environ.get("MPC_TEST_ROLES", "dealer").split()
+
+    def of(parties, dealer=default_dealer, holders=default_holders):
+        key = parties, dealer, tuple(holders or ())
+        if key not in running_clusters:
+            running_clusters[key] = Cluster(node_server, tmp_path_factory.mktemp("cluster"), parties, dealer, holders)
+        return running_clusters[key]
 
     return of
 

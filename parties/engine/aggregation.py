@@ -4,8 +4,8 @@ Each pair of nodes draws a mask from a key that only those two have. One adds it
 it, so the masks cancel in the sum. To any coalition, what the other nodes send is uniform but for its total.
 
 These are the pairwise masks of Bonawitz and others, "Practical Secure Aggregation for Privacy-Preserving Machine
-Learning" (CCS 2017), without their recovery from dropouts. A sum that lacks an owner would also lack that owner's noise,
-so it stays masked, and the job waits for the owner to come back.
+Learning" (CCS 2017), without their recovery from dropouts. A sum that lacks an owner would also lack that owner's
+noise, so it stays masked, and the job waits for the owner to come back.
 """
 
 import numpy as np

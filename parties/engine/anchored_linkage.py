@@ -62,7 +62,9 @@ class AnchoredLinkage:
         is_left_out = self._shuffle.apply(Shared.public(session, np.ones(slots, np.int64)) - is_common)
         self._places: Ring = blank((0,))
         if session.is_party:
-            shares = session.announce("matches", is_left_out.share, [(slots,)] * session.parties, range(session.parties))
+            shares = session.announce(
+                "matches", is_left_out.share, [(slots,)] * session.parties, range(session.parties)
+            )
             self._places = np.flatnonzero(combine(shares) == 0)
         told = session.pass_on("matches", lambda: np.array([len(self._places)]), (1,), 0, [session.parties])
         self.matches = int(told[0]) if session.is_dealer else len(self._places)

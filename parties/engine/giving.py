@@ -11,9 +11,9 @@ import numpy as np
 from mpc_service.contract.errors import required
 from parties.engine.deliveries import WANTED, Item
 from parties.engine.links import bytes_of
+from parties.engine.orders import remainder_of
 from parties.engine.ring import Ring
 from parties.engine.session import Session, combine
-from parties.engine.orders import remainder_of
 from parties.engine.tags import keyed_tags
 
 Answer = Callable[[str, tuple[float, ...] | None], Callable[[slice], Ring]]  # From a name and the known values.
@@ -29,6 +29,7 @@ def give(session: Session, answer: Answer, ids: Sequence[bytes | None] | None) -
     if len(set(items)) < len(items):  # The second would have the masks of the first.
         raise RuntimeError("the leader asks for one input twice")
     for item in sorted(items, key=lambda item: item.is_late):
+        hidden: Callable[[slice], Ring]
         known = None
         if item.is_late:
             mesh.flush()

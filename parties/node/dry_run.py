@@ -50,7 +50,7 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
 
 
 def _simulate(plan: Plan, stops: bool) -> CountingSession:
-    with computing(session := CountingSession(len(plan.parties), stops)):
+    with computing(session := CountingSession(plan.topology, stops=stops)):
         outputs = compute(plan, Inputs(), JobProgress(), nullcontext())
         release(session, plan, output_shares(session, plan, outputs), lambda _: None)
     return session

@@ -119,10 +119,10 @@ class _Attempt:
         if self._home.card().role == "party":
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
-        with Mesh(self._home, members, hello, routes, plan.by_columns or opens_stopping_bits(plan)) as mesh:
+        with Mesh(self._home, plan.topology, hello, routes, plan.by_columns or opens_stopping_bits(plan)) as mesh:
             session = Session(mesh)
             try:
-                shares = self._shares(session, latest(mesh.common_checkpoints), mesh.furthest_opened)
+                shares = self._shares(session, latest(set(mesh.resumption.checkpoints)), mesh.resumption.opened)
             except DisclosureError:
                 mesh.finish()  # Every other owner must still get the verdict.
                 raise

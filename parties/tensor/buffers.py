@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from parties.engine import ordering
+from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.bounding import bounded
 from parties.engine.fixed import Fixed
 from parties.engine.linkage import Linkage
 from parties.engine.permutation import PrivatePermutation
-from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.private import Private
-from parties.engine.ring import Array, Ring, blank, encode
+from parties.engine.ring import Array, Ring, blank
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor

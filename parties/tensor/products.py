@@ -6,7 +6,7 @@ other factor a fixed number of bits. A factor that needs more is cut into limbs,
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from parties.engine.bilinear import ELEMENTWISE, MATMUL
 from parties.engine.fixed import LIMIT_BITS, MAX_PRECISION, Fixed
 from parties.engine.owned_rows import OwnedRows
 from parties.engine.private import Private
-from parties.engine.ring import Ring, blank, ceil_div
+from parties.engine.ring import blank, ceil_div
 from parties.engine.shared import Shared
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor

@@ -10,11 +10,11 @@ import torch
 
 from parties.engine import approximate, approximate_tanh, fixed, functions, inverse, logistic, ordering, ring32
 from parties.engine.arithmetic import open_masked
-from parties.engine.inputs import share_known
 from parties.engine.bilinear import BATCHED_MATMUL, ELEMENTWISE, MATMUL, ROWWISE, Bilinear
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, Fixed
 from parties.engine.functions import RangeReduction
+from parties.engine.inputs import share_known
 from parties.engine.ring import Array, Ring, encode
 from parties.engine.windows import Windows
 from parties.tensor.context import SESSION

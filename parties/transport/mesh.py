@@ -199,7 +199,7 @@ class Mesh:
         raise self._refusal
 
     def _call(self, channel: grpc.Channel, rank: int) -> Iterator[bytes]:
-        """Make one call, and return the frames that follow its acceptance. One that fails takes nothing of the outbox."""
+        """Make one call, and return the frames that follow its acceptance. One that fails takes no queued frame."""
         if self.rank in self._core:
             frames = pull(channel, self._request)
             next(frames)
@@ -215,7 +215,8 @@ class Mesh:
             if is_accepted:
                 yield from outbox.frames()
 
-        call = channel.stream_stream(f"/{_SERVICE}/Exchange")(messages())
+        exchange: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(f"/{_SERVICE}/Exchange")
+        call = exchange(messages())
         try:
             next(call)
             is_accepted = True

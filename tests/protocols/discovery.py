@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import grimp
 
-from parties.engine.session import Links
+from parties.engine.links import Links
 
 PACKAGES = ["parties.engine", "parties.tensor", "parties.privacy"]
 # The tensor type only wraps the engine's protocols, and leaves their costs to them.

@@ -30,6 +30,7 @@ from parties.engine import (
     comparison,
     fixed,
     functions,
+    inputs,
     inverse,
     logistic,
     ordering,
@@ -43,6 +44,7 @@ from parties.engine.functions import SERIES, RangeReduction
 from parties.engine.linkage import Linkage
 from parties.engine.owned_rows import OwnedRows
 from parties.engine.permutation import Factor, PrivatePermutation, Shuffle
+from parties.engine.private import Private
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 from parties.engine.sorting import Key, SecretOrder
@@ -92,6 +94,12 @@ def fresh(session, *shape):
     return Shared(session, zeros(*shape))
 
 
+def of_each(session, rows, *row_shape, only=None):
+    """An array of zeros of which each owner, or `only` one, has that many rows."""
+    counts = tuple(rows if only in (None, owner) else 0 for owner in range(len(session.topology.owners)))
+    return Private("zeros", counts, row_shape, zeros(rows, *row_shape).__getitem__)
+
+
 def real(session, *shape, scale=20, precision=20):
     return Fixed(fresh(session, *shape), scale, precision)
 
@@ -128,10 +136,11 @@ def start_again(session):
 def ring_uses(session, n):
     new = partial(fresh, session)
     half_open = Shared(session, zeros(n), Opening(zeros(n), zeros(n), 44))
-    own_rows = zeros(0 if session.is_dealer else n)
     exp = SERIES["exp"][0]
 
-    yield use(arithmetic.share_rows, session, own_rows, [n] * session.parties)
+    yield use(inputs.share_rows, session, of_each(session, n))
+    yield use(inputs.share_known, session, OWNER, zeros(n))
+    yield use(inputs.share_sum, session, of_each(session, 1, n))
     yield use(arithmetic.open_masked, new(n), is_half_open=False)
     yield use(arithmetic.open_masked, half_open, is_half_open=True)
     yield use(arithmetic.multiply, new(n), new(n), ELEMENTWISE, n_left=n, n_right=n)
@@ -240,13 +249,15 @@ def linkage_uses(session, n):
     yield use(Factor.apply, factor, fresh(session, n), n_kept=n)
     yield use(Factor.apply, factor, fresh(session, n), 5, n_kept=5)
     yield use(permutation.factorise, session, order, list(range(session.parties)))
-    yield use(PrivatePermutation.__init__, call=partial(PrivatePermutation, session, OWNER, order))
-    yield use(PrivatePermutation.apply, PrivatePermutation(session, OWNER, order), fresh(session, n))
+    yield use(PrivatePermutation.known_to, session, OWNER, order)
+    yield use(PrivatePermutation.of_owner, session, of_each(session, n, only=OWNER))
+    for method in (PrivatePermutation.apply, PrivatePermutation.undo):
+        yield use(method, PrivatePermutation.known_to(session, OWNER, order), fresh(session, n))
 
     matches = 7
     ids = [b"%d" % row for row in range(matches)] + [None] * (n - matches)
     link = partial(Linkage, session, ids, [n] * session.parties)
-    own = zeros(n if session.rank == OWNER else 0, 1)
+    own = of_each(session, n, 1, only=OWNER)
     yield use(Linkage.__init__, call=link)
     yield use(Linkage.matched, link(), OWNER, own, n_matched=matches)
     yield use(Linkage.scattered, link(), OWNER, fresh(session, matches, 1))
@@ -255,7 +266,7 @@ def linkage_uses(session, n):
 def owned_row_uses(session, n):
     parties = session.parties
     width = 4
-    own = partial(OwnedRows, session, lambda run: zeros(run.stop - run.start, width), [n // width] * parties, width)
+    own = partial(OwnedRows, session, of_each(session, n // width, width))
     rows = parties * n // width
     yield use(OwnedRows.__init__, call=own)
     yield use(OwnedRows.times, own(), fresh(session, parties, width, 2), n=2 * rows, n_matrices=parties * width * 2)
@@ -270,7 +281,7 @@ def sorting_uses(session, n):
     for method in (SecretOrder.apply, SecretOrder.undo):
         yield use(method, SecretOrder([Key(fresh(session, n), 2)]), fresh(session, n))
     for method in (Shuffle.apply, Shuffle.undo):
-        yield use(method, Shuffle(session, n), fresh(session, n))
+        yield use(method, Shuffle.draw(session, n), fresh(session, n))
 
 
 def privacy_uses(session, n):
@@ -286,10 +297,14 @@ def privacy_uses(session, n):
     yield use(Mechanism.noised, mechanism, tensor(n, bits=20))
     yield use(Mechanism.opened, mechanism, tensor(n, bits=20))
     for widths in ([5, 1], [5, 3, 2], [4, 7, 2, 3]):
-        inputs = [tensor(n, width, bits=clipping.INPUT_PRECISION).masked() for width in widths[:-1]]
+        activations = [tensor(n, width, bits=clipping.INPUT_PRECISION).masked() for width in widths[:-1]]
         gradients = [tensor(n, width, bits=clipping.OUTPUT_GRADIENT_PRECISION) for width in widths[1:]]
-        sizes = {"layers": len(inputs), "outputs": sum(widths[1:]), "weights": int(np.dot(widths[:-1], widths[1:]))}
-        yield use(clipping.shared_sum, inputs, gradients, tensor(n, bits=0), 1.0, **sizes)
+        sizes = {
+            "layers": len(activations),
+            "outputs": sum(widths[1:]),
+            "weights": int(np.dot(widths[:-1], widths[1:])),
+        }
+        yield use(clipping.shared_sum, activations, gradients, tensor(n, bits=0), 1.0, **sizes)
 
 
 def uses(session, n):

@@ -7,6 +7,7 @@ from support.cluster import secret
 
 from parties.engine import arithmetic, comparison
 from parties.engine.fixed import LIMIT
+from parties.engine.inputs import share_known
 from parties.engine.ring import encode
 from parties.tensor import crypten, own_rank, summed
 
@@ -128,9 +129,8 @@ def test_precise_products_up_to_the_limit(compute):
 
 
 def ring_input(session, values):
-    counts = [len(values)] + [0] * (session.parties - 1)
     # Adding zero drops the input's own opening.
-    return arithmetic.share_rows(session, values[: len(values) * session.is_leader], counts).linear(lambda x: x + 0)
+    return share_known(session, 0, values).linear(lambda x: x + 0)
 
 
 @pytest.mark.parametrize("parties", [2, 5])

@@ -5,8 +5,10 @@ import pytest
 from scipy import special
 from support.cluster import secret
 
+from parties.engine.private import Private
 from parties.engine.ring import encode
-from parties.tensor import OwnedRowStore, RowStore, SharedRowStore, own_rank
+from parties.tensor import OwnedRowStore, RowStore, SharedRowStore
+from parties.tensor.context import SESSION
 
 SIZE = 1024
 PRECISION = 14
@@ -25,8 +27,10 @@ def stored(kind, rows, counts):
         store = RowStore(*rows.shape, PRECISION)
         store.append(secret(rows, PRECISION))
         return SharedRowStore(store, SIZE)
-    own = np.split(rows, np.cumsum(counts))[own_rank()]
-    return OwnedRowStore(lambda index: encode(own[index], PRECISION), counts, rows.shape[1], PRECISION, SIZE)
+    session = SESSION.get()
+    own = dict(zip(session.topology.owner_ranks, np.split(rows, np.cumsum(counts)), strict=False)).get(session.rank)
+    private = Private("rows", tuple(counts), rows.shape[1:], lambda run: encode(own[run], PRECISION))
+    return OwnedRowStore(private, PRECISION, SIZE)
 
 
 @pytest.mark.parametrize("kind", ["owned", "shared"])

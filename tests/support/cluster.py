@@ -20,12 +20,14 @@ from mpc_service.common.forks import ForkServer
 from mpc_service.common.home import Home
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
+from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job.schema import Budget
 from mpc_service.contract.kinds import words_of
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.cards import Card
+from mpc_service.contract.plan.topology import Roles, Topology
 from mpc_service.contract.tasks.assembly import assemble
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import Job
@@ -115,8 +117,9 @@ def routes_of(home):
     return Routes(home.card().address)
 
 
-def mesh_of(home, attempt="1", dealer_listens=False, **request):
-    return Mesh(home, home.roster().nodes, PullRequest(attempt=attempt, **request), routes_of(home), dealer_listens)
+def mesh_of(home, attempt="1", dealer_listens=False, topology=None, **request):
+    topology = topology or Topology.of([member.name for member in home.roster().having("party")], None)
+    return Mesh(home, topology, PullRequest(attempt=attempt, **request), routes_of(home), dealer_listens)
 
 
 def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, source=None):
@@ -211,12 +214,24 @@ def _added(parts):
 
 
 class Cluster:
-    """Some parties and a dealer, each a process of a `fork_server`, with its folder under `folder`."""
+    """Some parties and a dealer, each a process of a `fork_server`, with its folder under `folder`.
 
-    def __init__(self, server, folder, parties):
+    The parties are site0, site1 and so on. `dealer` may be one of them, or None. `holders` are by default all of them
+    or, if one deals or they are too many, the first two others. A holder of another name is a party without data.
+    """
+
+    def __init__(self, server, folder, parties, dealer="dealer", holders=None):
         self.parties = [f"site{rank}" for rank in range(parties)]
+        if not holders and (dealer in self.parties or parties > limits.HOLDERS):
+            holders = [party for party in self.parties if party != dealer][:2]
+        self.roles = Roles(dealer=dealer, holders=holders or self.parties)
+        self.topology = Topology.of(self.parties, self.roles)
         self._stack = contextlib.ExitStack()
-        self.homes = enrol(folder, self._stack, dict.fromkeys(self.parties, "party") | {"dealer": "dealer"})
+        members = dict.fromkeys(self.topology.signers, "party")
+        if dealer and dealer not in members:
+            members[dealer] = "dealer"
+        self.names = list(members)
+        self.homes = enrol(folder, self._stack, members)
         self._enrolled = {path: path.read_bytes() for home in self.homes for path in home.path.iterdir()}
         self._tasks_run = 0  # Since the last reset. Each task has a seed of its own.
         self._pipes = []
@@ -242,7 +257,7 @@ class Cluster:
                 path.write_bytes(content)
 
     def on_nodes(self, task):
-        """What task(home) gives at each node, in rank order with the dealer last."""
+        """What task(home) gives at each node, in the order of `names`: the parties first, an outside dealer last."""
         self._tasks_run += 1
         pickled = cloudpickle.dumps((task, f"{_SEED} {self._tasks_run}"))
         for pipe in self._pipes:
@@ -292,7 +307,7 @@ class Cluster:
         """Give each party its table, a DataFrame, a dict of arrays, a path or None, and plan the job."""
         job, catalogues = Job.model_validate(job), {}
         self.forget()
-        for home, table in zip(self.homes[:-1], tables, strict=True):
+        for home, table in zip(self.homes[: len(self.parties)], tables, strict=True):
             catalogues[home.path.name] = {}
             if table is None:
                 continue

@@ -103,7 +103,7 @@ class Topology:
         return range(len(self.core), len(self.nodes))
 
     def matcher_of(self, first: str, second: str) -> str:
-        """Name the member of the core that matches two owners' IDs. It is neither of them, and no owner if it can be."""
+        """Name the member of the core that matches two owners' IDs. It is neither, and no owner at all if possible."""
         others = [member for member in reversed(self.core) if member not in (first, second)]
         outsiders = [member for member in others if member not in self.owners]
         return outsiders[0] if outsiders else others[-1]

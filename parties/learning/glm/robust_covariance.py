@@ -18,6 +18,7 @@ from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
+from parties.engine.private import Private
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.local.blocks import chunks, column_blocks
 from parties.learning.table.pooled import by_length, by_rows
@@ -97,9 +98,9 @@ class Clusters:
                 groups[: len(self.own)] = self.own
             order = np.argsort(groups, kind="stable")
             is_end = np.diff(groups[order], append=-2) != 0
-            by_group = private_permutation(owner, order)
-            ends_first = private_permutation(owner, np.argsort(~is_end, kind="stable"))
-            counts = [count if rank == owner else 0 for rank in range(len(slots))]
+            counts = tuple(count if rank == owner else 0 for rank in range(len(slots)))
+            by_group = private_permutation(Private("", counts, (), order.__getitem__))
+            ends_first = private_permutation(Private("", counts, (), np.argsort(~is_end, kind="stable").__getitem__))
             own_count = count if own_rank() == owner else 0
             is_group = pool_rows((np.arange(own_count) < is_end.sum())[:, None], counts, 0)
             sums = SecretBuffer(count, scores.size(1), _SUM_PRECISION)

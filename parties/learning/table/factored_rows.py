@@ -14,6 +14,7 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN, TICK_BITS
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.layout import Part
+from parties.engine.private import Private
 from parties.engine.randomness import Stream
 from parties.engine.ring import Ring, ceil_div
 from parties.learning.inputs import Floats
@@ -87,7 +88,7 @@ class FactoredRows:
                 words[: len(scaled)] = np.floor(scaled)
             return words
 
-        return OwnedRowStore(rounded, self.slots, width, precision, self.size)
+        return OwnedRowStore(Private("", tuple(self.slots), (width,), rounded), precision, self.size)
 
     @functools.cached_property
     def is_row(self) -> SecretTensor:

@@ -12,7 +12,8 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.plan.changes import counted_changes, owner_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.expression_sets import expression_sets
-from parties.engine.ring import Array
+from parties.engine.private import Private
+from parties.engine.ring import Array, encode
 from parties.learning.inputs import OwnColumns
 from parties.learning.local.blocks import VALUE_PRECISION, column_blocks
 from parties.learning.local.progress import Report
@@ -33,7 +34,7 @@ class LinkedRows:
         sizes = [plan.rows[party] for party in plan.sources]
         rank = own_rank()
         report("linking", 0, len(sizes))
-        self.join = Join(own.ids if own else [None] * sum(sizes[rank : rank + 1]), sizes)
+        self.join = Join(own.ids if own else None, list(plan.rows.values()), b"")
         self.plan = plan.linked(self.join.matches)
         minimum_rows = 2 if plan.job.trains else 1
         if self.plan.layout.slots("training") < minimum_rows:
@@ -67,7 +68,9 @@ class LinkedRows:
                     own_block: Array = np.zeros((own_count, len(places[block])))
                     if rank == owner and matrix is not None:
                         own_block = matrix[:, block]
-                    buffer[:, places[block]] = self.join.matched(owner, own_block, buffer.precision)
+                    buffer[:, places[block]] = self.join.matched(
+                        _of(plan, owner, own_block, buffer.precision), buffer.precision
+                    )
             report("linking", owner + 1, len(sizes))
 
     def read(self, index: slice) -> RawRows:
@@ -82,3 +85,13 @@ class LinkedRows:
         changes = flags[:, self._first_change : self._first_member]
         members = flags[:, self._first_member :] if flags.size(1) > self._first_member else None
         return RawRows(self._values[index], flags[:, : self._nullable], usable, held, changes, members)
+
+
+def _of(plan: Plan, owner: int, own: Array, precision: int) -> Private:
+    counts = tuple(rows * (place == owner) for place, rows in enumerate(plan.rows.values()))
+    return Private(
+        "",
+        counts,
+        own.shape[1:],
+        encode(own if len(own) else np.zeros((counts[owner], own.shape[1])), precision).__getitem__,
+    )

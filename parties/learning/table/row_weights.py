@@ -8,6 +8,7 @@ from mpc_service.contract.errors import required
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION, Whitening, checked_whitening, diagonal, identity
 from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.table.linked_rows import _of
 from parties.learning.table.pooled import by_rows
 from parties.learning.table.white_rows import WhiteRows, row_precision
 from parties.tensor import Join, SecretTensor, own_rank, pool_rows
@@ -25,7 +26,7 @@ def column_weights(rows: FactoredRows, own: Floats | None, join: Join | None) ->
     own = np.zeros((0, 1)) if own is None else own
     if join:
         owner = plan.parties.index(plan.owner(required(plan.job.data.weight_column).column))
-        return join.matched(owner, own, PRECISION)[: len(rows.is_row)] * rows.is_row
+        return join.matched(_of(plan, owner, own, PRECISION), PRECISION)[: len(rows.is_row)] * rows.is_row
     own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
     return pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
 
