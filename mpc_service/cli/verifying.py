@@ -48,7 +48,7 @@ def _study_lines(analyses: dict[str, receipts.Verified], folder: Path) -> list[s
 def _line(name: str, verified: receipts.Verified, folder: Path) -> str:
     """Say who signed a result, once any model in its folder has been checked too."""
     model = folder / "model.onnx"
-    message = f"{name} is as {', '.join(verified.plan.parties)} signed it"
+    message = f"{name} is as {', '.join(verified.plan.topology.signers)} signed it"
     if verified.onnx and model.exists():
         if model.read_bytes() != verified.onnx:
             raise receipts.VerificationError(f"{model} is not the model that the parties' shares give")

@@ -27,38 +27,50 @@ _CHANGE_MARKS: dict[CardChange, str] = {
 }
 
 
-def initialise(home: Home, name: str, role: Role, address: str | None) -> str:
+def initialise(home: Home, name: str, role: Role, address: str | None, input_only: bool = False) -> str:
     """Make a new member's key and card in a folder that has none."""
     if home.exists():
         raise InputError(f"{home.path} already belongs to {home.card().name}. Give --home a new folder, or `renew`.")
     check_name(name)
-    identity = Identity.create(name, role, address)
+    identity = Identity.create(name, role, address, input_only=input_only)
     if role == "party":
         home.write(POLICY_DEFAULTS, json.dumps(NEW_PARTY_POLICY).encode())
     home.save_identity(identity)
     home.path.chmod(0o700)
     reached = f"is reached at {address}" if address else "has no address, and will be reached through a relay"
+    if input_only:
+        reached = "only gives input, and accepts no connections"
     return f"{name} ({role}) {reached}. Its key stays in {home.path}.\n{_send_card(home)}"
 
 
-def renew(home: Home, address: str | None, days: int) -> str:
-    """Make a new card for the member's key. An `address` of None keeps the old one, and an empty one removes it."""
+def renew(home: Home, address: str | None, days: int, input_only: bool | None = None) -> str:
+    """Make a new card for the member's key. A value of None keeps the old one, and an empty `address` removes it."""
     card = home.card()
-    if address is None:
+    if input_only is None:
+        input_only = card.input_only
+    if address is None and not input_only:
         address = card.address
-    home.save_identity(Identity.create(card.name, card.role, address or None, home.identity().key, days))
+    home.save_identity(Identity.create(card.name, card.role, address or None, home.identity().key, days, input_only))
     return f"{card.name} has a new card for the same key, and uses it once it is in the roster.\n{_send_card(home)}"
 
 
 def edit_roster(path: Path, cards: list[Path], leaving: list[str]) -> str:
     """Add `cards` to a roster file and remove the names in `leaving`. The file is made if it does not exist."""
-    members = read_document(path, Roster).members if path.exists() else []
-    names = [member.name for member in members]
+    before = read_document(path, Roster) if path.exists() else Roster(members=[])
+    names = [member.name for member in before.members]
     if unknown := [name for name in leaving if name not in names]:
         raise InputError(f"{path} has no member {', '.join(unknown)}. It lists: {', '.join(names) or 'nobody'}.")
-    roster = amend_roster(members, [read_document(card, Member) for card in cards], leaving)
-    path.write_text(roster.model_dump_json(indent=2) + "\n")
-    return describe(roster)
+    roster = amend_roster(before.members, [read_document(card, Member) for card in cards], leaving)
+    if before.default_dealer not in leaving:
+        roster = roster.model_copy(update={"default_dealer": before.default_dealer})
+    return _save(path, roster)
+
+
+def set_default_dealer(path: Path, name: str | None) -> str:
+    """Write in a roster file which party deals by default, or `none`. None takes that choice out again."""
+    roster = read_document(path, Roster).model_copy(update={"default_dealer": name or None})
+    roster.check_default_dealer()
+    return _save(path, roster)
 
 
 def accept(home: Home, path: Path, fingerprint: str) -> str:
@@ -84,15 +96,30 @@ def describe(roster: Roster, before: Roster | None = None) -> str:
     lines = []
     for member in roster.members:
         mark = _CHANGE_MARKS[classify_card(member, before)] if before else ""
+        reached = "input only" if member.input_only else member.address or "through the relay"
         lines.append(
             f"{member.name:{width}}  {member.role:8}  key {member.public_key[2:18]}  until "
-            f"{member.parsed.not_valid_after_utc:%Y-%m-%d}  {member.address or 'through the relay'}{mark}"
+            f"{member.parsed.not_valid_after_utc:%Y-%m-%d}  {reached}{mark}"
         )
     if before:
         lines += [f"{old.name} (REMOVED)" for old in before.members if not roster.find(old.name)]
+    lines += _default_dealer(roster, before)
     lines += _shared_addresses(roster)
     lines.append(f"Fingerprint: {roster.fingerprint}")
     return "\n".join(lines)
+
+
+def _save(path: Path, roster: Roster) -> str:
+    path.write_text(roster.model_dump_json(indent=2) + "\n")
+    return describe(roster)
+
+
+def _default_dealer(roster: Roster, before: Roster | None) -> list[str]:
+    """Say who deals by default, if the roster says so or has ceased to."""
+    has_changed = before is not None and before.default_dealer != roster.default_dealer
+    if not roster.default_dealer and not has_changed:
+        return []
+    return [f"Default dealer: {roster.default_dealer or 'not set'}{' (CHANGED)' if has_changed else ''}"]
 
 
 def _shared_addresses(roster: Roster) -> list[str]:

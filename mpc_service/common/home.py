@@ -13,7 +13,7 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Member, Roster
 
-POLICY_DEFAULTS = "defaults.json"  # What a party's policy.yaml is laid over. Only `init` writes it.
+POLICY_DEFAULTS = "defaults.json"  # What a party's policy.yaml is laid over. It is written once, at enrolment.
 
 Stored = TypeVar("Stored", bound=BaseModel)
 

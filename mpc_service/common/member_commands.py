@@ -37,6 +37,14 @@ def add_member_commands(app: typer.Typer, home_option: Path, noted: Callable[[Ho
         print(enrolment.edit_roster(file, [], names))
 
     @roster.command()
+    def dealer(
+        file: RosterFile,
+        name: Annotated[str | None, typer.Argument(help="A party, or none. Leave out to undo the choice.")] = None,
+    ) -> None:
+        """Say in a roster file who deals for jobs that name no dealer. Each member must then accept it."""
+        print(enrolment.set_default_dealer(file, name))
+
+    @roster.command()
     def show(file: Annotated[Path | None, typer.Argument(metavar="[ROSTER]")] = None, home: Path = home_option) -> None:
         """Show the accepted roster, or a roster file and how it differs."""
         own = Home(home)
@@ -60,10 +68,16 @@ def add_member_commands(app: typer.Typer, home_option: Path, noted: Callable[[Ho
     def renew(
         address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A new address, or '' for none.")] = None,
         days: Annotated[int, typer.Option(min=1, max=3650, help="How long it is valid.")] = VALID_DAYS,
+        input_only: Annotated[
+            bool | None,
+            typer.Option(
+                "--input-only/--computing", help="Whether a party only gives input.", show_default="as before"
+            ),
+        ] = None,
         home: Path = home_option,
     ) -> None:
         """Make a new card for this member's key."""
-        print(enrolment.renew(Home(home), address, days))
+        print(enrolment.renew(Home(home), address, days, input_only))
 
     @app.command("backup")
     def back_up(file: Archive, home: Path = home_option) -> None:

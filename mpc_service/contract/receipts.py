@@ -1,8 +1,9 @@
 """Seals a result with the parties' receipts, and verifies one offline.
 
-Each party signs the hash of the plan, and a hash of the commitments to all the parties' shares of the outputs. The
-result carries those shares, so anyone can compute its figures again, and need not trust the member who assembled it.
-That member's own signature, the seal, covers every character that carries meaning, the text and the cost included.
+Each owner in the core and each holder signs the hash of the plan, and a hash of the commitments to all the holders'
+shares of the outputs. An owner that only gives input signs the plan's hash with that of its input. The result carries
+the shares, so anyone can compute its figures again, and need not trust the member who assembled it. That member's
+own signature, the seal, covers every character that carries meaning, the text and the cost included.
 """
 
 import base64
@@ -19,6 +20,7 @@ from mpc_service.contract.members.identity import Membership
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.members.signing import is_signed, sha256, sign
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.trust import trust_of
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.results.result import Cost, Receipts, Result
 from mpc_service.contract.tasks.assembly import assemble
@@ -51,16 +53,17 @@ def commitment(share: bytes) -> bytes:
 
 
 def result_hash(commitments: Sequence[bytes]) -> str:
-    """Return the hash that every party signs, from the commitments of all parties in rank order."""
+    """Return the hash that the core signs, from the commitments of all holders in rank order."""
     return hashlib.sha256(b"".join(commitments)).hexdigest()
 
 
 def seal(
     membership: Membership, plan: Plan, shares: Sequence[bytes], entries: list[Entry], cost: Cost | None
 ) -> tuple[Result, bytes]:
-    """Assemble a result from the parties' shares and receipts, sign it, and return it with its ONNX model.
+    """Assemble a result from the holders' shares and the signers' receipts, sign it, and return it with its ONNX model.
 
-    Without `shares`, the result only shows that the job's recipients have had theirs.
+    Both are in the order of the plan's topology. Without `shares`, the result only shows that the job's
+    recipients have had theirs.
     """
     identity = membership.identity()
     result, onnx = _reconstruct_result(plan, shares)
@@ -116,6 +119,8 @@ def _figures(result: dict[str, Any]) -> dict[str, Any]:
     figures = {key: value for key, value in result.items() if key not in ("warnings", "cost", "receipts")}
     if isinstance(guarantee := figures.get("privacy"), dict):
         figures["privacy"] = {key: value for key, value in guarantee.items() if key not in ("statement", "outside")}
+    if isinstance(trust := figures.get("trust"), dict):
+        figures["trust"] = {key: value for key, value in trust.items() if key != "statement"}
     return figures
 
 
@@ -123,22 +128,28 @@ def _reconstruct_result(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, by
     if shares or not plan.job.to_parties:
         return assemble(plan, shares)
     notice = f"The result went to {', '.join(plan.job.to_parties)} alone, and is in results/{plan.id} on the node."
-    return Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), warnings=[*plan.notes, notice]), b""
+    result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), trust=trust_of(plan))
+    result.warnings = [*plan.notes, notice]
+    return result, b""
 
 
 def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> None:
-    """Check that every party signed a receipt for this plan, and for these shares."""
-    if [entry.node for entry in receipts.entries] != plan.parties:
+    """Check that every owner and holder signed a receipt for this plan, and those in the core for these shares."""
+    topology = plan.topology
+    signers = list(topology.signers)
+    if [entry.node for entry in receipts.entries] != signers:
         raise VerificationError("it lacks a party's receipt")
-    if unknown := set(plan.parties) - {member.name for member in receipts.roster.having("party")}:
+    if unknown := set(signers) - {member.name for member in receipts.roster.having("party")}:
         raise VerificationError(f"its roster has no party called {', '.join(sorted(unknown))}")
-    signed = receipts.entries[0].details.get("result_hash")
+    signed = receipts.entries[signers.index(topology.leader)].details.get("result_hash")
     for entry in receipts.entries:
-        if entry.event != "opened" or not entry.is_signed_by(_key_of(receipts.roster, entry.node)):
+        is_in_core = entry.node in topology.core
+        event = "opened" if is_in_core else "gave"
+        if entry.event != event or not entry.is_signed_by(_key_of(receipts.roster, entry.node)):
             raise VerificationError(f"{entry.node} did not sign its receipt")
         if entry.details.get("job_hash") != sha256(receipts.plan):
             raise VerificationError(f"{entry.node} ran a different job")
-        if entry.details.get("result_hash") != signed:
+        if is_in_core and entry.details.get("result_hash") != signed:
             raise VerificationError("the parties signed different results")
     needs_shares = bool(shares) or not plan.job.to_parties
     if needs_shares and result_hash([commitment(share) for share in shares]) != signed:

@@ -79,14 +79,16 @@ def outcomes_of(session: Session, job: JobRow, since: float, clock: Clock) -> li
 def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome], clock: Clock) -> None:
     """Reconstruct and seal the result of a successful attempt, mark its job as succeeded, and store any model."""
     plan = Plan.model_validate_json(job.plan)
-    party_outcomes = outcomes[:-1]  # The dealer's is the last.
+    topology = plan.topology
+    by_node = dict(zip(topology.nodes, outcomes, strict=True))
+    holder_outcomes = [by_node[holder] for holder in topology.holders]
     cost = _cost(plan, outcomes, seconds=clock.now() - (job.started or 0))
-    shares = [] if plan.job.to_parties else [outcome.share for outcome in party_outcomes]
-    receipts = [outcome.receipt for outcome in party_outcomes if outcome.receipt]
+    shares = [] if plan.job.to_parties else [outcome.share for outcome in holder_outcomes]
+    receipts = [receipt for signer in topology.signers if (receipt := by_node[signer].receipt)]
     result, onnx = seal(home, plan, shares, receipts, cost)
     if not jobs.end(session, job, "succeeded", clock, result=result.model_dump_json()):
         return
-    if any(outcome.is_withheld for outcome in party_outcomes):
+    if any(outcome.is_withheld for outcome in holder_outcomes):
         plan = plan.withheld()
     models.store_model(session, plan, job.requester, shares, onnx, clock)
 
@@ -109,7 +111,7 @@ def _cost(plan: Plan, outcomes: list[Outcome], seconds: float) -> Cost:
     usages = [outcome.usage or Usage() for outcome in outcomes]
     return Cost(
         seconds=seconds,
-        training_seconds=max(usage.training_seconds for usage in usages[:-1]),
+        training_seconds=max(usage.training_seconds for usage in usages[: len(plan.topology.holders)]),
         steps=usages[0].steps or plan.model.steps,
         rounds=usages[0].rounds,
         bytes=sum(usage.bytes for usage in usages),

@@ -13,7 +13,7 @@ router = APIRouter(tags=["catalogue"])
 
 @router.get("/parties")
 def list_parties(service: TheService) -> list[Node]:
-    """List the roster's parties and its dealer, and whether each is online."""
+    """List the roster's parties and any outside dealer, and whether each is online."""
     with service.database() as session:
         known = known_nodes(session)
     nodes = []
@@ -22,6 +22,7 @@ def list_parties(service: TheService) -> list[Node]:
         fields = {
             "name": member.name,
             "role": member.role,
+            "input_only": member.input_only,
             "online": is_online(row, service.clock),
             "version": row.version if row else None,
             "seen": row.seen if row else None,

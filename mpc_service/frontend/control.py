@@ -32,6 +32,7 @@ from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
 from mpc_service.frontend.uploads import uploads_for
 
 _OUTCOME_BYTES = 20 * limits.PARAMETERS
+_NOTICE_BYTES = 1 << 16
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
 _MAX_REQUESTS = 50
 _MAX_ENDED = 200
@@ -56,15 +57,15 @@ class Control(ControlServicer):
             _add_attempt(session, member.name, request, order)
             session.commit()
             if request.version == VERSION:
-                if member.role == "dealer":
-                    _add_quote(session, request, order, self._clock)
+                if not member.input_only:
+                    _add_quote(session, member.name, request, order, self._clock)
                 _add_requests(session, member.name, order)
         if request.answers:
             self._service.changed.set()
         return order
 
     def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Taken:
-        """Store the outcome of a node's attempt, or of the dealer's dry run, which arrives in chunks."""
+        """Store the outcome of a node's attempt, or of its dry run, which arrives in chunks."""
         member = channels.caller(context, self._service.home.roster().nodes)
         task = ""
         body = bytearray()
@@ -81,9 +82,11 @@ class Control(ControlServicer):
             if outcome.failure:
                 outcome.failure.message = one_line(outcome.failure.message)
             part = update(PartRow).filter_by(attempt=task, node=member.name, reported=None)
-            session.execute(part.values(outcome=outcome.model_dump_json().encode(), reported=self._clock.now()))
-            if member.role == "dealer":
-                quotes.record(session, task, outcome)
+            stored = outcome.model_dump_json(exclude={"notices"}).encode()
+            rank = session.scalar(part.values(outcome=stored, reported=self._clock.now()).returning(PartRow.rank))
+            if rank == 0:
+                _record_notices(session, task, outcome.notices)
+            quotes.record(session, member.name, task, outcome)
             session.commit()
         self._service.changed.set()
         return Taken()
@@ -185,6 +188,14 @@ def _record_answers(session: Session, name: str, status: Status) -> None:
         session.execute(acknowledged.values(due="nothing"))
 
 
+def _record_notices(session: Session, attempt: str, notices: dict[str, bytes]) -> None:
+    """Keep the notices of an attempt's leader, until each owner is told that the job has ended."""
+    job = session.scalar(select(JobRow.id).filter_by(attempt=attempt))
+    for owner, notice in sorted(notices.items()):
+        if len(notice) <= _NOTICE_BYTES:
+            session.execute(update(AskRow).filter_by(job=job, node=owner).values(notice=notice))
+
+
 def _add_attempt(session: Session, name: str, status: Status, order: Order) -> None:
     """Put in the order the running attempt for which this node has yet to report, if there is one."""
     parts = select(JobRow.id, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
@@ -219,20 +230,33 @@ def _record_progress(session: Session, part: PartRow, progress: Progress) -> Non
     session.execute(change.values(stage=stage, done=progress.done, total=progress.total))
 
 
-def _add_quote(session: Session, status: Status, order: Order, clock: Clock) -> None:
-    """Put the next dry run in the dealer's order. Its plan is left out once the dealer is running it."""
-    quote = quotes.next_to_run(session, clock)
+def _add_quote(session: Session, name: str, status: Status, order: Order, clock: Clock) -> None:
+    """Put a node's next dry run in its order. The plan is left out once the node is running it."""
+    quote = quotes.next_to_run(session, name, clock)
     if quote:
         order.quote.id = quote.id
         order.quote.plan = "" if quote.id == status.quote else quote.plan
 
 
 def _add_requests(session: Session, name: str, order: Order) -> None:
-    """Put in the order the jobs that have ended, and as many new plans as fit in one message, the oldest first."""
-    asked = select(AskRow.job).filter_by(node=name)
-    order.ended.extend(session.scalars(asked.filter_by(due="end").limit(_MAX_ENDED)))
+    """Put in the order the jobs that have ended, and as many new plans as fit in one message, the oldest first.
+
+    A new request may use a model of which a notice tells, so none is sent before all those notices.
+    """
     bytes_left = limits.PLAN_BYTES - len(order.quote.plan.encode())
-    unanswered = asked.filter_by(due="plan").join(JobRow).order_by(JobRow.number).limit(_MAX_REQUESTS)
+    ended = select(AskRow.job, AskRow.notice).filter_by(node=name, due="end")
+    for job, notice in session.execute(ended.limit(_MAX_ENDED)).all():
+        bytes_left -= len(notice or b"")
+        if bytes_left < 0:
+            return
+        order.ended.append(job)
+        if notice:
+            order.notices[job] = notice
+    if len(order.ended) == _MAX_ENDED:
+        return
+    unanswered = (
+        select(AskRow.job).filter_by(node=name, due="plan").join(JobRow).order_by(JobRow.number).limit(_MAX_REQUESTS)
+    )
     for job in session.scalars(unanswered).all():
         plan = session.scalars(select(JobRow.plan).filter_by(id=job)).one()
         bytes_left -= len(plan.encode())

@@ -6,10 +6,16 @@ from sqlalchemy.orm import Session
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.contract.job.schema import CATALOGUE, Schema
 from mpc_service.contract.members.roster import Roster
+from mpc_service.contract.wire.heartbeats import idle_pause_seconds
 from mpc_service.frontend.tables import NodeRow
 
 SILENCE_SECONDS = 20  # A node that has not called for this long is taken for dead.
-FRESH_SECONDS = 3  # An attempt starts only if each of its nodes has called within this time.
+_LEAST_FRESH_SECONDS = 3
+
+
+def fresh_seconds(roster: Roster) -> float:
+    """Give the time within which each node of an attempt must have called for it to start, which spans three calls."""
+    return max(_LEAST_FRESH_SECONDS, 3 * idle_pause_seconds(roster))
 
 
 def known_nodes(session: Session) -> dict[str, NodeRow]:

@@ -15,9 +15,11 @@ from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.job.signatures import SignedJob
 from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.kinds.nearest import BASELINE, baseline_card
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.roles import role_notes, roles_for
 from mpc_service.contract.privacy.mechanisms import calibrate
 from mpc_service.contract.tasks.opening import check_outputs
 from mpc_service.contract.validation.draft import Job
@@ -49,18 +51,20 @@ def make_plan(
     catalogues: dict[str, dict[str, Schema]],
     contributed: Contributed | None = None,
     source: Card | Net | None = None,
+    roster: Roster | None = None,
 ) -> Plan:
     """Resolve a draft job into a plan that can run.
 
     `catalogues` has each party's schemas by data set. `source` is the stored model that the job names, or the layers of
-    its file.
+    its file. Without a `roster` the plan names no roles, so every party holds shares and the member `dealer` deals.
     """
     stored = source if isinstance(source, Card) else None
     graph = source if isinstance(source, Net) else None
     if stored:
         job = inherit(job, stored)
     if stored and not job.reads_rows:
-        plan = Plan(job=job.resolved(), rows=dict.fromkeys(stored.holders, 0), stored=stored, **origin._asdict())
+        plan = Plan(job=job.resolved(), rows=dict.fromkeys(stored.keepers, 0), stored=stored, **origin._asdict())
+        plan = _with_roles(plan, roster)
         check_plan(plan)
         return plan
 
@@ -68,9 +72,11 @@ def make_plan(
         contributed = None
     parties = _parties(job, catalogues, contributed.terms.parties if contributed else [])
     schemas = {party: schema for party in parties if (schema := catalogues.get(party, {}).get(job.data.dataset))}
-    everyone = list(dict.fromkeys([*parties, *(stored.holders if stored else [])]))
+    everyone = list(dict.fromkeys([*parties, *(stored.keepers if stored else [])]))
     if stored and len(everyone) == 1:  # Shares need a second party, though it brings nothing.
-        everyone += sorted(catalogues.keys() - set(parties))[:1]
+        others = sorted(catalogues.keys() - set(parties))
+        computing = [member.name for member in roster.computing] if roster else others
+        everyone += [name for name in others if name in computing][:1]
     rows = {party: schemas[party].rows if party in schemas else 0 for party in everyone}
     if contributed:
         schemas[CONTRIBUTORS] = contributed.terms.schema_at(contributed.rows)
@@ -107,12 +113,20 @@ def make_plan(
         complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )
+    plan = _with_roles(plan, roster)
     check_plan(plan)
     if resolved.privacy:
         plan = with_colluders(plan)
         plan = plan.model_copy(update={"noise": calibrate(plan)})
     check_outputs(plan)
     return plan
+
+
+def _with_roles(plan: Plan, roster: Roster | None) -> Plan:
+    if not roster or len(plan.parties) < 2:  # `check_plan` refuses a single party.
+        return plan
+    plan = plan.model_copy(update={"roles": roles_for(plan, roster)})
+    return plan.model_copy(update={"notes": plan.notes + role_notes(plan)})
 
 
 def _planned_propensity(

@@ -65,7 +65,7 @@ def check_study(token: Caller, body: JobBody, service: TheService) -> CheckedStu
 async def _quotes_of(service: Service, plans: dict[str, Plan]) -> dict[str, Quote] | None:
     """Wait for each plan's quote, or return None if that takes too long for one request.
 
-    One dry run is asked for at a time, so that a study does not fill the dealer's queue.
+    One dry run is asked for at a time, so that a study does not fill a node's queue.
     """
     deadline = service.clock.monotonic() + _WAIT_SECONDS
     answers = {}

@@ -1,4 +1,4 @@
-"""Checks jobs and studies, and quotes their cost. The dealer makes the dry runs, since only nodes have the program."""
+"""Checks jobs and studies, and quotes their cost. Only nodes have the program, so one of them makes each dry run."""
 
 import itertools
 from collections import Counter
@@ -85,13 +85,13 @@ def study_quote(service: Service, study: Study, plans: dict[str, Plan], quotes: 
 
 
 def request_dry_run(service: Service, plan: Plan) -> None:
-    """Queue a plan's dry run for the dealer, unless the same plan is already queued or done."""
-    roster = service.home.roster()
+    """Queue a plan's dry run for one of its nodes, unless the same plan is already queued or done."""
+    runner = _runner(plan)
     now = service.clock.now()
     with service.database() as session:
-        dealer = known_nodes(session).get(roster.only("dealer").name)
-        if not dealer or not is_online(dealer, service.clock) or dealer.version != VERSION:
-            raise HTTPException(503, f"The dealer makes the dry run, and must be online with version {VERSION}.")
+        node = known_nodes(session).get(runner)
+        if not node or not is_online(node, service.clock) or node.version != VERSION:
+            raise HTTPException(503, f"The dry run is made at {runner}, which must be online with version {VERSION}.")
         quote_id = _quote_id(plan)
         exists = session.scalar(update(QuoteRow).filter_by(id=quote_id).values(asked=now).returning(QuoteRow.id))
         if not exists:
@@ -99,7 +99,7 @@ def request_dry_run(service: Service, plan: Plan) -> None:
             if pending >= _MAX_PENDING:
                 raise HTTPException(429, f"{_MAX_PENDING} quotes are being made, which is the limit. Ask again soon.")
             session.execute(delete(QuoteRow).where(QuoteRow.asked < now - _KEPT_SECONDS))
-            session.add(QuoteRow(id=quote_id, plan=plan.model_dump_json(), created=now, asked=now))
+            session.add(QuoteRow(id=quote_id, plan=plan.model_dump_json(), created=now, asked=now, node=runner))
         try:
             session.commit()
         except IntegrityError:  # Someone else has just asked the same.
@@ -113,24 +113,33 @@ def finished_quote(service: Service, plan: Plan) -> Quote | None:
         if not row or not row.outcome:
             return None
         if run := Outcome.model_validate_json(row.outcome).dry_run:
-            return _quote(plan, run, known_nodes(session), service.home.roster().only("dealer").name)
+            return _quote(plan, run, known_nodes(session))
         session.execute(delete(QuoteRow).filter_by(id=row.id))
         session.commit()
-    raise HTTPException(503, "The dry run failed at the dealer, which may lack the memory. See its log, and ask again.")
+    raise HTTPException(
+        503, f"The dry run failed at {_runner(plan)}, which may lack the memory. See its log, and ask again."
+    )
 
 
-def next_to_run(session: Session, clock: Clock) -> QuoteRow | None:
-    """Return the oldest dry run that someone still waits for, which is the dealer's next."""
-    return session.scalar(select(QuoteRow).where(*_is_pending(clock)).order_by(QuoteRow.created).limit(1))
+def next_to_run(session: Session, node: str, clock: Clock) -> QuoteRow | None:
+    """Return the oldest of a node's dry runs that someone still waits for."""
+    pending = select(QuoteRow).filter_by(node=node).where(*_is_pending(clock))
+    return session.scalar(pending.order_by(QuoteRow.created).limit(1))
 
 
-def record(session: Session, quote: str, outcome: Outcome) -> None:
-    """Store the dealer's outcome for a dry run. This does nothing if `quote` is no pending dry run's ID."""
-    session.execute(update(QuoteRow).filter_by(id=quote, outcome=None).values(outcome=outcome.model_dump_json()))
+def record(session: Session, node: str, quote: str, outcome: Outcome) -> None:
+    """Store a node's outcome for a dry run. This does nothing unless `quote` is the ID of one that it owes."""
+    owed = update(QuoteRow).filter_by(id=quote, node=node, outcome=None)
+    session.execute(owed.values(outcome=outcome.model_dump_json()))
+
+
+def _runner(plan: Plan) -> str:
+    """Name the node that makes a plan's dry run: its dealer, which has the least to do, or else its leader."""
+    return plan.topology.dealer or plan.topology.leader
 
 
 def _checked(plan: Plan, nodes: dict[str, NodeRow]) -> Checked:
-    return Checked(job=Job.of(plan.job), warnings=plan.notes + _refusals(plan, _budgets(plan, nodes)))
+    return Checked(job=Job.of(plan.job), warnings=plan.notes + _refusals(plan, _budgets(plan, nodes)), roles=plan.roles)
 
 
 def _quote_id(plan: Plan) -> str:
@@ -142,24 +151,30 @@ def _is_pending(clock: Clock) -> tuple[ColumnElement[bool], ...]:
     return QuoteRow.outcome.is_(None), QuoteRow.asked > clock.now() - _WANTED_SECONDS
 
 
-def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow], dealer: str) -> Quote:
-    links = {party: LINKS.validate_json(nodes[party].links) for party in plan.parties}
-    pairs = [*itertools.permutations(plan.parties, 2), (plan.parties[-1], dealer)]
+def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow]) -> Quote:
+    holders = plan.topology.holders
+    dealer = plan.topology.dealer
+    links = {holder: LINKS.validate_json(nodes[holder].links) if holder in nodes else {} for holder in holders}
+    among_holders = list(itertools.permutations(holders, 2))
+    pairs = [*among_holders, (holders[-1], dealer)] if dealer else among_holders
     notes = list(plan.notes)
     seconds = None
     least = run.least and LeastCost(rounds=run.least.rounds, bytes=run.least.bytes, seconds=None)
     if unmeasured := [f"{party} to {peer}" for party, peer in pairs if peer not in links[party]]:
         notes.append(f"There is no time, since these links are not measured yet: {', '.join(unmeasured)}.")
     else:
-        *among_parties, from_dealer = (links[party][peer] for party, peer in pairs)
-        seconds = estimate_seconds(run, len(plan.parties), among_parties, from_dealer)
+        among = [links[holder][peer] for holder, peer in among_holders]
+        from_dealer = links[holders[-1]][dealer] if dealer else None
+        seconds = estimate_seconds(run, len(holders), among, from_dealer)
         if least and run.least:
-            least.seconds = estimate_seconds(run.least, len(plan.parties), among_parties, from_dealer)
+            least.seconds = estimate_seconds(run.least, len(holders), among, from_dealer)
+        if plan.topology.input_only:
+            notes.append("The time leaves out the links of the owners that only give input.")
     if plan.job.data.embedded:
         notes.append("The time leaves out embedding, which each owner does once for a snapshot.")
     if plan.by_columns:
         notes.append(f"This is the cost if {plan.layout.shared_rows:,} rows match. Fewer cost less.")
-    if short_of_memory := [party for party in plan.parties if nodes[party].memory < run.memory_bytes]:
+    if short_of_memory := [name for name in holders if name in nodes and nodes[name].memory < run.memory_bytes]:
         notes.append(f"The job may run out of memory at {', '.join(short_of_memory)}.")
     budgets = _budgets(plan, nodes)
     notes += _refusals(plan, budgets)

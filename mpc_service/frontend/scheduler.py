@@ -1,7 +1,7 @@
 """The scheduler, which queues approved jobs, starts them, and ends or retries their attempts.
 
-One job runs at a time, since every job needs the dealer. The scheduler decides from the database alone, so any number
-of front ends can run it at once.
+One job runs at a time, since jobs share the members that compute. The scheduler decides from the database alone,
+so any number of front ends can run it at once.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import jobs
 from mpc_service.frontend.attempts import InterruptionError, finish, outcomes_of
 from mpc_service.frontend.database import cause_of
-from mpc_service.frontend.nodes import FRESH_SECONDS, is_online, known_nodes
+from mpc_service.frontend.nodes import fresh_seconds, is_online, known_nodes
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow
 
@@ -86,14 +86,15 @@ class Scheduler:
             self._for_each(_WAITING & needs_node, functools.partial(_fail, error=message))
         patience = self._service.settings.patience
         silence = now - max(node.seen, self._listening_since())
-        if silence > max(patience, FRESH_SECONDS):
+        if silence > patience and silence > fresh_seconds(self._service.home.roster()):
             message = f"{node.name} stayed offline. Start the node, or leave it out of data.parties."
             is_overdue = _QUEUED & needs_node & (JobRow.ready < now - patience)
             self._for_each(is_overdue, functools.partial(_fail, error=message))
 
     def _start_next(self, nodes: dict[str, NodeRow], now: float) -> None:
         """Start the oldest queued job whose backoff is over and whose nodes have all just called."""
-        present = [name for name, node in nodes.items() if now - node.seen < FRESH_SECONDS]
+        fresh = fresh_seconds(self._service.home.roster())
+        present = [name for name, node in nodes.items() if now - node.seen < fresh]
         can_start = _QUEUED & (JobRow.ready <= now) & ~JobRow.asks.any(AskRow.node.not_in(present))
         with contextlib.suppress(IntegrityError):  # Another front end has just started a job.
             self._for_each(can_start, jobs.start, limit=1)

@@ -97,7 +97,7 @@ def plan_study(session: Session, service: Service, study: Study, token: TokenRow
 
     plans = study.for_each(plan)
     study_guarantee(study.budget, plans)  # Raises unless the analyses' guarantees compose.
-    parties = {name: own.parties for name, own in plans.items()}
+    parties = {name: list(own.topology.signers) for name, own in plans.items()}
 
     def placed(name: str) -> Plan:
         whole = plans[name].model_copy(update={"study": study.part(origin.id, name, parties)})
@@ -111,12 +111,12 @@ def plan_for_nodes(session: Session, service: Service, job: Job, token: TokenRow
     """Resolve a job against the published schemas, and check that it fits one message and each node's memory."""
     roster = service.home.roster()
     source = source_of(session, roster, job, token)
-    plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset), source)
+    plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset), source, roster)
     if service.settings.made_up:
         plan = plan.model_copy(update={"notes": [MADE_UP, *plan.notes]})
     _check_length(plan)
     nodes = known_nodes(session)
-    for member in roster.workers(plan.parties):
+    for member in roster.members_of(plan.topology.nodes):
         if member.name in nodes:
             check_memory(plan, member.name, nodes[member.name].memory)
     return plan
@@ -143,7 +143,6 @@ def _expiry(service: Service) -> datetime:
 
 
 def _job_row(service: Service, plan: Plan, request: str, key: str | None = None) -> JobRow:
-    workers = service.home.roster().workers(plan.parties)
     return JobRow(
         id=plan.id,
         requester=plan.requester,
@@ -156,7 +155,7 @@ def _job_row(service: Service, plan: Plan, request: str, key: str | None = None)
         state="awaiting_approval",
         created=service.clock.now(),
         expires=plan.expires.timestamp(),
-        asks=[AskRow(node=member.name, rank=rank) for rank, member in enumerate(workers)],
+        asks=[AskRow(node=node, rank=rank) for rank, node in enumerate(plan.topology.nodes)],
     )
 
 

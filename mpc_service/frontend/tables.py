@@ -62,6 +62,7 @@ class AskRow(Base):
     verdict: Mapped[Verdict] = mapped_column(default="pending")
     reason: Mapped[str] = mapped_column(default="")
     due: Mapped[Due] = mapped_column(default="plan")  # What the node has still to be told.
+    notice: Mapped[bytes | None] = mapped_column(deferred=True)  # From the job's leader, sealed to this node.
 
 
 class JobRow(Base):
@@ -164,7 +165,7 @@ class GraphRow(Base):
 
 
 class QuoteRow(Base):
-    """A dry run that the dealer is asked for. Its ID is a hash of the plan, so the same question is run once."""
+    """A dry run that one node is asked for. Its ID is a hash of the plan, so the same question is run once."""
 
     __tablename__ = "quotes"
 
@@ -172,6 +173,7 @@ class QuoteRow(Base):
     plan: Mapped[str] = mapped_column(deferred=True)
     created: Mapped[float]
     asked: Mapped[float]
+    node: Mapped[str] = mapped_column(server_default="")
     outcome: Mapped[str | None]
 
 

@@ -23,7 +23,7 @@ from parties.node.database import transaction
 from parties.node.models import HeldModel, Models
 from parties.node.policy import read_policy
 
-app = typer.Typer(help="The models that this party holds, whole or as shares.", no_args_is_help=True)
+app = typer.Typer(help="The models that this party holds, whole or as shares, or guards.", no_args_is_help=True)
 
 
 @app.command()
@@ -80,6 +80,8 @@ def list_models(home: Path = HOME) -> None:
         for model in models.ids():
             held = models.read(model)
             what = f"{held.card.settings.kind}, held by {', '.join(held.card.holders)}" if held else "damaged"
+            if held and held.card.guardians:
+                what += f", guarded by {', '.join(held.card.guardians)}"
             line = f"{model}  {what}  {queries.used(database, model):,} queries"
             cap = policy.query_cap(model)
             if cap is not None:
@@ -89,7 +91,7 @@ def list_models(home: Path = HOME) -> None:
 
 @app.command()
 def remove(model: Annotated[str, typer.Argument(help="Its ID.")], home: Path = HOME) -> None:
-    """Erase this party's copy or shares. Without those, nobody can use or release the model."""
+    """Erase this party's copy, shares or card. Without that, no job can use or release the model."""
     Models(party(home)).remove(model, operator())
     print(f"Removed {model}.")
 

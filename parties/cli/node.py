@@ -64,9 +64,12 @@ def init(
     ] = None,
     role: Literal["party", "dealer", "relay"] = "party",
     home: Path = HOME,
+    input_only: Annotated[
+        bool, typer.Option("--input-only", help="Never hold shares or deal. That needs no address and little memory.")
+    ] = False,
 ) -> None:
     """Make this node's key, which never leaves it, and its public card."""
-    print(enrolment.initialise(Home(home), name, role, address))
+    print(enrolment.initialise(Home(home), name, role, address, input_only))
 
 
 @app.command()
@@ -94,7 +97,8 @@ def serve(
     threads = threads or usable_cores()
     memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
-        forks = None if node_home.card().role == "relay" else stack.enter_context(start_fork_server(threads))
+        member = node_home.identity().member
+        forks = None if member.role == "relay" else stack.enter_context(start_fork_server(threads, member.input_only))
         if lifeline:
             exit_when_closed(0)
         stack.enter_context(node_home.lock())
@@ -108,7 +112,7 @@ def serve(
         if forks:
             Daemon(forks, node_home, listen, memory_bytes, clock, stand_in).run()
         else:
-            address = listen or required(node_home.identity().member.address)
+            address = listen or required(member.address)
             server = start_relay(node_home, address)
             _log.info("Relaying.", extra={"address": address})
             server.wait_for_termination()

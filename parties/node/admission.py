@@ -3,11 +3,14 @@
 from pydantic import ValidationError
 
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import InputError
+from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.job.schema import Schema, is_complete
 from mpc_service.contract.levels import fold
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import FORMAT, Plan
+from mpc_service.contract.plan.roles import roles_for
+from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
 from mpc_service.contract.tasks.opening import check_outputs
@@ -36,18 +39,39 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
     What planning filled in is checked only while the plan `is_new`, since the owner may update its data later.
     """
     member = home.identity().member
-    if member not in home.roster().workers(plan.parties):
-        raise InputError("this node has no part in the job")
+    roster = home.roster()
     if plan.format < FORMAT:
         raise InputError("the job was planned by an earlier release; submit it again")
+    if member not in roster.members_of(plan.topology.nodes):
+        raise InputError("this node has no part in the job")
+    _check_roles(plan, roster)
     check_outputs(plan)
-    if member.role != "dealer":
-        _admit_at_party(home, plan, member.name, is_new)
-
-
-def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
-    data = plan.job.data
+    if member.role == "dealer":
+        return
     signed_job = signed_job_of(plan)
+    read_policy(home).check_roles(plan.topology, roster)
+    if member.name in plan.topology.signers:
+        _admit_at_party(home, plan, signed_job, is_new)
+
+
+def _check_roles(plan: Plan, roster: Roster) -> None:
+    """Raise unless the plan has the roles that its job asks for or gets by default, under this node's own roster."""
+    if unknown := set(plan.parties) - {member.name for member in roster.having("party")}:
+        raise InputError(f"its roster has no party called {', '.join(sorted(unknown))}")
+    try:
+        expected = Topology.of(plan.parties, roles_for(plan, roster), plan.only_sums)
+    except JobError:
+        expected = None
+    if plan.topology != expected:
+        raise InputError(
+            "the plan's dealer and holders are not those that the job gets under this node's roster; unless that has "
+            "just changed, do not trust the front end"
+        )
+
+
+def _admit_at_party(home: Home, plan: Plan, signed_job: Job | None, is_new: bool) -> None:
+    party = home.card().name
+    data = plan.job.data
     policy = read_policy(home)
     schema = Vault(home).catalogue().get(data.dataset)
     published_columns = [name for name in plan.columns if schema and schema.find(name)]
@@ -56,14 +80,16 @@ def _admit_at_party(home: Home, plan: Plan, party: str, is_new: bool) -> None:
     own_columns = [
         name for name in plan.columns_of(party) if name in published_columns or plan.by_columns or fold(name) != PARTY
     ]
-    contributed_columns = [name for name in data.columns if plan.contributed and fold(name) != PARTY]
-    policy.check(plan, party, own_columns if plan.rows[party] else contributed_columns)
-    if plan.stored and party in plan.stored.holders:
-        Models(home).checked_weights(plan, plan.stored)  # Raises unless this party holds that very model.
+    contributed_columns = [
+        name for name in data.columns if plan.contributed and plan.draws_on(party) and fold(name) != PARTY
+    ]
+    policy.check(plan, party, own_columns if plan.rows_of(party) else contributed_columns)
+    if plan.stored and party in plan.stored.keepers:
+        Models(home).check(plan, plan.stored)
     if is_new and signed_job and plan.contributed and not plan.stored:
         contributed_schema = plan.contributed.terms.schema_at(plan.contributed.rows)
         _check_filled_in(signed_job, plan, contributed_columns, contributed_schema)
-    if not plan.rows[party]:
+    if not plan.rows_of(party):
         return
 
     if schema is None:

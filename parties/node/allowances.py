@@ -171,7 +171,7 @@ class Allowances:
             return
         if plan.job.privacy:  # The disclosure limits do not apply to it, and its epsilon could be huge.
             yield "it has privacy, which no disclosure limit covers"
-        snapshot = Vault(self._home).fingerprint(data.dataset) if plan.rows[self._home.card().name] else None
+        snapshot = Vault(self._home).fingerprint(data.dataset) if plan.rows_of(self._home.card().name) else None
         alike = [
             other
             for other in approved
@@ -252,6 +252,12 @@ def _parties(plan: Plan) -> set[str]:
     return {", ".join(sorted(plan.parties))}
 
 
+def _roles(plan: Plan) -> set[str]:
+    """Name the dealer and the holders as one term, since together they decide who could read the rows."""
+    topology = plan.topology
+    return {f"{topology.dealer or 'nobody'} dealing and {', '.join(sorted(topology.holders))} holding the shares"}
+
+
 def _recipients(plan: Plan) -> set[str]:
     return set(plan.job.to_parties or ["analyst"])
 
@@ -259,5 +265,6 @@ def _recipients(plan: Plan) -> set[str]:
 # An addition may use a column only on terms on which a single approved analysis uses it.
 _TERMS = {
     "an analysis by exactly the parties": _parties,
+    "an analysis with": _roles,
     "a release to": _recipients,
 }

@@ -110,7 +110,7 @@ class Audit(BaseModel):
 
 def why_not_auditable(plan: Plan, party: str) -> str | None:
     """Return why this party cannot audit the plan's model, or None if it can."""
-    if not plan.rows[party]:
+    if not plan.rows_of(party):
         return "it learnt from no row of this party's"
     if plan.by_columns:
         return "under a column split no owner has whole rows; set `gate` in policy.yaml, which works on shares"

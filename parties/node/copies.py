@@ -36,6 +36,7 @@ class Released(NamedTuple):
     outputs: str
     result: Result | None
     why_none: str
+    is_input: bool = False  # Whether the node only gave its input, and had no part in opening the result.
 
 
 def next_due(home: Home) -> str | None:
@@ -80,10 +81,15 @@ def released_result(home: Home, request: Request) -> Released:
     else:
         with transaction(home, writes=False) as database:
             why_none = f"{_NO_COPY}: {_why_none(database, request)}."
+    is_input = receipt.event == "gave"
     recipients = receipt.details.get("recipients", "")
+    outputs = receipt.details.get("outputs", "")
+    if is_input:
+        recipients = ", ".join(request.parsed.job.to_parties) or "analyst"
+        outputs = f"none. This node gave its input, masked, with the SHA-256 {receipt.details['input_hash']}"
     if copies := copied_to(receipt):
         recipients += f", with a copy for each of {', '.join(copies)} that the other parties allow too"
-    return Released(receipt.time, recipients, receipt.details.get("outputs", ""), result, why_none)
+    return Released(receipt.time, recipients, outputs, result, why_none, is_input)
 
 
 def _why_none(database: sqlite3.Connection, request: Request) -> str:
@@ -96,7 +102,7 @@ def _why_none(database: sqlite3.Connection, request: Request) -> str:
         return f"it went to {', '.join(plan.job.to_parties)} alone, if the job gave one"
     if not is_copied(plan):
         return "the job ran under an earlier release, whose owners approved no copies"
-    return "`recipients` in your policy did not name this party, or this node is the dealer"
+    return "`recipients` in your policy did not name this party, or this node only dealt or held shares"
 
 
 def _verified_copy(home: Home, request: Request, content: bytes) -> bytes:
@@ -105,7 +111,7 @@ def _verified_copy(home: Home, request: Request, content: bytes) -> bytes:
     _check_own(request, verified)
     theirs = verified.receipts.roster
     ours = home.roster()
-    for name in [*request.parsed.parties, verified.receipts.sealed_by]:
+    for name in [*request.parsed.topology.signers, verified.receipts.sealed_by]:
         member = ours.find(name)
         if not member or member.public_key != required(theirs.find(name)).public_key:
             raise receipts.VerificationError(f"its key of {name} is not the one in this node's roster")
@@ -116,7 +122,10 @@ def _verified_copy(home: Home, request: Request, content: bytes) -> bytes:
 
 
 def _check_own(request: Request, verified: receipts.Verified) -> None:
-    """The receipt has the hashes of the plan and of all the shares, so it fixes every figure of the result."""
+    """A receipt from the core has the hashes of the plan and of all the shares, so it fixes every figure.
+
+    That of an input fixes the plan, and for the figures its owner relies on the core's receipts.
+    """
     if request.receipt not in [entry.line for entry in verified.receipts.entries]:
         raise receipts.VerificationError("it lacks the receipt that this node signed for the job")
 

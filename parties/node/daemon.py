@@ -20,6 +20,7 @@ from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.validation.plans import check_memory
 from mpc_service.contract.version import VERSION
+from mpc_service.contract.wire.heartbeats import idle_pause_seconds
 from mpc_service.contract.wire.links import LINKS, Link
 from mpc_service.contract.wire.outcome import Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Order, Request, Status
@@ -27,14 +28,14 @@ from parties.node import log
 from parties.node.admission import read_plan
 from parties.node.copier import Copier
 from parties.node.models import Models
+from parties.node.notices import take_notice
 from parties.node.presence import Presence
 from parties.node.requests import Requests
 from parties.node.supervisor import Attempt, Quote, Work, wait_until_loaded
 from parties.node.vault import Vault
 from parties.transport.probing import ping
 
-# The pause between calls to the front end: without a job, during one, and after a call has failed.
-_IDLE_SECONDS = 0.2
+# The least pause between calls to the front end during a job, and after a call has failed.
 _WORKING_SECONDS = 0.5
 _TROUBLE_SECONDS = 1
 
@@ -130,9 +131,10 @@ class Daemon:
         return None
 
     def _pause_seconds(self, trouble: str | None) -> float:
+        idle_seconds = idle_pause_seconds(self._presence.roster)
         if trouble:
-            return _TROUBLE_SECONDS
-        return _WORKING_SECONDS if self._work else _IDLE_SECONDS
+            return max(idle_seconds, _TROUBLE_SECONDS)
+        return max(idle_seconds, _WORKING_SECONDS) if self._work else idle_seconds
 
     def _sync(self) -> None:
         for work in (self._work, self._quote):
@@ -147,6 +149,8 @@ class Daemon:
 
         self._match_attempt(order, status)
         self._match_quote(order, status)
+        for job, sealed in order.notices.items():  # A new request may use the model that one tells of.
+            take_notice(self._home, job, sealed, self._clock)
         self._receive(order)
         self._requests.mark_delivered(answers)
         # A job whose request is still being taken in is closed in a later turn, since the front end names it again.
@@ -188,8 +192,8 @@ class Daemon:
             self._presence.take_port()
 
     def _match_quote(self, order: Order, status: Status) -> None:
-        """Do likewise for the dry run, which only the dealer makes."""
-        if order.quote.id == status.quote or self._presence.identity.member.role != "dealer":
+        """Do likewise for the dry run, which an input-only party never makes."""
+        if order.quote.id == status.quote or self._presence.identity.member.input_only:
             return
         if self._quote:
             self._quote.stop()

@@ -58,6 +58,7 @@ CREATE INDEX additions_by_study ON additions (study);
 CREATE TABLE copies (job TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE INDEX copies_by_state ON copies (state)
 """,
+    "CREATE TABLE notices (job TEXT PRIMARY KEY)",
 ]
 _VERSION = len(_MIGRATIONS)
 

@@ -38,7 +38,7 @@ class Decisions:
         Returns False if it awaits its owner. Raises `InputError` if it must be rejected.
         """
         self.check_arrival(plan, now)
-        if self._home.card().role == "dealer":
+        if self._home.card().name not in plan.topology.signers:
             self.approve(plan, "the dealer, which has no data")
             return True
         if self.obstacle(plan) or self.differencing(plan) or not (authority := self.authority(plan)):
@@ -50,10 +50,10 @@ class Decisions:
         """Admit a request that arrived at `now`, and set when it expires. Raises `InputError` if it is refused."""
         admit(self._home, plan, is_new=True)
         policy = read_policy(self._home)
-        is_dealer = self._home.card().role == "dealer"
+        only_deals = self._home.card().name not in plan.topology.signers
         # A signed job's time runs from its signature, so that the front end cannot keep one for later.
         asked = min(now, plan.signed.issued) if plan.signed else now
-        policy_expires = math.inf if is_dealer else asked + policy.expiry_days * 86_400
+        policy_expires = math.inf if only_deals else asked + policy.expiry_days * 86_400
         expires = min(plan.expires.timestamp(), policy_expires)
         self._database.execute("UPDATE requests SET expires = ? WHERE job = ?", [expires, plan.id])
         if now > expires:
@@ -66,7 +66,7 @@ class Decisions:
         reasons_to_ask(self._database, self._ledger, policy, plan, member.name)  # Raises for what no one may approve.
         queries.check(self._database, policy, plan, member.name)
         queries.count(self._database, plan, member.name)
-        snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows.get(member.name) else None
+        snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows_of(member.name) else None
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
         self._database.execute(change, [snapshot, plan.id])
         charge = self._ledger.charge(plan, exception) if member.role == "party" else None
@@ -146,5 +146,5 @@ def _knows_the_model(plan: Plan, party: str) -> bool:
     A signature covers only a model's name. Its columns, rules and layers come from the front end.
     """
     if plan.stored and not plan.model.is_baseline:
-        return party in plan.stored.holders
+        return party in plan.stored.keepers
     return not plan.graph

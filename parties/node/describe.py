@@ -23,10 +23,12 @@ from mpc_service.contract.job.rule_texts import rule_condition, rule_text
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import disclosure
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.topology import Topology
+from mpc_service.contract.plan.trust import topology_under, who_could_read
 from mpc_service.contract.privacy.charges import budget_conflict, charge_for
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.tasks import TASKS
-from mpc_service.contract.tasks.opening import disclosure_of
+from mpc_service.contract.tasks.opening import disclosure_of, matchers_of
 from mpc_service.contract.wire.copies import is_copied
 from mpc_service.contract.wire.outcome import DryRun
 from parties.node.database import transaction
@@ -59,12 +61,13 @@ def describe_request(
     """
     policy = read_policy(home)
     plan = request.parsed
+    roster = home.roster()
     with transaction(home) as database:
         account = Ledger(database, home).account(plan.job.data.dataset)
     sections = [
         (FIRST, [one_line(line) for line in highlights(home, request, policy, clock, siblings)]),
         *describe(request, policy, account, home.card().name),
-        (COALITIONS, disclosure.who_could_read(plan, home.roster())),
+        (COALITIONS, who_could_read(plan, roster) + _own_role(topology_under(plan, roster), home.card().name)),
     ]
     return [(heading, lines) for heading, lines in sections if lines]
 
@@ -156,6 +159,20 @@ def requester(plan: Plan, policy: Policy) -> str:
     return f"{plan.requester}, says the front end. You have only its word for that.{unknown}"
 
 
+def _own_role(topology: Topology, member: str) -> list[str]:
+    """Say what this node would do, unless it is simply one of the parties that all hold shares, or their dealer."""
+    if topology.all_hold_shares:
+        return []
+    if member == topology.dealer:
+        return ["Your node deals. It holds no shares."]
+    if member in topology.holders:
+        return ["Your node holds shares, for the other owners too."]
+    return [
+        f"Your node only gives its input, masked, to {' and '.join(topology.holders)}. Once it has, you can no longer "
+        "take your approval back."
+    ]
+
+
 def _sizes(plan: Plan) -> str:
     sizes = []
     for party, rows in plan.rows.items():
@@ -188,7 +205,7 @@ def _columns(plan: Plan) -> list[str]:
         lines.append(f"{_named(plan, data.group)}: names the rows that belong together")
     if data.keys:
         keys = ", ".join(data.keys)
-        lines.append(f"{keys}: links the parties' rows. The dealer gets hashes under a key that it lacks")
+        lines.append(f"{keys}: links the parties' rows. Hashes of it go to {matchers_of(plan)}, without their key")
     if isinstance(data.label, SurvivalLabel):
         for name, stratum in data.label.strata.items():
             lines.append(f"{_named(plan, name)}: strata, {_kind(stratum)}")
@@ -231,6 +248,8 @@ def _model(plan: Plan) -> list[str]:
         start = f"{'It starts from' if plan.job.trains else 'That is'} {card.id}"
         if card.holders:
             lines.append(f"{start}, which is secret and held by {', '.join(card.holders)}.")
+            if card.guardians:
+                lines.append(f"Each use of it also needs the approval of {', '.join(card.guardians)}.")
         else:
             lines.append(f"{start}, which the parties get from the front end. You have only its word for its origin.")
     if plan.model.net and plan.model.kind.is_imported:
@@ -268,7 +287,7 @@ def _method(plan: Plan) -> list[str]:
 def _privacy(request: Request, account: Account, party: str) -> list[str]:
     plan = request.parsed
     budget = account.budget
-    if party in plan.rows and not plan.draws_on(party):
+    if party in plan.topology.signers and not plan.draws_on(party):
         return [
             "The job reads none of your rows, and charges no budget. A model can still tell of those it learnt from."
         ]

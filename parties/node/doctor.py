@@ -41,7 +41,7 @@ def examine(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[Finding]:
     yield Finding("ok", "roster", f"{len(roster.members)} members, fingerprint {roster.fingerprint}")
     yield from _folder(home)
     yield from _certificates(home, roster, clock)
-    others = [member for member in roster.members if member != identity.member]
+    others = [member for member in roster.members if member != identity.member and not member.input_only]
     if identity.member.role == "relay":
         others = [member for member in others if member.address]
     with contextlib.closing(Tunnels(identity, roster)) as tunnels:

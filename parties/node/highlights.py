@@ -27,12 +27,12 @@ def highlights(home: Home, request: Request, policy: Policy, clock: Clock, sibli
     """
     plan = request.parsed
     party = home.card().name
-    if party not in plan.rows:
+    if party not in plan.topology.signers:
         return []
     if request.state == "pending":  # The data may have been replaced since the request came.
         Requests(home, clock).try_again(plan)
     lines = list(_from_records(home, plan, policy))
-    if plan.rows[party]:
+    if plan.rows_of(party):
         lines += _from_identifiers(home, plan, policy)
         lines += _from_rows(home, request, policy)
     else:

@@ -1,8 +1,8 @@
 """What a secret model has learnt, in the job that made it and in those that made the secret models it started from.
 
 A job that trains on from a model can give it back unchanged, and enough predictions copy it. So whatever guards a
-model's release also guards its descendants and its use. Every holder of a model takes part in each job that starts from
-it, so a node's own requests have the whole line.
+model's release also guards its descendants and its use. Every holder and guardian of a model takes part in each job
+that starts from it, so a node's own requests have the whole line.
 """
 
 import sqlite3
@@ -25,8 +25,8 @@ class Ancestor(NamedTuple):
 
 
 def ancestors(database: sqlite3.Connection, card: Card | None, party: str) -> Iterator[Ancestor]:
-    """Yield the model itself and then its ancestors, for as long as this party holds them."""
-    while card and party in card.holders:
+    """Yield the model itself and then its ancestors, for as long as this party holds or guards them."""
+    while card and party in card.keepers:
         jobs = ["job" + card.id.removeprefix("model"), card.id.removeprefix("model_")]
         row = database.execute("SELECT plan FROM requests WHERE job IN (?, ?) AND receipt IS NOT NULL", jobs).fetchone()
         training = Plan.model_validate_json(row["plan"]) if row else None

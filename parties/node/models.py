@@ -1,4 +1,7 @@
-"""The models that a party holds: its shares of one, or the whole of one that it brought or was given."""
+"""The models that a party holds: its shares of one, or the whole of one that it brought or was given.
+
+Of a secret model that it is a guardian of, it has the card alone.
+"""
 
 import io
 import zipfile
@@ -43,6 +46,11 @@ class Models:
         np.savez(content, format=_FORMAT, card=card, words=held.words, trainable=held.is_trainable)
         self._home.write(f"models/{held.card.id}.npz", content.getvalue())
 
+    def keep_card(self, card: Card) -> None:
+        """Store the card of a secret model whose shares are elsewhere, if this party is one of its guardians."""
+        if self._home.card().name in card.guardians:
+            self.keep(HeldModel(card, np.empty(0, np.int64)))
+
     def ids(self) -> list[str]:
         """Return the IDs of the stored models, sorted."""
         return sorted(path.stem for path in self._folder.glob("[!.]*.npz"))
@@ -60,8 +68,15 @@ class Models:
 
     def checked_weights(self, plan: Plan, card: Card) -> Index:
         """Return this party's weights or shares. Raises unless it holds that very model, and the plan may use it."""
+        return self.check(plan, card).words
+
+    def check(self, plan: Plan, card: Card) -> HeldModel:
+        """Return what this party has of a model, as a holder or a guardian. Raises unless the plan may use it."""
         held = self.read(card.id)
-        if not held or len(held.words) < count_of(model_shape(card).values):
+        is_guardian = self._home.card().name in card.guardians
+        if is_guardian and not held:
+            raise InputError(f"it has withdrawn {card.id}, or was never told of it; train the model again")
+        if not held or (not is_guardian and len(held.words) < count_of(model_shape(card).values)):
             raise InputError(
                 f"it has lost or deleted its {'copy' if len(card.holders) == 1 else 'shares'} of {card.id}; "
                 "have it restore a backup, or train the model again"
@@ -70,7 +85,7 @@ class Models:
             raise InputError(f"its {card.id} is not the model that the job describes; submit the job again")
         if plan.job.trains and not held.is_trainable:
             raise InputError(f"training from {card.id} would give it away, and its owner has not allowed that")
-        return held.words
+        return held
 
     def remove(self, model: str, by: str) -> None:
         """Log that a model is withdrawn, and erase it."""

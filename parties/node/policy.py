@@ -10,12 +10,15 @@ from ruamel.yaml.error import YAMLError
 from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.job.declarations import ONE_OR_MORE
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.job.sections import Gate, TaskName
 from mpc_service.contract.levels import fold
+from mpc_service.contract.members.roster import ANYBODY, NOBODY, Name, Roster
 from mpc_service.contract.members.signing import load_public, public_text
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import Mode, described_columns
 from mpc_service.contract.wire.copies import is_copied
 
@@ -23,12 +26,14 @@ POLICY = "policy.yaml"
 _IDENTIFYING = ("id", "text", "image")  # A column of images holds their file names.
 
 PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
+Members = Annotated[list[Name] | None, ONE_OR_MORE]
 
 
 class Policy(BaseModel):
     """Which jobs an owner refuses, and which it approves without being asked.
 
-    An allow-list that is left out allows anything.
+    An allow-list that is left out allows anything, but for `dealers` and `holders`. Without those, the roster's outside
+    dealer must deal and every party must hold shares, as before there were other roles to consent to.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -39,6 +44,8 @@ class Policy(BaseModel):
     tasks: list[TaskName] | None = None
     recipients: list[str] | None = None
     encoders: list[str] | None = None
+    dealers: Members = None
+    holders: Members = None
     gate: Gate | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
@@ -105,6 +112,27 @@ class Policy(BaseModel):
                 raise InputError(
                     f"its policy does not allow {what} {', '.join(map(repr, barred[:10]))}; change the job"
                 )
+
+    def check_roles(self, topology: Topology, roster: Roster) -> None:
+        """Raise `InputError` unless the owner has consented to the job's dealer and to the holders of its shares."""
+        refusals = {}  # What is not accepted, by what the policy would need.
+        dealers = [member.name for member in roster.having("dealer")] if self.dealers is None else self.dealers
+        dealer = topology.named_dealer or NOBODY
+        # An owner that is named to deal for sums deals nothing, so consent to having no dealer covers it too.
+        if not {ANYBODY, dealer, topology.dealer or NOBODY} & set(dealers):
+            what = f"{dealer} as the dealer" if topology.named_dealer else "a job without a dealer"
+            refusals[f"`dealers: [{', '.join([*dealers, dealer])}]`"] = what
+
+        holders = self.holders or []
+        if self.holders is None and topology.all_hold_shares:
+            holders = [ANYBODY]
+        if ANYBODY not in holders and (barred := [name for name in topology.holders if name not in holders]):
+            refusals[f"`holders: [{', '.join([*holders, *barred])}]`"] = f"shares that {', '.join(barred)} would hold"
+        if refusals:
+            raise InputError(
+                f"its policy does not accept {' or '.join(refusals.values())}; change the job's compute, or ask its "
+                f"owner to write {' and '.join(refusals)} in {POLICY}"
+            )
 
     def copy_recipients(self, plan: Plan) -> list[str]:
         """Return the job's parties that this policy lets have a copy of the analyst's result."""

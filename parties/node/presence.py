@@ -8,6 +8,7 @@ import grpc
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
+from mpc_service.contract.plan.roles import likely_core
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.links import Link
 from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlStub
@@ -23,7 +24,8 @@ class Presence:
     """Holds the node's channel to the front end, its tunnels and its port. A new roster needs a new one.
 
     The port goes to a worker for each attempt, and answers probes in between. `links` has the latest measurements.
-    `is_port_lent` says that a worker, which started under the previous roster, still has the port.
+    `is_port_lent` says that a worker, which started under the previous roster, still has the port. An input-only
+    party has no port, and measures nothing.
     """
 
     def __init__(self, home: Home, listen: str | None, clock: Clock, is_port_lent: bool = False) -> None:
@@ -38,7 +40,9 @@ class Presence:
         with contextlib.ExitStack() as cleanup:  # If the port is taken, the channel and the tunnels are closed again.
             self.control = ControlStub(cleanup.enter_context(channels.dial(self.identity, front_end)))
             tunnels = cleanup.enter_context(contextlib.closing(Tunnels(self.identity, self.roster)))
-            if address := self.identity.member.address:
+            if self.identity.member.input_only:
+                self.routes = Routes("", tunnels.through)
+            elif address := self.identity.member.address:
                 self.routes = Routes(listen or address, tunnels.through)
             else:
                 port = cleanup.enter_context(channels.reserve_port())
@@ -47,11 +51,13 @@ class Presence:
             if not is_port_lent:
                 self.take_port()
             self._cleanup = cleanup.pop_all()
-        threading.Thread(target=self._survey, daemon=True).start()
+        core = likely_core(self.roster)
+        if self.identity.member.name in core:
+            threading.Thread(target=self._survey, args=(core,), daemon=True).start()
 
     def take_port(self) -> None:
         """Listen on the node's port, and answer probes there, until it is lent to a worker."""
-        if not self._probe_server:
+        if not self._probe_server and not self.identity.member.input_only:
             self._probe_server = channels.listen(self._home, self.routes.listen, threads=4)
             self._probe_server.start()
 
@@ -67,9 +73,9 @@ class Presence:
         self.lend_port()
         self._cleanup.close()
 
-    def _survey(self) -> None:
-        """Measure the link to each peer at intervals. That waits during a job, since each would disturb the other."""
-        due = {peer: -math.inf for peer in self.roster.nodes if peer != self.identity.member}
+    def _survey(self, core: list[str]) -> None:
+        """Measure the links to the rest of `core` at intervals. That waits during a job, which it would disturb."""
+        due = {peer: -math.inf for peer in self.roster.members_of(core) if peer != self.identity.member}
         while True:
             for peer in due:
                 if self._probe_server and self._clock.monotonic() > due[peer]:

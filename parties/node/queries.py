@@ -20,8 +20,8 @@ def used(database: sqlite3.Connection, model: str) -> int:
 
 
 def check(database: sqlite3.Connection, policy: Policy, plan: Plan, party: str) -> None:
-    """Raise `InputError` if the job would pass the policy's cap on queries to a model that this party holds."""
-    if not plan.stored or party not in plan.stored.holders:
+    """Raise `InputError` if the job would pass the policy's cap on queries to a model that this party keeps."""
+    if not plan.stored or party not in plan.stored.keepers:
         return
     cap = policy.query_cap(plan.stored.id)
     if cap is None:
@@ -37,6 +37,6 @@ def check(database: sqlite3.Connection, policy: Policy, plan: Plan, party: str) 
 
 
 def count(database: sqlite3.Connection, plan: Plan, party: str) -> None:
-    """Count the job's published size as queries to the model that it scores with, if this party holds that."""
-    if plan.stored and party in plan.stored.holders and not plan.job.trains:
+    """Count the job's published size as queries to the model that it scores with, if this party keeps that."""
+    if plan.stored and party in plan.stored.keepers and not plan.job.trains:
         database.execute("INSERT INTO queries VALUES (?, ?, ?)", [plan.id, plan.stored.id, plan.layout.size])

@@ -8,6 +8,7 @@ from mpc_service.common.home import Home
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.plan import disclosure
+from mpc_service.contract.plan.trust import who_could_read
 from parties.node import log
 from parties.node.copies import Released, released_result
 from parties.node.database import transaction
@@ -59,7 +60,7 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
     roster = home.roster()
     policy = read_policy(home)
 
-    coalitions = said_once({item.name: disclosure.who_could_read(item.request.parsed, roster) for item in approved})
+    coalitions = said_once({item.name: who_could_read(item.request.parsed, roster) for item in approved})
     allowances = [f"{own.id}: {own.allowance.description}" for own in family if own.allowance]
     return printable_sections(
         [
@@ -90,7 +91,7 @@ def _analysis_line(item: _Item) -> str:
     what = f"{job.summary}, {job.formula}" if job.formula else job.summary
     state = f"{request.state}: {request.reason}" if request.reason else request.state
     if item.released:
-        state = f"released at {log.time_text(item.released.time)}"
+        state = f"{'input given' if item.released.is_input else 'released'} at {log.time_text(item.released.time)}"
     name = item.name if item.name == request.job else f"{item.name} ({request.job})"
     return f"{name}: {what}; {state}."
 
@@ -105,7 +106,7 @@ def _columns(item: _Item, party: str) -> str:
 
 def _rows(home: Home, item: _Item) -> str:
     plan = item.request.parsed
-    offered = plan.rows[home.card().name]
+    offered = plan.rows_of(home.card().name)
     with transaction(home, writes=False) as database:
         used = History(database).rows_used(plan.id)
     if not offered:
@@ -124,6 +125,8 @@ def _recipients(items: list[_Item]) -> list[str]:
     for item in items:
         if item.released:
             logged = f"The receipt names: {item.released.recipients}."
+            if item.released.is_input:
+                logged = f"This node only gave its input, masked. The result was for: {item.released.recipients}."
             lines[item.name] = [disclosure.recipients(item.request.parsed), logged]
     return said_once(lines)
 

@@ -56,7 +56,7 @@ class Request(BaseModel):
     closed: bool  # Whether the job has ended, so that nothing runs under its ID again.
     snapshot: str | None  # The hash of the file that was approved.
     split: str  # The secret from which the holdout is drawn, the same in every attempt.
-    receipt: str | None  # The log's line for the release.
+    receipt: str | None  # The log's line for the release, or for the latest input that was given.
     plan: str
     is_expired: bool
 
@@ -125,7 +125,7 @@ class Requests:
         now = self._clock.now()
         if plan.id != job:
             raise InputError("the plan is that of another job")
-        if plan.job.privacy and self._home.card().role == "party":
+        if plan.job.privacy and plan.draws_on(self._home.card().name):
             with contextlib.suppress(InputError):  # The accountant's slow start must not hold up other writers.
                 charge_for(plan, Budget())
         trial = try_request(self._home, plan)
@@ -243,6 +243,35 @@ class Requests:
                     raise ServiceError("it has already released a different result for this job; submit the job again")
         return entry
 
+    def record_gift(self, job: str, input_hash: str, version: str) -> Entry:
+        """Log the input that is about to leave an owner outside the core, and return that entry as its receipt.
+
+        The owner may not see the job end, so from here on the job counts as released and its charge is final. Each
+        attempt masks the input afresh, and so has a receipt of its own.
+        """
+        with transaction(self._home) as database:
+            request = read_request(database, job, self._clock)
+            _check_approved(request)
+            details = {"job": job, "job_hash": request.parsed.hash, "input_hash": input_hash, "version": version}
+            Ledger(database, self._home, self._clock).spend(job, 1)
+            if not request.receipt:
+                details |= self._allow_copies(database, request.parsed)
+            elif copies := Entry.model_validate_json(request.receipt).details.get(COPIES):
+                details[COPIES] = copies
+            entry = log.append(database, self._home, self._clock, "gave", **details)
+            database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
+        return entry
+
+    def has_notice(self, job: str) -> bool:
+        """Return whether the notice of how a job went has been taken in."""
+        with transaction(self._home, writes=False) as database:
+            return bool(database.execute("SELECT 1 FROM notices WHERE job = ?", [job]).fetchone())
+
+    def note_notice(self, job: str) -> None:
+        """Record that a job's notice has been taken in, so that sending it again cannot bring back a removed model."""
+        with transaction(self._home) as database:
+            database.execute("INSERT OR IGNORE INTO notices VALUES (?)", [job])
+
     def answers(self) -> list[Answer]:
         """Return the answers that the front end has not had yet."""
         with transaction(self._home, writes=False) as database:
@@ -313,7 +342,8 @@ class Requests:
             if database.execute("SELECT count(*) FROM requests WHERE closed = 0").fetchone()[0] >= _MAX_OPEN:
                 raise InputError(f"it has {_MAX_OPEN:,} open requests, which is the limit; submit the job later")
             member = self._home.card()
-            part = plan.study if member.role == "party" else None  # The dealer approves each plan as it comes.
+            # A member that only deals approves each plan as it comes.
+            part = plan.study if member.name in plan.topology.signers else None
             if part:
                 Arrivals(database).enter(plan, member.name, trial.snapshot)
             else:

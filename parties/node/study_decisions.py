@@ -118,7 +118,7 @@ class StudyDecisions:
         return None
 
     def _obstacle(self, plan: Plan) -> str:
-        if plan.rows[self._home.card().name]:
+        if plan.rows_of(self._home.card().name):
             snapshot = Vault(self._home).fingerprint(plan.job.data.dataset)
             if snapshot != self._arrivals.tried_on(plan.id):  # Its rows were compared on another table.
                 return "your data set has changed since it came"

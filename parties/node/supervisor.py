@@ -1,5 +1,6 @@
-"""Runs and supervises workers. Each is a process, forked from a server that has already imported torch."""
+"""Runs and supervises workers. Each is a process, forked from a server that has already imported what it needs."""
 
+import importlib
 import threading
 from collections.abc import Callable
 from contextlib import closing
@@ -55,10 +56,16 @@ class Auditing:
 Task = Attempt | Quote | Auditing
 
 
-def start_fork_server(threads: int) -> closing[ForkServer]:
-    """Start the server from which workers are forked. Call it before this process has threads, locks or connections."""
+def start_fork_server(threads: int, input_only: bool = False) -> closing[ForkServer]:
+    """Start the server from which workers are forked. Call it before this process has threads, locks or connections.
+
+    That of an `input_only` party loads neither torch nor the engine.
+    """
 
     def prepare() -> None:
+        if input_only:
+            importlib.import_module("parties.node.worker")
+            return
         from parties.node import preload
 
         preload.prepare(threads)
@@ -67,7 +74,7 @@ def start_fork_server(threads: int) -> closing[ForkServer]:
 
 
 def wait_until_loaded(forks: ForkServer) -> None:
-    """Block until the fork server has imported torch, so that workers start at once and peers need not wait."""
+    """Block until the fork server has done its imports, so that workers start at once and peers need not wait."""
     forks.start(id).wait()
 
 
@@ -138,7 +145,6 @@ class Work:
 
 def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     """Run the task in the worker process, and send its progress and then its outcome through the pipe."""
-    from parties.node.dry_run import dry_run
     from parties.node.worker import attempt_job
 
     start_logging()
@@ -163,6 +169,8 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
 
     threading.Thread(target=send_progress, daemon=True).start()
     if isinstance(task, Quote):
+        from parties.node.dry_run import dry_run  # It needs torch, which an input-only party never loads.
+
         outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
     elif isinstance(task, Auditing):
         outcome = _run_audit(home, task, report)

@@ -35,10 +35,9 @@ class Tunnels:
         self.through: dict[str, str] = {}
         self._closed = threading.Event()
         self._cleanup = contextlib.ExitStack()
-        relayed = [member for member in roster.nodes if not member.address]
-        if relayed:
+        if roster.relayed:
             self._relay = RelayStub(self._cleanup.enter_context(channels.dial(identity, roster.only("relay"))))
-        for member in relayed:
+        for member in roster.relayed:
             listener = socket.create_server((channels.LOOPBACK, 0))
             self._cleanup.callback(_hang_up, listener)
             self.through[member.name] = channels.address_of(listener)

@@ -1,6 +1,7 @@
 """Owners with policies of their own, and contributors, for jobs on a `cluster.Cluster`."""
 
 import contextlib
+import json
 from unittest import mock
 
 from mpc_service.client.contributor import words_of
@@ -8,6 +9,7 @@ from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.contributions import Contributed, Upload
+from mpc_service.contract.members.enrolment import NEW_PARTY_POLICY
 from parties.node.requests import Requests
 from support.cluster import plan_of, saved
 
@@ -19,7 +21,7 @@ def policy(cluster, text="", enforce=True, ranks=None):
     for home in homes:
         home.write("policy.yaml", f"auto_approve: all\n{text}".encode())
         if enforce:
-            home.write("defaults.json", b'{"format": 1, "disclosure": "enforce"}')
+            home.write("defaults.json", json.dumps(NEW_PARTY_POLICY).encode())
     try:
         yield cluster
     finally:

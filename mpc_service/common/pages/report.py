@@ -15,6 +15,7 @@ from mpc_service.common.pages.word import WITHOUT_WORD
 from mpc_service.contract.errors import required
 from mpc_service.contract.plan import disclosure
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.trust import topology_under, who_could_read
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.results.summary.descriptive import CURVE_KINDS
@@ -78,6 +79,7 @@ def _body(document: Document, files: dict[str, bytes]) -> Markup:
         readers=dict.fromkeys(line for chapter in document.chapters for line in _readers(chapter)),
         recipients=disclosure.recipients,
         without_privacy=disclosure.WITHOUT_PRIVACY,
+        topology_under=topology_under,
         version=VERSION,
     )
 
@@ -87,7 +89,7 @@ def _render(template: str, **values: Any) -> Markup:
 
 
 def _readers(chapter: Chapter) -> list[str]:
-    return disclosure.who_could_read(chapter.plan, required(chapter.result.receipts).roster)
+    return who_could_read(chapter.plan, required(chapter.result.receipts).roster)
 
 
 def _opened(chapter: Chapter) -> list[str]:

@@ -190,7 +190,7 @@ class Upload(BaseModel):
         shares = [*random_shares, words - random_shares.sum(0)]
 
         sealed = {}
-        for member, share in zip(roster.workers(terms.parties), shares, strict=False):
+        for member, share in zip(roster.members_of(terms.parties), shares, strict=True):
             context = _context(terms, upload_id, len(words), member.name)
             sealed[member.name] = sealing.seal(member.sealing_key, salt + share.astype("<i8").tobytes(), context)
         return cls(id=upload_id, rows=len(words), shares=sealed)

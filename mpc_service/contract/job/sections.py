@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     model_validator,
@@ -22,6 +23,7 @@ from mpc_service.contract.job.declarations import (
     Parties,
     Section,
     added_key,
+    check_distinct,
     one_message,
     weights_tag,
 )
@@ -121,6 +123,21 @@ class Privacy(Section):
     colluders: Annotated[int, Field(ge=1, lt=limits.PARTIES)] | None = added_key()
 
 
+class Compute(Section):
+    """The `compute` section: who deals and who holds the shares. `contract.plan.roles` fills in what is left out."""
+
+    dealer: Name | None = Field(None, description="A member's name, or none.")
+    holders: (
+        Annotated[list[Name], Field(min_length=2, max_length=limits.HOLDERS), AfterValidator(check_distinct)] | None
+    ) = Field(None, description="Two parties of the roster, or all those of the job.")
+
+    @model_validator(mode="after")
+    def _check_dealer_holds_nothing(self) -> Self:
+        if self.dealer in (self.holders or []):
+            raise ValueError(f"{self.dealer} could read every share if it dealt too; name another dealer or holder")
+        return self
+
+
 Gate = Annotated[float, Field(gt=0.5, lt=1)]  # The highest AUC of the loss attack at which a model is released.
 TaskName = Literal["train", "evaluate", "predict", "release", "statistics"]
 
@@ -143,6 +160,7 @@ class BaseJob(Section):
     purpose: Purpose | None = added_key()
     reference: Title | None = added_key()
     formula: Formula | None = added_key()
+    compute: Compute | None = added_key()
 
     @property
     def summary(self) -> str:

@@ -10,10 +10,12 @@ from typing import Literal
 from pydantic import ValidationError
 
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.members.roster import NAME_PATTERN, RESERVED, Member, Roster
+from mpc_service.contract.members.roster import ANYBODY, NAME_PATTERN, RESERVED, Member, Roster
 
-# The policy that a new party starts with. A party that was enrolled by an earlier release has none, and only warns.
-NEW_PARTY_POLICY = {"format": 1, "disclosure": "enforce"}
+# The policies that a party on one machine and a new party start with. One that was enrolled by an earlier release has
+# neither: it only warns, and accepts only the roles that it knew.
+LOCAL_PARTY_POLICY = {"format": 1, "dealers": ANYBODY, "holders": ANYBODY}
+NEW_PARTY_POLICY = LOCAL_PARTY_POLICY | {"disclosure": "enforce"}
 
 CardChange = Literal["unchanged", "new", "renewed", "replaced"]
 
@@ -21,9 +23,8 @@ CardChange = Literal["unchanged", "new", "renewed", "replaced"]
 def check_name(name: str) -> None:
     """Refuse a name that a new member may not take."""
     if not re.fullmatch(NAME_PATTERN, name) or name.lower() in RESERVED:
-        raise InputError(
-            f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, not analyst or contributors."
-        )
+        reserved = ", ".join(RESERVED)
+        raise InputError(f"{name!r} cannot name a member. Use up to 63 letters, digits and dashes, not {reserved}.")
 
 
 def amend_roster(members: Sequence[Member], cards: Sequence[Member], leaving: Sequence[str]) -> Roster:

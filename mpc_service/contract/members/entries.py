@@ -1,6 +1,7 @@
 """An entry of a node's signed, hash-chained log.
 
-A party's receipt for a job is a copy of the entry that records the release of the job's outputs.
+A party's receipt for a job is a copy of the entry that records the release of the job's outputs or, at an owner
+that only gives input, the one that records what it gave.
 """
 
 from typing import Literal, Self
@@ -20,6 +21,7 @@ Event = Literal[
     "failed",
     "breached",
     "opened",
+    "gave",
     "dealt",
     "restored",
     "budgeted",

@@ -36,6 +36,7 @@ class Identity:
         address: str | None,
         key: bytes = b"",
         days: int = VALID_DAYS,
+        input_only: bool = False,
     ) -> Self:
         """Make a self-signed certificate and its card, for a new key unless `key` is given.
 
@@ -63,7 +64,14 @@ class Identity:
             .sign(private, hashes.SHA256())
         )
         pem = certificate.public_bytes(serialization.Encoding.PEM).decode()
-        member = Member(name=name, role=role, address=address, certificate=pem, sealing_key=public_sealing_key(key))
+        member = Member(
+            name=name,
+            role=role,
+            address=address,
+            certificate=pem,
+            sealing_key=public_sealing_key(key),
+            input_only=input_only,
+        )
         return cls(member, key)
 
 

@@ -7,19 +7,22 @@ import hashlib
 import json
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
-from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.members.signing import public_text
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
-RESERVED = ("analyst", "contributors")
+NOBODY = "none"  # What a job, a roster or a policy writes where there is to be no dealer.
+ANYBODY = "any"  # What a policy writes to accept every member in a role.
+RESERVED = ("analyst", "contributors", NOBODY, ANYBODY)
 Role = Literal["party", "dealer", "frontend", "relay"]
 
 
@@ -34,7 +37,8 @@ def split_address(address: str) -> tuple[str, int]:
 class Member(BaseModel):
     """A member's public card: its name, role, address and public keys.
 
-    A member without an address can only dial out, and is reached through the relay.
+    A member without an address can only dial out, and is reached through the relay. A party that is `input_only` never
+    computes for others, so nobody needs to reach it.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -45,6 +49,7 @@ class Member(BaseModel):
     address: str | None
     certificate: str
     sealing_key: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None  # For uploads.
+    input_only: bool = Field(False, exclude_if=lambda input_only: not input_only)
 
     @property
     def parsed(self) -> x509.Certificate:
@@ -58,6 +63,10 @@ class Member(BaseModel):
 
     @model_validator(mode="after")
     def _check_card(self) -> Self:
+        if self.input_only and self.role != "party":
+            raise InputError(f"A {self.role} has no input to give. Leave out --input-only.")
+        if self.input_only and self.address is not None:
+            raise InputError("An input-only party accepts no connections. Leave out --address, or --input-only.")
         if self.address is not None:
             split_address(self.address)
         elif self.role in ("frontend", "relay"):
@@ -75,12 +84,16 @@ class Member(BaseModel):
 
 
 class Roster(BaseModel):
-    """The cards of all members of a consortium. No two have the same name or the same key."""
+    """The cards of all members of a consortium. No two have the same name or the same key.
+
+    `default_dealer` is the party that deals for a job which names no dealer, or `none`.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: Literal[1] = 1
     members: list[Member]
+    default_dealer: Name | None = Field(None, exclude_if=lambda name: name is None)
 
     @model_validator(mode="after")
     def _check_distinct(self) -> Self:
@@ -98,9 +111,11 @@ class Roster(BaseModel):
         """
         cards = sorted(
             [member.name, member.role, member.address or "", member.certificate + (member.sealing_key or "")]
+            + (["input only"] if member.input_only else [])
             for member in self.members
         )
-        digest = hashlib.sha256(json.dumps(cards).encode()).hexdigest()
+        covered = {"cards": cards, "default dealer": self.default_dealer} if self.default_dealer else cards
+        digest = hashlib.sha256(json.dumps(covered).encode()).hexdigest()
         return "-".join(textwrap.wrap(digest[:40], 5))
 
     def matches(self, fingerprint: str) -> bool:
@@ -109,8 +124,18 @@ class Roster(BaseModel):
 
     @property
     def nodes(self) -> list[Member]:
-        """The members that compute: the parties, and then the dealer."""
+        """The members that take part in jobs: the parties, and then any outside dealer."""
         return [*self.having("party"), *self.having("dealer")]
+
+    @property
+    def computing(self) -> list[Member]:
+        """The parties that can hold shares or deal, which are all but the input-only ones."""
+        return [member for member in self.having("party") if not member.input_only]
+
+    @property
+    def relayed(self) -> list[Member]:
+        """The nodes that others may have to reach, and that have no address."""
+        return [member for member in self.nodes if not member.address and not member.input_only]
 
     def having(self, role: Role) -> list[Member]:
         """Return the members that have this role."""
@@ -130,22 +155,41 @@ class Roster(BaseModel):
     def check_complete(self) -> None:
         """Refuse a roster with which no job could run.
 
-        It needs one front end, one dealer and at least two parties. It may have one relay, and needs it if a member has
-        no address.
+        It needs one front end, and at least two parties that compute. It may have one outside dealer. It may have one
+        relay, and needs it if a member that computes has no address.
         """
         self.only("frontend")
-        self.only("dealer")
+        if len(self.having("dealer")) > 1:
+            raise InputError(f"The roster lists {len(self.having('dealer'))} members as dealer; it may have one.")
         if len(self.having("party")) < 2:
             raise InputError("The roster needs at least two parties. Add their cards.")
-        without_address = [member.name for member in self.members if not member.address]
-        if without_address and not self.having("relay"):
-            names = ", ".join(without_address)
+        if len(self.computing) < 2:
+            raise InputError("The roster needs two parties that are not input-only. Have one run `renew --computing`.")
+        self.check_default_dealer()
+        if self.relayed and not self.having("relay"):
+            names = ", ".join(member.name for member in self.relayed)
             raise InputError(f"The card of {names} has no address. Add a relay, or give it an address.")
         if self.having("relay"):
             self.only("relay")
 
+    def check_default_dealer(self) -> None:
+        """Refuse a default dealer that could not deal."""
+        able = [member.name for member in self.computing]
+        if self.default_dealer and self.default_dealer not in [*able, NOBODY]:
+            raise InputError(
+                f"{self.default_dealer} cannot deal by default, since it is no party that computes. Run "
+                f"`roster dealer` with one of: {', '.join([*able, NOBODY])}."
+            )
+
+    def members_of(self, names: Sequence[str]) -> list[Member]:
+        """Return the nodes of these names, in their order. Those of `Topology.nodes` are then in rank order."""
+        known = {member.name: member for member in self.nodes}
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"The roster has no party called {', '.join(unknown)}.")
+        return [known[name] for name in names]
+
     def workers(self, parties: list[str]) -> list[Member]:
-        """Return the nodes that run a job among `parties`, in rank order. The dealer comes last."""
+        """Return the nodes of a job whose `parties` all hold shares, in rank order. The outside dealer is last."""
         known = {member.name: member for member in self.having("party")}
         if unknown := [name for name in parties if name not in known]:
             raise InputError(f"The roster has no party called {', '.join(unknown)}.")

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-Purpose = Literal["job", "log", "result"]
+Purpose = Literal["notice", "job", "log", "result"]
 
 
 def new_key() -> bytes:

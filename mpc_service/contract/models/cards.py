@@ -56,6 +56,16 @@ class Card(BaseModel):
         [], description="The parties whose words add up to its values. If there are none, the front end has them."
     )
     digest: str = Field("", description="The SHA-256 of the front end's words, or a random mark of a brought model.")
+    guardians: Annotated[list[Name], Field(max_length=limits.PARTIES)] = Field(
+        [],
+        description="The other parties to a secret model's training. They have no shares, but must approve each use.",
+        exclude_if=lambda names: not names,
+    )
+
+    @property
+    def keepers(self) -> list[str]:
+        """The parties that store a secret model or its card, and that take part in every job which uses it."""
+        return self.holders + self.guardians
 
     @cached_property
     def design(self) -> Design:
@@ -88,7 +98,7 @@ class Card(BaseModel):
 
     def published(self, words: bytes) -> "Card":
         """Return the card of the same model once its values are opened, with their hash and without holders."""
-        return self.model_copy(update={"holders": [], "digest": hashlib.sha256(words).hexdigest()})
+        return self.model_copy(update={"holders": [], "guardians": [], "digest": hashlib.sha256(words).hexdigest()})
 
 
 # A party's models by ID. Those that it brought have their cards.

@@ -1,6 +1,5 @@
 """Who gets a job's outputs and what they hold, in plain words. Each task in `contract.tasks` adds its own lines."""
 
-from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.outputs import SLOPE_PASSES, has_calibration_slope, slope_stops_early
 from mpc_service.contract.plan.plan import Plan
 
@@ -79,19 +78,3 @@ def recipients(plan: Plan) -> str:
         f"The nodes of {', '.join(plan.job.to_parties)} alone. "
         "The analyst learns the cost, whether it failed, and which column, if any, does not fit."
     )
-
-
-def who_could_read(plan: Plan, roster: Roster) -> list[str]:
-    """Say which coalitions could read the job's rows, and what a member who deviates from the protocol could do."""
-    dealer = roster.only("dealer").name
-    lines = [
-        f"The dealer ({dealer}) together with any one party ({', '.join(plan.parties)}) could read all the rows that "
-        "the job uses. Neither the dealer alone nor other parties without it could, if all follow the protocol.",
-        "A party or a dealer that does not follow the protocol, and that sees the result, could steer other owners' "
-        "rows into it. Nothing would detect that.",
-    ]
-    if plan.contributed:
-        lines.append(f"{' and '.join(plan.contributed.terms.parties)} together could read the contributed rows.")
-    if all(member.address and member.address.startswith("127.") for member in roster.nodes):
-        lines.append("All nodes are on one machine, whose administrator could read everything.")
-    return lines

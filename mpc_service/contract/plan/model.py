@@ -36,6 +36,7 @@ class PlannedModel:
         graph: The layers of an ONNX file without weights.
         new_id: The ID of a model that the job trains.
         holders: The parties that will hold such a model.
+        guardians: The other parties that must approve each use of such a model.
         card_format: The format of such a model's card.
     """
 
@@ -46,6 +47,7 @@ class PlannedModel:
     graph: Net | None
     new_id: str
     holders: list[str]
+    guardians: list[str]
     card_format: Literal[1, 2, 3, 4]
 
     @property
@@ -82,7 +84,12 @@ class PlannedModel:
         if not self.job.trains:
             return required(self.stored)
         return Card.model_construct(
-            format=self.card_format, id=self.new_id, job=self.job, net=self.net, holders=self.holders
+            format=self.card_format,
+            id=self.new_id,
+            job=self.job,
+            net=self.net,
+            holders=self.holders,
+            guardians=self.guardians,
         )
 
     @cached_property

@@ -91,9 +91,13 @@ class Plan(BaseModel):
         """The parties that bring rows. The others hold shares, or only help to compute."""
         return [party for party, rows in self.rows.items() if rows]
 
+    def rows_of(self, member: str) -> int:
+        """Give a member's published size. One that only deals or holds shares is no party, and has no rows."""
+        return self.rows.get(member, 0)
+
     def draws_on(self, party: str) -> bool:
         """Whether the party answers for any of the job's rows."""
-        return bool(self.rows[party] or self.contributed)
+        return party in self.rows and bool(self.rows[party] or self.contributed)
 
     @property
     def by_columns(self) -> bool:
@@ -121,10 +125,14 @@ class Plan(BaseModel):
     def model(self) -> PlannedModel:
         """The model that the job trains or uses."""
         share_holders = self.roles.holders if self.roles else self.parties
-        holders = share_holders if self.job.release == "none" else self.job.to_parties[:1]
+        is_secret = self.job.release == "none"
+        holders = share_holders if is_secret else self.job.to_parties[:1]
+        guardians = [party for party in self.parties if is_secret and party not in holders]
         new_id = f"model{self.id[3:]}" if self.id.startswith("job-") else f"model_{self.id}"
         card_format = _CARD_FORMATS.get(self.format, 1)
-        return PlannedModel(self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, card_format)
+        return PlannedModel(
+            self.job, self.design, self.layout, self.stored, self.graph, new_id, holders, guardians, card_format
+        )
 
     @cached_property
     def propensity(self) -> "Plan | None":
@@ -185,7 +193,7 @@ class Plan(BaseModel):
 
     def columns_of(self, party: str) -> list[str]:
         """List the columns of a party's table that the job reads, also through its expressions."""
-        if not self.rows[party]:
+        if not self.rows_of(party):
             return []
         columns = self.columns
         if not self.by_columns:

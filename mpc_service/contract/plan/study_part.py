@@ -37,9 +37,12 @@ class StudyPart(BaseModel):
     id: Name
     analysis: Name
     analyses: Annotated[
-        dict[Name, Annotated[list[Name], Field(max_length=limits.PARTIES)]],
+        dict[Name, Annotated[list[Name], Field(max_length=limits.PARTIES + 2)]],
         Field(min_length=1, max_length=limits.ANALYSES),
-    ] = Field(description="The parties of each analysis, from which a node knows when it has the whole request.")
+    ] = Field(
+        description="Who is asked to approve each analysis: its parties, and any other holders of its shares. "
+        "A node knows from this when it has the whole request."
+    )
     title: Title | None = None
     purpose: Purpose | None = None
     reference: Title | None = None

@@ -8,6 +8,7 @@ from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.fitted import FittedModel, Interval
 from mpc_service.contract.plan.changes import ChangeKind
+from mpc_service.contract.plan.trust import Trust
 from mpc_service.contract.privacy.reports import Disclosure, Guarantee
 from mpc_service.contract.stats.values import StatisticResult
 
@@ -133,8 +134,8 @@ class Receipts(BaseModel):
 
     plan: str = Field(description="The job as the parties ran it, in JSON.")
     roster: Roster
-    entries: list[Entry] = Field(description="Each party's signed record of what it opened.")
-    shares: list[str] = Field(description="Each party's share of the outputs, in base 64.")
+    entries: list[Entry] = Field(description="The signed record of what each owner or holder opened, or gave.")
+    shares: list[str] = Field(description="Each holder's share of the outputs, in base 64.")
     sealed_by: str
     seal: str = ""
 
@@ -170,6 +171,7 @@ class Result(BaseModel):
     metrics_by_party: dict[str, Metrics | None] | None = None
     statistics: dict[str, StatisticResult] | None = None
     privacy: Guarantee | None = None
+    trust: Trust | None = None
     gate: GateVerdict | None = None
     disclosure: Disclosure | None = None
     data: DataCounts | None = None

@@ -54,10 +54,18 @@ def disclosure_of(plan: Plan) -> list[str]:
             )
     if plan.by_columns:
         lines.append(
-            "How many IDs the parties have in common, but not which. Every member learns that number, and the "
-            "dealer also how many any two parties share."
+            "How many IDs the parties have in common, but not which. Every member learns that number, and "
+            f"{matchers_of(plan)} also how many any two parties share."
         )
     return lines
+
+
+def matchers_of(plan: Plan) -> str:
+    """Name who matches the hashed IDs under a column split."""
+    topology = plan.topology
+    if topology.all_hold_shares:
+        return "the dealer"
+    return f"the members that match them (some of {', '.join(topology.core)})"
 
 
 def check_outputs(plan: Plan) -> None:
@@ -67,9 +75,9 @@ def check_outputs(plan: Plan) -> None:
 
 
 def reconstruct(plan: Plan, shares: Sequence[bytes]) -> Opened:
-    """Add up the parties' shares of the outputs."""
+    """Add up the holders' shares of the outputs."""
     layout = outputs_of(plan)
     size = 8 * count_of(layout) + SALT_BYTES
-    if len(shares) != len(plan.parties) or any(len(share) != size for share in shares):
+    if len(shares) != len(plan.topology.holders) or any(len(share) != size for share in shares):
         raise ServiceError("The parties' shares do not fit the job. Run one version on every node.")
     return decoded(layout, np.sum([np.frombuffer(share, "<i8") for share in shares], axis=0))

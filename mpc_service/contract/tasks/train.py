@@ -105,7 +105,7 @@ class Train(ModelTask):
         """Add the model and its metrics, with a warning if it has learnt little."""
         add_model(result, plan, opened)
         if plan.job.release == "none":
-            result.warnings.append(f"The model stays as shares at {', '.join(plan.parties)}.")
+            result.warnings.append(f"The model stays as shares at {', '.join(plan.topology.holders)}.")
         if plan.job.privacy:
             if opened["rows"] < 20 * noise_standard_deviation(plan, "means"):
                 result.warnings.append(

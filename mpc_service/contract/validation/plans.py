@@ -3,12 +3,15 @@
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.declarations import SurvivalLabel
+from mpc_service.contract.job.sections import Compute
 from mpc_service.contract.kinds import kind_of
 from mpc_service.contract.kinds.layered import LayeredKind
 from mpc_service.contract.kinds.nearest import baseline_card
 from mpc_service.contract.levels import fold
+from mpc_service.contract.members.roster import NOBODY
 from mpc_service.contract.models.layers import check_fit
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.roles import NEEDS_DEALER
 from mpc_service.contract.privacy.coalitions import check_colluders
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.tasks.additions import further_fits_of
@@ -17,6 +20,7 @@ from mpc_service.contract.validation.formula_jobs import departure_from_formula
 from mpc_service.contract.validation.propensity_jobs import check_propensity_job
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
+INPUT_WORKER_BYTES = 200_000_000  # The same at an owner that only gives input, and so needs no torch.
 
 
 def parse_plan(text: str | bytes) -> Plan:
@@ -39,6 +43,7 @@ def check_plan(plan: Plan) -> None:
     if plan.propensity:
         check_plan(plan.propensity)
     _check_privacy(plan)
+    _check_roles(plan)
     TASKS[plan.job.task].check_plan(plan)
     if not set(plan.job.to_parties) <= set(plan.parties):
         raise JobError(("release", f"only the job's parties can receive the result: {', '.join(plan.parties)}"))
@@ -46,24 +51,34 @@ def check_plan(plan: Plan) -> None:
 
 
 def check_memory(plan: Plan, node: str, memory: int) -> None:
-    """Raise if the job cannot fit in a node's memory.
-
-    The floor is a party's table, and at the dealer too a share and an opening of each value and its gradient.
-    """
-    slots = plan.layout.slots("training")
-    step = plan.model.parameters
-    if (net := plan.model.net) and not plan.job.privacy:
-        batch = min(plan.job.training.batch_size or 0, slots)
-        step += batch * sum(net.widths[1:] if net.is_dense else net.row_values)
-    further_width = max((fits.plan.design.width for fits in further_fits_of(plan)), default=0)  # One at a time.
-    table = slots * (plan.design.width + plan.model.indicators + further_width) if node in plan.rows else 0
-    needed = WORKER_BYTES + 8 * (table + 4 * step)
+    """Raise if the job cannot fit in a node's memory."""
+    needed = _least_bytes(plan, node)
     if needed > memory:
         message = (
             f"the job needs at least {needed / 1e9:.2f} GB, and the limit at {node} is {memory / 1e9:.2f} GB; "
             "use a smaller model, smaller batches or fewer features"
         )
         raise JobError(("model", message))
+
+
+def _least_bytes(plan: Plan, node: str) -> int:
+    """Give a floor on the memory that a node needs in its role.
+
+    An owner holds its own rows, and a holder the pooled table. The whole core also holds a share and an opening of
+    each value and its gradient.
+    """
+    own_table = plan.rows_of(node) * (1 if plan.by_columns else plan.design.width) if plan.job.reads_rows else 0
+    if node in plan.topology.input_only:
+        return INPUT_WORKER_BYTES + 8 * own_table
+    slots = plan.layout.slots("training")
+    step = plan.model.parameters
+    if (net := plan.model.net) and not plan.job.privacy:
+        batch = min(plan.job.training.batch_size or 0, slots)
+        step += batch * sum(net.widths[1:] if net.is_dense else net.row_values)
+    further_width = max((fits.plan.design.width for fits in further_fits_of(plan)), default=0)  # One at a time.
+    pooled_table = slots * (plan.design.width + plan.model.indicators + further_width)
+    table = pooled_table if node in plan.topology.holders else own_table
+    return WORKER_BYTES + 8 * (table + 4 * step)
 
 
 def _check_expressions(plan: Plan) -> None:
@@ -81,7 +96,7 @@ def _check_expressions(plan: Plan) -> None:
 
 
 def _check_parties(plan: Plan) -> None:
-    """The holders of a stored model may follow the parties that the job names."""
+    """The keepers of a stored model may follow the parties that the job names."""
     named = plan.job.data.parties or []
     leading = plan.parties[: len(named)] if plan.stored else plan.parties
     if named != leading or not set(plan.sources) <= set(named):
@@ -89,6 +104,23 @@ def _check_parties(plan: Plan) -> None:
     if not 2 <= len(plan.parties) <= limits.PARTIES:
         message = f"a job takes 2 to {limits.PARTIES} parties, and this has {len(plan.parties)}; change that"
         raise JobError(("data.parties", message))
+
+
+def _check_roles(plan: Plan) -> None:
+    """Whether they are the defaults depends on the roster, so each node checks that apart."""
+    topology = plan.topology
+    asked = plan.job.compute or Compute()
+    if asked.dealer and asked.dealer != (topology.named_dealer or NOBODY):
+        raise JobError(("compute.dealer", "the plan's dealer is not that of its job"))
+    if asked.holders and set(asked.holders) != set(topology.holders):
+        raise JobError(("compute.holders", "the plan's holders are not those of its job"))
+    if len(topology.holders) > (limits.HOLDERS if topology.all_hold_shares else 2):
+        message = f"name two holders or, if the job has at most {limits.HOLDERS} parties, all of those"
+        raise JobError(("compute.holders", message))
+    if topology.named_dealer in topology.holders and plan.roles:
+        raise JobError(("compute.dealer", "the plan's dealer also holds shares"))
+    if not topology.named_dealer and not plan.only_sums:
+        raise JobError(("compute.dealer", NEEDS_DEALER))
 
 
 def _check_sources(plan: Plan) -> None:
@@ -133,8 +165,8 @@ def _check_model(plan: Plan) -> None:
         raise JobError(("model", "the plan's baseline is not that of its job"))
     if plan.model.net:  # A misfit would fail only where a party has a row, and so tell whether it has.
         check_fit(plan.model.net, plan.model.card.design, plan.model.card.by_newton)
-    if stored and (stored.settings.kind != plan.model.settings.kind or not set(stored.holders) <= set(plan.parties)):
-        raise JobError(("model", "the plan lacks a holder of its model"))
+    if stored and (stored.settings.kind != plan.model.settings.kind or not set(stored.keepers) <= set(plan.parties)):
+        raise JobError(("model", "the plan lacks a holder or a guardian of its model"))
 
 
 def _check_privacy(plan: Plan) -> None:

@@ -13,9 +13,9 @@ from pydantic_core import to_json
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, JobError
-from mpc_service.contract.job.declarations import Section
+from mpc_service.contract.job.declarations import Section, added_key
 from mpc_service.contract.job.parsing import load_document, parse, read_document, validated
-from mpc_service.contract.job.sections import Privacy, Purpose, Title
+from mpc_service.contract.job.sections import Compute, Privacy, Purpose, Title
 from mpc_service.contract.members.roster import Name
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.study_part import Heading, StudyBudget, StudyPart
@@ -71,11 +71,14 @@ class Study(Section):
     )
     privacy: Privacy | None = Field(None, description="One budget, which is divided among the analyses.")
     adds_to: Name | None = Field(None, description="The ID of the approved study that these analyses are added to.")
+    compute: Compute | None = added_key()  # The roles of each analysis that names none of its own.
 
     def job(self, name: str) -> Job:
         """Give the job that one analysis stands for. Its faults are keyed as in a job of its own."""
         analysis = self.analyses[name]
         written = analysis | {"data": data_of(self.data, analysis)}
+        if self.compute:
+            written.setdefault("compute", self.compute.model_dump())
         if self.privacy:
             own = self._own_privacy(name).model_dump(exclude_none=True)
             written["privacy"] = self.privacy.model_dump() | own | self.privacy_parts()[name]._asdict()
@@ -102,7 +105,7 @@ class Study(Section):
         return made
 
     def part(self, study_id: str, analysis: str, parties: Mapping[str, list[str]]) -> StudyPart:
-        """Give what an analysis's plan says of this study. `parties` are those of each analysis's plan."""
+        """Give what an analysis's plan says of this study. `parties` are the signers of each analysis's plan."""
         return StudyPart(id=study_id, analysis=analysis, analyses=dict(parties), budget=self.budget, **self.heading)
 
     @property
@@ -159,9 +162,10 @@ class Study(Section):
         return [name for name, analysis in self.analyses.items() if key in unused_keys(self.data, analysis)]
 
     def _key(self, name: str, fault: tuple[str, str], faults: Mapping[str, tuple[tuple[str, str], ...]]) -> str:
-        """Key a fault under its analysis, or once under the shared `data` if every analysis has it from there."""
+        """Key a fault under its analysis, or once under the shared key if every analysis has it from there."""
         section, _, rest = fault[0].partition(".")
         is_shared = section == "data" and rest.partition(".")[0] in self.data
+        is_shared = is_shared or (section == "compute" and not any("compute" in own for own in self.analyses.values()))
         if is_shared and len(self.analyses) > 1 and all(fault in faults.get(other, ()) for other in self.analyses):
             return fault[0]
         return _under(f"analyses.{name}", fault[0])
@@ -216,7 +220,7 @@ def signed_job_of(plan: Plan) -> Job | None:
     """
     part = plan.study
     signed = plan.signed
-    if part and (plan.id != part.job_id or part.analyses.get(part.analysis) != plan.parties):
+    if part and (plan.id != part.job_id or part.analyses.get(part.analysis) != list(plan.topology.signers)):
         raise InputError("the plan's ID or parties are not those that its study gives it; do not trust the front end")
     if not signed:
         return None

@@ -18,11 +18,13 @@ class Link(BaseModel):
 LINKS = TypeAdapter(dict[str, Link])
 
 
-def estimate_seconds(run: DryRun, parties: int, among: Sequence[Link], from_dealer: Link) -> float:
+def estimate_seconds(run: DryRun, parties: int, among: Sequence[Link], from_dealer: Link | None) -> float:
     """Estimate the wall time of a job from its dry run and the measured links.
 
-    In every round the parties wait for the slowest link `among` them. The dealer's stream runs in parallel with that.
+    In every round the `parties` that hold shares wait for the slowest link `among` them. Any dealer's stream runs in
+    parallel with that.
     """
     waiting = run.rounds * max(link.round_trip_seconds for link in among) / 2
     sending = (run.bytes - run.dealer_bytes) / parties / min(link.bytes_per_second for link in among)
-    return max(run.seconds + waiting + sending, run.dealer_bytes / from_dealer.bytes_per_second)
+    dealing = run.dealer_bytes / from_dealer.bytes_per_second if from_dealer else 0
+    return max(run.seconds + waiting + sending, dealing)

@@ -53,3 +53,4 @@ class Outcome(BaseModel):
     is_withheld: bool = False  # Whether the model failed the gate.
     receipt: Entry | None = None
     dry_run: DryRun | None = None
+    notices: dict[str, bytes] = {}  # From the leader, sealed, for each owner that holds no shares.

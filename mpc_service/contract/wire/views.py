@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.members.roster import Role, Roster
+from mpc_service.contract.plan.topology import Roles
 from mpc_service.contract.privacy.reports import Guarantee
 from mpc_service.contract.validation.draft import Job
 
@@ -47,7 +48,7 @@ class JobStatus(BaseModel):
     title: str = Field("", examples=["train logistic on heart"])
     study: str | None = Field(None, description="The ID of the study that this job is an analysis of.")
     analysis: str | None = Field(None, description="Its name in that study.")
-    approvals: dict[str, Approval] = Field(description="The answer of each party, and of the dealer.")
+    approvals: dict[str, Approval] = Field(description="The answer of each member that takes part.")
     jobs_ahead: int | None = Field(None, description="For a queued job, the running job and the older queued ones.")
     progress: Progress | None
     interruptions: list[str] = Field(description="Why earlier attempts were lost.")
@@ -96,8 +97,8 @@ class Quote(BaseModel):
     steps: int
     rounds: int
     bytes: int = Field(description="On all links together.")
-    memory_bytes: int = Field(description="An estimate, for each party.")
-    seconds: float | None = Field(description="An estimate, from the dealer's speed and the measured links.")
+    memory_bytes: int = Field(description="An estimate, for each member that holds shares.")
+    seconds: float | None = Field(description="An estimate, from the dry run's speed and the measured links.")
     least: LeastCost | None = None
     privacy: Guarantee | None = None
     charges: dict[str, float] | None = Field(None, description="The epsilon that each party's budget would be charged.")
@@ -129,6 +130,7 @@ class Checked(BaseModel):
 
     job: Job = Field(description="With all that it left open filled in.")
     warnings: list[str]
+    roles: Roles | None = Field(None, description="Who would deal, and who would hold the shares.")
 
 
 class StoredModel(BaseModel):
@@ -164,6 +166,7 @@ class Node(BaseModel):
     online: bool
     version: str | None
     seen: datetime | None
+    input_only: bool = Field(False, description="Whether it is a party that never holds shares or deals.")
 
 
 class Dataset(BaseModel):

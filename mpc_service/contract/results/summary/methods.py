@@ -64,6 +64,7 @@ def setting(plans: Sequence[Plan], results: Sequence[Result]) -> str:
         f"The parties ({', '.join(parties)}) computed the results together by secure multi-party computation on "
         f"secret shares, with {_software(plans, results)}."
     ]
+    sentences += dict.fromkeys(result.trust.statement for result in results if result.trust)
     limits = {result.disclosure.enforced for result in results if result.disclosure}
     if limits == {True}:
         sentences.append("Disclosure limits were enforced, which withhold figures that describe very few rows.")

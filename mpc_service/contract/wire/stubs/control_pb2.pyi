@@ -43,7 +43,7 @@ class Status(_message.Message):
     attempt: _builtins.str
     """The attempt that the node is working on, or empty."""
     quote: _builtins.str
-    """The dry run that the dealer is working on, or empty."""
+    """The dry run that the node is working on, or empty."""
     links: _builtins.str
     """The measured links as JSON, sent like the catalogue."""
     memory: _builtins.int
@@ -153,11 +153,32 @@ class Order(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class NoticesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTEMPT_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     QUOTE_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt that the node should be working on, or empty. It stops any other."""
     job: _builtins.str
@@ -172,7 +193,11 @@ class Order(_message.Message):
 
     @_builtins.property
     def quote(self) -> Global___Request:
-        """The dry run that the dealer should be working on. Its plan is left out once it is."""
+        """The dry run that the node should be working on. Its plan is left out once it is."""
+
+    @_builtins.property
+    def notices(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """By job among `ended`, what its leader has sealed for this owner, which held no shares."""
 
     def __init__(
         self,
@@ -182,10 +207,11 @@ class Order(_message.Message):
         requests: _abc.Iterable[Global___Request] | None = ...,
         ended: _abc.Iterable[_builtins.str] | None = ...,
         quote: Global___Request | None = ...,
+        notices: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quote", b"quote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended", b"ended", "job", b"job", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended", b"ended", "job", b"job", "notices", b"notices", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
