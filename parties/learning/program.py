@@ -6,6 +6,9 @@ import numpy as np
 
 from mpc_service.contract.plan.outputs import FAULT
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.tasks.opening import outputs_of
+from parties.engine.aggregation import SecureSum
+from parties.learning.aggregated.program import compute_sums
 from parties.learning.inputs import Inputs
 from parties.learning.progress import JobProgress
 from parties.learning.table.contributed_rows import ContributedRows
@@ -15,11 +18,15 @@ from parties.learning.table.shared_rows import SharedRows
 from parties.learning.table.sums import Sums
 from parties.learning.tasks import RUNNERS
 from parties.learning.tasks.steps import Work
-from parties.tensor import SecretTensor, kept_where
+from parties.tensor import SecretTensor, kept_where, summed
+from parties.tensor.context import SESSION
 
 
 def compute(plan: Plan, own: Inputs, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
     """Compute the outputs that the plan's task names. `timed` is entered around the training steps or the scoring."""
+    if plan.only_sums:
+        shares = compute_sums(plan, own, SecureSum(SESSION.get()), progress, timed)
+        return {name: summed(shares[name], output.precision) for name, output in outputs_of(plan).items()}
     outputs = Outputs()
     shared = None
     join = None

@@ -13,7 +13,7 @@ from mpc_service.contract.privacy.mechanisms import releases_of
 from parties.engine.ring import Array, Ring, blank
 from parties.engine.shared import Shared
 from parties.privacy.noise import WHOLE, NoiseSource
-from parties.tensor import SecretTensor
+from parties.tensor import SecretTensor, opened_to_core
 from parties.tensor.context import SESSION
 
 
@@ -27,7 +27,6 @@ class Mechanism:
         """
         self.release = release
         self._noise = NoiseSource(release, parts[SESSION.get().rank])
-        self.sample = self._noise.sample
 
     @classmethod
     def of(cls, plan: Plan, name: str) -> Self:
@@ -53,11 +52,9 @@ class Mechanism:
         return SecretTensor(number.with_ring(number.ring + noise))
 
     def opened(self, total: SecretTensor) -> Array:
-        """Add noise to a secret sum and reveal it to every party. The dealer gets zeros.
+        """Add noise to a secret sum and reveal it to the holders, and to a dealer that is an owner. Another gets zeros.
 
         Cost: rounds=1, opened=8*n, dealt=8*n
         """
-        number = self.noised(total).number
-        session = number.ring.session
-        ring = number.ring.share if session.is_dealer else session.open("noisy", [number.ring.share])[0]
-        return np.asarray(ring * 2.0 ** (number.exponent - number.scale))
+        noisy = self.noised(total)
+        return np.asarray(opened_to_core("noisy", noisy) * 2.0 ** (noisy.number.exponent - noisy.number.scale))

@@ -19,6 +19,7 @@ from mpc_service.contract.job.contributions import Terms
 from parties.engine.fixed import Fixed
 from parties.engine.shared import Shared
 from parties.privacy import clipping
+from parties.privacy.aggregated_mechanism import AggregatedMechanism
 from parties.privacy.mechanism import Mechanism
 from parties.tensor import SecretTensor
 
@@ -90,15 +91,19 @@ def run(cluster, spec, tables, earlier=None, sabotage=contextlib.nullcontext):
     def task(home):
         sums, progress, rank = [], [], home.roster().nodes.index(home.card())
 
+        def replayed_words(mechanism, own, precision):
+            sums.append((mechanism.release, np.array(own), precision))
+            return earlier[rank]["sums"][len(sums) - 1][1] if earlier else sums[-1][1]
+
         def replayed(mechanism, total, covers=1):
             number = total.number
-            sums.append((mechanism.release, np.array(number.ring.share), number.scale - number.exponent))
-            share = earlier[rank]["sums"][len(sums) - 1][1] if earlier else sums[-1][1]
+            share = replayed_words(mechanism, number.ring.share, number.scale - number.exponent)
             ring = Shared(number.ring.session, share)
             return SecretTensor(Fixed(ring, number.scale, number.precision, number.exponent))
 
         with (
             mock.patch.object(Mechanism, "noised", replayed),
+            mock.patch.object(AggregatedMechanism, "noised", replayed_words),
             mock.patch("os.urandom", random.Random(rank).randbytes),
             mock.patch("parties.node.uploads._fetch", lambda *_: [upload]),
             sabotage(),
@@ -208,7 +213,7 @@ def test_under_a_random_holdout_one_more_row_moves_one_part_alone(clusters):
 def test_the_bound_holds_when_the_weights_overflow(clusters):
     def wild():
         return mock.patch(
-            "parties.learning.dp.descent.start",
+            "parties.learning.local.descent.start",
             lambda plan, _: np.random.default_rng(0).normal(0, 1e11, plan.model.parameters),
         )
 

@@ -24,6 +24,7 @@ from mpc_service.contract.privacy.accounting import Release
 from mpc_service.contract.privacy.mechanisms import releases_of
 from mpc_service.contract.tasks.opening import reconstruct
 from parties.node.database import transaction
+from parties.privacy.aggregated_mechanism import AggregatedMechanism
 from parties.privacy.mechanism import Mechanism
 
 UNLIKELY = 1e-7
@@ -82,43 +83,54 @@ def planned(cluster, name):
     return cluster.plan(spec, tables), b""
 
 
-def noise_in(cluster, plan, words):
-    """By release: its noisy sums as the job goes on to use them, over the deviation that the ledger accounts for."""
+@contextlib.contextmanager
+def watching_noisy_sums():
+    """Collect each mechanism that adds noise, with this node's words of the noisy sum and their fractional bits."""
+    noisy = []
+    on_shares, aggregated = Mechanism.noised, AggregatedMechanism.noised
+
+    def watched_shares(mechanism, total, covers=Fraction(1)):
+        number = (result := on_shares(mechanism, total, covers)).number
+        noisy.append((mechanism, np.array(number.ring.share), number.scale - number.exponent))
+        return result
+
+    def watched_words(mechanism, own, precision):
+        noisy.append((mechanism, aggregated(mechanism, own, precision), precision))
+        return noisy[-1][1]
+
+    with (
+        mock.patch.object(Mechanism, "noised", watched_shares),
+        mock.patch.object(AggregatedMechanism, "noised", watched_words),
+    ):
+        yield noisy
+
+
+def noise_in(cluster, plan, words, excess=1.5):
+    """By release: its noisy sums, over the deviation of `excess` times the variance that the ledger accounts for.
+
+    By default each of two parties adds half of the accounted variance, and the dealer a third half.
+    """
 
     def task(home):
-        noisy, noised = [], Mechanism.noised
-
-        def watched(mechanism, total, covers=Fraction(1)):
-            number = (result := noised(mechanism, total, covers)).number
-            noisy.append(
-                (id(mechanism), mechanism.release, np.array(number.ring.share), number.scale - number.exponent)
-            )
-            mechanisms.append(mechanism)  # So that no two have one id.
-            return result
-
-        mechanisms = []
-        with (
-            mock.patch.object(Mechanism, "noised", watched),
-            mock.patch("parties.node.uploads._fetch", lambda *_: [words]),
-        ):
+        with watching_noisy_sums() as noisy, mock.patch("parties.node.uploads._fetch", lambda *_: [words]):
             outcome = work(home, plan)
         assert not outcome.failure, outcome.failure
-        return noisy, outcome.share
+        return [(id(mechanism), own, scale) for mechanism, own, scale in noisy], outcome.share
 
-    (first, first_share), (second, second_share), _ = cluster.on_nodes(task)
+    by_node, shares = zip(*cluster.on_nodes(task), strict=True)
     with transaction(cluster.homes[0]) as database:
         (events,) = database.execute("SELECT events FROM charges WHERE job = ?", [plan.id]).fetchone()
     charged = dict(zip(releases_of(plan), (Release(*event) for event in json.loads(events)), strict=True))
-    names = dict(zip(dict.fromkeys(mechanism for mechanism, *_ in first), charged, strict=True))
-    found, opened = defaultdict(list), reconstruct(plan, [first_share, second_share])
-    for (mechanism, _, ours, scale), (_, _, theirs, _) in zip(first, second, strict=True):
+    names = dict(zip(dict.fromkeys(mechanism for mechanism, *_ in by_node[0]), charged, strict=True))
+    found, opened = defaultdict(list), reconstruct(plan, [share for share in shares if share])
+    for parts in zip(*by_node, strict=True):
+        mechanism, _, scale = parts[0]
         release = charged[name := names[mechanism]]
-        sums = np.ldexp((ours + theirs).astype(float), -scale)
+        sums = np.ldexp(sum(own for _, own, _ in parts).astype(float), -scale).reshape(-1)
         if name in opened and name != "means":
-            assert opened[name] == pytest.approx(sums, abs=1e-5)
-        # Each of two parties adds half of the accounted variance, and the dealer a third half.
-        variance = 1.5 * (release.multiplier * release.sensitivity) ** 2 * (2 if release.kind == "laplace" else 1)
-        found[name, release.kind] += list(sums.reshape(-1) / np.sqrt(variance))
+            assert opened[name].reshape(-1) == pytest.approx(sums, abs=1e-5)
+        variance = excess * (release.multiplier * release.sensitivity) ** 2 * (2 if release.kind == "laplace" else 1)
+        found[name, release.kind] += list(sums / np.sqrt(variance))
     return found
 
 
@@ -158,7 +170,7 @@ def test_rows_that_the_rules_leave_out_add_nothing_to_a_federated_step(clusters)
 
     def task(home):
         sums = []
-        with mock.patch.object(Mechanism, "noised", lambda _, total: sums.append(total.number.ring.share) or total):
+        with mock.patch.object(AggregatedMechanism, "noised", lambda _, own, precision: sums.append(own) or own):
             assert not work(home, plan).failure
         return np.concatenate([own.reshape(-1) for own in sums[: 2 + plan.model.steps]])
 

@@ -16,10 +16,10 @@ from support.traffic import uneven_kinds
 
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.job.schema import Column, Schema
-from parties.learning.dp import descent
-from parties.learning.dp.network_gradients import NetworkGradients
+from parties.learning.aggregated.network_gradients import NetworkGradients
 from parties.learning.dp.on_shares import PrivateNetwork
 from parties.learning.inputs import Inputs
+from parties.learning.local import descent
 from parties.learning.table.pooled import Rows
 from parties.tensor import known_to_parties
 

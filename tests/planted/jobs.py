@@ -53,7 +53,7 @@ FAULTS = [
         "parties/privacy/mechanism.py",
         "session.deal(draw,",
         "session.deal(lambda: 0 * draw(),",
-        f"{_VARIANCE}[statistics]",
+        f"{_VARIANCE}[shared linear]",
     ),
     Fault(
         "noise: the metrics get too little",
@@ -85,7 +85,7 @@ FAULTS = [
     ),
     Fault(
         "clipping: the bound on shares is twice the clip",
-        "parties/privacy/clipping.py",
+        "parties/privacy/shared_clipping.py",
         "weight, clip - slack)",
         "weight, 2 * clip)",
         f"{_ONE_MORE_ROW}[shared logistic]",
@@ -120,7 +120,7 @@ FAULTS = [
     ),
     Fault(
         "sampling: only the selected rows are worked on",
-        "parties/learning/dp/network_gradients.py",
+        "parties/learning/aggregated/network_gradients.py",
         "        counts = np.minimum(self._sizes[units]",
         "        units = units[self._is_used[self._order[self._starts[units]]]]\n"
         "        counts = np.minimum(self._sizes[units]",
@@ -128,7 +128,7 @@ FAULTS = [
     ),
     Fault(
         "sampling: a row that the rules leave out adds its gradient",
-        "parties/learning/dp/network_gradients.py",
+        "parties/learning/aggregated/network_gradients.py",
         "output_gradient * self._is_used[slots, None]",
         "output_gradient",
         "models/test_noise_in_jobs.py::test_rows_that_the_rules_leave_out_add_nothing_to_a_federated_step",

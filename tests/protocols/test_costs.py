@@ -50,7 +50,7 @@ from parties.engine.shared import Opening, Shared
 from parties.engine.sorting import Key, SecretOrder
 from parties.engine.storage import MaskedRows
 from parties.node.dry_run import dry_run
-from parties.privacy import clipping
+from parties.privacy import clipping, shared_clipping
 from parties.privacy.mechanism import Mechanism
 from parties.privacy.noise import NoiseSource
 from parties.tensor import SecretTensor, computing
@@ -304,7 +304,7 @@ def privacy_uses(session, n):
             "outputs": sum(widths[1:]),
             "weights": int(np.dot(widths[:-1], widths[1:])),
         }
-        yield use(clipping.shared_sum, activations, gradients, tensor(n, bits=0), 1.0, **sizes)
+        yield use(shared_clipping.shared_sum, activations, gradients, tensor(n, bits=0), 1.0, **sizes)
 
 
 def uses(session, n):

@@ -11,9 +11,9 @@ from torch import nn
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.models.cards import decoded
-from parties.learning.dp import descent
-from parties.learning.dp.network_gradients import NetworkGradients
+from parties.learning.aggregated.network_gradients import NetworkGradients
 from parties.learning.inputs import Inputs
+from parties.learning.local import descent
 
 
 def federated(stored, clip):

@@ -99,6 +99,8 @@ class Train(ModelTask):
             lines.append("To every party too: each step's noisy sum of gradients, and so the model.")
         if plan.job.data.holdout:
             lines.append("Noisy sums over the held-out rows, which give the metrics.")
+            if plan.format >= 7 and plan.only_sums and plan.design.classes == 2:
+                lines.append("To every party too: a noisy histogram of the held-out rows' scores.")
         return lines
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:

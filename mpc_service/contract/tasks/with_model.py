@@ -152,6 +152,12 @@ def add_noisy_metrics(result: Result, plan: Plan, opened: Opened) -> None:
     """Add the metrics of a private job, if it has any."""
     if not plan.job.is_scored:
         return
+    if plan.format >= 7 and plan.only_sums and not opened["metrics"].any():
+        result.warnings.append(
+            "There are no metrics, because the job was interrupted while it summed them, and a second try would have "
+            "spent their epsilon twice."
+        )
+        return
     metrics = noisy_metrics(plan, opened)
     result.metrics = metrics
     result.warnings += capping_note(plan, "metrics")

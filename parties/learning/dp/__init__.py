@@ -1,1 +1,1 @@
-"""Differentially private training (DP-SGD), federated or on secret shares."""
+"""Differentially private training (DP-SGD) and metrics on secret shares."""

@@ -15,14 +15,14 @@ from mpc_service.contract.models.scaling import INPUT_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.approximate import MAX_SOFTMAX_CLASSES
 from parties.engine.comparison import Bit
-from parties.learning.dp import descent
 from parties.learning.inputs import Floats
+from parties.learning.local import descent
 from parties.learning.local.blocks import chunks, public_stream
 from parties.learning.progress import JobProgress
 from parties.learning.table.pooled import Rows, Table, by_length, total
-from parties.privacy import clipping
 from parties.privacy.clipping import OUTPUT_GRADIENT_CAP, OUTPUT_GRADIENT_PRECISION, RESIDUAL_CAP
 from parties.privacy.mechanism import Mechanism
+from parties.privacy.shared_clipping import shared_sum
 from parties.tensor import SecretTensor, alike, known_to_parties, times_known_to_parties
 
 _PRECISION = 20
@@ -101,7 +101,7 @@ class PrivateNetwork:
             if not gate:  # The layer is a tanh.
                 gradient = (gradient * (activations.square().neg() + 1)).at(OUTPUT_GRADIENT_PRECISION)
             gradients.insert(0, gradient)
-        return clipping.shared_sum(inputs, gradients, rows.weight[:, 0], plan.model.clipping_norm)
+        return shared_sum(inputs, gradients, rows.weight[:, 0], plan.model.clipping_norm)
 
     def predict(self, inputs: SecretTensor) -> SecretTensor:
         """Give the scores for a block of inputs, wrapped into the range of the metrics' comparisons."""

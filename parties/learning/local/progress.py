@@ -20,7 +20,8 @@ class Progress:
     report: Report = lambda *_: None
     is_due: Callable[[], bool] = lambda: False  # Asked at each point that the job could resume from.
     save: Callable[[int, Shares], None] = lambda *_: None  # Writes a checkpoint at once.
-    # Records for good how far the parties may open noisy sums: 1 for the scaling, and 1 more for each step.
+    # Records for good how far the parties may open noisy sums: 1 for the statistics or the scaling, 1 more for each
+    # federated step, and 1 more for a federated model's holdout.
     spend: Callable[[int], None] = lambda _: None
     # Tells the owner of breaches of the disclosure limits, and whether they withhold the result.
     tell_owner: Callable[[list[Breach], bool], None] = lambda *_: None

@@ -35,6 +35,7 @@ def after(owner, name, point):
 @functools.cache
 def install():
     from parties.node import worker
+    from parties.privacy.aggregated_mechanism import AggregatedMechanism
     from parties.privacy.mechanism import Mechanism
     from parties.privacy.noise import NoiseSource
 
@@ -45,6 +46,7 @@ def install():
     after(worker._Attempt, "_record", "releasing")
     after(worker.Requests, "spend", "charging")
     after(Mechanism, "opened", "opening")
+    after(AggregatedMechanism, "opened", "opening")
     after(NoiseSource, "sample", "stepping")
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mpc_service.contract.models.cards import Opened
+from mpc_service.contract.kinds import model_shape
+from mpc_service.contract.models.cards import Opened, count_of, decoded
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Floats
+from parties.learning.inputs import Floats, Inputs
 from parties.learning.local.networks import starting_weights
 
 _MOMENTUM = 0.75
@@ -20,6 +21,14 @@ LARGEST_WEIGHT = 64  # Training that takes a weight this far has diverged.
 def momentum(plan: Plan) -> float:
     """Give the job's momentum, or the default of private training."""
     return _MOMENTUM if plan.job.training.momentum is None else plan.job.training.momentum
+
+
+def stored_values(plan: Plan, own: Inputs) -> Opened | None:
+    """Give the values of the released model that training goes on from, if it does. A node without them has zeros."""
+    if not plan.stored:
+        return None
+    layout = model_shape(plan.stored).values
+    return decoded(layout, np.zeros(count_of(layout), np.int64) if own.model is None else own.model)
 
 
 def start(plan: Plan, stored: Opened | None) -> Floats:

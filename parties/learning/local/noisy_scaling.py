@@ -14,15 +14,18 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.design import SPAN, Design, Group
 from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.models.layers import largest_input
+from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, noise_standard_deviation
 from parties.learning.inputs import Floats
 from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION
 from parties.learning.local.either import Block, Either, Terms, at, cat, known
-from parties.learning.progress import JobProgress
-from parties.learning.table.sums import Sums
-from parties.privacy.mechanism import Mechanism
+from parties.learning.local.progress import Progress
+from parties.learning.local.sums import Measure
 
 _INDICATOR_INVERSE_SCALE = 1.5
+
+# Records the named release as spent, and opens the noisy sums of a measure over the training rows, with so many cells.
+OpenSums = Callable[[str, Measure, int], Floats]
 
 
 class NoisyScaling(NamedTuple):
@@ -33,23 +36,20 @@ class NoisyScaling(NamedTuple):
     inverse_scales: Floats
 
 
-def noisy_scaling(sums: Sums, progress: JobProgress, start: Opened | None) -> NoisyScaling:
+def noisy_scaling(plan: Plan, open_sums: OpenSums, progress: Progress, start: Opened | None) -> NoisyScaling:
     """Open the noisy sums that the scaling follows from, or take them from a checkpoint, and work it out.
 
     A model that goes on from a `start` keeps its scaling, if that keeps every input within bounds.
     """
-    plan = sums.plan
     design = plan.design
     numbers = design.numbers
     middles, halves = np.array([_frame(group) for group in design.groups]).T
 
-    def opened(name: str, measure: Callable[[Block], Terms], cells: int) -> Floats:
+    def opened(name: str, measure: Measure, cells: int) -> Floats:
         if progress.spent:  # The dealer has saved nothing.
             progress.opened[name] = progress.saved.get(name, np.zeros(cells))
         else:
-            total = sums.of("training", measure, (1, cells), SUM_PRECISION)
-            progress.spend(1)
-            progress.opened[name] = Mechanism.of(plan, name).opened(total)[0]
+            progress.opened[name] = open_sums(name, measure, cells)
         return progress.opened[name]
 
     largest = largest_input(design)

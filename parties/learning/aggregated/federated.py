@@ -11,15 +11,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mpc_service.contract.plan.plan import Plan
+from parties.engine.aggregation import SecureSum
 from parties.engine.ring import Ring
-from parties.learning.dp import descent
 from parties.learning.inputs import Floats
+from parties.learning.local import descent
 from parties.learning.local.networks import ADAM_DECAYS
-from parties.learning.local.progress import Shares
-from parties.learning.progress import JobProgress
+from parties.learning.local.progress import Progress, Shares
 from parties.privacy import clipping
-from parties.privacy.mechanism import Mechanism
-from parties.tensor import alike, summed
+from parties.privacy.aggregated_mechanism import AggregatedMechanism
 
 _BLOCKS = 50  # Steps are recorded as spent a block ahead, so an interruption skips a fiftieth or two of them.
 
@@ -46,10 +45,9 @@ class Trained(NamedTuple):
     peak: float  # The largest weight of any step. Weights that swing wildly can have a small mean.
 
 
-def train(
-    plan: Plan, model: ClippedSums, start: Floats, rows: float, progress: JobProgress, mechanism: Mechanism
-) -> Trained:
+def train(plan: Plan, model: ClippedSums, start: Floats, rows: float, progress: Progress, sums: SecureSum) -> Trained:
     """Run the plan's steps from `start`, or from a checkpoint. `rows` is the noisy count of all training rows."""
+    mechanism = AggregatedMechanism(plan, "steps", sums)
     rate = plan.model.descent.learning_rate
     parameters = progress.saved.get("now", start)
     state = {name: progress.saved.get(name, np.zeros(())) for name in ("velocity", "square", "kept", "count", "peak")}
@@ -57,12 +55,12 @@ def train(
     decay = descent.weight_decay(plan)
     block = math.ceil(plan.model.steps / _BLOCKS)
     first = max(0, progress.spent - 1)
-    for step in alike(range(first, plan.model.steps), lambda _: 0):
+    for step in sums.session.alike(range(first, plan.model.steps), lambda _: 0):
         if (step - first) % block == 0:
             progress.save(step, progress.opened | state | {"now": parameters})
             progress.spend(1 + min(plan.model.steps, step + block))
         own_sum = model.clipped_sum(parameters, np.flatnonzero(mechanism.sample(model.units)))
-        noisy_sum = mechanism.opened(summed(own_sum, clipping.GRADIENT_SCALE))
+        noisy_sum = mechanism.opened(own_sum, clipping.GRADIENT_SCALE)
         gradient = noisy_sum / expected_batch + decay * parameters
         parameters = parameters - rate * _direction(plan, state, gradient, step)
         parameters = parameters.clip(-descent.LARGEST_WEIGHT, descent.LARGEST_WEIGHT)
@@ -71,6 +69,8 @@ def train(
             state["kept"] = state["kept"] + parameters
             state["count"] = state["count"] + 1
         progress.report("training", step + 1, plan.model.steps)
+    if plan.job.data.holdout:  # Scoring it takes a while.
+        progress.save(plan.model.steps, progress.opened | state | {"now": parameters})
     if state["count"]:
         parameters = state["kept"] / state["count"]
     return Trained(parameters, float(state["peak"]))

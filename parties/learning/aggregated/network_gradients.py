@@ -10,12 +10,12 @@ from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.models.scaling import INPUT_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array, Ring
-from parties.learning.dp import descent
-from parties.learning.dp.metrics import metric_terms
-from parties.learning.dp.scaling import NoisyScaling
 from parties.learning.inputs import Floats, Inputs
+from parties.learning.local import descent
 from parties.learning.local.blocks import chunks, own_block, table_groups
 from parties.learning.local.either import Block, Terms, clear
+from parties.learning.local.noisy_scaling import NoisyScaling
+from parties.learning.local.private_metrics import metric_terms
 from parties.learning.nn.clear_layers import Pass, gridded
 from parties.privacy import clipping
 from parties.privacy.clipping import RESIDUAL_CAP
@@ -26,7 +26,7 @@ _UNIT_CELLS = 1 << 23  # A unit's rows past these are left out of its gradient, 
 
 
 class NetworkGradients:
-    """Provides `federated.ClippedSums` from this party's own rows. The dealer has none."""
+    """Provides `federated.ClippedSums` from this party's own rows. A node may have none."""
 
     def __init__(self, plan: Plan, own: Inputs, scaling: NoisyScaling) -> None:
         design = plan.design

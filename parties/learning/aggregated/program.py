@@ -1,0 +1,96 @@
+"""A job that is `Plan.only_sums`, from the owners' rows to the holders' shares of its outputs. Every node runs this.
+
+All that it gives or opens follows from the noisy sums of `contract.privacy.mechanisms`. The two holders of a sum's
+shares may collude, so a sum counts as released as soon as an owner's words for it leave.
+"""
+
+import functools
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from mpc_service.contract.models.cards import split_words
+from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
+from mpc_service.contract.stats.tabulation import tabulations
+from mpc_service.contract.tasks.opening import outputs_of
+from parties.engine.aggregation import SecureSum
+from parties.engine.ring import Ring, encode
+from parties.learning.aggregated import federated
+from parties.learning.aggregated.holdout import noisy_metrics
+from parties.learning.aggregated.network_gradients import NetworkGradients
+from parties.learning.inputs import Floats, Inputs
+from parties.learning.local import descent, measures
+from parties.learning.local.noisy_scaling import noisy_scaling
+from parties.learning.local.progress import Progress
+from parties.learning.local.sums import Measure, own_sums
+from parties.privacy.aggregated_mechanism import AggregatedMechanism
+
+_DIVERGED = "fault:diverged"
+
+
+def compute_sums(
+    plan: Plan, own: Inputs, sums: SecureSum, progress: Progress, timed: AbstractContextManager[object]
+) -> dict[str, Ring]:
+    """Give this node's additive share of each of the plan's outputs. Only those of the holders are of use.
+
+    `timed` is entered around the training steps.
+    """
+    if plan.job.statistics:
+        return _statistics(plan, own, sums, progress)
+    return _training(plan, own, sums, progress, timed)
+
+
+def _statistics(plan: Plan, own: Inputs, sums: SecureSum, progress: Progress) -> dict[str, Ring]:
+    """Share the noisy sums of all the tables at once."""
+    tables = tabulations(plan)
+    noisy = []
+    for done, (name, table) in enumerate(tables.items()):
+        progress.report("summing", done, len(tables))
+        measure = functools.partial(measures.terms, plan.design, table, SUM_PRECISION)
+        words = own_sums(plan, own.rows, "training", measure, (table.lines, table.cells), SUM_PRECISION)
+        noisy.append(AggregatedMechanism(plan, name, sums).noised(words.reshape(-1), SUM_PRECISION))
+    progress.spend(1)
+    return split_words(outputs_of(plan), sums.shared(np.concatenate(noisy)))
+
+
+def _training(
+    plan: Plan, own: Inputs, sums: SecureSum, progress: Progress, timed: AbstractContextManager[object]
+) -> dict[str, Ring]:
+    """Scale the columns by noisy sums, train by federated DP-SGD, and score any holdout."""
+
+    def open_sums(name: str, measure: Measure, cells: int) -> Floats:
+        words = own_sums(plan, own.rows, "training", measure, (1, cells), SUM_PRECISION)
+        progress.spend(1)
+        return AggregatedMechanism(plan, name, sums).opened(words[0], SUM_PRECISION)
+
+    progress.steps = plan.model.steps
+    stored = descent.stored_values(plan, own)
+    scaling = noisy_scaling(plan, open_sums, progress, stored)
+    if not progress.spent:
+        progress.save(0, progress.opened)
+    gradients = NetworkGradients(plan, own, scaling)
+    with timed:
+        trained = federated.train(plan, gradients, descent.start(plan, stored), scaling.rows, progress, sums)
+
+    has_diverged = trained.peak > descent.LARGEST_WEIGHT / 2
+    known = {
+        _DIVERGED: np.array(has_diverged),
+        "rows": np.array(scaling.rows),
+        "means": scaling.means,
+        "gains": scaling.inverse_scales,
+        "label_gain": scaling.inverse_scales[-1],
+    }
+    for number, (weight, bias) in enumerate(descent.layers_of(plan, trained.parameters)):
+        known |= {f"weight:{number}": weight, f"bias:{number}": bias}
+
+    layout = outputs_of(plan)
+    shares = {name: np.zeros(output.shape, np.int64) for name, output in layout.items()}
+    if sums.is_leader:
+        shares |= {name: encode(known[name], layout[name].precision) for name in layout if name in known}
+    if plan.job.data.holdout:  # An outside dealer cannot tell whether training has diverged, so this runs either way.
+        measure = functools.partial(gradients.metric_terms, trained.parameters)
+        shares["metrics"] = noisy_metrics(plan, own.rows, measure, sums, progress)
+    if has_diverged:  # The other values then mean nothing.
+        return {name: share if name == _DIVERGED else np.zeros_like(share) for name, share in shares.items()}
+    return shares
