@@ -1,4 +1,7 @@
-"""Times boosted trees, a CNN's step and batch prediction, beside their plaintext libraries and stock CrypTen."""
+"""Times boosted trees, a CNN's step and batch prediction, beside their plaintext libraries and stock CrypTen.
+
+The case `colluders`, which runs only if it is named, gives the accuracy of private training over eight owners.
+"""
 
 import argparse
 import statistics
@@ -10,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from colluders import accuracy_by_colluders
 from jobs import BATCH, NETWORK, finished, run_job, run_peer, spread, step_seconds, timed, write_files
 from memory import peak_memory
 from shapes import convolutional, dense
@@ -99,12 +103,17 @@ def report(what, ours, crypten, plain):
 
 
 def main():
-    cases = {"trees": trees, "cnn": cnn, "prediction": prediction}
+    timings = {"trees": trees, "cnn": cnn, "prediction": prediction}
+    cases = timings | {"colluders": accuracy_by_colluders}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", choices=cases, nargs="+", default=cases)
+    parser.add_argument("--cases", choices=cases, nargs="+", default=timings)
     parser.add_argument("--rows", type=int, nargs="+", default=[30_000, 300_000], help="for the trees")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--data", type=Path, help="for colluders: the folder that has adult/ and mnist/")
+    parser.add_argument("--private-rows", type=int, help="for colluders: use only so many training rows")
     options = parser.parse_args()
+    if "colluders" in options.cases and not options.data:
+        parser.error("the case colluders needs --data")
     with tempfile.TemporaryDirectory() as folder:
         for case in options.cases:
             cases[case](Path(folder), options)
