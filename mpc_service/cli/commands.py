@@ -42,17 +42,21 @@ PartyOptions = Annotated[
     ),
 ]
 Kept = Annotated[Path | None, typer.Option("--home", metavar="DIR", help="Keep the members' state and logs here.")]
+Dealer = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The party that deals, or none.", show_default="an outside dealer is started"),
+]
 
 _SHORT_EXPIRY = "--expiry=300"  # Not for a study, whose last analysis starts only when the others have ended.
 
 
 @app.command()
-def demo(as_json: AsJson = False, out: Out = None) -> None:
+def demo(as_json: AsJson = False, out: Out = None, dealer: Dealer = None) -> None:
     """Three clinics train a model on data that ships with scikit-learn."""
     require_full_install("`demo`")
     print(INTRODUCTION, file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
-        _run_locally(JOB, Path(), write_clinics(Path(folder)), None, as_json, out, LocalReading())
+        _run_locally(JOB, Path(), write_clinics(Path(folder)), None, as_json, out, LocalReading(), dealer)
 
 
 @app.command()
@@ -65,6 +69,7 @@ def run(
     out: Out = None,
     home: Kept = None,
     party_option: PartyOptions = None,
+    dealer: Dealer = None,
 ) -> None:
     """Start a consortium on this machine, run one job or study, and stop."""
     require_full_install("`run`")
@@ -73,7 +78,7 @@ def run(
     if stays_at_nodes and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
     local_reading = LocalReading.from_command_line(reading, party_option or [])
-    _run_locally(parsed, job.parent, _files(party or []), home, as_json, out, local_reading)
+    _run_locally(parsed, job.parent, _files(party or []), home, as_json, out, local_reading, dealer)
 
 
 @app.command()
@@ -87,6 +92,7 @@ def up(
     home: Kept = None,
     ask: Annotated[bool, typer.Option("--ask", help="Have each owner approve jobs, on a page of its own.")] = False,
     party_option: PartyOptions = None,
+    dealer: Dealer = None,
 ) -> None:
     """Start a consortium on this machine, with its console, until Ctrl-C. Without --party, it is the demo's clinics."""
     require_full_install("`up`")
@@ -96,7 +102,10 @@ def up(
     with tempfile.TemporaryDirectory(prefix="mpc-demo-") as folder:
         files = _files(party) if party else write_clinics(Path(folder))
         local_reading = LocalReading.from_command_line(reading, party_option or [])
-        with LocalConsortium(files, dataset, home, port, unit=unit, asks=ask, reading=local_reading) as consortium:
+        consortium = LocalConsortium(
+            files, dataset, home, port, unit=unit, asks=ask, reading=local_reading, dealer=dealer
+        )
+        with consortium:
             consortium.print_review()
             _print_instructions(consortium, list(files), dataset)
             while True:
@@ -153,6 +162,7 @@ def _run_locally(
     as_json: bool,
     out: Path | None,
     reading: LocalReading,
+    dealer: str | None,
 ) -> None:
     from mpc_service.client.local_members import ONE_TRY
     from mpc_service.local import LocalConsortium
@@ -165,10 +175,13 @@ def _run_locally(
     make_folder(out)
     make_folder(home)
     _stop_on_signals()
-    print(f"Starting {', '.join(files)}, the dealer and the front end.", file=sys.stderr)
+    started = list(files) if dealer else [*files, "the dealer"]
+    print(f"Starting {', '.join(started)} and the front end.", file=sys.stderr)
     unit = job.privacy.unit if job.privacy else None
     options = ONE_TRY if isinstance(job, Study) else (*ONE_TRY, _SHORT_EXPIRY)
-    consortium = LocalConsortium(files, dataset, home, options=options, unit=unit, reading=reading, stands_in=True)
+    consortium = LocalConsortium(
+        files, dataset, home, options=options, unit=unit, reading=reading, stands_in=True, dealer=dealer
+    )
     with consortium:
         consortium.print_review()
         client = consortium.client

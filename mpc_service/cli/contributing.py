@@ -89,7 +89,8 @@ def contribute(
     client = Client(invited.url, invited.code, ca, also=roster.only("frontend").certificate)
     _send(client, upload)
     print(one_line(f"Sent {upload.rows:,} rows of {', '.join(terms.columns)} to {terms.dataset!r}."))
-    print(f"It takes all of {', '.join(terms.parties)} together, or one of them with the dealer, to read them.")
+    print(f"It takes all of {', '.join(terms.parties)} together to read them.")
+    print("In a job that uses them, its dealer with a holder of its shares could too, and so could all its holders.")
     if fingerprint is None:
         print(f"That holds if their roster has the fingerprint {roster.fingerprint}. --fingerprint checks it first.")
 

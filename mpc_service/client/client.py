@@ -49,6 +49,7 @@ class Client(SubmissionCalls):
         unit: str | None = None,
         home: str | Path | None = None,
         party_options: Mapping[str, Mapping[str, Any]] | None = None,
+        dealer: str | None = None,
         **reading: Any,
     ) -> Iterator["Client"]:
         """Run a whole consortium on this machine for the length of a `with` block.
@@ -63,6 +64,7 @@ class Client(SubmissionCalls):
             unit: The column that identifies the privacy unit of differentially private jobs. The default is the row.
             home: A folder in which to keep the members' state and logs. Without it, nothing is kept.
             party_options: For a party's name, reading options that are for it alone.
+            dealer: The party that deals in place of an outside dealer, or `"none"` for jobs that are only noisy sums.
             **reading: The options of `mpc-party data add`, such as `missing="?"` or `type={"race": "category"}`. Each
                 applies to every party that has the column.
 
@@ -75,7 +77,10 @@ class Client(SubmissionCalls):
 
         kept_home = Path(home) if home else None
         options = LocalReading(reading, party_options or {})
-        with as_files(tables) as files, LocalMembers(files, dataset, kept_home, unit=unit, reading=options) as members:
+        with (
+            as_files(tables) as files,
+            LocalMembers(files, dataset, kept_home, unit=unit, reading=options, dealer=dealer) as members,
+        ):
             members.print_review()
             yield Client(members.url, members.token)
 
@@ -230,16 +235,26 @@ class Client(SubmissionCalls):
             What `run` returns, marked as made up.
         """
         require_full_install("A mock run")
-        from mpc_service.client.mock_members import MockMembers
+        from mpc_service.client.mock_members import MockMembers, with_roles
 
         asked, folder = read(job)
         checked = self.check(self.with_graph(asked, folder))
-        planned = checked.analyses.values() if isinstance(checked, CheckedStudy) else [checked]
+        planned = list(checked.analyses.values()) if isinstance(checked, CheckedStudy) else [checked]
+        outside = [node.name for node in self.nodes() if node.role == "dealer"]
         if isinstance(asked, Study):
-            asked = asked.model_copy(update={"adds_to": None})  # That study is at the real front end alone.
+            analyses = {
+                name: with_roles(analysis, own, outside)
+                for (name, analysis), own in zip(asked.analyses.items(), planned, strict=True)
+            }
+            # The study that it adds to is at the real front end alone.
+            asked = asked.model_copy(update={"analyses": analyses, "adds_to": None, "compute": None})
+        else:
+            asked = validated(Job, with_roles(asked.model_dump(exclude_unset=True), planned[0], outside))
+        roles = [own.roles for own in planned if own.roles]
+        core = [name for own in roles for name in [*own.holders, own.dealer] if name and name not in outside]
         with (
             tempfile.TemporaryDirectory(prefix="mpc-mock-") as tables,
-            MockMembers(self.datasets(), [own.job for own in planned], Path(tables)) as members,
+            MockMembers(self.datasets(), [own.job for own in planned], Path(tables), core) as members,
         ):
             mock = Client(members.url, members.token)
             return mock.run(mock.with_graph(asked, folder), progress=progress)

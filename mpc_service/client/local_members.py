@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import os
 import re
 import signal
@@ -19,21 +20,25 @@ from pydantic import TypeAdapter
 from mpc_service.client.connection import Connection, UnreachableError
 from mpc_service.client.local_reading import LocalReading, review_lines
 from mpc_service.common.forks import Child, ForkServer, run_program
-from mpc_service.common.home import Home
+from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.common.process import BAD_INPUT_STATUS, printable
 from mpc_service.common.reading.doubts import SharedReview
 from mpc_service.common.resources import usable_cores
 from mpc_service.contract import limits
-from mpc_service.contract.errors import InputError, ServiceError
+from mpc_service.contract.errors import InputError, ServiceError, required
+from mpc_service.contract.members.enrolment import LOCAL_PARTY_POLICY
 from mpc_service.contract.members.identity import Identity
-from mpc_service.contract.members.roster import NAME_PATTERN, RESERVED, Role, Roster
+from mpc_service.contract.members.roster import NAME_PATTERN, NOBODY, RESERVED, Role, Roster
+from mpc_service.contract.plan.roles import likely_core
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.heartbeats import idle_pause_seconds
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE
 from mpc_service.contract.wire.views import Node
 
 ONE_TRY = ("--attempts=1", "--patience=60")  # For a consortium in which nobody starts a dead member again.
+OUTSIDE_DEALER = "dealer"
 _START_SECONDS = 120
-_OTHER_MEMBERS: dict[str, Role] = {"dealer": "dealer", "frontend": "frontend"}
+_BATCH = 8  # How many members run a command at once.
 _APPROVE_ALL = b"auto_approve: all\n"
 _EXPORT_MODULE = "mpc_service.contract.models.onnx.export"  # Verifying a result needs it.
 
@@ -42,10 +47,11 @@ PRELOADED_MODULES = {
     "parties": ["parties.cli", "parties.node.preload"],
     "mpc_service": ["mpc_service.cli", "mpc_service.frontend.server", _EXPORT_MODULE],
 }
+_INPUT_ONLY_MODULES = ["parties.cli", "parties.node.worker"]  # The same for parties that never load torch.
 
 
 class LocalMembers:
-    """A context that runs the parties, the dealer and the front end as processes on this machine.
+    """A context that runs the parties, any outside dealer and the front end as processes on this machine.
 
     Attributes:
         home: The folder in which each member has a folder of its name, with its log.
@@ -67,6 +73,7 @@ class LocalMembers:
         asks: bool = False,
         reading: LocalReading | None = None,
         stands_in: bool = False,
+        dealer: str | None = None,
     ) -> None:
         """Check the parties' names. Nothing starts until the context is entered.
 
@@ -81,9 +88,17 @@ class LocalMembers:
             reading: The options with which the parties read their tables.
             stands_in: Whether the caller stands in for the owners, since nobody else is there to answer. A party that
                 approves every job then also approves a study that the check against differencing leaves to its owner.
+            dealer: The party that deals by default, or `"none"`. No outside dealer is then started, and of more than
+                eight parties those outside the default core only give input.
         """
         _check_party_names(list(files))
+        if dealer is not None and dealer not in [*files, NOBODY]:
+            raise InputError(f"{dealer!r} cannot deal, since it is no party. Choose from {', '.join(files)}, or none.")
         self._files = files
+        self._dealer = dealer
+        self._nodes: dict[str, Role] = dict.fromkeys(files, "party")
+        if dealer is None:
+            self._nodes[OUTSIDE_DEALER] = "dealer"
         self._reading_arguments = (reading or LocalReading()).arguments(files)
         self._dataset = dataset
         self._given_home = home
@@ -101,10 +116,12 @@ class LocalMembers:
         with self._cleanup:  # Undoes the start if it fails.
             self.home = self._given_home or self._temporary_home()
             self._claim_home()
-            self._fork_servers = {program: self._start_fork_server(program) for program in PRELOADED_MODULES}
+            self._fork_servers = {program: self._start_fork_server(own) for program, own in PRELOADED_MODULES.items()}
             self._port = self._reserve_port(self._port)
             self.url = f"http://{channels.LOOPBACK}:{self._port}"
-            self._enrol()
+            self._roster = self._enrol()
+            if any(member.input_only for member in self._roster.members):
+                self._light_fork_server = self._start_fork_server(_INPUT_ONLY_MODULES)
             self._cleanup.callback(self._stop)
 
             # The parties' fork server takes the longest to load, so all that can be done without it comes first.
@@ -114,7 +131,7 @@ class LocalMembers:
             importlib.import_module(_EXPORT_MODULE)
 
             self._set_up_parties()
-            for name in [*self._files, "dealer"]:
+            for name in self._nodes:
                 self._launch(name)
             self._wait_for_nodes(started)
             self._cleanup = self._cleanup.pop_all()
@@ -137,11 +154,11 @@ class LocalMembers:
             self._launch(name)
         return dead
 
-    def _start_fork_server(self, program: str) -> ForkServer:
+    def _start_fork_server(self, modules: list[str]) -> ForkServer:
         environment = dict(os.environ)
         for variable in ("MPC_SERVICE_DATABASE", PROXY_VARIABLE):  # They are meant for a member of another consortium.
             environment.pop(variable, None)
-        server = ForkServer.spawned(PRELOADED_MODULES[program], environment)
+        server = ForkServer.spawned(modules, environment)
         self._cleanup.callback(server.close)
         return server
 
@@ -153,7 +170,7 @@ class LocalMembers:
 
         The lock of the front end's folder stands for the whole consortium. Each node takes its own when it starts.
         """
-        nodes = [Home(self.home / name) for name in [*self._files, "dealer"]]
+        nodes = [Home(self.home / name) for name in self._nodes]
         try:
             for node in nodes:
                 if node.exists():
@@ -171,24 +188,32 @@ class LocalMembers:
             raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
         return int(reservation.getsockname()[1])
 
-    def _enrol(self) -> None:
-        """Give each member a key unless it has one, a new address, and the roster of them all."""
-        roles: dict[str, Role] = dict.fromkeys(self._files, "party")
-        members = []
-        for name, role in (roles | _OTHER_MEMBERS).items():
-            home = Home(self.home / name)
-            address = f"{channels.LOOPBACK}:{self._reserve_port()}"
-            identity = home.identity() if home.exists() else Identity.create(name, role, address)
-            member = identity.member.model_copy(update={"address": address})
+    def _enrol(self) -> Roster:
+        """Give each member a key unless it has one, a new card, and the roster of them all."""
+        identities = [self._identity(name, role) for name, role in self._nodes.items()]
+        identities.append(self._identity("frontend", "frontend"))
+        roster = Roster(members=[identity.member for identity in identities], default_dealer=self._dealer)
+        if self._dealer:
+            roster = _with_input_only_cards(roster)
+        for identity, member in zip(identities, roster.members, strict=True):
+            home = Home(self.home / member.name)
             home.save_identity(replace(identity, member=member))
-            members.append(member)
-            if role == "party":
+            home.save_roster(roster)
+            if member.role == "party":
                 self._set_policy(home)
-        for member in members:
-            Home(self.home / member.name).save_roster(Roster(members=members))
+        return roster
+
+    def _identity(self, name: str, role: Role) -> Identity:
+        """Give a member's identity, with a new address."""
+        home = Home(self.home / name)
+        address = f"{channels.LOOPBACK}:{self._reserve_port()}"
+        identity = home.identity() if home.exists() else Identity.create(name, role, address)
+        return replace(identity, member=identity.member.model_copy(update={"address": address, "input_only": False}))
 
     def _set_policy(self, home: Home) -> None:
         """Add or remove the policy that approves every job. One that an owner wrote is left alone."""
+        if not (home.path / POLICY_DEFAULTS).exists():
+            home.write(POLICY_DEFAULTS, json.dumps(LOCAL_PARTY_POLICY).encode())
         policy = home.path / "policy.yaml"
         if not self._asks and not policy.exists():
             home.write(policy.name, _APPROVE_ALL)
@@ -215,11 +240,15 @@ class LocalMembers:
         return ["parties", "data", "add-local", str(file), f"--name={self._dataset}", *self._reading_arguments[party]]
 
     def _run_commands(self, commands: dict[str, list[str]]) -> dict[str, str]:
-        """Run a command as each of these members, all at once, and return what each printed."""
+        """Run a command as each of these members, several at once, and return what each printed."""
         log_offsets = {name: self._log(name).stat().st_size for name in commands}
-        for name, command in commands.items():
-            self._spawn(name, command, captures_output=True)
-        printed = {name: _read_output(self.processes[name]) for name in commands}
+        names = list(commands)
+        printed: dict[str, str] = {}
+        for start in range(0, len(names), _BATCH):
+            batch = names[start : start + _BATCH]
+            for name in batch:
+                self._spawn(name, commands[name], captures_output=True)
+            printed |= {name: _read_output(self.processes[name]) for name in batch}
 
         failed = [name for name in commands if self.processes[name].wait() != 0]
         if not failed:
@@ -242,7 +271,7 @@ class LocalMembers:
                 nodes = TypeAdapter(list[Node]).validate_json(connection.call("GET", "/v1/parties"))
                 if all(node.seen and node.seen > started for node in nodes):
                     return
-            time.sleep(0.05)
+            time.sleep(idle_pause_seconds(self._roster) / 4)
         raise ServiceError("The nodes did not come up in time. Run again with --home, and see the logs there.")
 
     def _check_running(self) -> None:
@@ -259,8 +288,7 @@ class LocalMembers:
         if name == "frontend":
             command = ["mpc_service", "serve", f"--port={self._port}", *self._options]
         else:
-            nodes = len(self._files) + 1
-            threads = max(1, usable_cores() // nodes)
+            threads = max(1, usable_cores() // len(likely_core(self._roster)))
             command = ["parties", "serve", f"--threads={threads}"]
             if self._stands_in:
                 command.append("--stand-in")
@@ -272,7 +300,8 @@ class LocalMembers:
     def _spawn(self, name: str, command: list[str], captures_output: bool) -> None:
         """Each member leads a process group, which takes its workers with it."""
         command = [*command, f"--home={self.home / name}"]
-        server = self._fork_servers[command[0]]
+        is_input_only = required(self._roster.find(name)).input_only
+        server = self._light_fork_server if is_input_only else self._fork_servers[command[0]]
         self.processes[name] = server.start(run_program, command, self._log(name), captures_output)
 
     def _log(self, name: str) -> Path:
@@ -288,8 +317,20 @@ class LocalMembers:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
+def _with_input_only_cards(roster: Roster) -> Roster:
+    """Make each party input-only that would not compute by default, which spares it torch and a port."""
+    core = likely_core(roster)
+    members = [
+        member.model_copy(update={"address": None, "input_only": True})
+        if member.role == "party" and member.name not in core
+        else member
+        for member in roster.members
+    ]
+    return roster.model_copy(update={"members": members})
+
+
 def _check_party_names(names: list[str]) -> None:
-    taken = [*_OTHER_MEMBERS, *RESERVED]
+    taken = [OUTSIDE_DEALER, "frontend", *RESERVED]
     for name in names:
         if not re.fullmatch(NAME_PATTERN, name) or name.lower() in taken:
             raise InputError(

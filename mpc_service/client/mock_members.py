@@ -3,14 +3,16 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from mpc_service.client.local_members import ONE_TRY, LocalMembers
+from mpc_service.client.local_members import ONE_TRY, OUTSIDE_DEALER, LocalMembers
 from mpc_service.client.mock_tables import write_tables
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.declarations import CONTRIBUTORS
 from mpc_service.contract.job.schema import Budget, Schema
+from mpc_service.contract.members.roster import NOBODY
 from mpc_service.contract.validation.draft import Job
-from mpc_service.contract.wire.views import Dataset
+from mpc_service.contract.wire.views import Checked, Dataset
 
 
 class MockMembers(LocalMembers):
@@ -20,8 +22,14 @@ class MockMembers(LocalMembers):
     and so each result, as made up.
     """
 
-    def __init__(self, datasets: Sequence[Dataset], jobs: Sequence[Job], folder: Path) -> None:
-        """Write the tables in `folder`. `jobs` are as the real front end has filled them in, and so name parties."""
+    def __init__(
+        self, datasets: Sequence[Dataset], jobs: Sequence[Job], folder: Path, core: Sequence[str] = ()
+    ) -> None:
+        """Write the tables in `folder`.
+
+        `jobs` are as the real front end has filled them in, and so name parties. `core` are the parties that compute
+        for them, of which some may have no table.
+        """
         for job in jobs:
             _check_can_be_mocked(job, datasets)
         parties = {party for job in jobs for party in job.data.parties or []}
@@ -33,6 +41,7 @@ class MockMembers(LocalMembers):
         self._tables = write_tables(self._datasets, folder, keys=[key for job in jobs for key in job.data.keys])
         files = {party: file for tables in self._tables.values() for party, file in tables.items()}
         super().__init__(files, self._datasets[0].name, options=(*ONE_TRY, "--made-up"), stands_in=True)
+        self._nodes |= dict.fromkeys(core, "party")
 
     def _set_up_parties(self) -> None:
         """Offer each table under the real schema, which the owner's command checks it against."""
@@ -60,6 +69,19 @@ class MockMembers(LocalMembers):
             if column.type == "category" and column.values:
                 command.append(f"--type={name}={'code' if column.verbatim else 'category'}")
         return command
+
+
+def with_roles(job: dict[str, Any], checked: Checked, outside: Sequence[str]) -> dict[str, Any]:
+    """Write into a job the roles that the real front end gave it, unless they are those of a mock anyway.
+
+    `outside` names any outside dealer of the real consortium.
+    """
+    written = {key: value for key, value in job.items() if key != "compute"}
+    roles = checked.roles
+    if not roles or (roles.dealer in outside and roles.holders == checked.job.data.parties):
+        return written
+    dealer = OUTSIDE_DEALER if roles.dealer in outside else roles.dealer or NOBODY
+    return written | {"compute": {"dealer": dealer, "holders": roles.holders}}
 
 
 def _terms(dataset: str, budget: Budget) -> list[str]:

@@ -16,7 +16,7 @@ from mpc_service.contract.wire.outcome import DryRun
 from parties.cli.options import HOME, RequestId, operator, party
 from parties.cli.results import result_lines
 from parties.node.copies import released_result
-from parties.node.describe import Sections, describe_cost, describe_request
+from parties.node.describe import NO_DRY_RUN, Sections, describe_cost, describe_request
 from parties.node.describe_study import describe_study, total_cost
 from parties.node.policy import Policy, read_policy
 from parties.node.record import record_of
@@ -62,7 +62,8 @@ def show(job: RequestId, home: Path = HOME) -> None:
     else:
         requests = [Requests(node).find(job)]
         is_open_to_answer = requests[0].state == "pending" and not requests[0].parsed.study
-    with start_fork_server(threads=1) as forks:  # Before reading the table starts any thread.
+    input_only = node.identity().member.input_only
+    with start_fork_server(1, input_only) as forks:  # Before reading the table starts any thread.
         if study:
             description = describe_study(node, study)
             _print(description.sections)
@@ -73,7 +74,8 @@ def show(job: RequestId, home: Path = HOME) -> None:
             _print(describe_request(node, requests[0]))
         if requests:
             print("\nCost of all the analyses" if study else "Cost", flush=True)
-            print(f"  {describe_cost(total_cost([_dry_run(forks, node, request) for request in requests]))}")
+            runs = [] if input_only else [_dry_run(forks, node, request) for request in requests]
+            print(f"  {describe_cost(total_cost(runs)) if runs else NO_DRY_RUN}")
     if is_open_to_answer:
         print(f"\nAnswer with `mpc-party approve {job}` or `mpc-party reject {job} --reason TEXT`.")
 

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from mpc_service.common.process import one_line
+from mpc_service.contract.errors import InputError
 from parties.cli.options import HOME, party
+from parties.node.audits import why_no_audits
 
 app = typer.Typer()
 
@@ -23,9 +25,11 @@ def audit(
 
     Nothing leaves this node.
     """
-    from parties.node.auditing import audit_model  # It loads scikit-learn.
-
     party_home = party(home)
+    if why_not := why_no_audits(party_home):
+        raise InputError(f"This node cannot audit a model: {why_not}.")
+    from parties.node.auditing import audit_model  # It loads scikit-learn and torch.
+
     stages: set[str] = set()
 
     def report(stage: str, *_: int) -> None:

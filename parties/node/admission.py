@@ -3,7 +3,7 @@
 from pydantic import ValidationError
 
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.job.schema import Schema, is_complete
 from mpc_service.contract.levels import fold
@@ -19,6 +19,7 @@ from mpc_service.contract.validation.plans import parse_plan
 from mpc_service.contract.validation.propensity_jobs import propensity_job
 from mpc_service.contract.validation.signed_jobs import narrowing
 from mpc_service.contract.validation.study import signed_job_of
+from parties.data.embedding import load_embedder
 from parties.node.models import Models
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
@@ -52,6 +53,26 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
     read_policy(home).check_roles(plan.topology, roster)
     if member.name in plan.topology.signers:
         _admit_at_party(home, plan, signed_job, is_new)
+
+
+def encoder_refusal(home: Home, plan: Plan) -> str:
+    """Say why an input-only party could not embed its columns for the job, or nothing if it could.
+
+    Such a party often has a small installation, and nobody at hand when the job runs. This may download an encoder, so
+    it must not be called inside a transaction.
+    """
+    member = home.identity().member
+    own_columns = set(map(fold, plan.columns_of(member.name)))
+    features = [feature for name, feature in plan.job.data.embedded.items() if fold(name) in own_columns]
+    if not member.input_only or not features:
+        return ""
+    try:
+        admit(home, plan)  # Nothing is downloaded for a job that the policy refuses.
+        for feature in features:
+            load_embedder(feature, threads=1)
+    except ServiceError as error:
+        return str(error)
+    return ""
 
 
 def _check_roles(plan: Plan, roster: Roster) -> None:

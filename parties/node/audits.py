@@ -108,6 +108,13 @@ class Audit(BaseModel):
         return plots.svg(draw)
 
 
+def why_no_audits(home: Home) -> str | None:
+    """Return why this node can audit no model at all, or None if it can."""
+    if home.identity().member.input_only:
+        return "an audit needs torch, which an input-only party does not load; ask a party that computes for its own"
+    return None
+
+
 def why_not_auditable(plan: Plan, party: str) -> str | None:
     """Return why this party cannot audit the plan's model, or None if it can."""
     if not plan.rows_of(party):

@@ -49,6 +49,7 @@ RECIPIENTS = "To whom"
 REQUEST = "Request"
 COALITIONS = "Who together could read the rows"
 
+NO_DRY_RUN = "This node only gives input, and cannot make a dry run. The analyst's quote has the job's cost."
 _ESCAPES_GATE = "THIS OPENS WHAT A SECRET MODEL LEARNT, AND THAT MODEL HAS NOT PASSED YOUR GATE."
 
 

@@ -7,6 +7,7 @@ from mpc_service.common.forks import ForkServer
 from mpc_service.common.home import Home
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
+from parties.node.audits import why_no_audits
 from parties.node.requests import Request
 from parties.node.supervisor import Auditing, Quote, Work
 
@@ -34,6 +35,8 @@ class BackgroundWork:
 
     def start_audit(self, model: str, result: bytes) -> None:
         """Start the leak audit of a model. `result` is its result.json, or empty if the node has what it needs."""
+        if why_not := why_no_audits(self.home):
+            raise InputError(f"This node cannot audit a model: {why_not}.")
         with self._lock:
             if self.audit and not self.audit.outcome:
                 raise InputError("Another audit is running. Wait for it to end.")

@@ -11,9 +11,9 @@ from mpc_service.common.pages.serving import Fields, SmallForm, form, go_to
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.charges import budget_conflict
 from parties.node import log
-from parties.node.audits import stored_audits, why_not_auditable
+from parties.node.audits import stored_audits, why_no_audits, why_not_auditable
 from parties.node.database import transaction
-from parties.node.describe import describe_cost, describe_request
+from parties.node.describe import NO_DRY_RUN, describe_cost, describe_request
 from parties.node.ledger import Ledger
 from parties.node.policy import read_policy
 from parties.node.requests import Requests
@@ -85,6 +85,8 @@ def show_request(job: Id, node: Node, clock: TheClock = SYSTEM_CLOCK) -> Respons
 @router.get("/requests/{job}/cost")
 def show_cost(job: Id, node: Node, clock: TheClock) -> Response:
     """Show a request's cost. Until its dry run is done, the answer has the browser ask again."""
+    if node.home.identity().member.input_only:
+        return page("cost.html", is_done=True, cost=NO_DRY_RUN)
     work = node.dry_run(Requests(node.home, clock).find(job))
     outcome = work.outcome if work else None
     cost = describe_cost(outcome.dry_run) if outcome and outcome.dry_run else None
@@ -149,7 +151,7 @@ def show_audit(job: Id, node: Node, clock: TheClock) -> Response:
         raise HTTPException(404, "This job trained no model.")
     work = node.audit if node.audit and node.audit.task.id == plan.model.card.id else None
     outcome = work.outcome if work else None
-    why_not = why_not_auditable(plan, node.home.card().name)
+    why_not = why_no_audits(node.home) or why_not_auditable(plan, node.home.card().name)
     audit = stored_audits(node.home).get(plan.model.card.id)
     return page("audit.html", plan=plan, work=work, outcome=outcome, why_not=why_not, audit=audit)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from mpc_service.common.pages.serving import Fields, SmallForm, go_to
 from mpc_service.contract.errors import InputError
-from parties.node.describe import describe_cost
+from parties.node.describe import NO_DRY_RUN, describe_cost
 from parties.node.describe_study import describe_study, total_cost
 from parties.node.requests import Requests
 from parties.node.studies import Studies
@@ -34,6 +34,8 @@ def show_study(study_id: Id, node: Node, clock: TheClock) -> Response:
 @router.get("/{study_id}/cost")
 def show_cost(study_id: Id, node: Node, clock: TheClock) -> Response:
     """Show the cost of all a study's analyses. Until each has had its dry run, the browser asks again."""
+    if node.home.identity().member.input_only:
+        return page("cost.html", is_done=True, cost=NO_DRY_RUN)
     runs = []
     for request in Studies(node.home, clock).find(study_id).costed:
         work = node.dry_run(request)

@@ -67,7 +67,7 @@ class Draft:
     def shared(self, group: Group) -> Group:
         """Keep those of a group's settings that apply to the job, or to some analysis of the study."""
         subjects = [analysis.subject for analysis in self.analyses if analysis.task.name != "release"]
-        if group is settings.PURPOSE:
+        if group in (settings.PURPOSE, settings.ROLES):
             subjects = [self.shown.subject]
         used = [setting for setting in group.settings if any(applicable([setting], own) for own in subjects)]
         return Group(group.title, used)
@@ -86,8 +86,9 @@ class Draft:
         for key, value in reversed(shared_data.items()):
             if key not in job.setdefault("data", CommentedMap()):
                 job["data"].insert(0, key, value)
-        if privacy := shared.pop("privacy", None):
-            job["privacy"] = privacy
+        for key in ("privacy", "compute"):
+            if section := shared.pop(key, None):
+                job[key] = section
         for place, (key, value) in enumerate(shared.items()):
             job.insert(place, key, value)
         return job
@@ -102,7 +103,7 @@ class Draft:
         return study
 
     def _shared(self) -> Written:
-        """Write what a study has once: its title and purpose, the rows that it is about, and its privacy."""
+        """Write what a study has once: its title and purpose, the rows that it is about, its privacy and its roles."""
         written: Written = {}
         self._write(written, self.shared(settings.PURPOSE).settings, self.fields)
         if cohort := self.shared(settings.COHORT).settings:
@@ -114,6 +115,7 @@ class Draft:
             if owners_default := self.drafter.privacy(self._epsilon):
                 written["privacy"] = owners_default
             self._write(written, privacy, self.fields)
+        self._write(written, settings.ROLES.settings, self.fields)
         return written
 
     @property

@@ -179,6 +179,13 @@ PRIVACY = Group(
         Setting("privacy.unit", "The column that names a person", "column", "If a person has several rows."),
     ],
 )
+ROLES = Group(
+    "Who computes",
+    [
+        Setting("compute.dealer", "The dealer", "text", "A member, or none. By default the roster decides.", "west"),
+        Setting("compute.holders", "The holders of shares", "names", "Two parties, or all.", "north, south"),
+    ],
+)
 
 # What each analysis has for itself.
 FORMULA = Setting(
