@@ -18,6 +18,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 ROLES = {"north": "party", "south": "party", "west": "party", "dealer": "dealer", "frontend": "frontend"}
+DEALER = os.environ.get("MPC_DEALER")  # The clinic that deals, if there is no outside dealer.
+if DEALER:
+    del ROLES["dealer"]
 STATE = Path("/state")
 PORT, CARD_PORT = 7000, 7001
 GREETING = """
@@ -69,6 +72,8 @@ def _accept_roster(program: str, scratch: Path) -> None:
                 (scratch / name).write_bytes(card.read())
             time.sleep(0.2)
     listing = _run(program, "roster", "add", scratch / "roster.json", *(scratch / name for name in ROLES))
+    if DEALER:
+        listing = _run(program, "roster", "dealer", scratch / "roster.json", DEALER)
     fingerprint = listing.split()[-1]
     print(_run(program, "roster", "accept", scratch / "roster.json", f"--fingerprint={fingerprint}"))
 

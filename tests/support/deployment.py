@@ -1,6 +1,7 @@
 """A consortium as its operators run it: each member is a process of its program, in a folder of its own."""
 
 import contextlib
+import json
 import os
 import ssl
 import time
@@ -12,9 +13,10 @@ import pandas as pd
 import psutil
 
 from mpc_service.client import Client, UnreachableError
-from mpc_service.common.home import Home
+from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
+from mpc_service.contract.members.enrolment import LOCAL_PARTY_POLICY
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.validation.draft import Job
@@ -39,6 +41,8 @@ ENDLESS = job("mlp", features=FEATURES, training={"epochs": 1000, "batch_size": 
 _PLAIN = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody, and so spares each client loading certificates.
 _HOOKS = Path(__file__).with_name("hooks")
 _ROLES = {"frontend": "frontend", "relay": "relay", "dealer": "dealer", "north": "party", "south": "party"}
+_TABLES = {"north": TABLE[:120], "south": TABLE[120:].assign(dirty=[MARKER] + [2.5] * 79)}
+_TABLES_OF_OWNERS_ALONE = {"north": TABLE[:60], "south": TABLE[60:110], "west": TABLE[110:160], "clinic": TABLE[160:]}
 
 
 def eventually(condition, seconds=90):
@@ -73,21 +77,30 @@ class Loopback:
 
 
 class Deployment(contextlib.ExitStack):
-    """With a `relay`, south has no address. The parties approve every job until a test changes their policies."""
+    """With a `relay`, south has no address. The parties approve every job until a test changes their policies.
 
-    def __init__(self, folder, database=None, relay=False, hosts=None):
+    With `owners_alone` there is no outside dealer. West then deals, and a clinic only gives input.
+    """
+
+    def __init__(self, folder, database=None, relay=False, hosts=None, owners_alone=False):
         super().__init__()
         self.folder, self.hosts = folder, hosts or Loopback(self)
-        self.homes = {name: Home(folder / name) for name in _ROLES if relay or name != "relay"}
+        tables = _TABLES_OF_OWNERS_ALONE if owners_alone else _TABLES
+        roles = _ROLES | dict.fromkeys(tables, "party")
+        is_absent = {"relay": not relay, "dealer": owners_alone}
+        self.homes = {name: Home(folder / name) for name in roles if not is_absent.get(name)}
         self.options = {name: ["--threads=1"] for name in self.homes}
         self.processes = {}
         for name, home in self.homes.items():
-            address = None if relay and name == "south" else self.hosts.address(name)
-            home.save_identity(Identity.create(name, _ROLES[name], address))
+            input_only = name == "clinic"
+            address = None if input_only or (relay and name == "south") else self.hosts.address(name)
+            home.save_identity(Identity.create(name, roles[name], address, input_only=input_only))
         self.accept_cards()
-        for name, table in {"north": TABLE[:120], "south": TABLE[120:].assign(dirty=[MARKER] + [2.5] * 79)}.items():
+        for name, table in tables.items():
             self.offer(name, table)
             self.set_policy(name, "auto_approve: all")
+            if owners_alone:
+                self.homes[name].write(POLICY_DEFAULTS, json.dumps(LOCAL_PARTY_POLICY).encode())
         host, port = self.hosts.address("frontend").split(":")
         self.url = f"http://{host}:{port}" if host == channels.LOOPBACK else f"https://{host}:{port}"
         self.options["frontend"] = [f"--host={host}", f"--port={port}", "--rate=1000000"]
@@ -144,7 +157,7 @@ class Deployment(contextlib.ExitStack):
             stderr=output,
             env=self.environment | {"MPC_TEST_HOLD": str(self.folder / "hold" / name)},
             prefix=self.hosts.prefix(name),
-            hooks=_HOOKS if _ROLES.get(name) == "party" else None,
+            hooks=_HOOKS if name in ("north", "south", "west") else None,
         )
 
     def start(self, *names):

@@ -46,7 +46,7 @@ def mean_of(column, **more):
     return {"task": "statistics", "statistics": {"mean": {"kind": "mean", "column": column}}} | more
 
 
-def plans_of(home, analyses, key=None, parties=("north", "south"), **written):
+def plans_of(home, analyses, key=None, parties=("north", "south"), roster=None, **written):
     """The plans of a study, by analysis. All its parties have the table of `home`."""
     written = {"data": {"dataset": "data", "incomplete": "drop"}, "analyses": analyses} | written
     study = Study.model_validate(written)
@@ -55,10 +55,12 @@ def plans_of(home, analyses, key=None, parties=("north", "south"), **written):
     expires = datetime.now(UTC) + timedelta(days=5)
     catalogues = dict.fromkeys(parties, Vault(home).catalogue())
     plans = {
-        name: make_plan(Origin(analysis_id(study_id, name), "ana", expires, signed), study.job(name), catalogues)
+        name: make_plan(
+            Origin(analysis_id(study_id, name), "ana", expires, signed), study.job(name), catalogues, roster=roster
+        )
         for name in analyses
     }
-    taking_part = {name: plan.parties for name, plan in plans.items()}
+    taking_part = {name: list(plan.topology.signers) for name, plan in plans.items()}
     return {
         name: plan.model_copy(update={"study": study.part(study_id, name, taking_part)}) for name, plan in plans.items()
     }

@@ -27,7 +27,7 @@ GUIDE = (Path(__file__).parents[2] / "docs/pilot.md").read_text()
 SECTIONS = {section.partition("\n")[0]: section for section in GUIDE.split("\n## ")}
 STEPS = "\n".join(section for title, section in SECTIONS.items() if title[0].isdigit())
 PARTIES = ["north", "south", "west"]
-HOSTS = [*PARTIES, "dealer", "hub", "analyst"]
+HOSTS = [*PARTIES, "hub", "analyst"]
 _DONE = "-- status"
 
 pytestmark = pytest.mark.timeout(900)
@@ -131,6 +131,7 @@ def follow(steps, shells, folder):
     result = Result.model_validate(json.loads((folder / "exchange/result.json").read_text()))
     inputs = pd.DataFrame({"age": table.age, "smoker=yes": table.smoker == "yes"})
     assert (result.parties, result.rows) == (PARTIES, 300)
+    assert (result.trust.dealer, result.trust.holders) == ("west", ["north", "south"])
     assert_pooled(result.model, *pooled_fit("logistic", inputs, table.ill)[:2])
     most, least = (int(rounds.replace(",", "")) for rounds in re.findall(r"([\d,]+) rounds and", said["analyst"])[:2])
     assert least <= result.cost.rounds <= most
@@ -158,10 +159,10 @@ def test_the_guide_leads_to_a_verified_result_with_west_behind_a_proxy(tmp_path)
 
     assert re.search(r"west: same version.* through the relay", said["north"])
     assert re.search(r"north: same version.* through the proxy proxy.example:3128", said["west"])
-    reached = ["north.example:7000", "south.example:7000", "dealer.example:7000", "hub.example:7000"]
+    reached = ["north.example:7000", "south.example:7000", "hub.example:7000"]
     assert proxy.asked_for() == {*reached, "hub.example:7001"}
     assert not went_well
-    assert without_proxy.count("If west must use an HTTP proxy, give it --proxy URL") == 5
+    assert without_proxy.count("If west must use an HTTP proxy, give it --proxy URL") == 4
     kept = [path for name in [*HOSTS, "exchange"] for path in (tmp_path / name).rglob("*") if path.is_file()]
     assert tmp_path / "west/node.log" in kept
     assert not [path for path in kept if PASSWORD.encode() in path.read_bytes()]

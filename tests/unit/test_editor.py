@@ -97,6 +97,7 @@ def test_the_form_offers_all_that_the_registries_have(consortium):
         ("poisson", "weeks", {"own.data.exposure.column": MARKUP}),
         ("cox", "weeks", {"own.data.label.event": "ill", "own.model.ties": "efron", "own.model.strata": "party"}),
         ("ordinal", "stage", {"title": MARKUP, "reference": "007"}),
+        ("logistic", "ill", {"compute.dealer": "dealer", "compute.holders": "north, south"}),
         ("trees", "ill", {"own.model.depth": "2", "own.release": "none"}),
         ("mlp", "ill", {"own.model.hidden": "8, 4", "own.training.epochs": "2", "privacy.epsilon": "3"}),
     ],

@@ -1,14 +1,16 @@
 """Who deals and who holds shares: the defaults, the roster's say, each node's own check, and an owner's consent."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from support.deployment import QUICK
 from support.members import answer_of, enrolled, planned, planned_in, roster_of
 from support.programs import call
-from support.study_requests import KEY, mean_of, text_of
+from support.study_requests import KEY, mean_of, plans_of, send, shown, signers, text_of
 
+from mpc_service.client.mock_members import with_roles
 from mpc_service.common import enrolment
 from mpc_service.common.home import POLICY_DEFAULTS, Home, read_document
 from mpc_service.contract.errors import InputError, JobError
@@ -17,11 +19,14 @@ from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.roles import likely_core, roles_for
 from mpc_service.contract.plan.topology import Roles
 from mpc_service.contract.plan.trust import who_could_read
+from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import check_memory, check_plan
 from mpc_service.contract.validation.study import Study
+from mpc_service.contract.wire.views import Checked
 from parties.node.describe import describe_request
 from parties.node.policy import read_policy
 from parties.node.record import record_of
+from parties.node.studies import Studies
 from parties.node.vault import Vault
 
 SUMS = mean_of("a", privacy={"epsilon": 1})
@@ -180,22 +185,50 @@ def test_a_party_without_data_in_the_job_deals_at_once_but_is_asked_to_hold(home
     assert answer_of(homes["c"], plan).state == "approved"
     request = answer_of(homes["d"], plan)
     assert request.state == "pending"
-    shown = text_of(describe_request(homes["d"], request))
-    assert "reads no table of yours" in shown
-    assert "Your node holds shares" in shown
+    described = text_of(describe_request(homes["d"], request))
+    assert "reads no table of yours" in described
+    assert "Your node holds shares" in described
     assert "none of yours" in text_of(record_of(homes["c"], plan.id))
 
     homes["c"].write("policy.yaml", b"dealers: [d]")
     assert answer_of(homes["c"], planned_in(homes, computed(dealer="c"), "ab")).state == "rejected"
 
 
+def test_a_holder_without_data_gets_a_whole_study_and_an_allowance_covers_only_its_roles(homes):
+    def plans(**written):
+        analyses = {"first": mean_of("a"), "second": mean_of("y")}
+        return plans_of(homes["a"], analyses, KEY, parties="ab", roster=homes["a"].roster(), **written).values()
+
+    roles = {"dealer": "c", "holders": ["a", "d"]}
+    first = plans(compute=roles)
+    assert [answer_of(homes["c"], plan).state for plan in first] == ["approved", "approved"]
+    for home in (homes["a"], homes["d"]):
+        home.write("policy.yaml", f"disclosure: enforce\n{signers(ana=KEY)}".encode())
+        study = send(home, *first)
+        assert shown(home, study).count("Any two of a, d and c together") == 1
+        Studies(home).approve(study.id, "its owner", allow=9, until=datetime.now(UTC).date())
+        assert send(home, *plans(compute=roles, adds_to=study.id)).state == "approved"
+        other = send(home, *plans(compute=roles | {"dealer": "b"}, adds_to=study.id))
+        assert "did not approve an analysis with b dealing and a, d holding" in other.held
+
+
+def test_a_mock_gets_the_real_roles_under_its_own_dealers_name(schema):
+    def mocked(job, parties):
+        plan = planned(roster_of("abc", outside="x"), schema, job, parties)
+        return with_roles(job, Checked(job=Job.of(plan.job), warnings=[], roles=plan.roles), ["x"]).get("compute")
+
+    assert mocked(computed(dealer="x"), "abc") is None
+    assert mocked(computed(holders=["c", "a"]), "ab") == {"dealer": "dealer", "holders": ["c", "a"]}
+    assert mocked(computed(SUMS, dealer="none"), "ab") == {"dealer": "none", "holders": ["a", "b"]}
+
+
 def test_an_owner_is_told_which_members_could_read_its_rows(homes):
     roster = homes["a"].roster()
     request = answer_of(homes["z"], planned_in(homes, QUICK, "abcz"))
-    shown = text_of(describe_request(homes["z"], request))
-    assert "Any two of a, b and c together could read all the rows" in shown
-    assert "or the two holders (a and b)" in shown
-    assert "Your node only gives its input" in shown
+    described = text_of(describe_request(homes["z"], request))
+    assert "Any two of a, b and c together could read all the rows" in described
+    assert "or the two holders (a and b)" in described
+    assert "Your node only gives its input" in described
     assert (
         "The dealer (c) together with any one party (a, b)" in who_could_read(planned_in(homes, QUICK, "ab"), roster)[0]
     )
