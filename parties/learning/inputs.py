@@ -1,4 +1,4 @@
-"""What a node brings to a job, in the clear or as its own shares. The dealer, and a dry run, bring none of it."""
+"""What an owner brings to a job, in the clear or as its own shares. Only `parties.learning.local` reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ class OwnShares(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """All that one node brings to a job: its data, any stored model, and its owner's disclosure settings."""
+    """All that one owner brings to a job: its data, any stored model, and its disclosure settings."""
 
     rows: OwnRows | None = None
     columns: OwnColumns | None = None
@@ -99,8 +99,3 @@ class Inputs:
     overlapping: frozenset[str] = frozenset()  # Its own name, if its rows nearly repeat a job's and it only warns.
     imputer: Imputer | None = None
     further: "Inputs | None" = None  # The same rows in the same slots, as the design of a further fit encodes them.
-
-    @property
-    def tallies_or_zeros(self) -> Index:
-        """What this node adds to the pooled tallies."""
-        return np.zeros(3, np.int64) if self.tallies is None else self.tallies

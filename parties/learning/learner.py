@@ -10,7 +10,7 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Inputs
+from parties.learning.owners import Owners
 from parties.learning.progress import JobProgress
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import Gram
@@ -29,7 +29,7 @@ class Fitting:
 
     Attributes:
         plan: The plan, at the size that any linking gave.
-        own: What this node brings.
+        owners: The owners of the rows.
         gram: The Gram matrix of the training rows, with those of them that are on shares.
         rows: The training rows of a regression by Newton's method.
         weights: Their weights, if the job has any.
@@ -42,7 +42,7 @@ class Fitting:
     """
 
     plan: Plan
-    own: Inputs
+    owners: Owners
     gram: Gram
     rows: FactoredRows | None
     weights: RowWeights | None

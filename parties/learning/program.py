@@ -1,6 +1,8 @@
-"""A job from the owners' rows to its secret outputs. Every node runs this, the dealer with no rows."""
+"""A job from the owners' rows to its secret outputs. The holders and the dealer all run this."""
 
+import os
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,8 +10,11 @@ from mpc_service.contract.plan.outputs import FAULT
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.opening import outputs_of
 from parties.engine.aggregation import SecureSum
+from parties.engine.ring import Ring
 from parties.learning.aggregated.program import compute_sums
 from parties.learning.inputs import Inputs
+from parties.learning.local.site import Site
+from parties.learning.owners import Owners
 from parties.learning.progress import JobProgress
 from parties.learning.table.contributed_rows import ContributedRows
 from parties.learning.table.linked_rows import LinkedRows
@@ -22,25 +27,42 @@ from parties.tensor import SecretTensor, kept_where, summed
 from parties.tensor.context import SESSION
 
 
-def compute(plan: Plan, own: Inputs, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
+@dataclass(frozen=True, repr=False)
+class Brought:
+    """What one node brings to the program. An outside dealer, and a dry run, bring none of it.
+
+    Attributes:
+        site: What answers for it, if it is an owner.
+        public_model: The words of a stored model that has no holders, which every holder of this job must have.
+        seed: A secret of the node's that is the same in every attempt, from which the order of linked rows follows.
+    """
+
+    site: Site | None = None
+    public_model: Ring | None = None
+    seed: bytes = field(default_factory=lambda: os.urandom(32))
+
+
+def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
     """Compute the outputs that the plan's task names. `timed` is entered around the training steps or the scoring."""
     if plan.only_sums:
+        own = brought.site.holding().inputs if brought.site else Inputs(model=brought.public_model)
         shares = compute_sums(plan, own, SecureSum(SESSION.get()), progress, timed)
         return {name: summed(shares[name], output.precision) for name, output in outputs_of(plan).items()}
     outputs = Outputs()
+    owners = Owners(plan, brought.site)
     shared = None
     join = None
     if plan.by_columns:
-        linked = LinkedRows(plan, own.columns, progress.report)
+        linked = LinkedRows(plan, owners, brought.seed, progress.report)
         plan = linked.plan
         join = linked.join
         shared = SharedRows(plan, linked.read, progress.report)
         outputs["matches"] = SecretTensor(join.matches, precision=0)
         del linked
     elif plan.contributed:
-        shared = SharedRows(plan, ContributedRows(plan, own.shares).read, progress.report)
+        shared = SharedRows(plan, ContributedRows(plan, owners).read, progress.report)
     progress.steps = plan.model.steps
-    work = Work(plan, own, Sums(plan, own.rows, shared), join, progress, timed)
+    work = Work(plan, Sums(plan, owners, shared), join, progress, timed, brought.public_model)
     return _withheld_on_fault(outputs | RUNNERS[plan.job.task](work))
 
 

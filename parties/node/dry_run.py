@@ -9,8 +9,7 @@ from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.validation.plans import WORKER_BYTES
 from mpc_service.contract.wire.outcome import DryRun
 from parties.engine.cost_model import CountingSession
-from parties.learning.inputs import Inputs
-from parties.learning.program import compute
+from parties.learning.program import Brought, compute
 from parties.learning.progress import JobProgress
 from parties.node.release import output_shares, release
 from parties.tensor import computing
@@ -51,6 +50,6 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
 
 def _simulate(plan: Plan, stops: bool) -> CountingSession:
     with computing(session := CountingSession(plan.topology, stops=stops)):
-        outputs = compute(plan, Inputs(), JobProgress(), nullcontext())
+        outputs = compute(plan, Brought(), JobProgress(), nullcontext())
         release(session, plan, output_shares(session, plan, outputs), lambda _: None)
     return session

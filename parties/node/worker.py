@@ -31,7 +31,8 @@ from parties.data.predictions import predictions_csv
 from parties.engine.session import Session
 from parties.learning.inputs import Floats, Inputs
 from parties.learning.local.progress import Report, Shares
-from parties.learning.program import compute
+from parties.learning.local.site import Site
+from parties.learning.program import Brought, compute
 from parties.learning.progress import JobProgress
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
@@ -170,7 +171,7 @@ class _Attempt:
             return True
 
         progress = JobProgress(self._report, is_due, spent=spent, first_step=first_step, saved=saved)
-        own = Inputs()
+        brought = Brought()
         self._report("reading", 0, 1)
         if not session.is_dealer:
             requests.begin(plan, is_afresh=not checkpoint)
@@ -178,8 +179,10 @@ class _Attempt:
             progress.spend = functools.partial(requests.spend, plan.id)
             progress.tell_owner = functools.partial(requests.record_breaches, plan.id)
             own = self._read()
+            seed = self._request.split.encode()
+            brought = Brought(Site(self._home.card().name, plan, own, seed), own.model, seed)
         with computing(session):
-            outputs = compute(plan, own, progress, self._training(session))
+            outputs = compute(plan, brought, progress, self._training(session))
             shares = output_shares(session, plan, outputs)
         self._usage.steps = progress.steps
         if not session.is_dealer:

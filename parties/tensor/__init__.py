@@ -5,7 +5,6 @@ from parties.tensor.buffers import (
     WORD_PRECISION,
     Join,
     SecretBuffer,
-    all_agree,
     each_positive,
     from_untrusted_shares,
     kept_where,
@@ -14,7 +13,7 @@ from parties.tensor.buffers import (
     private_permutation,
     reaches,
 )
-from parties.tensor.context import alike, computing, own_rank, publish_bit
+from parties.tensor.context import alike, computing, is_dry_run, own_rank, publish_bit
 from parties.tensor.patches import crypten, install
 from parties.tensor.products import ExactRows, OwnedRowStore, SharedRowStore
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
@@ -23,14 +22,13 @@ from parties.tensor.store import (
     RowStore,
     known_to_parties,
     opened_to_core,
-    pool_rows,
     restore_share,
     share_of,
-    share_one_per_party,
     shared_rows,
     summed,
     summed_over_owners,
     times_known_to_parties,
+    words_known_to_parties,
 )
 
 install(SecretTensor, gradients.FUNCTIONS)
@@ -48,28 +46,27 @@ __all__ = [
     "SharedRowStore",
     "UnsupportedOperationError",
     "alike",
-    "all_agree",
     "computing",
     "crypten",
     "each_positive",
     "from_untrusted_shares",
     "gaps_reach",
+    "is_dry_run",
     "kept_where",
     "known_to_parties",
     "linear",
     "opened_to_core",
     "own_rank",
     "padded",
-    "pool_rows",
     "private_permutation",
     "publish_bit",
     "reaches",
     "restore_share",
     "running_sums",
     "share_of",
-    "share_one_per_party",
     "shared_rows",
     "summed",
     "summed_over_owners",
     "times_known_to_parties",
+    "words_known_to_parties",
 ]

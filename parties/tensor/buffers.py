@@ -126,16 +126,6 @@ def from_untrusted_shares(share: Ring, top: int) -> tuple[SecretTensor, SecretTe
     return _tensor(value, WORD_PRECISION), _tensor(present, 0), _tensor(clamped, 0)
 
 
-def all_agree(flags: Array) -> Array:
-    """Find which of these flags every party has set. The parties see each other's, and the dealer learns nothing."""
-    session = SESSION.get()
-    if session.is_dealer:
-        return flags
-    shapes = [flags.shape] * session.parties
-    by_party = session.announce("flags", flags.astype(np.int64), shapes, range(session.parties))
-    return np.asarray(np.all(by_party, axis=0))
-
-
 def _moved(tensor: SecretTensor, move: Callable[[Shared], Shared]) -> SecretTensor:
     number = tensor.number.settled()
     return _tensor(move(number.ring), number.precision)

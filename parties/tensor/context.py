@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from parties.engine.cost_model import CountingSession
 from parties.engine.fixed import Fixed
 from parties.engine.session import Item, Session
 from parties.tensor.patches import crypten
@@ -30,6 +31,11 @@ def alike(items: Iterable[Item], kind: Callable[[Item], Hashable]) -> Iterator[I
 def publish_bit(tag: str, bit: Fixed) -> bool:
     """Disclose a secret 0 or 1 to every node. See `Session.publish_bit`."""
     return SESSION.get().publish_bit(tag, bit.at(0).ring.share)
+
+
+def is_dry_run() -> bool:
+    """Tell whether the current session only counts. See `engine.cost_model`."""
+    return isinstance(SESSION.get(), CountingSession)
 
 
 def own_rank() -> int:

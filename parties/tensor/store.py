@@ -1,6 +1,5 @@
 """Secret-shares the parties' inputs, stores secret rows, and saves and restores shares for checkpoints."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,19 +30,6 @@ def opened_to_core(tag: str, tensor: SecretTensor) -> Ring:
     return ring.session.open_to_core(tag, ring.share)
 
 
-def pool_rows(own: Array, counts: Sequence[int], precision: int) -> SecretTensor:
-    """Secret-share every party's private rows, `counts[rank]` from each, in rank order. The dealer passes no rows."""
-    words = encode(own, precision)
-    return shared_rows(Private("", tuple(counts), words.shape[1:], words.__getitem__), precision)
-
-
-def share_one_per_party(own: Array, precision: int) -> SecretTensor:
-    """Secret-share one private array from each party, stacked in rank order. The dealer passes only the shape."""
-    session = SESSION.get()
-    rows = 0 if session.is_dealer else 1
-    return pool_rows(own[None][:rows], [1] * session.parties, precision)
-
-
 def summed(own: Ring, precision: int) -> SecretTensor:
     """Share the sum of the parties' private ring elements. Each party's own are its share, so nothing is sent."""
     session = SESSION.get()
@@ -53,7 +39,12 @@ def summed(own: Ring, precision: int) -> SecretTensor:
 
 def known_to_parties(values: Array, precision: int) -> SecretTensor:
     """Share values that every party has and the dealer lacks. Unlike for a public constant, no cost depends on them."""
-    return SecretTensor(Fixed(Shared.public(SESSION.get(), encode(values, precision)), precision, precision))
+    return words_known_to_parties(encode(values, precision), precision)
+
+
+def words_known_to_parties(words: Ring, precision: int) -> SecretTensor:
+    """Do as `known_to_parties` does, for values that are encoded already."""
+    return SecretTensor(Fixed(Shared.public(SESSION.get(), words), precision, precision))
 
 
 def times_known_to_parties(tensor: SecretTensor, factor: float, bits: int) -> SecretTensor:

@@ -18,7 +18,7 @@ from mpc_service.contract.tasks.opening import disclosure_of, outputs_of, recons
 from mpc_service.contract.validation.draft import Job
 from parties.data.encoding import encode_table
 from parties.learning.evaluation.calibration import Predictions, logistic_slopes
-from parties.learning.tasks.additions.folds import assign_folds
+from parties.learning.local.derived import assign_folds
 from parties.node.vault import Vault
 
 FEATURES = {"x": {"type": "number"}, "z": {"type": "number"}}

@@ -9,14 +9,14 @@ from support.cluster import secret
 from support.disclosure import QUESTIONS, ROWS, TABLE, X, changed, run
 from support.oracles import deal, job, private, statistics
 from support.owners import run_approved
+from support.sites import owners_with
 
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.results.flow import FLOW
 from mpc_service.contract.tasks.opening import disclosure_of, outputs_of, reconstruct
 from parties.learning.disclosure.flow import Flow
 from parties.learning.disclosure.guard import Guard
-from parties.learning.inputs import Inputs
-from parties.tensor import SecretTensor, own_rank
+from parties.tensor import SecretTensor
 
 ADULTS = {"column": "age", "at_least": 30}
 COUNT = {"rows": {"kind": "count", "column": "x"}}
@@ -66,10 +66,10 @@ def test_no_two_counts_that_are_shown_differ_by_a_few_rows(clusters):
     cases = [drops for drops in itertools.product(range(5), repeat=3) if sum(drops) <= 4]
 
     def program():
-        guard = Guard(plan, Inputs(least_count=2, enforces=True), print)
-        by_case = [np.array([[*drops, 0, 0]] * 2) * (own_rank() == 0) for drops in cases]
+        guard = Guard(plan, owners_with(plan, least_count=2, enforces=True), print)
+        by_case = [np.array([[*drops, 0, 0]] * 2) for drops in cases]
         flows = [
-            Flow(plan, Inputs(flow=own), secret([100, 0, sum(drops)], 0))
+            Flow(plan, owners_with(plan, flow=own), secret([100, 0, sum(drops)], 0))
             for own, drops in zip(by_case, cases, strict=True)
         ]
         tested, possible = (SecretTensor.cat([getattr(own, name) for own in flows]) for name in ("tested", "possible"))

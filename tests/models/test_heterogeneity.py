@@ -13,7 +13,8 @@ from support.r import run_r
 from mpc_service.contract.errors import InputError, JobError
 from mpc_service.contract.job.schema import Schema
 from parties.data.encoding import encode_table
-from parties.learning.tasks.additions.heterogeneity import _own_figures
+from parties.learning.local.heterogeneity import site_figures
+from parties.learning.local.holding import Holding
 from parties.node.policy import Policy
 from parties.node.vault import Vault
 
@@ -140,7 +141,8 @@ def has_an_estimate_under_the_limits(folder, table, formula, term):
     data = {"holdout": 0, "features": {"ward": FEATURES["ward"]} if "ward" in formula else None}
     plan = plan_of({"formula": formula, "data": data, "model": model}, {n: v.catalogue() for n, v in vaults.items()})
     own = encode_table(plan, "north", vaults["north"].read("data", vaults["north"].fingerprint("data")), "secret")
-    return bool(_own_figures(plan, dataclasses.replace(own, least_count=5, enforces=True))[2])
+    own = dataclasses.replace(own, least_count=5, enforces=True)
+    return bool(site_figures(Holding("north", plan, own, b""))[2])
 
 
 @pytest.mark.parametrize(

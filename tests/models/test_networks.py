@@ -8,6 +8,7 @@ from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from support.cluster import secret
 from support.oracles import BINARY, NUMBER, deal, job, run_onnx
+from support.sites import owners_with
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import ServiceError
@@ -16,7 +17,6 @@ from parties.learning.disclosure.guard import Guard
 from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.evaluation.metrics import evaluate
 from parties.learning.evaluation.scoring import Scored
-from parties.learning.inputs import Inputs
 
 CLASSES = {"column": "y", "type": "category"}
 
@@ -120,7 +120,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_padding(clusters, classes):
     def program():
         parts = np.split(padded, [1, 1 + outputs], axis=1)
         sums = evaluate(plan, Scored(secret(parts[0], 0), *map(secret, parts[1:])))
-        return protected_metrics(Guard(plan, Inputs(least_count=12), print), sums)[0]
+        return protected_metrics(Guard(plan, owners_with(plan, least_count=12), print), sums)[0]
 
     found = exact_metrics(plan, cluster.compute(program) | {"label_gain": np.array(plan.design.groups[-1].unit)}, "")
     if classes:

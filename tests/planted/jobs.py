@@ -255,14 +255,14 @@ FAULTS = [
     ),
     Fault(
         "limits: an owner submits its rows of lowest leverage",
-        f"{_DISCLOSURE}/leverage.py",
+        "parties/learning/local/derived.py",
         "np.argsort(-local.leverages)",
         "np.argsort(local.leverages)",
         "models/test_disclosure_leverage.py::test_two_columns_that_differ_in_one_row_are_withheld[linear]",
     ),
     Fault(
         "limits: a correlation's lowest values are not looked at",
-        f"{_DISCLOSURE}/products.py",
+        "parties/learning/local/measured.py",
         "cat([places, places.neg()])",
         "cat([places, places * 0 - 2])",
         "models/test_disclosure_leverage.py::test_a_correlation_is_hidden_at_the_leverage_that_statsmodels_gives[-1-rows]",
@@ -439,7 +439,7 @@ FAULTS = [
     ),
     Fault(
         "numbers: a large count takes digits from its row's inputs",
-        "parties/learning/table/local_factor.py",
+        "parties/learning/local/local_factor.py",
         "np.float64 if columns.has_label else np.float32",
         "np.float32",
         "models/test_poisson.py::test_one_huge_count_takes_no_digits_from_its_rows_inputs",

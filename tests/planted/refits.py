@@ -11,9 +11,9 @@ _OBSERVED = f"{_IMPUTATION}::test_the_limits_count_observed_values"
 FAULTS = [
     Fault(
         "folds: a fit trains on the rows that it predicts",
-        _FOLDS,
-        "_without(work.own, is_left_out)",
-        "_without(work.own, is_left_out & False)",
+        "parties/learning/local/derived.py",
+        "np.flatnonzero(~is_left_out)",
+        "np.arange(len(is_left_out))",
         f"{_VALIDATION}::test_seeded_folds_of_whole_groups_for_a_number",
     ),
     Fault(
@@ -33,7 +33,7 @@ FAULTS = [
     Fault(
         "folds: a site is scored by a fit that one row steers",
         _FOLDS,
-        "breaches + _count_breaches(checked.guard, own, further)",
+        "breaches + _count_breaches(checked.guard, owners, further)",
         "breaches",
         f"{_VALIDATION}::test_a_site_is_not_scored_by_the_coefficient_of_one_far_row_elsewhere",
     ),
@@ -68,15 +68,15 @@ FAULTS = [
     Fault(
         "imputation: a few donors fill a whole site",
         _IMPUTING,
-        "share_one_per_party(counts, 0)",
-        "share_one_per_party(counts + 100, 0)",
+        "guard.is_below(counts)",
+        "guard.is_below(counts + 100)",
         f"{_OBSERVED}[few donors]",
     ),
     Fault(
         "imputation: leverage is taken over completed tables alone",
         _IMPUTING,
-        "work.own.imputer.filled_with_medians()",
-        "work.own.imputer.completed(0)",
+        "derived(filled_with_medians)",
+        "derived(completed, 0)",
         f"{_IMPUTATION}::test_copies_of_an_outlier_do_not_hide_its_leverage",
     ),
 ]

@@ -23,14 +23,14 @@ FAULTS = [
     ),
     Fault(
         "sites: an estimate may rest on a rare reference level",
-        _HETEROGENEITY,
+        "parties/learning/local/heterogeneity.py",
         "counts[:1].tolist()",
         "counts[:0].tolist()",
         _FEW_COMPARED,
     ),
     Fault(
         "sites: a covariate may leave the estimate to one row",
-        _HETEROGENEITY,
+        "parties/learning/local/heterogeneity.py",
         "MAX_LEVERAGE * freedom",
         "MAX_LEVERAGE",
         _FEW_COMPARED,

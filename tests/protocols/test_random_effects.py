@@ -6,6 +6,7 @@ from support.cluster import secret
 from support.r import run_r
 
 from parties.learning.glm import random_effects
+from parties.learning.local.heterogeneity import ABSENT
 
 # The sites' estimates and standard errors. A site without an estimate has NaN.
 CASES = {
@@ -24,7 +25,7 @@ def test_sites_are_pooled_as_metafor_pools_them_in_any_unit(clusters):
         pooled = {}
         for name, (estimates, errors) in CASES.items():
             z = np.nan_to_num(np.divide(estimates, errors))
-            log_errors = np.nan_to_num(np.log(np.multiply(errors, UNITS[name])), nan=random_effects.ABSENT)
+            log_errors = np.nan_to_num(np.log(np.multiply(errors, UNITS[name])), nan=ABSENT)
             count = secret([np.isfinite(errors).sum()], 0)[0]
             pooled[name] = list(random_effects.pool(secret(z, 40), secret(log_errors, 40), count))
         return pooled

@@ -7,8 +7,8 @@ from support.disclosure import (
     leverages,
 )
 
-from parties.learning.disclosure.leverage import highest_leverage
-from parties.learning.table.local_factor import FactoredColumns, LocalFactor
+from parties.learning.local.derived import most_leveraged
+from parties.learning.local.local_factor import FactoredColumns, LocalFactor
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -24,4 +24,4 @@ def test_an_owner_submits_every_row_whose_pooled_leverage_is_high(seed):
     columns = FactoredColumns([0, 1, 2, 3], [0, 1, 2, 3])
     local = LocalFactor(owner, "training", 300, columns, 6)
     assert len(high)
-    assert set(high) <= set(highest_leverage(owner, local, 10, 6)[:, -1])
+    assert set(high) <= set(most_leveraged(owner, local, 10, 6)[:, -1])

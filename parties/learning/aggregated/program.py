@@ -21,9 +21,10 @@ from parties.learning.aggregated.holdout import noisy_metrics
 from parties.learning.aggregated.network_gradients import NetworkGradients
 from parties.learning.inputs import Floats, Inputs
 from parties.learning.local import descent, measures
+from parties.learning.local.measured import Given, Maker
 from parties.learning.local.noisy_scaling import noisy_scaling
 from parties.learning.local.progress import Progress
-from parties.learning.local.sums import Measure, own_sums
+from parties.learning.local.sums import own_sums
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
 
 _DIVERGED = "fault:diverged"
@@ -59,13 +60,14 @@ def _training(
 ) -> dict[str, Ring]:
     """Scale the columns by noisy sums, train by federated DP-SGD, and score any holdout."""
 
-    def open_sums(name: str, measure: Measure, cells: int) -> Floats:
+    def open_sums(name: str, maker: Maker, cells: int, known: tuple[float, ...] | None) -> Floats:
+        measure = maker(Given(plan, None, SUM_PRECISION, known))
         words = own_sums(plan, own.rows, "training", measure, (1, cells), SUM_PRECISION)
         progress.spend(1)
         return AggregatedMechanism(plan, name, sums).opened(words[0], SUM_PRECISION)
 
     progress.steps = plan.model.steps
-    stored = descent.stored_values(plan, own)
+    stored = descent.stored_values(plan, own.model)
     scaling = noisy_scaling(plan, open_sums, progress, stored)
     if not progress.spent:
         progress.save(0, progress.opened)

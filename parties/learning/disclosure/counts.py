@@ -11,10 +11,11 @@ from mpc_service.contract.privacy.disclosure_limits import CHANGE_BANDS, HIDDEN
 from mpc_service.contract.results.flow import FLOW
 from parties.learning.disclosure.flow import Flow
 from parties.learning.disclosure.guard import Guard
-from parties.learning.inputs import Inputs
+from parties.learning.local import counts as own_counts
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import SecretTensor, linear, padded, summed
+from parties.tensor import SecretTensor, linear, padded
 
 _FIELDS = ("dropped_rows", "imputed_cells", "clamped_cells", "changes", "flow")  # The terms of the limit `counts`.
 _TOTALLED = ("imputed", "clamped")
@@ -32,12 +33,12 @@ class Counts:
         possible: For each of those, a count that is above 0 unless no offered row could be in the set.
     """
 
-    def __init__(self, guard: Guard, own: Inputs, shared: SharedRows | None) -> None:
+    def __init__(self, guard: Guard, owners: Owners, shared: SharedRows | None) -> None:
         plan = guard.plan
         changes = counted_changes(plan)
         self._has_statistics = bool(plan.job.statistics)
-        self.rows = summed(np.zeros(3, np.int64) if own.tallies is None else own.tallies, 0)
-        by_part = summed(np.zeros((3, len(changes)), np.int64) if own.changes is None else own.changes, 0)
+        self.rows = owners.summed(Asked(own_counts.tallies, (3,), 0))
+        by_part = owners.summed(Asked(own_counts.changes, (3, len(changes)), 0))
         if shared:
             self.rows = self.rows + shared.tallies
             by_part = by_part + shared.changes
@@ -49,7 +50,7 @@ class Counts:
         self._overall = SecretTensor.cat([dropped, totals[1] + totals[2]])
         self._changed = by_part[1:].reshape(-1)
         self._values = linear(self.rows[:2], lambda ring: np.outer(ring, widths).ravel())
-        self._flow = Flow(plan, own, self.rows)
+        self._flow = Flow(plan, owners, self.rows)
         self.tested = SecretTensor.cat([self.rows[:1], self._overall, self._changed, self._flow.tested])
         offered = by_part[0]
         one = SecretTensor([1], precision=0)

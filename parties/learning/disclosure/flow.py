@@ -14,8 +14,9 @@ from mpc_service.contract.privacy.aimed_counts import can_aim_incomplete_rows, c
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.results.flow import flow_steps
 from parties.learning.disclosure.guard import Guard
-from parties.learning.inputs import Inputs
-from parties.tensor import SecretTensor, linear, padded, summed
+from parties.learning.local.counts import flow
+from parties.learning.owners import Asked, Owners
+from parties.tensor import SecretTensor, linear, padded
 
 
 class ShownFlow(NamedTuple):
@@ -33,13 +34,13 @@ class Flow:
         possible: For each of those, a count that is above 0 unless the set is to be taken as empty.
     """
 
-    def __init__(self, plan: Plan, own: Inputs, rows: SecretTensor) -> None:
+    def __init__(self, plan: Plan, owners: Owners, rows: SecretTensor) -> None:
         self._steps = len(flow_steps(plan)) - 1
         dropped = rows[2:]
         if plan.by_columns or plan.contributed:
             by_step = SecretTensor.cat([dropped, dropped]).reshape(2, 1)
         else:
-            by_step = summed(np.zeros((2, self._steps), np.int64) if own.flow is None else own.flow, 0)
+            by_step = owners.summed(Asked(flow, (2, self._steps), 0))
         to_come = linear(padded(by_step, [(0, 0), (0, 1)]), lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
         self._counts = to_come[0] + rows[:2].sum()
         self._pairs = np.triu_indices(self._steps + 1, 1)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from mpc_service.contract.models.cards import Opened
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import ENFORCED, FLAGS, DisclosureError, breaches_in, checks_of
 from mpc_service.contract.privacy.reports import Breach, Limit
-from parties.engine.ring import Array, Ring
-from parties.learning.inputs import Inputs
+from parties.engine.ring import Array
+from parties.learning.local.counts import identifiers, overlapping, thresholds
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import Outputs
-from parties.tensor import SecretTensor, known_to_parties, linear, share_one_per_party, summed
+from parties.tensor import SecretTensor, known_to_parties, linear, opened_to_core, padded
 
 Flags = dict[Limit, SecretTensor]  # For each limit, a 0 or a 1 for each of its terms.
 Vector = TypeVar("Vector", SecretTensor, Array)
@@ -26,18 +27,22 @@ class Guard:
     """Tests counts against the owners' secret thresholds, and opens the verdicts of the disclosure limits.
 
     The limits hold at the strictest owner's `least_count`, and are enforced if any owner enforces them. The verdicts go
-    to every party, since each owner must hear of a breach. `tell_owner` gets them.
+    to the holders and to an owner who deals, since each owner must hear of a breach. `tell_owner` gets them.
     """
 
-    def __init__(self, plan: Plan, own: Inputs, tell_owner: Callable[[list[Breach], bool], None]) -> None:
+    def __init__(self, plan: Plan, owners: Owners, tell_owner: Callable[[list[Breach], bool], None]) -> None:
         self.plan = plan
         self.checks = checks_of(plan)
         self.outputs = Outputs()  # The verdicts so far, for the result.
         self._opened_so_far = Opened()
         self._tell_owner = tell_owner
-        settings = np.minimum([own.least_count, own.enforces, own.least_rows], limits.ROWS + 1)
-        by_party = share_one_per_party(settings, 0)
-        strictest = by_party[:, :2].amax(0)[0]
+        self._owners = owners
+        by_party = owners.each(Asked(thresholds, (3,), 0))
+        entrants = by_party[:, :2]
+        if not plan.topology.all_hold_shares:
+            # The maximum is found by a tournament. With a place for every owner that a job can have, its cost is fixed.
+            entrants = padded(entrants, [(0, limits.PARTIES - len(entrants)), (0, 0)])
+        strictest = entrants.amax(0)[0]
         self.least_count = strictest[0]
         self.enforces = strictest[1]
         self.least_rows = by_party[:, 2]
@@ -60,9 +65,10 @@ class Guard:
         """Flag the counts that `is_small` does, if the limits are enforced."""
         return self.is_small(counts, possible) * self.enforces
 
-    def reports(self, limit: Limit, breached: frozenset[str]) -> SecretTensor:
-        """Count, for each term of a limit that owners check in the clear, the owners that have it in `breached`."""
-        return summed(np.array([term in breached for term in self.checks.get(limit, [])], np.int64), 0)
+    def reports(self, limit: Literal["identifier", "differencing"]) -> SecretTensor:
+        """Count, for each term of a limit that owners check in the clear, the owners at which it is breached."""
+        flags = identifiers if limit == "identifier" else overlapping
+        return self._owners.summed(Asked(flags, (len(self.checks.get(limit, [])),), 0))
 
     def by_limit(self, names: list[Limit], flags: Vector) -> dict[Limit, Vector]:
         """Cut one vector of flags into those of each of these limits' terms."""
@@ -93,7 +99,7 @@ class Guard:
             self._tell_owner(breaches, False)
 
     def _opened(self, names: list[Limit], flags: SecretTensor) -> tuple[list[Breach], bool]:
-        words = _opened_to_parties(SecretTensor.cat([flags, self.enforces.reshape(1)]))
+        words = opened_to_core("limits", SecretTensor.cat([flags, self.enforces.reshape(1)]).at(0))
         opened = {FLAGS + limit: own for limit, own in self.by_limit(names, 1.0 * words).items()}
         opened[ENFORCED] = np.array(1.0 * words[-1])
         for name, values in opened.items():  # A limit that is applied to several tables is breached if any is.
@@ -110,17 +116,3 @@ def is_negative(counts: SecretTensor) -> SecretTensor:
 def is_any(flags: SecretTensor, dim: int | None = None) -> SecretTensor:
     """Test whether any flag is set, among all of them or along one dimension."""
     return is_negative(flags.sum(dim).neg())
-
-
-def _opened_to_parties(flags: SecretTensor) -> Ring:
-    """Open flags to the parties. The dealer gets zeros, and so does a dry run.
-
-    A sharing of zero is added first, as for any release.
-    """
-    ring = flags.at(0).number.ring
-    session = ring.session
-    if session.is_dealer:
-        return np.zeros(ring.shape, np.int64)
-    share = ring.share + session.zero(ring.shape)
-    heard = session.announce("limits", share, [ring.shape] * session.parties, range(session.parties))
-    return np.asarray(np.sum(heard, axis=0))

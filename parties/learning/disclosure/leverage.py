@@ -5,7 +5,6 @@ leverage at its own site, where all add up to the number of columns p. So at mos
 0.9, and the owner submits only those with the highest leverage. Linked and contributed rows are all checked.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,21 +14,19 @@ from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, ROWS_PER_PARAMETER, tabular_inputs
 from parties.learning.disclosure.guard import Flags, Guard, is_negative
-from parties.learning.inputs import Floats, OwnRows, RowsInMemory
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.blocks import chunks
-from parties.learning.table.factored_rows import FactoredRows
+from parties.learning.local.derived import most_suspects, suspects
+from parties.learning.owners import Owners
 from parties.learning.table.gram import FACTOR_PRECISION, Gram, white_precision, whitened_block
-from parties.learning.table.local_factor import FactoredColumns, LocalFactor
 from parties.learning.table.pooled import Table, by_length, total
 from parties.learning.table.pooling import own_blocks, standardised_table
-from parties.tensor import SecretTensor, each_positive, linear, own_rank, padded
+from parties.tensor import SecretTensor, each_positive, linear, padded
 
 
 def regression_breaches(
     guard: Guard,
-    own: OwnRows | None,
-    factored: FactoredRows | None,
+    owners: Owners,
     gram: Gram,
     scaling: tuple[SecretTensor, SecretTensor],
     rows: SecretTensor,
@@ -47,7 +44,7 @@ def regression_breaches(
 
     lacking_rows = count_parameters(plan, columns) * ROWS_PER_PARAMETER - rows
     if "leverage" in guard.checks:
-        running = _excess_by_term(plan, gram, _suspect_blocks(plan, own, factored, gram.table, scaling))
+        running = _excess_by_term(plan, gram, _suspect_blocks(plan, owners, gram.table, scaling))
         has_too_few, is_reached = each_positive([lacking_rows, running - MAX_LEVERAGE / 2])
         first_reached = linear(is_reached, lambda ring: np.diff(ring, prepend=0))
         return {"parameters": has_too_few, "leverage": first_reached}
@@ -86,8 +83,7 @@ def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> S
 
 def _suspect_blocks(
     plan: Plan,
-    own: OwnRows | None,
-    factored: FactoredRows | None,
+    owners: Owners,
     table: Table | None,
     scaling: tuple[SecretTensor, SecretTensor],
 ) -> Iterator[SecretTensor]:
@@ -95,15 +91,8 @@ def _suspect_blocks(
     design = plan.design
     slots = plan.layout.own_slots("training")
     if any(slots):
-        columns = factored.columns if factored else FactoredColumns.of(plan, list(tabular_inputs(plan)))
-        most = math.floor(columns.width / MAX_LEVERAGE)
-        counts = [min(most, count) for count in slots]
-        suspects = None
-        if own:
-            local = factored.local if factored else None
-            local = local or LocalFactor(own, "training", slots[own_rank()], columns, design.width)
-            suspects = RowsInMemory(highest_leverage(own, local, most, design.width))
-        blocks = own_blocks(design, suspects, "training", counts)
+        counts = [min(most_suspects(plan), count) for count in slots]
+        blocks = own_blocks(design, owners.derived(suspects), "training", counts)
         submitted = standardised_table(plan, blocks, sum(counts), scaling, lambda _: None)
         for index in by_length(chunks(submitted.store.rows, design.width)):
             yield submitted.store.read(index)
@@ -112,14 +101,3 @@ def _suspect_blocks(
         store = required(table).store
         first = store.rows - shared_rows
         yield store.read(slice(first + index.start, first + index.stop))
-
-
-def highest_leverage(own: OwnRows, local: LocalFactor, count: int, width: int) -> Floats:
-    """Pick the `count` encoded training rows of an owner that have the highest leverage among its own.
-
-    The pooled mean that imputes a missing value is secret, but the owner's factor spans every mean that it could have.
-    """
-    highest = np.argsort(-local.leverages)[:count].tolist()
-    return np.concatenate(
-        [np.zeros((0, width - 1)), *(own.encoded("training", slice(row, row + 1)) for row in highest)]
-    )

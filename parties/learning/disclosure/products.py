@@ -5,25 +5,18 @@ row may have a high leverage in a regression on either number alone. That levera
 where d is a row's distance from the mean, so it is enough to look at each owner's lowest and highest value.
 """
 
-import numpy as np
-
-from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
-from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE, numeric_interactions
-from mpc_service.contract.stats.kinds import Correlation
+from mpc_service.contract.privacy.disclosure_limits import MAX_LEVERAGE
 from mpc_service.contract.stats.tables import Tabulation
-from mpc_service.contract.stats.tabulation import variable_of
-from parties.engine.ring import Array
 from parties.learning.disclosure.guard import Guard, is_negative
 from parties.learning.local import measures
-from parties.learning.local.either import Block, Either, Terms, cat
-from parties.learning.local.sums import clear_blocks
+from parties.learning.local.either import Block, Terms
+from parties.learning.local.measured import EXTREME_PRECISION, FAR, extremes, signed_places
+from parties.learning.owners import Asked
 from parties.learning.table.moments import Moments, centred_moments
 from parties.learning.table.sums import Sums
-from parties.tensor import SecretTensor, share_one_per_party
+from parties.tensor import SecretTensor
 
-_PRECISION = 30
-_FAR = 2.0**11  # Beyond every bound on a value, whose range is from -1 to 1.
 _ROUNDING = 2.0**-28  # A number that varies by less cannot be told from one that differs in a single row.
 
 
@@ -32,12 +25,7 @@ def check_interactions(guard: Guard, sums: Sums) -> None:
 
     The job ends if the limit is enforced and fails.
     """
-    flags = []
-    for pair in numeric_interactions(guard.plan).values():
-        variables = [variable_of(guard.plan, column) for column in pair]
-        statistic = StatisticSettings(kind=Correlation.name, column=pair)
-        table = Tabulation(statistic, Correlation(), variables, by=None, is_exact=True)
-        flags.append(isolates_a_row(sums, table, centred_moments(sums, table))[0])
+    flags = [isolates_a_row(sums, table, centred_moments(sums, table))[0] for table in sums.tables.values()]
     guard.withhold_if({"leverage": SecretTensor.cat(flags)})
 
 
@@ -47,31 +35,16 @@ def isolates_a_row(sums: Sums, table: Tabulation, moments: Moments) -> SecretTen
 
     def outside(block: Block) -> Terms:
         lines = measures.line_of(table, block).at(0)
-        margins = _signed_places(table, block) - lines.matmul(bounds, bound=_FAR)
+        margins = signed_places(table, block) - lines.matmul(bounds, bound=FAR)
         return Terms(lines, margins.ge(0).at(0).sum(1, keepdim=True))
 
-    extremes = share_one_per_party(_own_extremes(sums, table), _PRECISION)
-    own_outside = (extremes - bounds).ge(0).at(0).sum(0).sum(1, keepdim=True)
+    highest = sums.owners.each(Asked(extremes, (table.lines, 4), EXTREME_PRECISION, (sums.name_of(table),)))
+    own_outside = (highest - bounds).ge(0).at(0).sum(0).sum(1, keepdim=True)
     return is_negative(sums.with_shared(own_outside, "training", outside, 0).neg())
 
 
 def _bounds(moments: Moments) -> SecretTensor:
-    """Find, for each line, the values at which the leverage reaches its limit, laid out as by `_signed_places`."""
+    """Find, for each line, the values at which the leverage reaches its limit, laid out as by `signed_places`."""
     spare_leverage = moments.rows.at(EXACT_PRECISION).reciprocal(is_signed=False).neg() + MAX_LEVERAGE
     distances = moments.roots * spare_leverage.sqrt() - _ROUNDING
-    return SecretTensor.cat([moments.means + distances, distances - moments.means], 1).at(_PRECISION)
-
-
-def _signed_places(table: Tabulation, block: Block) -> Either:
-    """Give both numbers and then their negatives, so that the highest of each of the four is an extreme."""
-    places = cat([measures.place(variable, block, _PRECISION, from_zero=False) for variable in table.variables])
-    return cat([places, places.neg()])
-
-
-def _own_extremes(sums: Sums, table: Tabulation) -> Array:
-    """Find the highest of each of `_signed_places` among this owner's rows, by line and in the clear."""
-    extremes = np.full((table.lines, 4), -_FAR)
-    for block, _ in clear_blocks(sums.plan, sums.own, "training", table.lines):
-        rows, lines = np.nonzero(measures.line_of(table, block))
-        np.maximum.at(extremes, lines, _signed_places(table, block)[rows])
-    return extremes
+    return SecretTensor.cat([moments.means + distances, distances - moments.means], 1).at(EXTREME_PRECISION)

@@ -4,8 +4,6 @@ Cells with fewer rows than `least_count` are always hidden. Enforcing the limits
 of rows would follow, by subtracting from a total or from another statistic of the job.
 """
 
-import functools
-
 import numpy as np
 
 from mpc_service.contract import limits
@@ -16,23 +14,24 @@ from mpc_service.contract.stats.tables import Tabulation
 from mpc_service.contract.stats.tabulation import columns_with_other, tabulations
 from parties.learning.disclosure.guard import Guard, is_any, is_negative
 from parties.learning.disclosure.suppression import Voids, suppressed
-from parties.learning.inputs import Inputs
-from parties.learning.local.measures import counted
+from parties.learning.local.counts import unlisted
+from parties.learning.local.measured import of_counts
+from parties.learning.owners import Asked, Owners
 from parties.learning.table import measures
 from parties.learning.table.pooled import total
 from parties.learning.table.sums import Sums
-from parties.tensor import SecretTensor, linear, padded, summed
+from parties.tensor import SecretTensor, linear, padded
 
 VoidLevels = dict[str, SecretTensor]  # By folded column, a flag for whether no offered row is at its level "(other)".
 
 
-def void_levels(plan: Plan, own: Inputs) -> VoidLevels:
+def void_levels(plan: Plan, owners: Owners) -> VoidLevels:
     """Find the levels "(other)" of baseline tables that are empty whatever the job's rules select."""
     columns = columns_with_other(plan)
     if not columns:
         return {}
-    unlisted = summed(np.zeros(len(columns), np.int64) if own.unlisted is None else own.unlisted, 0)
-    is_void = is_negative(unlisted - 1)
+    offered = owners.summed(Asked(unlisted, (len(columns),), 0))
+    is_void = is_negative(offered - 1)
     return {fold(column): is_void[place : place + 1] for place, column in enumerate(columns)}
 
 
@@ -49,7 +48,7 @@ def row_counts(sums: Sums, table: Tabulation) -> SecretTensor:
         cells = 2 ** len(table.variables)
         if table.kind.sums_values:
             cells += 2 * len(table.variables)
-    return sums.of("training", functools.partial(counted, sums.plan, table), (table.lines + 1, cells), 0)
+    return sums.of("training", of_counts, table, (table.lines + 1, cells), 0)
 
 
 def shown_cells(

@@ -9,20 +9,21 @@ import numpy as np
 from mpc_service.contract.privacy.row_sets import terms_of
 from parties.learning.disclosure.counts import Counts
 from parties.learning.disclosure.guard import Guard, is_negative
-from parties.learning.inputs import Inputs
+from parties.learning.local.counts import row_census
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.census import Census
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import SecretTensor, linear, summed
+from parties.tensor import SecretTensor, linear
 
 
-def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, counts: Counts) -> SecretTensor:
+def check_row_sets(guard: Guard, owners: Owners, shared: SharedRows | None, counts: Counts) -> SecretTensor:
     """Apply the threshold rule and the owners' other limits on rows, and end the job if an enforced one fails.
 
     The result flags which of `counts.tested` are small. They end no job.
     """
     plan = guard.plan
     checks = guard.checks
-    census = summed(np.zeros((2, Census(plan).width), np.int64) if own.census is None else own.census, 0)
+    census = owners.summed(Asked(row_census, (2, Census(plan).width), 0))
     if shared:
         census = census + shared.census
     offered = census[0]
@@ -43,7 +44,7 @@ def check_row_sets(guard: Guard, own: Inputs, shared: SharedRows | None, counts:
     # By limit, and for each term: a number that is above 0 if it is breached.
     excess = {
         "least_rows": guard.least_rows - counts.rows[0],
-        "identifier": guard.reports("identifier", own.identifiers),
+        "identifier": guard.reports("identifier"),
         "rows": is_small[:1],
         "holdout": is_small[1:2],
         "leaves": is_small[2:3],

@@ -6,14 +6,15 @@ import numpy as np
 
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
+from parties.engine.ring import Ring
 from parties.learning.dp.metrics import noisy_sums
 from parties.learning.dp.on_shares import PrivateNetwork
-from parties.learning.inputs import Floats, Inputs
+from parties.learning.inputs import Floats
 from parties.learning.local import descent
 from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks
+from parties.learning.local.measured import Maker
 from parties.learning.local.noisy_scaling import noisy_scaling
 from parties.learning.local.private_metrics import metric_terms, shape_of
-from parties.learning.local.sums import Measure
 from parties.learning.progress import JobProgress
 from parties.learning.table.pooled import Outputs, Table, by_length
 from parties.learning.table.pooling import pool_table
@@ -22,16 +23,18 @@ from parties.privacy.mechanism import Mechanism
 from parties.tensor import SecretTensor, known_to_parties
 
 
-def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
+def train_privately(
+    sums: Sums, public_model: Ring | None, progress: JobProgress, timed: AbstractContextManager[object]
+) -> Outputs:
     """Scale the columns by noisy sums, train by DP-SGD, and score any holdout."""
     plan = sums.plan
 
-    def open_sums(name: str, measure: Measure, cells: int) -> Floats:
-        total = sums.of("training", measure, (1, cells), SUM_PRECISION)
+    def open_sums(name: str, maker: Maker, cells: int, known: tuple[float, ...] | None) -> Floats:
+        total = sums.of("training", maker, None, (1, cells), SUM_PRECISION, known)
         progress.spend(1)
         return Mechanism.of(plan, name).opened(total).reshape(-1)
 
-    stored = descent.stored_values(plan, own)
+    stored = descent.stored_values(plan, public_model)
     scaling = noisy_scaling(plan, open_sums, progress, stored)
     if not progress.spent:
         progress.save(0, progress.opened)
@@ -44,7 +47,7 @@ def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: Abstr
         "label_gain": inverse_scales[-1],
     }
 
-    table = pool_table(plan, sums.own, sums.shared, (means, inverse_scales), "training", progress.report)
+    table = pool_table(plan, sums.owners, sums.shared, (means, inverse_scales), "training", progress.report)
     network = PrivateNetwork(plan, descent.start(plan, stored))
     with timed:
         network.train(table, scaling.rows, progress, Mechanism.of(plan, "steps"))
@@ -53,7 +56,7 @@ def train_privately(sums: Sums, own: Inputs, progress: JobProgress, timed: Abstr
         outputs |= {f"weight:{number}": weight, f"bias:{number}": bias}
 
     if plan.job.data.holdout:
-        table = pool_table(plan, sums.own, sums.shared, (means, inverse_scales), "holdout", progress.report)
+        table = pool_table(plan, sums.owners, sums.shared, (means, inverse_scales), "holdout", progress.report)
         progress.report("evaluating", 0, 1)
         outputs["metrics"] = noisy_sums(plan, _metric_sums(plan, network, table))
     return outputs | {"fault:diverged": diverged}

@@ -8,15 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.row_sets import encoded_ends
-from parties.learning.inputs import OwnRows
 from parties.learning.linear_algebra import PRECISION, identity
-from parties.learning.local.blocks import chunks
+from parties.learning.local.summaries import balance_cells, same_term
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.white_rows import WhiteRows, row_precision
-from parties.tensor import SecretTensor, summed
+from parties.tensor import SecretTensor
 
 # From counts, and counts that are above 0 where those may not be 0, to flags for the counts that must be hidden.
 IsHidden = Callable[[SecretTensor, SecretTensor], SecretTensor]
@@ -25,7 +23,7 @@ _LEAST_VARIANCE = 2.0**-20  # Of a standardised input within the treatments.
 _PRECISION = 12  # Further bits of a difference would be only a checksum of the rows.
 
 
-def balance(rows: FactoredRows, weights: SecretTensor, own: OwnRows | None, is_hidden: IsHidden) -> SecretTensor:
+def balance(rows: FactoredRows, weights: SecretTensor, is_hidden: IsHidden) -> SecretTensor:
     """Give four lines with a column for each input: whether it varies, whether it is shown, and the two differences.
 
     `rows` are those of the propensity model, whose label is the treatment. `weights` have a mean of 1.
@@ -48,45 +46,16 @@ def balance(rows: FactoredRows, weights: SecretTensor, own: OwnRows | None, is_h
     differences = (means[:, 1::2] - means[:, ::2]).t() * pooled_variances.inv_sqrt().at(PRECISION)
 
     varies = pooled_variances.gt(_LEAST_VARIANCE).at(0)
-    is_shown = _shown_inputs(rows.plan, own, is_hidden) * varies
+    is_shown = _shown_inputs(rows.plan, rows.owners, is_hidden) * varies
     return SecretTensor.cat([varies.unsqueeze(0), is_shown.unsqueeze(0), differences.at(_PRECISION) * is_shown])
 
 
-def _shown_inputs(plan: Plan, own: OwnRows | None, is_hidden: IsHidden) -> SecretTensor:
+def _shown_inputs(plan: Plan, owners: Owners, is_hidden: IsHidden) -> SecretTensor:
     """Flag the inputs of the terms that have no small cell under either treatment.
 
     With a level's total, its difference gives its count under each treatment, and the other levels' give that back.
     """
-    counts = summed(_count_cells(plan, own), 0)
+    counts = owners.summed(Asked(balance_cells, (plan.design.inputs, 3, 2), 0))
     totals = counts.sum(2, keepdim=True).expand(counts.shape)
     small_cells = is_hidden(counts.reshape(-1), totals.reshape(-1)).reshape(len(counts), -1).sum(1, keepdim=True)
-    return (small_cells.t() @ _same_term(plan))[0].le(0).at(0)
-
-
-def _count_cells(plan: Plan, own: OwnRows | None) -> np.ndarray:
-    """Count an owner's rows by input, set and treatment.
-
-    An input's sets are the rows above the bottom of its range, those below the top, and those at its term's reference.
-    """
-    design = plan.design
-    counts = np.zeros((design.inputs, 3, 2), np.int64)
-    if not own:
-        return counts
-    groups = [design.features[group] for group in design.input_groups]
-    bottoms, tops = np.transpose([encoded_ends(group, group.bounds) for group in groups])
-    is_indicator = np.array([group.is_indicator for group in groups])
-    for index in chunks(max(plan.rows.values()), design.width):
-        encoded = own.encoded("training", index)
-        inputs = encoded[:, : design.inputs]
-        is_reference = ((inputs > bottoms) @ _same_term(plan) == 0) & is_indicator
-        sets = np.stack([inputs > bottoms, inputs < tops, is_reference], 2)
-        counts += np.einsum("ris,rt->ist", sets, encoded[:, design.inputs :] > SPAN / 2, dtype=np.int64)
-    return counts
-
-
-def _same_term(plan: Plan) -> np.ndarray:
-    """Give a square matrix with a 1 for each pair of inputs that belong to one term."""
-    matrix = np.zeros((plan.design.inputs, plan.design.inputs), np.int64)
-    for places in plan.design.terms.values():
-        matrix[np.ix_(places, places)] = 1
-    return matrix
+    return (small_cells.t() @ same_term(plan))[0].le(0).at(0)

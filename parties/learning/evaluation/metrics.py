@@ -37,8 +37,8 @@ def evaluate(plan: Plan, scored: Scored) -> dict[str, Outputs]:
     starts = np.cumsum([0, *plan.layout.own_slots(plan.layout.scored_part)])
     scopes = {"": scored}
     for party in scopes_of(plan)[1:]:
-        rank = plan.parties.index(party)
-        scopes[party] = scored.rows(slice(starts[rank], starts[rank + 1]))
+        place = plan.parties.index(party)
+        scopes[party] = scored.rows(slice(starts[place], starts[place + 1]))
     by_scope = {scope: _sums(plan.design, own, size) for scope, own in scopes.items()}
     if has_calibration_slope(plan):
         for sums, slope in zip(by_scope.values(), _slopes(plan, list(scopes.values())), strict=True):

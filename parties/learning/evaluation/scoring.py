@@ -10,14 +10,16 @@ from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.models.cards import Card, count_of, split_words
 from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Inputs
+from parties.engine.ring import Ring
 from parties.learning.kinds import learner_of
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.blocks import chunks
 from parties.learning.local.progress import Report
+from parties.learning.local.rows import model_words, stored_layout
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.pooled import Outputs, Table, by_length, by_rows
-from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank, summed
+from parties.tensor import Join, SecretBuffer, SecretTensor, words_known_to_parties
 
 _SCORE_PRECISION = 30
 
@@ -34,14 +36,16 @@ class Scored(NamedTuple):
         return Scored(*(part[index] for part in self))
 
 
-def stored_values(plan: Plan, own: Inputs) -> Outputs:
-    """Bring a stored model onto shares. Its holders each add their share, and party 0 adds a released model."""
-    card = required(plan.stored)
-    layout = model_shape(card).values if plan.job.reads_rows else model_shape(card).findings
-    words = np.zeros(count_of(layout), np.int64)
-    if own.model is not None and (card.holders or own_rank() == 0):
-        words = own.model
-    return {name: summed(part, layout[name].precision) for name, part in split_words(layout, words).items()}
+def stored_values(plan: Plan, owners: Owners, public_model: Ring | None) -> Outputs:
+    """Bring a stored model onto shares: as the sum of its holders' shares, or from the words of one that has none."""
+    layout = stored_layout(plan)
+    if required(plan.stored).holders:
+        return {
+            name: owners.summed(Asked(model_words, output.shape, output.precision, (name,)))
+            for name, output in layout.items()
+        }
+    parts = split_words(layout, np.zeros(count_of(layout), np.int64) if public_model is None else public_model)
+    return {name: words_known_to_parties(part, layout[name].precision) for name, part in parts.items()}
 
 
 def score(card: Card, values: Outputs, table: Table, report: Report, slots: Index | None = None) -> Scored:
@@ -104,6 +108,8 @@ def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) 
     starts = np.cumsum([0, *plan.layout.own_slots("training")])
     outputs = Outputs()
     for party in plan.prediction_recipients:
-        rank = plan.parties.index(party)
-        outputs[f"predictions:{party}"] = join.scattered(rank, rows) if join else rows[starts[rank] : starts[rank + 1]]
+        place = plan.parties.index(party)
+        outputs[f"predictions:{party}"] = (
+            join.scattered(place, rows) if join else rows[starts[place] : starts[place + 1]]
+        )
     return outputs

@@ -10,16 +10,13 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.fixed import LIMIT_BITS
 from parties.learning.glm.inference import Inference
 from parties.learning.glm.likelihood import EXPONENTIAL_SLACK, Expansion, Likelihood, Problem
-from parties.learning.glm.local_fit import Basis, LocalModel, cox_model
 from parties.learning.glm.proportional_hazards import Trend, time_scale, trend_tests
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.risk_sets import RiskSets
 from parties.learning.glm.robust_covariance import Scores
-from parties.learning.inputs import Floats
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.blocks import chunks, column_blocks
-from parties.learning.local.survival import keys_in_the_clear
 from parties.learning.table.pooled import Outputs, by_length, by_rows, total
 from parties.learning.table.survival import SurvivalTimes
 from parties.tensor import SecretBuffer, SecretTensor, each_positive
@@ -56,12 +53,13 @@ class Cox(Likelihood):
 
     value_slack = EXPONENTIAL_SLACK
     least_ridge = 2.0**-25  # The Hessian is a difference, so rounding can leave it a negative eigenvalue.
+    is_fitted_by_owners = True
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         plan = problem.rows.plan
-        self._survival = required(plan.design.survival)
-        self._times = times = SurvivalTimes(self._survival, problem.rows.label)
+        survival = required(plan.design.survival)
+        self._times = times = SurvivalTimes(survival, problem.rows.label)
         self._risk_sets = RiskSets(times, problem.rows.is_row, problem.weights, plan.model.settings.ties == "efron")
         self._events = times.events if problem.weights is None else times.events * problem.weights
         self._event_weights = self._risk_sets.is_event
@@ -140,10 +138,6 @@ class Cox(Likelihood):
             observed = (white - self._risk_sets.of_own_event(means)) * self._events
             residuals[:, block] = observed - expected * self._hazards
         return Scores(residuals[:], None)
-
-    def local_model(self, basis: Basis, label: Floats) -> LocalModel:
-        """Give the model for an owner's rows, with Breslow's ties and a baseline hazard of its own."""
-        return cox_model(basis, *keys_in_the_clear(self._survival, label))
 
     def _of_rows(self, predictors: SecretTensor, weights: SecretTensor, events: SecretTensor) -> list[SecretTensor]:
         """Give the rows' weighted hazards, the squares that bound their sums, and their events' terms of the value."""

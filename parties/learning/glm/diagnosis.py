@@ -23,8 +23,10 @@ from parties.learning.glm.likelihood import Likelihood
 from parties.learning.glm.newton import CONTRACTION, Newton, Trial
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.summaries import typical_spreads
+from parties.learning.owners import Asked
 from parties.learning.table.pooled import Outputs
-from parties.tensor import SecretTensor, each_positive, padded, share_one_per_party
+from parties.tensor import SecretTensor, each_positive, padded
 
 # A curvature must be this many times the least ridge, and this many times the ridge against the rows' rounding.
 _OVER_LEAST_RIDGE = 64
@@ -139,7 +141,6 @@ class Diagnosis:
 
     def _spreads_and_deviations(self) -> tuple[SecretTensor, SecretTensor]:
         """Give how far apart each input's typical values are at each owner, and its pooled standard deviation."""
-        own = self._fitting.own.spreads
-        spreads = share_one_per_party(np.full(self._inputs, 2 * SPAN) if own is None else own, PRECISION)
+        spreads = self._fitting.owners.each(Asked(typical_spreads, (self._inputs,), PRECISION))
         inverse_scales = required(self._fitting.scaling).inverse_scales[: self._inputs]
         return spreads, inverse_scales.at(PRECISION).reciprocal(is_signed=False)

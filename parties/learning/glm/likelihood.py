@@ -5,14 +5,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from parties.learning.glm.local_fit import Basis, LocalModel, local_expansion
 from parties.learning.glm.robust_covariance import Scores
 from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local import factors
+from parties.learning.owners import Asked
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.white_rows import WhiteRows, row_precision
-from parties.tensor import SecretTensor, share_one_per_party
+from parties.tensor import SecretTensor
 
 EXPONENTIAL_SLACK = 2.0**-15  # The `value_slack` of a likelihood that sums exponentials, which are less exact.
 _SUMMED_BITS = 40
@@ -62,6 +63,7 @@ class Likelihood(ABC):
         least_ridge: What keeps the Hessian positive definite against rounding.
         has_own_information: Whether `information` differs from what steps use.
         understates_steps: Whether a step may be far shorter than Newton's, so that the estimates need a last check.
+        is_fitted_by_owners: Whether `local.factors.expansion` has the same model for an owner's rows in the clear.
     """
 
     needs_fine_rows: ClassVar[bool] = False
@@ -69,6 +71,7 @@ class Likelihood(ABC):
     least_ridge: ClassVar[float] = 2.0**-34
     has_own_information: ClassVar[bool] = False
     understates_steps: ClassVar[bool] = False
+    is_fitted_by_owners: ClassVar[bool] = False
 
     def __init__(self, problem: Problem, pattern: Floats | None = None) -> None:
         self.problem = problem
@@ -116,10 +119,6 @@ class Likelihood(ABC):
         """Give that of the rows in the last pass, which made this expansion. Under the model, it is the mean weight."""
         return expansion.mean_weight
 
-    def local_model(self, basis: Basis, label: Floats) -> LocalModel | None:
-        """Give the same model for an owner's rows in the clear, if owners can fit it without any secret."""
-        return None
-
     def start(self) -> Expansion:
         """Give a quadratic about zero whose maximum is the first point to try.
 
@@ -127,16 +126,12 @@ class Likelihood(ABC):
         """
         rows = self.problem.rows
         width = rows.columns.width
-        own = rows.local.q if rows.local else np.zeros((0, width), np.float32)
-        model = self.local_model(own, rows.own_label)
-        if rows.table or not model or self.problem.weights is not None or self.problem.offset is not None:
-            zeros = np.zeros((len(self.problem.factor), self.pattern.shape[1]))
-            return self.expand(SecretTensor(zeros, precision=PRECISION))
+        predictors = self.pattern.shape[1]
+        needs_secrets = self.problem.weights is not None or self.problem.offset is not None
+        if rows.table or needs_secrets or not self.is_fitted_by_owners:
+            return self.expand(SecretTensor(np.zeros((len(self.problem.factor), predictors)), precision=PRECISION))
 
-        gradient, grams = local_expansion(model, self.pattern, own.shape)
-        stacked = np.concatenate([gradient.T * rows.basis_scale, grams.reshape(-1, width) * rows.basis_scale**2])
-        shared = share_one_per_party(stacked / self.size, PRECISION)
-        predictors = gradient.shape[1]
+        shared = rows.owners.each(Asked(factors.expansion, (predictors + len(self.pattern) * width, width), PRECISION))
         by_owner = shared[:, predictors:].reshape(len(shared), -1, width, width)
         pooled_gradient, pooled_grams = self.white.from_bases(shared[:, :predictors].transpose(1, 2), by_owner)
         return Expansion(pooled_gradient, pooled_grams, SecretTensor(0.25))

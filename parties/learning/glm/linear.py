@@ -78,6 +78,6 @@ def _meat(fitting: Fitting, problem: Problem, residual_weights: SecretTensor, sq
     factor = SecretTensor.cat([padded(problem.factor, [(0, 1), (0, 0)]), residual_weights * inverse_scale * 0.5], 1)
     rows = WhiteRows(problem.rows, factor.at(PRECISION), _ROW_PRECISION).formed.read(slice(0, len(problem.rows.is_row)))
     residuals = rows[:, -1:] if problem.weights is None else rows[:, -1:] * problem.weights
-    clusters = Clusters(fitting.plan, fitting.own.groups, fitting.join)
+    clusters = Clusters(fitting.plan, fitting.owners, fitting.join)
     meat = clusters.meat(Scores(residuals, rows[:, :-1]), problem.rows.is_row)
     return meat._replace(scale=meat.scale * (scale * 2))

@@ -1,6 +1,5 @@
 """Binary and multinomial logistic regression. The first class is the reference."""
 
-import itertools
 import math
 
 import numpy as np
@@ -9,12 +8,11 @@ from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.logistic import ARGUMENT_PRECISION
 from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
-from parties.learning.glm.local_fit import Basis, LocalModel, multinomial_model
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.robust_covariance import Scores
-from parties.learning.inputs import Floats
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, diagonal, whitening
+from parties.learning.local.local_fit import class_pairs
 from parties.learning.table.pooled import Outputs, by_rows, with_reference
 from parties.tensor import SecretTensor
 
@@ -61,11 +59,12 @@ class Logistic(Likelihood):
     weights p_a p_b. Written so, rounding in the probabilities cannot give it a negative eigenvalue.
     """
 
+    is_fitted_by_owners = True
+
     def __init__(self, problem: Problem) -> None:
         self._classes = classes = problem.rows.plan.design.classes
-        self._pairs = np.array(list(itertools.combinations(range(classes), 2)))
-        differences = (np.eye(classes)[self._pairs[:, 0]] - np.eye(classes)[self._pairs[:, 1]])[:, 1:]
-        super().__init__(problem, np.einsum("pa,pb->pab", differences, differences))
+        self._pairs, pattern = class_pairs(classes)
+        super().__init__(problem, pattern)
         if problem.offset is None:  # With one, all zeros can fit far worse than chance.
             self.value_floor = -1.5 * math.log(classes)
         self._weight_bits = -2
@@ -91,10 +90,6 @@ class Logistic(Likelihood):
     def scores(self) -> Scores:
         """Give the residuals of each class but the first, which multiply the rows."""
         return Scores(self._residuals, self.white.formed)
-
-    def local_model(self, basis: Basis, label: Floats) -> LocalModel:
-        """Give the same model for an owner's rows."""
-        return multinomial_model(basis, label, self._pairs)
 
     def _row_terms(self, coefficients: SecretTensor) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
         """Give the rows' residuals and their weights in the Hessian, and the log-likelihood."""

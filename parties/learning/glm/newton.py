@@ -10,7 +10,6 @@ no row's linear predictor much, or is far shorter than the one before, or gains 
 next to nothing is not taken: once separated rows have saturated, it follows the rounding and may point either way.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,9 @@ from mpc_service.contract.models.scaling import INVERSE_UNIT
 from parties.learning.glm.likelihood import Expansion, Likelihood
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, diagonal
-from parties.tensor import SecretTensor, alike, each_positive, publish_bit, summed
+from parties.learning.local.factors import LEVERAGE_PRECISION, highest_leverage
+from parties.learning.owners import Asked
+from parties.tensor import SecretTensor, alike, each_positive, publish_bit
 
 DECREMENT = 1e-3  # The squared distance to the optimum, in standard errors, below which the fit can stop.
 CONTRACTION = 64  # A step is far shorter than the last if its square is this many times smaller.
@@ -264,8 +265,7 @@ class Newton:
         limit = _LARGEST_MOVE / rows.size
         if rows.table:
             return SecretTensor(limit, precision=PRECISION)
-        highest = rows.local.leverages.max(initial=0) if rows.local else 0
-        bound = summed(np.array(math.ceil(highest * 2**20)), 20)
+        bound = rows.owners.summed(Asked(highest_leverage, (), LEVERAGE_PRECISION))
         return (bound.reciprocal(is_signed=False).at(PRECISION) * limit).at(PRECISION)
 
 

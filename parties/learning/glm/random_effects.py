@@ -11,9 +11,9 @@ import numpy as np
 
 from mpc_service.contract.tasks.additions.heterogeneity import Q_UNIT
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.heterogeneity import ABSENT
 from parties.tensor import SecretTensor
 
-ABSENT = 1000.0  # The logarithm of the standard error of a site without an estimate, which gives it no weight.
 _LEAST_EXCESS = 2.0**-30
 
 

@@ -148,7 +148,7 @@ class NewtonLearner(RegressionLearner):
         outputs = likelihood.faults | diagnosis | findings | self.checks(plan.model.card, likelihood, inference)
         meat = None
         if plan.model.card.has_sandwich_errors:
-            meat = Clusters(plan, fitting.own.groups, fitting.join).meat(likelihood.scores(), problem.rows.is_row)
+            meat = Clusters(plan, fitting.owners, fitting.join).meat(likelihood.scores(), problem.rows.is_row)
             errors = meat.standard_errors(inference.bread()) * inference.inverse_scale
             standard_errors = errors.reshape(-1, len(directions.rows))
             outputs["groups"] = meat.groups

@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.private import Private
 from parties.learning.linear_algebra import PRECISION, balanced
+from parties.learning.local import groups as own_groups
 from parties.learning.local.blocks import chunks, column_blocks
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import by_length, by_rows
-from parties.tensor import Join, RowStore, SecretBuffer, SecretTensor, linear, own_rank, pool_rows, private_permutation
+from parties.tensor import Join, RowStore, SecretBuffer, SecretTensor, linear
 
 _RESIDUAL_PRECISION = 20
 _SUM_PRECISION = 30
@@ -53,10 +54,10 @@ class Meat(NamedTuple):
 
 @dataclass(frozen=True)
 class Clusters:
-    """The grouping of the training rows. `own` numbers the groups of this party's slots, if it knows them."""
+    """The grouping of the training rows."""
 
     plan: Plan
-    own: Index | None
+    owners: Owners
     join: Join | None
 
     def meat(self, scores: Scores, is_row: SecretTensor) -> Meat:
@@ -87,25 +88,17 @@ class Clusters:
         """Yield, for each owner of groups, a row of summed scores for each group and then rows of zeros."""
         plan = self.plan
         slots = plan.layout.own_slots("training")
-        owners = list(range(len(slots)))
-        if self.join:  # Under a vertical split, one owner has the column of groups.
-            owners = [plan.parties.index(plan.owner(required(plan.job.data.group)))]
-        for owner in owners:
-            count = plan.rows[plan.parties[owner]]
-            rows = slice(None) if self.join else slice(sum(slots[:owner]), sum(slots[: owner + 1]))
-            groups = np.full(count, -1)
-            if own_rank() == owner and self.own is not None:
-                groups[: len(self.own)] = self.own
-            order = np.argsort(groups, kind="stable")
-            is_end = np.diff(groups[order], append=-2) != 0
-            counts = tuple(count if rank == owner else 0 for rank in range(len(slots)))
-            by_group = private_permutation(Private("", counts, (), order.__getitem__))
-            ends_first = private_permutation(Private("", counts, (), np.argsort(~is_end, kind="stable").__getitem__))
-            own_count = count if own_rank() == owner else 0
-            is_group = pool_rows((np.arange(own_count) < is_end.sum())[:, None], counts, 0)
+        # Under a vertical split, one owner has the column of groups.
+        for owner in [plan.owner(required(plan.job.data.group))] if self.join else plan.sources:
+            place = plan.parties.index(owner)
+            count = plan.rows[owner]
+            rows = slice(None) if self.join else slice(sum(slots[:place]), sum(slots[: place + 1]))
+            by_group = self.owners.permutation(owner, own_groups.order_by_group)
+            ends_first = self.owners.permutation(owner, own_groups.ends_first)
+            is_group = self.owners.rows_of(owner, Asked(own_groups.has_group, (1,), 0))
             sums = SecretBuffer(count, scores.size(1), _SUM_PRECISION)
             for block in column_blocks(count, sums.width):
-                own = self.join.scattered(owner, scores[rows, block]) if self.join else scores[rows, block]
+                own = self.join.scattered(place, scores[rows, block]) if self.join else scores[rows, block]
                 running = ends_first(linear(by_group(own), lambda ring: ring.cumsum(0)))
                 sums[:, block] = (
                     linear(running, lambda ring: np.diff(ring, axis=0, prepend=0)).mul(is_group, bound=1) * shrink

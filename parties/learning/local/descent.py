@@ -11,7 +11,8 @@ import numpy as np
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.models.cards import Opened, count_of, decoded
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Floats, Inputs
+from parties.engine.ring import Ring
+from parties.learning.inputs import Floats
 from parties.learning.local.networks import starting_weights
 
 _MOMENTUM = 0.75
@@ -23,12 +24,12 @@ def momentum(plan: Plan) -> float:
     return _MOMENTUM if plan.job.training.momentum is None else plan.job.training.momentum
 
 
-def stored_values(plan: Plan, own: Inputs) -> Opened | None:
+def stored_values(plan: Plan, words: Ring | None) -> Opened | None:
     """Give the values of the released model that training goes on from, if it does. A node without them has zeros."""
     if not plan.stored:
         return None
     layout = model_shape(plan.stored).values
-    return decoded(layout, np.zeros(count_of(layout), np.int64) if own.model is None else own.model)
+    return decoded(layout, np.zeros(count_of(layout), np.int64) if words is None else words)
 
 
 def start(plan: Plan, stored: Opened | None) -> Floats:

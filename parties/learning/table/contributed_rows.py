@@ -20,13 +20,20 @@ from mpc_service.contract.job.resolved import ResolvedCategory, ResolvedNumber
 from mpc_service.contract.levels import Level, is_number, level_key
 from mpc_service.contract.plan.changes import ChangeKind, counted_changes
 from mpc_service.contract.plan.plan import Plan
-from parties.engine.ring import blank
-from parties.learning.inputs import OwnShares
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.blocks import VALUE_PRECISION, public_stream
+from parties.learning.local.rows import UPLOAD_SIZE_UNIT, contributed_shares, upload_states
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import total
 from parties.learning.table.shared_rows import RawRows
-from parties.tensor import WORD_PRECISION, SecretTensor, all_agree, from_untrusted_shares, linear, reaches
+from parties.tensor import (
+    WORD_PRECISION,
+    SecretTensor,
+    from_untrusted_shares,
+    linear,
+    opened_to_core,
+    reaches,
+)
 
 _WORD = 2.0**-WORD_PRECISION
 _ENCODING_ERROR = 2.0**-28
@@ -142,13 +149,15 @@ class _Answers:
 class ContributedRows:
     """The rows that contributors uploaded as shares, in a public random order."""
 
-    def __init__(self, plan: Plan, own: OwnShares | None) -> None:
+    def __init__(self, plan: Plan, owners: Owners) -> None:
         contributed = required(plan.contributed)
         self._plan = plan
         self._terms = contributed.terms
-        self._words = own.words if own else blank((contributed.rows, len(self._terms.columns)))
-        is_sound = all_agree(own.is_sound if own else np.ones(contributed.uploads, bool))
-        self._is_sound = is_sound.repeat(own.sizes) if own else np.ones(contributed.rows, bool)
+        self._words = owners.summed(Asked(contributed_shares, (contributed.rows, len(self._terms.columns)), 0))
+        states = opened_to_core("flags", owners.summed(Asked(upload_states, (contributed.uploads,), 0)))
+        sizes, objections = np.divmod(states, UPLOAD_SIZE_UNIT)
+        self._is_sound = np.ones(contributed.rows, bool)
+        self._is_sound[np.flatnonzero(objections.repeat(sizes))] = False
         self._order = public_stream(plan, "contributors").permutation(contributed.rows)
 
     def read(self, index: slice) -> RawRows:
@@ -222,4 +231,4 @@ class ContributedRows:
     def _answers(self, place: int | None, rows: Index) -> _Answers:
         if place is None:
             return _Answers(_PARTY, np.zeros(len(rows), np.int64))
-        return _Answers(list(self._terms.columns.values())[place], self._words[rows, place])
+        return _Answers(list(self._terms.columns.values())[place], self._words[rows, place].number.ring.share)

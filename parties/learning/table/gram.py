@@ -9,7 +9,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import tabular_inputs
 from parties.learning.linear_algebra import PRECISION, Whitening, checked_whitening
 from parties.learning.local.blocks import chunks
-from parties.learning.table.factored_rows import BASIS_LENGTH
+from parties.learning.local.factors import BASIS_LENGTH
 from parties.learning.table.pooled import Table, by_length, total
 from parties.tensor import SecretTensor
 

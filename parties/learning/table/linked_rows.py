@@ -12,13 +12,12 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.plan.changes import counted_changes, owner_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.expression_sets import expression_sets
-from parties.engine.private import Private
-from parties.engine.ring import Array, encode
-from parties.learning.inputs import OwnColumns
 from parties.learning.local.blocks import VALUE_PRECISION, column_blocks
 from parties.learning.local.progress import Report
+from parties.learning.local.rows import linked_flags, linked_values
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.shared_rows import RawRows
-from parties.tensor import Join, SecretBuffer, SecretTensor, own_rank
+from parties.tensor import SecretBuffer, SecretTensor
 
 FLAGS = ("usable", "held")
 
@@ -29,12 +28,10 @@ class LinkedRows:
     `plan` is the job's plan at the number of matches, and `join` the secret matching.
     """
 
-    def __init__(self, plan: Plan, own: OwnColumns | None, report: Report) -> None:
+    def __init__(self, plan: Plan, owners: Owners, seed: bytes, report: Report) -> None:
         design = plan.design
-        sizes = [plan.rows[party] for party in plan.sources]
-        rank = own_rank()
-        report("linking", 0, len(sizes))
-        self.join = Join(own.ids if own else None, list(plan.rows.values()), b"")
+        report("linking", 0, len(plan.sources))
+        self.join = owners.join(seed)
         self.plan = plan.linked(self.join.matches)
         minimum_rows = 2 if plan.job.trains else 1
         if self.plan.layout.slots("training") < minimum_rows:
@@ -57,21 +54,16 @@ class LinkedRows:
         flag_owners += [plan.owner(column) for column, sets in expression_sets(plan).items() for _ in sets]
         self._values = SecretBuffer(self.join.matches, len(value_owners), VALUE_PRECISION)
         self._flags = SecretBuffer(self.join.matches, len(flag_owners), 0)
-        for owner, party in enumerate(plan.sources):
-            own_count = sizes[owner] if rank == owner else 0
-            for buffer, owners, matrix in (
-                (self._values, value_owners, own.values if own else None),
-                (self._flags, flag_owners, own.flags if own else None),
+        for done, party in enumerate(plan.sources, 1):
+            for buffer, by_column, function in (
+                (self._values, value_owners, linked_values),
+                (self._flags, flag_owners, linked_flags),
             ):
-                places = np.flatnonzero(np.array(owners) == party)
-                for block in column_blocks(sizes[owner], len(places)):
-                    own_block: Array = np.zeros((own_count, len(places[block])))
-                    if rank == owner and matrix is not None:
-                        own_block = matrix[:, block]
-                    buffer[:, places[block]] = self.join.matched(
-                        _of(plan, owner, own_block, buffer.precision), buffer.precision
-                    )
-            report("linking", owner + 1, len(sizes))
+                places = np.flatnonzero(np.array(by_column) == party)
+                for block in column_blocks(plan.rows[party], len(places)):
+                    asked = Asked(function, (len(places[block]),), buffer.precision, (block.start, block.stop))
+                    buffer[:, places[block]] = owners.matched(self.join, party, asked)
+            report("linking", done, len(plan.sources))
 
     def read(self, index: slice) -> RawRows:
         """Read some linked rows, with the owners' flags combined.
@@ -87,11 +79,3 @@ class LinkedRows:
         return RawRows(self._values[index], flags[:, : self._nullable], usable, held, changes, members)
 
 
-def _of(plan: Plan, owner: int, own: Array, precision: int) -> Private:
-    counts = tuple(rows * (place == owner) for place, rows in enumerate(plan.rows.values()))
-    return Private(
-        "",
-        counts,
-        own.shape[1:],
-        encode(own if len(own) else np.zeros((counts[owner], own.shape[1])), precision).__getitem__,
-    )

@@ -1,17 +1,14 @@
 """The tables of `contract.stats.tabulation` on shares, as sums of the terms in `local.measures`."""
 
-import functools
-
 from mpc_service.contract.stats.tables import Tabulation
-from parties.learning.local.measures import terms
+from parties.learning.local.measured import of_cells
 from parties.learning.table.sums import Sums
 from parties.tensor import SecretTensor, linear
 
 
 def tabulate(sums: Sums, table: Tabulation, precision: int) -> SecretTensor:
     """Sum a statistic's terms over the training rows, by line and cell."""
-    measure = functools.partial(terms, sums.plan.design, table, precision)
-    return sums.of("training", measure, (table.lines, table.cells), precision)
+    return sums.of("training", of_cells, table, (table.lines, table.cells), precision)
 
 
 def events_and_at_risk(table: Tabulation, summed_endings: SecretTensor) -> tuple[list[SecretTensor], SecretTensor]:

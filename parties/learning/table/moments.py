@@ -7,7 +7,6 @@ The exact sums are not for opening. Their low bits are a checksum of the rows, b
 be guessed. A root has no more bits than the numbers themselves.
 """
 
-import functools
 import itertools
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ import numpy as np
 
 from mpc_service.contract.plan.outputs import EXACT_PRECISION
 from mpc_service.contract.stats.tables import Tabulation
-from parties.learning.local.limbs import HIGH_BITS, LOW_BITS, in_limbs, limb_pairs, limb_terms
+from parties.learning.local.limbs import HIGH_BITS, LOW_BITS, in_limbs, limb_pairs
+from parties.learning.local.measured import of_limbs
 from parties.learning.table.sums import Sums
 from parties.tensor import SecretTensor
 
@@ -44,7 +44,7 @@ def centred_moments(sums: Sums, table: Tabulation) -> Moments:
     numbers = len(table.variables)
     limbs = 2 * numbers
     pairs = limb_pairs(table)
-    summed = sums.of("training", functools.partial(limb_terms, table), (table.lines, 1 + limbs + len(pairs)), 0)
+    summed = sums.of("training", of_limbs, table, (table.lines, 1 + limbs + len(pairs)), 0)
     rows = summed[:, :1]
     limb_sums = summed[:, 1 : 1 + limbs]
 

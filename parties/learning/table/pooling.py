@@ -10,13 +10,14 @@ from mpc_service.contract.models.cards import LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.models.scaling import table_precision
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import OwnRows
-from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks, own_block, table_groups
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks, table_groups
 from parties.learning.local.progress import Report
+from parties.learning.local.rows import encoded_values, presence
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import Table, by_length
 from parties.learning.table.range_guard import RangeGuard
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import RowStore, SecretTensor, own_rank, pool_rows
+from parties.tensor import RowStore, SecretTensor
 
 Blocks = Iterator[tuple[SecretTensor, SecretTensor]]  # Runs of rows, as `SharedRows.read` gives them.
 
@@ -26,14 +27,14 @@ _STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - INVERSE_SCALE_PRECISION)
 
 def pool_table(
     plan: Plan,
-    own: OwnRows | None,
+    owners: Owners,
     shared: SharedRows | None,
     scaling: tuple[SecretTensor, SecretTensor],
     part: Part,
     report: Report,
 ) -> Table:
     """Secret-share one part of all owners' rows, standardised by the means and inverse scales in `scaling`."""
-    blocks = pooled_blocks(plan, own, shared, part)
+    blocks = pooled_blocks(plan, owners, shared, part)
     rows = plan.layout.slots(part)
     return standardised_table(plan, blocks, rows, scaling, lambda done: report(f"sharing {part} rows", done, rows))
 
@@ -76,9 +77,9 @@ def standardised_table(
     return Table(store, design, guard.far() if guard else None)
 
 
-def pooled_blocks(plan: Plan, own: OwnRows | None, shared: SharedRows | None, part: Part) -> Blocks:
-    """Yield the encoded rows on shares: the parties' slots in rank order, and then the shared rows."""
-    yield from own_blocks(plan.design, own, part, plan.layout.own_slots(part))
+def pooled_blocks(plan: Plan, owners: Owners, shared: SharedRows | None, part: Part) -> Blocks:
+    """Yield the encoded rows on shares: the owners' slots in their order, and then the shared rows."""
+    yield from own_blocks(plan.design, owners, part, plan.layout.own_slots(part))
     yield from shared_blocks(plan, shared, part)
 
 
@@ -88,20 +89,9 @@ def shared_blocks(plan: Plan, shared: SharedRows | None, part: Part) -> Blocks:
         yield required(shared).read(part, index)
 
 
-def own_blocks(design: Design, own: OwnRows | None, part: Part, slots: list[int]) -> Blocks:
-    """Secret-share that many slots from each party, in rank order and a block at a time."""
-    rank = own_rank()
-    ends = np.cumsum(slots)
-    starts = ends - slots
+def own_blocks(design: Design, owners: Owners, part: Part, slots: list[int]) -> Blocks:
+    """Secret-share that many slots from each owner, in their order and a block at a time."""
+    values = owners.runs(Asked(encoded_values, (design.width,), VALUE_PRECISION, (part,)), slots)
+    present = owners.runs(Asked(presence, (len(design.groups) + 1,), 0, (part,)), slots)
     for index in by_length(chunks(sum(slots), design.width)):
-        first = np.clip(index.start, starts, ends) - starts
-        last = np.clip(index.stop, starts, ends) - starts
-        counts = (last - first).tolist()
-        own_count = sum(counts[rank : rank + 1])  # The dealer, whose rank is past the end, has none.
-        values = np.zeros((own_count, design.width))
-        present = np.zeros((own_count, len(design.groups) + 1))
-        if own:
-            own_values, own_present = own_block(design, own, part, slice(first[rank], last[rank]))
-            values[: len(own_values)] = own_values
-            present[: len(own_values)] = own_present
-        yield pool_rows(values, counts, VALUE_PRECISION), pool_rows(present, counts, 0)
+        yield values(index), present(index)

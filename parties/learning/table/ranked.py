@@ -121,7 +121,7 @@ def _of_all_rows(sums: Sums, of_block: Callable[[Block], list[SecretTensor]]) ->
     rows = sums.plan.layout.slots("training")
     buffers: list[SecretBuffer] = []
     filled = 0
-    for block in map(Block._make, pooled_blocks(sums.plan, sums.own, sums.shared, "training")):
+    for block in map(Block._make, pooled_blocks(sums.plan, sums.owners, sums.shared, "training")):
         matrices = of_block(block)
         buffers = buffers or [SecretBuffer(rows, matrix.size(1), matrix.number.scale) for matrix in matrices]
         for buffer, matrix in zip(buffers, matrices, strict=True):

@@ -2,16 +2,14 @@
 
 import math
 
-import numpy as np
-
 from mpc_service.contract.errors import required
-from parties.learning.inputs import Floats
 from parties.learning.linear_algebra import PRECISION, Whitening, checked_whitening, diagonal, identity
+from parties.learning.local.rows import row_weights
+from parties.learning.owners import Asked
 from parties.learning.table.factored_rows import FactoredRows
-from parties.learning.table.linked_rows import _of
 from parties.learning.table.pooled import by_rows
 from parties.learning.table.white_rows import WhiteRows, row_precision
-from parties.tensor import Join, SecretTensor, own_rank, pool_rows
+from parties.tensor import Join, SecretTensor
 
 _LEAST_MEAN = 2.0**-20  # Of the top of the range. The reciprocal of a smaller mean could overflow.
 # The rows on which a coefficient rests must have this much of the mean weight, or the sums for its standard error have
@@ -20,15 +18,14 @@ _LEAST_WEIGHT = 2.0**-12
 _LEAST_ROUNDING_UNITS = 128
 
 
-def column_weights(rows: FactoredRows, own: Floats | None, join: Join | None) -> SecretTensor:
-    """Share the column that `data.weights` names, as parts of the top of its range. `own` has this party's."""
+def column_weights(rows: FactoredRows, join: Join | None) -> SecretTensor:
+    """Share the column that `data.weights` names, as parts of the top of its range."""
     plan = rows.plan
-    own = np.zeros((0, 1)) if own is None else own
+    asked = Asked(row_weights, (1,), PRECISION)
     if join:
-        owner = plan.parties.index(plan.owner(required(plan.job.data.weight_column).column))
-        return join.matched(_of(plan, owner, own, PRECISION), PRECISION)[: len(rows.is_row)] * rows.is_row
-    own_slots = sum(rows.slots[own_rank() : own_rank() + 1])
-    return pool_rows(np.pad(own, [(0, own_slots - len(own)), (0, 0)]), rows.slots, PRECISION)
+        owner = plan.owner(required(plan.job.data.weight_column).column)
+        return rows.owners.matched(join, owner, asked)[: len(rows.is_row)] * rows.is_row
+    return rows.owners.rows(asked, rows.slots)
 
 
 class RowWeights:

@@ -10,13 +10,13 @@ import numpy as np
 
 from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.models.scaling import padded_size
-from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.inputs import Floats, OwnRows
 from parties.learning.linear_algebra import PRECISION, balanced
-from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION, chunks
+from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION
+from parties.learning.local.summaries import scaling_summary
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import SecretTensor, each_positive, linear, share_one_per_party
+from parties.tensor import SecretTensor, each_positive, linear
 
 # The minimum standard deviation, in encoded units, that leaves a column enough digits, and an array in range.
 _MINIMUM_COLUMN_BITS = -18
@@ -35,11 +35,11 @@ class Scaling:
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
 
 
-def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None, tallies: SecretTensor) -> Scaling:
+def pool_scaling(plan: Plan, owners: Owners, shared: SharedRows | None, tallies: SecretTensor) -> Scaling:
     """Combine the owners' summaries into the pooled scaling, on shares."""
     groups = plan.design.groups
     size = padded_size(plan.layout.size)
-    pooled = share_one_per_party(_summarise(plan, own, size) if own else np.zeros((6, len(groups))), PRECISION)
+    pooled = owners.each(Asked(scaling_summary, (6, len(groups)), PRECISION))
     if shared:
         pooled = SecretTensor.cat([pooled, shared.summary().unsqueeze(0)])
     fractions, sums, root_fractions, own_means, own_spreads, varies = (pooled[:, row] for row in range(6))
@@ -65,34 +65,3 @@ def pool_scaling(plan: Plan, own: OwnRows | None, shared: SharedRows | None, tal
     is_standardised = np.array([not group.is_log_coded for group in groups], np.int64)
     figures = [means.at(VALUE_PRECISION), inverse_scales, too_narrow]
     return Scaling(tallies, *(linear(own, lambda ring: ring * is_standardised) for own in figures))
-
-
-def _summarise(plan: Plan, own: OwnRows, size: int) -> Floats:
-    """Summarise an owner's rows, with a column for each group and a line for each figure.
-
-    The figures are the training count and sum over `size`, the root of the whole count over `size`, the mean, the root
-    of the squared distances from it over `size`, and whether the group varies.
-    """
-    widths = np.array([group.width for group in plan.design.groups])
-    starts = np.cumsum(widths) - widths
-
-    def sums(parts: list[Part], centres: Floats | None = None) -> tuple[Floats, Floats]:
-        """By group, and counting an array's row as one: the values present, and their sum or squared distances."""
-        count, summed = np.zeros((2, widths.sum()))
-        for part in parts:
-            for index in chunks(max(plan.rows.values()), plan.design.width):
-                values = own.encoded(part, index)[:, : widths.sum()]
-                count += (~np.isnan(values)).sum(0)
-                summed += np.nansum(values if centres is None else (values - centres.repeat(widths)) ** 2, axis=0)
-        return np.add.reduceat(count, starts) / widths, np.add.reduceat(summed, starts) / widths
-
-    training_count, training_sum = sums(["training"])
-    holdout_count, holdout_sum = sums(["holdout"])
-    count = training_count + holdout_count
-    means = (training_sum + holdout_sum) / np.maximum(count, 1)
-    _, squares = sums(["training", "holdout"], means)
-    # Rounding alone leaves a constant column a standard deviation of about 1e-12 of its mean.
-    varies = (squares > count * (1e-11 * means) ** 2) & (training_count > 0)
-    root_fraction = np.sqrt(count / size)
-    spread = np.sqrt(squares / size)
-    return np.stack([training_count / size, training_sum / size, root_fraction, means, spread, varies])

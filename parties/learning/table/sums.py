@@ -3,6 +3,7 @@
 A measure is written once for both, on the operations of `local.either`.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,29 +13,55 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.stats.tables import Tabulation
 from parties import tensor
 from parties.engine.ring import Array
-from parties.learning.inputs import OwnRows
 from parties.learning.local.blocks import chunks
 from parties.learning.local.either import Block, Terms, known, reaches
-from parties.learning.local.sums import Measure, own_sums
+from parties.learning.local.measured import Given, Maker, measure_sums, tables_of
+from parties.learning.local.sums import Measure
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import by_length, total
 from parties.learning.table.shared_rows import SharedRows
-from parties.tensor import SecretTensor, summed
+from parties.tensor import SecretTensor
 
 
 @dataclass(frozen=True)
 class Sums:
-    """A job's rows as a source of sums: this owner's in the clear, and any linked or contributed ones on shares."""
+    """A job's rows as a source of sums: the owners' in the clear, and any linked or contributed ones on shares."""
 
     plan: Plan
-    own: OwnRows | None
+    owners: Owners
     shared: SharedRows | None
 
-    def of(self, part: Part, measure: Measure, shape: tuple[int, int], precision: int) -> SecretTensor:
-        """Sum a measure over all rows of a part, into a secret table of that shape."""
-        words = own_sums(self.plan, self.own, part, measure, shape, precision)
-        return self.with_shared(summed(words, precision), part, measure, precision)
+    @functools.cached_property
+    def tables(self) -> dict[str, Tabulation]:
+        """The tables that the job sums, by the names that the owners know them by."""
+        return tables_of(self.plan)
+
+    def name_of(self, table: Tabulation) -> str:
+        """Name one of `tables`."""
+        return next(name for name, listed in self.tables.items() if listed is table)
+
+    def of(
+        self,
+        part: Part,
+        maker: Maker,
+        table: Tabulation | None,
+        shape: tuple[int, int],
+        precision: int,
+        opened: tuple[float, ...] | None = None,
+    ) -> SecretTensor:
+        """Sum a measure of `local.measured` over all rows of a part, into a secret table of that shape.
+
+        The measure may be of one of `tables`, and may depend on `opened` values.
+        """
+        if any(self.plan.layout.own_rows):
+            arguments = part, maker.__name__, self.name_of(table) if table else None, shape, precision
+            start = self.owners.summed(Asked(measure_sums, shape, precision, arguments), opened)
+        else:  # No owner then has to stay for the opened values.
+            start = tensor.known_to_parties(np.zeros(shape), precision)
+        return self.with_shared(start, part, maker(Given(self.plan, table, precision, opened)), precision)
 
     def with_shared(self, start: SecretTensor, part: Part, measure: Measure, precision: int) -> SecretTensor:
         """Add the terms of the linked or contributed rows to the sums in `start`."""

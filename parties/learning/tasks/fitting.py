@@ -18,9 +18,10 @@ from parties.learning.disclosure.products import check_interactions
 from parties.learning.disclosure.weights import check_weights
 from parties.learning.evaluation import scoring
 from parties.learning.glm.regression import RegressionLearner, Solution
-from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
 from parties.learning.learner import Fitting
+from parties.learning.local import counts
+from parties.learning.owners import Asked, Owners
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import Gram
 from parties.learning.table.pooled import Outputs, Table, total
@@ -28,7 +29,7 @@ from parties.learning.table.row_weights import RowWeights, column_weights
 from parties.learning.table.scaling import Scaling, pool_scaling
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.steps import Work, find_table_faults, labels_of, standardised
-from parties.tensor import SecretTensor, summed
+from parties.tensor import SecretTensor
 
 
 class Fit(NamedTuple):
@@ -81,20 +82,20 @@ def fit_model(
 
 
 def refit(
-    work: Work, plan: Plan, own: Inputs, stage: str, scaling: Scaling | None = None, guard: Guard | None = None
+    work: Work, plan: Plan, owners: Owners, stage: str, scaling: Scaling | None = None, guard: Guard | None = None
 ) -> Fit:
     """Fit a further regression to the owners' rows in a split by rows. Nothing of it is opened but its stopping bits.
 
     Args:
         work: The job that it is a part of.
         plan: The regression, among the same parties.
-        own: This node's rows as that plan encodes them, with their tallies.
+        owners: The owners, with their rows as that plan encodes them.
         stage: What the job reports that it is doing, such as "fitting fold 2 of 5".
         scaling: The means and scales to standardise by, if not those of these rows.
         guard: What applies the disclosure limits, if the estimates go into some that are released.
     """
-    further = Work(plan, own, Sums(plan, own.rows, None), None, work.progress.of_further_fit(stage), nullcontext())
-    fitting, outputs, rows = _prepared(further, guard, summed(own.tallies_or_zeros, 0), scaling, None)
+    further = Work(plan, Sums(plan, owners, None), None, work.progress.of_further_fit(stage), nullcontext())
+    fitting, outputs, rows = _prepared(further, guard, owners.summed(Asked(counts.tallies, (3,), 0)), scaling, None)
     learner = learner_of(plan.model.card)
     assert isinstance(learner, RegressionLearner)
     solution = learner.solution(fitting)
@@ -119,10 +120,10 @@ def _prepared(
     plan = work.plan
     start = None
     if plan.stored:
-        start = scoring.stored_values(plan, work.own)
+        start = scoring.stored_values(plan, work.owners, work.public_model)
         outputs = {"tallies": tallies, "means": start["means"], "gains": start["gains"]}
     else:
-        scaling = scaling or pool_scaling(plan, work.own.rows, work.sums.shared, tallies)
+        scaling = scaling or pool_scaling(plan, work.owners, work.sums.shared, tallies)
         # A resumed job shares its rows again, under new masks. Its model holds only for this very scaling.
         work.progress.hold(means=scaling.means, gains=scaling.inverse_scales)
         outputs = {"tallies": tallies, "means": scaling.means, "gains": scaling.inverse_scales}
@@ -132,14 +133,14 @@ def _prepared(
     gram = Gram(plan, rows) if isinstance(rows, Table) else Gram(plan, rows.table, rows.maps)
     if guard and is_regression(plan):
         standardising = outputs["means"], outputs["gains"]
-        guard.withhold_if(regression_breaches(guard, work.own.rows, factored, gram, standardising, tallies[0]))
+        guard.withhold_if(regression_breaches(guard, work.owners, gram, standardising, tallies[0]))
     elif guard and "leverage" in guard.checks:
         check_interactions(guard, work.sums)
 
     weights = None
     if factored and plan.job.data.weights:
         if modelled_weights is None:
-            weights = RowWeights(factored, column_weights(factored, work.own.weights, work.join))
+            weights = RowWeights(factored, column_weights(factored, work.join))
         else:
             weights = RowWeights(factored, modelled_weights)
         if guard:
@@ -154,7 +155,7 @@ def _prepared(
     outputs |= find_table_faults(plan, labels, outputs)
     fitting = Fitting(
         plan=plan,
-        own=work.own,
+        owners=work.owners,
         gram=gram,
         rows=factored,
         weights=weights,

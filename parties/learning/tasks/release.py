@@ -7,4 +7,4 @@ from parties.learning.tasks.steps import Work
 
 def run(work: Work) -> Outputs:
     """Give the findings that training kept."""
-    return scoring.stored_values(work.plan, work.own)
+    return scoring.stored_values(work.plan, work.owners, work.public_model)

@@ -4,7 +4,6 @@ import numpy as np
 
 from mpc_service.contract.plan.outputs import EXACT_PRECISION, SHOWN, TEST, TICKS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
-from mpc_service.contract.stats.tabulation import tabulations
 from parties.learning.disclosure.guard import Flags, Guard, is_any
 from parties.learning.disclosure.products import isolates_a_row
 from parties.learning.disclosure.tables import VoidLevels, row_counts, shown_cells, void_levels
@@ -23,7 +22,9 @@ def run(work: Work) -> Outputs:
     if work.plan.job.privacy:
         return private_statistics(work.sums, work.progress.report)
     checked = check_rows(work)
-    outputs, flags = exact_statistics(work.sums, checked.guard, void_levels(work.plan, work.own), work.progress.report)
+    outputs, flags = exact_statistics(
+        work.sums, checked.guard, void_levels(work.plan, work.owners), work.progress.report
+    )
     return checked.counts | outputs | verdicts(work, checked, flags)
 
 
@@ -31,7 +32,7 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
     """Sum each statistic's table, and add its noise."""
     outputs = Outputs()
     releases = releases_of(sums.plan)
-    for done, (name, table) in enumerate(tabulations(sums.plan).items()):
+    for done, (name, table) in enumerate(sums.tables.items()):
         report("summing", done, len(releases))
         outputs[name] = Mechanism.of(sums.plan, name).noised(measures.tabulate(sums, table, SUM_PRECISION))
     return outputs
@@ -40,7 +41,7 @@ def private_statistics(sums: Sums, report: Report) -> Outputs:
 def exact_statistics(sums: Sums, guard: Guard, voids: VoidLevels, report: Report) -> tuple[Outputs, Flags]:
     """Give the exact tables with small cells hidden, and flag each one of which enforcing the limits hides more."""
     outputs = Outputs()
-    tables = tabulations(sums.plan)
+    tables = sums.tables
     last_sorted = None
     flags: dict[str, list[SecretTensor]] = {name: [] for name in sums.plan.job.statistics}
     for done, (name, table) in enumerate(tables.items()):

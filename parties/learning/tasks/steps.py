@@ -9,13 +9,14 @@ from mpc_service.contract.job.design import Design, Survival
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.outputs import EVENTS
 from mpc_service.contract.plan.plan import Plan
+from parties.engine.ring import Ring
 from parties.learning.disclosure.counts import Counts
 from parties.learning.disclosure.guard import Flags, Guard
 from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.disclosure.thresholds import check_row_sets
 from parties.learning.evaluation import scoring
-from parties.learning.inputs import Inputs
 from parties.learning.kinds import learner_of
+from parties.learning.owners import Owners
 from parties.learning.progress import JobProgress
 from parties.learning.table.pooled import Outputs, Table, total
 from parties.learning.table.pooling import pool_table
@@ -29,19 +30,24 @@ class Work:
 
     Attributes:
         plan: The plan, at the size that any linking gave.
-        own: What this node brings.
         sums: The owners' own rows and the shared ones, to be summed or pooled.
         join: How the owners' rows were linked, under a vertical split.
         progress: Where to report progress and hold checkpoints.
         timed: What to enter around the training steps or the scoring, so that their cost is measured.
+        public_model: The words of a stored model that has no holders. The dealer may lack them.
     """
 
     plan: Plan
-    own: Inputs
     sums: Sums
     join: Join | None
     progress: JobProgress
     timed: AbstractContextManager[object]
+    public_model: Ring | None = None
+
+    @property
+    def owners(self) -> Owners:
+        """The owners of the rows."""
+        return self.sums.owners
 
 
 class CheckedRows(NamedTuple):
@@ -54,12 +60,11 @@ class CheckedRows(NamedTuple):
 
 def check_rows(work: Work) -> CheckedRows:
     """Apply the disclosure limits to a job without privacy. They come before every other error, an owner's own too."""
-    own = work.own
-    guard = Guard(work.plan, own, work.progress.tell_owner)
-    counts = Counts(guard, own, work.sums.shared)
-    is_small = check_row_sets(guard, own, work.sums.shared, counts)
-    if own.fault:
-        raise own.fault
+    owners = work.owners
+    guard = Guard(work.plan, owners, work.progress.tell_owner)
+    counts = Counts(guard, owners, work.sums.shared)
+    is_small = check_row_sets(guard, owners, work.sums.shared, counts)
+    owners.raise_faults("rows")
     return CheckedRows(guard, *counts.protected(guard, is_small))
 
 
@@ -68,7 +73,7 @@ def verdicts(work: Work, checked: CheckedRows, flags: Flags) -> Outputs:
     guard = checked.guard
     if "counts" in guard.checks:
         flags = {"counts": checked.small_counts, **flags}
-    guard.note(flags | {"differencing": guard.reports("differencing", work.own.overlapping)})
+    guard.note(flags | {"differencing": guard.reports("differencing")})
     return guard.outputs
 
 
@@ -85,12 +90,12 @@ def standardised(work: Work, values: Outputs, part: Part) -> Table:
     """Pool one part of the rows on shares, under the means and inverse scales among a model's values."""
     groups = slice(len(work.plan.design.groups))  # Rows to predict for have no label.
     scaling = values["means"][groups], values["gains"][groups]
-    return pool_table(work.plan, work.sums.own, work.sums.shared, scaling, part, work.progress.report)
+    return pool_table(work.plan, work.owners, work.sums.shared, scaling, part, work.progress.report)
 
 
 def score_stored_model(work: Work) -> tuple[Outputs, Table, scoring.Scored]:
     """Give a stored model's values, the table under its scaling, and its scores for that."""
-    values = scoring.stored_values(work.plan, work.own)
+    values = scoring.stored_values(work.plan, work.owners, work.public_model)
     with work.timed:
         table = standardised(work, values, "training")
         scored = scoring.score(work.plan.model.card, values, table, work.progress.report)

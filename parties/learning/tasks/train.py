@@ -17,7 +17,7 @@ from parties.learning.tasks.steps import CheckedRows, Work, check_rows, metrics_
 def run(work: Work) -> Outputs:
     """Train with DP-SGD if the job has privacy, and else with the learner of the model's kind."""
     if work.plan.job.privacy:
-        outputs = train_privately(work.sums, work.own, work.progress, work.timed)
+        outputs = train_privately(work.sums, work.public_model, work.progress, work.timed)
         return outputs | _kept(work.plan, outputs)
     checked = check_rows(work)
     outputs, sums_by_scope = _train_and_score(work, checked)

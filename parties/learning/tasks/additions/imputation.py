@@ -3,11 +3,7 @@
 All fits are under the scaling of the observed values, so that their coefficients can be added up as they are.
 """
 
-from dataclasses import replace
-
-import numpy as np
-
-from mpc_service.contract.errors import DataError, required
+from mpc_service.contract.errors import required
 from mpc_service.contract.plan.changes import imputed_columns
 from mpc_service.contract.plan.outputs import EVENTS, FAULT
 from mpc_service.contract.tasks.additions.imputation import DISAGREEMENT
@@ -15,6 +11,9 @@ from parties.learning.disclosure.guard import Guard, is_any
 from parties.learning.disclosure.leverage import regression_breaches
 from parties.learning.glm.rubin import RubinPool
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.counts import donor_counts
+from parties.learning.local.derived import completed, filled_with_medians
+from parties.learning.owners import Asked
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.gram import Gram
 from parties.learning.table.pooled import Outputs
@@ -22,7 +21,7 @@ from parties.learning.table.scaling import Scaling, pool_scaling
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.fitting import Fit, refit
 from parties.learning.tasks.steps import CheckedRows, Work
-from parties.tensor import SecretTensor, alike, share_one_per_party
+from parties.tensor import SecretTensor, alike
 
 _COMMON = ("tallies", "means", "gains", "size", EVENTS)  # The outputs that no imputed value touches.
 _POOLED = ("weight:0", "bias:0", "thresholds", "spread", "intercept_scale")  # Those that Rubin's rules give.
@@ -31,10 +30,9 @@ _POOLED = ("weight:0", "bias:0", "thresholds", "spread", "intercept_scale")  # T
 def fit(work: Work, checked: CheckedRows) -> Fit:
     """Fit the job's model to each completed table, and give the pooled model. A fault of any fit is the job's."""
     plan = work.plan
-    imputer = work.own.imputer
     count = plan.job.data.imputation_count
     _check_donors(work, checked.guard)
-    scaling = pool_scaling(plan, work.own.rows, None, checked.counts["tallies"])
+    scaling = pool_scaling(plan, work.owners, None, checked.counts["tallies"])
     observed = _check_observed_leverage(work, checked.guard, scaling)
 
     pool = RubinPool(plan.model.card, count, observed.size)
@@ -43,8 +41,8 @@ def fit(work: Work, checked: CheckedRows) -> Fit:
         for number in alike(range(count), lambda _: 0):
             stage = f"imputation {number + 1} of {count}"
             work.progress.report(f"drawing {stage}", 0, 1)
-            own = replace(work.own, rows=imputer.completed(number) if imputer else None)
-            model = refit(work, plan, own, f"fitting {stage}", scaling, checked.guard)
+            owners = work.owners.derived(completed, number)
+            model = refit(work, plan, owners, f"fitting {stage}", scaling, checked.guard)
             solution = required(model.solution)
             pool.add(number, solution.coefficients, solution.covariance())
             sums = {name: term + sums.get(name, 0) for name, term in _terms(model.outputs, count).items()}
@@ -64,14 +62,9 @@ def _check_donors(work: Work, guard: Guard) -> None:
     columns = imputed_columns(work.plan)
     if not columns:
         return
-    imputer = work.own.imputer
-    counts = imputer.donor_counts() if imputer else np.ones(len(columns), np.int64)
-    guard.withhold_if({"donors": is_any(guard.is_below(share_one_per_party(counts, 0)), 0)})
-    if lacking := [repr(name) for name, count in zip(columns, counts, strict=True) if not count]:
-        raise DataError(
-            f"no selected row has a value of {', '.join(lacking)}, and each site imputes from its own rows alone; "
-            "leave out the column or this party"
-        )
+    counts = work.owners.each(Asked(donor_counts, (len(columns),), 0))
+    guard.withhold_if({"donors": is_any(guard.is_below(counts), 0)})
+    work.owners.raise_faults("donors")
 
 
 def _check_observed_leverage(work: Work, guard: Guard, scaling: Scaling) -> FactoredRows:
@@ -80,11 +73,11 @@ def _check_observed_leverage(work: Work, guard: Guard, scaling: Scaling) -> Fact
     Each completed table is checked too. That alone would not do, since a row that is a donor shares its leverage with
     its copies.
     """
-    rows = work.own.imputer.filled_with_medians() if work.own.imputer else None
+    owners = work.owners.derived(filled_with_medians)
     standardising = scaling.means, scaling.inverse_scales
-    factored = FactoredRows(Sums(work.plan, rows, None), "training", standardising, work.progress.report)
+    factored = FactoredRows(Sums(work.plan, owners, None), "training", standardising, work.progress.report)
     gram = Gram(work.plan, None, factored.maps)
-    guard.withhold_if(regression_breaches(guard, rows, factored, gram, standardising, scaling.tallies[0]))
+    guard.withhold_if(regression_breaches(guard, owners, gram, standardising, scaling.tallies[0]))
     return factored
 
 

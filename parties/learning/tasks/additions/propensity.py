@@ -14,8 +14,8 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions import propensity as contract
 from parties.learning.evaluation.balance import balance
 from parties.learning.evaluation.scoring import score_regression
-from parties.learning.inputs import Inputs
 from parties.learning.linear_algebra import PRECISION
+from parties.learning.local.derived import for_propensity
 from parties.learning.table.pooled import Outputs, by_rows
 from parties.learning.table.sums import Sums
 from parties.learning.tasks.fitting import Fit, count_faults, fit_model, refit
@@ -28,9 +28,9 @@ _LARGEST_WEIGHT = 2.0 ** math.ceil(math.log2(1 + math.exp(contract.LARGEST_LOG_O
 def fit(work: Work, checked: CheckedRows) -> Fit:
     """Fit the propensity model under the disclosure limits, and then the job's own model under its weights."""
     plan = required(work.plan.propensity)
-    own = _own_inputs(work.own)
-    own_checks = check_rows(dataclasses.replace(work, plan=plan, own=own, sums=Sums(plan, own.rows, None)))
-    model = refit(work, plan, own, "fitting the propensity model", guard=own_checks.guard)
+    owners = work.owners.derived(for_propensity)
+    own_checks = check_rows(dataclasses.replace(work, plan=plan, sums=Sums(plan, owners, None)))
+    model = refit(work, plan, owners, "fitting the propensity model", guard=own_checks.guard)
     given, is_extreme = _weights(plan, model, work)
 
     # Whatever a failed model has left in the weights could fail the limits on them, and so hide the true cause.
@@ -43,18 +43,13 @@ def fit(work: Work, checked: CheckedRows) -> Fit:
     weighted = fit_model(work, checked.guard, checked.counts["tallies"], modelled_weights=given)
     weights = required(weighted.weights)
     outputs = {
-        contract.BALANCE: balance(model.factored_rows, weights.values, own.rows, own_checks.guard.is_hidden),
+        contract.BALANCE: balance(model.factored_rows, weights.values, own_checks.guard.is_hidden),
         contract.EFFECTIVE_PART: weights.effective_part(),
         contract.SEPARATED: model.outputs["separated"].sum().gt(0),
         contract.PREFIX + CHANGES: own_checks.counts[CHANGES],
     }
     verdicts: Outputs = {contract.PREFIX + name: flags for name, flags in own_checks.guard.outputs.items()}
     return weighted._replace(outputs={contract.FAULTS: faults} | weighted.outputs | outputs | verdicts)
-
-
-def _own_inputs(own: Inputs) -> Inputs:
-    """Give this node's rows as the propensity model encodes them, with its owner's disclosure settings."""
-    return dataclasses.replace(own.further or Inputs(), least_count=own.least_count, enforces=own.enforces)
 
 
 def _weights(plan: Plan, model: Fit, work: Work) -> tuple[SecretTensor, SecretTensor]:

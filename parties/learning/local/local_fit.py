@@ -5,6 +5,7 @@ the optimum that one pass confirms it. Nothing relies on that: a poor start only
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -57,6 +58,13 @@ def local_expansion(model: LocalModel, pattern: Floats, shape: tuple[int, ...]) 
     _, gradient, hessian, grams = expanded(tuple(fit.x))
     at_zero = gradient + hessian @ fit.x * root
     return at_zero.reshape(predictors, width).T, grams
+
+
+def class_pairs(classes: int) -> tuple[np.ndarray, Floats]:
+    """List the pairs of classes, with the multiple of each one's Gram matrix in each block of a logistic Hessian."""
+    pairs = np.array(list(itertools.combinations(range(classes), 2)))
+    differences = (np.eye(classes)[pairs[:, 0]] - np.eye(classes)[pairs[:, 1]])[:, 1:]
+    return pairs, np.einsum("pa,pb->pab", differences, differences)
 
 
 def multinomial_model(basis: Basis, label: Floats, pairs: np.ndarray) -> LocalModel:

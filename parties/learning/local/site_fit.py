@@ -17,8 +17,8 @@ from mpc_service.contract.kinds.linear import LinearRegression
 from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.kinds.poisson import PoissonRegression
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.glm.local_fit import LocalModel, cox_model
 from parties.learning.inputs import Floats
+from parties.learning.local.local_fit import LocalModel, cox_model
 from parties.learning.local.survival import keys_in_the_clear
 
 _REDUNDANT = 1e-7  # An input is redundant if the others leave less than this part of its length.

@@ -1,0 +1,109 @@
+"""An owner's answers to the requests that a job makes of it."""
+
+import contextlib
+import json
+import pickle
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+from support import answering
+from support.cluster import enrol, offer, plan_of, saved
+from support.varied_jobs import JOBS, tables_for
+
+from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.plan.topology import Roles
+from parties.engine.cost_model import CountingSession
+from parties.learning.inputs import Inputs
+from parties.learning.local import faults, site
+from parties.learning.local.site import Site
+from parties.learning.owners import AbsentOwnerError, Owners
+from parties.learning.program import Brought, compute
+from parties.learning.progress import JobProgress
+from parties.node.vault import Vault
+from parties.tensor import computing
+
+NAMES = ["north", "south", "west"]
+OUTSIDERS = Roles(dealer="dealer", holders=["first", "second"])
+
+
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    """Gives north's folder and the plan of a job in which every owner only gives input."""
+    homes = {}
+    with contextlib.ExitStack() as stack:
+        for split in ("groups", "linked"):
+            homes[split] = enrol(tmp_path_factory.mktemp(split), stack, dict.fromkeys(NAMES, "party"))
+            for home, table in zip(homes[split], tables_for(split), strict=True):
+                offer(home, "data", saved(home, table)[0], separator=",")
+
+    def plan(name):
+        own = homes.get(name, homes["groups"])
+        made = plan_of(JOBS[name], {home.path.name: Vault(home).catalogue() for home in own})
+        return own[0].path, made.model_copy(update={"roles": OUTSIDERS})
+
+    return plan
+
+
+def wanted_of_north(plan):
+    """The name and the rows of each array that a dry run lists."""
+    with computing(session := CountingSession(plan.topology)):
+        compute(plan, Brought(), JobProgress(), contextlib.nullcontext())
+    items = session.wanted[plan.topology.rank_of("north")]
+    return [(item.name, item.shape[0]) for item in items if item.kind != "tags"]
+
+
+@pytest.mark.slow
+def test_an_owner_without_torch_gives_the_same_words_in_any_order(planned, tmp_path):
+    jobs = [(folder, plan.model_dump_json(), wanted_of_north(plan)) for folder, plan in map(planned, JOBS)]
+    (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
+    subprocess.run([sys.executable, answering.__file__, tmp_path / "jobs", tmp_path / "words"], check=True)
+
+    for job, apart in zip(jobs, pickle.loads((tmp_path / "words").read_bytes()), strict=True):
+        for name, words in answering.answers(*job, piecemeal=False).items():
+            np.testing.assert_array_equal(apart[name], words, err_msg=name)
+    requests = [json.loads(name) for _, _, wanted in jobs for name, _ in wanted]
+    asked = {call["function"] for request in requests for call in [request["call"], *request["path"]]}
+    listed = {*site.ARRAYS, *site.SLOTS, *site.DERIVATIONS}
+    assert listed - asked == {"contributed_shares", "upload_states", "model_words", "unlisted"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"call": {"function": "eval"}},
+        {"call": {"function": "fault_at"}},
+        {"path": [{"function": "tallies"}]},
+        {"shape": [4]},
+        {"precision": "many"},
+    ],
+    ids=str,
+)
+def test_a_request_that_is_not_listed_is_refused(planned, change):
+    owner = Site("north", planned("folds")[1], Inputs(tallies=np.array([5, 6, 7])))
+    request = {"path": [], "call": {"function": "tallies"}, "shape": [3], "precision": 0}
+    assert owner.answer(json.dumps(request))(slice(0, 1)).tolist() == [[5, 6, 7]]
+    with pytest.raises(ServiceError, match="must run one release"):
+        owner.answer(json.dumps(request | change))(slice(0, 1))
+
+
+def test_the_core_raises_the_public_text_of_an_absent_owners_fault(planned):
+    _, plan = planned("folds")
+    fault = DataError("'größe' has values that are no numbers", private="row 7 has 'tall'")
+    sites = [Site(name, plan, Inputs(fault=fault if name == "south" else None)) for name in NAMES]
+
+    def opened(*_):
+        (item,) = session.wanted[plan.topology.rank_of("south")]
+        words = np.concatenate([owner.answer(item.name)(slice(0, 1)) for owner in sites])
+        assert words.shape == (3, faults.TEXT_WORDS)
+        return words
+
+    with (
+        computing(session := CountingSession(plan.topology)),
+        mock.patch("parties.tensor.opened_to_core", opened),
+        pytest.raises(AbsentOwnerError) as raised,
+    ):
+        Owners(plan).raise_faults("rows")
+    assert raised.value.messages == {"south": "'größe' has values that are no numbers"}
