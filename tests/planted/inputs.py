@@ -4,6 +4,13 @@ from planted import Fault
 
 FAULTS = [
     Fault(
+        "inputs: the strictest threshold takes more rounds among more owners",
+        "parties/learning/disclosure/guard.py",
+        "limits.PARTIES - len(entrants)",
+        "0",
+        "unit/test_site.py::test_the_rounds_of_a_regression_do_not_grow_with_the_owners",
+    ),
+    Fault(
         "inputs: a basis is rounded differently each time it is read",
         "parties/learning/local/factors.py",
         'own.stream(f"dither {part} {precision}")',

@@ -29,6 +29,7 @@ def _job(kind, formula, model=None, **data):
 
 
 JOBS = {
+    "logistic": _job("logistic", "y ~ x"),
     "groups": _job("logistic", "y ~ x + z", group="family", weights="w", holdout=0.2),
     "folds": _job("linear", "w ~ x + z", folds="party"),
     "imputation": _job("linear", "w ~ x + z", incomplete="multiple", imputations=3),

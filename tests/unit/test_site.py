@@ -13,13 +13,13 @@ from support import answering
 from support.cluster import enrol, offer, plan_of, saved
 from support.varied_jobs import JOBS, tables_for
 
-from mpc_service.contract.errors import DataError, ServiceError
+from mpc_service.contract.errors import DataError, JobError, ServiceError
 from mpc_service.contract.plan.topology import Roles
 from parties.engine.cost_model import CountingSession
 from parties.learning.inputs import Inputs
-from parties.learning.local import faults, site
+from parties.learning.local import counts, faults, site
 from parties.learning.local.site import Site
-from parties.learning.owners import AbsentOwnerError, Owners
+from parties.learning.owners import AbsentOwnerError, Asked, Owners
 from parties.learning.program import Brought, compute
 from parties.learning.progress import JobProgress
 from parties.node.vault import Vault
@@ -47,11 +47,15 @@ def planned(tmp_path_factory):
     return plan
 
 
+def counted(plan, stops=False):
+    with computing(session := CountingSession(plan.topology, stops=stops)):
+        compute(plan, Brought(), JobProgress(), contextlib.nullcontext())
+    return session
+
+
 def wanted_of_north(plan):
     """The name and the rows of each array that a dry run lists."""
-    with computing(session := CountingSession(plan.topology)):
-        compute(plan, Brought(), JobProgress(), contextlib.nullcontext())
-    items = session.wanted[plan.topology.rank_of("north")]
+    items = counted(plan).wanted[plan.topology.rank_of("north")]
     return [(item.name, item.shape[0]) for item in items if item.kind != "tags"]
 
 
@@ -68,6 +72,24 @@ def test_an_owner_without_torch_gives_the_same_words_in_any_order(planned, tmp_p
     asked = {call["function"] for request in requests for call in [request["call"], *request["path"]]}
     listed = {*site.ARRAYS, *site.SLOTS, *site.DERIVATIONS}
     assert listed - asked == {"contributed_shares", "upload_states", "model_words", "unlisted"}
+
+
+def test_the_rounds_of_a_regression_do_not_grow_with_the_owners(planned):
+    _, plan = planned("logistic")
+    plans = [plan.model_copy(update={"rows": {f"site{n}": 1000 // count for n in range(count)}}) for count in (5, 50)]
+    few, many = (counted(sized, stops=True).rounds for sized in plans)
+    assert few == many
+
+
+def test_an_owner_in_the_core_without_its_site_gives_no_zeros(planned):
+    _, plan = planned("folds")
+    plan = plan.model_copy(update={"roles": None})
+    with (
+        computing(CountingSession(plan.topology)),
+        mock.patch("parties.tensor.is_dry_run", lambda: False),
+        pytest.raises(JobError),
+    ):
+        Owners(plan).summed(Asked(counts.tallies, (3,), 0))
 
 
 @pytest.mark.parametrize(
