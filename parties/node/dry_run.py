@@ -8,11 +8,14 @@ from mpc_service.contract.plan.plan import FORMAT, Plan
 from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.validation.plans import WORKER_BYTES
 from mpc_service.contract.wire.outcome import DryRun
+from parties.engine.aggregation import SecureSum
 from parties.engine.cost_model import CountingSession
-from parties.learning.program import Brought, compute
+from parties.learning.aggregated.program import compute_sums
+from parties.learning.inputs import Inputs
+from parties.learning.program import Brought
 from parties.learning.progress import JobProgress
-from parties.node.release import output_shares, release
-from parties.tensor import computing
+from parties.node.on_shares import output_words
+from parties.node.release import hand_in_receipts, output_shares, release
 
 
 def dry_run(plan: Plan) -> DryRun:
@@ -41,7 +44,7 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
     own_table_bytes = 8 * max(plan.rows.values()) * plan.design.width
     return DryRun(
         rounds=session.rounds,
-        bytes=session.opened + session.dealt,
+        bytes=session.opened + session.dealt + session.delivered,
         dealer_bytes=session.dealt,
         seconds=time.perf_counter() - started + session.skipped_seconds,
         memory_bytes=WORKER_BYTES + own_table_bytes + peak,
@@ -49,7 +52,10 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
 
 
 def _simulate(plan: Plan, stops: bool) -> CountingSession:
-    with computing(session := CountingSession(plan.topology, stops=stops)):
-        outputs = compute(plan, Brought(), JobProgress(), nullcontext())
-        release(session, plan, output_shares(session, plan, outputs), lambda _: None)
+    session = CountingSession(plan.topology, plan.needs_all_pairs, stops)
+    if plan.only_sums:
+        words = compute_sums(plan, Inputs(), SecureSum(session), JobProgress(), nullcontext())
+    else:
+        words = output_words(session, plan, Brought(), JobProgress(), nullcontext())
+    release(session, plan, output_shares(session, plan, words), lambda _: None, hand_in_receipts(session, None))
     return session

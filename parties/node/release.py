@@ -1,32 +1,34 @@
 """The one path by which a result leaves its secret shares.
 
-Before it, a job opens only noisy sums, the verdicts of the disclosure limits and a regression's stopping bits.
+Before it, a job opens only noisy sums, the verdicts of the disclosure limits, a regression's stopping bits and, for
+owners outside the core, the public text of any fault in their rows.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.contract.members.entries import Entry
-from mpc_service.contract.models.cards import Opened, Output, decoded
+from mpc_service.contract.models.cards import Opened, Output, count_of, decoded
 from mpc_service.contract.plan.outputs import SALT_BYTES, kept_of, predictions_of, verdict_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.receipts import commitment, result_hash
 from mpc_service.contract.tasks.opening import outputs_of
-from parties.engine.ring import Ring
+from parties.engine.ring import Ring, blank
 from parties.engine.session import Session
 from parties.learning.local.progress import Shares
-from parties.learning.table.pooled import Outputs
 
-_RECEIPT_BYTES = 4096  # A receipt is padded to this, since every message's size must be known in advance.
+_RECEIPT_WORDS = 1024  # A receipt is padded to this, since every message's size must be known in advance.
+_COMMITMENT_WORDS = 4
 
 
 class Released(NamedTuple):
-    """What a party has after a release.
+    """What a node has after a release.
 
-    A recipient has all the parties' shares and receipts. Any other party has its own share to pass on, or nothing.
+    A recipient has all the holders' shares and all the signers' receipts. Any other holder has its own share to pass
+    on, or nothing.
     """
 
     shares: list[bytes]
@@ -35,71 +37,108 @@ class Released(NamedTuple):
     is_withheld: bool = False
 
 
-def output_shares(session: Session, plan: Plan, outputs: Outputs) -> Shares:
-    """Return this party's re-randomised shares of exactly what the plan names.
+def layouts_of(plan: Plan) -> dict[str, dict[str, Output]]:
+    """Lay out all that leaves the program.
 
-    Those are the result with a salt for its commitment, a model that stays secret, the gate's verdict, and each party's
-    predictions.
+    That is the result, a model that stays secret, the gate's verdict, and each party's predictions.
     """
     layouts = {"outputs": outputs_of(plan), "kept": kept_of(plan), "verdict": verdict_of(plan)}
     layouts |= {name: {name: output} for name, output in predictions_of(plan).items()}
-    shares = {name: _share(session, outputs, layout) for name, layout in layouts.items() if layout}
-    salt = _words(os.urandom(SALT_BYTES))
-    shares["outputs"] = np.concatenate([shares["outputs"], salt])
+    return {name: layout for name, layout in layouts.items() if layout}
+
+
+def output_shares(session: Session, plan: Plan, words: dict[str, Ring]) -> Shares:
+    """Return a holder's re-randomised shares of exactly what the plan names. Any other node has none.
+
+    The result gets a salt for its commitment. A sharing of zero is added, so that the shares say nothing even to the
+    dealer, who knows all the masks.
+    """
+    if not session.is_party:
+        return {}
+    shares = {}
+    for name, layout in layouts_of(plan).items():
+        if any(words[output].shape != layout[output].shape for output in layout):
+            raise RuntimeError("the outputs are not those that the job releases")
+        share = np.concatenate([words[output].reshape(-1) for output in layout])
+        shares[name] = np.asarray(share + session.zero(share.shape))
+    shares["outputs"] = np.concatenate([shares["outputs"], _words(os.urandom(SALT_BYTES))])
     return shares
 
 
-def _share(session: Session, outputs: Outputs, named: dict[str, Output]) -> Ring:
-    """Flatten the named outputs into one share, and re-randomise it.
+def recipient_ranks(plan: Plan) -> list[int]:
+    """Give the ranks of the parties that get predictions or the result from the holders."""
+    return [plan.topology.rank_of(name) for name in [*plan.prediction_recipients, *plan.job.to_parties]]
 
-    A sharing of zero is added, so that the share says nothing even to the dealer, who knows all the masks.
+
+def hand_in_receipts(session: Session, own: Entry | None) -> dict[int, bytes]:
+    """Send each input-only owner's receipt for what it gave to the leader, who gets them by rank."""
+    padded = _padded(own)
+    receipts = {}
+    for rank in session.topology.input_only_ranks:
+        receipts[rank] = session.pass_on("receipt", padded.view, padded.shape, rank, [0]).tobytes()
+    return receipts if session.is_leader else {}
+
+
+def release(
+    session: Session, plan: Plan, shares: Shares, record: Callable[[str], Entry | None], given: dict[int, bytes]
+) -> Released:
+    """Send the holders' shares to the recipients that the plan names, once `record` has logged the result's hash.
+
+    The holders and a dealing owner call this, and so does an input-only owner that is a recipient. `given` is what
+    `hand_in_receipts` gave.
+
+    Each holder has stored its share before it commits to it. So if any gets past the commitments, all can repeat this
+    after an interruption with the same bytes, and no second result is ever opened.
     """
-    if any(tuple(outputs[name].shape) != output.shape for name, output in named.items()):
-        raise RuntimeError("the outputs are not those that the job releases")
-    rings = [outputs[name].number.at(output.precision).ring for name, output in named.items()]
-    if session.is_dealer:
-        return _words(b"")
-    share = np.concatenate([ring.share.reshape(-1) for ring in rings])
-    return np.asarray(share + session.zero(share.shape))
+    topology = plan.topology
+    holders = range(session.parties)
+    signing_core = [rank for rank, name in enumerate(topology.core) if name in topology.signers]
 
+    def announce(label: str, own: Ring | None, words: int, recipients: list[int]) -> list[Ring]:
+        own = blank((words,)) if own is None else own
+        return session.announce(label, own, [(words,)] * session.parties, recipients)
 
-def release(session: Session, plan: Plan, shares: Shares, record: Callable[[str], Entry | None]) -> Released:
-    """Send this party's shares to the recipients that the plan names, once `record` has logged the result's hash.
-
-    Each party has stored its share before it commits to it. So if any party gets past the commitments, all can repeat
-    this after an interruption with the same bytes, and no second result is ever opened.
-    """
-    everyone = range(session.parties)
-
-    def announce(label: str, words: Ring, recipients: Sequence[int]) -> Sequence[Ring]:
-        return session.announce(label, words, [words.shape] * session.parties, recipients)
-
-    share = shares["outputs"]
-    commitments = announce("commitment", _words(commitment(share.tobytes())), everyone)
-    entry = record(result_hash([words.tobytes() for words in commitments]))
+    share = shares.get("outputs")
+    committed = None if share is None else _words(commitment(share.tobytes()))
+    commitments = announce("commitment", committed, _COMMITMENT_WORDS, signing_core)
+    receipt = _padded(record(result_hash([words.tobytes() for words in commitments])) if commitments else None)
+    receipts = dict(given)
+    if topology.dealer_is_owner:  # It has no share to hold back, so the holders wait for its receipt.
+        dealer = session.parties
+        receipts[dealer] = session.pass_on("receipt", receipt.view, receipt.shape, dealer, holders).tobytes()
+        session.end_round()
 
     predictions = Opened()
     for party, (name, output) in zip(plan.prediction_recipients, predictions_of(plan).items(), strict=True):
-        if received := announce("predictions", shares[name], [plan.parties.index(party)]):
+        if received := announce("predictions", shares.get(name), count_of({name: output}), [topology.rank_of(party)]):
             predictions = decoded({name: output}, np.sum(received, axis=0))
 
     is_withheld = False
     if plan.job.gate:
-        verdict_shares = session.announce("verdict", shares["verdict"], [(1,)] * session.parties, everyone)
-        is_withheld = bool(np.sum(verdict_shares))
+        is_withheld = bool(np.sum(announce("verdict", shares.get("verdict"), 1, list(holders))))
     if not plan.job.to_parties:
-        return Released([share.tobytes()], [], predictions, is_withheld)
+        return Released([] if share is None else [share.tobytes()], [], predictions, is_withheld)
 
-    receipt = (entry.line if entry else "").encode().ljust(_RECEIPT_BYTES)
-    recipients = [plan.parties.index(name) for name in plan.job.to_parties]
-    message = np.concatenate([_words(receipt), share])
-    messages = [words.tobytes() for words in announce("release", message, recipients)]
+    recipients = [topology.rank_of(name) for name in plan.job.to_parties]
+    message = None if share is None else np.concatenate([receipt, share])
+    share_words = count_of(outputs_of(plan)) + SALT_BYTES // 8
+    messages = announce("release", message, _RECEIPT_WORDS + share_words, recipients)
+    receipts |= {rank: words[:_RECEIPT_WORDS].tobytes() for rank, words in enumerate(messages)}
+    signers = [topology.rank_of(name) for name in topology.signers]
+    for rank in signers:
+        if rank not in holders:  # The leader passes on the receipts of those who hold no shares.
+            known = _words(receipts[rank]) if session.is_leader else receipt
+            receipts[rank] = session.pass_on("receipt", known.view, receipt.shape, 0, recipients).tobytes()
     return Released(
-        shares=[content[_RECEIPT_BYTES:] for content in messages],
-        receipts=[content[:_RECEIPT_BYTES] for content in messages],
+        shares=[words[_RECEIPT_WORDS:].tobytes() for words in messages],
+        receipts=[receipts[rank] for rank in signers] if messages else [],
         predictions=predictions,
         is_withheld=is_withheld,
     )
+
+
+def _padded(receipt: Entry | None) -> Ring:
+    return _words((receipt.line if receipt else "").encode().ljust(8 * _RECEIPT_WORDS))
 
 
 def _words(data: bytes) -> Ring:

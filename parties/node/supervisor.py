@@ -4,6 +4,7 @@ import importlib
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
@@ -26,6 +27,7 @@ _OUTCOME = b"o"
 _PROGRESS_SECONDS = 0.2
 _QUIET_SECONDS = 2  # After this long without a message, the worker's processor time is watched.
 _FROZEN_SECONDS = 20
+_THREADS: ContextVar[int] = ContextVar("threads", default=1)  # The fork server sets it, and its workers inherit it.
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,11 @@ Task = Attempt | Quote | Auditing
 def start_fork_server(threads: int, input_only: bool = False) -> closing[ForkServer]:
     """Start the server from which workers are forked. Call it before this process has threads, locks or connections.
 
-    That of an `input_only` party loads neither torch nor the engine.
+    That of an `input_only` party loads neither torch nor the matrix kernel.
     """
 
     def prepare() -> None:
+        _THREADS.set(threads)
         if input_only:
             importlib.import_module("parties.node.worker")
             return
@@ -175,7 +178,7 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     elif isinstance(task, Auditing):
         outcome = _run_audit(home, task, report)
     else:
-        outcome = attempt_job(home, task.job, task.id, task.routes, report)
+        outcome = attempt_job(home, task.job, task.id, task.routes, report, threads=_THREADS.get())
     sending.acquire()  # It is never released, so that the outcome is the last message.
     pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())
 

@@ -87,6 +87,11 @@ class Plan(BaseModel):
         return bool(self.job.privacy) and is_summed and not self.layout.shared_rows
 
     @property
+    def needs_all_pairs(self) -> bool:
+        """Whether any two owners may need a key that only they have: for the masks of a sum, or to tag their IDs."""
+        return self.only_sums or self.by_columns
+
+    @property
     def sources(self) -> list[str]:
         """The parties that bring rows. The others hold shares, or only help to compute."""
         return [party for party, rows in self.rows.items() if rows]
