@@ -8,7 +8,7 @@ import random
 import secrets
 import shutil
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from unittest import mock
@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 
 from mpc_service.common.forks import ForkServer
-from mpc_service.common.home import Home
+from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings
 from mpc_service.contract import limits
@@ -122,7 +122,7 @@ def mesh_of(home, attempt="1", dealer_listens=False, topology=None, **request):
     return Mesh(home, topology, PullRequest(attempt=attempt, **request), routes_of(home), dealer_listens)
 
 
-def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, source=None):
+def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, source=None, roster=None):
     from mpc_service.frontend.planning import Origin, make_plan
 
     expires = datetime.now(UTC) + timedelta(hours=1)
@@ -132,6 +132,7 @@ def plan_of(job, catalogues, job_id="job-test", signed=None, contributed=None, s
         catalogues,
         contributed,
         source,
+        roster,
     )
 
 
@@ -232,6 +233,11 @@ class Cluster:
             members[dealer] = "dealer"
         self.names = list(members)
         self.homes = enrol(folder, self._stack, members)
+        self._compute = None  # What the cluster adds to its jobs.
+        if dealer != "dealer" or not self.topology.all_hold_shares:
+            self._compute = {"dealer": dealer or "none", "holders": holders or None}
+            for home in self.homes:
+                home.write(POLICY_DEFAULTS, b'{"dealers": ["any"], "holders": ["any"]}')
         self._enrolled = {path: path.read_bytes() for home in self.homes for path in home.path.iterdir()}
         self._tasks_run = 0  # Since the last reset. Each task has a seed of its own.
         self._pipes = []
@@ -267,13 +273,14 @@ class Cluster:
             raise NodeError("\n".join(errors))
         return [value for value, _ in answers]
 
-    def in_session(self, program, dealer_listens=False):
-        """What program(session) gives at each node."""
+    def in_session(self, program, dealer_listens=False, only_sums=False):
+        """What program(session) gives at each node. With `only_sums`, the session is that of such a job."""
+        topology = replace(self.topology, only_sums=only_sums)
         attempt = secrets.token_hex(4)
 
         def task(home):
-            with mesh_of(home, attempt, dealer_listens) as mesh:
-                session = Session(mesh)
+            with mesh_of(home, attempt, dealer_listens, topology) as mesh:
+                session = Session(mesh, all_pairs=True)
                 with computing(session):
                     return _shares(program(session))
 
@@ -294,7 +301,12 @@ class Cluster:
 
     def compute(self, program):
         """What program() gives, with its tensors added up from the parties' shares."""
-        return _added(self.in_session(lambda _: program())[:-1])
+        answers = self.in_session(lambda session: program() if session.rank <= session.parties else None)
+        return _added(self.at(self.topology.holders, answers))
+
+    def at(self, names, by_node):
+        """Pick from a list with an entry for each node those of these members."""
+        return [by_node[self.names.index(name)] for name in names]
 
     def forget(self):
         """The nodes forget their jobs, so that an ID, from which a network's start follows, can be used again."""
@@ -306,6 +318,8 @@ class Cluster:
     def plan(self, job, tables, job_id="job-test", source=None, **offering):
         """Give each party its table, a DataFrame, a dict of arrays, a path or None, and plan the job."""
         job, catalogues = Job.model_validate(job), {}
+        if self._compute and not job.compute:
+            job = Job.model_validate(job.model_dump(exclude_unset=True) | {"compute": self._compute})
         self.forget()
         for home, table in zip(self.homes[: len(self.parties)], tables, strict=True):
             catalogues[home.path.name] = {}
@@ -315,7 +329,7 @@ class Cluster:
             catalogues[home.path.name][job.data.dataset] = offer(home, job.data.dataset, path, **settings | offering)
             if job.privacy and job.privacy.unit:
                 Vault(home).set_budget(job.data.dataset, Budget(unit=job.privacy.unit), "its owner")
-        return plan_of(job, catalogues, job_id, source=source)
+        return plan_of(job, catalogues, job_id, source=source, roster=self.homes[0].roster())
 
     def attempt(self, plan, words=b""):
         """Each node's outcome, also kept as `self.outcomes`. `words` are the released model from the front end."""
@@ -335,7 +349,8 @@ class Cluster:
         """
         usages = [outcome.usage for outcome in self.outcomes]
         quote = dry_run(plan)
-        measured = usages[0].rounds, sum(usage.bytes for usage in usages)
+        (leader,) = self.at([plan.topology.leader], usages)
+        measured = leader.rounds, sum(usage.bytes for usage in usages)
         least = quote.least or quote
         assert least.rounds <= measured[0] <= quote.rounds
         assert least.bytes <= measured[1] <= quote.bytes
@@ -346,7 +361,7 @@ class Cluster:
         failures = sorted((outcome.failure for outcome in outcomes if outcome.failure), key=lambda f: bool(f.peer))
         if failures:
             raise (InputError if failures[0].is_input else ServiceError)(failures[0].message)
-        self.shares = [outcome.share for outcome in outcomes[:-1]]
+        self.shares = [outcome.share for outcome in self.at(plan.topology.holders, outcomes)]
         return assemble(plan, self.shares) if not plan.job.to_parties else (None, b"")
 
     def train(self, job, tables, job_id="job-test"):
