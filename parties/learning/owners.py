@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.errors import required
 from mpc_service.contract.plan.plan import Plan
 from parties import tensor
 from parties.engine.private import Private
@@ -18,20 +18,6 @@ from parties.engine.ring import Ring, Shape
 from parties.learning.local import faults
 from parties.learning.local.site import Argument, Call, Derivation, Function, Request, Site
 from parties.tensor import Join, OwnedRowStore, SecretTensor
-
-
-class AbsentOwnerError(InputError):
-    """A fault in the rows of owners outside the core, who cannot raise it themselves. The message is the first one's.
-
-    Attributes:
-        messages: The public message of each owner that has a fault.
-        owner: The first of them.
-    """
-
-    def __init__(self, messages: dict[str, str]) -> None:
-        self.messages = messages
-        self.owner = next(iter(messages))
-        super().__init__(messages[self.owner])
 
 
 class Asked(NamedTuple):
@@ -111,7 +97,7 @@ class Owners:
         texts = self.rows(Asked(faults.fault_text, (faults.TEXT_WORDS,), 0, (stage,)), counts)
         messages = zip(absent, map(faults.text_in, tensor.opened_to_core("faults", texts)), strict=True)
         if found := {owner: message for owner, message in messages if message}:
-            raise AbsentOwnerError(found)
+            raise faults.AbsentOwnerError(found)
 
     def _of_one(self, owner: str, asked: Asked) -> Private:
         return self._private(asked, [rows * (party == owner) for party, rows in self.plan.rows.items()], owner)

@@ -28,7 +28,10 @@ def output_words(
 
 
 def wanted_arrays(plan: Plan, progress: Progress) -> Wanted:
-    """List what the job needs of its input-only owners, by a dry run. Noisy sums that are spent need nothing more."""
-    session = CountingSession(plan.topology, stops=True)
+    """List what the job needs of its input-only owners, by a dry run. Noisy sums that are spent need nothing more.
+
+    A fit that makes all its passes needs all that a shorter one does.
+    """
+    session = CountingSession(plan.topology, stops=False)
     output_words(session, plan, Brought(), JobProgress(spent=progress.spent), nullcontext())
     return session.wanted

@@ -84,7 +84,7 @@ def attempt_job(
     except DisclosureError as error:
         failure = Failure(message=str(error), is_input=True)
     except AbsentOwnerError as error:
-        lines = [f"At party {owner}: {text}. The owner's log has the details." for owner, text in error.messages.items()]
+        lines = [f"At party {name}: {text}. The owner's log has the details." for name, text in error.messages.items()]
         failure = Failure(message="\n".join(lines), is_input=True)
     except ServiceError as error:
         private = error.private if isinstance(error, DataError) else ""
@@ -127,6 +127,7 @@ class _Attempt:
         self._plan: Plan = request.parsed
         self._topology = self._plan.topology
         self._attempt = attempt
+        self._secret = request.split.encode()  # It is the same in every attempt.
         self._effort = effort
         self._report: Report = effort.report
         self._notice = notice
@@ -235,10 +236,12 @@ class _Attempt:
 
     def _compute_on_shares(self, session: Session, mesh: Mesh, link: Progress) -> dict[str, Ring]:
         """Take the input-only owners' arrays, if there are such owners, and run the program."""
+        from parties.learning.program import Brought
+        from parties.learning.progress import JobProgress
         from parties.node import on_shares
 
         plan = self._plan
-        progress = on_shares.JobProgress(**vars(link))
+        progress = JobProgress(**vars(link))
         with contextlib.ExitStack() as stack:
             if self._topology.input_only:
                 self._report("taking input", 0, 1)
@@ -247,11 +250,9 @@ class _Attempt:
                     spool=stack.enter_context(tempfile.TemporaryFile(dir=self._home.path)),
                     when_complete=lambda: self._close_input(session, mesh),
                 )
-            brought = on_shares.Brought(
-                site=Site(self._name, plan, self._read()) if self._name in self._topology.owners else None,
-                public_model=self._public_model(self._topology.holders),
-                seed=self._request.split.encode(),
-            )
+            is_owner = self._name in self._topology.owners
+            site = Site(self._name, plan, self._read(), self._secret) if is_owner else None
+            brought = Brought(site, self._public_model(self._topology.holders), self._secret)
             words = on_shares.output_words(session, plan, brought, progress, self._training(session))
         self._usage.steps = progress.steps
         return words
@@ -264,7 +265,7 @@ class _Attempt:
         if self._plan.job.privacy:
             progress.spend(1)
         self._report("giving input", 0, 1)
-        site = Site(self._name, self._plan, own)
+        site = Site(self._name, self._plan, own, self._secret)
         give(session, site.answer, site.ids)
 
     def _close_input(self, session: Session, mesh: Mesh, is_new: bool = True) -> None:

@@ -17,7 +17,6 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
-from parties.engine.private import Private
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.local import groups as own_groups
 from parties.learning.local.blocks import chunks, column_blocks

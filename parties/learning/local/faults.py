@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from mpc_service.contract.errors import DataError
+from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.plan.changes import imputed_columns
 from parties.engine.ring import Ring
 from parties.learning.local.counts import donor_counts
@@ -13,6 +13,20 @@ from parties.learning.local.holding import Holding
 Stage = Literal["rows", "donors"]
 
 TEXT_WORDS = 128  # A longer message is cut short.
+
+
+class AbsentOwnerError(InputError):
+    """A fault in the rows of owners outside the core, who cannot raise it themselves. The message is the first one's.
+
+    Attributes:
+        messages: The public message of each owner that has a fault.
+        owner: The first of them.
+    """
+
+    def __init__(self, messages: dict[str, str]) -> None:
+        self.messages = messages
+        self.owner = next(iter(messages))
+        super().__init__(messages[self.owner])
 
 
 def fault_at(own: Holding, stage: Stage) -> DataError | None:

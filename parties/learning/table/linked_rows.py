@@ -77,5 +77,3 @@ class LinkedRows:
         changes = flags[:, self._first_change : self._first_member]
         members = flags[:, self._first_member :] if flags.size(1) > self._first_member else None
         return RawRows(self._values[index], flags[:, : self._nullable], usable, held, changes, members)
-
-
