@@ -5,6 +5,7 @@ import threadpoolctl
 import torch
 
 import parties.node.dry_run
+import parties.node.on_shares
 import parties.node.worker  # noqa: F401
 
 pa.array([0])  # Its first conversion imports pandas, where that is installed, which takes a second.

@@ -18,8 +18,8 @@ from mpc_service.contract.plan.topology import Roles
 from parties.engine.cost_model import CountingSession
 from parties.learning.inputs import Inputs
 from parties.learning.local import counts, faults, site
-from parties.learning.local.site import Site
 from parties.learning.local.faults import AbsentOwnerError
+from parties.learning.local.site import Site
 from parties.learning.owners import Asked, Owners
 from parties.learning.program import Brought, compute
 from parties.learning.progress import JobProgress
