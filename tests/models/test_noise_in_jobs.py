@@ -4,6 +4,7 @@ The jobs' rules select no row, so every true sum is 0 and all that a release hol
 """
 
 import contextlib
+import itertools
 import json
 import random
 from collections import defaultdict
@@ -26,6 +27,7 @@ from mpc_service.contract.tasks.opening import reconstruct
 from parties.node.database import transaction
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
 from parties.privacy.mechanism import Mechanism
+from parties.privacy.noise import NoiseSource
 
 UNLIKELY = 1e-7
 NAMES = [f"x{place}" for place in range(60)]
@@ -105,11 +107,8 @@ def watching_noisy_sums():
         yield noisy
 
 
-def noise_in(cluster, plan, words, excess=1.5):
-    """By release: its noisy sums, over the deviation of `excess` times the variance that the ledger accounts for.
-
-    By default each of two parties adds half of the accounted variance, and the dealer a third half.
-    """
+def noise_in(cluster, plan, words):
+    """By release: its noisy sums, over the deviation that follows from what the ledger accounts for."""
 
     def task(home):
         with watching_noisy_sums() as noisy, mock.patch("parties.node.uploads._fetch", lambda *_: [words]):
@@ -129,7 +128,8 @@ def noise_in(cluster, plan, words, excess=1.5):
         sums = np.ldexp(sum(own for _, own, _ in parts).astype(float), -scale).reshape(-1)
         if name in opened and name != "means":
             assert opened[name].reshape(-1) == pytest.approx(sums, abs=1e-5)
-        variance = excess * (release.multiplier * release.sensitivity) ** 2 * (2 if release.kind == "laplace" else 1)
+        # Each of two parties adds half of the accounted variance, and the dealer a third half.
+        variance = 1.5 * (release.multiplier * release.sensitivity) ** 2 * (2 if release.kind == "laplace" else 1)
         found[name, release.kind] += list(sums / np.sqrt(variance))
     return found
 
@@ -162,6 +162,84 @@ def test_so_have_the_few_sums_of_a_private_evaluation_over_many_jobs(clusters, l
             found[key] += noise
     for (_, kind), noise in found.items():
         assert_standard(noise, kind)
+
+
+def drawn_in(cluster, spec):
+    """By node: the noise that it drew for a job's steps, in units of the accounted standard deviation."""
+    plan = cluster.plan(spec, [TABLE] * len(cluster.parties))
+    scale = releases_of(plan)["steps"].scale
+
+    def task(home):
+        drawn, draw = [], NoiseSource.draw
+
+        def watched(source, shape, precision):
+            words = draw(source, shape, precision)
+            if source.release.times > 1:
+                drawn.append(np.ldexp(words.reshape(-1), -precision).astype(np.float32))
+            return words
+
+        with mock.patch.object(NoiseSource, "draw", watched):
+            outcome = work(home, plan)
+        assert not outcome.failure, outcome.failure
+        steps = drawn[-plan.model.steps :]  # The leader may have made a dry run first.
+        return np.concatenate(steps) / scale if drawn else 0
+
+    return dict(zip(cluster.names, cluster.on_nodes(task), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("mode", "dealer", "holders", "colluders"),
+    slow_except(
+        [
+            ("federated", "dealer", None, 1),
+            ("federated", "site2", None, 1),
+            ("federated", "site2", None, 2),
+            ("federated", "dealer", ("site0", "spare"), 2),
+            ("shared", "dealer", None, 1),
+            ("shared", "site2", None, 1),
+            ("shared", "dealer", ("site0", "spare"), 1),
+        ],
+        ("federated", "dealer", None, 1),
+    ),
+)
+def test_the_nodes_outside_any_allowed_coalition_drew_the_accounted_noise(clusters, mode, dealer, holders, colluders):
+    cluster = clusters(3, dealer, holders)
+    spec = trained("mlp", mode, CLASSES, {"hidden": [32]}, batch=100, holdout=0)
+    spec["privacy"]["colluders"] = colluders
+    drawn = drawn_in(cluster, spec)
+
+    core = set(cluster.topology.core)
+    if mode == "shared" and not cluster.topology.all_hold_shares:
+        coalitions = [set(drawn) - core | {member} for member in core]
+    else:
+        coalitions = [{"spare", *some} for some in itertools.combinations(cluster.parties, colluders)]
+        coalitions += [{"spare", "dealer"}] if dealer == "dealer" else []
+    for coalition in coalitions:
+        left = sum(noise for name, noise in drawn.items() if name not in coalition)
+        assert len(left) > 4000
+        assert_standard(left, "gaussian")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dealer", "expected"), [("dealer", 9 / 8), (None, 8 / 7)])
+def test_eight_owners_who_allow_for_one_colluder_add_little_more_than_a_curator(clusters, dealer, expected):
+    cluster = clusters(8, dealer, ["site0", "site1"])
+    spec = trained("mlp", "federated", CLASSES, {"hidden": [128, 128]}, batch=30, holdout=0)
+    spec["privacy"]["colluders"] = 1
+    spec["training"]["epochs"] = 6
+    plan = cluster.plan(spec, [TABLE] * 8)
+
+    def task(home):
+        sums, opened = [], AggregatedMechanism.opened
+        with mock.patch.object(AggregatedMechanism, "opened", lambda *given: sums.append(opened(*given)) or sums[-1]):
+            outcome = work(home, plan)
+        assert not outcome.failure, outcome.failure
+        steps = np.concatenate(sums[2:])
+        return len(steps), np.mean(np.square(steps))
+
+    count, variance = cluster.on_nodes(task)[7]
+    assert count > 1_000_000  # The estimate's standard error is then below 0.0017.
+    assert expected - 0.007 < variance / releases_of(plan)["steps"].scale ** 2 <= 1.15
 
 
 def test_rows_that_the_rules_leave_out_add_nothing_to_a_federated_step(clusters):

@@ -10,7 +10,7 @@ import torch
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from support.cluster import plan_of, recording, work
-from support.oracles import BINARY, NUMBER, deal, job, private, run_onnx
+from support.oracles import BINARY, NUMBER, deal, job, private, run_onnx, statistics
 from support.sweeps import slow_except
 from support.traffic import uneven_kinds
 
@@ -144,13 +144,26 @@ def test_metrics_without_their_noise_are_those_of_the_exported_model(clusters):
         assert result.metrics.auc == pytest.approx(roc_auc_score(held.y, chances), abs=2e-3)
 
 
+@pytest.mark.slow
+def test_two_owners_alone_train_and_count(clusters):
+    table, cluster = patients(2000).drop(columns="score"), clusters(2, dealer=None)
+    plan = cluster.plan(private(job("logistic", training={"epochs": 4}, holdout=0.3), 20), deal(table, 1, 1))
+    result, _ = cluster.run(plan)
+    cluster.assert_cost_is_quoted(plan)
+    assert result.metrics.auc > 0.75
+    assert result.privacy.statement.endswith("together with all the other parties.")
+
+    result, _ = cluster.train(private(statistics({"rows": {"kind": "count"}})), deal(table, 1, 1))
+    assert result.statistics["rows"].value == pytest.approx(2000, abs=20)
+
+
 def test_no_party_sees_another_s_gradient(clusters):
     plan = clusters(3).plan(private(job("logistic", training={"epochs": 4})), [patients(60)] * 3)
 
     def task(home):
         with recording() as received:
             work(home, plan)
-        return [(f"{tag} from {rank}", data) for rank, tag, data in received if tag in ("noisy", "deal")]
+        return [(f"{tag} from {rank}", data) for rank, tag, data in received if tag in ("noisy", "summand")]
 
     *views, dealer = clusters(3).on_nodes(task)
     assert dealer == []

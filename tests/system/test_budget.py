@@ -229,6 +229,14 @@ def test_a_job_that_does_not_fit_the_owner_s_terms_is_refused(north, terms, spec
     assert account(north.home).spendings == []
 
 
+def test_an_owner_sets_a_floor_on_the_colluders(north):
+    assert "--colluders: " in north.command("budget", "set", "data", "--epsilon=1", "--colluders=0", status=2)
+    assert "colluders must be at least 3" in north.command("budget", "set", "data", "--epsilon=1", "--colluders=3")
+    assert "colluders must be at least 3" in north.command("budget", "set", "data", "--epsilon=2")
+    assert Vault(north.home).with_terms()["data"].budget.colluders == 3
+    assert north(counting()).state == "approved"  # Of two parties, all but one.
+
+
 def test_an_owner_can_make_an_exception_on_the_record(north):
     assert "Set --delta below" in north.command("budget", "set", "data", "--epsilon=1", "--delta=0.01", status=2)
     north.command("budget", "set", "data", "--epsilon=1", "--exceptions")

@@ -154,7 +154,7 @@ def test_the_guarantee_says_against_whom_it_holds(topology, colluders, holds_aga
 )
 def test_a_budget_sets_a_floor(terms, topology, colluders, conflict):
     why = budget_conflict(plan_in(topology, colluders), Budget(**terms))
-    assert re.search(conflict, why) if conflict else why is None
+    assert re.search(conflict, why or "") if conflict else why is None
 
 
 def test_a_budget_without_a_floor_is_published_as_before():
