@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -91,9 +92,10 @@ def accuracy_by_colluders(folder, options):
                 }
                 runs = [consortium.client.run(job, progress=False) for _ in range(options.runs)]
                 plan = Plan.model_validate_json(runs[0].result.receipts.plan)
-                accuracy = statistics.median(run.score(case.test, case.test_labels) for run in runs)
+                with warnings.catch_warnings(action="ignore"):  # Some test rows have levels that are rare in training.
+                    accuracy = statistics.median(run.score(case.test, case.test_labels) for run in runs)
                 has_dealer = "no" if dealer == "none" else "yes"
-                table.add_row(name, has_dealer, str(colluders), f"{total_variance(plan):.3g}", f"{accuracy:.1%}")
+                table.add_row(name, has_dealer, str(colluders), f"{total_variance(plan):.4g}", f"{accuracy:.1%}")
         np.savez(file := folder / "pooled.npz", **case.pooled)
         settings = plan.job.privacy.epsilon, plan.job.training.learning_rate, plan.job.training.clip, *case.widths
         accuracy = run_peer(sys.executable, "opacus_peer.py", "accuracy", file, options.runs, *settings)
