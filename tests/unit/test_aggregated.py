@@ -43,9 +43,13 @@ class Node:
         self.spent = 0
         self.saved = {}
         self.sent = []  # For each sum: how far the ledger had got when its words left.
+        self.waited_at = None
         self._killed_at = None
 
     def opened(self, own):
+        if not own.any():  # The nodes only wait for each other.
+            self.waited_at = self.spent
+            return own
         self.sent.append(self.spent)
         if len(self.sent) == self._killed_at:
             raise KilledError
@@ -70,6 +74,7 @@ def test_each_sum_is_recorded_as_spent_before_it_leaves():
     node = Node(federated())
     node.attempt()
     assert node.sent == [1, 1, 2, 3, 4, 4]  # The scaling, two steps, the histogram and the metrics.
+    assert node.waited_at == 3
     assert len(node.sent) == sum(release.times for release in releases_of(node.plan).values())
 
     node = Node(plan_of(private(statistics({"rows": {"kind": "count"}, "x": {"kind": "mean", "column": "x"}})), OFFERS))

@@ -30,6 +30,7 @@ def noisy_metrics(plan: Plan, own: OwnRows | None, measure: Measure, sums: Secur
         return np.zeros(outputs_of(plan)["metrics"].shape, np.int64)
     progress.report("evaluating", 0, 1)
     words = own_sums(plan, own, "holdout", measure, shape_of(plan.design), SUM_PRECISION)
+    sums.opened(np.zeros(1, np.int64))  # Waits for the slowest owner, so that an interruption until then costs nothing.
     progress.spend(reach)
     if plan.design.classes == 2:
         histogram = AggregatedMechanism(plan, "scores", sums).opened(words.sum(0), SUM_PRECISION)
