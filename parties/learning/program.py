@@ -8,11 +8,7 @@ import numpy as np
 
 from mpc_service.contract.plan.outputs import FAULT
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.tasks.opening import outputs_of
-from parties.engine.aggregation import SecureSum
 from parties.engine.ring import Ring
-from parties.learning.aggregated.program import compute_sums
-from parties.learning.inputs import Inputs
 from parties.learning.local.site import Site
 from parties.learning.owners import Owners
 from parties.learning.progress import JobProgress
@@ -23,8 +19,7 @@ from parties.learning.table.shared_rows import SharedRows
 from parties.learning.table.sums import Sums
 from parties.learning.tasks import RUNNERS
 from parties.learning.tasks.steps import Work
-from parties.tensor import SecretTensor, kept_where, summed
-from parties.tensor.context import SESSION
+from parties.tensor import SecretTensor, kept_where
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,10 +39,6 @@ class Brought:
 
 def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
     """Compute the outputs that the plan's task names. `timed` is entered around the training steps or the scoring."""
-    if plan.only_sums:
-        own = brought.site.holding().inputs if brought.site else Inputs(model=brought.public_model)
-        shares = compute_sums(plan, own, SecureSum(SESSION.get()), progress, timed)
-        return {name: summed(shares[name], output.precision) for name, output in outputs_of(plan).items()}
     outputs = Outputs()
     owners = Owners(plan, brought.site)
     shared = None
