@@ -168,8 +168,8 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow]) -> Quote:
         seconds = estimate_seconds(run, len(holders), among, from_dealer)
         if least and run.least:
             least.seconds = estimate_seconds(run.least, len(holders), among, from_dealer)
-        if plan.topology.input_only:
-            notes.append("The time leaves out the links of the owners that only give input.")
+    if plan.topology.input_only:
+        notes.append("The owners that only give input need far less memory, and the time leaves out their links.")
     if plan.job.data.embedded:
         notes.append("The time leaves out embedding, which each owner does once for a snapshot.")
     if plan.by_columns:

@@ -13,11 +13,13 @@ def result_lines(request: Request, released: Released) -> Iterator[str]:
     """Yield when a job's result left and for whom, and then all its tables, facts and warnings."""
     plan = request.parsed
     analysis = f" ({plan.study.analysis})" if plan.study else ""
-    yield one_line(f"{plan.id}{analysis} was released at {time_text(released.time)} to: {released.recipients}.")
+    time = time_text(released.time)
+    what = f"got this node's input at {time}, for" if released.is_input else f"was released at {time} to"
+    yield one_line(f"{plan.id}{analysis} {what}: {released.recipients}.")
     result = released.result
     if not result:
         yield one_line(released.why_none)
-        yield one_line(f"The node sent its shares of: {released.outputs}.")
+        yield one_line(released.sent)
         return
     yield one_line(summary.heading(result))
     for name, table in summary.tables_of(result).items():

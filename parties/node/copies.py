@@ -33,7 +33,7 @@ class Released(NamedTuple):
 
     time: str
     recipients: str
-    outputs: str
+    sent: str  # In a sentence.
     result: Result | None
     why_none: str
     is_input: bool = False  # Whether the node only gave its input, and had no part in opening the result.
@@ -80,29 +80,34 @@ def released_result(home: Home, request: Request) -> Released:
             why_none = f"{path} has changed since it was stored. {error}"
     else:
         with transaction(home, writes=False) as database:
-            why_none = f"{_NO_COPY}: {_why_none(database, request)}."
-    is_input = receipt.event == "gave"
-    recipients = receipt.details.get("recipients", "")
-    outputs = receipt.details.get("outputs", "")
-    if is_input:
-        recipients = ", ".join(request.parsed.job.to_parties) or "analyst"
-        outputs = f"none. This node gave its input, masked, with the SHA-256 {receipt.details['input_hash']}"
+            why_none = f"{_NO_COPY}: {_why_none(database, request, home.card().name)}."
+    recipients = ", ".join(request.parsed.job.to_parties) or "analyst"
     if copies := copied_to(receipt):
         recipients += f", with a copy for each of {', '.join(copies)} that the other parties allow too"
-    return Released(receipt.time, recipients, outputs, result, why_none, is_input)
+    return Released(receipt.time, recipients, _sent(receipt), result, why_none, receipt.event == "gave")
 
 
-def _why_none(database: sqlite3.Connection, request: Request) -> str:
+def _sent(receipt: Entry) -> str:
+    if receipt.event == "gave":
+        return f"The node gave its input, masked, whose hash is {receipt.details['input_hash']}."
+    if receipt.event == "dealt":
+        return "The node only dealt, and sent no share of the result."
+    return f"The node sent its shares of: {receipt.details.get('outputs', '')}."
+
+
+def _why_none(database: sqlite3.Connection, request: Request, party: str) -> str:
     plan = request.parsed
     if row := database.execute("SELECT state FROM copies WHERE job = ?", [request.job]).fetchone():
         return _WHY_NONE.get(row["state"], "the copy that it had has been deleted")
+    if party not in plan.parties:
+        return "it had no data in the job"
     if plan.job.predicts:
         return f"the job gave predictions, and any for this party are in results/{plan.id}"
     if plan.job.to_parties:
         return f"it went to {', '.join(plan.job.to_parties)} alone, if the job gave one"
     if not is_copied(plan):
         return "the job ran under an earlier release, whose owners approved no copies"
-    return "`recipients` in your policy did not name this party, or this node only dealt or held shares"
+    return "`recipients` in your policy did not name this party"
 
 
 def _verified_copy(home: Home, request: Request, content: bytes) -> bytes:

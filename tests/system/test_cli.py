@@ -75,7 +75,7 @@ def test_four_hospitals_get_the_pooled_fit(reference, tmp_path):
         (["run", "wrong.yaml"], "model.kind: it should be"),
         (["run", "absent.yaml"], "Cannot read the job absent.yaml"),
         (["run", "job.json", "--party", "good.csv"], "write NAME=FILE"),
-        (["run", "job.json", *parties(a="good.csv")], "Give 2 to 8 parties"),
+        (["run", "job.json", *parties(a="good.csv")], "Give 2 to 64 parties"),
         (["run", "job.json", *parties(a="good.csv", b="empty.csv")], "At party b: the file is empty"),
         (["run", "job.json", *parties(a="absent.csv", b="good.csv")], "At party a: the file cannot be opened"),
         (["run", "job.json", *parties(a="good.csv", b="lacking.csv")], "there is no column 'y' at b"),

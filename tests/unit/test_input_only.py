@@ -1,6 +1,8 @@
 """An owner outside the core: what it signs, what it is told afterwards, and its veto over a secret model."""
 
 import json
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -8,7 +10,7 @@ from support.clock import ManualClock
 from support.deployment import QUICK
 from support.in_process import InProcess
 from support.members import answer_of, enrolled, planned_in
-from support.study_requests import logged, text_of
+from support.study_requests import logged, mean_of, text_of
 
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, JobError, ServiceError
@@ -16,11 +18,14 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.reports import Breach
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.wire import channels
-from mpc_service.contract.wire.outcome import Outcome
+from mpc_service.contract.wire.outcome import DryRun, Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Chunk
 from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlStub
+from mpc_service.frontend import quotes
 from mpc_service.frontend.settings import Settings
 from mpc_service.frontend.tables import JobRow
+from parties.cli.results import result_lines
+from parties.node.copies import released_result
 from parties.node.models import Models
 from parties.node.notices import Notice, open_notice, seal_notices, take_notice
 from parties.node.record import record_of
@@ -77,6 +82,8 @@ def test_a_gift_needs_approval_makes_the_charge_final_and_may_be_repeated(homes)
     assert logged(home, "gave")[-2:] == [first.details, second.details]
     assert requests.find(plan.id).receipt == second.line
     assert "This node only gave its input" in text_of(record_of(home, plan.id))
+    request = requests.find(plan.id)
+    assert "whose hash is second" in "".join(result_lines(request, released_result(home, request)))
     requests.close([plan.id])
     assert requests.opened(plan.id) == 1
 
@@ -163,6 +170,23 @@ def test_an_input_only_party_refuses_a_job_whose_encoder_it_lacks(homes):
     assert "it has no encoder 'private'" in answer_of(homes["z"], plan).reason
 
 
+def test_a_dry_run_goes_to_the_dealer_or_else_the_leader_and_counts_only_from_there(tmp_path):
+    homes = enrolled(tmp_path, "abc", "z")
+    clock = ManualClock()
+    run = DryRun(rounds=7, bytes=0, dealer_bytes=0, seconds=0, memory_bytes=0)
+    sums = mean_of("a", privacy={"epsilon": 1}, compute={"dealer": "none"})
+    with InProcess(list(homes.values()), Settings(), clock) as consortium:
+        for job, runner in [(QUICK, "c"), (sums, "a")]:
+            plan = planned_in(homes, job, "abcz")
+            quotes.request_dry_run(consortium.service, plan)
+            with consortium.service.database.begin() as session:
+                (asked,) = [name for name in "abcz" if quotes.next_to_run(session, name, clock)]
+                quote_id = quotes.next_to_run(session, asked, clock).id
+                quotes.record(session, "b", quote_id, Outcome(dry_run=run.model_copy(update={"rounds": 1})))
+                quotes.record(session, asked, quote_id, Outcome(dry_run=run))
+            assert (asked, quotes.finished_quote(consortium.service, plan).rounds) == (runner, 7)
+
+
 def test_an_owner_that_has_reported_may_fall_silent_and_hears_of_a_breach_when_it_is_back(tmp_path):
     homes = enrolled(tmp_path, "abc", "z")
     clock = ManualClock()
@@ -194,3 +218,19 @@ def test_an_owner_that_has_reported_may_fall_silent_and_hears_of_a_breach_when_i
         assert not logged(homes["z"], "breached")
         consortium.turn()
     assert [details["limits"] for name in "cz" for details in logged(homes[name], "breached")] == ["rows", "rows"]
+
+
+@pytest.mark.slow
+def test_the_workers_of_an_input_only_party_start_without_torch():
+    script = """
+import sys
+import parties.cli
+from parties.node.supervisor import start_fork_server
+
+def loaded(pipe):
+    pipe.send(sorted({"parties.node.worker", "torch", "crypten", "llvmlite"} & sys.modules.keys()))
+
+with start_fork_server(1, input_only=True) as forks:
+    print(*forks.start(loaded).pipe.recv())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["parties.node.worker"]
