@@ -42,7 +42,8 @@ class Topology:
     @classmethod
     def of(cls, owners: list[str], roles: Roles | None, only_sums: bool = False) -> Self:
         """Give the owners their roles. Without any, as in a plan of an earlier format, every owner holds shares."""
-        roles = roles or Roles.model_construct(dealer="dealer", holders=owners)
+        if not roles:  # Such a plan does not name its dealer, which was never an owner.
+            return cls(tuple(owners), tuple(owners), "the dealer" if "dealer" in owners else "dealer", only_sums)
         return cls(tuple(owners), tuple(roles.holders), roles.dealer, only_sums)
 
     @property
