@@ -34,12 +34,12 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
     plan = plan.model_copy(update={"format": FORMAT})  # An earlier release's job could only run as a new one.
     tracemalloc.start()
     try:
-        _simulate(plan, stops)
+        simulate(plan, stops)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     started = time.perf_counter()
-    session = _simulate(plan, stops)
+    session = simulate(plan, stops)
     # A party also holds its own file: up to a number for each cell.
     own_table_bytes = 8 * max(plan.rows.values()) * plan.design.width
     return DryRun(
@@ -51,7 +51,8 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
     )
 
 
-def _simulate(plan: Plan, stops: bool) -> CountingSession:
+def simulate(plan: Plan, stops: bool) -> CountingSession:
+    """Run the job once as its leader, on zeros, and return the session that has counted its cost."""
     session = CountingSession(plan.topology, plan.needs_all_pairs, stops)
     if plan.only_sums:
         words = compute_sums(plan, Inputs(), SecureSum(session), JobProgress(), nullcontext())

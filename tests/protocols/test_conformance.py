@@ -1,5 +1,7 @@
 """Every operation of the tensor type, and its gradient, against torch."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -171,24 +173,43 @@ def both_ways(name, make, ours):
     return [value, *(tensor.grad for tensor in tensors)]
 
 
-# The number of parties, and the precision.
+# The number of parties, the dealer, any holders that are named, and the precision.
 SETTINGS = [
-    (2, 20),
-    (2, 40),
-    (3, 20),
-    *(pytest.param(pair, marks=pytest.mark.slow) for pair in [(3, 40), (5, 20), (5, 40)]),
+    (2, "dealer", (), 20),
+    (2, "dealer", (), 40),
+    (3, "dealer", (), 20),
+    (4, "site2", (), 20),
+    *(
+        pytest.param(setting, marks=pytest.mark.slow)
+        for setting in [
+            (3, "dealer", (), 40),
+            (5, "dealer", (), 20),
+            (5, "dealer", (), 40),
+            (3, "site0", (), 40),
+            (3, "dealer", ("site1", "site2"), 20),
+            (2, "site0", ("spare0", "spare1"), 40),
+        ]
+    ),
 ]
 
 
 @pytest.fixture(scope="module", params=SETTINGS, ids=str)
 def computed(request, clusters):
-    parties, precision = request.param
+    """The operands are one owner's inputs after another, so that every role of the topology gives some."""
+    parties, dealer, holders, precision = request.param
 
-    def program():
+    def program(bring):
+        owners = itertools.cycle(range(parties))
+
+        def operand(values, requires_grad):
+            tensor = bring(next(owners), values, precision)
+            tensor.requires_grad = requires_grad
+            return tensor
+
         with crypten.enable_grad():
-            return {name: both_ways(name, lambda x, grad: secret(x, precision, grad), True) for name in OPERATIONS}
+            return {name: both_ways(name, operand, True) for name in OPERATIONS}
 
-    return clusters(parties).compute(program), TOLERANCE[precision]
+    return clusters(parties, dealer, holders).compute_with_inputs(program), TOLERANCE[precision]
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

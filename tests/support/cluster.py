@@ -7,6 +7,7 @@ import os
 import random
 import secrets
 import shutil
+import tempfile
 import traceback
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -36,6 +37,10 @@ from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest
 from parties.data.draft import draft_schema
 from parties.data.images import pin_images
 from parties.data.snapshot import TableOptions
+from parties.engine.cost_model import CountingSession
+from parties.engine.giving import give
+from parties.engine.private import Private
+from parties.engine.ring import encode
 from parties.engine.session import Session
 from parties.node import preload
 from parties.node.dry_run import dry_run
@@ -43,7 +48,7 @@ from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.node.worker import attempt_job
 from parties.privacy.noise import NoiseSource
-from parties.tensor import SecretTensor, computing
+from parties.tensor import SecretTensor, computing, shared_rows
 from parties.transport.mesh import Mesh
 from parties.transport.tunnels import Routes
 
@@ -303,6 +308,36 @@ class Cluster:
         """What program() gives, with its tensors added up from the parties' shares."""
         answers = self.in_session(lambda session: program() if session.rank <= session.parties else None)
         return _added(self.at(self.topology.holders, answers))
+
+    def compute_with_inputs(self, program):
+        """What program(bring) gives, where bring(owner, values, precision) shares a tensor that the owner inputs.
+
+        An input-only owner is asked for its arrays as in a job, after a dry run. It finds them by one of its own.
+        """
+
+        def run(session, arrays):
+            def bring(owner, values, precision):
+                words = encode(np.asarray(values, float)[None], precision)
+                name = str(len(arrays))
+                arrays[name] = words
+                counts = tuple(int(other == owner) for other in range(len(session.topology.owners)))
+                return shared_rows(Private(name, counts, words.shape[1:], words.__getitem__), precision)[0].detach()
+
+            with computing(session):
+                return program(bring)
+
+        def at_node(session):
+            arrays, counting = {}, CountingSession(session.topology)
+            if session.topology.input_only:
+                run(counting, arrays)
+            if session.rank in session.topology.input_only_ranks:
+                return give(session, lambda name, _: arrays[name].__getitem__, None)
+            with tempfile.TemporaryFile() as spool:
+                if session.topology.input_only:
+                    session.deliveries.collect(lambda: counting.wanted, spool, lambda: None)
+                return run(session, {})
+
+        return _added(self.at(self.topology.holders, self.in_session(at_node)))
 
     def at(self, names, by_node):
         """Pick from a list with an entry for each node those of these members."""
