@@ -75,6 +75,7 @@ nav:
       - data-protection.md
       - contributors.md
   - Privacy and security:
+      - topologies.md
       - threat-model.md
       - privacy.md
       - disclosure.md

@@ -45,7 +45,10 @@ def dealt_out(folder, table, owners, digits=1):
 
 def model_job(kind, label=BINARY, model=None, **keys):
     features = {name: {"type": "number", "range": [0, 100]} for name in COLUMNS}
-    return {"data": {"holdout": 0, "features": features, "label": label}, "model": {"kind": kind, **(model or {})}} | keys
+    return {
+        "data": {"holdout": 0, "features": features, "label": label},
+        "model": {"kind": kind, **(model or {})},
+    } | keys
 
 
 JOBS = {

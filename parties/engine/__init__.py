@@ -1,8 +1,8 @@
 """Secure multi-party computation by additive secret sharing modulo 2^64.
 
-There are 2 to 8 semi-honest parties, and a trusted dealer that supplies their correlated randomness. The dealer runs
-the same program as the parties, on masks alone, so control flow may depend only on the job, on shapes, and on a bit
-that `Session.publish_bit` discloses.
+There are 2 to 8 semi-honest parties, which hold the shares, and a dealer that supplies their correlated randomness. The
+dealer runs the same program as the parties, on masks alone, so control flow may depend only on the job, on shapes, and
+on a bit that `Session.publish_bit` discloses. An owner of input may be a party, the dealer or neither: see `inputs`.
 
 The docstring of each protocol has a line that starts with "Cost". tests/protocols/test_costs.py finds these lines,
 compares each with the frames that arrive, and fails if a public function that can communicate has none. Traffic is

@@ -49,5 +49,3 @@ def test_both_holders_together_learn_only_the_total_of_the_other_owners(clusters
     unmasked = {rank: summands[rank] + first_masks[rank] + second_masks[rank] for rank in (2, 3)}
     assert (unmasked[2] + unmasked[3]).tolist() == (words_of(2) + words_of(3)).tolist()
     assert (unmasked[2] == words_of(2)).all() != has_own_key
-
-

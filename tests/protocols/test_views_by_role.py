@@ -17,15 +17,15 @@ from support.traffic import FEATURES, JOBS, ROWS, constant, record, record_plan,
 
 from mpc_service.contract.plan.topology import Topology
 from parties.engine import anchored_linkage, inputs
-from parties.engine.arithmetic import open_masked
-from parties.engine.owned_rows import OwnedRows
-from parties.engine.private import Private
-from parties.engine.shared import Shared
 from parties.engine.aggregation import SecureSum
 from parties.engine.anchored_linkage import AnchoredLinkage
+from parties.engine.arithmetic import open_masked
 from parties.engine.deliveries import Deliveries, Item
+from parties.engine.owned_rows import OwnedRows
 from parties.engine.permutation import Factor
+from parties.engine.private import Private
 from parties.engine.session import Session
+from parties.engine.shared import Shared
 
 # What has a structure, and follows from the plan or is signed. Permutations are checked by their own tests.
 STRUCTURED = ("wanted", "receipt", "permutation", "hand")
@@ -212,7 +212,9 @@ def test_a_dealing_owner_receives_the_same_whichever_of_its_rows_were_linked(clu
 
 SUMS = {
     "federated": private(JOBS["network"]),
-    "statistics": private(statistics({"a": {"kind": "histogram", "column": "a"}}, features={"a": FEATURES["a"] | {"bins": 200}})),
+    "statistics": private(
+        statistics({"a": {"kind": "histogram", "column": "a"}}, features={"a": FEATURES["a"] | {"bins": 200}})
+    ),
 }
 
 

@@ -78,6 +78,11 @@ def _coalitions(plan: Plan, topology: Topology) -> list[str]:
             f"({' and '.join(holders)}). None of them alone could, nor with any other owners, if all follow the "
             "protocol."
         ]
+    if plan.by_columns and not topology.all_hold_shares:
+        lines.append(
+            "A member that matches two owners' IDs, together with one of those owners, could test which IDs the other "
+            "has."
+        )
     if plan.contributed:
         lines.append(f"{' and '.join(plan.contributed.terms.parties)} together could read the contributed rows.")
     return lines
