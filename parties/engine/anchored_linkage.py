@@ -40,7 +40,7 @@ class AnchoredLinkage:
         The shuffle follows from the holders' secret `seed`s, so another attempt with the same gives the same table.
         With n slots at each of three owners, who are the core:
 
-        Cost with a dealing owner: rounds=11, total=8*(19*n+5)
+        Cost with a dealing owner: rounds=8, total=8*(18*n+5)
         """
         self._session = session
         self._sizes = sizes

@@ -85,9 +85,9 @@ class Deliveries:
     def collect(self, wanted: Callable[[], Wanted], spool: IO[bytes], when_complete: Callable[[], object]) -> None:
         """Ask the owners for their arrays, and write all but the late ones to `spool`. Only the leader calls `wanted`.
 
-        `when_complete` is called once no owner has anything left to give, which may be now.
+        `when_complete` is called once no owner has anything left to give. With `asking` bytes of lists:
 
-        Cost: rounds=0, total=0
+        Cost with an input-only owner: rounds=0, total=asking+2*8*n
         """
         mesh = self._mesh
         if mesh.rank == 0:
@@ -104,7 +104,9 @@ class Deliveries:
     def need(self, items: dict[int, Item], known: tuple[float, ...] | None = None) -> None:
         """Declare that the program reads these owners' parts of one array. If it is late, they get `known` and give it.
 
-        Cost: rounds=0, total=0
+        Only a late array costs anything:
+
+        Cost with an input-only owner: rounds=0, total=8*known+2*8*n
         """
         late = [rank for rank, item in items.items() if item in self._awaited[rank]]
         if late:

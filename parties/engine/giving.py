@@ -22,7 +22,7 @@ Answer = Callable[[str, tuple[float, ...] | None], Callable[[slice], Ring]]  # F
 def give(session: Session, answer: Answer, ids: Sequence[bytes | None] | None) -> None:
     """Send each array that the leader wants. `ids` are those of this owner's slots, if the job links them.
 
-    Cost: rounds=0, total=0
+    Cost with an input-only owner: rounds=0, total=asking+2*8*n
     """
     mesh = session.mesh
     items = WANTED.validate_json(bytes(mesh.receive(0, "wanted", None)))[session.rank]

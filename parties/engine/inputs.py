@@ -22,6 +22,7 @@ def share_rows(session: Session, private: Private, run: slice = slice(None)) -> 
     """Secret-share a run of the owners' stacked rows. With n elements from each party:
 
     Cost: rounds=1, opened=8*n
+    Cost with a dealing owner: rounds=1, total=3*8*n
     """
     return _shared(session, private, session.topology.owner_ranks, run)
 
@@ -39,6 +40,7 @@ def share_sum(session: Session, private: Private) -> Shared:
     """Share the sum of the owners' arrays, of which each has one. A holder's own is its share, so it sends nothing.
 
     Cost: rounds=0
+    Cost with a dealing owner: rounds=0, total=8*n
     """
     shape = private.row_shape
     row = slice(0, 1)

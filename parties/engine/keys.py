@@ -50,7 +50,7 @@ def mask_seeds(mesh: Links, key_with: Callable[[int], bytes]) -> dict[int, list[
 
     An owner has one seed with each holder, and gives the dealer all of them. A job of sums needs none.
 
-    Cost: rounds=0, total=0
+    Cost with an input-only owner: rounds=0, total=2*16
     """
     topology = mesh.topology
     holders = range(len(topology.holders))

@@ -110,6 +110,7 @@ class OwnedRows:
         With n elements in the result:
 
         Cost: rounds=1, opened=8*n_weights, dealt=8*(n_weights*width+n)
+        Cost with a dealing owner: rounds=2, total=8*(2*n_weights+n_weights*width+n)
         """
         session = self._session
         (opening,) = open_masked(weights)

@@ -31,5 +31,8 @@ class AggregatedMechanism:
         return own + self._noise.draw(own.shape, precision)
 
     def opened(self, own: Ring, precision: int) -> Array:
-        """Reveal the noisy sum of all nodes' words to the owners and the holders. An outside dealer gets zeros."""
+        """Reveal the noisy sum of all nodes' words to the owners and the holders. An outside dealer gets zeros.
+
+        Cost: rounds=1, total=8*n*(pairs+1)
+        """
         return np.asarray(self._sums.opened(self.noised(own, precision)) * 2.0**-precision)

@@ -136,15 +136,16 @@ FAULTS = [
     Fault(
         "masks: an owner's order of groups is sent in the clear",
         "parties/engine/permutation.py",
-        "        self._factor = Factor.draw(session, rank, len(wanted))\n",
-        "        self._factor = Factor(session, rank, np.arange(len(wanted)))\n",
+        "        factor = Factor.draw(session, rank, len(wanted))\n",
+        "        factor = Factor(session, rank, np.arange(len(wanted)))\n",
         "protocols/test_traffic.py::test_the_order_that_an_owner_announces_says_nothing_of_its_groups",
     ),
     Fault(
         "masks: an owner's rows are also sent without one",
-        "parties/engine/arithmetic.py",
-        "    own_mask = session.mask(own.shape)\n",
-        '    own_mask = session.mask(own.shape)\n    session.announce("rows", own, shapes, range(session.parties))\n',
+        "parties/engine/inputs.py",
+        "    own_mask = session.mask(shapes[session.rank])\n",
+        "    own_mask = session.mask(shapes[session.rank])\n"
+        '    session.announce("rows", _own(private, runs[session.rank]), shapes, range(session.parties))\n',
         f"{_UNIFORM}[grouped-2]",
     ),
     Fault(

@@ -6,6 +6,7 @@ The docstring of `parties.engine` defines the notation. A new statement needs an
 import contextlib
 import functools
 import math
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from fractions import Fraction
@@ -32,16 +33,22 @@ from parties.engine import (
     functions,
     inputs,
     inverse,
+    keys,
     logistic,
     ordering,
     permutation,
     ring32,
     series,
 )
+from parties.engine.aggregation import SecureSum
+from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.bilinear import ELEMENTWISE, MATMUL
+from parties.engine.deliveries import Deliveries, Item, wanted_for
 from parties.engine.fixed import Fixed
 from parties.engine.functions import SERIES, RangeReduction
+from parties.engine.giving import give
 from parties.engine.linkage import Linkage
+from parties.engine.links import receive_array
 from parties.engine.owned_rows import OwnedRows
 from parties.engine.permutation import Factor, PrivatePermutation, Shuffle
 from parties.engine.private import Private
@@ -50,7 +57,8 @@ from parties.engine.shared import Opening, Shared
 from parties.engine.sorting import Key, SecretOrder
 from parties.engine.storage import MaskedRows
 from parties.node.dry_run import dry_run
-from parties.privacy import clipping, shared_clipping
+from parties.privacy import aggregated_mechanism, clipping, shared_clipping
+from parties.privacy.aggregated_mechanism import AggregatedMechanism
 from parties.privacy.mechanism import Mechanism
 from parties.privacy.noise import NoiseSource
 from parties.tensor import SecretTensor, computing
@@ -60,6 +68,8 @@ from protocols import discovery
 # The numbers of parties and of elements at which every statement is checked.
 SETTINGS = [(2, 48), (3, 48), (3, 80)]
 OWNER = 0  # The rank of the party that owns an input or a permutation.
+DEALING = "with a dealing owner"
+INPUT_ONLY = "with an input-only owner"
 BACKWARD = "of the backward function"
 
 
@@ -122,6 +132,13 @@ def session_uses(session, n):
         call=at_parties(lambda: session.hand_over("test", zeros(n), senders, 0)),
         senders=len(senders),
     )
+    yield use(Session.pass_on, session, "test", partial(zeros, n), (n,), 0, everyone, recipients=session.parties - 1)
+    yield use(Session.open_to_core, session, "test", zeros(n))
+    yield use(Session.end_round, session)
+    yield use(receive_array, call=partial(session.pass_on, "test", partial(zeros, n), (n,), 0, [1]))
+    yield use(keys.agree_on_keys, session.mesh, False)
+    yield use(SecureSum.shared, SecureSum(session), zeros(n))
+    yield use(SecureSum.opened, SecureSum(session), zeros(n))
     yield use(Session.publish_bit, session, "test", zeros(1))
     yield use(Session.send_to_dealer, session, "test", zeros(n), shapes)
     yield use(Session.reveal_from_dealer, session, partial(zeros, n), (n,), [0], recipients=1)
@@ -139,6 +156,7 @@ def ring_uses(session, n):
     exp = SERIES["exp"][0]
 
     yield use(inputs.share_rows, session, of_each(session, n))
+    yield use(inputs.delivered, session, of_each(session, n))
     yield use(inputs.share_known, session, OWNER, zeros(n))
     yield use(inputs.share_sum, session, of_each(session, 1, n))
     yield use(arithmetic.open_masked, new(n), is_half_open=False)
@@ -291,11 +309,17 @@ def privacy_uses(session, n):
     release = Release("gaussian", 1, times=2)
     parts = [Fraction(1, 2)] * (session.parties + 1)
     mechanism = Mechanism(release, parts)
+    by_name = dict(zip(session.topology.nodes, parts, strict=True))
     yield use(NoiseSource.__init__, call=partial(NoiseSource, release, parts[0]))
     yield use(Mechanism.__init__, call=partial(Mechanism, release, parts))
     yield use(clipping.clear_sum, [np.ones((n, 5))], [np.ones((n, 2))], np.arange(n), 1.0)
     yield use(Mechanism.noised, mechanism, tensor(n, bits=20))
     yield use(Mechanism.opened, mechanism, tensor(n, bits=20))
+    with mock.patch.multiple(
+        aggregated_mechanism, releases_of=lambda _: {"sum": release}, noise_parts=lambda _: by_name
+    ):
+        aggregated = AggregatedMechanism(None, "sum", SecureSum(session))
+    yield use(AggregatedMechanism.opened, aggregated, zeros(n), 20)
     for widths in ([5, 1], [5, 3, 2], [4, 7, 2, 3]):
         activations = [tensor(n, width, bits=clipping.INPUT_PRECISION).masked() for width in widths[:-1]]
         gradients = [tensor(n, width, bits=clipping.OUTPUT_GRADIENT_PRECISION) for width in widths[1:]]
@@ -319,6 +343,46 @@ def uses(session, n):
     yield from owned_row_uses(session, n)
     yield from sorting_uses(session, n)
     yield from privacy_uses(session, n)
+
+
+def dealing_owner_uses(session, n):
+    dealing = partial(use, qualifier=DEALING)
+    yield dealing(inputs.share_rows, session, of_each(session, n))
+    yield dealing(inputs.share_sum, session, of_each(session, 1, n))
+    owned = OwnedRows(session, of_each(session, n, 4))
+    yield dealing(OwnedRows.doubled_grams, owned, fresh(session, 3 * n, 2), n=3 * 2 * 4**2, n_weights=6 * n, width=4)
+
+    link = partial(AnchoredLinkage, session, [b"%d" % row for row in range(7)] + [None] * (n - 7), [n] * 3, b"seed")
+    yield dealing(AnchoredLinkage.__init__, call=link)
+    yield dealing(AnchoredLinkage.matched, link(), 0, of_each(session, n, 1, only=0))
+    yield dealing(AnchoredLinkage.scattered, link(), 0, fresh(session, 7, 1))
+
+
+def input_only_uses(session, n):
+    """The core collects while the owner gives, so each use is both calls. A late array is given in a second use."""
+    giver = len(session.topology.core)
+    giving = partial(use, qualifier=INPUT_ONLY)
+    early, late = Item(name="early", shape=(n,)), Item(name="late", shape=(n,), is_late=True)
+
+    def delivery(item, spool):
+        if session.rank == giver:
+            give(session, lambda *_: zeros(n).__getitem__, None)
+        else:
+            session.deliveries.collect(lambda: {giver: [item]}, spool, lambda: None)
+            session.deliveries.need({giver: item}, known=(1.0, 2.0))
+
+    def asking(item):
+        return sum(len(wanted_for(session.topology, {giver: [item]}, rank)) for rank in range(1, giver + 1))
+
+    yield giving(keys.mask_seeds, session.mesh, session.key_with)
+    with tempfile.TemporaryFile() as spool:
+        for protocol in (Deliveries.collect, give):
+            yield giving(protocol, call=partial(delivery, early, spool), asking=asking(early))
+        yield giving(Deliveries.need, call=partial(delivery, late, spool), known=2 + asking(late) / 8)
+
+
+# For each qualifier that names a topology: the number of owners, of whom the third deals, and the uses.
+OTHER_TOPOLOGIES = {DEALING: (3, dealing_owner_uses), INPUT_ONLY: (4, input_only_uses)}
 
 
 class Arrival(NamedTuple):
@@ -368,9 +432,11 @@ def watching_frames():
 def observe(cluster, make_uses):
     """Run the uses in one session. For each, give the observations of all nodes, with the dealer's last."""
 
+    topology = cluster.topology
+
     def task(home):
         observations = []
-        with watching_frames() as arrivals, mesh_of(home, "costs", dealer_listens=True) as mesh:
+        with watching_frames() as arrivals, mesh_of(home, "costs", True, topology) as mesh:
             session = Session(mesh)
             with computing(session):
                 for statement, call, names in make_uses(session):
@@ -424,7 +490,23 @@ def assert_cost(cost, nodes, party_names):
     assert sum(payload.total() - payload["deal"] for payload in from_dealer) == cost.from_dealer
 
 
-@pytest.mark.parametrize("statement", discovery.statements(), ids=lambda key: " ".join(key).strip())
+@pytest.mark.parametrize("qualifier", OTHER_TOPOLOGIES)
+def test_the_stated_costs_of_another_topology_cross_the_wire(clusters, qualifier):
+    owners, make_uses = OTHER_TOPOLOGIES[qualifier]
+    stated = {key: formula for key, formula in discovery.statements().items() if key[1] == qualifier}
+    observations = observe(clusters(owners, dealer="site2"), partial(make_uses, n=48))
+    assert {nodes[0].statement for nodes in observations} == stated.keys()
+    for nodes in observations:
+        leader = nodes[0]
+        cost = eval(f"Cost({stated[leader.statement]})", {"Cost": Cost, "n": 48} | leader.names)
+        assert (leader.rounds, sum(node.sent for node in nodes)) == (cost.rounds, cost.total), leader.statement
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [key for key in discovery.statements() if key[1] not in OTHER_TOPOLOGIES],
+    ids=lambda key: " ".join(key).strip(),
+)
 def test_the_stated_cost_crosses_the_wire(clusters, observed, statement):
     formula = discovery.statements()[statement]
     for parties, n in SETTINGS:
@@ -448,7 +530,7 @@ def test_every_public_function_that_communicates_states_its_cost():
         and not function.is_override
         and function.name.startswith(discovery.PACKAGES_THAT_STATE_COSTS)
     }
-    stating = {name for name, qualifier in discovery.statements() if not qualifier}
+    stating = {name for name, qualifier in discovery.statements() if qualifier in ("", *OTHER_TOPOLOGIES)}
     assert protocols - stating == set()
 
 

@@ -139,7 +139,7 @@ def uneven_kinds(view):
 
 def repeated_words(view):
     """With equal inputs, a mask that is used twice gives the same masked word twice."""
-    kinds = "input", "opened mask", "opened tr", "opened store", "opened words", "opened wrap"
+    kinds = "input", "rows", "opened mask", "opened tr", "opened store", "opened words", "opened wrap"
     words = np.frombuffer(
         b"".join(data[: len(data) // 8 * 8] for kind, data in view if kind.startswith(kinds)), np.int64
     )
