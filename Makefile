@@ -47,8 +47,9 @@ test-versions: test-newest test-lowest
 test-newest test-lowest: test-%: .venv/ready
 	tests/other_versions.sh $* $(LIBRARY_TESTS)
 
+# A case spends most of its time waiting for a fault to end, so it takes many workers to keep two cores busy.
 chaos: .venv/ready
-	$(ROUTER) $(BIN)/pytest -v -n 2 -m chaos
+	$(ROUTER) $(BIN)/pytest -v -n 8 --maxschedchunk 1 -m chaos $(call files_marked,chaos)
 
 mutations: .venv/ready
 	$(BIN)/python tests/mutations.py $(FAULTS)

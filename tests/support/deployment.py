@@ -75,6 +75,9 @@ class Loopback:
     def prefix(self, name):
         return []
 
+    def network(self, name):
+        return None
+
 
 class Deployment(contextlib.ExitStack):
     """With a `relay`, south has no address. The parties approve every job until a test changes their policies.
@@ -156,8 +159,8 @@ class Deployment(contextlib.ExitStack):
             stdout=output,
             stderr=output,
             env=self.environment | {"MPC_TEST_HOLD": str(self.folder / "hold" / name)},
-            prefix=self.hosts.prefix(name),
-            hooks=_HOOKS if name in ("north", "south", "west") else None,
+            network=self.hosts.network(name),
+            hooks=_HOOKS if name not in ("frontend", "relay") else None,
         )
 
     def start(self, *names):
@@ -205,9 +208,9 @@ class Deployment(contextlib.ExitStack):
         return self.client.verified_result(job_id, Job.model_validate(spec), fingerprint)[0]
 
     @contextlib.contextmanager
-    def held(self, point, spec=RESUMABLE, computing=0):
-        """A new job, with north's worker held at a point of it. The hooks' file has the points."""
-        folder = self.folder / "hold" / "north"
+    def held(self, point, spec=RESUMABLE, computing=0, at="north"):
+        """A new job, with one member's worker held at a point of it. The hooks' file has the points."""
+        folder = self.folder / "hold" / at
         folder.mkdir(parents=True, exist_ok=True)
         (folder / point).write_text(str(computing))
         try:

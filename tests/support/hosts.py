@@ -32,6 +32,9 @@ class Hosts(contextlib.ExitStack):
     def prefix(self, name):
         return ["nsenter", f"--target={self._holders[name].pid}", "--net"]
 
+    def network(self, name):
+        return Path(f"/proc/{self._holders[name].pid}/ns/net")
+
     @contextlib.contextmanager
     def firewall(self, *rules):
         """The router drops what matches these, in silence."""
@@ -65,7 +68,7 @@ class Hosts(contextlib.ExitStack):
         holder = self._holders[name] = self.enter_context(
             subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE)
         )
-        eventually(lambda: Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink())
+        eventually(lambda: self.network(name).readlink() != Path("/proc/self/ns/net").readlink())
         network, link = f"10.{_WORKER}.{number}", f"w{_WORKER}n{number}"
         self.ips[name] = f"{network}.2"
         router = f"link add {link} type veth peer name eth0 netns {holder.pid}\naddr add {network}.1/24 dev {link}\n"

@@ -7,6 +7,7 @@ What depends on a new interpreter, such as a variable that a library reads as it
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import os
@@ -35,15 +36,15 @@ def fork_server():
     return server
 
 
-def start(program, *arguments, stdout=None, stderr=None, stdin=None, cwd=None, env=None, prefix=(), hooks=None):
+def start(program, *arguments, stdout=None, stderr=None, stdin=None, cwd=None, env=None, network=None, hooks=None):
     """A running program that leads a process group. A stream that is given no file is the child's `pipe`.
 
-    With a `prefix`, such as `nsenter`, the installed program runs under that. `hooks` is a folder whose
-    sitecustomize.py is loaded first.
+    `network` is the file of a network namespace to run in. `hooks` is a folder whose sitecustomize.py is loaded first.
     """
     environment = dict(os.environ if env is None else env)
     command = [program, *map(str, arguments)]
-    return fork_server().start(_become, command, [stdin, stdout, stderr], cwd or Path.cwd(), environment, prefix, hooks)
+    streams = [stdin, stdout, stderr]
+    return fork_server().start(_become, command, streams, cwd or Path.cwd(), environment, network, hooks)
 
 
 def stop(child):
@@ -88,7 +89,7 @@ def shared_fork_server():
     return mock.patch.object(ForkServer, "spawned", return_value=borrowed)
 
 
-def _become(pipe, command, streams, folder, environment, prefix, hooks):
+def _become(pipe, command, streams, folder, environment, network, hooks):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # The server ignores it.
     for number, (path, mode) in enumerate(zip(streams, ("rb", "ab", "ab"), strict=True)):
@@ -98,11 +99,9 @@ def _become(pipe, command, streams, folder, environment, prefix, hooks):
         else:
             os.dup2(pipe.fileno(), number)
     os.chdir(folder)
-    program, *arguments = command
-    if prefix:
-        if hooks:
-            environment["PYTHONPATH"] = str(hooks)
-        os.execvpe(prefix[0], [*prefix, BIN / program, *arguments], environment)
+    if network:
+        with network.open() as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
     os.environ.clear()
     os.environ.update(environment)
@@ -112,7 +111,7 @@ def _become(pipe, command, streams, folder, environment, prefix, hooks):
         specification.loader.exec_module(importlib.util.module_from_spec(specification))
     sys.argv = command
     with mock.patch.object(ForkServer, "spawned", _forked_instead):
-        runpy.run_module(_PACKAGES[program], run_name="__main__")
+        runpy.run_module(_PACKAGES[command[0]], run_name="__main__")
 
 
 def _forked_instead(modules, environment):

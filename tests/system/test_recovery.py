@@ -1,4 +1,4 @@
-"""Members die, hang and come back. test_chaos.py tries every fault in every phase."""
+"""Members die, hang and come back. The chaos tests try every fault in every phase."""
 
 import os
 import signal
