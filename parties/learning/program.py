@@ -54,7 +54,10 @@ def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: Abstract
         shared = SharedRows(plan, ContributedRows(plan, owners).read, progress.report)
     progress.steps = plan.model.steps
     work = Work(plan, Sums(plan, owners, shared), join, progress, timed, brought.public_model)
-    return _withheld_on_fault(outputs | RUNNERS[plan.job.task](work))
+    outputs |= RUNNERS[plan.job.task](work)
+    if not plan.job.privacy:
+        owners.raise_faults("answers")
+    return _withheld_on_fault(outputs)
 
 
 def _withheld_on_fault(outputs: Outputs) -> Outputs:

@@ -1,7 +1,7 @@
 """The one path by which a result leaves its secret shares.
 
-Before it, a job opens only noisy sums, the verdicts of the disclosure limits, a regression's stopping bits and, for
-owners outside the core, the public text of any fault in their rows.
+Before it, a job opens only noisy sums, the verdicts of the disclosure limits, a regression's stopping bits, which
+contributors' uploads could be opened, and the public text of any fault in the rows of owners outside the core.
 """
 
 import os
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpc_service.contract.errors import required
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.models.cards import Opened, Output, count_of, decoded
 from mpc_service.contract.plan.outputs import SALT_BYTES, kept_of, predictions_of, verdict_of
@@ -72,10 +73,12 @@ def recipient_ranks(plan: Plan) -> list[int]:
 
 def hand_in_receipts(session: Session, own: Entry | None) -> dict[int, bytes]:
     """Send each input-only owner's receipt for what it gave to the leader, who gets them by rank."""
+    topology = session.topology
+    leader = topology.rank_of(topology.leader)
     padded = _padded(own)
     receipts = {}
-    for rank in session.topology.input_only_ranks:
-        receipts[rank] = session.pass_on("receipt", padded.view, padded.shape, rank, [0]).tobytes()
+    for rank in topology.input_only_ranks:
+        receipts[rank] = session.pass_on("receipt", padded.view, padded.shape, rank, [leader]).tobytes()
     return receipts if session.is_leader else {}
 
 
@@ -91,12 +94,13 @@ def release(
     after an interruption with the same bytes, and no second result is ever opened.
     """
     topology = plan.topology
-    holders = range(session.parties)
-    signing_core = [rank for rank, name in enumerate(topology.core) if name in topology.signers]
+    holders = [topology.rank_of(name) for name in topology.holders]
+    leader = topology.rank_of(topology.leader)
+    signing_core = [topology.rank_of(name) for name in topology.core if name in topology.signers]
 
     def announce(label: str, own: Ring | None, words: int, recipients: list[int]) -> list[Ring]:
         own = blank((words,)) if own is None else own
-        return session.announce(label, own, [(words,)] * session.parties, recipients)
+        return session.announce(label, own, [(words,)] * len(holders), recipients)
 
     share = shares.get("outputs")
     committed = None if share is None else _words(commitment(share.tobytes()))
@@ -104,7 +108,7 @@ def release(
     receipt = _padded(record(result_hash([words.tobytes() for words in commitments])) if commitments else None)
     receipts = dict(given)
     if topology.dealer_is_owner:  # It has no share to hold back, so the holders wait for its receipt.
-        dealer = session.parties
+        dealer = topology.rank_of(required(topology.dealer))
         receipts[dealer] = session.pass_on("receipt", receipt.view, receipt.shape, dealer, holders).tobytes()
         session.end_round()
 
@@ -115,7 +119,7 @@ def release(
 
     is_withheld = False
     if plan.job.gate:
-        is_withheld = bool(np.sum(announce("verdict", shares.get("verdict"), 1, list(holders))))
+        is_withheld = bool(np.sum(announce("verdict", shares.get("verdict"), 1, holders)))
     if not plan.job.to_parties:
         return Released([] if share is None else [share.tobytes()], [], predictions, is_withheld)
 
@@ -128,7 +132,7 @@ def release(
     for rank in signers:
         if rank not in holders:  # The leader passes on the receipts of those who hold no shares.
             known = _words(receipts[rank]) if session.is_leader else receipt
-            receipts[rank] = session.pass_on("receipt", known.view, receipt.shape, 0, recipients).tobytes()
+            receipts[rank] = session.pass_on("receipt", known.view, receipt.shape, leader, recipients).tobytes()
     return Released(
         shares=[words[_RECEIPT_WORDS:].tobytes() for words in messages],
         receipts=[receipts[rank] for rank in signers] if messages else [],

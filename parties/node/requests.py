@@ -66,6 +66,11 @@ class Request(BaseModel):
         return read_plan(self.plan)
 
     @property
+    def secret(self) -> bytes:
+        """What this node's random draws follow from, where they must be the same in every attempt."""
+        return self.split.encode()
+
+    @property
     def state(self) -> str:
         """The state that the owner is shown: pending, approved, expired, rejected, ended, or done after a release."""
         if self.receipt:
@@ -209,6 +214,12 @@ class Requests:
         with transaction(self._home, writes=False) as database:
             return History(database).compare(job, least_count, released_only=True).is_near(least_count)
 
+    def breaches(self, job: str) -> list[Breach]:
+        """Return the breaches that any attempt at the job has recorded."""
+        with transaction(self._home, writes=False) as database:
+            rows = database.execute("SELECT name, term FROM breaches WHERE job = ? ORDER BY rowid", [job])
+            return [Breach(limit=limit, term=term) for limit, term in rows]
+
     def record_breaches(self, job: str, breaches: list[Breach], is_withheld: bool) -> None:
         """Tell the owner which disclosure limits a running job has breached."""
         outcome = "the result was withheld" if is_withheld else "the job went on"
@@ -243,8 +254,15 @@ class Requests:
                     raise ServiceError("it has already released a different result for this job; submit the job again")
         return entry
 
+    def record_giving(self, job: str) -> None:
+        """Log that the input of an owner outside the core is about to leave. Raises unless the job is approved."""
+        with transaction(self._home) as database:
+            request = read_request(database, job, self._clock)
+            _check_approved(request)
+            log.append(database, self._home, self._clock, "giving", job=job, job_hash=request.parsed.hash)
+
     def record_gift(self, job: str, input_hash: str, version: str) -> Entry:
-        """Log the input that is about to leave an owner outside the core, and return that entry as its receipt.
+        """Log the input that an owner outside the core has given, and return that entry as its receipt.
 
         The owner may not see the job end, so from here on the job counts as released and its charge is final. Each
         attempt masks the input afresh, and so has a receipt of its own.

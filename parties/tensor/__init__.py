@@ -13,7 +13,7 @@ from parties.tensor.buffers import (
     private_permutation,
     reaches,
 )
-from parties.tensor.context import alike, computing, is_dry_run, own_rank, publish_bit
+from parties.tensor.context import alike, computing, is_dry_run, publish_bit
 from parties.tensor.patches import crypten, install
 from parties.tensor.products import ExactRows, OwnedRowStore, SharedRowStore
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
@@ -25,7 +25,6 @@ from parties.tensor.store import (
     restore_share,
     share_of,
     shared_rows,
-    summed,
     summed_over_owners,
     times_known_to_parties,
     words_known_to_parties,
@@ -56,7 +55,6 @@ __all__ = [
     "known_to_parties",
     "linear",
     "opened_to_core",
-    "own_rank",
     "padded",
     "private_permutation",
     "publish_bit",
@@ -65,7 +63,6 @@ __all__ = [
     "running_sums",
     "share_of",
     "shared_rows",
-    "summed",
     "summed_over_owners",
     "times_known_to_parties",
     "words_known_to_parties",

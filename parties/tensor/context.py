@@ -36,8 +36,3 @@ def publish_bit(tag: str, bit: Fixed) -> bool:
 def is_dry_run() -> bool:
     """Tell whether the current session only counts. See `engine.cost_model`."""
     return isinstance(SESSION.get(), CountingSession)
-
-
-def own_rank() -> int:
-    """Return this node's rank in the current session. The dealer's comes after the parties'."""
-    return SESSION.get().rank

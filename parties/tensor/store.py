@@ -30,13 +30,6 @@ def opened_to_core(tag: str, tensor: SecretTensor) -> Ring:
     return ring.session.open_to_core(tag, ring.share)
 
 
-def summed(own: Ring, precision: int) -> SecretTensor:
-    """Share the sum of the parties' private ring elements. Each party's own are its share, so nothing is sent."""
-    session = SESSION.get()
-    share = blank(own.shape) if session.is_dealer else own
-    return SecretTensor(Fixed(Shared(session, share), precision, precision))
-
-
 def known_to_parties(values: Array, precision: int) -> SecretTensor:
     """Share values that every party has and the dealer lacks. Unlike for a public constant, no cost depends on them."""
     return words_known_to_parties(encode(values, precision), precision)

@@ -158,8 +158,8 @@ FAULTS = [
     Fault(
         "masks: outputs are opened after a fault",
         "parties/learning/program.py",
-        "    return _withheld_on_fault(outputs | RUNNERS[plan.job.task](work))\n",
-        "    return outputs | RUNNERS[plan.job.task](work)\n",
+        "    return _withheld_on_fault(outputs)\n",
+        "    return outputs\n",
         "protocols/test_traffic.py::test_after_a_fault_only_that_fault_is_opened",
     ),
     Fault(

@@ -9,7 +9,7 @@ from parties.engine import arithmetic, comparison
 from parties.engine.fixed import LIMIT
 from parties.engine.inputs import share_known
 from parties.engine.ring import encode
-from parties.tensor import crypten, own_rank, summed
+from parties.tensor import crypten, words_known_to_parties
 
 UNIT = 2.0**-20
 
@@ -169,7 +169,7 @@ def test_any_word_is_tamed(clusters, precision):
     words = np.append(np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 5000), [-(2**63), 2**63 - 1, 2**62])
 
     def program():
-        wrapped_into_range = summed(words * (own_rank() == 0), 44).wrapped_into_range(precision)
+        wrapped_into_range = words_known_to_parties(words, 44).wrapped_into_range(precision)
         return wrapped_into_range + 0, wrapped_into_range.clamp(-2, 2)
 
     wrapped_into_range, clamped = clusters(3).compute(program)

@@ -21,6 +21,7 @@ Event = Literal[
     "failed",
     "breached",
     "opened",
+    "giving",
     "gave",
     "dealt",
     "restored",

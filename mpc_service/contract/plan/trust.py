@@ -80,8 +80,8 @@ def _coalitions(plan: Plan, topology: Topology) -> list[str]:
         ]
     if plan.by_columns and not topology.all_hold_shares:
         lines.append(
-            "A member that matches two owners' IDs, together with one of those owners, could test which IDs the other "
-            "has."
+            "A member that matches IDs, together with any one owner whose IDs it matches, could test which IDs the "
+            "other tables that it matches have."
         )
     if plan.contributed:
         lines.append(f"{' and '.join(plan.contributed.terms.parties)} together could read the contributed rows.")

@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
-from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.plan.changes import imputed_columns
 from parties.engine.ring import Ring
 from parties.learning.local.counts import donor_counts
 from parties.learning.local.holding import Holding
 
-Stage = Literal["rows", "donors"]
+Stage = Literal["rows", "donors", "answers"]
 
 TEXT_WORDS = 128  # A longer message is cut short.
 
@@ -30,7 +30,9 @@ class AbsentOwnerError(InputError):
 
 
 def fault_at(own: Holding, stage: Stage) -> DataError | None:
-    """Give what is wrong with the owner's rows as they were encoded, or with the donors of its imputations."""
+    """Give what is wrong with the owner's rows as they were encoded, with its imputations' donors or with an answer."""
+    if stage == "answers":
+        return next(map(_as_fault, own.deferred_errors), None)
     if stage == "rows":
         return own.inputs.fault
     counts = zip(imputed_columns(own.plan), donor_counts(own), strict=True)
@@ -40,6 +42,11 @@ def fault_at(own: Holding, stage: Stage) -> DataError | None:
             "leave out the column or this party"
         )
     return None
+
+
+def _as_fault(error: Exception) -> DataError:
+    """Only the text of a `ServiceError` may leave the node."""
+    return DataError(str(error) if isinstance(error, ServiceError) else f"its input failed with {type(error).__name__}")
 
 
 def fault_text(own: Holding, stage: Stage) -> Ring:

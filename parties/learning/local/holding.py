@@ -22,12 +22,14 @@ class Holding:
         plan: The plan. It is never at the size that linking gave, which an owner outside the core does not hear.
         inputs: The owner's data and settings.
         secret: What the owner's random draws follow from.
+        deferred_errors: What went wrong in answers that were given as zeros.
     """
 
     owner: str
     plan: Plan
     inputs: Inputs
     secret: bytes
+    deferred_errors: list[Exception] = field(default_factory=list)
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False)
 
     @property

@@ -47,7 +47,7 @@ def noisy_scaling(plan: Plan, open_sums: OpenSums, progress: Progress, start: Op
     middles, halves = np.array([frame_of(group) for group in design.groups]).T
 
     def opened(name: str, maker: Maker, cells: int, known: tuple[float, ...] | None = None) -> Floats:
-        if progress.spent:  # The dealer has saved nothing.
+        if progress.spent:  # A dealer has saved nothing, and needs nothing.
             progress.opened[name] = progress.saved.get(name, np.zeros(cells))
         else:
             progress.opened[name] = open_sums(name, maker, cells, known)

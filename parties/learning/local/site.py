@@ -120,10 +120,18 @@ class Request(BaseModel):
 
 
 class Site:
-    """One owner's answers in one job. Its random draws follow from `secret`, or else from a fresh one."""
+    """One owner's answers in one job. Its random draws follow from `secret`, or else from a fresh one.
 
-    def __init__(self, name: str, plan: Plan, inputs: Inputs, secret: bytes | None = None) -> None:
+    An owner outside the core answers before any disclosure limit is checked, so an error could tell what a limit would
+    hide. With `defers_errors` it answers zeros instead, and the job fails at its end. See `Owners.raise_faults`.
+    """
+
+    def __init__(
+        self, name: str, plan: Plan, inputs: Inputs, secret: bytes | None = None, defers_errors: bool = False
+    ) -> None:
         self._own = Holding(name, plan, inputs, secret or os.urandom(32))
+        self._defers_errors = defers_errors
+        self.deferred_errors = self._own.deferred_errors
 
     @property
     def ids(self) -> Sequence[bytes | None] | None:
@@ -148,7 +156,16 @@ class Site:
             values = SLOTS[request.call.function](self.holding(request.path), run, *arguments)
             return _words(request, values, run.stop - run.start)
 
-        return of_slots if request.call.function in SLOTS else lambda run: whole()[run]
+        def words(run: slice) -> Ring:
+            try:
+                return of_slots(run) if request.call.function in SLOTS else whole()[run]
+            except Exception as error:
+                if not self._defers_errors:
+                    raise
+                self.deferred_errors.append(error)
+                return _words(request, None, run.stop - run.start)
+
+        return words
 
     def holding(self, path: Sequence[Call] = ()) -> Holding:
         """Give the holding at the end of a path."""
