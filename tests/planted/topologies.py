@@ -42,4 +42,18 @@ FAULTS = [
         "masked = np.array(own)",
         _VIEWS + "a_secure_sum_hides_each_owners_words_without_a_dealer[federated-4-True]",
     ),
+    Fault(
+        "topologies: holders without data forget what they have opened",
+        "parties/node/worker.py",
+        "if self._name in topology.signers:\n            hello.opened",
+        "if self._name in topology.owners:\n            hello.opened",
+        "models/test_topologies.py::test_holders_without_data_do_not_open_the_noisy_scaling_again_when_they_resume",
+    ),
+    Fault(
+        "topologies: an absent owner's error comes before the limits",
+        "parties/node/gifts.py",
+        "defers_errors=not plan.job.privacy",
+        "defers_errors=False",
+        "models/test_topologies.py::test_an_absent_owners_errors_come_after_the_disclosure_limits",
+    ),
 ]
