@@ -10,14 +10,13 @@ from support.cluster import work
 from support.oracles import assert_pooled, deal, job, pooled_fit, private, run_onnx
 from support.sweeps import slow_except
 
-from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.receipts import verify
 from parties.learning.local import site
 from parties.node import worker
 from parties.node.checkpoints import Checkpoints
 from parties.node.dry_run import simulate
-from parties.node.notices import open_notice, take_notice
+from parties.node.notices import open_notice
 from parties.privacy.mechanism import Mechanism
 
 FEATURES = {name: {"type": "number", "range": [-10, 10]} for name in "abc"}
@@ -32,13 +31,6 @@ SITES = deal(TABLE, 1, 2, 3, 4)
 @pytest.fixture
 def cluster(clusters):
     return clusters(4, dealer="site2")
-
-
-def deliver_notices(cluster, plan):
-    """Do as the front end and the daemons would."""
-    (leader,) = cluster.at([plan.topology.leader], cluster.outcomes)
-    for name, sealed in leader.notices.items():
-        take_notice(cluster.homes[cluster.names.index(name)], plan.id, sealed, SYSTEM_CLOCK)
 
 
 def test_clustered_errors_are_the_pooled_ones_and_the_cost_is_the_quoted_one(cluster):
@@ -86,7 +78,6 @@ def test_linked_predictions_reach_the_dealing_and_the_input_only_owner(cluster):
 def test_a_secret_model_is_held_by_two_and_released_to_an_input_only_owner(cluster):
     plan = cluster.plan(job("linear", features=FEATURES) | {"release": "none"}, SITES, "job-stored")
     cluster.run(plan)
-    deliver_notices(cluster, plan)
     card = plan.model.card
     assert (card.holders, card.guardians) == (["site0", "site1"], ["site2", "site3"])
 

@@ -17,6 +17,7 @@ from unittest import mock
 import cloudpickle
 import numpy as np
 
+from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.common.forks import ForkServer
 from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.common.reading.reader import read_source
@@ -44,6 +45,7 @@ from parties.engine.ring import encode
 from parties.engine.session import Session
 from parties.node import preload
 from parties.node.dry_run import dry_run
+from parties.node.notices import take_notice
 from parties.node.requests import Requests
 from parties.node.vault import Vault
 from parties.node.worker import attempt_job
@@ -350,11 +352,16 @@ class Cluster:
             for folder in ("checkpoints", "results"):
                 shutil.rmtree(home.path / folder, ignore_errors=True)
 
+    def with_roles(self, job):
+        """The job, asking for the cluster's roles unless it names its own."""
+        job = Job.model_validate(job)
+        if self._compute and not job.compute:
+            return Job.model_validate(job.model_dump(exclude_unset=True) | {"compute": self._compute})
+        return job
+
     def plan(self, job, tables, job_id="job-test", source=None, **offering):
         """Give each party its table, a DataFrame, a dict of arrays, a path or None, and plan the job."""
-        job, catalogues = Job.model_validate(job), {}
-        if self._compute and not job.compute:
-            job = Job.model_validate(job.model_dump(exclude_unset=True) | {"compute": self._compute})
+        job, catalogues = self.with_roles(job), {}
         self.forget()
         for home, table in zip(self.homes[: len(self.parties)], tables, strict=True):
             catalogues[home.path.name] = {}
@@ -375,6 +382,9 @@ class Cluster:
                 return work(home, plan, attempt)
 
         self.outcomes = self.on_nodes(task)
+        for outcome in self.outcomes:  # As the front end and the daemons would.
+            for name, sealed in outcome.notices.items():
+                take_notice(self.homes[self.names.index(name)], plan.id, sealed, SYSTEM_CLOCK)
         return self.outcomes
 
     def assert_cost_is_quoted(self, plan):

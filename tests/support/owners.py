@@ -39,7 +39,7 @@ def ask(home, plan):
 
 def run_approved(cluster, plan, words=b""):
     """The result of a job whose owners approve in person whatever their policies leave to them."""
-    for home in cluster.homes[:-1]:
+    for home in cluster.at(plan.topology.signers, cluster.homes):
         request = ask(home, plan)
         if request.state == "rejected":
             raise InputError(request.reason)
@@ -68,5 +68,7 @@ def contributed_plan(cluster, spec, table, terms, source=None):
     upload = Upload.create(terms, cluster.homes[0].roster(), words)
     cluster.forget()
     contributed = Contributed.of(terms, [(upload.id, upload.rows)])
-    plan = plan_of(spec, {party: {} for party in cluster.parties}, contributed=contributed, source=source)
+    catalogues = {party: {} for party in cluster.parties}
+    roster = cluster.homes[0].roster()
+    plan = plan_of(cluster.with_roles(spec), catalogues, contributed=contributed, source=source, roster=roster)
     return plan, upload.model_dump_json().encode()

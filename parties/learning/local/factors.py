@@ -11,7 +11,13 @@ from parties.engine.ring import Ring, ceil_div
 from parties.learning.inputs import Floats
 from parties.learning.local.holding import Holding
 from parties.learning.local.local_factor import FactoredColumns, LocalFactor
-from parties.learning.local.local_fit import class_pairs, cox_model, local_expansion, multinomial_model
+from parties.learning.local.local_fit import (
+    class_pairs,
+    cox_model,
+    local_expansion,
+    logistic_correction,
+    multinomial_model,
+)
 from parties.learning.local.rows import plain_label
 from parties.learning.local.survival import keys_in_the_clear
 
@@ -20,6 +26,8 @@ BASIS_LENGTH = 31 / 32
 LEVERAGE_PRECISION = 20
 _DITHER_BITS = 16
 _DITHERS_IN_A_WORD = 4
+
+_FEW_OWNERS = 8  # Up to this many, the bias of their expansions is a fraction of a standard error.
 
 
 def all_columns(plan: Plan) -> FactoredColumns:
@@ -77,13 +85,16 @@ def expansion(own: Holding) -> Floats | None:
         return None
     design = own.plan.design
     label = plain_label(own, "training")
+    correction = None
     if design.survival:
         model = cox_model(local.q, *keys_in_the_clear(design.survival, label))
         pattern = np.ones((1, 1, 1))
     else:
         pairs, pattern = class_pairs(design.classes)
         model = multinomial_model(local.q, label, pairs)
-    gradient, grams = local_expansion(model, pattern, local.q.shape)
+        if design.classes == 2 and len(own.plan.sources) > _FEW_OWNERS:
+            correction = logistic_correction(local.q, own.slots("training") / own.plan.layout.slots("training"))
+    gradient, grams = local_expansion(model, pattern, local.q.shape, correction)
     scale = _basis_scale(own.plan)
     stacked = np.concatenate([gradient.T * scale, grams.reshape(-1, len(local.r)) * scale**2])
     return stacked / padded_size(own.plan.layout.size)

@@ -18,15 +18,19 @@ from parties.learning.local.blocks import chunks
 Basis = NDArray[np.floating]  # An owner's orthonormal factor.
 # From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.
 LocalModel = Callable[[Floats], tuple[float, Floats, Floats]]
+Correction = Callable[[Floats, Floats], Floats]  # From the fit and its Hessian to a term of the gradient.
 
 _MOST_ITERATIONS = 25
 _TOLERANCE = 0.1  # On the gradient's length, over the root of the rows. The expansion makes up for what is left.
 
 
-def local_expansion(model: LocalModel, pattern: Floats, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+def local_expansion(
+    model: LocalModel, pattern: Floats, shape: tuple[int, ...], correction: Correction | None = None
+) -> tuple[Floats, Floats]:
     """Fit a model on an orthonormal basis of that shape, and give the gradient at zero and the Grams of its expansion.
 
     The fit has a ridge of 1 on columns of unit variance, so that it exists for three rows or a single class too.
+    Any `correction` is added to the gradient.
     """
     rows, width = shape
     predictors = pattern.shape[1]
@@ -57,7 +61,29 @@ def local_expansion(model: LocalModel, pattern: Floats, shape: tuple[int, ...]) 
     )
     _, gradient, hessian, grams = expanded(tuple(fit.x))
     at_zero = gradient + hessian @ fit.x * root
+    if correction:
+        at_zero = at_zero + correction(fit.x * root, hessian + np.eye(len(hessian)) / rows)
     return at_zero.reshape(predictors, width).T, grams
+
+
+def logistic_correction(basis: Basis, part: float) -> Correction:
+    """Make the mean of the cubic term that the expansion of a two-class model leaves out, for this `part` of all rows.
+
+    At the pooled fit, the gradient differs from the expansion's by half the third derivative times the square of the
+    distance from the owner's fit. That square has the mean (1 - part) / Hessian. The term does not shrink with the
+    owner's rows, so over fifty owners it adds up to a few standard errors, and would cost a pass.
+    """
+
+    def correction(coefficients: Floats, hessian: Floats) -> Floats:
+        inverse = np.linalg.inv(hessian)
+        total = np.zeros(len(coefficients))
+        for _, block in _blocks(basis):
+            probabilities = special.expit(block @ coefficients)
+            leverages = probabilities * (1 - probabilities) * np.einsum("ij,ij->i", block @ inverse, block)
+            total += block.T @ (leverages * (probabilities - 0.5))
+        return total * (1 - part)
+
+    return correction
 
 
 def class_pairs(classes: int) -> tuple[np.ndarray, Floats]:
