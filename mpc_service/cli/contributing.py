@@ -20,6 +20,7 @@ from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.contributions import Invitation, Terms, Upload
 from mpc_service.contract.job.parsing import read_section_file
 from mpc_service.contract.levels import fold
+from mpc_service.contract.wire.views import Node
 
 app = typer.Typer()
 
@@ -42,9 +43,17 @@ def invite(
     """Make invitations, each good for one upload, and print their paths. This takes an admin's token."""
     asked = read_section_file(terms, Terms)
     make_folder(out)
-    made = Client(url, token, ca).invite(asked, count, rows, days)
+    client = Client(url, token, ca)
+    worded = _with_possible_roles(asked, client.nodes())
+    try:
+        made = client.invite(worded, count, rows, days)
+    except InputError:
+        if worded == asked:
+            raise
+        worded = asked  # The data set may have these terms already, from before they could allow two holders.
+        made = client.invite(worded, count, rows, days)
     for code in made.codes:
-        invitation = Invitation(url=url, code=code, terms=asked, **made.model_dump(exclude={"codes"}))
+        invitation = Invitation(url=url, code=code, terms=worded, **made.model_dump(exclude={"codes"}))
         with tempfile.NamedTemporaryFile(
             "w", prefix="invitation-", suffix=".json", dir=out, delete=False, encoding="utf-8"
         ) as file:
@@ -90,9 +99,28 @@ def contribute(
     _send(client, upload)
     print(one_line(f"Sent {upload.rows:,} rows of {', '.join(terms.columns)} to {terms.dataset!r}."))
     print(f"It takes all of {', '.join(terms.parties)} together to read them.")
-    print("In a job that uses them, its dealer with a holder of its shares could too, and so could all its holders.")
+    print(_readers_in_a_job(terms))
     if fingerprint is None:
         print(f"That holds if their roster has the fingerprint {roster.fingerprint}. --fingerprint checks it first.")
+
+
+def _with_possible_roles(terms: Terms, nodes: list[Node]) -> Terms:
+    """Have terms that are silent on it allow two holders, unless the roster leaves no roles but the strongest."""
+    computing = {node.name for node in nodes if node.role == "party" and not node.input_only}
+    has_outside_dealer = any(node.role == "dealer" for node in nodes)
+    has_no_choice = has_outside_dealer and len(computing) == 2 and computing == set(terms.parties)
+    if has_no_choice or "two_holders" in terms.model_fields_set:
+        return terms
+    return terms.model_copy(update={"two_holders": True})
+
+
+def _readers_in_a_job(terms: Terms) -> str:
+    if terms.two_holders:
+        return (
+            "A job that uses them may give their shares to any two parties of the roster, and have a third member "
+            "deal. Any two of those three together could read them too."
+        )
+    return "In a job that uses them, the roster's outside dealer together with any party that holds shares could too."
 
 
 def _send(client: Client, upload: Upload) -> None:

@@ -197,10 +197,11 @@ class LocalMembers:
             roster = _with_input_only_cards(roster)
         for identity, member in zip(identities, roster.members, strict=True):
             home = Home(self.home / member.name)
+            is_new = not home.exists()
             home.save_identity(replace(identity, member=member))
             home.save_roster(roster)
             if member.role == "party":
-                self._set_policy(home)
+                self._set_policy(home, is_new)
         return roster
 
     def _identity(self, name: str, role: Role) -> Identity:
@@ -210,9 +211,12 @@ class LocalMembers:
         identity = home.identity() if home.exists() else Identity.create(name, role, address)
         return replace(identity, member=identity.member.model_copy(update={"address": address, "input_only": False}))
 
-    def _set_policy(self, home: Home) -> None:
-        """Add or remove the policy that approves every job. One that an owner wrote is left alone."""
-        if not (home.path / POLICY_DEFAULTS).exists():
+    def _set_policy(self, home: Home, is_new: bool) -> None:
+        """Add or remove the policy that approves every job. One that an owner wrote is left alone.
+
+        A folder of an earlier release comes to accept any roles only if the caller has chosen a dealer.
+        """
+        if (is_new or self._dealer) and not (home.path / POLICY_DEFAULTS).exists():
             home.write(POLICY_DEFAULTS, json.dumps(LOCAL_PARTY_POLICY).encode())
         policy = home.path / "policy.yaml"
         if not self._asks and not policy.exists():

@@ -82,7 +82,7 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome], c
     topology = plan.topology
     by_node = dict(zip(topology.nodes, outcomes, strict=True))
     holder_outcomes = [by_node[holder] for holder in topology.holders]
-    cost = _cost(plan, outcomes, seconds=clock.now() - (job.started or 0))
+    cost = _cost(plan, by_node, seconds=clock.now() - (job.started or 0))
     shares = [] if plan.job.to_parties else [outcome.share for outcome in holder_outcomes]
     receipts = [receipt for signer in topology.signers if (receipt := by_node[signer].receipt)]
     result, onnx = seal(home, plan, shares, receipts, cost)
@@ -107,15 +107,16 @@ def _check_nodes_are_alive(pending: Sequence[_Part], nodes: dict[str, NodeRow], 
         raise InterruptionError(f"{', '.join(silent)} stopped answering.")
 
 
-def _cost(plan: Plan, outcomes: list[Outcome], seconds: float) -> Cost:
-    usages = [outcome.usage or Usage() for outcome in outcomes]
+def _cost(plan: Plan, outcomes: dict[str, Outcome], seconds: float) -> Cost:
+    usages = {node: outcome.usage or Usage() for node, outcome in outcomes.items()}
+    leader = usages[plan.topology.leader]
     return Cost(
         seconds=seconds,
-        training_seconds=max(usage.training_seconds for usage in usages[: len(plan.topology.holders)]),
-        steps=usages[0].steps or plan.model.steps,
-        rounds=usages[0].rounds,
-        bytes=sum(usage.bytes for usage in usages),
-        training_rounds=usages[0].training_rounds,
-        training_bytes=sum(usage.training_bytes for usage in usages),
-        resumed_steps=usages[0].first_step,
+        training_seconds=max(usages[holder].training_seconds for holder in plan.topology.holders),
+        steps=leader.steps or plan.model.steps,
+        rounds=leader.rounds,
+        bytes=sum(usage.bytes for usage in usages.values()),
+        training_rounds=leader.training_rounds,
+        training_bytes=sum(usage.training_bytes for usage in usages.values()),
+        resumed_steps=leader.first_step,
     )

@@ -1,6 +1,7 @@
 """The gRPC control service that nodes call. It keeps nothing in memory, so a restart loses nothing."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 
@@ -83,8 +84,8 @@ class Control(ControlServicer):
                 outcome.failure.message = one_line(outcome.failure.message)
             part = update(PartRow).filter_by(attempt=task, node=member.name, reported=None)
             stored = outcome.model_dump_json(exclude={"notices"}).encode()
-            rank = session.scalar(part.values(outcome=stored, reported=self._clock.now()).returning(PartRow.rank))
-            if rank == 0:
+            reporter = session.scalar(part.values(outcome=stored, reported=self._clock.now()).returning(PartRow.node))
+            if reporter and _leads(session, reporter, task):
                 _record_notices(session, task, outcome.notices)
             quotes.record(session, member.name, task, outcome)
             session.commit()
@@ -188,6 +189,17 @@ def _record_answers(session: Session, name: str, status: Status) -> None:
         session.execute(acknowledged.values(due="nothing"))
 
 
+def _leads(session: Session, node: str, attempt: str) -> bool:
+    """Tell whether a node is the leader of a running attempt."""
+    plan = session.scalar(select(JobRow.plan).filter_by(attempt=attempt))
+    return plan is not None and _leader_of(plan) == node
+
+
+@functools.lru_cache(maxsize=1)  # One job runs at a time, and every heartbeat asks.
+def _leader_of(plan: str) -> str:
+    return Plan.model_validate_json(plan).topology.leader
+
+
 def _record_notices(session: Session, attempt: str, notices: dict[str, bytes]) -> None:
     """Keep the notices of an attempt's leader, until each owner is told that the job has ended."""
     job = session.scalar(select(JobRow.id).filter_by(attempt=attempt))
@@ -215,13 +227,13 @@ def _add_attempt(session: Session, name: str, status: Status, order: Order) -> N
 def _record_progress(session: Session, part: PartRow, progress: Progress) -> None:
     """Store a node's progress as the job's, if this node is the one whose progress is shown.
 
-    The parties move in lockstep, so the first stands for all. But each embeds its rows alone, and one that has begun
+    The parties move in lockstep, so the leader stands for all. But each embeds its rows alone, and one that has begun
     to is shown until it is done.
     """
     suffix = f" at {part.node}"
     is_embedding = progress.stage.startswith(EMBEDDING)
     may_update = JobRow.stage.startswith(EMBEDDING) & JobRow.stage.endswith(suffix, autoescape=True)
-    if is_embedding or part.rank == 0:
+    if is_embedding or _leads(session, part.node, part.attempt):
         may_update |= ~JobRow.stage.startswith(EMBEDDING)
     stage = one_line(progress.stage[:100])
     if is_embedding:

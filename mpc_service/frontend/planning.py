@@ -19,7 +19,7 @@ from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.cards import Card
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.roles import role_notes, roles_for
+from mpc_service.contract.plan.roles import filler_for, role_notes
 from mpc_service.contract.privacy.mechanisms import calibrate
 from mpc_service.contract.tasks.opening import check_outputs
 from mpc_service.contract.validation.draft import Job
@@ -27,6 +27,7 @@ from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.formula_jobs import without_idle_operands
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.validation.propensity_jobs import propensity_job, reported_as_propensity
+from mpc_service.contract.validation.roles import checked_roles
 from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.formula_choices import with_planned_formula
 from mpc_service.frontend.private_defaults import private_training, with_colluders, with_privacy_defaults
@@ -58,13 +59,14 @@ def make_plan(
     `catalogues` has each party's schemas by data set. `source` is the stored model that the job names, or the layers of
     its file. Without a `roster` the plan names no roles, so every party holds shares and the member `dealer` deals.
     """
+    signed_job = job if origin.signed else None
     stored = source if isinstance(source, Card) else None
     graph = source if isinstance(source, Net) else None
     if stored:
         job = inherit(job, stored)
     if stored and not job.reads_rows:
         plan = Plan(job=job.resolved(), rows=dict.fromkeys(stored.keepers, 0), stored=stored, **origin._asdict())
-        plan = _with_roles(plan, roster)
+        plan = _with_roles(plan, roster, signed_job)
         check_plan(plan)
         return plan
 
@@ -73,10 +75,8 @@ def make_plan(
     parties = _parties(job, catalogues, contributed.terms.parties if contributed else [])
     schemas = {party: schema for party in parties if (schema := catalogues.get(party, {}).get(job.data.dataset))}
     everyone = list(dict.fromkeys([*parties, *(stored.keepers if stored else [])]))
-    if stored and len(everyone) == 1:  # Shares need a second party, though it brings nothing.
-        others = sorted(catalogues.keys() - set(parties))
-        computing = [member.name for member in roster.computing] if roster else others
-        everyone += [name for name in others if name in computing][:1]
+    if stored:
+        everyone += filler_for(everyone, [member.name for member in roster.computing] if roster else catalogues)
     rows = {party: schemas[party].rows if party in schemas else 0 for party in everyone}
     if contributed:
         schemas[CONTRIBUTORS] = contributed.terms.schema_at(contributed.rows)
@@ -94,7 +94,7 @@ def make_plan(
     resolved, owners, notes = _with_columns(job, parties, schemas, is_stored=bool(stored))
     if resolved.trains:
         net = stored.net if stored else graph
-        resolved, training_notes = _with_training(resolved, parties, size, bool(contributed), net)
+        resolved, training_notes = _with_training(resolved, size, bool(contributed), net)
         notes += training_notes
     elif resolved.model and kind_named(resolved.model.kind).is_baseline:
         resolved = resolved.model_copy(update={"model": resolved.model.model_copy(update={"id": BASELINE})})
@@ -113,7 +113,7 @@ def make_plan(
         complete=_complete_features(resolved, schemas),
         **origin._asdict(),
     )
-    plan = _with_roles(plan, roster)
+    plan = _with_roles(plan, roster, signed_job)
     check_plan(plan)
     if resolved.privacy:
         plan = with_colluders(plan)
@@ -122,10 +122,10 @@ def make_plan(
     return plan
 
 
-def _with_roles(plan: Plan, roster: Roster | None) -> Plan:
+def _with_roles(plan: Plan, roster: Roster | None, signed_job: Job | None) -> Plan:
     if not roster or len(plan.parties) < 2:  # `check_plan` refuses a single party.
         return plan
-    plan = plan.model_copy(update={"roles": roles_for(plan, roster)})
+    plan = plan.model_copy(update={"roles": checked_roles(plan, roster, signed_job)})
     return plan.model_copy(update={"notes": plan.notes + role_notes(plan)})
 
 
@@ -139,7 +139,7 @@ def _planned_propensity(
         draft, formula_notes = with_planned_formula(propensity_job(job), schemas)
         ungated = {party: schema.model_copy(update={"gate": None}) for party, schema in schemas.items()}
         resolved, _, notes = _with_columns(draft, parties, ungated, is_stored=False)
-        resolved, _ = _with_training(resolved, parties, rows, has_contributions=False, net=None)
+        resolved, _ = _with_training(resolved, rows, has_contributions=False, net=None)
     formula_notes = [f"In the propensity model: {note}" for note in formula_notes]
     return resolved, formula_notes + notes + reading_notes(resolved.data, schemas)
 
@@ -199,7 +199,7 @@ def _with_columns(
 
 
 def _with_training(
-    job: ResolvedJob, parties: list[str], rows: int, has_contributions: bool, net: Net | None
+    job: ResolvedJob, rows: int, has_contributions: bool, net: Net | None
 ) -> tuple[ResolvedJob, list[str]]:
     """The job with the defaults of its model's kind and of its training, and the notes that announce them."""
     given = required(job.model)
@@ -208,7 +208,7 @@ def _with_training(
     job = job.model_copy(update={"model": settings})
     if job.privacy:
         net = net or required(kind.layers(job, Design.of(job)))
-        return job.model_copy(update={"training": private_training(job, parties, rows, has_contributions, net)}), []
+        return job.model_copy(update={"training": private_training(job, rows, has_contributions, net)}), []
     training, notes = kind.default_training(job, rows, net)
     return job.model_copy(update={"training": training}), notes
 

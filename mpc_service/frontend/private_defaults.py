@@ -14,6 +14,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.coalitions import most_colluders, total_variance, trusts_its_core, why_only_one
 from mpc_service.contract.privacy.mechanisms import default_delta
 from mpc_service.contract.validation.draft import Job
+from mpc_service.contract.validation.signed_jobs import default_mode
 
 _ROWS_PER_UNIT = 10
 _NOTABLE_VARIANCE = 2  # As a multiple of a trusted curator's. With a dealer the noise stays below it.
@@ -67,15 +68,13 @@ def with_colluders(plan: Plan) -> Plan:
     return plan.model_copy(update={"job": job, "notes": notes})
 
 
-def private_training(job: ResolvedJob, parties: list[str], rows: int, has_contributions: bool, net: Net) -> Training:
+def private_training(job: ResolvedJob, rows: int, has_contributions: bool, net: Net) -> Training:
     """Fill in the mode and the hyperparameters of DP-SGD that the job leaves open."""
     design = Design.of(job)
     given = job.training
     is_deep = len(net.weights) > 1
 
-    all_may_see_the_model = job.release == "analyst" or set(job.to_parties) == set(parties)
-    can_be_federated = all_may_see_the_model and job.data.split == "rows" and not has_contributions
-    mode = given.mode or ("federated" if can_be_federated else "shared")
+    mode = given.mode or default_mode(job, has_contributions)
 
     federated_rate, shared_rate = _LEARNING_RATES[is_deep, bool(design.classes)]
     if mode == "federated":

@@ -41,8 +41,9 @@ class Session:
         self.mesh = mesh
         self.topology = topology = mesh.topology
         self.rank = mesh.rank
+        self.member = topology.nodes[self.rank]
         self.parties = len(topology.holders)
-        self.is_dealer = topology.nodes[self.rank] == topology.dealer
+        self.is_dealer = self.member == topology.dealer
         self.is_party = self.rank < self.parties
         self.is_leader = self.rank == 0  # The party that adds public terms.
         self.rounds = 1

@@ -9,7 +9,6 @@ from mpc_service.contract.job.schema import Schema, is_complete
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import FORMAT, Plan
-from mpc_service.contract.plan.roles import roles_for
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
@@ -17,6 +16,7 @@ from mpc_service.contract.tasks.opening import check_outputs
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import parse_plan
 from mpc_service.contract.validation.propensity_jobs import propensity_job
+from mpc_service.contract.validation.roles import checked_roles
 from mpc_service.contract.validation.signed_jobs import narrowing
 from mpc_service.contract.validation.study import signed_job_of
 from parties.data.embedding import load_embedder
@@ -45,11 +45,11 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
         raise InputError("the job was planned by an earlier release; submit it again")
     if member not in roster.members_of(plan.topology.nodes):
         raise InputError("this node has no part in the job")
-    _check_roles(plan, roster)
+    signed_job = signed_job_of(plan)
+    _check_roles(plan, roster, signed_job)
     check_outputs(plan)
     if member.role == "dealer":
         return
-    signed_job = signed_job_of(plan)
     read_policy(home).check_roles(plan.topology, roster)
     if member.name in plan.topology.signers:
         _admit_at_party(home, plan, signed_job, is_new)
@@ -75,12 +75,12 @@ def encoder_refusal(home: Home, plan: Plan) -> str:
     return ""
 
 
-def _check_roles(plan: Plan, roster: Roster) -> None:
+def _check_roles(plan: Plan, roster: Roster, signed_job: Job | None) -> None:
     """Raise unless the plan has the roles that its job asks for or gets by default, under this node's own roster."""
     if unknown := set(plan.parties) - {member.name for member in roster.having("party")}:
         raise InputError(f"its roster has no party called {', '.join(sorted(unknown))}")
     try:
-        expected = Topology.of(plan.parties, roles_for(plan, roster), plan.only_sums)
+        expected = Topology.of(plan.parties, checked_roles(plan, roster, signed_job), plan.only_sums)
     except JobError:
         expected = None
     if plan.topology != expected:

@@ -96,14 +96,14 @@ class Policy(BaseModel):
         recipients = recipients if job.predicts else job.to_parties or ["analyst"]
         allowed_columns = None if self.columns is None else [fold(name) for name in self.columns]
         datasets = [job.data.dataset] if plan.draws_on(party) else []
-        federated_parties = plan.parties if plan.model.is_federated else []
+        federated_members = plan.topology.signers if plan.model.is_federated else ()
         rules: list[tuple[str, Sequence[str], Sequence[str] | None]] = [
             ("the data set", datasets, self.datasets),
             ("the task", [job.task], self.tasks),
             ("the column", own_columns, allowed_columns),
             ("the encoder", encoders, self.encoders),
             ("a release to", recipients, self.recipients),
-            ("federated training, which shows the model to", federated_parties, self.recipients),
+            ("federated training, which shows the model to", federated_members, self.recipients),
         ]
         for what, wanted, allowed in rules:
             if allowed is None:

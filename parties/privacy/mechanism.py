@@ -1,6 +1,6 @@
 """Adds a release's noise to a secret sum. Each holder adds its part to its own share, and the dealer deals its part."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Self
 
@@ -20,18 +20,18 @@ from parties.tensor.context import SESSION
 class Mechanism:
     """The discrete Gaussian or discrete Laplace mechanism of one charged release, on shares."""
 
-    def __init__(self, release: Release, parts: Sequence[Fraction]) -> None:
-        """Take this node's part of the variance from `parts`, which has one for each rank.
+    def __init__(self, release: Release, parts: Mapping[str, Fraction]) -> None:
+        """Take this node's part of the variance from `parts`, which has one for each member of the job.
 
         Cost: rounds=0
         """
         self.release = release
-        self._noise = NoiseSource(release, parts[SESSION.get().rank])
+        self._noise = NoiseSource(release, parts[SESSION.get().member])
 
     @classmethod
     def of(cls, plan: Plan, name: str) -> Self:
         """Make the mechanism of one of the plan's releases."""
-        return cls(releases_of(plan)[name], list(noise_parts(plan).values()))
+        return cls(releases_of(plan)[name], noise_parts(plan))
 
     def noised(self, total: SecretTensor, covers: Fraction = WHOLE) -> SecretTensor:
         """Add noise to a secret sum at the sum's own scale, so before any truncation.

@@ -7,6 +7,55 @@ _INPUT_ONLY = "unit/test_input_only.py::test_"
 
 FAULTS = [
     Fault(
+        "roles: any party may follow a model's keepers",
+        "mpc_service/contract/validation/plans.py",
+        "if plan.format >= 7 and plan.parties !=",
+        "if False and plan.parties !=",
+        _ROLES + "the_front_end_cannot_add_a_party_to_a_stored_models",
+    ),
+    Fault(
+        "roles: the front end chooses the filler",
+        "mpc_service/contract/validation/roles.py",
+        "if not set(plan.parties) <= {*needed, *filler}:",
+        "if False:",
+        _ROLES + "the_front_end_cannot_add_a_party_to_a_stored_models",
+    ),
+    Fault(
+        "roles: the front end chooses the mode",
+        "mpc_service/contract/validation/signed_jobs.py",
+        " and planned.training.mode == default_mode(planned, bool(plan.contributed))",
+        "",
+        _ROLES + "the_front_end_cannot_fill_in_another_mode",
+    ),
+    Fault(
+        "roles: contributed rows put a signed job on shares",
+        "mpc_service/contract/validation/roles.py",
+        "if signed_job and _contributions_weaken(",
+        "if False and _contributions_weaken(",
+        _ROLES + "contributed_rows_do_not_give_a_signed_job_two_holders",
+    ),
+    Fault(
+        "roles: leaving parties out moves the core",
+        "mpc_service/contract/plan/roles.py",
+        "[] if parties_are_open else plan.parties",
+        "plan.parties",
+        _ROLES + "leaving_parties_out_does_not_move_the_core_of_a_signed_job",
+    ),
+    Fault(
+        "roles: a holder gets a federated model past the policy",
+        "parties/node/policy.py",
+        "plan.topology.signers if plan.model.is_federated",
+        "plan.parties if plan.model.is_federated",
+        _ROLES + "a_holder_that_is_no_party_counts_as_a_recipient_of_a_federated_model",
+    ),
+    Fault(
+        "roles: contributors' terms do not bind the roles",
+        "mpc_service/contract/validation/roles.py",
+        "if not terms.two_holders and not is_as_promised:",
+        "if False:",
+        _ROLES + "contributed_rows_get_only_the_roles_that_their_terms_allow",
+    ),
+    Fault(
         "roles: a node takes the plan's roles on trust",
         "parties/node/admission.py",
         "if plan.topology != expected:",
@@ -16,8 +65,8 @@ FAULTS = [
     Fault(
         "roles: the order of the parties chooses the holders",
         "mpc_service/contract/plan/roles.py",
-        "*sorted(plan.parties)",
-        "*plan.parties",
+        "*sorted(parties)",
+        "*parties",
         _ROLES + "no_order_that_the_front_end_controls_moves_the_defaults",
     ),
     Fault(

@@ -308,10 +308,10 @@ def privacy_uses(session, n):
 
     release = Release("gaussian", 1, times=2)
     parts = [Fraction(1, 2)] * (session.parties + 1)
-    mechanism = Mechanism(release, parts)
     by_name = dict(zip(session.topology.nodes, parts, strict=True))
+    mechanism = Mechanism(release, by_name)
     yield use(NoiseSource.__init__, call=partial(NoiseSource, release, parts[0]))
-    yield use(Mechanism.__init__, call=partial(Mechanism, release, parts))
+    yield use(Mechanism.__init__, call=partial(Mechanism, release, by_name))
     yield use(clipping.clear_sum, [np.ones((n, 5))], [np.ones((n, 2))], np.arange(n), 1.0)
     yield use(Mechanism.noised, mechanism, tensor(n, bits=20))
     yield use(Mechanism.opened, mechanism, tensor(n, bits=20))

@@ -67,6 +67,7 @@ class Compose:
         self.name = f"mpctest{secrets.token_hex(4)}"
         self.program = "docker compose" if works("docker", "compose", "version") else "docker-compose"
         self.port = port
+        self.services = SERVICES
         self.environment = os.environ | variables | {"COMPOSE_PROJECT_NAME": self.name, "MPC_PORT": str(self.port)}
         run("git", "clone", "-q", Path(__file__).parents[2], self.folder)
 
@@ -91,7 +92,7 @@ class Compose:
     def is_healthy(self):
         time.sleep(1)  # Asking the engine without a pause would take a core from the members as they start.
         project = f"label=com.docker.compose.project={self.name}"
-        return len(docker("ps", "-q", "-f", project, "-f", "health=healthy").split()) == len(SERVICES)
+        return len(docker("ps", "-q", "-f", project, "-f", "health=healthy").split()) == len(self.services)
 
     def up(self):
         """Start everything, and return the commands that the front end prints."""
@@ -219,6 +220,19 @@ def test_everything_is_restarted(compose, finish):
     assert finish(client, job_id)
     assert client.result(earlier.id) == earlier
     assert "is whole" in compose.execute("south", "mpc-party log verify")
+
+
+def test_the_same_images_run_the_demo_without_an_outside_dealer(compose, monkeypatch):
+    """This comes last, since members accept another roster only in new volumes."""
+    compose("down --volumes --timeout 1")
+    monkeypatch.setitem(compose.environment, "COMPOSE_FILE", "docker-compose.yml:docker/no-dealer.yml")
+    monkeypatch.setattr(compose, "services", [service for service in SERVICES if service != "dealer"])
+    result = compose.folder / "result.json"
+    result.unlink(missing_ok=True)
+    assert "event: succeeded" in compose.shell("\n".join(compose.up()))
+    assert not compose.container("dealer")
+    topology = receipts.verify(result.read_bytes()).plan.topology
+    assert (topology.dealer, topology.holders) == ("west", ("north", "south"))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from mpc_service.client.local_members import LocalMembers
 from mpc_service.common import enrolment
 from mpc_service.common.home import Home
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.members.identity import Identity
 from parties.node.policy import read_policy
 
 
@@ -39,3 +40,13 @@ def test_with_a_dealer_only_the_default_core_of_many_parties_computes(tmp_path, 
     assert not roster.having("dealer")
     policy = read_policy(Home(tmp_path / "h"))
     assert (policy.dealers, policy.holders, policy.disclosure) == (["any"], ["any"], "warn")
+
+
+@pytest.mark.parametrize(("dealer", "accepted"), [(None, None), ("none", ["any"])])
+def test_a_folder_of_an_earlier_release_accepts_other_roles_only_with_a_chosen_dealer(tmp_path, dealer, accepted):
+    Home(tmp_path / "old").save_identity(Identity.create("old", "party", "127.0.0.1:7000"))
+    members = LocalMembers(dict.fromkeys(["old", "new"], tmp_path), "data", dealer=dealer)
+    members.home = tmp_path
+    with members._cleanup:
+        members._enrol()
+    assert [read_policy(Home(tmp_path / name)).holders for name in ("old", "new")] == [accepted, ["any"]]

@@ -5,31 +5,41 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from support import oracles
 from support.deployment import QUICK
 from support.members import answer_of, enrolled, planned, planned_in, roster_of
 from support.programs import call
 from support.study_requests import KEY, mean_of, plans_of, send, shown, signers, text_of
 
+from mpc_service.cli.contributing import _with_possible_roles
 from mpc_service.client.mock_members import with_roles
 from mpc_service.common import enrolment
 from mpc_service.common.home import POLICY_DEFAULTS, Home, read_document
 from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.job.contributions import Contributed, Terms
+from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.job.sections import Compute
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.roles import likely_core, roles_for
 from mpc_service.contract.plan.topology import Roles
 from mpc_service.contract.plan.trust import who_could_read
+from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import check_memory, check_plan
+from mpc_service.contract.validation.roles import checked_roles
+from mpc_service.contract.validation.signed_jobs import departure
 from mpc_service.contract.validation.study import Study
-from mpc_service.contract.wire.views import Checked
+from mpc_service.contract.wire.views import Checked, Node
 from parties.node.describe import describe_request
-from parties.node.policy import read_policy
+from parties.node.policy import Policy, read_policy
 from parties.node.record import record_of
 from parties.node.studies import Studies
 from parties.node.vault import Vault
 
 SUMS = mean_of("a", privacy={"epsilon": 1})
+PLAIN = Schema(rows=500, columns={name: Column(type="number", range=(0, 1)) for name in "xy"})
+LINEAR = oracles.job("linear", holdout=0)
+FEDERATED = oracles.private(LINEAR)
 NINE = "abcdefghi"
 
 
@@ -93,6 +103,7 @@ def test_a_job_gets_the_roles_that_it_asks_for_or_else_the_defaults(schema, rost
         ({"computing": "ab"}, QUICK, "ab", "compute.dealer: this job needs a third member"),
         ({"computing": "ab", "input_only": "z"}, QUICK, "abz", "needs a third member"),
         ({"computing": "abc"}, computed(dealer="none"), "abc", "only noisy sums can run"),
+        ({"computing": "abc", "default": "none"}, QUICK, "abc", "needs a dealer; choose from a, b, c"),
         ({"computing": "ab"}, computed(dealer="a"), "ab", "two parties besides the dealer"),
         ({"computing": "abc", "input_only": "z"}, computed(dealer="z"), "abz", "z is no member that can"),
         ({"computing": "abc", "input_only": "z"}, computed(holders=["a", "z"]), "abz", "choose from a, b, c"),
@@ -137,6 +148,91 @@ def test_the_front_end_cannot_change_the_roles_of_a_signed_job(homes, node):
     asking = plan.job.model_copy(update={"compute": Compute(dealer="a")})
     changed = plan.model_copy(update={"roles": roles, "job": asking})
     assert "changed compute after the job was signed" in answer_of(homes[node], changed).reason
+
+
+def test_the_front_end_cannot_add_a_party_to_a_stored_models():
+    roster = roster_of("abcde", "z", outside="x")
+    card = planned(roster, PLAIN, LINEAR | {"release": "none"}, "cde").model.card
+    job = {"task": "evaluate", "model": {"id": card.id}, "data": {"parties": ["c"]}}
+    plan = planned(roster, PLAIN, job, "cde", source=card)
+    assert plan.roles.holders == ["c", "d", "e"]
+    padded = plan.model_copy(update={"rows": plan.rows | {"z": 0}, "roles": Roles(dealer="x", holders=["c", "d"])})
+    with pytest.raises(JobError, match="neither its job nor its model"):
+        check_plan(padded)
+
+    single = planned(roster, PLAIN, job, "cde", source=card.model_copy(update={"holders": []}))
+    assert single.parties == ["c", "a"]
+    with pytest.raises(JobError, match="neither its job nor its model"):
+        checked_roles(single.model_copy(update={"rows": {"c": 500, "b": 0}}), roster, None)
+
+
+def test_the_front_end_cannot_fill_in_another_mode():
+    roster = roster_of("abcd")
+    asked = Job.model_validate(FEDERATED)
+    assert departure(asked, planned(roster, PLAIN, FEDERATED, "abcd")) is None
+    on_shares = planned(roster, PLAIN, FEDERATED | {"training": {"mode": "shared"}}, "abcd")
+    assert departure(asked, on_shares) == "training.mode"
+
+
+@pytest.mark.parametrize("job", [QUICK, SUMS, computed(dealer="b"), computed(SUMS, dealer="none")])
+def test_leaving_parties_out_does_not_move_the_core_of_a_signed_job(schema, job):
+    roster = roster_of("abcde")
+    usual = planned(roster, schema, job, "abcde")
+    assert planned(roster, schema, job, "abcde", key=KEY).roles == usual.roles
+    for parties in ("cde", "de"):
+        roles = planned(roster, schema, job, parties, key=KEY).roles
+        assert roles == Roles(dealer=usual.roles.dealer, holders=usual.roles.holders[:2])
+    assert planned(roster_of("abcde", outside="x"), schema, QUICK, "cde", key=KEY).roles.holders == list("cde")
+
+
+def with_contributions(plan, parties, **keys):
+    terms = Terms(parties=list(parties), columns={name: {"type": "number", "range": [0, 1]} for name in "xy"}, **keys)
+    rows = dict.fromkeys(parties, 0) | plan.rows
+    job = plan.job.model_copy(update={"data": plan.job.data.model_copy(update={"parties": list(rows)})})
+    return plan.model_copy(update={"job": job, "rows": rows, "contributed": Contributed.of(terms, [("0", 9)])})
+
+
+@pytest.mark.parametrize(("job", "parties"), [(FEDERATED, "abz"), (LINEAR, "abc")])
+def test_contributed_rows_do_not_give_a_signed_job_two_holders(job, parties):
+    roster = roster_of("abc", "z", outside="x")
+    plan = with_contributions(planned(roster, PLAIN, job, parties), "az", two_holders=True)
+    with pytest.raises(JobError, match="because of the contributed rows"):
+        checked_roles(plan, roster, Job.model_validate(job))
+    assert checked_roles(plan, roster, Job.model_validate(computed(job, holders=["a", "b"]))).holders == ["a", "b"]
+
+
+@pytest.mark.parametrize("compute", [{"holders": ["a", "c"]}, {"dealer": "c"}])
+def test_contributed_rows_get_only_the_roles_that_their_terms_allow(compute):
+    roster = roster_of("abc", outside="x")
+    usual = with_contributions(planned(roster, PLAIN, LINEAR, "abc"), "ab")
+    assert checked_roles(usual, roster, None).dealer == "x"
+    assert "two_holders" not in usual.contributed.terms.model_dump_json()
+    plan = planned(roster, PLAIN, computed(LINEAR, **compute), "abc")
+    assert checked_roles(with_contributions(plan, "ab", two_holders=True), roster, None) == plan.roles
+    with pytest.raises(JobError, match="contributors were promised"):
+        checked_roles(with_contributions(plan, "ab"), roster, None)
+
+
+@pytest.mark.parametrize(
+    ("computing", "outside", "is_allowed"), [("ab", "x", False), ("abc", "x", True), ("ab", None, True)]
+)
+def test_new_terms_allow_two_holders_if_the_roster_does(computing, outside, is_allowed):
+    members = roster_of(computing, "z", outside).nodes
+    nodes = [Node.model_construct(name=own.name, role=own.role, input_only=own.input_only) for own in members]
+    written = {"parties": ["a", "b"], "columns": {"x": {"type": "number", "range": [0, 1]}}}
+    assert _with_possible_roles(Terms(**written), nodes).two_holders == is_allowed
+    assert not _with_possible_roles(Terms(**written, two_holders=False), nodes).two_holders
+
+
+def test_a_holder_that_is_no_party_counts_as_a_recipient_of_a_federated_model():
+    plan = planned(roster_of("abcd"), PLAIN, computed(FEDERATED, holders=["a", "d"]), "ab")
+    with pytest.raises(InputError, match="shows the model to 'd'"):
+        Policy(recipients=["analyst", "a", "b"]).check(plan, "a", [])
+    assert sum(line.startswith("To every party and to d too") for line in TASKS["train"].disclose(plan)) == 2
+
+
+def test_the_workers_of_a_roster_without_a_dealer_are_its_parties():
+    assert [member.name for member in roster_of("abc").workers(["b", "a"])] == ["b", "a"]
 
 
 def test_a_propensity_model_and_a_studys_analyses_have_the_jobs_roles(schema):

@@ -68,6 +68,11 @@ class Terms(Section):
     dataset: Name = "data"
     parties: Annotated[Parties, Field(min_length=2, max_length=limits.HOLDERS)]
     columns: Annotated[dict[ColumnName, Question], Field(min_length=1, max_length=limits.CONTRIBUTED_COLUMNS)]
+    two_holders: bool = Field(
+        False,
+        description="Whether contributors are told that a job may have any two holders, and a party as its dealer.",
+        exclude_if=lambda is_told: not is_told,  # Earlier terms keep their JSON, to which their uploads are bound.
+    )
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

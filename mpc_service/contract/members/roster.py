@@ -189,8 +189,8 @@ class Roster(BaseModel):
         return [known[name] for name in names]
 
     def workers(self, parties: list[str]) -> list[Member]:
-        """Return the nodes of a job whose `parties` all hold shares, in rank order. The outside dealer is last."""
+        """Return the nodes of a job whose `parties` all hold shares, in rank order. Any outside dealer is last."""
         known = {member.name: member for member in self.having("party")}
         if unknown := [name for name in parties if name not in known]:
             raise InputError(f"The roster has no party called {', '.join(unknown)}.")
-        return [*(known[name] for name in parties), self.only("dealer")]
+        return [*(known[name] for name in parties), *self.having("dealer")]

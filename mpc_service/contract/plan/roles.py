@@ -13,25 +13,32 @@ from mpc_service.contract.members.roster import NOBODY, Roster
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.topology import Roles
 
-NEEDS_DEALER = (
-    "this job needs a third member, which deals. Have a third party or an outside dealer join the roster, and name it "
-    "here. Without one, only noisy sums can run: statistics and federated training with privacy, on rows that are "
-    "split among the parties"
+_WITHOUT_DEALER = (
+    "Without one, only noisy sums can run: statistics and federated training with privacy, on rows that are split "
+    "among the parties"
 )
+NEEDS_DEALER = f"this job needs a third member, which deals. {_WITHOUT_DEALER}"
 
 
-def roles_for(plan: Plan, roster: Roster) -> Roles:
-    """Give the roles that the plan must have under this roster. Any that it has already are ignored."""
+def roles_for(plan: Plan, roster: Roster, parties_are_open: bool = False) -> Roles:
+    """Give the roles that the plan must have under this roster. Any that it has already are ignored.
+
+    `parties_are_open` says that the job is signed and names no parties. The front end could then leave any party out,
+    so the defaults do not follow from the plan's parties.
+    """
     asked = plan.job.compute or Compute()
-    candidates = _candidates(plan, roster)
+    candidates = _candidates(plan, roster, parties_are_open)
     named_holders = asked.holders or []
     _check_can_compute("compute.holders", named_holders, candidates)
 
     dealer = _dealer(asked, roster, candidates)
     if not dealer and not plan.only_sums:
-        raise JobError(("compute.dealer", NEEDS_DEALER))
+        raise JobError(("compute.dealer", _needs_dealer(roster, candidates, named_holders)))
     eligible = [name for name in candidates if name != dealer]
     can_all_hold = set(plan.parties) <= set(eligible) and len(plan.parties) <= limits.HOLDERS
+    has_everyone = set(plan.parties) == {member.name for member in roster.having("party")}
+    if parties_are_open and not has_everyone:
+        can_all_hold = can_all_hold and is_outside_dealer(dealer, roster)
     holders = named_holders or (plan.parties if can_all_hold else eligible[:2])
     if len(holders) < 2:
         message = (
@@ -40,6 +47,16 @@ def roles_for(plan: Plan, roster: Roster) -> Roles:
         )
         raise JobError(("compute.dealer", message))
     return Roles(dealer=dealer, holders=plan.parties if set(holders) == set(plan.parties) else holders)
+
+
+def is_outside_dealer(name: str | None, roster: Roster) -> bool:
+    """Tell whether this is the roster's dealer, which is no party of any job."""
+    return any(member.name == name for member in roster.having("dealer"))
+
+
+def filler_for(parties: Sequence[str], computing: Iterable[str]) -> list[str]:
+    """Name the party that joins a single one, since shares need a second, though it brings nothing."""
+    return sorted(set(computing) - set(parties))[:1] if len(parties) == 1 else []
 
 
 def role_notes(plan: Plan) -> list[str]:
@@ -68,13 +85,27 @@ def likely_core(roster: Roster) -> list[str]:
     return [*holders, dealer] if dealer else holders
 
 
-def _candidates(plan: Plan, roster: Roster) -> list[str]:
+def _needs_dealer(roster: Roster, candidates: Sequence[str], holders: Sequence[str]) -> str:
+    """Say which members could deal, or else that one must join."""
+    able = [member.name for member in roster.having("dealer")]
+    if len(candidates) > 2:
+        able += [name for name in candidates if name not in holders]
+    if able:
+        return f"this job needs a dealer; choose from {', '.join(able)}. {_WITHOUT_DEALER}"
+    return (
+        "this job needs a third member, which deals. Have a third party or an outside dealer join the roster, and "
+        f"name it here. {_WITHOUT_DEALER}"
+    )
+
+
+def _candidates(plan: Plan, roster: Roster, parties_are_open: bool) -> list[str]:
     """List the parties that can compute: a stored model's holders, then the job's parties, and then the others.
 
     Each group is sorted, since neither a signature nor the roster's fingerprint need cover any order.
     """
     computing = sorted(member.name for member in roster.computing)
-    preferred = [*sorted(plan.stored.holders if plan.stored else []), *sorted(plan.parties), *computing]
+    parties = [] if parties_are_open else plan.parties
+    preferred = [*sorted(plan.stored.holders if plan.stored else []), *sorted(parties), *computing]
     return [name for name in dict.fromkeys(preferred) if name in computing]
 
 

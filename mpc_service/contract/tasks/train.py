@@ -92,15 +92,15 @@ class Train(ModelTask):
             lines = [f"The model's {plan.model.parameters:,} weights, from noisy gradients."]
         else:
             lines = ["No weight of the model, which stays as shares at the parties."]
-        lines.append(
-            "To every party too: a noisy count of the rows, and each column's noisy mean and standard deviation."
-        )
+        other_holders = [name for name in plan.topology.holders if name not in plan.parties]
+        to_all = f"To {' and to '.join(['every party', *other_holders])} too"
+        lines.append(f"{to_all}: a noisy count of the rows, and each column's noisy mean and standard deviation.")
         if plan.model.is_federated:
-            lines.append("To every party too: each step's noisy sum of gradients, and so the model.")
+            lines.append(f"{to_all}: each step's noisy sum of gradients, and so the model.")
         if plan.job.data.holdout:
             lines.append("Noisy sums over the held-out rows, which give the metrics.")
             if plan.format >= 7 and plan.only_sums and plan.design.classes == 2:
-                lines.append("To every party too: a noisy histogram of the held-out rows' scores.")
+                lines.append(f"{to_all}: a noisy histogram of the held-out rows' scores.")
         return lines
 
     def assemble(self, result: Result, plan: Plan, opened: Opened) -> None:

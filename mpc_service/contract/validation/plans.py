@@ -50,6 +50,11 @@ def check_plan(plan: Plan) -> None:
     _check_sizes(plan)
 
 
+def needed_parties(plan: Plan) -> list[str]:
+    """List the parties that the job names, and then the other keepers of its stored model."""
+    return list(dict.fromkeys([*(plan.job.data.parties or []), *(plan.stored.keepers if plan.stored else [])]))
+
+
 def check_memory(plan: Plan, node: str, memory: int) -> None:
     """Raise if the job cannot fit in a node's memory."""
     needed = _least_bytes(plan, node)
@@ -96,11 +101,15 @@ def _check_expressions(plan: Plan) -> None:
 
 
 def _check_parties(plan: Plan) -> None:
-    """The keepers of a stored model may follow the parties that the job names."""
+    """The keepers of a stored model follow the parties that the job names, and a filler follows a single party."""
     named = plan.job.data.parties or []
     leading = plan.parties[: len(named)] if plan.stored else plan.parties
     if named != leading or not set(plan.sources) <= set(named):
         raise JobError(("data.parties", "the plan's sizes are not those of these parties"))
+    needed = needed_parties(plan)
+    filler = plan.parties[1:2] if len(needed) == 1 else []  # Which it must be depends on the roster.
+    if plan.format >= 7 and plan.parties != [party for party in dict.fromkeys(needed + filler) if party in plan.rows]:
+        raise JobError(("data.parties", "the plan has a party that neither its job nor its model calls for"))
     if not 2 <= len(plan.parties) <= limits.PARTIES:
         message = f"a job takes 2 to {limits.PARTIES} parties, and this has {len(plan.parties)}; change that"
         raise JobError(("data.parties", message))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from mpc_service.contract.job.declarations import PARTY, CategoryFeature, CategoryLabel, EmbeddedFeature
 from mpc_service.contract.job.resolved import ResolvedJob
@@ -22,14 +22,13 @@ Key = tuple[str, ...]
 # All that planning may add to a job. A star stands for the name of a column.
 _PLANNED_KEYS = {
     "gate",
-    "data.parties",
     *(f"data.{role}.range" for role in ("exposure", "offset", "weights")),
     *(f"data.features.*.{key}" for key in ("range", "values", "other", "shape")),
     *(f"data.label.{key}" for key in ("range", "values", "strata.*.values", "strata.*.other")),
     *(f"model.{key}" for kind in KINDS.values() for key in kind.defaults),
     *(f"training.{key}" for key in ("iterations", "epochs", "batch_size", "learning_rate", "momentum")),
 }
-_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.mode", "training.clip"}
+_PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.clip"}
 _BY_COLUMN = {("data", "features"), ("data", "label", "strata")}
 
 
@@ -72,7 +71,16 @@ def departure(asked: Job, plan: Plan) -> str | None:
     open_keys = _open_keys(asked, plan.format)
     if planned.privacy and colluders_of(plan) == most_colluders(plan.topology):  # Planning may fill in no fewer.
         open_keys.add(("privacy", "colluders"))
+    if planned.privacy and planned.training.mode == default_mode(planned, bool(plan.contributed)):
+        open_keys.add(("training", "mode"))
     return _difference(wanted, given, open_keys)
+
+
+def default_mode(job: ResolvedJob, has_contributions: bool) -> Literal["federated", "shared"]:
+    """Give the mode of private training that names none. It is federated wherever that is possible."""
+    all_may_see_the_model = job.release == "analyst" or set(job.to_parties) == set(job.data.parties or [])
+    can_be_federated = all_may_see_the_model and job.data.split == "rows" and not has_contributions
+    return "federated" if can_be_federated else "shared"
 
 
 def narrowing(asked: Job, planned: ResolvedJob, columns: list[str], schema: Schema) -> str | None:
@@ -215,6 +223,8 @@ def _undeclared(planned: dict[str, Any]) -> dict[str, Any]:
 def _open_keys(asked: Job, plan_format: int) -> set[Key]:
     """List the keys that planning may add to this job."""
     keys = set(_PLANNED_KEYS)
+    if asked.reads_rows:
+        keys.add("data.parties")
     if not (asked.model and asked.model.id):  # A stored model has its own.
         keys.add("data.verbatim")
     if not asked.training.iterations:
