@@ -51,11 +51,15 @@ def model_job(kind, label=BINARY, model=None, **keys):
     } | keys
 
 
+SURVIVAL = {"column": "days", "type": "survival", "event": "y"}
+TWO_PASSES = {"iterations": 2}
 JOBS = {
     "linear": model_job("linear", {"column": "days", "type": "number"}),
     "logistic": model_job("logistic"),
-    "Cox": model_job("cox", {"column": "days", "type": "survival", "event": "y"}),
-    "3 trees": model_job("trees", model={"trees": 3}),
+    "logistic, 2 passes": model_job("logistic", training=TWO_PASSES),
+    "Cox": model_job("cox", SURVIVAL),
+    "Cox, 2 passes": model_job("cox", SURVIVAL, training=TWO_PASSES),
+    "one tree": model_job("trees", model={"trees": 1}),
     "network, 1 epoch": model_job("mlp", training={"epochs": 1, "batch_size": 512}),
     "quartiles": {"task": "statistics", "statistics": {"x0": {"kind": "quantiles", "column": "x0"}}},
 }
@@ -67,15 +71,17 @@ def heading(owners, dealer):
 
 def compare_traffic(folder, options):
     table = pooled_table(options.rows)
-    sent = {name: [] for name in JOBS}
+    costs = {name: [] for name in JOBS}
     for owners, dealer in SMALL_CONSORTIA:
         with LocalConsortium(dealt_out(folder, table, owners), "data", dealer=dealer) as consortium:
             for name, job in JOBS.items():
-                sent[name].append(finished(consortium, job).cost.bytes)
+                costs[name].append(finished(consortium, job).cost)
     report = markdown("job", *(heading(*consortium) for consortium in SMALL_CONSORTIA), "second over first")
-    report.caption = f"MB on all links, for {options.rows:,} rows in all."
-    for name, sizes in sent.items():
-        report.add_row(name, *(f"{size / 1e6:.3g}" for size in sizes), f"{sizes[1] / sizes[0]:.2f}")
+    report.caption = f"MB on all links, for {options.rows:,} rows in all. In brackets, the passes that a fit chose."
+    for name, own in costs.items():
+        stops_early = name in ("logistic", "Cox")
+        cells = [f"{cost.bytes / 1e6:,.1f}" + (f" ({cost.steps})" if stops_early else "") for cost in own]
+        report.add_row(name, *cells, f"{own[1].bytes / own[0].bytes:.2f}")
     return report
 
 
