@@ -1,10 +1,10 @@
 """`mpc-party`: what an organisation runs on its own node."""
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
-from mpc_service.common.installation import can_run_members
+from mpc_service.common.installation import can_give_input
 from mpc_service.common.process import run_command
 
-if can_run_members():
+if can_give_input():
     from parties.cli.node import app
 else:
     from parties.cli.auditor import app

@@ -10,6 +10,7 @@ import typer
 from mpc_service.common import enrolment
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
+from mpc_service.common.installation import require_full_install
 from mpc_service.common.member_commands import Listen, add_member_commands
 from mpc_service.common.process import Lifeline, exit_when_closed, one_line, start_logging
 from mpc_service.common.resources import usable_cores, usable_memory
@@ -98,6 +99,8 @@ def serve(
     memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
         member = node_home.identity().member
+        if member.role != "relay" and not member.input_only:
+            require_full_install("A party that computes")
         forks = None if member.role == "relay" else stack.enter_context(start_fork_server(threads, member.input_only))
         if lifeline:
             exit_when_closed(0)

@@ -1,5 +1,6 @@
 """What the client's wheel requires and can do, and the import paths of earlier releases. Nothing is installed here."""
 
+import contextlib
 import importlib
 import os
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from support.cluster import enrol
 
 from mpc_service.aliases import MOVED_MODULES
 
@@ -50,11 +52,14 @@ except InputError as error:
 
 @pytest.fixture(scope="module")
 def client_python(tmp_path_factory):
-    """Runs a Python that sees only this project, the client's requirements, and theirs."""
-    site = tmp_path_factory.mktemp("site")
+    return python_with(tmp_path_factory.mktemp("site"), CLIENT["project"]["dependencies"])
+
+
+def python_with(site, requirements):
+    """Runs a Python that sees only this project, these requirements, and theirs."""
     entries = {ROOT / "mpc_service", ROOT / "parties"}
     seen = set()
-    waiting = list(CLIENT["project"]["dependencies"])
+    waiting = list(requirements)
     while waiting:
         requirement = Requirement(waiting.pop())
         if requirement.name in seen or (requirement.marker and not requirement.marker.evaluate({"extra": ""})):
@@ -81,7 +86,9 @@ def test_the_client_requires_nothing_that_the_full_wheel_does_not():
         assert client[key] == full[key]
     assert CLIENT["build-system"] == FULL["build-system"]
     extras = client["optional-dependencies"]
-    assert {*client["dependencies"], *extras["database"], *extras["formats"]} < set(full["dependencies"])
+    assert {*client["dependencies"], *extras["database"], *extras["formats"], *extras["owner"]} < set(
+        full["dependencies"]
+    )
     assert client["optional-dependencies"]["encoders"] == full["optional-dependencies"]["encoders"]
 
 
@@ -105,6 +112,24 @@ def test_the_client_says_what_to_install_for_a_node(client_python, command):
     done = client_python("-m", *command.split())
     assert done.returncode == 2, done
     assert "only the client is installed. Install the wheel mpc-service" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_extra_for_owners_runs_an_input_only_node_and_no_other(tmp_path):
+    project = CLIENT["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["owner"]
+    (tmp_path / "site").mkdir()
+    installed = metadata.distribution("mpc-service")._path  # A node reads its version from this.
+    (tmp_path / "site" / installed.name).symlink_to(installed)
+    python = python_with(tmp_path / "site", requirements)
+    modules = "parties.cli.node, parties.node.worker, parties.page.server, parties.data.chained_equations"
+    assert python("-c", f"import {modules}").returncode == 0
+    assert "No module named 'torch'" in python("-c", "import torch").stderr
+
+    with contextlib.ExitStack() as stack:
+        (home,) = enrol(tmp_path, stack, {"north": "party"})
+    done = python("-m", "parties", "serve", f"--home={home.path}")
+    assert "A party that computes needs a node or the front end, and only the client" in done.stderr
 
 
 @pytest.mark.parametrize("arguments", ["demo", "run job.yaml", "up", "serve", "token", "tokens", "revoke ana"])
