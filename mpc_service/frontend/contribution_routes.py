@@ -40,6 +40,10 @@ def invite(
     known = [member.name for member in roster.having("party")]
     if unknown := [name for name in terms.parties if name not in known]:
         raise JobError(("parties", f"there is no party {', '.join(unknown)}; choose from {', '.join(known)}"))
+    can_all_hold = set(terms.parties) <= {member.name for member in roster.computing}
+    if not terms.two_holders and not (roster.having("dealer") and can_all_hold):
+        message = "no job could use these rows, which takes an outside dealer and all these parties as holders"
+        raise JobError(("two_holders", f"{message}; set it to true"))
     rows = min(rows, limits.UPLOAD_CELLS // len(terms.columns))
     expires = service.clock.now() + days * 86_400
     with service.database() as session:

@@ -50,7 +50,7 @@ class Gifts:
             self._requests.spend(plan.id, 1)
         site = Site(name, plan, own, self._secret, defers_errors=not plan.job.privacy)
         give(self._session, site.answer, site.ids)
-        for fault in filter(None, [own.fault, *site.deferred_errors[:1]]):
+        for fault in filter(None, [own.fault, *site.deferred_errors]):
             if isinstance(fault, DataError):
                 _log.error(f"{fault} {fault.private}", extra={"job": plan.id})
             else:

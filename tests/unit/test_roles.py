@@ -174,7 +174,7 @@ def test_the_front_end_cannot_fill_in_another_mode():
     assert departure(asked, on_shares) == "training.mode"
 
 
-@pytest.mark.parametrize("job", [QUICK, SUMS, computed(dealer="b"), computed(SUMS, dealer="none")])
+@pytest.mark.parametrize("job", [QUICK, computed(dealer="b")])
 def test_leaving_parties_out_does_not_move_the_core_of_a_signed_job(schema, job):
     roster = roster_of("abcde")
     usual = planned(roster, schema, job, "abcde")
@@ -183,6 +183,13 @@ def test_leaving_parties_out_does_not_move_the_core_of_a_signed_job(schema, job)
         roles = planned(roster, schema, job, parties, key=KEY).roles
         assert roles == Roles(dealer=usual.roles.dealer, holders=usual.roles.holders[:2])
     assert planned(roster_of("abcde", outside="x"), schema, QUICK, "cde", key=KEY).roles.holders == list("cde")
+
+
+@pytest.mark.parametrize("job", [SUMS, computed(SUMS, dealer="none")])
+def test_the_sums_of_a_signed_job_are_added_up_by_its_own_parties(schema, job):
+    """Those holders can read no rows, and any others would see sums that are not theirs."""
+    for parties in ("cde", "de"):
+        assert set(planned(roster_of("abcde"), schema, job, parties, key=KEY).roles.holders) <= set(parties)
 
 
 def with_contributions(plan, parties, **keys):
@@ -199,6 +206,28 @@ def test_contributed_rows_do_not_give_a_signed_job_two_holders(job, parties):
     with pytest.raises(JobError, match="because of the contributed rows"):
         checked_roles(plan, roster, Job.model_validate(job))
     assert checked_roles(plan, roster, Job.model_validate(computed(job, holders=["a", "b"]))).holders == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("roster", "job", "parties", "uploaded_to"),
+    [
+        (("abc", "z", "x"), computed(FEDERATED, dealer="x"), "abc", "az"),
+        (("abc", "", None), FEDERATED, "ab", "ab"),
+    ],
+)
+def test_nor_do_they_turn_its_sums_into_shares_that_owners_could_read(roster, job, parties, uploaded_to):
+    computing, input_only, outside = roster
+    roster = roster_of(computing, input_only, outside=outside)
+    plan = with_contributions(planned(roster, PLAIN, job, parties), uploaded_to, two_holders=True)
+    with pytest.raises(JobError, match="because of the contributed rows"):
+        checked_roles(plan, roster, Job.model_validate(job))
+
+
+def test_a_federated_model_goes_to_no_holder_that_its_release_leaves_out():
+    roster = roster_of("abcde", "yz")
+    assert planned(roster, PLAIN, FEDERATED | {"release": list("cde")}, "cde", key=KEY).roles.holders == ["c", "d"]
+    with pytest.raises(JobError, match="a and b add up the gradients"):
+        planned(roster, PLAIN, FEDERATED | {"release": ["y", "z"]}, "yz")
 
 
 @pytest.mark.parametrize("compute", [{"holders": ["a", "c"]}, {"dealer": "c"}])

@@ -130,3 +130,15 @@ def test_the_core_raises_the_public_text_of_an_absent_owners_fault(planned):
     ):
         Owners(plan).raise_faults("rows")
     assert raised.value.messages == {"south": "'größe' has values that are no numbers"}
+
+
+def test_an_absent_owner_defers_only_errors_that_would_come_again(planned):
+    _, plan = planned("groups")
+    name, rows = next((name, rows) for name, rows in wanted_of_north(plan) if "order_by_group" in name)
+    site = Site("north", plan, Inputs(), defers_errors=True)
+    with mock.patch.object(Site, "holding", side_effect=[MemoryError, KeyError, ValueError]):
+        with pytest.raises(MemoryError):
+            site.answer(name)(slice(0, rows))
+        for _ in range(2):
+            assert site.answer(name)(slice(0, rows)).tolist() == list(range(rows))
+    assert list(map(type, site.deferred_errors)) == [KeyError]

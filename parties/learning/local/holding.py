@@ -22,7 +22,7 @@ class Holding:
         plan: The plan. It is never at the size that linking gave, which an owner outside the core does not hear.
         inputs: The owner's data and settings.
         secret: What the owner's random draws follow from.
-        deferred_errors: What went wrong in answers that were given as zeros.
+        deferred_errors: The first thing that went wrong in an answer which was given as zeros, if any did.
     """
 
     owner: str

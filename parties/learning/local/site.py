@@ -159,10 +159,15 @@ class Site:
         def words(run: slice) -> Ring:
             try:
                 return of_slots(run) if request.call.function in SLOTS else whole()[run]
+            except (MemoryError, OSError):
+                raise  # These may not come again, and a resumed job would then go on from what the zeros gave.
             except Exception as error:
                 if not self._defers_errors:
                     raise
-                self.deferred_errors.append(error)
+                if not self.deferred_errors:
+                    self.deferred_errors.append(error)
+                if SLOTS.get(request.call.function) in (groups.order_by_group, groups.ends_first):
+                    return np.arange(run.start, run.stop)  # The holders would see that zeros are no permutation.
                 return _words(request, None, run.stop - run.start)
 
         return words
