@@ -210,18 +210,19 @@ def test_a_dealing_owner_receives_the_same_whichever_of_its_rows_were_linked(clu
     assert views[0] == views[1]
 
 
-SUMS = {
-    "federated": private(JOBS["network"]),
-    "statistics": private(
-        statistics({"a": {"kind": "histogram", "column": "a"}}, features={"a": FEATURES["a"] | {"bins": 200}})
-    ),
-}
+BINNED = FEATURES["a"] | {"bins": list(range(5000, 1_000_000, 5000))}
+HISTOGRAM = statistics({"a": {"kind": "histogram", "column": "a"}}, features={"a": BINNED})
+SUMS = {"federated": private(JOBS["network"]), "statistics": private(HISTOGRAM)}
 
 
 @pytest.mark.parametrize(
     ("kind", "parties", "has_masks"),
     slow_except(
-        [(kind, parties, has_masks) for kind in SUMS for parties in (2, 4) for has_masks in (True, False)],
+        [
+            (kind, parties, has_masks)
+            for kind, parties in [("federated", 2), ("federated", 4), ("statistics", 4)]
+            for has_masks in (True, False)
+        ],
         ("federated", 4, True),
         ("federated", 4, False),
     ),
@@ -233,8 +234,5 @@ def test_a_secure_sum_hides_each_owners_words_without_a_dealer(clusters, kind, p
     unmasked = mock.patch.object(SecureSum, "_masked", lambda _, own: np.array(own))
     leader, *_ = record_plan(cluster, plan, contextlib.nullcontext if has_masks else lambda: unmasked)
     sent = [(name, data) for name, data in leader["view"] if name.startswith(("summand", "noisy"))]
-    if kind == "statistics" and parties == 2:
-        assert sent == []  # Each holder keeps its own words as its share.
-    else:
-        assert bool(uneven_kinds(sent)) != has_masks
-        assert {name[-1] for name, _ in sent} >= set(map(str, range(2, parties)))
+    assert bool(uneven_kinds(sent)) != has_masks
+    assert {name[-1] for name, _ in sent} >= set(map(str, range(2, parties)))

@@ -43,7 +43,7 @@ def test_an_owner_may_die_once_it_has_given_its_input_and_hears_of_a_breach_when
     assert_right(result)
     assert not deployment.client.status(job_id).interruptions
     assert (result.trust.dealer, result.trust.holders) == ("west", ["north", "south"])
-    assert events(job_id) == ["approved", "gave"]
+    assert events(job_id) == ["approved", "giving", "gave"]
 
     deployment.start("clinic")
     eventually(lambda: events(job_id) == ["approved", "gave", "breached"])
