@@ -46,7 +46,7 @@ def test_an_owner_may_die_once_it_has_given_its_input_and_hears_of_a_breach_when
     assert events(job_id) == ["approved", "giving", "gave"]
 
     deployment.start("clinic")
-    eventually(lambda: events(job_id) == ["approved", "gave", "breached"])
+    eventually(lambda: events(job_id) == ["approved", "giving", "gave", "breached"])
     assert "breached the disclosure limit 'rows'" in deployment.call("clinic", "jobs", "show", job_id)
     copy = deployment.homes["clinic"].path / "results" / job_id / "result.json"
     eventually(copy.exists)
