@@ -107,12 +107,16 @@ def test_an_absent_owners_errors_come_after_the_disclosure_limits(cluster):
                 return work(home, plan)
 
         *core, giver = cluster.on_nodes(task)
-        assert not giver.failure
-        return core[0].failure.message
+        return core[0].failure.message, giver.failure
 
     enforce(cluster)
-    assert "'cell'" in failure(rare_rows=2)
-    assert failure(rare_rows=100).startswith("At party site3: its input failed with OverflowError.")
+    message, own_failure = failure(rare_rows=2)
+    assert "'cell'" in message
+    assert not own_failure
+
+    message, own_failure = failure(rare_rows=100)
+    assert message.startswith("At party site3: its input failed with OverflowError.")
+    assert not own_failure
 
 
 @pytest.mark.slow
