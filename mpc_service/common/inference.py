@@ -53,8 +53,10 @@ class Predictor:
     number far outside its range, gives an `InputWarning` that names the column.
     """
 
-    def __init__(self, onnx: bytes) -> None:
+    def __init__(self, onnx: bytes, device: str = "cpu") -> None:
+        """Load the model. `device` is where the encoders of its texts and images run: `cpu`, `cuda` or `cuda:N`."""
         self.onnx = onnx
+        self._device = device
         try:
             self._session = session_of(onnx)
             self._data = Data.model_validate_json(self._session.get_modelmeta().custom_metadata_map["data"])
@@ -216,7 +218,7 @@ class Predictor:
             return text if feature.type == "text" else read_picture(Path(text))
 
         if feature not in self._embedders:
-            self._embedders[feature] = Embedder(feature, usable_cores())
+            self._embedders[feature] = Embedder(feature, usable_cores(), self._device)
         values = list(values)
         vectors = np.full((len(values), required(feature.width)), np.nan, np.float32)
         for start in range(0, len(values), _BATCH_ROWS):

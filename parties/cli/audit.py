@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from mpc_service.common.devices import CPU, require_device
 from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError
-from parties.cli.options import HOME, party
+from parties.cli.options import HOME, Device, party
 from parties.node.audits import why_no_audits
 
 app = typer.Typer()
@@ -20,6 +21,7 @@ def audit(
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     home: Path = HOME,
+    device: Device = CPU,
 ) -> None:
     """Run membership inference: try to tell from a model which of your rows it learnt from.
 
@@ -28,6 +30,7 @@ def audit(
     party_home = party(home)
     if why_not := why_no_audits(party_home):
         raise InputError(f"This node cannot audit a model: {why_not}.")
+    require_device(device)
     from parties.node.auditing import audit_model  # It loads scikit-learn and torch.
 
     stages: set[str] = set()
@@ -42,7 +45,7 @@ def audit(
         path = path / "result.json"
     elif path.suffix == ".onnx":
         path = path.parent / "result.json"
-    found = audit_model(party_home, path.read_bytes() if path.suffix == ".json" else model, report)
+    found = audit_model(party_home, path.read_bytes() if path.suffix == ".json" else model, report, device=device)
     if as_json:
         print(found.model_dump_json(indent=2))
         return

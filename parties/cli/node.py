@@ -9,6 +9,7 @@ import typer
 
 from mpc_service.common import enrolment
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.devices import CPU, gpu_index
 from mpc_service.common.home import Home
 from mpc_service.common.installation import require_full_install
 from mpc_service.common.member_commands import Listen, add_member_commands
@@ -21,12 +22,12 @@ from mpc_service.contract.members.entries import Event
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
 from parties.cli import accounts, approval, audit, budget, data, models
 from parties.cli import log as log_commands
-from parties.cli.options import HOME, operator, party
+from parties.cli.options import HOME, Device, operator, party
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
-from parties.node.supervisor import start_fork_server
+from parties.node.supervisor import check_device, start_fork_server
 from parties.page.login import set_password
 from parties.transport.relay import start_relay
 
@@ -88,6 +89,7 @@ def serve(
     stand_in: Annotated[
         bool, typer.Option(hidden=True, help="Under `auto_approve: all`, approve a study whose rows differ by a few.")
     ] = False,
+    device: Device = CPU,
 ) -> None:
     """Take part in the consortium until stopped."""
     start_logging()
@@ -95,16 +97,23 @@ def serve(
     clock: Clock = context.obj
     node_home = Home(home)
     node_home.roster()  # Raises before anything starts, unless a roster has been accepted.
+    uses_gpu = gpu_index(device) is not None
+    if uses_gpu:
+        party(home)  # Raises at the dealer and the relay, which have no rows to work on.
     threads = threads or usable_cores()
     memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
         member = node_home.identity().member
         if member.role != "relay" and not member.input_only:
             require_full_install("A party that computes")
-        forks = None if member.role == "relay" else stack.enter_context(start_fork_server(threads, member.input_only))
+        forks = None
+        if member.role != "relay":
+            forks = stack.enter_context(start_fork_server(threads, member.input_only, device))
         if lifeline:
             exit_when_closed(0)
         stack.enter_context(node_home.lock())
+        if uses_gpu:
+            check_device(required(forks), device)
         if page:
             party(home)  # Raises at the dealer and the relay, which have no owner's page.
         if page and forks:

@@ -11,6 +11,10 @@ from mpc_service.contract.errors import InputError
 
 HOME = typer.Option(Path("mpc-party-home"), "--home", envvar="MPC_PARTY_HOME", help="The node's folder.")
 RequestId = Annotated[str, typer.Argument(metavar="JOB", help="The ID of a job or a study, from `jobs list`.")]
+Device = Annotated[
+    str,
+    typer.Option(metavar="cpu|cuda|cuda:N", help="Where work in the clear on your own rows runs, such as embedding."),
+]
 
 
 def operator() -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.common.devices import CPU
 from mpc_service.common.encoders.pictures import PictureError
 from mpc_service.common.reading.cells import Cells, Flags, Index
 from mpc_service.common.reading.source import Values
@@ -27,17 +28,21 @@ _BATCH_ROWS = 32
 
 
 class EmbeddingOptions(NamedTuple):
-    """How embedding runs: a function that is told the stage, the batches done and their total, and the threads."""
+    """How an owner's work in the clear runs.
+
+    `report` is told the stage, the batches done and their total. `device` is `cpu`, `cuda` or `cuda:N`.
+    """
 
     report: Callable[[str, int, int], None] = lambda *_: None
     threads: int = 1
+    device: str = CPU
 
 
-def load_embedder(feature: ResolvedEmbedding, threads: int) -> "Embedder":
-    """Load a feature's encoder, to run on this many threads."""
+def load_embedder(feature: ResolvedEmbedding, threads: int, device: str = CPU) -> "Embedder":
+    """Load a feature's encoder, to run on this many threads and on this device."""
     from mpc_service.common.encoders.embedder import Embedder  # Most jobs need none of its libraries.
 
-    return Embedder(feature, threads)
+    return Embedder(feature, threads, device)
 
 
 def embed_column(
@@ -123,7 +128,7 @@ def _embed_items(
             if not loaded:
                 continue
             if embedder is None:
-                embedder = load_embedder(feature, effort.threads)
+                embedder = load_embedder(feature, effort.threads, effort.device)
             vectors[list(loaded)] = embedder(list(loaded.values()))
             records = ((key, code, vectors[code].astype("<f4").tobytes()) for code in loaded)
             cache.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", records)

@@ -31,10 +31,11 @@ _REFERENCE_PAIRS = 4  # How many pairs of reference models are trained.
 _EXPOSED_ROWS = 10  # How many of the most exposed rows are listed.
 
 
-def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int], None]) -> Audit:
+def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int], None], device: str = "cpu") -> Audit:
     """Attack a model that this party helped to train, store the audit in its folder, and return it.
 
     `model` is an ID, or the content of the result.json that released it. `report` is told of the progress.
+    `device` is where encoders run.
     """
     model_id, onnx = _released_model(home, model)
     request = _training_request(home, model_id)
@@ -46,7 +47,7 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         snapshot = Vault(home).read(plan.job.data.dataset, request.snapshot)
     except DataError:
         raise InputError(f"The snapshot that {model_id} learnt from is gone. Offer that very file again.") from None
-    table = CheckedTable(plan, party, snapshot, request.split, EmbeddingOptions(report, usable_cores()))
+    table = CheckedTable(plan, party, snapshot, request.split, EmbeddingOptions(report, usable_cores(), device))
     if table.fault:
         raise table.fault
 
@@ -64,7 +65,10 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         verdict="too few",
     )
     if min(audit.members, audit.others) >= MINIMUM_UNITS:
-        predicted = _predict(plan, table, rows, onnx) if onnx else _stored_predictions(home, request, model_id)[rows]
+        if onnx:
+            predicted = _predict(plan, table, rows, onnx, device)
+        else:
+            predicted = _stored_predictions(home, request, model_id)[rows]
         if np.isnan(predicted).any():
             raise InputError("The predictions leave out some training rows. Predict again with no rules of their own.")
         inputs, label = np.split(table.raw(rows), [-plan.design.label_width], axis=1)
@@ -184,7 +188,7 @@ def _training_request(home: Home, model: str) -> Request:
     raise InputError(f"This party has trained no {model[:80]!r}. Give a result's model.id, or its result.json.")
 
 
-def _predict(plan: Plan, table: CheckedTable, rows: Index, onnx: bytes) -> Floats:
+def _predict(plan: Plan, table: CheckedTable, rows: Index, onnx: bytes, device: str) -> Floats:
     columns = {}
     for name, feature in plan.job.encoded_features.items():
         if isinstance(feature, ArrayFeature):
@@ -194,7 +198,7 @@ def _predict(plan: Plan, table: CheckedTable, rows: Index, onnx: bytes) -> Float
                 cells = table.cells(raw)
                 columns[raw] = cells.spellings.take(cells.codes[rows])
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # Training treated these rows alike.
-        return Predictor(onnx).outputs(columns)
+        return Predictor(onnx, device=device).outputs(columns)
 
 
 def _stored_predictions(home: Home, training: Request, model: str) -> Floats:

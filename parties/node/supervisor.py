@@ -11,10 +11,11 @@ from multiprocessing.connection import Connection
 import psutil
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.devices import CPU, require_device
 from mpc_service.common.forks import Child, ForkServer
 from mpc_service.common.home import Home
 from mpc_service.common.process import exit_when_closed, start_logging
-from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.wire.outcome import Failure, Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Progress
 from parties.node.admission import read_plan
@@ -27,7 +28,10 @@ _OUTCOME = b"o"
 _PROGRESS_SECONDS = 0.2
 _QUIET_SECONDS = 2  # After this long without a message, the worker's processor time is watched.
 _FROZEN_SECONDS = 20
-_THREADS: ContextVar[int] = ContextVar("threads", default=1)  # The fork server sets it, and its workers inherit it.
+
+# The fork server sets these, and its workers inherit them.
+_THREADS: ContextVar[int] = ContextVar("threads", default=1)
+_DEVICE: ContextVar[str] = ContextVar("device", default=CPU)
 
 
 @dataclass(frozen=True)
@@ -58,14 +62,16 @@ class Auditing:
 Task = Attempt | Quote | Auditing
 
 
-def start_fork_server(threads: int, input_only: bool = False) -> closing[ForkServer]:
+def start_fork_server(threads: int, input_only: bool = False, device: str = CPU) -> closing[ForkServer]:
     """Start the server from which workers are forked. Call it before this process has threads, locks or connections.
 
-    That of an `input_only` party loads neither torch nor the matrix kernel.
+    That of an `input_only` party loads neither torch nor the matrix kernel. The server only passes the name of
+    the `device` on. It must never initialise CUDA, or no worker could.
     """
 
     def prepare() -> None:
         _THREADS.set(threads)
+        _DEVICE.set(device)
         if input_only:
             importlib.import_module("parties.node.worker")
             return
@@ -79,6 +85,29 @@ def start_fork_server(threads: int, input_only: bool = False) -> closing[ForkSer
 def wait_until_loaded(forks: ForkServer) -> None:
     """Block until the fork server has done its imports, so that workers start at once and peers need not wait."""
     forks.start(id).wait()
+
+
+def check_device(forks: ForkServer, device: str) -> None:
+    """Raise `InputError` unless a worker can use the device. A child tries it, so that CUDA is not initialised here."""
+    child = forks.start(_try_device, device)
+    with child.pipe:
+        try:
+            refusal = child.pipe.recv_bytes().decode()
+        except (EOFError, OSError):
+            refusal = f"The process that tried the device {device} died. Check `nvidia-smi`, or give --device cpu."
+    child.wait()
+    if refusal:
+        raise InputError(refusal)
+
+
+def _try_device(pipe: Connection, device: str) -> None:
+    """Send why the device cannot be used, or an empty message if it can."""
+    try:
+        require_device(device)
+    except InputError as error:
+        pipe.send_bytes(str(error).encode())
+    else:
+        pipe.send_bytes(b"")
 
 
 class Work:
@@ -178,7 +207,9 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     elif isinstance(task, Auditing):
         outcome = _run_audit(home, task, report)
     else:
-        outcome = attempt_job(home, task.job, task.id, task.routes, report, threads=_THREADS.get())
+        outcome = attempt_job(
+            home, task.job, task.id, task.routes, report, threads=_THREADS.get(), device=_DEVICE.get()
+        )
     sending.acquire()  # It is never released, so that the outcome is the last message.
     pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())
 
@@ -187,7 +218,7 @@ def _run_audit(home: Home, task: Auditing, report: Callable[[str, int, int], Non
     from parties.node.auditing import audit_model
 
     try:
-        model = audit_model(home, task.result or task.id, report).model
+        model = audit_model(home, task.result or task.id, report, device=_DEVICE.get()).model
     except ServiceError as error:
         return Outcome(failure=Failure(message=str(error)))
     if model != task.id:

@@ -50,12 +50,19 @@ _log = logging.getLogger(__name__)
 
 
 def attempt_job(
-    home: Home, job: str, attempt: str, routes: Routes, report: Report, clock: Clock = SYSTEM_CLOCK, threads: int = 1
+    home: Home,
+    job: str,
+    attempt: str,
+    routes: Routes,
+    report: Report,
+    clock: Clock = SYSTEM_CLOCK,
+    threads: int = 1,
+    device: str = "cpu",
 ) -> Outcome:
     """Make one attempt at an approved job, and return its outcome, which may be a failure.
 
     Only the text of a `ServiceError` leaves the node. That of any other exception may hold a private value, and goes to
-    the log alone. `threads` are for embedding.
+    the log alone. `threads` and `device` are for the owner's work in the clear, such as embedding.
     """
     member = home.identity().member
     about = {"job": job, "attempt": attempt}
@@ -65,7 +72,7 @@ def attempt_job(
     try:
         try:
             request = Requests(home, clock).authorised(job)
-            return _Attempt(home, request, attempt, EmbeddingOptions(report, threads), clock).run(routes)
+            return _Attempt(home, request, attempt, EmbeddingOptions(report, threads, device), clock).run(routes)
         except OSError as error:
             raise StorageError(error.strerror) from error
     except PeerLostError as error:

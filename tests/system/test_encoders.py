@@ -25,7 +25,7 @@ from mpc_service import load_model
 from mpc_service.common.encoders.embedder import Embedder
 from mpc_service.common.encoders.files import locate
 from mpc_service.common.inference import Predictor
-from mpc_service.contract.errors import DataError, InputError, JobError
+from mpc_service.contract.errors import DataError, InputError, JobError, ServiceError
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
 from parties.data.checking import CheckedTable
@@ -188,6 +188,14 @@ def test_embeddings_show_progress_and_are_kept_until_the_data_goes(north):
         assert (checked(north, TEXT_JOB).raw(np.arange(60)) == first).all()
     Vault(north).remove("data")
     assert not list(north.path.glob("embeddings/*"))
+
+
+def test_an_encoder_runs_on_the_owners_device(north):
+    with (
+        mock.patch("onnxruntime.get_available_providers", return_value=["CPUExecutionProvider"]),
+        pytest.raises(ServiceError, match="install onnxruntime-gpu"),
+    ):
+        checked(north, TEXT_JOB, EmbeddingOptions(device="cuda"))
 
 
 def test_an_encoder_from_a_folder_must_be_the_one_that_the_job_pins(north, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_service.common.devices import CPU
 from mpc_service.common.encoders import transformers
 from mpc_service.common.encoders.pictures import Picture, resize_to_square
 from mpc_service.common.runtime import session_of
@@ -38,13 +39,15 @@ class Embedder:
     `digest` is the hash of the encoder's files, and `width` is the length of its vectors.
     """
 
-    def __init__(self, feature: EmbeddedFeature, threads: int = 1) -> None:
+    def __init__(self, feature: EmbeddedFeature, threads: int = 1, device: str = CPU) -> None:
         """Load the feature's encoder, and check it against the job's digest and width.
 
         A feature without a digest takes whatever files are found. `threads` is how many items are embedded at once.
+        `device` is where the model runs. Its input is prepared, and its vector is normalised, on the CPU.
         """
         self._feature = feature
         self._threads = threads
+        self._device = device
         files = locate(feature.encoder, feature.type)
         self.digest = digest_of(files)
         if feature.digest not in (None, self.digest):
@@ -84,9 +87,10 @@ class Embedder:
             raise ValueError
         self.width: int = config["hidden_size"]
         if medium == "image":
-            self._session = session_of(transformers.dinov2(config, tensors, side_of(self._feature.encoder)))
+            graph = transformers.dinov2(config, tensors, side_of(self._feature.encoder))
+            self._session = session_of(graph, self._device)
             return
-        self._session = session_of(transformers.bert(config, tensors))
+        self._session = session_of(transformers.bert(config, tensors), self._device)
         self._word_embeddings = tensors.get_slice("embeddings.word_embeddings.weight")  # They stay on the disk.
         self._tokenizer = Tokenizer.from_file(str(files["tokenizer.json"]))
         self._tokenizer.no_padding()
