@@ -9,6 +9,7 @@ import typer
 from mpc_service.cli import options
 from mpc_service.cli.options import AsJson, Authority, Fingerprint, Token, Url
 from mpc_service.client import DEFAULT_URL, Client
+from mpc_service.client.display import progress_text
 from mpc_service.common.process import one_line
 from mpc_service.contract.wire.views import JobStatus
 
@@ -46,7 +47,7 @@ def show(
     elif as_json:
         print(status.model_dump_json(indent=2))
     else:
-        lines = [*status.interruptions, status.error.message if status.error else _stage(status)]
+        lines = [*status.interruptions, status.error.message if status.error else progress_text(status)]
         print(_line(status), *map(one_line, lines), sep="\n")
 
 
@@ -70,12 +71,6 @@ def download(
     folder = out or Path(finished.result.id)
     options.save(finished, folder)
     print(f"Wrote {folder}.")
-
-
-def _stage(job: JobStatus) -> str:
-    if job.progress and job.progress.total:
-        return f"{job.stage}: {job.progress.done:,} of {job.progress.total:,}"
-    return job.stage
 
 
 def _line(job: JobStatus) -> str:

@@ -301,10 +301,10 @@ def _as_one_job(study: StudyStatus) -> JobStatus:
     """Give a study's progress the form of a job's, with the current analysis as its stage."""
     jobs = study.analyses
     job = study.current or list(jobs.values())[-1]
-    done, total = (job.progress.done, job.progress.total) if job.progress else (0, 0)
+    progress = job.progress or Progress(stage="", done=0, total=0)
     changes = {
         "id": study.id,
-        "progress": Progress(stage=study.stage, done=done, total=total),
+        "progress": progress.model_copy(update={"stage": study.stage}),
         "interruptions": [cause for own in jobs.values() for cause in own.interruptions],
     }
     return job.model_copy(update=changes)

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 
+from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.pace import time_text
 from mpc_service.common.process import one_line, printable
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
@@ -18,22 +20,30 @@ from mpc_service.contract.wire.views import JobStatus
 
 _MOST_LINES = 400
 _MOST_IMPORTANCES = 10
+_LINE_SECONDS = 60  # Without a terminal, the least time between two lines about one stage.
 
 
-def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
+def show_progress(statuses: Iterator[JobStatus], clock: Clock = SYSTEM_CLOCK) -> JobStatus:
     """Show a job's progress, and return its last status.
 
-    A terminal or a notebook gets a bar. Anything else gets a line for each stage.
+    A terminal or a notebook gets a bar. Anything else gets a line for each stage and, while a stage goes on, at most
+    one more each minute.
     """
     force_terminal = True if "ipykernel" in sys.modules else None
     console = Console(
         stderr=True, force_terminal=force_terminal, force_jupyter=False, markup=False, highlight=False, emoji=False
     )
-    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()]
+    columns = [
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[time_left]}"),
+    ]
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=None)
+        task = bar.add_task("", total=None, time_left="")
         shown_stage = ""
         shown_interruptions = 0
+        last_line_at = clock.monotonic()
         for status in statuses:
             for cause in status.interruptions[shown_interruptions:]:
                 console.print(f"{status.id}: {printable(cause)} The job will go on from its last checkpoint.")
@@ -42,13 +52,34 @@ def show_progress(statuses: Iterator[JobStatus]) -> JobStatus:
             stage = one_line(status.stage)
             if stage != shown_stage:
                 bar.remove_task(task)
-                task = bar.add_task(stage, total=None)
+                task = bar.add_task(stage, total=None, time_left="")
                 shown_stage = stage
+                last_line_at = clock.monotonic()
                 if not console.is_terminal:
                     console.print(f"{status.id}: {stage}")
-            if status.progress and status.progress.total:
-                bar.update(task, completed=status.progress.done, total=status.progress.total)
+            progress = status.progress
+            if not progress or not progress.total:
+                continue
+            bar.update(task, completed=progress.done, total=progress.total, time_left=_time_left(status))
+            is_line_due = clock.monotonic() >= last_line_at + _LINE_SECONDS
+            if is_line_due and progress.done < progress.total and not console.is_terminal:
+                console.print(f"{status.id}: {one_line(progress_text(status))}", soft_wrap=True)
+                last_line_at = clock.monotonic()
     return status
+
+
+def progress_text(status: JobStatus) -> str:
+    """Word a job's stage, with the steps done and the time left if they are known."""
+    if not status.progress or not status.progress.total:
+        return status.stage
+    text = f"{status.stage}: {status.progress.done:,} of {status.progress.total:,}"
+    time_left = _time_left(status)
+    return f"{text}, {time_left}" if time_left else text
+
+
+def _time_left(status: JobStatus) -> str:
+    seconds = status.progress.seconds_left if status.progress else None
+    return f"about {time_text(seconds)} left" if seconds else ""
 
 
 def result_text(outcome: Result | StudyResult, width: int = 200, made_up: bool = False) -> str:

@@ -238,8 +238,9 @@ def _record_progress(session: Session, part: PartRow, progress: Progress) -> Non
     stage = one_line(progress.stage[:100])
     if is_embedding:
         stage += suffix
+    seconds_left = progress.seconds_left if progress.HasField("seconds_left") else None
     change = update(JobRow).filter_by(attempt=part.attempt).where(may_update)
-    session.execute(change.values(stage=stage, done=progress.done, total=progress.total))
+    session.execute(change.values(stage=stage, done=progress.done, total=progress.total, seconds_left=seconds_left))
 
 
 def _add_quote(session: Session, name: str, status: Status, order: Order, clock: Clock) -> None:

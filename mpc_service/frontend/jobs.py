@@ -61,7 +61,7 @@ def _transition(session: Session, job: JobRow, state: State, **values: Any) -> b
     """Change the job's state by compare-and-set. Return False if the job has moved on since it was read."""
     attempt = job.attempt
     change = update(JobRow).filter_by(id=job.id, state=job.state, attempt=attempt, ready=job.ready)
-    cleared = {"state": state, "attempt": None, "stage": "", "done": 0, "total": 0}
+    cleared = {"state": state, "attempt": None, "stage": "", "done": 0, "total": 0, "seconds_left": None}
     if session.scalar(change.values(cleared | values).returning(JobRow.id)) is None:
         return False
     session.execute(delete(PartRow).filter_by(attempt=attempt))

@@ -45,6 +45,7 @@ def job_status(job: JobRow, offline: list[str], jobs_ahead: int | None = None) -
     stage = job.stage
     if job.state == "queued" and offline:
         stage = f"waiting for {', '.join(offline)}"
+    progress = Progress(stage=stage, done=job.done, total=job.total, seconds_left=job.seconds_left)
     error = None
     if job.error:
         error = JobFailure(kind="input" if job.error_is_input else "other", message=job.error)
@@ -53,7 +54,7 @@ def job_status(job: JobRow, offline: list[str], jobs_ahead: int | None = None) -
             **{field: getattr(job, field) for field in (*_COPIED_FIELDS, *_TIMES)},
             "approvals": {ask.node: Approval(verdict=ask.verdict, reason=ask.reason or None) for ask in job.asks},
             "jobs_ahead": jobs_ahead if job.state == "queued" else None,
-            "progress": Progress(stage=stage, done=job.done, total=job.total) if stage else None,
+            "progress": progress if stage else None,
             "error": error,
         }
     )

@@ -93,6 +93,7 @@ class JobRow(Base):
     stage: Mapped[str] = mapped_column(default="")
     done: Mapped[int] = mapped_column(BigInteger, default=0)
     total: Mapped[int] = mapped_column(BigInteger, default=0)
+    seconds_left: Mapped[int | None] = mapped_column(BigInteger)
     error: Mapped[str | None]
     error_is_input: Mapped[bool] = mapped_column(default=False)
     result: Mapped[str | None] = mapped_column(deferred=True)

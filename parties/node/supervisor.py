@@ -14,6 +14,7 @@ from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.devices import CPU, require_device
 from mpc_service.common.forks import Child, ForkServer
 from mpc_service.common.home import Home
+from mpc_service.common.pace import Pace
 from mpc_service.common.process import exit_when_closed, start_logging
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.wire.outcome import Failure, Outcome
@@ -182,13 +183,15 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     start_logging()
     exit_when_closed(pipe.fileno())
     progress = Progress(stage="starting")
+    pace = Pace(SYSTEM_CLOCK)
     changed = threading.Event()
     sending = threading.Lock()
 
     def report(stage: str, done: int, total: int) -> None:
         nonlocal progress
         is_new_stage = stage != progress.stage
-        progress = Progress(stage=stage, done=done, total=total)
+        seconds_left = pace.seconds_left(stage, done, total)
+        progress = Progress(stage=stage, done=done, total=total, seconds_left=seconds_left)
         if is_new_stage:
             changed.set()
 

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import jinja2
 
+from mpc_service.common.pace import time_text
+
 
 def templates(*packages: str) -> jinja2.Environment:
     """Return an environment that finds the templates of `packages` and then the shared ones."""
@@ -16,6 +18,7 @@ def templates(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"image": _image, "moment": _moment, "count": "{:,}".format, "short": "{:.4g}".format}
+    environment.filters["time_text"] = time_text
     environment.globals["zip"] = zip
     return environment
 

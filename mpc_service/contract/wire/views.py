@@ -23,6 +23,11 @@ class Progress(BaseModel):
     stage: str = Field(examples=["training"])
     done: int = Field(examples=[120])
     total: int = Field(examples=[422])
+    seconds_left: int | None = Field(
+        default=None,
+        description="An estimate for this stage, as of the last change of `done`. It is null until there is a pace.",
+        examples=[95],
+    )
 
 
 class JobFailure(BaseModel):

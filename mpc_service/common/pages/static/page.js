@@ -17,7 +17,6 @@ const main = document.querySelector("main");
 const sources = new WeakMap(); // The HTML that each loaded element came from.
 const latest = new Map(); // For each target, the number of the last request for it.
 const outdated = new WeakSet(); // The forms that must be drawn again, whatever is typed in them next.
-let paces = new Map(); // When each stage was first seen, and how far it then was.
 let typing;
 
 async function call(path, body) {
@@ -62,7 +61,6 @@ function keepingPlace(change) {
     if (typeof selectionStart === "number") $(focused).setSelectionRange(selectionStart, selectionEnd);
   }
   for (const element of main.querySelectorAll("[data-load]")) if (!sources.has(element)) watch(element, "");
-  main.querySelectorAll("progress[data-stage]").forEach(showTimeLeft);
 }
 
 function watch(element, source) {
@@ -82,14 +80,6 @@ function watch(element, source) {
       watch(element, null);
     }
   }, source === null ? 3000 : Number(element.dataset.after));
-}
-
-function showTimeLeft(bar) {
-  if (!paces.has(bar.dataset.stage)) paces.set(bar.dataset.stage, [Date.now(), bar.value]);
-  const [since, first] = paces.get(bar.dataset.stage);
-  if (bar.value <= first) return;
-  const seconds = Math.ceil(((Date.now() - since) / 1000) * ((bar.max - bar.value) / (bar.value - first)));
-  $("left").textContent = `About ${seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`} left in this stage.`;
 }
 
 // Only the newest request for a target may fill it.
@@ -124,7 +114,6 @@ async function show() {
   const isIn = Boolean(sessionStorage.getItem("token"));
   $("login").hidden = isIn;
   $("menu").hidden = main.hidden = !isIn;
-  paces = new Map();
   if (!isIn) {
     main.replaceChildren();
     return $("login").querySelector("input").focus();
