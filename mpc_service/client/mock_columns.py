@@ -22,6 +22,7 @@ _GAP_FRACTION = 0.04
 _FEW_CODES = 10  # Whole numbers that span more than this are measurements, and not codes.
 _WHOLE_SPAN = 100  # Whole numbers that span no more than this would have been published as values.
 _UNKNOWN_RANGE = (0.0, 100.0)
+_TEXT_CHARACTERS = 1 << 25  # A table's long texts are shortened to about this many characters in all.
 _WORDS = ["made", "up", "text", "about", "nobody", "mock", "invented", "words"]
 
 
@@ -36,6 +37,7 @@ def made_up_columns(
     rows = schema.rows
     days = np.datetime64("2000-01-01") + random.integers(9000, size=rows)
     columns: dict[str, NDArray[Any]] = {}
+    long_texts = rows * sum(bool(column.characters) for column in schema.columns.values())
     for name, column in schema.columns.items():
         if column.type == "id" or fold(name) in map(fold, keys):
             columns[name] = np.arange(1, rows + 1).astype(str)
@@ -47,6 +49,9 @@ def made_up_columns(
             columns[name] = days.astype(str)
         elif column.type == "image":
             columns[name] = random.choice(IMAGES, rows)
+        elif column.type == "text" and column.characters:
+            length = min(column.characters, math.ceil(_TEXT_CHARACTERS / long_texts))
+            columns[name] = np.array([_sentence(length, random) for _ in range(rows)])
         else:
             elsewhere = [value for other in everyone if (copy := other.find(name)) for value in copy.values or []]
             columns[name] = _cells(column, elsewhere, rows, random)
@@ -67,6 +72,13 @@ def _cells(column: Column, elsewhere: list[str], rows: int, random: np.random.Ge
     else:
         values = np.array([" ".join(words) for words in random.choice(_WORDS, (rows - gap_rows, 6))])
     return random.permutation(np.concatenate([values, gaps]))
+
+
+def _sentence(length: int, random: np.random.Generator) -> str:
+    """Make up a text of exactly this many characters. No word has fewer than three, with its space."""
+    places = random.integers(len(_WORDS), size=length // 3 + 1)
+    words = " ".join(_WORDS[place] for place in places)
+    return f"{words[: length - 1]}."
 
 
 def _levels(common: list[str], rare: list[str], rows: int, random: np.random.Generator) -> Texts:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpc_service.common.reading import names
@@ -24,6 +25,7 @@ from parties.data.review import doubts_about, marks_in
 COMMON = 5  # A value is published only if at least this many rows have it.
 _MAX_CODES = 100  # A column of numbers with at most this many distinct values may serve as a category too.
 _MAX_WORDS = 3  # A column of numbers may have this many distinct words, for a job to list as missing.
+_LONG_TEXT = 32  # The median length of a column's texts is published only from this many characters on.
 
 
 class Draft(NamedTuple):
@@ -154,7 +156,23 @@ def _draft_cells(source: Source, name: str, cells: Cells) -> Column:
     facts: dict[str, Any] = {"missing": [] if keeps_marks_as_levels else marks_in(cells, column)}
     if column.type == "number":
         facts |= {"unit": source.units.get(name), "detection_limits": conversion.detection_limits}
+    if column.type == "text":
+        facts["characters"] = _rounded_length(cells)
     return column.model_copy(update=facts)
+
+
+def _rounded_length(cells: Cells) -> int | None:
+    """Return the median length of the texts, rounded up to a power of two, or None if they are few or short."""
+    is_present = ~cells.missing()
+    lengths = np.asarray(pc.utf8_length(cells.spellings))
+    by_row = np.repeat(lengths[is_present], cells.counts[is_present])
+    if len(by_row) < COMMON:
+        return None
+    median = float(np.median(by_row))
+    if median < _LONG_TEXT:
+        return None
+    rounded: int = 2 ** math.ceil(math.log2(median))
+    return min(rounded, limits.CELL_CHARACTERS)  # A conversion may have made the texts longer than a file's can be.
 
 
 def _declared_column(name: str, cells: Cells, kind: ColumnType) -> Column:

@@ -12,11 +12,14 @@ from mpc_service.common.reading.names import may_name_an_id, names_an_id
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _QUOTED = re.compile(r'"[^"]*"')
+# A whole value in quotes, or one that the end of the sample has cut short.
+_QUOTED_VALUE = re.compile(r"""(?<![^,;\t|\r\n])"(?:[^"]|"")*+(?:"(?![^,;\t|\r\n])|\Z)""")
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def detect_separator(sample: str) -> str:
     """Return the separator of a file that starts with `sample`."""
+    sample = _QUOTED_VALUE.sub(_without_lines, sample)
     whole_lines = sample.rpartition("\n")[0] or sample
     whole_lines = whole_lines.replace("\0", "")  # The detector raises on a NUL.
     if _is_spaced([line.strip(" ") for line in whole_lines.splitlines() if line.strip()]):
@@ -47,6 +50,11 @@ def is_written_by_r(first: Sequence[Row], sample: str) -> bool:
         return True
     counts_rows = all(values[0] == str(number) for number, (_, values) in enumerate(rows, start=1))
     return counts_rows and not (names_an_id(header[0]) or may_name_an_id(header[0]))
+
+
+def _without_lines(value: re.Match[str]) -> str:
+    """Replace a text of several lines by a word. Any table or code in it would be taken for the file's own rows."""
+    return '"text"' if "\n" in value[0] else value[0]
 
 
 def _is_spaced(lines: list[str]) -> bool:

@@ -37,7 +37,7 @@ _OPTIONS = [
     _option("leave_out", list[str], "Leave a column out. Repeatable.", "COLUMN"),
     _option("as_is", list[str], "Accept how a column is read, in spite of the doubts. Repeatable.", "COLUMN"),
 ]
-FORMATS = "CSV or TSV, also in gzip; Excel or OpenDocument; SAS, Stata or SPSS; Parquet; or .npz."
+FORMATS = "CSV, TSV or JSON Lines, also in gzip; Excel or OpenDocument; SAS, Stata or SPSS; Parquet; or .npz."
 OPTION_KINDS: dict[str, Any] = {option.name: get_args(get_args(option.annotation)[0])[0] for option in _OPTIONS}
 FILE_OPTIONS = [name for name in OPTION_KINDS if name not in ("database", "query")]
 

@@ -12,6 +12,7 @@ from mpc_service.common.reading.conversions import conversions_of, convert, with
 from mpc_service.common.reading.dates import respell_dates
 from mpc_service.common.reading.detection_limits import COMPARISON
 from mpc_service.common.reading.durations import DAYS, as_days
+from mpc_service.common.reading.json_lines import is_json_lines, read_json_lines
 from mpc_service.common.reading.labels import has_lookalikes
 from mpc_service.common.reading.numbers import respell_numbers
 from mpc_service.common.reading.queries import read_query
@@ -31,7 +32,7 @@ _READERS: dict[str, Callable[[Path, Settings], Source]] = {
     ".npz": columnar.read_npz,
 }
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
-_UNSUPPORTED = (".zip", ".json", ".jsonl", ".npy", ".por", ".sas7bcat", ".rds", ".rda", ".rdata", ".feather", ".pkl")
+_UNSUPPORTED = (".zip", ".json", ".npy", ".por", ".sas7bcat", ".rds", ".rda", ".rdata", ".feather", ".pkl")
 
 
 def read_source(settings: Settings, skips_absent: bool = False) -> Source:
@@ -42,8 +43,10 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
     """
     source = _read_file(settings.file, settings) if settings.file else read_query(settings)
     if source.failed and not settings.skip_failed:
+        has_header = not (settings.file and is_json_lines(settings.file))
+        fix = "correct them, set --separator or --header-line" if has_header else "write one JSON object on each"
         raise DataError(
-            "some lines cannot be read as rows; correct them, set --separator or --header-line, or add --skip-failed",
+            f"some lines cannot be read as rows; {fix}, or add --skip-failed",
             "\n".join(f"line {line} {why}" for line, why in source.failed),
         )
     if not len(source.lines):
@@ -51,6 +54,7 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
     conversions, source.absent = conversions_of([*source.columns, *source.omitted], settings, skips_absent)
     source.original_names = list(conversions)
     source.select(conversions)
+    _type_nested(source)
     for name, cells in source.single_columns():
         if pc.max(pc.utf8_length(cells.spellings)).as_py() > limits.CELL_CHARACTERS:
             raise too_long_error(column=name)
@@ -75,8 +79,8 @@ def _read_file(path: Path, settings: Settings) -> Source:
         if not size:
             raise DataError("the file is empty; give one with a header and rows")
         if suffix in _UNSUPPORTED:
-            raise DataError(f"{suffix} files are not read; save it as CSV, .xlsx, Parquet or .npz")
-        read = _READERS.get(suffix, read_text)
+            raise DataError(f"{suffix} files are not read; save it as CSV, JSON Lines (.jsonl), .xlsx, Parquet or .npz")
+        read = read_json_lines if is_json_lines(path) else _READERS.get(suffix, read_text)
         return read(path, settings)
     except OSError as error:
         raise DataError(f"the file cannot be opened ({error.strerror or 'damaged'}); check it and its path") from None
@@ -89,6 +93,13 @@ def _with_plain_spaces(cells: Cells) -> Cells:
         return cells
     is_changing = is_changing & ~cells.matching(r"\.[A-Za-z]{3,4}$")
     return cells.respelt(is_changing, pc.replace_substring(cells.spellings.filter(is_changing), _NO_BREAK_SPACE, " "))
+
+
+def _type_nested(source: Source) -> None:
+    """Type as text each column with lists or objects that its owner has not typed, so that no value is published."""
+    for name in source.nested:
+        if not source.conversions[name].type:
+            source.conversions[name] = source.conversions[name].model_copy(update={"type": "text"})
 
 
 def _type_censored(source: Source, settings: Settings) -> None:

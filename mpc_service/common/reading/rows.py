@@ -24,10 +24,10 @@ from mpc_service.common.reading.source import Source, check_bytes, check_names, 
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import composed
 
+MAX_FAILED = 10_000  # The lines of a file that may fail.
 _LOOK_AHEAD = 50  # The first rows, among which the header is looked for.
 _FOOTER_ROWS = 5  # The last rows, among which a total is looked for.
 _BLOCK_CELLS = 1 << 16  # About this many values are held as Python strings at a time.
-_MAX_FAILED = 10_000
 _PADDED = r"^(-?[0-9]{1,3}\.[0-9]{3})0e0$"
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
 
@@ -112,6 +112,11 @@ def unpadded(cells: Cells) -> Cells:
     return cells.respelt(is_padded, pc.replace_substring_regex(cells.spellings.filter(is_padded), _PADDED, r"\1"))
 
 
+def tidy_name(name: str) -> str:
+    """Return a column's name in Unicode normal form, with single spaces between its words and none around them."""
+    return composed(" ".join(name.split()))
+
+
 def _doubt_about(notes: list[Row]) -> Doubt:
     line, values = notes[0]
     start = " ".join(filter(None, values))[:80]
@@ -138,7 +143,7 @@ def _has_index(row: list[str]) -> bool:
 
 def _column_names(header: list[str]) -> list[str]:
     """Return the header's names with their spaces tidied, and without the blanks at its end."""
-    names = [composed(" ".join(name.split())) for name in header]
+    names = [tidy_name(name) for name in header]
     names = [re.sub(_PADDED, r"\g<1>0", name) for name in names]  # Stored settings know such a name as 1.2340.
     while not names[-1]:
         names.pop()
@@ -175,10 +180,10 @@ def _blocks_of_values(
 
 def _add_failure(failed: list[tuple[int, str]], line: int, reason: str) -> None:
     failed.append((line, reason))
-    if len(failed) > _MAX_FAILED:
+    if len(failed) > MAX_FAILED:
         first_line, first_reason = failed[0]
         raise DataError(
-            f"over {_MAX_FAILED:,} lines do not fit the header; set --separator, --quote or --header-line",
+            f"over {MAX_FAILED:,} lines do not fit the header; set --separator, --quote or --header-line",
             f"line {first_line} {first_reason}",
         )
 

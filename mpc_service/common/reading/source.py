@@ -30,6 +30,7 @@ class Source:
     failed: list[tuple[int, str]] = field(default_factory=list)  # The lines that were left out, each with its reason.
     typed: set[str] = field(default_factory=set)  # The columns whose numbers were not stored as text.
     coded: set[str] = field(default_factory=set)  # The columns of codes, among which 0389 and 389 differ.
+    nested: set[str] = field(default_factory=set)  # The columns with lists or objects, which are kept as JSON.
     amounts: set[str] = field(default_factory=set)  # The columns whose numbers had the sign of a currency.
     omitted: dict[str, str] = field(default_factory=dict)  # The columns that cannot be read, each with its reason.
     absent: list[str] = field(default_factory=list)  # The columns that the settings name and the table lacks.
@@ -63,6 +64,7 @@ class Source:
         self.conversions = {names[key]: conversions[key] for key in kept}
         self.columns = {names[key]: self.columns[key] for key in kept}
         self.typed = {names[key] for key in kept if key in self.typed}
+        self.nested = {names[key] for key in kept if key in self.nested}
         self.labels = {names[key]: self.labels[key] for key in kept if key in self.labels}
         self.units = {names[key]: self.units[key] for key in kept if key in self.units}
         self.omitted = {name: why for name, why in self.omitted.items() if not conversions[name].leave_out}
@@ -83,9 +85,9 @@ class Source:
         ]
 
 
-def check_names(names: Sequence[str]) -> None:
-    """Refuse column names that are too many or too long."""
-    if len(names) > limits.COLUMNS or any(len(name) > 200 for name in names):
+def check_names(names: Sequence[str], earlier: int = 0) -> None:
+    """Refuse column names that are too long, or too many together with the `earlier` ones."""
+    if earlier + len(names) > limits.COLUMNS or any(len(name) > 200 for name in names):
         raise DataError(f"the limits are {limits.COLUMNS:,} columns and 200 characters a name; shorten the header")
 
 

@@ -1,5 +1,6 @@
 """Reads delimited text, such as CSV and TSV, plain or in gzip."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -31,6 +32,21 @@ _QUOTES = {"double": '"', "single": "'", "none": None}
 
 def read_text(path: Path, settings: Settings) -> Source:
     """Read a delimited text file, and detect its encoding and its separator unless the settings give them."""
+    with open_text(path, settings) as (file, encoding):
+        sample = file.read(_DIALECT_SAMPLE)
+        given = settings.separator
+        separator = _NAMED_SEPARATORS.get(given, given) if given else detect_separator(sample)
+        file.seek(0)
+        rows = _rows(file, separator, settings.quote)
+        source = collect(_with_row_names(rows, sample, settings), settings.header_line, settings.notes)
+    shown = next((name for name, character in _NAMED_SEPARATORS.items() if character == separator), separator)
+    source.guesses = {"encoding": encoding, "separator": shown} | source.guesses
+    return source
+
+
+@contextlib.contextmanager
+def open_text(path: Path, settings: Settings) -> Iterator[tuple[IO[str], str]]:
+    """Open a text file, plain or in gzip, and give it with its encoding. A fault in either raises a `DataError`."""
     is_gzip = path.suffix.lower() == ".gz"
     try:
         with gzip.open(path) if is_gzip else path.open("rb") as binary:
@@ -41,20 +57,11 @@ def read_text(path: Path, settings: Settings) -> Source:
             encoding = settings.encoding or _detect_encoding(binary.read(_ENCODING_SAMPLE))
             binary.seek(0)
             codec = "utf-8-sig" if encoding in ("ascii", "utf-8") else encoding  # It drops any byte order mark.
-            file = io.TextIOWrapper(binary, codec, newline="")
-            sample = file.read(_DIALECT_SAMPLE)
-            given = settings.separator
-            separator = _NAMED_SEPARATORS.get(given, given) if given else detect_separator(sample)
-            file.seek(0)
-            rows = _rows(file, separator, settings.quote)
-            source = collect(_with_row_names(rows, sample, settings), settings.header_line, settings.notes)
+            yield io.TextIOWrapper(binary, codec, newline=""), encoding
     except UnicodeError as error:
         raise DataError("the file is not all in one known encoding; set --encoding", type(error).__name__) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise DataError("the file is not a whole gzip file; pack it again") from None
-    shown = next((name for name, character in _NAMED_SEPARATORS.items() if character == separator), separator)
-    source.guesses = {"encoding": encoding, "separator": shown} | source.guesses
-    return source
 
 
 def _detect_encoding(sample: bytes) -> str:

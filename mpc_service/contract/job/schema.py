@@ -38,6 +38,9 @@ class Column(BaseModel):
     missing: Annotated[list[str], Field(max_length=20)] = _if_any([], "Its likely marks for a missing value.")
     unit: Annotated[str, Field(max_length=20)] | None = _if_any(None, "The unit that its numbers were written with.")
     detection_limits: Substitute | None = _if_any(None, "What replaced its values beyond a detection limit.")
+    characters: Annotated[int, Field(ge=1, le=limits.CELL_CHARACTERS)] | None = _if_any(
+        None, "The median length of its texts, rounded up to a power of two. A language model's quote depends on it."
+    )
     verbatim: bool = _if_any(False, "Whether it holds codes, among which 0389 and 389 differ.")
     doubts: list[DoubtKind] = _if_any([], "What its owner has not settled about how it was read.")
 
@@ -55,6 +58,8 @@ class Column(BaseModel):
         if self.values:
             others = ", and rarer ones" if self.other else ""
             facts.append(f"values {', '.join(self.values)}{others}")
+        if self.characters:
+            facts.append(f"median length at most {self.characters:,} characters")
         if self.verbatim:
             facts.append("codes, compared as they are written")
         if self.missing:
