@@ -66,7 +66,7 @@ def download(
     ca: Authority = None,
     fingerprint: Fingerprint = None,
 ) -> None:
-    """Verify a job's result, and write result.json, report.html and any model.onnx."""
+    """Verify a job's result, and write result.json, report.html and any model.onnx or adapter."""
     finished = Client(url, token, ca).finished(job, fingerprint)
     folder = out or Path(finished.result.id)
     options.save(finished, folder)

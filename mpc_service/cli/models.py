@@ -10,6 +10,7 @@ from mpc_service.cli.options import Authority, Fingerprint, Token, Url
 from mpc_service.client import DEFAULT_URL, Client
 from mpc_service.common.process import printable
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.wire.views import StoredModel
 
 app = typer.Typer(help="The models that jobs can name.", no_args_is_help=True)
@@ -42,14 +43,16 @@ def show(
 def download(
     model: ModelId,
     token: Token,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", show_default="MODEL.onnx")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", show_default="MODEL.onnx or MODEL.zip")] = None,
     url: Url = DEFAULT_URL,
     ca: Authority = None,
 ) -> None:
-    """Write a released model as ONNX, trusting the front end. `jobs download` also verifies it."""
-    onnx = Client(url, token, ca).onnx(model)
-    path = out or Path(f"{model}.onnx")
-    path.write_bytes(onnx)
+    """Write a released model as ONNX or as a zipped adapter, trusting the front end. `jobs download` verifies it."""
+    client = Client(url, token, ca)
+    is_adapter = any(stored.id == model and kind_named(stored.kind).is_pretrained for stored in client.models())
+    content = client.adapter(model) if is_adapter else client.onnx(model)
+    path = out or Path(f"{model}.zip" if is_adapter else f"{model}.onnx")
+    path.write_bytes(content)
     print(f"Wrote {path}.")
 
 

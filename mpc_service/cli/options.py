@@ -16,7 +16,7 @@ from mpc_service.contract.errors import InputError
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job or a study, in YAML or JSON.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json, report.html and model.onnx here.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write result.json, report.html and any model here.")]
 Token = Annotated[str, typer.Option(envvar="MPC_SERVICE_TOKEN", help="From `up` or `token`.")]
 Url = Annotated[str, typer.Option(envvar="MPC_SERVICE_URL")]
 Authority = Annotated[Path | None, typer.Option(envvar="MPC_SERVICE_CA", help="The front end's certificate.pem.")]

@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def verify(result: Annotated[Path, typer.Argument(help="A result.json.")], fingerprint: Fingerprint = None) -> None:
-    """Check offline that a result, and each model.onnx that was saved with it, are what the parties computed."""
+    """Check offline that a result, and each model that was saved with it, are what the parties computed."""
     content = result.read_bytes()
     if is_study_result(content):
         analyses = verify_study(content, fingerprint)
@@ -47,10 +47,12 @@ def _study_lines(analyses: dict[str, receipts.Verified], folder: Path) -> list[s
 
 def _line(name: str, verified: receipts.Verified, folder: Path) -> str:
     """Say who signed a result, once any model in its folder has been checked too."""
-    model = folder / "model.onnx"
+    files = verified.plan.model.kind.files(verified.onnx) if verified.onnx else {}
+    saved = {folder / path: content for path, content in files.items() if (folder / path).exists()}
     message = f"{name} is as {', '.join(verified.plan.topology.signers)} signed it"
-    if verified.onnx and model.exists():
-        if model.read_bytes() != verified.onnx:
-            raise receipts.VerificationError(f"{model} is not the model that the parties' shares give")
+    for path, content in saved.items():
+        if path.read_bytes() != content:
+            raise receipts.VerificationError(f"{path} is not the model that the parties' shares give")
+    if saved:
         message += ", and so is its model"
     return f"{message}."

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 from mpc_service.client.connection import Connection
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.contract import limits
-from mpc_service.contract.errors import InputError
+from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.job.base_models import KNOWN_BASES
 from mpc_service.contract.job.contributions import Terms, Upload
-from mpc_service.contract.job.parsing import near
+from mpc_service.contract.job.parsing import near, validated
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.views import Dataset, Invitations, ModelPage, Node, StoredModel
@@ -97,6 +98,17 @@ class CatalogueCalls:
         """
         return self._get(f"{_model_path(model_id)}/onnx")
 
+    def adapter(self, model_id: str) -> bytes:
+        """Download a language model's adapter without verifying it, which trusts the front end.
+
+        Args:
+            model_id: The model's ID.
+
+        Returns:
+            A ZIP archive of its folder `adapter`.
+        """
+        return self._get(f"{_model_path(model_id)}/adapter")
+
     def delete_model(self, model_id: str) -> StoredModel:
         """Remove a model from the front end, so that no new job can use it.
 
@@ -109,25 +121,26 @@ class CatalogueCalls:
         return StoredModel.model_validate_json(self._connection.call("DELETE", _model_path(model_id)))
 
     def with_graph(self, job: Asked, folder: Path) -> Asked:
-        """Upload the ONNX files that a job or a study names as `model.file`. `run` and `submit` do this for you.
+        """Upload the ONNX files that a job or a study names, and pin its base models. `run` and `submit` do this.
 
         Args:
             job: The job or the study.
             folder: The folder that a relative path starts from.
 
         Returns:
-            The same, with each file's hash in place of its path.
+            The same, with each file's hash in place of its path, and with a `model.pin` for each `model.base`.
         """
         if isinstance(job, Study):
             analyses = dict(job.analyses)
             for name, analysis in job.analyses.items():
                 model = analysis.get("model")
-                if isinstance(model, dict) and isinstance(model.get("file"), str):
-                    analyses[name] = analysis | {"model": model | {"file": self._uploaded(model["file"], folder)}}
+                if isinstance(model, dict):
+                    analyses[name] = analysis | {"model": model | self._named_by_hash(model, folder)}
             return job.model_copy(update={"analyses": analyses})
-        if not isinstance(job, Job) or not job.model or not job.model.file:
+        if not isinstance(job, Job) or not job.model:
             return job
-        settings = job.model.model_copy(update={"file": self._uploaded(job.model.file, folder)})
+        given = job.model.model_dump(exclude_unset=True)
+        settings = validated(type(job.model), given | self._named_by_hash(given, folder))
         return job.model_copy(update={"model": settings})
 
     def invite(self, terms: Terms, count: int, rows: int, days: float) -> Invitations:
@@ -164,6 +177,22 @@ class CatalogueCalls:
             return offered[name]
         fault = f"No party offers {name!r}{near(name, offered)}" if name else "Name the data set"
         raise InputError(f"{fault}. Choose from: {', '.join(offered) or 'none yet'}.")
+
+    def _named_by_hash(self, model: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Give the keys that name the files of a job's `model` by their content."""
+        base = model.get("base")
+        if isinstance(model.get("file"), str):
+            return {"file": self._uploaded(model["file"], folder)}
+        if not isinstance(base, str) or model.get("pin") or base in KNOWN_BASES:
+            return {}
+        from mpc_service.common.language.files import locate, pin_of  # Most jobs need none of its libraries.
+
+        if (folder / base).is_dir():
+            base = str((folder / base).resolve())
+        try:
+            return {"base": base, "pin": pin_of(base, locate(base)).model_dump()}
+        except InputError as error:
+            raise JobError(("model.base", str(error))) from None
 
     def _uploaded(self, file: str, folder: Path) -> str:
         """Upload an ONNX file unless it is named by its hash already, and return that name."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from mpc_service.client import display
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.kinds import kind_named
+from mpc_service.contract.models import adapters
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
 
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mpc_service.common.inference import Predictor, Table
+    from mpc_service.common.language.model import TextGenerator
 
 
 class _Text(str):
@@ -35,6 +39,7 @@ class Finished:
     Attributes:
         result: The whole result.
         onnx: The model in ONNX, or empty bytes if none was released.
+        adapter: A language model's adapter as a ZIP archive, or empty bytes.
         json: The result as the text that `save` writes and `mpc-service verify` checks.
         made_up: Whether the job ran on mock tables. Its summary and its files then say so.
     """
@@ -49,7 +54,9 @@ class Finished:
         """
         self.made_up = made_up
         self.result = Result.model_validate_json(sealed)
-        self.onnx = onnx
+        is_adapter = bool(self.result.model and kind_named(self.result.model.kind).is_pretrained)
+        self.onnx = b"" if is_adapter else onnx
+        self.adapter = onnx if is_adapter else b""
         self.json = json.dumps(json.loads(sealed), indent=2, ensure_ascii=False)  # With just the keys that were sealed.
 
     def __repr__(self) -> str:
@@ -178,11 +185,22 @@ class Finished:
         """
         return self._predictor.score(table, labels)
 
-    def save(self, folder: str | os.PathLike[str], report: bool = True) -> list[str]:
-        """Write `result.json`, `report.html`, `tables.docx`, `tables/*.csv` and any `model.onnx`.
+    def generate(self, prompt: str | Sequence[Mapping[str, str]] = "", max_new_tokens: int = 128) -> str:
+        """Complete a prompt with the released language model, on this machine. This needs the extra `language`.
 
-        If no model was released, a `model.onnx` that is there already is renamed, so that it is not taken for this
-        result's.
+        Args:
+            prompt: A prompt, the start of a document, a user's message, or a chat's messages.
+            max_new_tokens: The most tokens to write.
+
+        Returns:
+            The new text, by greedy decoding.
+        """
+        return self._generator.generate(prompt, max_new_tokens)
+
+    def save(self, folder: str | os.PathLike[str], report: bool = True) -> list[str]:
+        """Write `result.json`, `report.html`, `tables.docx`, `tables/*.csv` and any `model.onnx` or `adapter/`.
+
+        If no such model was released, one that is there already is renamed, so that it is not taken for this result's.
 
         Args:
             folder: Where to write them. It is created if need be.
@@ -201,12 +219,29 @@ class Finished:
             (path / "made-up-model.onnx" if self.made_up else model_file).write_bytes(self.onnx)
         if self.made_up or not self.onnx:
             set_aside(model_file)
+        if self.adapter:
+            adapter_folder = path / (f"made-up-{adapters.FOLDER}" if self.made_up else adapters.FOLDER)
+            adapter_folder.mkdir(exist_ok=True)
+            for name, content in adapters.unzipped(self.adapter).items():
+                (adapter_folder / name).write_bytes(content)
+        if self.made_up or not self.adapter:
+            set_aside(path / adapters.FOLDER)
         return write_files(path, self.result, self.made_up) if report else []
 
     @cached_property
     def _predictor(self) -> "Predictor":
         from mpc_service.common.inference import Predictor
 
+        if self.adapter:
+            raise InputError("This is a language model. Use generate().")
         if not self.onnx:
             raise InputError("This job released no model to you. For a secret one, run a job with task: predict.")
         return Predictor(self.onnx)
+
+    @cached_property
+    def _generator(self) -> "TextGenerator":
+        if not self.adapter:
+            raise InputError("This job released no language model to you.")
+        from mpc_service.common.language.model import TextGenerator
+
+        return TextGenerator(adapters.unzipped(self.adapter))

@@ -232,8 +232,19 @@ class Predictor:
         return vectors
 
 
-def load_model(path: str | os.PathLike[str]) -> Predictor:
-    """Load the model.onnx at `path`, which a job has released, to predict with on this machine."""
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """Load a model that a job has released, to use on this machine.
+
+    Args:
+        path: A `model.onnx`, or a language model's folder `adapter`.
+
+    Returns:
+        A `Predictor` or, for a language model, a `TextGenerator`. That needs the extra `language`.
+    """
+    if Path(path).is_dir():
+        from mpc_service.common.language.model import load_adapter
+
+        return load_adapter(Path(path))
     return Predictor(Path(path).read_bytes())
 
 

@@ -24,7 +24,7 @@ JOB_DEPTH = 16  # The nesting of its lists and mappings.
 JOB_VALUES = 200_000  # Its keys and values, once YAML's aliases are expanded.
 BODY_VALUES = 40_000  # Those written out in YAML that is sent to the front end, whose processor analysts share.
 LIST_ITEMS = COLUMNS  # The items of one list in YAML. The longest that a job can have is one of columns.
-EXAMPLES = 200  # The examples that it gives of one class.
+EXAMPLES = 200  # The examples that it gives of one class, or to a language model.
 RULES = 100  # The rules that select its rows.
 INTERACTIONS = 200  # The pairs of columns whose products are inputs.
 STATISTICS = 100  # The statistics that it asks for.
@@ -59,6 +59,12 @@ FAN_IN = 1 << 15  # The inputs to one unit.
 FAN_OUT = 1 << 14  # The weights that one activation is multiplied by.
 GRAPH_BYTES = 16 << 20  # An imported ONNX file.
 GRAPH_NODES = 1000  # The nodes of its graph.
+
+# Language models.
+WINDOW_TOKENS = 8192  # The tokens in one window of a text.
+WINDOWS = 64  # The windows that are read of one row in a step.
+CHAT_MESSAGES = 200  # The messages of one chat.
+CANARIES = 2000  # The canaries that an owner draws for one job.
 
 # Contributions.
 CONTRIBUTED_COLUMNS = 500  # The columns that contributors are asked for.

@@ -41,7 +41,7 @@ class Verified(NamedTuple):
 
     plan: Plan
     receipts: Receipts
-    onnx: bytes  # The model that the shares give, or empty if they give none.
+    onnx: bytes  # The model that the shares give, as its kind exports it, or empty if they give none.
 
 
 def commitment(share: bytes) -> bytes:
@@ -60,7 +60,7 @@ def result_hash(commitments: Sequence[bytes]) -> str:
 def seal(
     membership: Membership, plan: Plan, shares: Sequence[bytes], entries: list[Entry], cost: Cost | None
 ) -> tuple[Result, bytes]:
-    """Assemble a result from the holders' shares and the signers' receipts, sign it, and return it with its ONNX model.
+    """Assemble a result from the holders' shares and the signers' receipts, sign it, and return it with its model.
 
     Both are in the order of the plan's topology. Without `shares`, the result only shows that the job's
     recipients have had theirs.

@@ -13,9 +13,9 @@ from mpc_service.contract.validation.draft import Job
 
 Spec = dict[str, Any]  # A declaration as plain data, which is validated once it is complete.
 
-# By declared type: the keys that the schemas can fill in, and the published types that an encoder can read.
+# By declared type: the keys that the schemas can fill in, and the published types that a pretrained model can read.
 _FILLED_KEYS = {"number": ["range"], "array": ["range", "shape"], "category": ["values"]}
-_EMBEDDABLE = {"text": ("text", "category"), "image": ("image", "array")}
+_EMBEDDABLE = {"text": ("text", "category"), "chat": ("text", "category"), "image": ("image", "array")}
 
 
 @dataclass
@@ -101,12 +101,12 @@ class ColumnCompletion:
         for party, column in self._with_values.items():
             if column.type not in _EMBEDDABLE[spec["type"]] or (column.shape and not is_image_shape(column.shape)):
                 what = f"an array of shape {column.shape}" if column.shape else column.type
-                wanted = "texts" if spec["type"] == "text" else "file names, or arrays with a height and a width"
+                wanted = "file names, or arrays with a height and a width" if spec["type"] == "image" else "texts"
                 self.remarks.fault(f"{self.key}.type", f"column {self.name!r} is {what} at {party}; give it {wanted}")
                 return None
 
         arrays = [column for column in self._with_values.values() if column.type == "array"]
-        if spec["range"] or not arrays:
+        if not arrays or spec["range"]:
             return spec
         white_levels = {_white_level(column) for column in arrays}
         if white_levels not in ({1}, {255}):

@@ -48,7 +48,7 @@ class Columns:
         specs = {name: feature.model_dump() for name, feature in declared.items()}
         if self._statistics:
             specs = self._with_statistics_columns(specs)
-        elif not specs and not self._job.formula:
+        elif not (specs or self._job.formula or self._data.text_label):
             specs = self._default_features()
         self._add_marks({name: spec for name, spec in specs.items() if name not in declared})
         return {name: self._complete(f"data.features.{name}", name, spec) for name, spec in specs.items()} or None

@@ -9,12 +9,13 @@ from sqlalchemy.exc import IntegrityError
 
 from mpc_service.common.pages.serving import read_body
 from mpc_service.contract import limits
-from mpc_service.contract.kinds import kind_of
+from mpc_service.contract.kinds import kind_named, kind_of
 from mpc_service.contract.wire.views import ModelPage, StoredModel, UploadedGraph
 from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
 from mpc_service.frontend.models import brought_models, holdings
 from mpc_service.frontend.problems import documented
-from mpc_service.frontend.tables import GraphRow, ModelRow
+from mpc_service.frontend.service import Service
+from mpc_service.frontend.tables import GraphRow, ModelRow, TokenRow
 
 router = APIRouter(tags=["models"])
 
@@ -53,13 +54,32 @@ def list_models(token: Caller, service: TheService, limit: Limit = 50, cursor: C
 )
 def download_model(model_id: Id, token: Caller, service: TheService) -> Response:
     """Download a released model as ONNX. It includes its preprocessing, and so takes the raw columns."""
+    return _download(model_id, token, service, wants_adapter=False)
+
+
+@router.get(
+    "/models/{model_id}/adapter",
+    response_class=Response,
+    responses={200: {"content": {_OCTET_STREAM: {}}}, **documented(404, 409)},
+)
+def download_adapter(model_id: Id, token: Caller, service: TheService) -> Response:
+    """Download a language model's adapter, as a ZIP archive of the files that PEFT loads."""
+    return _download(model_id, token, service, wants_adapter=True)
+
+
+def _download(model_id: str, token: TokenRow, service: Service, wants_adapter: bool) -> Response:
+    query = select(ModelRow.kind, ModelRow.onnx).where(ModelRow.id == model_id, visible(ModelRow.requester, token))
     with service.database() as session:
-        onnx = session.scalar(select(ModelRow.onnx).where(ModelRow.id == model_id, visible(ModelRow.requester, token)))
-    if onnx is None:
+        row = session.execute(query).first()
+    if not row:
         raise HTTPException(404, _NOT_FOUND)
-    if not onnx:
+    if not row.onnx:
         raise HTTPException(409, "Parties hold this model. If it is in shares, a job with `task: release` opens it.")
-    return Response(onnx, 200, {"Content-Disposition": f'attachment; filename="{model_id}.onnx"'}, _OCTET_STREAM)
+    if kind_named(row.kind).is_pretrained != wants_adapter:
+        route = "onnx" if wants_adapter else "adapter"
+        raise HTTPException(409, f"This kind of model has no such file. Ask for /v1/models/{model_id}/{route}.")
+    name = f"{model_id}.zip" if wants_adapter else f"{model_id}.onnx"
+    return Response(row.onnx, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, _OCTET_STREAM)
 
 
 @router.delete("/models/{model_id}", responses=documented(404))

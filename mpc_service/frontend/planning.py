@@ -14,9 +14,9 @@ from mpc_service.contract.job.schema import Schema, is_complete
 from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.job.signatures import SignedJob
 from mpc_service.contract.kinds import kind_named
-from mpc_service.contract.kinds.nearest import BASELINE, baseline_card
+from mpc_service.contract.kinds.nearest import baseline_card
 from mpc_service.contract.members.roster import Roster
-from mpc_service.contract.models.cards import Card
+from mpc_service.contract.models.cards import BASELINE, Card
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.roles import filler_for, role_notes
@@ -30,6 +30,7 @@ from mpc_service.contract.validation.propensity_jobs import propensity_job, repo
 from mpc_service.contract.validation.roles import checked_roles
 from mpc_service.frontend.columns import Columns
 from mpc_service.frontend.formula_choices import with_planned_formula
+from mpc_service.frontend.language_defaults import row_tokens, with_language_defaults, with_learning_rate
 from mpc_service.frontend.private_defaults import private_training, with_colluders, with_privacy_defaults
 from mpc_service.frontend.reading_notes import reading_notes
 
@@ -70,7 +71,7 @@ def make_plan(
         check_plan(plan)
         return plan
 
-    if not job.data.contributions or job.data.split == "columns" or job.predicts:
+    if not job.data.contributions or job.data.split == "columns" or job.predicts or job.data.text_label:
         contributed = None
     parties = _parties(job, catalogues, contributed.terms.parties if contributed else [])
     schemas = {party: schema for party in parties if (schema := catalogues.get(party, {}).get(job.data.dataset))}
@@ -92,7 +93,10 @@ def make_plan(
     if job.privacy:
         job = with_privacy_defaults(job, job.privacy, schemas, size)
     resolved, owners, notes = _with_columns(job, parties, schemas, is_stored=bool(stored))
-    if resolved.trains:
+    if resolved.data.text_label:
+        resolved, text_notes = with_language_defaults(resolved, size)
+        notes += text_notes
+    elif resolved.trains:
         net = stored.net if stored else graph
         resolved, training_notes = _with_training(resolved, size, bool(contributed), net)
         notes += training_notes
@@ -111,6 +115,7 @@ def make_plan(
         notes=notes + [note for note in propensity_notes if note not in notes],
         propensity_job=propensity,
         complete=_complete_features(resolved, schemas),
+        row_tokens=row_tokens(resolved, schemas) if resolved.data.text_label else None,
         **origin._asdict(),
     )
     plan = _with_roles(plan, roster, signed_job)
@@ -118,6 +123,8 @@ def make_plan(
     if resolved.privacy:
         plan = with_colluders(plan)
         plan = plan.model_copy(update={"noise": calibrate(plan)})
+    if resolved.data.text_label and resolved.trains:
+        plan = with_learning_rate(plan, job)
     check_outputs(plan)
     return plan
 

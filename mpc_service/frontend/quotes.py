@@ -1,6 +1,7 @@
 """Checks jobs and studies, and quotes their cost. Only nodes have the program, so one of them makes each dry run."""
 
 import itertools
+import math
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -172,6 +173,11 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow]) -> Quote:
         notes.append("The owners that only give input need far less memory, and the time leaves out their links.")
     if plan.job.data.embedded:
         notes.append("The time leaves out embedding, which each owner does once for a snapshot.")
+    if run.owner_seconds is not None and plan.row_tokens:
+        notes.append(
+            f"About {math.ceil(run.owner_seconds):,} s are the owners' own computing, if a row has about "
+            f"{max(plan.row_tokens.values()):,} tokens and each owner is as fast as the processor of {_runner(plan)}."
+        )
     if plan.by_columns:
         notes.append(f"This is the cost if {plan.layout.shared_rows:,} rows match. Fewer cost less.")
     if short_of_memory := [name for name in holders if name in nodes and nodes[name].memory < run.memory_bytes]:
@@ -187,6 +193,7 @@ def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow]) -> Quote:
         bytes=run.bytes,
         memory_bytes=run.memory_bytes,
         seconds=seconds,
+        owner_seconds=run.owner_seconds,
         least=least,
         warnings=notes,
     )

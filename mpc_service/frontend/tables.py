@@ -148,7 +148,7 @@ class ModelRow(Base):
     requester: Mapped[str]
     kind: Mapped[str]
     created: Mapped[float]
-    onnx: Mapped[bytes] = mapped_column(deferred=True)  # Empty while parties hold the model.
+    onnx: Mapped[bytes] = mapped_column(deferred=True)  # Or a zipped adapter. Empty while parties hold the model.
     card: Mapped[str | None] = mapped_column(deferred=True)
     words: Mapped[bytes | None] = mapped_column(deferred=True)
     holders: Mapped[list[str]] = mapped_column(JSON, server_default="[]")

@@ -8,6 +8,7 @@ import typer
 from mpc_service.common.devices import CPU, require_device
 from mpc_service.common.process import one_line
 from mpc_service.contract.errors import InputError
+from mpc_service.contract.models.adapters import USAGE_FILE
 from parties.cli.options import HOME, Device, party
 from parties.node.audits import why_no_audits
 
@@ -17,7 +18,7 @@ app = typer.Typer()
 @app.command()
 def audit(
     model: Annotated[
-        str, typer.Argument(help="A model's ID, or its result.json, or the folder or model.onnx beside that.")
+        str, typer.Argument(help="A model's ID, or its result.json, or the folder or the model beside that.")
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     home: Path = HOME,
@@ -25,7 +26,7 @@ def audit(
 ) -> None:
     """Run membership inference: try to tell from a model which of your rows it learnt from.
 
-    Nothing leaves this node.
+    A language model is also made to write: its canaries, and the rest of your texts. Nothing leaves this node.
     """
     party_home = party(home)
     if why_not := why_no_audits(party_home):
@@ -41,10 +42,10 @@ def audit(
             typer.echo(f"Working on: {one_line(stage)}", err=True)
 
     path = Path(model)
-    if path.is_dir():
-        path = path / "result.json"
-    elif path.suffix == ".onnx":
+    if path.suffix == ".onnx" or (path / USAGE_FILE).exists():
         path = path.parent / "result.json"
+    elif path.is_dir():
+        path = path / "result.json"
     found = audit_model(party_home, path.read_bytes() if path.suffix == ".json" else model, report, device=device)
     if as_json:
         print(found.model_dump_json(indent=2))
@@ -55,6 +56,8 @@ def audit(
         for figure in attack.figures:
             print(f"  {figure.name}: {figure.text}")
     print(*map(one_line, found.findings), sep="\n")
+    if found.memorisation:
+        print(*map(one_line, found.memorisation.lines), sep="\n")
     if found.attacks:
         print(f"The most exposed rows are on lines {', '.join(map(str, found.exposed_lines))} of your file.")
         print(f"The plot is in {party_home.path / 'audits' / found.model}.svg.")

@@ -1,6 +1,7 @@
 """The commands that set a node up, run it and check it, and the application that joins all the others."""
 
 import contextlib
+import json
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
@@ -173,6 +174,18 @@ def encoder(
     feature = EmbeddedFeature.model_construct(type=medium, encoder=name, digest=known.digest if known else None)
     embedder = Embedder(feature)
     print(f"{{type: {medium}, encoder: {name}, digest: '{embedder.digest}', width: {embedder.width}}}")
+
+
+@app.command()
+def base_model(
+    name: Annotated[str, typer.Argument(help="Its name on the hub, a folder under MPC_MODELS, or a full path.")],
+    proxy: ProxyUrl = None,
+) -> None:
+    """Fetch and check a public language model ahead of a job, and print it as a job's model."""
+    from mpc_service.common.language.files import locate, pin_of
+
+    use_proxy(proxy)
+    print(json.dumps({"kind": "language", "base": name, "pin": pin_of(name, locate(name)).model_dump()}))
 
 
 def _log_member_event(home: Home, event: Event) -> None:

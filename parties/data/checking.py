@@ -34,6 +34,7 @@ from parties.data.derivation import Derivation, as_cells
 from parties.data.embedding import EmbeddingOptions, embed_column
 from parties.data.labels import check_label
 from parties.data.snapshot import Snapshot
+from parties.data.texts import check_text
 from parties.learning.inputs import Floats
 
 
@@ -255,6 +256,9 @@ class CheckedTable:
                         self.features[name] = embed_column(self._checker(name), given, self._snapshot, effort)
                     else:
                         self.features[name] = self._with_misfits_missing(name, self._feature(name, feature))
+        if (prompt := self._data.prompt) and fold(prompt) in self._own_columns:
+            with self._collecting_faults():
+                self.features[prompt] = check_text(self._checker(prompt), self.cells(prompt))
         if self._plan.job.imputes_multiply:
             self.features = {name: column.with_gaps() for name, column in self.features.items()}
         for name in self._data.labels:

@@ -79,7 +79,7 @@ class Checker(NamedTuple):
         low, high = label.range
         times = self._unclamped(cells)
         if not is_private:
-            self._refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
+            self.refuse(times < 0, cells, "holds a negative survival time; correct it, or list it under data.missing")
         ticks = np.maximum(Survival.of(label).ticks_of(times), 1)
         values = np.column_stack([_tick_columns(ticks), times <= high])
         is_outside = (times < low) | (times > high)
@@ -95,7 +95,7 @@ class Checker(NamedTuple):
         starts = self._unclamped(cells)
         # No code excuses a stop, or the error would test which stop a row has. A negative one has its own check.
         ends = np.where(stops.numbers < 0, np.nan, stops.numbers)[stops.codes]
-        self._refuse(starts >= ends, cells, f"holds a start that is not before its {label.column!r}; correct the file")
+        self.refuse(starts >= ends, cells, f"holds a start that is not before its {label.column!r}; correct the file")
         latest = np.maximum(survival.ticks_of(ends), 1) - (starts < label.range[1])
         values = _tick_columns(np.minimum(survival.ticks_of(starts), latest))
         return Column(np.isnan(starts), {}, lambda rows: values[rows])
@@ -103,7 +103,7 @@ class Checker(NamedTuple):
     def weights(self, cells: Cells, bounds: tuple[float, float]) -> Column:
         """Clamp the rows' weights to their range, and give them as parts of its top."""
         weights = self._unclamped(cells)
-        self._refuse(weights <= 0, cells, "holds a weight that is not above 0; leave such rows out with data.where")
+        self.refuse(weights <= 0, cells, "holds a weight that is not above 0; leave such rows out with data.where")
         values = np.clip(weights, *bounds)[:, None] / bounds[1]
         is_outside = (weights < bounds[0]) | (weights > bounds[1])
         return Column(np.isnan(weights), {"clamped": is_outside}, lambda rows: values[rows])
@@ -132,7 +132,7 @@ class Checker(NamedTuple):
     def _unclamped(self, cells: Cells) -> Floats:
         """Return each row's number, or NaN if it has none."""
         missing = cells.missing(self.codes)
-        self._refuse(
+        self.refuse(
             (~missing & np.isnan(cells.numbers))[cells.codes],
             cells,
             "holds text or infinity where numbers are expected; correct the file, list that text under data.missing, "
@@ -140,7 +140,7 @@ class Checker(NamedTuple):
         )
         return np.asarray(np.where(missing, np.nan, cells.numbers)[cells.codes])
 
-    def _refuse(self, is_wrong: Flags, cells: Cells, what: str) -> None:
+    def refuse(self, is_wrong: Flags, cells: Cells, what: str) -> None:
         """Report a fault of this column, if any row that can be at fault has it."""
         is_faulty = is_wrong & self.included
         if is_faulty.any():
@@ -156,7 +156,7 @@ class Checker(NamedTuple):
         is_unlisted = levels == len(level_values)
         missing = cells.missing(self.codes) & is_unlisted
         if not other:
-            self._refuse(
+            self.refuse(
                 (is_unlisted & ~missing)[cells.codes],
                 cells,
                 "holds a value that the job does not list; add it to the column's values or to data.missing, or "

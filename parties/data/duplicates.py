@@ -61,6 +61,11 @@ def repeats(read: Callable[[str], Values], types: dict[str, str], likeness: Dupl
     return np.asarray(clusters != rows)
 
 
+def near_clusters(texts: Cells) -> Index:
+    """Return for each text the place of the first one that it is near, which may be its own."""
+    return _split_by_text(np.zeros(len(texts), np.int64), texts)
+
+
 def _split(clusters: Index, codes: NDArray[Any]) -> Index:
     """Return for each row the first row that has both the same cluster and the same code."""
     _, firsts, places = np.unique(clusters << 32 | codes, return_index=True, return_inverse=True)

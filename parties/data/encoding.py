@@ -24,6 +24,18 @@ _SAMPLE_ROWS = 1024
 _log = logging.getLogger(__name__)
 
 
+def checked_table(
+    plan: Plan, party: str, snapshot: Snapshot, secret: str, effort: EmbeddingOptions, enforced_count: int = 0
+) -> CheckedTable:
+    """Check a party's table against a job that is about to run, and log what its owner should know."""
+    if len(snapshot) > plan.rows[party]:
+        raise DataError("the file has more rows than its published schema says; add it again")
+    table = CheckedTable(plan, party, snapshot, secret, effort, enforced_count)
+    for note in table.notes:
+        _log.warning(note, extra={"job": plan.id})
+    return table
+
+
 def encode_table(
     plan: Plan,
     party: str,
@@ -37,11 +49,7 @@ def encode_table(
     The order of the rows follows from `secret`, and so does the holdout unless the job has a seed. `CheckedTable`
     describes the other arguments.
     """
-    if len(snapshot) > plan.rows[party]:
-        raise DataError("the file has more rows than its published schema says; add it again")
-    table = CheckedTable(plan, party, snapshot, secret, effort, enforced_count)
-    for note in table.notes:
-        _log.warning(note, extra={"job": plan.id})
+    table = checked_table(plan, party, snapshot, secret, effort, enforced_count)
     if plan.by_columns:
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)

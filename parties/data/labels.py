@@ -9,12 +9,15 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.job.resolved import ResolvedNumber, ResolvedSurvivalLabel
 from mpc_service.contract.plan.plan import Plan
 from parties.data.columns import Checker, Column
+from parties.data.texts import check_text
 
 
 def check_label(plan: Plan, checker: Checker, cells_of: Callable[[str], Cells]) -> Column:
     """Check the label's column that `checker` names. A survival label has a time, an event, any start and strata."""
     name = checker.name
     cells = cells_of(name)
+    if text := plan.job.data.text_label:
+        return check_text(checker, cells, is_chat=text.type == "chat")
     if number := plan.design.label:
         return checker.number(cells, ResolvedNumber(type="number", range=number.bounds))
     label = plan.job.data.label

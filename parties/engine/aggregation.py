@@ -62,6 +62,13 @@ class SecureSum:
             return told if session.rank in input_only else total
         return total
 
+    def wait_for_all(self) -> None:
+        """Return once every node has got this far. Only an outside dealer does not wait.
+
+        Cost: rounds=1, total=8*(pairs+1)
+        """
+        self.opened(np.zeros(1, np.int64))
+
     def _masked(self, own: Ring) -> Ring:
         masked = np.array(own, np.int64)
         for rank, stream in self._streams.items():

@@ -1,6 +1,6 @@
 """What an owner brings to a job, in the clear or as its own shares. Only `parties.learning.local` reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -55,6 +55,40 @@ class Imputer(Protocol):
         """Give the rows of one imputation."""
 
 
+class TextRow(NamedTuple):
+    """One row that a language model reads. A chat is its messages in JSON, and a missing text is empty."""
+
+    prompt: str
+    text: str
+    is_used: bool = True  # Whether the job's rules keep it.
+    line: int = 0  # In the owner's file. A canary has none.
+
+
+class OwnTexts(NamedTuple):
+    """An owner's rows by privacy unit: those to train on, and those that are held out or evaluated."""
+
+    training: list[list[TextRow]]
+    scorable: list[list[TextRow]]
+
+
+class TextSums(Protocol):
+    """An owner's side of a language model. `parties.learning.language.sums` has the one there is."""
+
+    @property
+    def units(self) -> int:
+        """How many privacy units there are to train on."""
+
+    @property
+    def scorable_units(self) -> int:
+        """How many privacy units there are to score."""
+
+    def clipped_sum(self, parameters: Floats, units: Index) -> Index:
+        """Sum the gradients of those training units, as `aggregated.federated.ClippedSums` asks."""
+
+    def scored_sum(self, parameters: Floats, units: Index, report: Callable[[str, int, int], None]) -> Index:
+        """Sum the terms of the perplexity over those scorable units."""
+
+
 class OwnColumns(NamedTuple):
     """An owner's columns by slot, under a vertical split. `learning.table.linked_rows` lays out the two matrices."""
 
@@ -98,4 +132,5 @@ class Inputs:
     identifiers: frozenset[str] = frozenset()  # The job's columns that it holds to be IDs or free text.
     overlapping: frozenset[str] = frozenset()  # Its own name, if its rows nearly repeat a job's and it only warns.
     imputer: Imputer | None = None
+    texts: TextSums | None = None
     further: "Inputs | None" = None  # The same rows in the same slots, as the design of a further fit encodes them.

@@ -1,11 +1,14 @@
 """Admission control: a node's own check of a job, which takes nothing on the front end's word."""
 
+import importlib.util
+
 from pydantic import ValidationError
 
 from mpc_service.common.home import Home
-from mpc_service.contract.errors import InputError, JobError, ServiceError
+from mpc_service.contract.errors import InputError, JobError, ServiceError, required
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.job.schema import Schema, is_complete
+from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import FORMAT, Plan
@@ -55,24 +58,35 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
         _admit_at_party(home, plan, signed_job, is_new)
 
 
-def encoder_refusal(home: Home, plan: Plan) -> str:
-    """Say why an input-only party could not embed its columns for the job, or nothing if it could.
+def pretrained_refusal(home: Home, plan: Plan) -> str:
+    """Say why this party could not run the job's base model or, if it only gives input, its encoders. Or say nothing.
 
-    Such a party often has a small installation, and nobody at hand when the job runs. This may download an encoder, so
-    it must not be called inside a transaction.
+    A party that only gives input often has a small installation, and nobody at hand when the job runs. This may
+    download a model, so it must not be called inside a transaction.
     """
     member = home.identity().member
-    own_columns = set(map(fold, plan.columns_of(member.name)))
+    own_columns = set(map(fold, plan.columns_of(member.name))) if member.input_only else set()
     features = [feature for name, feature in plan.job.data.embedded.items() if fold(name) in own_columns]
-    if not member.input_only or not features:
+    needs_base = plan.job.data.text_label and plan.rows_of(member.name)
+    if not (features or needs_base):
         return ""
     try:
         admit(home, plan)  # Nothing is downloaded for a job that the policy refuses.
         for feature in features:
             load_embedder(feature, threads=1)
+        if needs_base:
+            _check_base_model(plan.model.settings)
     except ServiceError as error:
         return str(error)
     return ""
+
+
+def _check_base_model(settings: ModelSettings) -> None:
+    from mpc_service.common.language.files import NEEDS_EXTRA, pinned_files  # Most jobs need none of its libraries.
+
+    if not importlib.util.find_spec("peft"):  # It brings transformers and torch, which the daemon never loads.
+        raise ServiceError(NEEDS_EXTRA)
+    pinned_files(required(settings.base), required(settings.pin))
 
 
 def _check_roles(plan: Plan, roster: Roster, signed_job: Job | None) -> None:

@@ -14,14 +14,17 @@ from mpc_service.common.resources import usable_cores
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.job.declarations import ArrayFeature
+from mpc_service.contract.models import adapters
 from mpc_service.contract.plan.plan import Plan
 from parties.data.checking import CheckedTable
 from parties.data.embedding import EmbeddingOptions
 from parties.data.selection import seeded_stream
+from parties.data.text_units import own_texts
 from parties.engine.randomness import Stream
 from parties.learning.inputs import Floats
 from parties.learning.kinds import learner_of
 from parties.node.audits import FALSE_ALARMS, MINIMUM_UNITS, Attack, Audit, Figure, save_audit, why_not_auditable
+from parties.node.planting import canaries_of
 from parties.node.requests import Request, Requests
 from parties.node.vault import Vault
 from parties.privacy import attacks, membership
@@ -35,7 +38,7 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
     """Attack a model that this party helped to train, store the audit in its folder, and return it.
 
     `model` is an ID, or the content of the result.json that released it. `report` is told of the progress.
-    `device` is where encoders run.
+    `device` is where pretrained models run.
     """
     model_id, onnx = _released_model(home, model)
     request = _training_request(home, model_id)
@@ -50,20 +53,16 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
     table = CheckedTable(plan, party, snapshot, request.split, EmbeddingOptions(report, usable_cores(), device))
     if table.fault:
         raise table.fault
+    if plan.job.data.text_label:
+        audit = _audit_language_model(home, request, table, onnx, report, device)
+        save_audit(home, audit)
+        return audit
 
     generator = seeded_stream(request.split + " audit")
     rows, units = _sample_units(table, generator)
     is_member = np.bincount(units, table.held[rows]) == 0
     privacy = plan.job.privacy
-    audit = Audit(
-        model=model_id,
-        unit=f"{plan.job.data.group} groups" if plan.job.data.group else "rows",
-        members=is_member.sum(),
-        others=(~is_member).sum(),
-        epsilon=privacy.epsilon if privacy else None,
-        start=plan.stored.id if plan.stored else None,
-        verdict="too few",
-    )
+    audit = _new_audit(plan, is_member)
     if min(audit.members, audit.others) >= MINIMUM_UNITS:
         if onnx:
             predicted = _predict(plan, table, rows, onnx, device)
@@ -92,6 +91,52 @@ def audit_model(home: Home, model: str | bytes, report: Callable[[str, int, int]
         most_exposed = member_rows[np.argsort((reference - target)[member_rows])[:_EXPOSED_ROWS]]
         audit.exposed_lines = snapshot.lines[rows[most_exposed]].tolist()
     save_audit(home, audit)
+    return audit
+
+
+def _new_audit(plan: Plan, is_member: Flags) -> Audit:
+    return Audit(
+        model=plan.model.card.id,
+        unit=f"{plan.job.data.group} groups" if plan.job.data.group else "rows",
+        members=is_member.sum(),
+        others=(~is_member).sum(),
+        epsilon=plan.job.privacy.epsilon if plan.job.privacy else None,
+        start=plan.stored.id if plan.stored else None,
+        verdict="too few",
+    )
+
+
+def _audit_language_model(
+    home: Home,
+    request: Request,
+    table: CheckedTable,
+    adapter: bytes,
+    report: Callable[[str, int, int], None],
+    device: str,
+) -> Audit:
+    """Add canaries and extraction to membership inference, for which the base model is the reference."""
+    plan = request.parsed
+    if not adapter:
+        raise InputError(f"This node has no copy of {plan.model.card.id}. Give the analyst's result.json.")
+    from parties.node.text_attacks import TextAttacks  # It loads transformers.
+
+    values = adapters.trained_values(plan.model.settings, adapters.unzipped(adapter))
+    parameters = np.concatenate([matrix.reshape(-1) for matrix in values.values()])
+    text_attacks = TextAttacks(plan.job, own_texts(plan, table), parameters, device, report)
+    scores, is_member, lines = text_attacks.membership()
+    privacy = required(plan.job.privacy)
+    audit = _new_audit(plan, is_member)
+    if min(audit.members, audit.others) >= MINIMUM_UNITS:
+        judge(audit, scores, is_member, privacy.delta or 0)
+        most_exposed = np.argsort(-scores["likelihood ratio"][is_member])[:_EXPOSED_ROWS]
+        audit.exposed_lines = lines[is_member][most_exposed].tolist()
+
+    audit.memorisation = text_attacks.memorisation(canaries_of(home, plan.id, request.secret))
+    if canaries := audit.memorisation.canaries:
+        if canaries.epsilon_at_least > privacy.epsilon:
+            audit.verdict = "past its bound"
+        elif canaries.extracted.found and audit.verdict != "past its bound":
+            audit.verdict = "leaks"
     return audit
 
 
@@ -156,7 +201,7 @@ def _estimates(members: Floats, others: Floats, tail: float) -> list[membership.
 
 
 def _released_model(home: Home, model: str | bytes) -> tuple[str, bytes]:
-    """Return the model's ID, and its ONNX file if there is one.
+    """Return the model's ID, and its exported file if there is one.
 
     That file is reconstructed from the result's signed shares, so no one can swap it for another.
     """

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from mpc_service.common.home import Home
 from mpc_service.common.pages import plots
 from mpc_service.contract.plan.plan import Plan
+from parties.node.memorisation import Memorisation
 
 MINIMUM_UNITS = 50  # Among the training rows, and again among the held-out rows.
 FALSE_ALARMS = 0.05  # The family-wise error rate of the verdict.
@@ -52,7 +53,7 @@ class Audit(BaseModel):
     `members` counts the units that the model was trained on, and `others` those that were held out.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # The second can have `memorisation`.
     model: str
     unit: str
     members: int
@@ -64,10 +65,13 @@ class Audit(BaseModel):
     false_positives: list[float] = []
     bounds: list[float] | None = None
     exposed_lines: list[int] = []  # Of the owner's file, the most exposed first.
+    memorisation: Memorisation | None = None
 
     @property
     def subject(self) -> str:
         """A sentence that says how many units were attacked."""
+        if not self.others:
+            return f"None of your {self.unit} were held out, so membership inference has none to compare with."
         return f"{self.members:,} of your {self.unit} that it learnt from, against {self.others:,} that were held out."
 
     @property
@@ -121,7 +125,7 @@ def why_not_auditable(plan: Plan, party: str) -> str | None:
         return "it learnt from no row of this party's"
     if plan.by_columns:
         return "under a column split no owner has whole rows; set `gate` in policy.yaml, which works on shares"
-    if not plan.job.data.holdout_fraction:
+    if not plan.job.data.holdout_fraction and not plan.job.data.text_label:  # Canaries need no holdout.
         return "no rows were held out at random, to compare with; train with a data.holdout like 0.2"
     if plan.design.survival:
         return "Cox's model has no loss for a single row"

@@ -16,6 +16,7 @@ from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.copies import copied_to, is_copied
 from parties.node.database import transaction
+from parties.node.received import save_model
 from parties.node.requests import Request
 
 _NO_COPY = "This node has not been given a copy of the result"
@@ -58,7 +59,7 @@ def keep_copy(home: Home, request: Request, content: bytes) -> None:
             state = "refused"
         else:
             if onnx:
-                home.write(f"results/{request.job}/model.onnx", onnx)
+                save_model(home, request.parsed, onnx)
             home.write(str(_result_file(request.job)), content)
             state = "kept"
     with transaction(home) as database:

@@ -16,10 +16,13 @@ from mpc_service.contract.job.declarations import (
     Feature,
     Label,
     NumberFeature,
+    Prompt,
     SurvivalLabel,
+    TextLabel,
 )
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.rule_texts import rule_condition, rule_text
+from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan import disclosure
 from mpc_service.contract.plan.plan import Plan
@@ -27,7 +30,7 @@ from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.plan.trust import topology_under, who_could_read
 from mpc_service.contract.privacy.charges import budget_conflict, charge_for
 from mpc_service.contract.privacy.guarantee import guarantee_of
-from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.opening import disclosure_of, matchers_of
 from mpc_service.contract.wire.copies import is_copied
 from mpc_service.contract.wire.outcome import DryRun
@@ -118,7 +121,7 @@ def what_for(plan: Plan) -> list[str]:
     formula = [f"Formula: {rule_text(job.formula)}"] if job.formula else []
     if job.data.propensity:
         formula.append(f"The rows are weighted by the inverse of this propensity score: {job.data.propensity}")
-    return [f"To {TASKS[job.task].purpose(plan)}{source}.", *formula, *_model(plan), *_method(plan)]
+    return [f"To {task_of(job).purpose(plan)}{source}.", *formula, *_model(plan), *_method(plan)]
 
 
 def recipients(plan: Plan, policy: Policy, party: str) -> list[str]:
@@ -143,6 +146,8 @@ def describe_cost(run: DryRun) -> str:
         f"{run.rounds:,} rounds and {run.bytes / 1e6:,.1f} MB over all links. This node needs about "
         f"{run.memory_bytes / 1e9:.1f} GB of memory and {math.ceil(run.seconds):,} s of computing."
     )
+    if run.owner_seconds is not None:
+        text += f" Running the language model takes an owner about {math.ceil(run.owner_seconds):,} s more, on a CPU."
     if least := run.least:
         text += (
             f" That is the most. The fit stops when it has converged, and one pass takes {least.rounds:,} rounds and "
@@ -242,7 +247,12 @@ def _rules(plan: Plan) -> list[str]:
 
 def _model(plan: Plan) -> list[str]:
     lines = []
-    if plan.model.is_baseline and plan.model.settings.examples:
+    if plan.job.data.text_label:
+        settings = plan.model.settings
+        pin = required(settings.pin)
+        lines.append(f"Each owner runs the public model {settings.base}, of {pin.parameters:,} weights ({pin.digest}).")
+        lines += [f"Public example: {prompt} | {completion}" for prompt, completion in example_pairs(plan.job)]
+    if plan.model.is_baseline and isinstance(plan.model.settings.examples, dict):
         for name, texts in plan.model.settings.examples.items():
             lines.append(f"Public examples of {name}: {' | '.join(texts)}")
     elif card := plan.stored:
@@ -264,11 +274,11 @@ def _method(plan: Plan) -> list[str]:
     job = plan.job
     if not job.reads_rows:
         return []
-    if job.drops_incomplete_rows:
+    if job.drops_incomplete_rows or (job.data.text_label and not job.data.prompt):
         handling = "dropped"
     elif job.data.incomplete == "multiple":
         handling = "filled in by multiple imputation"
-    elif job.model:
+    elif job.model and not job.data.text_label:
         handling = "filled in"
     else:
         handling = "used where they can be"
@@ -278,7 +288,7 @@ def _method(plan: Plan) -> list[str]:
         return [incomplete, *(f"{name}: {statistic.description}" for name, statistic in job.statistics.items())]
     if not plan.job.trains:
         return [incomplete]
-    settings = job.model.model_dump(exclude={"kind", "id"}, exclude_none=True)
+    settings = job.model.model_dump(exclude={"kind", "id", "base", "pin"}, exclude_none=True)
     settings |= job.training.model_dump(exclude_none=True)
     seeded = "" if job.data.seed is None else f", by the public seed {job.data.seed}"
     held = "" if job.data.holdout_rule else f"{job.data.holdout_fraction * 100:g}% of the rows are held out{seeded}. "
@@ -323,6 +333,10 @@ def _classes(label: BinaryLabel | SurvivalLabel) -> str:
 def _kind(column: Feature | Label) -> str:
     if isinstance(column, BinaryLabel):
         return _classes(column)
+    if isinstance(column, Prompt):
+        return "the prompt, which the model reads"
+    if isinstance(column, TextLabel):
+        return "the assistant's messages in a chat" if column.type == "chat" else "a text"
     if isinstance(column, EmbeddedFeature):
         return f"{column.type}, which its owner embeds with the public encoder {column.encoder} ({column.digest})"
     codes = getattr(column, "missing", [])

@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import nullcontext
 
 from mpc_service.contract.plan.plan import FORMAT, Plan
+from mpc_service.contract.plan.texts import owner_bytes, owner_operations
 from mpc_service.contract.tasks.additions import opens_stopping_bits
 from mpc_service.contract.validation.plans import WORKER_BYTES
 from mpc_service.contract.wire.outcome import DryRun
@@ -12,6 +13,7 @@ from parties.engine.aggregation import SecureSum
 from parties.engine.cost_model import CountingSession
 from parties.learning.aggregated.program import compute_sums
 from parties.learning.inputs import Inputs
+from parties.learning.language.products import operations_per_second
 from parties.learning.program import Brought
 from parties.learning.progress import JobProgress
 from parties.node.on_shares import output_words
@@ -23,6 +25,9 @@ def dry_run(plan: Plan) -> DryRun:
     run = _measure(plan, stops=False)
     if opens_stopping_bits(plan):
         run.least = _measure(plan, stops=True)
+    if plan.job.data.text_label:
+        run.memory_bytes += owner_bytes(plan)
+        run.owner_seconds = max(owner_operations(plan, party) for party in plan.sources) / operations_per_second()
     return run
 
 

@@ -9,7 +9,9 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
 from parties.data.checking import CheckedTable
+from parties.data.passages import repeated_passages
 from parties.data.smallest_cell import smallest_cell
+from parties.data.text_units import own_texts
 from parties.node.database import transaction
 from parties.node.history import History, is_remembered
 from parties.node.ledger import Ledger
@@ -95,6 +97,8 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
         line += f", and holds out {held:,} of those"
     yield line + (". Only those that link are used in the end." if plan.by_columns else ".")
     yield from table.notes
+    if plan.job.data.text_label and plan.job.trains:
+        yield from repeated_passages(plan.job, own_texts(plan, table).training)
     if not plan.job.privacy and not plan.job.predicts and (cell := smallest_cell(plan, table)):
         size = f"{cell.rows:,} of your rows, in {cell.term!r}"
         if cell.rows < policy.least_count:

@@ -1,6 +1,8 @@
 """Gathers what one node brings to a job: its encoded rows, its shares of contributed rows, a model, and its limits."""
 
 import dataclasses
+import random
+import sys
 
 import numpy as np
 
@@ -10,10 +12,12 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.nearest import baseline_words
 from mpc_service.contract.plan.plan import Plan
 from parties.data.embedding import EmbeddingOptions, load_embedder
-from parties.data.encoding import encode_table
+from parties.data.encoding import checked_table, encode_table
 from parties.data.imputation import SiteImputer
-from parties.learning.inputs import Inputs
+from parties.data.text_units import own_texts
+from parties.learning.inputs import Inputs, TextSums
 from parties.node.models import Models
+from parties.node.planting import canary_row, plant
 from parties.node.policy import read_policy
 from parties.node.requests import Request, Requests
 from parties.node.uploads import fetch_model, fetch_shares
@@ -26,7 +30,9 @@ def read_inputs(home: Home, requests: Requests, request: Request, effort: Embedd
     name = home.card().name
     policy = read_policy(home)
     own = Inputs()
-    if plan.rows[name]:
+    if plan.rows[name] and plan.job.data.text_label:
+        own = Inputs(texts=_text_sums(home, request, effort, policy.canaries))
+    elif plan.rows[name]:
         snapshot = Vault(home).read(plan.job.data.dataset, request.snapshot)
         own = encode_table(plan, name, snapshot, request.split, effort, policy.enforced_count)
         own = dataclasses.replace(own, identifiers=frozenset(policy.identifiers_in(plan, name, snapshot.published)))
@@ -48,6 +54,22 @@ def read_inputs(home: Home, requests: Requests, request: Request, effort: Embedd
         least_count=policy.least_count,
         enforces=policy.enforces and plan.draws_on(name),
     )
+
+
+def _text_sums(home: Home, request: Request, effort: EmbeddingOptions, canaries: int) -> TextSums:
+    """Load the job's language model for this party's texts. Each planted canary is a privacy unit of its own."""
+    # transformers would otherwise import torchvision, which no text needs. A worker's process runs nothing else.
+    sys.modules.setdefault("torchvision", None)  # type: ignore[arg-type]
+    from parties.learning.language.sums import LanguageSums  # It loads torch and transformers.
+
+    plan = request.parsed
+    snapshot = Vault(home).read(plan.job.data.dataset, request.snapshot)
+    texts = own_texts(plan, checked_table(plan, home.card().name, snapshot, request.split, effort))
+    if plan.job.trains:
+        planted = [canary for canary in plant(home, plan.id, request.secret, canaries) if canary.is_planted]
+        texts.training.extend([canary_row(plan.job, canary.name, canary.pin)] for canary in planted)
+    effort.report("loading the model", 0, 1)
+    return LanguageSums(plan, texts, effort.device, random.SystemRandom())
 
 
 def public_model(home: Home, plan: Plan) -> Index | None:

@@ -33,7 +33,8 @@ class Policy(BaseModel):
     """Which jobs an owner refuses, and which it approves without being asked.
 
     An allow-list that is left out allows anything, but for `dealers` and `holders`. Without those, the roster's outside
-    dealer must deal and every party must hold shares, as before there were other roles to consent to.
+    dealer must deal and every party must hold shares, as before there were other roles to consent to. Nor does a
+    language model run unless `language_models` lists it.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -44,6 +45,8 @@ class Policy(BaseModel):
     tasks: list[TaskName] | None = None
     recipients: list[str] | None = None
     encoders: list[str] | None = None
+    language_models: Annotated[list[str], ONE_OR_MORE] = []
+    canaries: Annotated[int, Field(ge=0, le=limits.CANARIES)] = 0
     dealers: Members = None
     holders: Members = None
     gate: Gate | None = None
@@ -87,6 +90,12 @@ class Policy(BaseModel):
             raise InputError("its policy does not allow the release of a site's own estimate; remove site_estimates")
         if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
             raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")
+        base = job.model.base if job.model and plan.rows_of(party) else None
+        if base and not {base, ANYBODY} & set(self.language_models):
+            raise InputError(
+                f"its policy does not list the model {base!r}; name another, or ask its owner to add it to "
+                f"`language_models` in {POLICY}"
+            )
         own_columns = [fold(name) for name in used]
         embedded = job.data.embedded.items()
         encoders = [

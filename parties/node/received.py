@@ -42,8 +42,14 @@ def save_result(home: Home, plan: Plan, released: Released) -> None:
     except ServiceError as error:
         raise DataError("the job gave no result", str(error)) from None
     if onnx:
-        home.write(f"results/{plan.id}/model.onnx", onnx)
+        save_model(home, plan, onnx)
     if onnx and plan.job.trains and (card := plan.model.card).holders == [home.card().name]:
         words = words_of(card, reconstruct(plan, released.shares))
         Models(home).keep(HeldModel(card, np.frombuffer(words, "<i8")))
     home.write(f"results/{plan.id}/result.json", result.model_dump_json(indent=2).encode())
+
+
+def save_model(home: Home, plan: Plan, exported: bytes) -> None:
+    """Write the files of a released model beside its job's result."""
+    for name, content in plan.model.kind.files(exported).items():
+        home.write(f"results/{plan.id}/{name}", content)

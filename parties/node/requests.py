@@ -28,7 +28,7 @@ from mpc_service.contract.privacy.reports import Breach
 from mpc_service.contract.wire.copies import COPIES
 from mpc_service.contract.wire.stubs.control_pb2 import Answer
 from parties.node import log
-from parties.node.admission import admit, encoder_refusal, read_plan
+from parties.node.admission import admit, pretrained_refusal, read_plan
 from parties.node.allowances import Allowances
 from parties.node.arrivals import Arrivals
 from parties.node.database import transaction
@@ -135,7 +135,7 @@ class Requests:
                 charge_for(plan, Budget())
         trial = try_request(self._home, plan)
         try:
-            self._store_and_decide(plan, now, trial, refusal=encoder_refusal(self._home, plan))
+            self._store_and_decide(plan, now, trial, refusal=pretrained_refusal(self._home, plan))
         except OverBudgetError as error:
             # That transaction was rolled back, since finding an epsilon that fits is too slow to hold the lock for.
             self._store_and_decide(plan, now, trial, refusal=error.with_fix())

@@ -82,5 +82,20 @@ def clear_sum(inputs: Sequence[Array], slopes: Sequence[Array], units: Ring, cli
     return np.asarray(np.concatenate(parts) * 2.0**INPUT_PRECISION, np.int64)
 
 
+def clipped_words(gradient: Array, clip: float) -> Ring:
+    """Clip one privacy unit's whole gradient in double precision, and round it towards zero, which only shortens it.
+
+    One that is not finite counts as zero.
+
+    Cost: rounds=0
+    """
+    gradient = np.asarray(gradient, np.float64)
+    with np.errstate(over="ignore"):
+        norm = np.sqrt(np.square(gradient).sum()) * (1 + 1e-9)  # The margin covers floating-point error.
+    if not np.isfinite(norm):
+        return np.zeros(len(gradient), np.int64)
+    return np.asarray(gradient * (clip / max(norm, clip) * 2.0**GRADIENT_SCALE)).astype(np.int64)
+
+
 def _row_squares(rows: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))

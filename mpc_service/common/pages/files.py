@@ -1,6 +1,7 @@
 """Writes the files that go with a result or a study: its report, and its tables."""
 
 import hashlib
+import shutil
 from pathlib import Path
 
 from mpc_service.common.pages.downloads import WORD_FILE, table_files
@@ -34,7 +35,12 @@ def write_files(folder: Path, outcome: Result | StudyResult, made_up: bool = Fal
 
 
 def set_aside(path: Path) -> None:
-    """Rename a file of an earlier result, if it is there, to `earlier-` and the start of its hash."""
-    if path.exists():
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()
-        path.replace(path.with_stem(f"earlier-{digest[:8]}"))
+    """Rename a file or a folder of an earlier result, if it is there, to `earlier-` and the start of its hash."""
+    if not path.exists():
+        return
+    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    earlier = path.with_stem(f"earlier-{digest[:8]}")
+    if earlier.is_dir():  # It has these very files.
+        shutil.rmtree(earlier)
+    path.replace(earlier)

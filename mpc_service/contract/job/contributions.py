@@ -16,7 +16,19 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
-from mpc_service.contract.job.declarations import PARTY, ColumnName, Parties, Range, Section, Values, check_distinct
+from mpc_service.contract.job.declarations import (
+    PARTY,
+    BinaryLabel,
+    CategoryFeature,
+    CategoryLabel,
+    ColumnName,
+    Parties,
+    Range,
+    Section,
+    TextLabel,
+    Values,
+    check_distinct,
+)
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import EncodedFeature, ResolvedJob, ResolvedLabel, ResolvedNumber
 from mpc_service.contract.job.schema import Column, Schema
@@ -101,8 +113,8 @@ class Terms(Section):
         if data.group or data.split != "rows":
             message = f"contributed rows cannot be grouped, linked or in units; remove that, {_OR_OPT_OUT}"
             raise JobError(("data.group", message))
-        if data.label and data.label.type == "survival":
-            message = "contributed rows cannot have a survival label; set data.contributions to false"
+        if data.label and data.label.type in ("survival", "text", "chat"):
+            message = f"contributed rows cannot have a {data.label.type} label; set data.contributions to false"
             raise JobError(("data.label", message))
         if data.expressions:
             message = (
@@ -129,7 +141,7 @@ class Terms(Section):
 
 def _check_numeric_column(name: str, declared: EncodedFeature | ResolvedLabel, question: Question | None) -> None:
     """If the job reads the column as a number, check that contributors give one that can be rescaled to its range."""
-    if declared.type == "binary" or declared.type == "category":
+    if isinstance(declared, BinaryLabel | CategoryFeature | CategoryLabel | TextLabel):
         return
     if declared.type == "array" or not question or not question.range:
         raise JobError(("data.features", f"contributors give no number for {name!r}; change its type, {_OR_OPT_OUT}"))

@@ -25,10 +25,12 @@ from mpc_service.contract.job.declarations import (
     NumberColumn,
     Operand,
     Parties,
+    Prompt,
     PropensityWeights,
     Rule,
     Section,
     SurvivalLabel,
+    TextLabel,
     added_key,
     one_message,
     weights_tag,
@@ -90,6 +92,7 @@ class Data(Section):
     ] = added_key()
     derive: Annotated[Mapping[ColumnName, Formula], Field(max_length=DERIVED_COLUMNS)] | None = added_key()
     operands: Annotated[Mapping[ColumnName, Operand], Field(max_length=limits.COLUMNS)] | None = added_key()
+    scored_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -236,6 +239,21 @@ class Data(Section):
         """The features that are texts or images, by column."""
         return {name: own for name, own in (self.features or {}).items() if isinstance(own, EmbeddedFeature)}
 
+    @property
+    def text_label(self) -> TextLabel | None:
+        """The label, if it is one that a language model predicts."""
+        return self.label if isinstance(self.label, TextLabel) else None
+
+    @property
+    def prompt(self) -> str | None:
+        """The column that a language model reads before its label, if it has one."""
+        return next((name for name, own in (self.features or {}).items() if isinstance(own, Prompt)), None)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that a language model reads: any prompt, and then the label."""
+        return [name for name in (self.prompt, self.text_label and self.text_label.column) if name]
+
     def is_verbatim(self, column: str) -> bool:
         """Tell whether a column holds codes, among which `0389` and `389` differ."""
         return fold(column) in map(fold, self.verbatim or [])
@@ -297,7 +315,8 @@ class Data(Section):
         for key, names in (("derive", self.derive or {}), ("operands", self.operands or {})):
             if len(_once(names)) < len(names):
                 raise ValueError(f"two names under {key} differ only in letter case or spaces; keep one")
-        reserved = {fold(name) for name in [PARTY, *self.identifiers, *self.embedded, *(self.verbatim or [])]}
+        texts = [*self.embedded, *self.text_columns]
+        reserved = {fold(name) for name in [PARTY, *self.identifiers, *texts, *(self.verbatim or [])]}
         if taken := [name for name in self.derive or {} if fold(name) in reserved]:
             raise ValueError(
                 f"{taken[0]!r} cannot be derived, as it is the party, an ID, a group, codes, a text or an image; give "

@@ -11,8 +11,10 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     FiniteFloat,
+    Tag,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
@@ -255,6 +257,29 @@ class EmbeddedFeature(Section):
         return self
 
 
+class Prompt(Section):
+    """A text that a language model reads before the one that it predicts."""
+
+    type: Literal["text"]
+
+
+def feature_tag(given: Any) -> Any:
+    """Tell which class a feature has. A prompt is a text with no other key, where an embedded one names its encoder."""
+    if isinstance(given, Prompt) or given == {"type": "text"}:
+        return "prompt"
+    if not isinstance(given, dict | Section):
+        return "number"  # Any class refuses it for its form.
+    declared = dict(given).get("type")
+    return "embedded" if declared in ("text", "image") else str(declared)
+
+
+class TextLabel(Section):
+    """What a language model predicts: a text, or the assistant's messages in a chat."""
+
+    column: ColumnName
+    type: Literal["text", "chat"]
+
+
 class BinaryLabel(Section):
     """A label with two classes, each given as the values that stand for it."""
 
@@ -359,6 +384,12 @@ NamedNumber = Annotated[
         json_schema_input_type=ColumnName | NumberColumn,
     ),
 ]
-PlainFeature = NumberFeature | CategoryFeature | ArrayFeature
-Feature = Annotated[PlainFeature | EmbeddedFeature, Field(discriminator="type")]
-Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel | SurvivalLabel, Field(discriminator="type")]
+Feature = Annotated[
+    Annotated[NumberFeature, Tag("number")]
+    | Annotated[CategoryFeature, Tag("category")]
+    | Annotated[ArrayFeature, Tag("array")]
+    | Annotated[EmbeddedFeature, Tag("embedded")]
+    | Annotated[Prompt, Tag("prompt")],
+    Discriminator(feature_tag),
+]
+Label = Annotated[BinaryLabel | CategoryLabel | NumberLabel | SurvivalLabel | TextLabel, Field(discriminator="type")]

@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel
+from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel, TextLabel
 from mpc_service.contract.job.resolved import (
     EncodedFeature,
     ResolvedCategory,
@@ -190,6 +190,8 @@ class Design:
         """Expand the job's features, interactions and label into columns. `log_codes` are for features' numbers."""
         data = job.data
         imputes = data.incomplete == "impute"
+        if data.text_label:  # No text goes on shares, so a language model's table has no columns.
+            return cls([], None, [], imputes)
         by_newton = job.training.iterations is not None
         embedded = data.embedded
 
@@ -216,6 +218,7 @@ class Design:
             return cls(features, None, [], imputes, Survival.of(label, by_cause))
         if isinstance(label, BinaryLabel):
             return cls(features, None, [list(label.negative), list(label.positive)], imputes)
+        assert not isinstance(label, TextLabel)
         return cls(features, None, [[value] for value in label.values], imputes)
 
     @property

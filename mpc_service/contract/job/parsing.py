@@ -17,7 +17,7 @@ from mpc_service.contract.job.yaml_loading import load_yaml, too_deep
 
 Written = TypeVar("Written", bound=Section)
 
-_TYPES = {"number", "category", "array", "text", "image", "binary", "survival"}
+_TYPES = {"number", "category", "array", "embedded", "prompt", "binary", "survival", "text", "chat"}
 _MAX_FAULTS = 20
 
 
@@ -119,6 +119,8 @@ def _key_path(fault: ErrorDetails) -> list[str]:
     path = [str(part) for part in fault["loc"]]
     if path[:2] == ["data", "features"] and len(path) > 3 and path[3] in _TYPES:
         del path[3]
+    elif path[:2] == ["model", "examples"]:
+        del path[2:3]
     elif path[:2] == ["data", "label"] and len(path) > 2 and path[2] in _TYPES:
         del path[2]
     elif path[:2] in (["data", "holdout"], ["data", "weights"]):
@@ -141,7 +143,7 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
         case "union_tag_not_found" | "union_tag_invalid":
             path.append("type")
             if path[1] == "label":
-                message = "set it to binary, category, number or survival"
+                message = "set it to binary, category, number, survival, text or chat"
             else:
                 message = "set it to number, category, array, text or image"
         case "model_type" | "model_attributes_type" | "dict_type":

@@ -7,7 +7,7 @@ which matters because plans are hashed.
 from collections.abc import Mapping
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.data_section import Data
@@ -24,11 +24,14 @@ from mpc_service.contract.job.declarations import (
     NumberColumn,
     NumberFeature,
     NumberLabel,
+    Prompt,
     PropensityWeights,
     Range,
     SurvivalLabel,
+    TextLabel,
     Values,
     added_key,
+    feature_tag,
 )
 from mpc_service.contract.job.sections import BaseJob, Privacy
 
@@ -90,14 +93,22 @@ class ResolvedNumberColumn(NumberColumn):
 
 
 EncodedFeature = ResolvedNumber | ResolvedCategory | ResolvedArray
-ResolvedFeature = Annotated[EncodedFeature | ResolvedEmbedding, Field(discriminator="type")]
+ResolvedFeature = Annotated[
+    Annotated[ResolvedNumber, Tag("number")]
+    | Annotated[ResolvedCategory, Tag("category")]
+    | Annotated[ResolvedArray, Tag("array")]
+    | Annotated[ResolvedEmbedding, Tag("embedded")]
+    | Annotated[Prompt, Tag("prompt")],
+    Discriminator(feature_tag),
+]
 ResolvedLabel = Annotated[
-    BinaryLabel | ResolvedCategoryLabel | ResolvedNumberLabel | ResolvedSurvivalLabel, Field(discriminator="type")
+    BinaryLabel | ResolvedCategoryLabel | ResolvedNumberLabel | ResolvedSurvivalLabel | TextLabel,
+    Field(discriminator="type"),
 ]
 
 
 class ResolvedData(Data):
-    """The columns of a resolved job. Only a job that reads no rows has no features."""
+    """The columns of a resolved job. Only a language model, or a job that reads no rows, can have no features."""
 
     features: Annotated[Mapping[ColumnName, ResolvedFeature], Field(min_length=1, max_length=limits.COLUMNS)] | None = (
         None
@@ -166,6 +177,6 @@ class ResolvedJob(BaseJob):
                 features[name] = ResolvedArray(type="array", shape=[feature.width], range=(-1, 1))
             elif self.statistics and isinstance(feature, ResolvedNumber):
                 features[name] = feature.model_copy(update={"bins": None})
-            else:
+            elif not isinstance(feature, Prompt):
                 features[name] = feature
         return features

@@ -10,11 +10,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
+    Tag,
     model_validator,
 )
 
 from mpc_service.contract import limits
+from mpc_service.contract.job.base_models import KNOWN_BASES, BaseName, Pin
 from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import (
     ONE_OR_MORE,
@@ -43,16 +46,18 @@ class Convolution(Section):
     padding: Annotated[int, Field(ge=0, le=32)] = 0
 
 
-Examples = Annotated[
+_Example = Annotated[str, Field(min_length=1, max_length=2000)]
+_ExamplesByKey = Annotated[  # The texts of each class, or the completions of each prompt.
     dict[
         Annotated[str, BeforeValidator(str)],
-        Annotated[
-            list[Annotated[str, Field(min_length=1, max_length=2000)]],
-            Field(min_length=1, max_length=limits.EXAMPLES),
-            ONE_OR_MORE,
-        ],
+        Annotated[list[_Example], Field(min_length=1, max_length=limits.EXAMPLES), ONE_OR_MORE],
     ],
     Field(max_length=limits.LEVELS),
+]
+_ExampleRows = Annotated[list[dict[ColumnName, _Example]], Field(max_length=limits.EXAMPLES)]
+Examples = Annotated[
+    Annotated[_ExamplesByKey, Tag("by key")] | Annotated[_ExampleRows, Tag("rows")],
+    Discriminator(lambda given: "rows" if isinstance(given, list) else "by key"),
 ]
 
 
@@ -83,6 +88,17 @@ class ModelSettings(Section):
     proportional_hazards: bool | None = added_key()
     heterogeneity: ColumnName | None = added_key()
     site_estimates: bool | None = added_key()
+    base: BaseName | None = added_key()
+    pin: Pin | None = added_key()
+    rank: Annotated[int, Field(ge=1, le=256)] | None = added_key()
+    context: Annotated[int, Field(ge=8, le=limits.WINDOW_TOKENS)] | None = added_key()
+    windows: Annotated[int, Field(ge=1, le=limits.WINDOWS)] | None = added_key()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pin_known_base(cls, given: Any) -> Any:
+        known = KNOWN_BASES.get(str(given.get("base"))) if isinstance(given, dict) else None
+        return given | {"pin": known.pin} if known and not given.get("pin") else given
 
 
 class Training(Section):
@@ -95,8 +111,9 @@ class Training(Section):
     learning_rate: Annotated[float, Field(ge=1e-8, le=1e4)] | None = None
     optimizer: Literal["sgd", "adam"] | None = None
     momentum: Annotated[float, Field(ge=0, le=0.99)] | None = None
-    clip: Annotated[float, Field(ge=0.25, le=64)] | None = None
+    clip: Annotated[float, Field(ge=0.001, le=64)] | None = None
     early_stopping: bool | None = added_key()
+    steps: Annotated[int, Field(ge=1, le=limits.FEDERATED_STEPS)] | None = added_key()
 
     @property
     def asks_for_descent(self) -> bool:
@@ -121,6 +138,7 @@ class Privacy(Section):
     sites: Annotated[int, Field(ge=1, le=limits.PARTIES)] | None = None
     rows_per_unit: Annotated[int, Field(ge=1, le=1000)] | None = None
     colluders: Annotated[int, Field(ge=1, lt=limits.PARTIES)] | None = added_key()
+    tokens_per_unit: Annotated[int, Field(ge=1, le=1_000_000)] | None = added_key()
 
 
 class Compute(Section):

@@ -4,6 +4,7 @@ from mpc_service.contract.errors import JobError
 from mpc_service.contract.kinds.base import ModelKind, ModelShape
 from mpc_service.contract.kinds.cnn import ConvolutionalNetwork
 from mpc_service.contract.kinds.cox import CoxRegression
+from mpc_service.contract.kinds.language import LanguageModel
 from mpc_service.contract.kinds.linear import LinearRegression
 from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.kinds.mlp import MultilayerPerceptron
@@ -32,6 +33,7 @@ KINDS: dict[str, ModelKind] = {
         ConvolutionalNetwork(),
         ImportedNetwork(),
         NearestExamples(),
+        LanguageModel(),
     ]
 }
 

@@ -46,6 +46,7 @@ class ModelKind(ABC):
         trains_privately: Whether DP-SGD can train it.
         is_imported: Whether its layers come from a file.
         is_baseline: Whether its values follow from the job alone, so that it is never trained or stored.
+        is_pretrained: Whether it starts from a public model, which can be evaluated as it is.
         bins_features: Whether it cuts each numeric feature into bins.
         keeps_missing_values: Whether it is told of a missing number, which is otherwise replaced by the mean.
         predicts_logarithm: Whether a prediction of a number is opened as its logarithm.
@@ -62,6 +63,7 @@ class ModelKind(ABC):
     trains_privately: ClassVar[bool] = False
     is_imported: ClassVar[bool] = False
     is_baseline: ClassVar[bool] = False
+    is_pretrained: ClassVar[bool] = False
     bins_features: ClassVar[bool] = False
     keeps_missing_values: ClassVar[bool] = False
     predicts_logarithm: ClassVar[bool] = False
@@ -113,6 +115,22 @@ class ModelKind(ABC):
     def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
         """Add the figures of a released model to a result, and give the warnings that go with them."""
         return []
+
+    @abstractmethod
+    def export(self, card: Card, opened: Opened, describes_columns: bool = True) -> bytes:
+        """Write a released model as one file."""
+
+    @abstractmethod
+    def files(self, exported: bytes) -> dict[str, bytes]:
+        """Give the files that a released model is saved as, by their paths beside its result."""
+
+
+class TableKind(ModelKind):
+    """A kind of model that scores the rows of a table, on shares or as an ONNX file."""
+
+    def files(self, exported: bytes) -> dict[str, bytes]:
+        """Give the one ONNX file."""
+        return {"model.onnx": exported}
 
     def export(self, card: Card, opened: Opened, describes_columns: bool = True) -> bytes:
         """Write a released model as an ONNX file that takes the raw columns."""

@@ -9,7 +9,7 @@ from mpc_service.contract.errors import Faults, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
-from mpc_service.contract.kinds.base import ModelKind, ModelShape
+from mpc_service.contract.kinds.base import ModelShape, TableKind
 from mpc_service.contract.models.cards import Card, Output, network_layout
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.layers import Activation, Dense, Dropout, Layer, Net
@@ -22,7 +22,7 @@ _TARGET_STEPS = 1000  # What the default number of epochs aims for.
 _MOST_DEFAULT_EPOCHS = 40
 
 
-class LayeredKind(ModelKind):
+class LayeredKind(TableKind):
     """A chain of layers, which is trained by gradient descent unless a subclass has a better method."""
 
     def layers(self, job: ResolvedJob, design: Design) -> Net:

@@ -9,10 +9,9 @@ from mpc_service.contract.job.design import SPAN, Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds.layered import LayeredKind
-from mpc_service.contract.models.cards import Card, encoded, network_layout
+from mpc_service.contract.models.cards import BASELINE, Card, encoded, network_layout
 from mpc_service.contract.models.layers import Dense, Net
 
-BASELINE = "baseline"  # Its ID.
 _SHARPNESS = 20  # From cosines to logits, as the text encoders were trained.
 
 
@@ -32,7 +31,7 @@ class NearestExamples(LayeredKind):
         types = [feature.type for feature in (job.data.features or {}).values()]
         if types != ["text"] or job.data.interactions:
             yield "data.features", "kind: nearest takes one text, and nothing else"
-        if not settings.examples:
+        if not settings.examples or isinstance(settings.examples, list):
             yield "model.examples", "this is required; give each class a description, or a list of public examples"
 
 
@@ -47,6 +46,7 @@ def examples_by_class(job: ResolvedJob) -> list[list[str]]:
     """List the example texts of each class, or raise a JobError if a class has none or a value is unknown."""
     design = Design.of(job)
     examples = required(required(job.model).examples)
+    assert isinstance(examples, dict)
     key = job.data.key_of(required(job.data.label).column)
     classes = {key(value): place for place, values in enumerate(design.class_values) for value in values}
     grouped: list[list[str]] = [[] for _ in design.class_values]

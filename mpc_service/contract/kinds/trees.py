@@ -9,7 +9,7 @@ from mpc_service.contract.errors import Faults, JobError, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
-from mpc_service.contract.kinds.base import ModelKind, ModelShape, TableRows
+from mpc_service.contract.kinds.base import ModelShape, TableKind, TableRows
 from mpc_service.contract.models.cards import LOG_CODE_SCALE, Card, Opened, Output, count_of, scaling_layout
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.layers import Net
@@ -33,7 +33,7 @@ class TreeSettings(NamedTuple):
         return cls._make(required(getattr(settings, key)) for key in cls._fields)
 
 
-class BoostedTrees(ModelKind):
+class BoostedTrees(TableKind):
     """Trees of a fixed depth. Each step of boosting adds one for each score."""
 
     name = "trees"

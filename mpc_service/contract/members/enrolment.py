@@ -14,8 +14,9 @@ from mpc_service.contract.members.roster import ANYBODY, NAME_PATTERN, RESERVED,
 
 # The policies that a party on one machine and a new party start with. One that was enrolled by an earlier release has
 # neither: it only warns, and accepts only the roles that it knew.
-LOCAL_PARTY_POLICY = {"format": 1, "dealers": ANYBODY, "holders": ANYBODY}
-NEW_PARTY_POLICY = LOCAL_PARTY_POLICY | {"disclosure": "enforce"}
+_ANY_ROLES = {"format": 1, "dealers": ANYBODY, "holders": ANYBODY}
+LOCAL_PARTY_POLICY = _ANY_ROLES | {"language_models": ANYBODY}
+NEW_PARTY_POLICY = _ANY_ROLES | {"disclosure": "enforce"}
 
 CardChange = Literal["unchanged", "new", "renewed", "replaced"]
 

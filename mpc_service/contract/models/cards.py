@@ -22,6 +22,7 @@ from mpc_service.contract.models.layers import Net
 
 Opened = dict[str, NDArray[np.float64]]  # Outputs by name, reconstructed from their shares and decoded.
 
+BASELINE = "baseline"  # The ID of a model that follows from its job alone.
 TALLIES = ("training", "holdout", "dropped", "imputed", "clamped")
 MISSING_INPUT = -(2**19)  # What trees get for a missing number. No other input is half as far from zero.
 LOG_CODE_SCALE = 128  # Trees get a log code times this, which keeps more of its digits at their 20 fractional bits.
@@ -51,7 +52,7 @@ class Card(BaseModel):
     format: Literal[1, 2, 3, 4] = 1
     id: Name
     job: ResolvedJob = Field(description="The one that trained it or, for a model from ONNX, could have.")
-    net: Net | None = Field(description="Trees have none.")
+    net: Net | None = Field(description="Trees and language models have none.")
     holders: Annotated[list[Name], Field(max_length=limits.PARTIES)] = Field(
         [], description="The parties whose words add up to its values. If there are none, the front end has them."
     )

@@ -11,7 +11,7 @@ from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.kinds.base import ModelKind, ModelShape
-from mpc_service.contract.models.cards import Card
+from mpc_service.contract.models.cards import BASELINE, Card
 from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.layout import RowLayout
 
@@ -81,6 +81,8 @@ class PlannedModel:
     @cached_property
     def card(self) -> Card:
         """The card of the model that the job makes, or else of the one that it uses."""
+        if not self.job.trains and not self.stored and self.kind.is_pretrained:
+            return Card.model_construct(format=self.card_format, id=BASELINE, job=self.job, net=None)
         if not self.job.trains:
             return required(self.stored)
         return Card.model_construct(
@@ -134,6 +136,8 @@ class PlannedModel:
     def steps(self) -> int:
         """How many training steps the job takes or, if it stops early, the most that it can."""
         training = self.job.training
+        if training.steps:
+            return training.steps
         if training.epochs and training.batch_size:
             rows = self.layout.expected_rows if self.is_federated else self.layout.slots("training")
             return training.epochs * math.ceil(rows / training.batch_size)

@@ -69,6 +69,7 @@ class Plan(BaseModel):
     study: StudyPart | None = added_key()
     propensity_job: ResolvedJob | None = added_key()  # The regression behind any propensity weights.
     roles: Roles | None = added_key()
+    row_tokens: dict[Name, Annotated[int, Field(ge=1, le=1 << 20)]] | None = added_key()  # By party. Only for quotes.
 
     @property
     def parties(self) -> list[str]:
@@ -83,7 +84,7 @@ class Plan(BaseModel):
     @property
     def only_sums(self) -> bool:
         """Whether all that the job computes across owners are noisy sums of what each works out in the clear."""
-        is_summed = self.model.is_federated or bool(self.job.statistics)
+        is_summed = self.model.is_federated or bool(self.job.statistics or self.job.data.text_label)
         return bool(self.job.privacy) and is_summed and not self.layout.shared_rows
 
     @property

@@ -152,11 +152,11 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
 
 
 def described_columns(plan: Plan) -> list[str]:
-    """List the raw columns that the job selects rows by or releases figures about. Embedded columns are neither."""
+    """List the raw columns that the job selects rows by or releases figures about. Texts and images are neither."""
     data = plan.job.data
-    embedded = data.embedded
-    features = [name for name in data.features or {} if name not in embedded]
-    names = [*features, *data.required, *(rule.column for rule in data.rules)]
+    unstructured = {*data.embedded, *data.text_columns}
+    names = [name for name in [*(data.features or {}), *data.required] if name not in unstructured]
+    names += [rule.column for rule in data.rules]
     names += [name for expression in data.rule_expressions.values() for name in expression.columns]
     columns = data.raw_columns(names)
     if plan.propensity:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.resolved import ResolvedPrivacy
 from mpc_service.contract.plan.plan import Noise, Plan
+from mpc_service.contract.plan.texts import scoring_rate
 from mpc_service.contract.privacy.accounting import Release, epsilon_of, least_multiplier
 from mpc_service.contract.privacy.coalitions import total_variance
 from mpc_service.contract.stats.tabulation import tabulations
@@ -93,7 +94,8 @@ def _evaluation_noise(plan: Plan, privacy: ResolvedPrivacy, norms: dict[str, _Ro
 def _training_noise(plan: Plan, privacy: ResolvedPrivacy, norms: dict[str, _RowNorm]) -> Noise:
     """Give fixed fractions of the budget to the scaling and the metrics, and all the rest to the steps of DP-SGD."""
     # This is the multiplier of a single release that would take the whole budget.
-    single = _smallest_gaussian(plan, privacy, norms, lambda multiplier: {"means": multiplier}, 4 / privacy.epsilon)
+    any_sum = {"means": _RowNorm(math.inf, 1)}
+    single = _smallest_gaussian(plan, privacy, any_sum, lambda multiplier: {"means": multiplier}, 4 / privacy.epsilon)
     whole = single.multipliers["means"]
 
     fractions = {name: fraction for name, fraction in _BUDGET_FRACTIONS.items() if name in norms}
@@ -156,6 +158,8 @@ def _release(plan: Plan, name: str, bound: _RowNorm, kind: Kind, multiplier: flo
         sensitivity *= 2 if bound.is_signed or kind == "laplace" else math.sqrt(2)
     if name != "steps":
         is_apart = name in _HOLDOUT and _is_holdout_apart(plan)
+        if plan.job.data.text_label and name == "metrics":  # Its terms are those of a whole unit, which is sampled.
+            return Release(kind, multiplier, sensitivity * _ROUNDING, 1, scoring_rate(plan), sites, is_apart)
         sensitivity *= privacy.rows_per_unit * _ROUNDING
         return Release(kind, multiplier, sensitivity, sites=sites, is_apart=is_apart)
     if plan.model.is_federated:
@@ -173,6 +177,8 @@ def _row_norms(plan: Plan) -> dict[str, _RowNorm]:
             name: _RowNorm(table.terms, math.sqrt(table.terms), not table.is_histogram)
             for name, table in tabulations(plan).items()
         }
+    if plan.job.data.text_label:
+        return _text_norms(plan)
     columns = len({(group.column, group is design.label) for group in design.groups})
     norms = {}
     if plan.job.trains:
@@ -191,4 +197,14 @@ def _row_norms(plan: Plan) -> dict[str, _RowNorm]:
         else:
             squared_norm = MINOR_WEIGHT**2
         norms["metrics"] = _RowNorm(math.inf, math.sqrt(squared_norm))
+    return norms
+
+
+def _text_norms(plan: Plan) -> dict[str, _RowNorm]:
+    """Bound what one privacy unit adds to the releases of a language model."""
+    norms = {}
+    if plan.job.trains:
+        norms["steps"] = _RowNorm(math.inf, plan.model.clipping_norm)
+    if plan.job.is_scored:
+        norms["metrics"] = _RowNorm(math.inf, math.sqrt(2 + MINOR_WEIGHT**2))
     return norms

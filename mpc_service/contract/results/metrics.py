@@ -14,8 +14,8 @@ from mpc_service.contract.privacy.disclosure_limits import HIDDEN
 from mpc_service.contract.privacy.mechanisms import ERROR_CAP, MINOR_WEIGHT, SCORE_EDGES, noise_standard_deviation
 from mpc_service.contract.results.result import CalibrationBin, Metrics, RocPoint
 
-_NORMAL_QUANTILE = 1.959964  # At 97.5%.
-_MIN_SIGNAL_TO_NOISE = 5  # A noisy count is of use once it is this many standard deviations of its noise.
+NORMAL_QUANTILE = 1.959964  # At 97.5%.
+MIN_SIGNAL_TO_NOISE = 5  # A noisy count is of use once it is this many standard deviations of its noise.
 
 
 def exact_metrics(plan: Plan, opened: Opened, scope: str) -> Metrics | None:
@@ -146,7 +146,7 @@ def noisy_notes(plan: Plan, opened: Opened, metrics: Metrics) -> Iterator[str]:
         return
     cap = ERROR_CAP * label.unit / float(opened["label_gain"])
     capped_rows = min(max(0, round(opened["metrics"][4] / MINOR_WEIGHT)), metrics.rows)
-    margin = math.ceil(_NORMAL_QUANTILE * noise_standard_deviation(plan, "metrics") / MINOR_WEIGHT)
+    margin = math.ceil(NORMAL_QUANTILE * noise_standard_deviation(plan, "metrics") / MINOR_WEIGHT)
     yield (
         f"Under privacy, RMSE and R2 cap each error, and each label's distance from the mean, at {cap:.4g}. That "
         f"affected about {capped_rows:,} of the {metrics.rows:,} scored rows, give or take {margin:,}. If it affected "
@@ -157,13 +157,13 @@ def noisy_notes(plan: Plan, opened: Opened, metrics: Metrics) -> Iterator[str]:
 def _noisy_regression(sums: np.ndarray, noise: float, unit: float, inverse_scale: float) -> Metrics | None:
     """Estimate the RMSE and R2. The count and the label's sum are weighted by MINOR_WEIGHT."""
     count, label_sum, label_squares, squared_errors = sums[:4]
-    if count < _MIN_SIGNAL_TO_NOISE * noise:
+    if count < MIN_SIGNAL_TO_NOISE * noise:
         return None
     rows = count / MINOR_WEIGHT
     mean_squared_error = max(squared_errors / rows, noise / rows)
     variance = label_squares / rows - (label_sum / count) ** 2
     rmse = math.sqrt(mean_squared_error) * ERROR_CAP * unit / inverse_scale
-    r2 = 1 - mean_squared_error / variance if variance * rows > _MIN_SIGNAL_TO_NOISE * noise else None
+    r2 = 1 - mean_squared_error / variance if variance * rows > MIN_SIGNAL_TO_NOISE * noise else None
     return Metrics(rows=round(rows), rmse=rmse, r2=r2)
 
 
@@ -173,10 +173,10 @@ def _noisy_classification(plan: Plan, sums: np.ndarray, noise: float) -> Metrics
     The sums count the right and the wrong predictions. For two classes, each one's count and sum of ranks follow.
     """
     count = sums[:2].sum()
-    if count < _MIN_SIGNAL_TO_NOISE * noise * math.sqrt(2):
+    if count < MIN_SIGNAL_TO_NOISE * noise * math.sqrt(2):
         return None
     metrics = Metrics(rows=round(count / MINOR_WEIGHT), accuracy=float(np.clip(sums[0] / count, 0, 1)))
-    if plan.design.classes == 2 and sums[2:4].min() > _MIN_SIGNAL_TO_NOISE * noise:
+    if plan.design.classes == 2 and sums[2:4].min() > MIN_SIGNAL_TO_NOISE * noise:
         counts = sums[2:4] / MINOR_WEIGHT
         mean_ranks = sums[4:] / counts  # From -1 to 1.
         lead = float(mean_ranks[1] - mean_ranks[0]) / 2
@@ -192,6 +192,6 @@ def _noisy_classification(plan: Plan, sums: np.ndarray, noise: float) -> Metrics
 def _set_auc(metrics: Metrics, auc: float, positives: float, negatives: float, noise_variance: float = 0) -> None:
     """Set the AUC and its 95% interval, which allows for the sampling of the rows and for any noise."""
     excess = (positives - 1) * (auc / (2 - auc) - auc**2) + (negatives - 1) * (2 / (1 + auc) - 1) * auc**2
-    margin = _NORMAL_QUANTILE * math.sqrt(max(0.0, auc * (1 - auc) + excess) / (positives * negatives) + noise_variance)
+    margin = NORMAL_QUANTILE * math.sqrt(max(0.0, auc * (1 - auc) + excess) / (positives * negatives) + noise_variance)
     metrics.auc = auc
     metrics.auc_interval = (max(0.0, auc - margin), min(1.0, auc + margin))

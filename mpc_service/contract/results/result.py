@@ -54,6 +54,8 @@ class Metrics(BaseModel):
     brier: float | None = Field(None, description="The mean squared error of the predicted probabilities.")
     calibration_slope: float | None = Field(None, description="Below 1, the predictions are too extreme.")
     folds: int | None = Field(None, description="If cross-validated: how many fits predicted the rows left out.")
+    perplexity: float | None = Field(None, description="A language model's, over the tokens of its label.")
+    perplexity_interval: Interval | None = Field(None, description="95%, for the noise alone.")
 
 
 class FlowStep(BaseModel):

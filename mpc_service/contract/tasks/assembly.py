@@ -1,4 +1,4 @@
-"""From the parties' shares of the outputs to a result and an ONNX model, at whoever receives them."""
+"""From the parties' shares of the outputs to a result and an exported model, at whoever receives them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.results.account import add_account
 from mpc_service.contract.results.flow import add_flow
 from mpc_service.contract.results.result import GateVerdict, Result
-from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.faults import raise_fault
 from mpc_service.contract.tasks.opening import reconstruct
 
@@ -37,7 +37,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
         if not result.gate.passed:
             plan = plan.withheld()
     add_account(result, plan, opened)
-    TASKS[plan.job.task].assemble(result, plan, opened)
+    task_of(plan.job).assemble(result, plan, opened)
     add_flow(result, plan, opened)
     result.disclosure, warnings = read_disclosure(plan, opened)
     result.warnings += warnings

@@ -26,7 +26,8 @@ class Evaluate(ModelTask):
     def faults(self, job: BaseJob) -> Faults:
         """Refuse a privacy unit of several rows, which scoring on shares cannot bound."""
         yield from super().faults(job)
-        if job.privacy and job.privacy.unit and job.data.split == "rows":
+        # Without a label the job names a stored model, which may turn out to be a language model.
+        if job.privacy and job.privacy.unit and job.data.split == "rows" and job.data.label:
             yield "privacy.unit", "evaluating on shares bounds single rows only; remove this"
 
     def check_plan(self, plan: Plan) -> None:

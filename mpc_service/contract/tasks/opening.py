@@ -15,7 +15,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy import disclosure_limits
 from mpc_service.contract.privacy.mechanisms import releases_of
 from mpc_service.contract.results.flow import flow_lines
-from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks import task_of
 
 
 def outputs_of(plan: Plan) -> dict[str, Output]:
@@ -29,13 +29,13 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
         for limit, terms in disclosure_limits.checks_of(plan).items():
             outputs[disclosure_limits.FLAGS + limit] = Output((len(terms),))
         outputs[disclosure_limits.ENFORCED] = Output(())
-    return outputs | TASKS[plan.job.task].outputs(plan)
+    return outputs | task_of(plan.job).outputs(plan)
 
 
 def disclosure_of(plan: Plan) -> list[str]:
     """Tell an owner in plain words all that the job opens."""
     job = plan.job
-    lines = TASKS[job.task].disclose(plan) + flow_lines(plan)
+    lines = task_of(job).disclose(plan) + flow_lines(plan)
     if disclosure_limits.limits_apply(plan):
         lines.append(
             "To every party and the front end too: which disclosure limits the job breaches, and for which terms."

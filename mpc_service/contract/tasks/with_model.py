@@ -26,6 +26,10 @@ from mpc_service.contract.results.result import DataCounts, Result
 from mpc_service.contract.tasks.base import Task, add_tallies
 
 MORE_SIGNAL = "Use more rows, fewer features or a larger epsilon."
+INTERRUPTED_METRICS = (
+    "There are no metrics, because the job was interrupted while it summed them, and a second try would have spent "
+    "their epsilon twice."
+)
 
 
 class ModelTask(Task):
@@ -50,8 +54,8 @@ class ModelTask(Task):
             yield "model.kind", "this is required; add it, or the id of a stored model"
 
     def needs_stored_model(self, kind: ModelKind | None) -> bool:
-        """Whether a model of that kind must be given by its ID. A file or a baseline needs no training first."""
-        return not (kind and (kind.is_baseline or kind.is_imported))
+        """Whether a model of that kind must be given by its ID. Some need no training first."""
+        return not (kind and (kind.is_baseline or kind.is_imported or kind.is_pretrained))
 
     def purpose(self, plan: Plan) -> str:
         """Name the task and the kind of model."""
@@ -88,7 +92,7 @@ def check_inherited_keys(plan: Plan, keys: Iterable[str]) -> None:
     for key in keys:
         wanted = getattr(plan.stored.job.data, key)
         given = getattr(plan.job.data, key)
-        if given != wanted or (key == "features" and list(given) != list(wanted or {})):
+        if given != wanted or (key == "features" and list(given or {}) != list(wanted or {})):
             raise JobError((f"data.{key}", "this comes from the stored model; remove it"))
 
 
@@ -153,10 +157,7 @@ def add_noisy_metrics(result: Result, plan: Plan, opened: Opened) -> None:
     if not plan.job.is_scored:
         return
     if plan.format >= 7 and plan.only_sums and not opened["metrics"].any():
-        result.warnings.append(
-            "There are no metrics, because the job was interrupted while it summed them, and a second try would have "
-            "spent their epsilon twice."
-        )
+        result.warnings.append(INTERRUPTED_METRICS)
         return
     metrics = noisy_metrics(plan, opened)
     result.metrics = metrics

@@ -3,16 +3,17 @@
 from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.sections import BaseJob, Privacy
 from mpc_service.contract.levels import fold
-from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.additions import addition_faults
 from mpc_service.contract.validation.expressions import expression_faults
 
 _MOST_BATCH_ROWS = 4096  # Without privacy.
+_LEAST_CLIP = 0.25  # For a table, whose gradients are in fixed point.
 
 
 def faults_of(job: BaseJob) -> Faults:
     """Find every key that is missing, has no use, or does not suit the others."""
-    task = TASKS[job.task]
+    task = task_of(job)
     data = job.data
     given = {f"data.{key}": value for key, value in data} | dict(job)
     given["training"] = job.training.model_dump(exclude_none=True)
@@ -32,6 +33,7 @@ def faults_of(job: BaseJob) -> Faults:
     yield from addition_faults(job)
     yield from _privacy_faults(job, job.privacy) if job.privacy else _exact_faults(job)
     yield from _gate_faults(job)
+    yield from _text_key_faults(job)
     if job.release == "none" and not job.trains:
         yield "release", "only a model that is being trained can stay as shares; name a recipient"
     if job.by_party and (data.split == "columns" or job.privacy or not job.is_scored):
@@ -57,6 +59,27 @@ def _privacy_faults(job: BaseJob, privacy: Privacy) -> Faults:
     for key in ("dropout", "class_weight"):
         if job.trains and getattr(job.model, key, None):
             yield f"model.{key}", "private training lacks this; remove it"
+
+
+def _text_key_faults(job: BaseJob) -> Faults:
+    """Refuse the keys of a language model where they have no use."""
+    data = job.data
+    if not data.label and job.model and job.model.id:  # This is checked once the stored model has given its label.
+        return
+    scoring = {"data.scored_rows": data.scored_rows}
+    if job.privacy:
+        scoring["privacy.tokens_per_unit"] = job.privacy.tokens_per_unit
+    if not (data.text_label and job.is_scored):
+        for key in filter(scoring.get, scoring):
+            yield key, "this is for the perplexity of a language model, which this job has none of; remove it"
+    if data.text_label:
+        return
+    if data.prompt:
+        yield f"data.features.{data.prompt}.encoder", "this is required; add it"
+    if job.training.steps:
+        yield "training.steps", "this is for kind: language; give training.epochs instead"
+    if (job.training.clip or _LEAST_CLIP) < _LEAST_CLIP:
+        yield "training.clip", f"it should be greater than or equal to {_LEAST_CLIP}"
 
 
 def _gate_faults(job: BaseJob) -> Faults:

@@ -12,8 +12,9 @@ from mpc_service.contract.members.roster import NOBODY
 from mpc_service.contract.models.layers import check_fit
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.roles import NEEDS_DEALER
+from mpc_service.contract.plan.texts import owner_bytes
 from mpc_service.contract.privacy.coalitions import check_colluders
-from mpc_service.contract.tasks import TASKS
+from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.formula_jobs import departure_from_formula
@@ -44,7 +45,7 @@ def check_plan(plan: Plan) -> None:
         check_plan(plan.propensity)
     _check_privacy(plan)
     _check_roles(plan)
-    TASKS[plan.job.task].check_plan(plan)
+    task_of(plan.job).check_plan(plan)
     if not set(plan.job.to_parties) <= set(plan.parties):
         raise JobError(("release", f"only the job's parties can receive the result: {', '.join(plan.parties)}"))
     _check_sizes(plan)
@@ -59,9 +60,10 @@ def check_memory(plan: Plan, node: str, memory: int) -> None:
     """Raise if the job cannot fit in a node's memory."""
     needed = _least_bytes(plan, node)
     if needed > memory:
+        less = " or a shorter model.context" if plan.job.data.text_label else ", smaller batches or fewer features"
         message = (
             f"the job needs at least {needed / 1e9:.2f} GB, and the limit at {node} is {memory / 1e9:.2f} GB; "
-            "use a smaller model, smaller batches or fewer features"
+            f"use a smaller model{less}"
         )
         raise JobError(("model", message))
 
@@ -72,6 +74,8 @@ def _least_bytes(plan: Plan, node: str) -> int:
     An owner holds its own rows, and a holder the pooled table. The whole core also holds a share and an opening of
     each value and its gradient.
     """
+    if plan.job.data.text_label and plan.rows_of(node):
+        return WORKER_BYTES + owner_bytes(plan)
     own_table = plan.rows_of(node) * (1 if plan.by_columns else plan.design.width) if plan.job.reads_rows else 0
     if node in plan.topology.input_only:
         return INPUT_WORKER_BYTES + 8 * own_table
@@ -198,7 +202,7 @@ def _check_privacy(plan: Plan) -> None:
         raise JobError(("training.mode", "no party can take gradients of linked or contributed rows; use shared"))
     if plan.model.is_federated and job.release != "analyst" and set(job.to_parties) != set(plan.parties):
         raise JobError(("training.mode", "every party learns a federated model; use shared, or change release"))
-    if job.model and data.group and not plan.model.is_federated:
+    if job.model and data.group and not plan.only_sums:
         message = "training on shares bounds single rows only; use federated training, which all parties learn"
         raise JobError(("privacy.unit", message))
 

@@ -29,6 +29,7 @@ _PLANNED_KEYS = {
     *(f"training.{key}" for key in ("iterations", "epochs", "batch_size", "learning_rate", "momentum")),
 }
 _PRIVATE_KEYS = {"privacy.sites", "privacy.rows_per_unit", "training.clip"}
+_TEXT_KEYS = {"data.scored_rows", "privacy.tokens_per_unit", "training.steps"}
 _BY_COLUMN = {("data", "features"), ("data", "label", "strata")}
 
 
@@ -202,7 +203,7 @@ def _has_its_features(asked: Job, features: list[str]) -> bool:
     """
     declared = list(asked.data.features or {})
     if not asked.statistics:
-        return (not declared and not asked.formula) or declared == features
+        return not (declared or asked.formula or asked.data.text_label) or declared == features
     # The columns of statistics need no declaring, and a bare count gets the party's name as its one column.
     named = [name for statistic in asked.statistics.values() for name in [*statistic.measured, statistic.by] if name]
     needed = set(map(fold, [*declared, *named])) or {PARTY}
@@ -237,6 +238,8 @@ def _open_keys(asked: Job, plan_format: int) -> set[Key]:
             keys.add("privacy.delta")
         if asked.privacy.unit:  # The job is valid only if the group is that unit.
             keys.add("data.group")
+    if asked.data.text_label:
+        keys |= _TEXT_KEYS
     if asked.model and asked.model.kind and kind_named(asked.model.kind).is_baseline:
         keys.add("model.id")
     return {tuple(key.split(".")) for key in keys}

@@ -27,4 +27,4 @@ def estimate_seconds(run: DryRun, parties: int, among: Sequence[Link], from_deal
     waiting = run.rounds * max(link.round_trip_seconds for link in among) / 2
     sending = (run.bytes - run.dealer_bytes) / parties / min(link.bytes_per_second for link in among)
     dealing = run.dealer_bytes / from_dealer.bytes_per_second if from_dealer else 0
-    return max(run.seconds + waiting + sending, dealing)
+    return max(run.seconds + (run.owner_seconds or 0) + waiting + sending, dealing)

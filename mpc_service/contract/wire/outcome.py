@@ -29,6 +29,7 @@ class DryRun(BaseModel):
     dealer_bytes: int
     seconds: float
     memory_bytes: int
+    owner_seconds: float | None = None  # What the busiest owner computes in the clear for a language model, besides.
     least: "DryRun | None" = None
 
 

@@ -104,6 +104,7 @@ class Quote(BaseModel):
     bytes: int = Field(description="On all links together.")
     memory_bytes: int = Field(description="An estimate, for each member that holds shares.")
     seconds: float | None = Field(description="An estimate, from the dry run's speed and the measured links.")
+    owner_seconds: float | None = Field(None, description="The part of that in which owners run a language model.")
     least: LeastCost | None = None
     privacy: Guarantee | None = None
     charges: dict[str, float] | None = Field(None, description="The epsilon that each party's budget would be charged.")

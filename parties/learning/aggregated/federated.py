@@ -11,8 +11,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.tasks.opening import outputs_of
 from parties.engine.aggregation import SecureSum
-from parties.engine.ring import Ring
+from parties.engine.ring import Ring, encode
 from parties.learning.inputs import Floats
 from parties.learning.local import descent
 from parties.learning.local.networks import ADAM_DECAYS
@@ -21,6 +22,7 @@ from parties.privacy import clipping
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
 
 _BLOCKS = 50  # Steps are recorded as spent a block ahead, so an interruption skips a fiftieth or two of them.
+_DIVERGED = "fault:diverged"
 
 
 class ClippedSums(Protocol):
@@ -38,34 +40,43 @@ class ClippedSums(Protocol):
         """
 
 
+class Schedule(NamedTuple):
+    """How the noisy sums move a model's parameters."""
+
+    divisor: float  # Turns a step's sum into its gradient.
+    rates: Floats  # The learning rate of each step.
+    weight_decay: Floats | float = 0
+    averaged_steps: range = range(0)  # The model is the mean of their parameters or, without any, the last step's.
+
+
 class Trained(NamedTuple):
     """The outcome of federated training, which every party knows."""
 
     parameters: Floats
-    peak: float  # The largest weight of any step. Weights that swing wildly can have a small mean.
+    has_diverged: bool  # Whether any step took a weight far out. Weights that swing wildly can have a small mean.
 
 
-def train(plan: Plan, model: ClippedSums, start: Floats, rows: float, progress: Progress, sums: SecureSum) -> Trained:
-    """Run the plan's steps from `start`, or from a checkpoint. `rows` is the noisy count of all training rows."""
+def train(
+    plan: Plan, model: ClippedSums, start: Floats, schedule: Schedule, progress: Progress, sums: SecureSum
+) -> Trained:
+    """Run the plan's steps from `start`, or from a checkpoint."""
     mechanism = AggregatedMechanism(plan, "steps", sums)
-    rate = plan.model.descent.learning_rate
     parameters = progress.saved.get("now", start)
     state = {name: progress.saved.get(name, np.zeros(())) for name in ("velocity", "square", "kept", "count", "peak")}
-    expected_batch = rows * mechanism.release.rate
-    decay = descent.weight_decay(plan)
     block = math.ceil(plan.model.steps / _BLOCKS)
     first = max(0, progress.spent - 1)
+    progress.report("training", min(first, plan.model.steps), plan.model.steps)
     for step in sums.session.alike(range(first, plan.model.steps), lambda _: 0):
         if (step - first) % block == 0:
             progress.save(step, progress.opened | state | {"now": parameters})
             progress.spend(1 + min(plan.model.steps, step + block))
         own_sum = model.clipped_sum(parameters, np.flatnonzero(mechanism.sample(model.units)))
         noisy_sum = mechanism.opened(own_sum, clipping.GRADIENT_SCALE)
-        gradient = noisy_sum / expected_batch + decay * parameters
-        parameters = parameters - rate * _direction(plan, state, gradient, step)
+        gradient = noisy_sum / schedule.divisor + schedule.weight_decay * parameters
+        parameters = parameters - schedule.rates[step] * _direction(plan, state, gradient, step)
         parameters = parameters.clip(-descent.LARGEST_WEIGHT, descent.LARGEST_WEIGHT)
         state["peak"] = np.maximum(state["peak"], np.abs(parameters).max())
-        if step in descent.averaged_steps(plan):
+        if step in schedule.averaged_steps:
             state["kept"] = state["kept"] + parameters
             state["count"] = state["count"] + 1
         progress.report("training", step + 1, plan.model.steps)
@@ -73,7 +84,21 @@ def train(plan: Plan, model: ClippedSums, start: Floats, rows: float, progress: 
         progress.save(plan.model.steps, progress.opened | state | {"now": parameters})
     if state["count"]:
         parameters = state["kept"] / state["count"]
-    return Trained(parameters, float(state["peak"]))
+    return Trained(parameters, bool(state["peak"] > descent.LARGEST_WEIGHT / 2))
+
+
+def known_shares(plan: Plan, known: dict[str, Floats], sums: SecureSum) -> dict[str, Ring]:
+    """Give this node's shares of the plan's outputs, from values that every party knows. Any other output is zero."""
+    layout = outputs_of(plan)
+    shares = {name: np.zeros(output.shape, np.int64) for name, output in layout.items()}
+    if sums.is_leader:
+        shares |= {name: encode(known[name], layout[name].precision) for name in layout if name in known}
+    return shares
+
+
+def divergence_shares(plan: Plan, sums: SecureSum) -> dict[str, Ring]:
+    """Give the shares that say only that training has diverged. The other values would then mean nothing."""
+    return known_shares(plan, {_DIVERGED: np.array(1.0)}, sums)
 
 
 def _direction(plan: Plan, state: Shares, gradient: Floats, step: int) -> Floats:

@@ -25,17 +25,26 @@ def noisy_metrics(plan: Plan, own: OwnRows | None, measure: Measure, sums: Secur
 
     If an earlier attempt may have released any of them, they are all zero, and the result has no metrics.
     """
-    reach = plan.model.steps + 2
-    if progress.spent >= reach:
+    if may_be_released(plan, progress):
         return np.zeros(outputs_of(plan)["metrics"].shape, np.int64)
     progress.report("evaluating", 0, 1)
     words = own_sums(plan, own, "holdout", measure, shape_of(plan.design), SUM_PRECISION)
-    sums.opened(np.zeros(1, np.int64))  # Waits for the slowest owner, so that an interruption until then costs nothing.
-    progress.spend(reach)
+    spend(plan, sums, progress)
     if plan.design.classes == 2:
         histogram = AggregatedMechanism(plan, "scores", sums).opened(words.sum(0), SUM_PRECISION)
         words = _of_two_classes(words, _ranks(histogram))
     return sums.shared(AggregatedMechanism(plan, "metrics", sums).noised(words.reshape(-1), SUM_PRECISION))
+
+
+def may_be_released(plan: Plan, progress: Progress) -> bool:
+    """Tell whether an earlier attempt has spent the metrics, so that no sum for them may be released again."""
+    return progress.spent >= plan.model.steps + 2
+
+
+def spend(plan: Plan, sums: SecureSum, progress: Progress) -> None:
+    """Record the metrics as spent, once the slowest owner has its sums. An interruption until then costs nothing."""
+    sums.wait_for_all()
+    progress.spend(plan.model.steps + 2)
 
 
 def _ranks(histogram: Floats) -> Floats:

@@ -11,13 +11,14 @@ import numpy as np
 
 from mpc_service.contract.models.cards import split_words
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
+from mpc_service.contract.privacy.mechanisms import SUM_PRECISION, releases_of
 from mpc_service.contract.stats.tabulation import tabulations
 from mpc_service.contract.tasks.opening import outputs_of
 from parties.engine.aggregation import SecureSum
-from parties.engine.ring import Ring, encode
+from parties.engine.ring import Ring
 from parties.learning.aggregated import federated
 from parties.learning.aggregated.holdout import noisy_metrics
+from parties.learning.aggregated.language import language_outputs
 from parties.learning.aggregated.network_gradients import NetworkGradients
 from parties.learning.inputs import Floats, Inputs
 from parties.learning.local import descent, measures
@@ -26,8 +27,6 @@ from parties.learning.local.noisy_scaling import noisy_scaling
 from parties.learning.local.progress import Progress
 from parties.learning.local.sums import own_sums
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
-
-_DIVERGED = "fault:diverged"
 
 
 def compute_sums(
@@ -39,6 +38,8 @@ def compute_sums(
     """
     if plan.job.statistics:
         return _statistics(plan, own, sums, progress)
+    if plan.job.data.text_label:
+        return language_outputs(plan, own, sums, progress, timed)
     return _training(plan, own, sums, progress, timed)
 
 
@@ -72,12 +73,16 @@ def _training(
     if not progress.spent:
         progress.save(0, progress.opened)
     gradients = NetworkGradients(plan, own, scaling)
+    schedule = federated.Schedule(
+        divisor=scaling.rows * releases_of(plan)["steps"].rate,
+        rates=np.full(plan.model.steps, plan.model.descent.learning_rate),
+        weight_decay=descent.weight_decay(plan),
+        averaged_steps=descent.averaged_steps(plan),
+    )
     with timed:
-        trained = federated.train(plan, gradients, descent.start(plan, stored), scaling.rows, progress, sums)
+        trained = federated.train(plan, gradients, descent.start(plan, stored), schedule, progress, sums)
 
-    has_diverged = trained.peak > descent.LARGEST_WEIGHT / 2
     known = {
-        _DIVERGED: np.array(has_diverged),
         "rows": np.array(scaling.rows),
         "means": scaling.means,
         "gains": scaling.inverse_scales,
@@ -86,13 +91,8 @@ def _training(
     for number, (weight, bias) in enumerate(descent.layers_of(plan, trained.parameters)):
         known |= {f"weight:{number}": weight, f"bias:{number}": bias}
 
-    layout = outputs_of(plan)
-    shares = {name: np.zeros(output.shape, np.int64) for name, output in layout.items()}
-    if sums.is_leader:
-        shares |= {name: encode(known[name], layout[name].precision) for name in layout if name in known}
+    shares = federated.known_shares(plan, known, sums)
     if plan.job.data.holdout:  # An outside dealer cannot tell whether training has diverged, so this runs either way.
         measure = functools.partial(gradients.metric_terms, trained.parameters)
         shares["metrics"] = noisy_metrics(plan, own.rows, measure, sums, progress)
-    if has_diverged:  # The other values then mean nothing.
-        return {name: share if name == _DIVERGED else np.zeros_like(share) for name, share in shares.items()}
-    return shares
+    return federated.divergence_shares(plan, sums) if trained.has_diverged else shares

@@ -1,6 +1,7 @@
 """What private training has in common, federated or on shares: one flat vector of parameters, and how it moves.
 
-The steps have momentum, and the model is the mean of those in the last quarter, which evens out much of the noise.
+For a table the steps have momentum, and the model is the mean of those in the last quarter, which evens out much of
+the noise.
 """
 
 import math

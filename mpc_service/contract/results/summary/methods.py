@@ -8,6 +8,7 @@ from mpc_service.contract.job.declarations import NO_TERM, BinaryLabel, NumberFe
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
+from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
@@ -28,6 +29,8 @@ def of_analysis(result: Result, plan: Plan) -> str:
     parts = [_rows(plan), _missing_values(plan), _clamping(result), _outcome(plan)] if plan.job.reads_rows else []
     if plan.job.statistics:
         parts.append(_statistics(result, plan))
+    elif plan.job.data.text_label:
+        parts += [_language_model(plan), _validation(result, plan)]
     elif plan.job.trains:
         parts += [_model(plan), _inference(result, plan), _heterogeneity(result, plan), _validation(result, plan)]
     else:
@@ -107,6 +110,8 @@ def _missing_values(plan: Plan) -> Iterator[str]:
         needed = ["an outcome", *(["a treatment"] if job.data.propensity else [])]
         needed += [f"a value of {own.column}" for own in job.data.numbers_by_role.values()]
         yield f"Rows without {_listed(needed, 'or')} were excluded."
+    if job.data.text_label:
+        return
     if job.statistics:
         yield "A missing value was left out of the statistics of its own column."
     elif job.imputes_multiply:
@@ -235,6 +240,26 @@ def _model(plan: Plan) -> Iterator[str]:
         )
     elif weights := data.numbers_by_role.get("weights"):
         yield f"The rows had the sampling weights in {weights.column}."
+
+
+def _language_model(plan: Plan) -> Iterator[str]:
+    job = plan.job
+    settings = plan.model.settings
+    what = f"to predict {required(job.data.label).column}" + (f" from {job.data.prompt}" if job.data.prompt else "")
+    adapter = f" with the adapter {plan.stored.id}" if plan.stored else ""
+    if job.trains:
+        yield (
+            f"The language model {settings.base}{adapter} was fine-tuned {what}, with LoRA of rank {settings.rank}, by "
+            f"federated DP-SGD in {_counted(plan.model.steps, 'step')} on Poisson samples of about "
+            f"{job.training.batch_size} rows, with gradients clipped to a norm of {job.training.clip:g}."
+        )
+    else:
+        examples = f", after {_counted(len(example_pairs(job)), 'public example')}" if settings.examples else ""
+        yield f"The language model {settings.base}{adapter} was prompted {what}{examples}."
+    yield f"Texts were cut into windows of {settings.context:,} tokens, with up to {settings.windows} read of a row."
+    if job.is_scored:
+        most = required(job.privacy).tokens_per_unit
+        yield f"Performance was the perplexity, in which a privacy unit weighed at most {most:,} tokens."
 
 
 def _forms(data: Data) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mpc_service.contract.job.design import level_name
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.texts import scoring_rate
 from mpc_service.contract.results.result import Metrics, Result
 from mpc_service.contract.results.summary.formatting import HIDDEN, NOT_AVAILABLE, count_text, percent_text
 from mpc_service.contract.results.summary.table import Layout, Line, Row, Table
@@ -18,11 +19,13 @@ _METRICS = {
     "concordance": ("concordance", ".3f"),
     "rmse": ("RMSE", ".5g"),
     "r2": ("R2", ".3f"),
+    "perplexity": ("perplexity", ".4g"),
     "brier": ("Brier score", ".3f"),
     "calibration_slope": ("calibration slope", ".2f"),
 }
 _MEANINGS = {
     "auc": "Beside the AUC is its 95% confidence interval.",
+    "perplexity": "A lower perplexity is better. Beside it is its 95% interval, which allows for the noise alone.",
     "brier": "The Brier score is the mean squared error of the predicted probabilities, so lower is better.",
     "calibration_slope": "The calibration slope is ideally 1. Below that, the predictions are too extreme.",
 }
@@ -72,6 +75,8 @@ def _metrics(pooled: Metrics, by_party: dict[str, Metrics | None], plan: Plan) -
         folds = "leaving out one site at a time" if plan.job.data.folds == "party" else f"in {pooled.folds} folds"
         title = f"Cross-validated performance, {folds}"
         notes.insert(0, "Each row was predicted by a fit that had not seen it.")
+    elif plan.job.data.text_label and scoring_rate(plan) < 1:
+        title = f"Performance on a sample of the {'held-out ' if plan.job.trains else ''}rows"
     else:
         title = f"Performance on {'the held-out' if plan.job.trains else 'all the'} rows"
     if plan.job.privacy:
@@ -87,6 +92,8 @@ def _metric_text(metrics: Metrics, key: str) -> str:
     text = format(value, _METRICS[key][1])
     if key == "auc" and metrics.auc_interval:
         return "{} ({:.3f} to {:.3f})".format(text, *metrics.auc_interval)
+    if key == "perplexity" and metrics.perplexity_interval:
+        return "{} ({:.4g} to {:.4g})".format(text, *metrics.perplexity_interval)
     return text
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mpc_service.contract.errors import required
 from mpc_service.contract.job.declarations import CONTRIBUTORS, PARTY, SurvivalLabel
 from mpc_service.contract.kinds import kind_named
+from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
@@ -97,6 +98,12 @@ def _target(plan: Plan) -> str:
     label = required(plan.model.card.job.data.label)
     if isinstance(label, SurvivalLabel):
         return f"The model is of the hazard of {label.event}, with the time in {label.column}."
+    if plan.job.data.text_label:
+        settings = plan.model.settings
+        adapter = f", with an adapter of rank {settings.rank}," if plan.job.trains or plan.stored else ""
+        prompt = f" from {plan.job.data.prompt}" if plan.job.data.prompt else ""
+        examples = f", after {len(example_pairs(plan.job))} public examples" if settings.examples else ""
+        return f"{settings.base}{adapter} predicts {label.column}{prompt}{examples}."
     names = class_names(plan)
     if len(names) == 2:
         return f"The model predicts {label.column}: {names[1]}, against {names[0]}."

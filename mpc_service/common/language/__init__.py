@@ -1,0 +1,1 @@
+"""Public causal language models: finding and pinning their files, loading them, and prompting them."""

@@ -1,0 +1,70 @@
+"""Draws the windows that are read of one privacy unit.
+
+A draw ignores whether the job uses a row. The work on a unit is therefore the same whatever an analyst's rules are.
+"""
+
+import random
+
+from mpc_service.common.language.windows import CHAT, Message, Prompter, Window, cut
+from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.job.resolved import ResolvedJob
+from mpc_service.contract.kinds.language import example_pairs
+from mpc_service.contract.models.adapters import Usage
+from parties.learning.inputs import TextRow
+
+_SAMPLE_CHAT = [Message(role="user", content="Hello."), Message(role="assistant", content="Good morning.")]
+
+
+class WindowDrawer:
+    """Cuts an owner's rows into windows as a job asks, after any of its public examples.
+
+    Attributes:
+        longest: The most tokens that a window can have.
+    """
+
+    def __init__(self, job: ResolvedJob, prompter: Prompter) -> None:
+        settings = required(job.model)
+        self._prompter = prompter
+        self._is_chat = Usage.of(job).form == "chat"
+        self._context = required(settings.context)
+        self._most_windows = required(settings.windows)
+        self._most_rows = required(job.privacy).rows_per_unit
+        if self._is_chat and not prompter.chat_turn(_SAMPLE_CHAT):
+            raise InputError("the base model's chat template cannot write a chat turn by turn; use another model")
+        self._examples = self._example_tokens(example_pairs(job))
+        self.longest = len(self._examples) + self._context
+        if self.longest > (positions := required(settings.pin).positions):
+            raise InputError(
+                f"the examples have {len(self._examples):,} tokens, and with model.context that passes the "
+                f"{positions:,} which the base model reads; give fewer examples, or lower model.context"
+            )
+
+    def draw(self, unit: list[TextRow], coins: random.Random) -> list[tuple[TextRow, list[Window]]]:
+        """Choose as many of a unit's rows, and of each one's windows, as the job's caps allow."""
+        rows = coins.sample(unit, min(len(unit), self._most_rows))
+        return [(row, self.windows(row, coins)) for row in rows]
+
+    def windows(self, row: TextRow, coins: random.Random) -> list[Window]:
+        """Choose among the windows of one row. An empty text has none."""
+        windows = [window for pair in self.pairs(row, coins) for window in cut(*pair, self._context)]
+        chosen = coins.sample(windows, min(len(windows), self._most_windows))
+        return [Window(self._prompter.after(self._examples, window.tokens), window.targets) for window in chosen]
+
+    def pairs(self, row: TextRow, coins: random.Random) -> list[tuple[list[int], list[int]]]:
+        """Give a row's tokens as prompts with their completions. A chat has a pair for some of its answers."""
+        if not row.text:
+            return []
+        if not self._is_chat:
+            return [(self._prompter.prompt(row.prompt), self._prompter.completion(row.text))]
+        messages = CHAT.validate_json(row.text)
+        answers = [place for place, message in enumerate(messages) if place and message.role == "assistant"]
+        chosen = coins.sample(answers, min(len(answers), self._most_windows))
+        return [turn for place in chosen if (turn := self._prompter.chat_turn(messages[: place + 1]))]
+
+    def _example_tokens(self, pairs: list[tuple[str, str]]) -> list[int]:
+        if not self._is_chat:
+            return self._prompter.examples(pairs)
+        messages = []
+        for prompt, answer in pairs:
+            messages += [Message(role="user", content=prompt), Message(role="assistant", content=answer)]
+        return self._prompter.chat(messages) if messages else []
