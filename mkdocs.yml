@@ -65,6 +65,7 @@ nav:
       - linkage.md
       - models.md
       - encoders.md
+      - language.md
       - python.md
       - r.md
       - console.md

@@ -1,6 +1,7 @@
 """The fixtures that all tests share, and the order in which a test process gets ready."""
 
 import contextlib
+import functools
 import gc
 import os
 import secrets
@@ -108,3 +109,11 @@ def databases(request):
 def pytest_collection_modifyitems(items):
     """Files that run whole consortia go first, so that none of them is left running alone at the end."""
     items.sort(key=lambda item: not {"Deployment", "Tab"} & vars(item.module).keys())
+
+
+@pytest.fixture(scope="session")
+def base_models(tmp_path_factory):
+    """base_models(family) is the folder of a tiny random language model. Tests that change one copy it first."""
+    from support.language import save_model
+
+    return functools.cache(lambda family="llama": save_model(tmp_path_factory.mktemp(family), family))

@@ -106,8 +106,8 @@ class Client(SubmissionCalls):
         Args:
             label: The column to predict, or a formula such as `"ill ~ age + sex"`. A formula's regression is fitted to
                 all rows, unless `data` has a `holdout`.
-            kind: The kind of model, such as `"trees"` or `"mlp"`. The default is a regression that suits the label.
-                For a formula, standard error says which.
+            kind: The kind of model, such as `"trees"`, `"mlp"` or `"language"`. The default is a regression that
+                suits the label. For a formula, standard error says which.
             dataset: The data set's name, which is needed if the parties offer more than one.
             features: The columns to learn from. By default the front end chooses them.
             epsilon: Train with differential privacy at this epsilon.
@@ -280,10 +280,14 @@ class Client(SubmissionCalls):
 def _column_job(dataset: Dataset, choices: Choices) -> dict[str, Any]:
     """Draft the job that predicts a column."""
     job: dict[str, Any] = YAML(typ="safe", pure=True).load(Drafter(dataset, choices.label).text(choices))
-    has_encoder = any("encoder" in feature for feature in job["data"]["features"].values())
-    if choices.features is None and not has_encoder:
+    features = job["data"].get("features")
+    if choices.features is None and features is not None and not any(map(_needs_declaring, features.values())):
         del job["data"]["features"]  # The front end then chooses, and its warnings name what it leaves out.
     return job
+
+
+def _needs_declaring(feature: dict[str, Any]) -> bool:
+    return feature["type"] in ("text", "image")
 
 
 def _wait(own_id: str, statuses: Iterator[JobStatus], cancel: Callable[[str], object], progress: bool) -> JobStatus:

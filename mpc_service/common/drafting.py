@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.job.base_models import USUAL_BASE, USUAL_CHAT_BASE
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Column, Schema, marks_among_numbers, pooled_type
 from mpc_service.contract.kinds import KINDS, kinds_for
@@ -15,6 +16,8 @@ from mpc_service.contract.wire.views import Dataset
 
 _ROWS_FOR_EACH_INPUT = 30  # With fewer, a logistic regression often has no finite fit.
 _ENCODERS = {"text": {"encoder": "minilm"}, "image": {"encoder": "dinov2"}}
+_CHAT_LABEL = "messages"
+_TEXT_LABELS = (_CHAT_LABEL, "completion", "text")
 _PLAIN_SCALAR = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)[A-Za-z][\w.-]*")  # Needs no quotes in YAML.
 
 _Columns = dict[str, list[Column]]  # For each name, the column as each party that has it publishes it.
@@ -63,6 +66,16 @@ class Drafter:
         types = ("number", "category", "array", *_ENCODERS)
         return [name for name, copies in self._columns.items() if _type(copies) in types]
 
+    @property
+    def texts(self) -> list[str]:
+        """The columns that a language model can read. Its likeliest labels, by their usual names, come first."""
+        usable = [name for name, copies in self._columns.items() if _type(copies) in ("text", "category")]
+        return sorted(usable, key=lambda name: (fold(name) not in _TEXT_LABELS, _type(self._columns[name]) != "text"))
+
+    def usual_prompt(self, label: str) -> list[str]:
+        """Choose a language model's default features: the column that is called prompt, if there is one."""
+        return [name for name in self.texts if fold(name) == "prompt" and fold(label) not in ("prompt", _CHAT_LABEL)]
+
     def usual_features(self, label: str) -> list[str]:
         """Choose the default features: texts and images only if there is nothing else, since a text is often a name.
 
@@ -81,7 +94,29 @@ class Drafter:
 
     def text(self, choices: Choices) -> str:
         """Write the job in YAML, with comments."""
-        return "".join(f"{line}\n" for line in self._lines(choices))
+        is_language = choices.kind in KINDS and KINDS[choices.kind].is_pretrained
+        lines = self._language_lines(choices) if is_language else self._lines(choices)
+        return "".join(f"{line}\n" for line in lines)
+
+    def _language_lines(self, choices: Choices) -> Iterator[str]:
+        label = self._find(choices.label, self.texts, "learnt as text")
+        is_chat = fold(label) == _CHAT_LABEL
+        prompts = self.usual_prompt(label) if choices.features is None else choices.features
+        features = [self._find(name, self.texts, "a prompt") for name in prompts if fold(name) != fold(label)]
+
+        yield "task: train"
+        yield "data:"
+        yield f"  dataset: {_yaml(self._dataset.name)}"
+        yield f"  label: {_yaml({'column': label, 'type': 'chat' if is_chat else 'text'})}"
+        yield "  holdout: 0.05  # Kept for the perplexity."
+        if features:
+            yield "  features:"
+            yield from (f"    {_yaml(name)}: {{type: text}}" for name in features)
+        yield "model:"
+        yield f"  kind: {choices.kind}"
+        yield f"  base: {USUAL_CHAT_BASE if is_chat else USUAL_BASE}"
+        if privacy := self.privacy(choices.epsilon):
+            yield f"privacy: {_yaml(privacy)}"
 
     def _lines(self, choices: Choices) -> Iterator[str]:
         label = self._label(self._find(choices.label, self.labels, "learnt"), choices)

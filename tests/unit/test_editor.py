@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from support.cluster import enrol_with_data
 from support.in_process import InProcess
+from support.language import restaurants
 
 from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.common.pages.serving import Fields
@@ -27,6 +28,7 @@ def consortium(tmp_path_factory):
     table = pd.DataFrame({name: random.integers(0, 2, 200) for name in ("ill", "smoker")})
     table = table.assign(age=random.normal(60, 9, 200), weeks=random.integers(1, 50, 200))
     table = table.assign(stage=random.integers(0, 3, 200), **{MARKUP: random.uniform(1, 2, 200)})
+    table = table.assign(prompt=restaurants(200).prompt, text=restaurants(200).text)
     homes = enrol_with_data(tmp_path_factory.mktemp("editor"), table, table)
     with InProcess(homes, Settings(), SYSTEM_CLOCK) as made:
         yield made
@@ -110,6 +112,18 @@ def test_it_writes_a_valid_job_of_each_kind_with_every_field_that_was_filled_in(
         for key in name.removeprefix("own.").split("."):
             value = value[key]
         assert (", ".join(map(str, value)) if isinstance(value, list) else str(value)) == typed
+
+
+def test_it_writes_the_jobs_of_a_language_model(consortium, monkeypatch):
+    monkeypatch.setattr("mpc_service.frontend.submission.check_memory", lambda *_: None)
+    editor = Editor(consortium).fill({"own.model": "language"})
+    assert "gradients reveal" in editor.faults[0]
+    job = editor.fill({"privacy.epsilon": "3", "own.training.steps": "5"}).valid
+    assert (job["data"]["label"]["column"], job["data"]["features"]) == ("text", {"prompt": {"type": "text"}})
+    assert job["training"] == {"steps": 5}
+    editor.fill({"own.task": "evaluate"}).fill({"own.model.examples": "{Mill: A mill.}", "own.feature": []})
+    assert "documents have no prompts" in editor.faults[0]
+    assert editor.fill({"own.feature": ["prompt"]}).valid["model"]["examples"] == {"Mill": "A mill."}
 
 
 def test_it_writes_every_statistic_in_one_job(consortium):

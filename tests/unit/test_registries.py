@@ -13,6 +13,7 @@ from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.job.sections import ModelSettings, TaskName
 from mpc_service.contract.kinds import KINDS
+from mpc_service.contract.kinds.base import TableKind
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.validation.draft import Job
 from mpc_service.frontend.models import brought_models
@@ -24,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_each_kind_and_each_task_has_both_its_halves():
-    assert LEARNERS.keys() == KINDS.keys()
+    assert LEARNERS.keys() == {name for name, kind in KINDS.items() if isinstance(kind, TableKind)}
     assert RUNNERS.keys() == TASKS.keys() == set(typing.get_args(TaskName))
 
 

@@ -73,7 +73,9 @@ _SMOLLM2 = Pin(
 _SMOLLM2_INSTRUCT = _SMOLLM2.model_copy(
     update={"digest": "3c904ae70856d6ad570e503e27b877d565295778309b534bbde46ab8311d0acf", "chat": True}
 )
+USUAL_BASE = "HuggingFaceTB/SmolLM2-135M"  # What a draft names.
+USUAL_CHAT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KNOWN_BASES = {
-    "HuggingFaceTB/SmolLM2-135M": KnownBase("93efa2f097d58c2a74874c7e644dbc9b0cee75a2", _SMOLLM2),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": KnownBase("12fd25f77366fa6b3b4b768ec3050bf629380bac", _SMOLLM2_INSTRUCT),
+    USUAL_BASE: KnownBase("93efa2f097d58c2a74874c7e644dbc9b0cee75a2", _SMOLLM2),
+    USUAL_CHAT_BASE: KnownBase("12fd25f77366fa6b3b4b768ec3050bf629380bac", _SMOLLM2_INSTRUCT),
 }

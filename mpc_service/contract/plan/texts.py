@@ -7,12 +7,13 @@ from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.plan.plan import Plan
 
 CHARACTERS_PER_TOKEN = 4  # A rule of thumb for English, which only estimates use.
+PERPLEXITY_SUMS = 4  # `contract.results.perplexity` says what they are.
 _LIBRARY_BYTES = 300_000_000  # transformers, peft and a tokenizer.
 
 
 def loss_cap(plan: Plan) -> float:
-    """Give the cap on a privacy unit's mean token loss in the perplexity: 1 nat more than guessing at random has."""
-    return 1 + math.log(required(plan.model.settings.pin).vocabulary)
+    """Give the cap on a privacy unit's mean token loss in the perplexity: 2 nats more than guessing at random has."""
+    return 2 + math.log(required(plan.model.settings.pin).vocabulary)
 
 
 def scorable_rows(plan: Plan) -> float:

@@ -206,5 +206,5 @@ def _text_norms(plan: Plan) -> dict[str, _RowNorm]:
     if plan.job.trains:
         norms["steps"] = _RowNorm(math.inf, plan.model.clipping_norm)
     if plan.job.is_scored:
-        norms["metrics"] = _RowNorm(math.inf, math.sqrt(2 + MINOR_WEIGHT**2))
+        norms["metrics"] = _RowNorm(math.inf, math.sqrt(2 + 2 * MINOR_WEIGHT**2))
     return norms

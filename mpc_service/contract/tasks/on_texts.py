@@ -4,8 +4,9 @@ from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.kinds.base import TableRows
 from mpc_service.contract.models.cards import FIXED_KEYS, Opened, Output
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.texts import PERPLEXITY_SUMS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
-from mpc_service.contract.results.perplexity import noisy_perplexity, perplexity_note
+from mpc_service.contract.results.perplexity import noisy_perplexity, perplexity_notes
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.tasks.with_model import INTERRUPTED_METRICS, ModelTask, add_model, check_inherited_keys
 
@@ -33,7 +34,7 @@ class _TextTask(ModelTask):
 
     def outputs(self, plan: Plan) -> dict[str, Output]:
         """Lay out the sums of the perplexity, and any new adapter."""
-        outputs = {"metrics": Output((3,), SUM_PRECISION)} if plan.job.is_scored else {}
+        outputs = {"metrics": Output((PERPLEXITY_SUMS,), SUM_PRECISION)} if plan.job.is_scored else {}
         if plan.job.trains:
             outputs |= {"fault:diverged": Output(()), **plan.model.shape.findings}
         return outputs
@@ -65,7 +66,7 @@ class _TextTask(ModelTask):
             return
         result.metrics = noisy_perplexity(plan, opened["metrics"])
         if result.metrics:
-            result.warnings.append(perplexity_note(plan))
+            result.warnings += perplexity_notes(plan, opened["metrics"])
         else:
             result.warnings.append(
                 "The scored tokens are too few beside the noise to give a perplexity. Score or hold out more rows or, "

@@ -118,19 +118,39 @@ class AnalysisChoices:
     @property
     def has_formula(self) -> bool:
         """Whether a formula says that, in place of a label and features."""
-        return self.has_new_model and self._prefers_formula
+        return self.has_new_model and self._prefers_formula and not self.reads_texts
+
+    @property
+    def reads_texts(self) -> bool:
+        """Whether the new model is a language model."""
+        return bool(self.named_kind and self.named_kind.is_pretrained)
+
+    @property
+    def label_options(self) -> list[str]:
+        """The columns that the model could predict."""
+        return self._drafter.texts if self.reads_texts else self._drafter.labels
+
+    @property
+    def feature_options(self) -> list[str]:
+        """The columns that it could learn from."""
+        columns = self._drafter.texts if self.reads_texts else self._drafter.features
+        return [name for name in columns if name != self.label]
 
     @property
     def label(self) -> str:
         """The column to predict, for a job without a formula."""
         chosen = self.fields.get("label", "")
-        return chosen if chosen in self._drafter.labels else next(iter(self._drafter.labels), "")
+        if self._has_just_chosen_texts:
+            chosen = ""
+        return chosen if chosen in self.label_options else next(iter(self.label_options), "")
 
     @property
     def features(self) -> list[str]:
         """The ticked columns. A change of label resets them to the usual ones."""
-        if self.fields.get("drafted_label") == self.label:
+        if self.fields.get("drafted_label") == self.label and not self._has_just_chosen_texts:
             return self.fields.getlist("feature")
+        if self.reads_texts:
+            return self._drafter.usual_prompt(self.label)
         return self._drafter.usual_features(self.label)
 
     @cached_property
@@ -152,6 +172,11 @@ class AnalysisChoices:
         describes_survival = any(statistic.kind.is_of_label for statistic in self.statistics)
         return Subject(self.task, kind, self.has_formula, learns_survival or describes_survival, self._is_in_study)
 
+    @property
+    def _has_just_chosen_texts(self) -> bool:
+        """Whether the form's label and features are still those that it showed for a table."""
+        return self.reads_texts and self.fields.get("drafted_model", self.model) != self.model
+
     def _statistic(self, prefix: str) -> ChosenStatistic:
         """Read one statistic, with as many columns as its kind takes."""
         kind = STATISTICS[self.fields[f"{prefix}.kind"]]
@@ -169,6 +194,8 @@ class AnalysisChoices:
     def _can_start_from(task: ModelTask, kind: ModelKind) -> bool:
         if kind.is_baseline:
             return task.name == "evaluate"
+        if kind.is_pretrained:
+            return task.name in ("train", "evaluate")
         return not task.needs_stored_model(kind)
 
 

@@ -14,7 +14,7 @@ from mpc_service.frontend import job_routes
 from mpc_service.frontend.console.comparison import run_name, side_by_side
 from mpc_service.frontend.console.pages import page
 from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
-from mpc_service.frontend.model_routes import download_model
+from mpc_service.frontend.model_routes import download_adapter, download_model
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import TokenRow
 
@@ -49,6 +49,7 @@ def show_job(job_id: Id, token: Caller, service: TheService) -> Response:
         job=status,
         model=result.model,
         has_model=has_model,
+        is_adapter=bool(plan.job.data.text_label),
         heading=summary.heading(result),
         body=result_html(result),
     )
@@ -63,6 +64,7 @@ def cancel_job(job_id: Id, token: Caller, service: TheService) -> Response:
 
 router.get("/jobs/{job_id}/result.json")(job_routes.get_result)
 router.get("/models/{model_id}/model.onnx")(download_model)
+router.get("/models/{model_id}/adapter.zip")(download_adapter)
 
 
 @router.get("/jobs/{job_id}/report.html")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from mpc_service.contract.errors import JobError
+from mpc_service.contract.job.base_models import USUAL_BASE
 from mpc_service.contract.job.parsing import load_document
 from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.kinds.base import ModelKind
@@ -47,6 +48,11 @@ class Subject(NamedTuple):
     def trains_network(self) -> bool:
         """Whether the job trains layers that are no regression, and so by gradient descent."""
         return self.task.name == "train" and isinstance(self.kind, LayeredKind) and not self.fits_regression
+
+    @property
+    def reads_texts(self) -> bool:
+        """Whether the job's new model is a language model."""
+        return bool(self.kind and self.kind.is_pretrained)
 
     def has_no_use_for(self, key: str) -> bool:
         """Tell whether the task refuses this key, or the section that it is in."""
@@ -135,8 +141,16 @@ def _network(subject: Subject) -> bool:
     return subject.trains_network
 
 
-def _trains(subject: Subject) -> bool:
-    return subject.task.name == "train"
+def _language(subject: Subject) -> bool:
+    return subject.reads_texts
+
+
+def _descends(subject: Subject) -> bool:
+    return subject.trains_network or subject.reads_texts
+
+
+def _trains_on_table(subject: Subject) -> bool:
+    return subject.task.name == "train" and not subject.reads_texts
 
 
 # What a whole study has once, and a single job has for itself.
@@ -222,7 +236,13 @@ _WEIGHTS = Group(
             example="10",
             applies=_regression,
         ),
-        Setting("data.group", "Clusters", "column", "The column that names a person of several rows.", applies=_trains),
+        Setting(
+            "data.group",
+            "Clusters",
+            "column",
+            "The column that names a person of several rows.",
+            applies=_trains_on_table,
+        ),
         Setting(
             "data.exposure.column",
             "Exposure",
@@ -240,16 +260,20 @@ _VALIDATION = Group(
             "The part of the rows to hold out",
             hint="By default 0.2, but 0 for a regression with a formula.",
         ),
-        Setting("data.folds", "Folds", hint="A number, or party to leave each site out in turn.", applies=_trains),
-        _switch("by_party", "Metrics for each party too"),
+        Setting(
+            "data.folds", "Folds", hint="A number, or party to leave each site out in turn.", applies=_trains_on_table
+        ),
+        Setting("data.scored_rows", "About how many rows to score", example="1000", applies=_language),
+        _switch("by_party", "Metrics for each party too")._replace(applies=lambda subject: not subject.reads_texts),
     ],
 )
 _TRAINING = Group(
     "Training",
     [
         Setting("training.epochs", "Epochs", applies=_network),
-        Setting("training.batch_size", "Batch size", applies=_network),
-        Setting("training.learning_rate", "Learning rate", applies=_network),
+        Setting("training.steps", "Steps", applies=_language),
+        Setting("training.batch_size", "Batch size", applies=_descends),
+        Setting("training.learning_rate", "Learning rate", applies=_descends),
     ],
 )
 _SCOPE = Group(
@@ -279,8 +303,17 @@ _MODEL_KEYS = {
         Setting("model.convolutions", "Convolutions", "values", example="{channels: 16, kernel: 3}"),
         Setting("model.examples", "Examples of each class", example="{spam: [Win a prize], ham: [See you at six]}"),
         Setting("model.file", "The ONNX file", "file"),
+        Setting("model.base", "The base model", "text", "Each owner's policy must list it.", USUAL_BASE),
+        Setting("model.pin", "Its pin", hint="As `mpc-party base-model` prints it. SmolLM2-135M needs none."),
     ]
 }
+_FEW_SHOTS = Setting(
+    "model.examples",
+    "Public examples",
+    hint="Each prompt with its completion.",
+    example="{Hello: Good morning}",
+    applies=lambda subject: subject.task.name == "evaluate",
+)
 
 
 def applicable(settings: list[Setting], subject: Subject) -> list[Setting]:
@@ -301,6 +334,9 @@ def _model_settings(subject: Subject) -> Iterator[Setting]:
     if not subject.kind:
         return
     for key in subject.kind.keys:
+        if key == "examples" and subject.reads_texts:
+            yield _FEW_SHOTS
+            continue
         if known := _MODEL_KEYS.get(f"model.{key}"):
             yield known
             continue
@@ -310,7 +346,7 @@ def _model_settings(subject: Subject) -> Iterator[Setting]:
             yield setting._replace(syntax="choice", options=options)
         else:
             yield setting._replace(example=str(subject.kind.defaults.get(key, "")))
-    yield Setting("model.l2", "Ridge penalty", hint="0 is none.", applies=_trains)
+    yield Setting("model.l2", "Ridge penalty", hint="0 is none.", applies=_trains_on_table)
 
 
 def _literals(annotation: object) -> list[str]:

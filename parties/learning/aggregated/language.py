@@ -7,8 +7,8 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.cards import count_of
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.texts import PERPLEXITY_SUMS
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
-from mpc_service.contract.tasks.opening import outputs_of
 from parties.engine.aggregation import SecureSum
 from parties.engine.ring import Ring
 from parties.learning.aggregated import federated, holdout
@@ -28,7 +28,7 @@ class _NoTexts:
         return np.zeros(len(parameters), np.int64)
 
     def scored_sum(self, parameters: Floats, units: Ring, report: Report) -> Ring:
-        return np.zeros(3, np.int64)
+        return np.zeros(PERPLEXITY_SUMS, np.int64)
 
 
 def language_outputs(
@@ -73,7 +73,7 @@ def _noisy_perplexity_sums(
     plan: Plan, texts: TextSums, parameters: Floats, sums: SecureSum, progress: Progress
 ) -> Ring:
     if holdout.may_be_released(plan, progress):
-        return np.zeros(outputs_of(plan)["metrics"].shape, np.int64)
+        return np.zeros(PERPLEXITY_SUMS, np.int64)
     progress.report("evaluating", 0, 100)
     mechanism = AggregatedMechanism(plan, "metrics", sums)
     words = texts.scored_sum(parameters, np.flatnonzero(mechanism.sample(texts.scorable_units)), progress.report)

@@ -13,7 +13,7 @@ import torch
 from mpc_service.common.language.windows import Window
 from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.texts import loss_cap
+from mpc_service.contract.plan.texts import PERPLEXITY_SUMS, loss_cap
 from mpc_service.contract.privacy.mechanisms import MINOR_WEIGHT, SUM_PRECISION
 from parties.engine.ring import Ring
 from parties.learning.inputs import Floats, OwnTexts, TextRow
@@ -67,7 +67,7 @@ class LanguageSums:
     def scored_sum(self, parameters: Floats, units: Ring, report: Report) -> Ring:
         """Sum the terms of the perplexity over these scorable units. `contract.results.perplexity` reads them."""
         self._network.load(parameters)
-        total = np.zeros(3, np.int64)
+        total = np.zeros(PERPLEXITY_SUMS, np.int64)
         for done, unit in enumerate(units):
             report("evaluating", 100 * done // len(units), 100)  # A count would tell how many units were sampled.
             total += np.trunc(self._perplexity_terms(self._texts.scorable[unit]) * 2.0**SUM_PRECISION).astype(np.int64)
@@ -90,7 +90,8 @@ class LanguageSums:
         weight = min(1, tokens / required(privacy.tokens_per_unit))
         part_of_cap = loss / max(tokens, 1) / loss_cap(self._plan)
         part_of_cap = min(max(part_of_cap, 0), 1) if math.isfinite(part_of_cap) else 1
-        return np.array([weight * (2 * part_of_cap - 1), weight, MINOR_WEIGHT * rows / privacy.rows_per_unit])
+        counts = MINOR_WEIGHT * np.array([rows / privacy.rows_per_unit, part_of_cap == 1])
+        return np.array([weight * (2 * part_of_cap - 1), weight, *counts])
 
     def _try_longest_window(self) -> None:
         """Run out of memory now, if at all. Later it would be after a charge, and would tell of a long text."""
