@@ -22,7 +22,7 @@ LIBRARY_TESTS := \
 	tests/system/test_client.py::test_a_model_behaves_as_scikit_learns_do \
 	tests/system/test_encoders.py::test_the_exported_model_predicts_from_raw_text_as_the_nodes_do
 
-.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies stubs check-stubs lock lock-conda
+.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language stubs check-stubs lock lock-conda
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -87,6 +87,9 @@ bench-tables: .venv/ready
 
 bench-topologies: .venv/ready
 	$(BIN)/python benchmarks/topologies.py $(BENCH_FLAGS)
+
+bench-language: .venv/ready
+	$(BIN)/python benchmarks/language.py $(MPC_TEST_DATA) $(BENCH_FLAGS)
 
 stubs: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \

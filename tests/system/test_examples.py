@@ -33,6 +33,14 @@ def test_filters_hide_no_membership():
     assert found.refusals == 1
 
 
+@pytest.mark.data
+@pytest.mark.timeout(1800)
+def test_a_language_model_gives_up_its_secrets_unless_it_is_private():
+    found = run("leaks/language")
+    assert found.plain > 0.75 * found.SECRETS
+    assert found.private == 0
+
+
 @pytest.mark.slow
 def test_hospitals_by_rows():
     assert run("hospitals_by_rows").accuracy > 0.85

@@ -65,7 +65,6 @@ def test_a_job_that_cannot_run_is_refused_with_its_cause(change, message):
     ("data", "message"),
     [
         ({"features": {"age": {"type": "number"}}}, "at most one: the prompt"),
-        ({"holdout": {"column": "age", "at_least": 70}}, "would show whom a rule holds out"),
         ({"split": "columns", "id": "person"}, "must have its texts whole"),
         ({"derive": {"prompt": "age + 1"}}, "cannot be derived"),
         ({"holdout": 0, "scored_rows": 10}, "data.scored_rows: this is for the perplexity"),
@@ -88,6 +87,11 @@ def test_other_kinds_refuse_its_keys(change, message):
     job = {"data": {"label": {"column": "age", "type": "number"}}, "model": {"kind": "linear"}}
     with pytest.raises(JobError, match=message):
         validated(Job, job | {"privacy": {"epsilon": 1}} | change)
+
+
+def test_a_rule_cannot_choose_the_holdout():
+    with pytest.raises(JobError, match="would show whom a rule holds out"):
+        validated(Job, language_job(MODEL, data={"holdout": {"column": "age", "at_least": 70}}))
 
 
 def test_examples_can_only_be_written_in_the_job():
