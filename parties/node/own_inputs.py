@@ -69,7 +69,7 @@ def _text_sums(home: Home, request: Request, effort: EmbeddingOptions, canaries:
         planted = [canary for canary in plant(home, plan.id, request.secret, canaries) if canary.is_planted]
         texts.training.extend([canary_row(plan.job, canary.name, canary.pin)] for canary in planted)
     effort.report("loading the model", 0, 1)
-    return LanguageSums(plan, texts, effort.device, random.SystemRandom())
+    return LanguageSums(plan, texts, effort.device, random.SystemRandom(), effort.threads)
 
 
 def public_model(home: Home, plan: Plan) -> Index | None:

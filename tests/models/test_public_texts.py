@@ -39,9 +39,8 @@ def test_the_private_adapter_predicts_the_test_texts_and_stock_peft_gives_its_lo
         (tmp_path / name).write_bytes(content)
     stock = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path, dtype="float32").eval()
     ours = AdaptedNetwork(plan.job)
-    ours.load(
-        torch.cat([torch.tensor(own).flatten() for own in trained_values(plan.model.settings, files).values()]).numpy()
-    )
+    matrices = trained_values(plan.model.settings, files).values()
+    ours.load(torch.cat([torch.tensor(own).flatten() for own in matrices]).numpy())
     prompter = ours.generator.prompter
 
     losses = []

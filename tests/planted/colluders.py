@@ -53,15 +53,15 @@ FAULTS = [
     Fault(
         "sums: a resumed job releases its holdout again",
         f"{_AGGREGATED}/holdout.py",
-        "if progress.spent >= reach:",
+        "if may_be_released(plan, progress):",
         "if False:",
         "unit/test_aggregated.py::test_a_resumed_job_sends_no_sum_twice[5]",
     ),
     Fault(
         "sums: a model that has diverged is given out",
         f"{_AGGREGATED}/program.py",
-        "if has_diverged:",
-        "if False:",
+        "if trained.has_diverged else",
+        "if False else",
         "unit/test_aggregated.py::test_training_that_diverges_gives_nothing_but_its_flag",
     ),
 ]

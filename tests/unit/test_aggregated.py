@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support.cluster import plan_of
+from support.language import language_job
 from support.oracles import job, private, statistics
 
+from mpc_service.contract.job.base_models import USUAL_BASE
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.plan.outputs import SALT_BYTES
 from mpc_service.contract.privacy.mechanisms import releases_of
@@ -46,10 +48,10 @@ class Node:
         self.waited_at = None
         self._killed_at = None
 
+    def wait_for_all(self):
+        self.waited_at = self.spent
+
     def opened(self, own):
-        if not own.any():  # The nodes only wait for each other.
-            self.waited_at = self.spent
-            return own
         self.sent.append(self.spent)
         if len(self.sent) == self._killed_at:
             raise KilledError
@@ -83,6 +85,19 @@ def test_each_sum_is_recorded_as_spent_before_it_leaves():
     assert {name: share.shape for name, share in shares.items()} == {
         name: output.shape for name, output in outputs_of(node.plan).items()
     }
+
+
+def test_a_language_model_spends_nothing_until_all_have_loaded_it_and_sends_no_sum_twice():
+    texts = Schema(rows=500, columns={"text": Column(type="text")})
+    spec = language_job({"kind": "language", "base": USUAL_BASE, "rank": 1}, "documents")
+    plan = plan_of(spec, {party: {"data": texts} for party in OFFERS})
+    for killed_at, has_metrics in [(2, True), (5, False)]:
+        node = Node(plan)
+        with pytest.raises(KilledError):
+            node.attempt(killed_at)
+        assert node.waited_at == (0 if has_metrics else 5)
+        assert node.attempt()["metrics"].any() == has_metrics
+        assert node.sent == [2, 3, 4, 5, 6]  # Four steps, and the perplexity.
 
 
 @pytest.mark.parametrize("killed_at", [3, 4, 5, 6])

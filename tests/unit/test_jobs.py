@@ -46,7 +46,7 @@ def test_json_from_a_windows_editor_is_the_same_job():
         ("[0, 120]", "[0, 1e300]", r"data.features.age.range: .*could overflow"),
         ("[0, 120]", "[0, .inf]", r"data.features.age.range.1: .*finite"),
         ("type: number", "type: integer", r"data.features.age.type: set it to number, category, array, text or image"),
-        ("logistic", "forest", r"model.kind: .*'linear', 'logistic', .* 'trees', .* or 'nearest'"),
+        ("logistic", "forest", r"model.kind: .*'linear', 'logistic', .* 'trees', .* or 'language'"),
         ("logistic", "linear", r"model: kind linear cannot learn a binary label; use logistic or trees"),
         ("l2: 1e-3", "hidden: [4]", r"model.hidden: this belongs to kind: mlp or cnn"),
         ("[yes]", "[' no']", r"data.label: a value is listed twice"),

@@ -26,10 +26,11 @@ from parties.privacy.clipping import clipped_words
 class LanguageSums:
     """Provides `inputs.TextSums` from this party's own texts. `coins` draws their rows and windows."""
 
-    def __init__(self, plan: Plan, texts: OwnTexts, device: str, coins: random.Random) -> None:
+    def __init__(self, plan: Plan, texts: OwnTexts, device: str, coins: random.Random, threads: int = 1) -> None:
         self._plan = plan
         self._texts = texts
         self._coins = coins
+        torch.set_num_threads(threads)
         try:
             self._network = AdaptedNetwork(plan.job, device)
             self._prompter = self._network.generator.prompter
