@@ -1,7 +1,7 @@
 """Install Python and torch's CPU build from conda-forge, or lock their versions.
 
-PyPI's torch for Linux requires CUDA, which the image omits. The installer here is rattler, the conda project's library for
-solving and installing environments. It comes from PyPI, so a build needs neither conda nor micromamba.
+PyPI's torch for Linux requires CUDA, which the image omits. The installer here is rattler, the conda project's library
+for solving and installing environments. It comes from PyPI, so a build needs neither conda nor micromamba.
 """
 
 import argparse

@@ -185,9 +185,13 @@ class CatalogueCalls:
             return {"file": self._uploaded(model["file"], folder)}
         if not isinstance(base, str) or model.get("pin") or base in KNOWN_BASES:
             return {}
-        from mpc_service.common.language.files import locate, pin_of  # Most jobs need none of its libraries.
+        from mpc_service.common.language.files import (  # Most jobs need none of its libraries.
+            locate,
+            named_folder,
+            pin_of,
+        )
 
-        if (folder / base).is_dir():
+        if (folder / base).is_dir() and not named_folder(base):
             base = str((folder / base).resolve())
         try:
             return {"base": base, "pin": pin_of(base, locate(base)).model_dump()}

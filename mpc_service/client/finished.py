@@ -224,7 +224,7 @@ class Finished:
             adapter_folder.mkdir(exist_ok=True)
             for name, content in adapters.unzipped(self.adapter).items():
                 (adapter_folder / name).write_bytes(content)
-        if self.made_up or not self.adapter:
+        if (self.made_up or not self.adapter) and (path / adapters.FOLDER / adapters.USAGE_FILE).exists():
             set_aside(path / adapters.FOLDER)
         return write_files(path, self.result, self.made_up) if report else []
 

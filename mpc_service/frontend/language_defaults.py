@@ -8,7 +8,7 @@ from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds import kind_named
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.texts import CHARACTERS_PER_TOKEN
+from mpc_service.contract.plan.texts import CHARACTERS_PER_TOKEN, step_divisor
 from mpc_service.contract.privacy.mechanisms import noise_standard_deviation
 
 _SCORED_ROWS = 1000
@@ -36,13 +36,16 @@ def with_language_defaults(job: ResolvedJob, rows: int) -> tuple[ResolvedJob, li
 
     notes = [
         f"A text of more than {settings.context:,} tokens is cut into windows (model.context), and {settings.windows} "
-        "of those are drawn whenever its row is (model.windows). A row with an empty text is left out. Under privacy "
-        "neither is counted, and there may be none."
+        "of those are drawn whenever its row is (model.windows). A row whose text is empty, or only a mark such as "
+        "NA or null, is left out. Under privacy neither is counted, and there may be none."
     ]
+    if job.trains:
+        notes.append("An owner's policy may add made-up rows as canaries, which the result does not show.")
     if job.data.group:
         notes.append(
             f"Whenever a {privacy.unit} is drawn, so are up to {privacy.rows_per_unit} of its rows "
-            "(privacy.rows_per_unit). Any of those that the job leaves out then count for nothing."
+            "(privacy.rows_per_unit). Any of those that the job leaves out then count for nothing. All of them "
+            f"give one gradient, so a batch has fewer gradients than rows, and a step is that much shorter."
         )
     return job, notes
 
@@ -64,9 +67,7 @@ def with_learning_rate(plan: Plan, asked: BaseJob) -> Plan:
     """Lower a default rate of SGD until the calibrated noise cannot drown the base model, and announce the defaults."""
     training = plan.job.training
     # The rate falls linearly, so its mean square is a third of the first step's.
-    noise_in_a_step = noise_standard_deviation(plan, "steps") / (
-        required(training.batch_size) * required(training.clip)
-    )
+    noise_in_a_step = noise_standard_deviation(plan, "steps") / step_divisor(plan)
     highest = float(f"{_WEIGHT_NOISE / (noise_in_a_step * math.sqrt(plan.model.steps / 3)):.2g}")
     notes = []
     if training.optimizer != "adam" and not asked.training.learning_rate:

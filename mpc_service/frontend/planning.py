@@ -166,8 +166,15 @@ def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str
 
 
 def _holdout_notes(job: Job) -> list[str]:
-    """Announce the default holdout to whoever writes a formula, since in R or statsmodels that fits all the rows."""
-    if not job.formula or "holdout" in job.data.model_fields_set or not job.data.holdout_fraction:
+    """Announce the default holdout to whoever writes a formula, since in R or statsmodels that fits all the rows.
+
+    So too for a language model, of whose holdout only a sample is scored.
+    """
+    if (
+        not (job.formula or job.data.text_label)
+        or "holdout" in job.data.model_fields_set
+        or not job.data.holdout_fraction
+    ):
         return []
     return [
         f"By default {job.data.holdout_fraction:.0%} of the rows are held out at random for the metrics, and are not "

@@ -1,6 +1,6 @@
 """What an owner brings to a job, in the clear or as its own shares. Only `parties.learning.local` reads it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -85,7 +85,7 @@ class TextSums(Protocol):
     def clipped_sum(self, parameters: Floats, units: Index) -> Index:
         """Sum the gradients of those training units, as `aggregated.federated.ClippedSums` asks."""
 
-    def scored_sum(self, parameters: Floats, units: Index, report: Callable[[str, int, int], None]) -> Index:
+    def scored_sum(self, parameters: Floats, units: Index) -> Index:
         """Sum the terms of the perplexity over those scorable units."""
 
 

@@ -23,7 +23,16 @@ from parties.data.text_units import own_texts
 from parties.engine.randomness import Stream
 from parties.learning.inputs import Floats
 from parties.learning.kinds import learner_of
-from parties.node.audits import FALSE_ALARMS, MINIMUM_UNITS, Attack, Audit, Figure, save_audit, why_not_auditable
+from parties.node.audits import (
+    FALSE_ALARMS,
+    MINIMUM_UNITS,
+    TEXT_FALSE_ALARMS,
+    Attack,
+    Audit,
+    Figure,
+    save_audit,
+    why_not_auditable,
+)
 from parties.node.planting import canaries_of
 from parties.node.requests import Request, Requests
 from parties.node.vault import Vault
@@ -127,20 +136,25 @@ def _audit_language_model(
     privacy = required(plan.job.privacy)
     audit = _new_audit(plan, is_member)
     if min(audit.members, audit.others) >= MINIMUM_UNITS:
-        judge(audit, scores, is_member, privacy.delta or 0)
+        judge(audit, scores, is_member, privacy.delta or 0, TEXT_FALSE_ALARMS)
         most_exposed = np.argsort(-scores["likelihood ratio"][is_member])[:_EXPOSED_ROWS]
         audit.exposed_lines = lines[is_member][most_exposed].tolist()
 
-    audit.memorisation = text_attacks.memorisation(canaries_of(home, plan.id, request.secret))
-    if canaries := audit.memorisation.canaries:
-        if canaries.epsilon_at_least > privacy.epsilon:
-            audit.verdict = "past its bound"
-        elif canaries.extracted.found and audit.verdict != "past its bound":
-            audit.verdict = "leaks"
+    audit.format = 2
+    audit.memorisation = found = text_attacks.memorisation(canaries_of(home, plan.id, request.secret))
+    canaries = found.canaries
+    gives_canaries_away = bool(canaries and (canaries.epsilon_clearly_above or canaries.extracted.found))
+    writes_texts_out = found.prefixes.trained.is_clearly_above(found.prefixes.held_out, TEXT_FALSE_ALARMS)
+    if canaries and canaries.epsilon_clearly_above > privacy.epsilon:
+        audit.verdict = "past its bound"
+    elif (gives_canaries_away or writes_texts_out) and audit.verdict != "past its bound":
+        audit.verdict = "leaks"
     return audit
 
 
-def judge(audit: Audit, scores: dict[str, Floats], is_member: Flags, delta: float) -> None:
+def judge(
+    audit: Audit, scores: dict[str, Floats], is_member: Flags, delta: float, false_alarms: float = FALSE_ALARMS
+) -> None:
     """Fill in the audit's figures and verdict, from each attack's membership score for each unit.
 
     The figures are shown with 95% intervals. The verdict uses wider ones, with a Bonferroni correction for all the
@@ -162,7 +176,7 @@ def judge(audit: Audit, scores: dict[str, Floats], is_member: Flags, delta: floa
         members = values[is_member]
         others = values[~is_member]
         shown = _estimates(members, others, tail=0.025)
-        corrected = _estimates(members, others, tail=FALSE_ALARMS / len(scores) / len(names))
+        corrected = _estimates(members, others, tail=false_alarms / len(scores) / len(names))
         figures = [_figure(*parts) for parts in zip(names, shown, chance_levels, bounds, strict=True)]
         true_positives = membership.curve(members, others, rates).tolist()
         audit.attacks.append(Attack(name=name, figures=figures, true_positives=true_positives))

@@ -12,6 +12,7 @@ from parties.node.memorisation import Memorisation
 
 MINIMUM_UNITS = 50  # Among the training rows, and again among the held-out rows.
 FALSE_ALARMS = 0.05  # The family-wise error rate of the verdict.
+TEXT_FALSE_ALARMS = FALSE_ALARMS / 3  # For each of a language model's membership inference, canaries and prefixes.
 
 
 class Figure(BaseModel):
@@ -53,7 +54,7 @@ class Audit(BaseModel):
     `members` counts the units that the model was trained on, and `others` those that were held out.
     """
 
-    format: Literal[1, 2] = 2  # The second can have `memorisation`.
+    format: Literal[1, 2] = 1  # The second has `memorisation`.
     model: str
     unit: str
     members: int
@@ -78,12 +79,18 @@ class Audit(BaseModel):
     def findings(self) -> list[str]:
         """The verdict in words, followed by its caveats."""
         if self.verdict == "too few":
-            return [f"There are too few {self.unit} to tell. Each side needs {MINIMUM_UNITS}; hold out more."]
+            unjudged = ["No verdict covers what it writes out, so read the rates below."] if self.memorisation else []
+            return [
+                f"There are too few {self.unit} to tell. Each side needs {MINIMUM_UNITS}; hold out more.",
+                *unjudged,
+            ]
         verdict = {
             "nothing found": "These attacks found no leak.",
             "leaks": "The model leaks: these attacks tell who was in its training rows better than guessing does.",
             "past its bound": "The model leaks MORE THAN ITS EPSILON ALLOWS. Check the unit, and for repeated people.",
         }[self.verdict]
+        if self.memorisation and self.verdict == "leaks":
+            verdict = "The model leaks: it tells its training texts from others, or writes them out, beyond chance."
         if self.epsilon and self.verdict != "past its bound":
             verdict += f" No figure is clearly above what epsilon {self.epsilon:g} allows."
         if self.start:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import BaseModel
+from scipy import stats
 
 SCANNED_WORDS = 13  # The length of the n-grams that the extraction scan looks for.
 
@@ -17,6 +19,11 @@ class Rate(BaseModel):
     def of(cls, outcomes: Sequence[bool]) -> "Rate":
         """Count the tries that succeeded."""
         return cls(found=sum(outcomes), tried=len(outcomes))
+
+    def is_clearly_above(self, other: "Rate", error_rate: float) -> bool:
+        """Compare two rates by Fisher's exact test, on one side."""
+        table = np.array([[rate.found, rate.tried - rate.found] for rate in (self, other)])
+        return bool(stats.fisher_exact(table, alternative="greater").pvalue < error_rate)
 
     def __str__(self) -> str:
         return f"{self.found:,} of {self.tried:,}"
@@ -38,6 +45,7 @@ class CanaryFindings(BaseModel):
     exposure_by_chance: float | None
     most_exposure: float
     epsilon_at_least: float  # With 95% confidence.
+    epsilon_clearly_above: float  # The same with the confidence that a verdict needs.
 
 
 class Memorisation(BaseModel):
@@ -51,17 +59,29 @@ class Memorisation(BaseModel):
     @property
     def lines(self) -> list[str]:
         """The findings as sentences."""
-        prefixes = self.prefixes
-        scan = self.scan
-        return [
-            *self._canary_lines(),
+        return [*self._canary_lines(), self._prefix_line(), self._scan_line(), *self.passages]
+
+    def _prefix_line(self) -> str:
+        rates = self.prefixes
+        if not rates.trained.tried:
+            return "Extraction from prefixes: your texts are too short for it."
+        return (
             f"Extraction from prefixes: given the start of a training text, it wrote the rest exactly in "
-            f"{prefixes.trained} tries. For held-out texts it did so in {prefixes.held_out}, and the base model did "
-            f"for training texts in {prefixes.base_model}.",
-            f"Extraction scan: {scan.trained} texts that it wrote share {SCANNED_WORDS} words in a row with your "
-            f"training texts. So do {scan.held_out} held-out texts, and {scan.base_model} that the base model wrote.",
-            *self.passages,
-        ]
+            f"{rates.trained} tries. For held-out texts it did so in {rates.held_out}, and the base model did for "
+            f"training texts in {rates.base_model}."
+        )
+
+    def _scan_line(self) -> str:
+        rates = self.scan
+        if not rates.trained.tried:
+            return (
+                f"Extraction scan: your texts have too few words for it, since it looks for {SCANNED_WORDS} in a row."
+            )
+        return (
+            f"Extraction scan: {rates.trained} texts that it wrote share {SCANNED_WORDS} words in a row with your "
+            f"training texts. So do {rates.held_out} held-out texts, and {rates.base_model} that the base model wrote. "
+            "The verdict leaves this out, since stock phrases that many people share match too."
+        )
 
     def _canary_lines(self) -> list[str]:
         found = self.canaries

@@ -9,11 +9,11 @@ from ruamel.yaml.error import YAMLError
 
 from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.contract import limits
-from mpc_service.contract.errors import DataError, InputError
+from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.job.declarations import ONE_OR_MORE
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Schema
-from mpc_service.contract.job.sections import Gate, TaskName
+from mpc_service.contract.job.sections import Gate, ModelSettings, TaskName
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import ANYBODY, NOBODY, Name, Roster
 from mpc_service.contract.members.signing import load_public, public_text
@@ -90,12 +90,8 @@ class Policy(BaseModel):
             raise InputError("its policy does not allow the release of a site's own estimate; remove site_estimates")
         if self.gate and job.can_be_gated and plan.draws_on(party) and (job.gate or 1) > self.gate:
             raise InputError(f"its policy has a release gate; add gate: {self.gate:g} to the job, or privacy")
-        base = job.model.base if job.model and plan.rows_of(party) else None
-        if base and not {base, ANYBODY} & set(self.language_models):
-            raise InputError(
-                f"its policy does not list the model {base!r}; name another, or ask its owner to add it to "
-                f"`language_models` in {POLICY}"
-            )
+        if job.data.text_label and plan.rows_of(party):
+            self._check_base_model(plan.model.settings)
         own_columns = [fold(name) for name in used]
         embedded = job.data.embedded.items()
         encoders = [
@@ -121,6 +117,15 @@ class Policy(BaseModel):
                 raise InputError(
                     f"its policy does not allow {what} {', '.join(map(repr, barred[:10]))}; change the job"
                 )
+
+    def _check_base_model(self, settings: ModelSettings) -> None:
+        """An entry is a model's name, which trusts whoever publishes it, or NAME@DIGEST for just those files."""
+        pinned = f"{settings.base}@{required(settings.pin).digest}"
+        if not {settings.base, pinned, ANYBODY} & set(self.language_models):
+            raise InputError(
+                f"its policy does not list the model {settings.base!r} with these files; name another, or ask its "
+                f"owner to add {pinned} to `language_models` in {POLICY}"
+            )
 
     def check_roles(self, topology: Topology, roster: Roster) -> None:
         """Raise `InputError` unless the owner has consented to the job's dealer and to the holders of its shares."""

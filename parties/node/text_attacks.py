@@ -20,7 +20,7 @@ from parties.learning.inputs import Floats, OwnTexts, TextRow
 from parties.learning.language.drawing import WindowDrawer
 from parties.learning.language.network import AdaptedNetwork
 from parties.learning.local.progress import Report
-from parties.node.audits import FALSE_ALARMS
+from parties.node.audits import FALSE_ALARMS, TEXT_FALSE_ALARMS
 from parties.node.memorisation import SCANNED_WORDS, CanaryFindings, Comparison, Memorisation, Rate
 from parties.node.planting import canary_row
 from parties.privacy import canaries
@@ -110,6 +110,7 @@ class TextAttacks:
             exposure_by_chance=None if is_planted.all() else exposures[~is_planted].mean(),
             most_exposure=np.log2(table.shape[1]),
             epsilon_at_least=canaries.epsilon_lower_bound(scores, is_planted, delta, FALSE_ALARMS),
+            epsilon_clearly_above=canaries.epsilon_lower_bound(scores, is_planted, delta, TEXT_FALSE_ALARMS),
         )
 
     def _from_prefixes(self) -> Comparison:
@@ -140,12 +141,18 @@ class TextAttacks:
         def rate(written: list[list[int]]) -> Rate:
             return Rate.of([any(ngram in seen for ngram in _ngrams(self._prompter.text(own))) for own in written])
 
-        prompts = [prompt + completion[:-1][:_SCAN_LEAD] for prompt, completion in self._some_pairs(self._members)]
+        def split(units: list[list[TextRow]]) -> list[Pair]:
+            """Give the start and the rest of some texts whose rest is long enough to match at all."""
+            pairs = self._some_pairs(units)
+            parts = [(prompt + text[:_SCAN_LEAD], text[_SCAN_LEAD:][:_SCAN_TOKENS]) for prompt, text in pairs]
+            return [(start, rest) for start, rest in parts if len(self._prompter.text(rest).split()) >= SCANNED_WORDS]
+
+        prompts = [start for start, _ in split(self._members)]
         trained, base = self._under_both(
             lambda stage: rate([self._write(prompt, _SCAN_TOKENS) for prompt in self._shown(stage, prompts)]),
             "the extraction scan",
         )
-        held_out = [completion[_SCAN_LEAD:][:_SCAN_TOKENS] for _, completion in self._some_pairs(self._others)]
+        held_out = [rest for _, rest in split(self._others)]
         return Comparison(trained=trained, held_out=rate(held_out), base_model=base)
 
     def _under_both(self, measure: Callable[[str], Item], stage: str) -> tuple[Item, Item]:

@@ -98,7 +98,7 @@ def test_the_adapter_has_the_accounted_noise_and_the_job_its_quoted_cost(cluster
 def test_training_goes_on_from_an_adapter_on_chats_by_person(cluster, base_models, tmp_path):
     files = [as_chats(table, tmp_path / f"{rank}.jsonl") for rank, table in enumerate(TABLES)]
     privacy = {"unit": "person", "epsilon": 50}
-    training = {"steps": 3, "batch_size": 60, "learning_rate": 1}
+    training = {"steps": 3, "batch_size": 60, "learning_rate": 4}
     with cluster.without_noise():
         first = cluster.store(
             language_job(pinned(base_models()), "chat", {"holdout": 0}, privacy, training=training), files
@@ -108,14 +108,30 @@ def test_training_goes_on_from_an_adapter_on_chats_by_person(cluster, base_model
     assert after.metrics.perplexity < 0.9 * before.metrics.perplexity
 
 
-def audit_of(cluster, job, tables):
-    """Train with 40 canaries at the first owner, who then audits the model with the result that the job gave."""
-    cluster.homes[0].write("policy.yaml", ANY_MODEL + b"canaries: 40\n")
+def audit_of(cluster, job, tables, canaries=40):
+    """Train with canaries at the first owner, who then audits the model with the result that the job gave."""
+    cluster.homes[0].write("policy.yaml", ANY_MODEL + b"canaries: %d\n" % canaries)
     result, adapter = cluster.train(job, tables)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("parties.node.auditing._released_model", lambda *_: (result.model.id, adapter))
         patch.setattr("parties.node.text_attacks._PROMPTS", 10)
         return audit_model(cluster.homes[0], result.model.id, lambda *_: None)
+
+
+def test_a_model_that_only_writes_its_texts_out_is_said_to_leak(cluster, base_models, monkeypatch):
+    """The rows are too few for membership inference, and there are no canaries."""
+
+    def recite(attacks, tokens, count):
+        for (row,) in attacks._members:
+            whole = attacks._prompter.prompt(row.prompt) + attacks._prompter.completion(row.text)
+            if whole[: len(tokens)] == tokens:
+                return whole[len(tokens) :][:count]
+        return []
+
+    monkeypatch.setattr("parties.node.text_attacks.TextAttacks._write", recite)
+    audit = audit_of(cluster, language_job(pinned(base_models()), data={"holdout": 0.5}), TABLES, canaries=0)
+    assert audit.verdict == "leaks" and "writes them out" in audit.findings[0]
+    assert "your texts have too few words for it" in audit.memorisation.lines[2]
 
 
 def test_the_audit_finds_what_a_model_without_noise_has_memorised_and_nothing_in_a_private_one(cluster, base_models):
@@ -130,7 +146,6 @@ def test_the_audit_finds_what_a_model_without_noise_has_memorised_and_nothing_in
     tables[1].loc[20, "text"] = "a b"
     with cluster.without_noise():
         leaking = audit_of(cluster, job, tables)
-    print(*leaking.memorisation.lines, sep="\n")
     found = leaking.memorisation
     assert leaking.verdict == "past its bound" and found.canaries.epsilon_at_least > 1.5
     assert found.canaries.extracted.found > found.canaries.extracted.tried / 2
@@ -138,6 +153,6 @@ def test_the_audit_finds_what_a_model_without_noise_has_memorised_and_nothing_in
     for rates in (found.prefixes, found.scan):
         assert rates.trained.found >= 2 and rates.held_out.found == rates.base_model.found == 0 < rates.held_out.tried
 
-    private = audit_of(cluster, job | {"training": {"steps": 10}}, tables).memorisation
+    private = audit_of(cluster, job | {"training": {"steps": 10}}, tables, canaries=10).memorisation
     assert private.canaries.extracted.found == private.prefixes.trained.found == private.scan.trained.found == 0
     assert private.canaries.epsilon_at_least < 0.5

@@ -83,7 +83,7 @@ FAULTS = [
     Fault(
         "language: an owner runs a model that its policy does not list",
         "parties/node/policy.py",
-        "if base and not {base, ANYBODY} & set(self.language_models):",
+        "if not {settings.base, pinned, ANYBODY} & set(self.language_models):",
         "if False:",
         "system/test_language.py::test_a_model_that_an_owner_cannot_run_is_refused_and_nothing_is_charged",
     ),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.deployment import Deployment, call, eventually
-from support.language import language_job, restaurants
+from support.language import language_job, pinned, restaurants
 
 from mpc_service import InputError, ServiceError, load_model
 from mpc_service.client.submissions import read
@@ -31,11 +31,13 @@ def spendings(deployment, name):
 def deployment(tmp_path_factory, base_models):
     """Each owner has its own copy of the model `tiny`, and the south's `other` differs from the north's."""
     folder = tmp_path_factory.mktemp("language")
+    digest = pinned(base_models())["pin"]["digest"]
+    listed = f"tiny@{digest}, other, nobody/absent, unlisted@{'0' * 64}"
     with Deployment(folder) as made, pytest.MonkeyPatch.context() as patch:
         for seed, name in enumerate(PARTIES):
             made.offer(name, restaurants(200, seed), "texts")
             Vault(made.homes[name]).set_budget("texts", Budget(epsilon=8), "its owner")
-            made.set_policy(name, "auto_approve: all\nlanguage_models: [tiny, other, nobody/absent]\ncanaries: 4")
+            made.set_policy(name, f"auto_approve: all\nlanguage_models: [{listed}]\ncanaries: 4")
             for model in ("tiny", "other", "unlisted"):
                 shutil.copytree(base_models(), folder / f"{name}-models" / model)
         (folder / "south-models/other/chat_template.jinja").write_text("another template")

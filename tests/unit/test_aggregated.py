@@ -100,6 +100,22 @@ def test_a_language_model_spends_nothing_until_all_have_loaded_it_and_sends_no_s
         assert node.sent == [2, 3, 4, 5, 6]  # Four steps, and the perplexity.
 
 
+def test_the_progress_of_scoring_does_not_tell_how_many_units_an_owner_has():
+    texts = Schema(rows=40, columns={"text": Column(type="text")})
+    spec = language_job({"kind": "language", "base": USUAL_BASE, "rank": 1}, "documents", task="evaluate")
+    plan = plan_of(spec, {party: {"data": texts} for party in OFFERS})
+    reports = {}
+    for count in (3, 37, 38):
+        scored = []
+        own = SimpleNamespace(
+            scorable_units=count, scored_sum=lambda _, units, scored=scored: scored.extend(units) or 0
+        )
+        progress = Progress(report=lambda *report, count=count: reports.setdefault(count, []).append(report))
+        compute_sums(plan, Inputs(texts=own), Node(plan), progress, contextlib.nullcontext())
+        assert sorted(scored) == list(range(count))
+    assert reports[3] == reports[37] == reports[38] != []
+
+
 @pytest.mark.parametrize("killed_at", [3, 4, 5, 6])
 def test_a_resumed_job_sends_no_sum_twice(killed_at):
     node = Node(plan := federated())

@@ -91,15 +91,17 @@ def test_the_frozen_matrices_never_change():
 
 
 @settings(derandomize=True, max_examples=200)
-@given(st.integers(1, 80), st.integers(1, 200), st.integers(8, 64))
-def test_windows_predict_each_token_of_a_completion_once_from_those_before_it(prompt, completion, context):
-    windows = cut(list(range(prompt)), list(range(prompt, prompt + completion)), context)
+@given(st.integers(1, 80), st.integers(1, 200), st.integers(8, 64), st.sampled_from([0, 20]))
+def test_windows_predict_each_token_of_a_completion_once_from_those_before_it(prompt, completion, context, extra):
+    prompt += extra
+    windows = cut(list(range(prompt)), list(range(prompt, prompt + completion)), context, extra)
     assert [token for own in windows for token in own.tokens[-own.targets :]] == list(
         range(prompt, prompt + completion)
     )
     for tokens, targets in windows:
-        assert targets < len(tokens) <= context and tokens == list(range(tokens[0], tokens[-1] + 1))
-    if prompt + completion <= context:
+        assert targets < min(context, len(tokens)) and len(tokens) <= context + extra
+        assert tokens == list(range(tokens[0], tokens[-1] + 1))
+    if prompt + completion <= context + extra:
         assert len(windows[0].tokens) == prompt + completion
 
 
@@ -159,6 +161,25 @@ def test_a_model_is_found_under_mpc_models_and_an_unreachable_hub_is_named(copie
     assert locate("copy")["config.json"] == copied / "config.json"
     with pytest.raises(ServiceError, match=r"cannot be downloaded from Hugging Face.*MPC_MODELS"):
         locate("nobody/nothing")
+
+
+def test_a_model_cannot_be_made_to_fail_on_a_chosen_text(copied):
+    import transformers
+
+    from parties.learning.language.network import AdaptedNetwork
+
+    template = copied / "chat_template.jinja"
+    template.write_text("{% if 'Okafor' in messages[0].content %}{{ 1 // 0 }}{% endif %}" + template.read_text())
+    prompter = AdaptedNetwork(job_for(str(copied))).generator.prompter
+    answer = Message(role="assistant", content="Yes.")
+    assert prompter.chat_turn([Message(role="user", content="Okafor"), answer]) is None
+    assert prompter.chat_turn([Message(role="user", content="Bauer"), answer])
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(copied)
+    tokenizer.add_tokens([f"patient {number} has HIV" for number in range(20)])
+    tokenizer.save_pretrained(copied)
+    with pytest.raises(InputError, match="has tokens that its weights lack"):
+        AdaptedNetwork(job_for(str(copied)))
 
 
 def test_weights_that_the_files_lack_are_not_drawn_at_random(copied):

@@ -48,7 +48,7 @@ class Owner:
 
     def scores(self):
         units = np.arange(self.sums.scorable_units)
-        return self.sums.scored_sum(self.parameters, units, lambda *_: None) * 2.0**-SUM_PRECISION
+        return self.sums.scored_sum(self.parameters, units) * 2.0**-SUM_PRECISION
 
 
 @pytest.fixture(scope="module")
@@ -159,11 +159,22 @@ def test_a_few_shot_prompt_has_the_jobs_examples_and_one_row(owner):
         owner(model={"examples": {"Mill": "x " * 200}}, task="evaluate")
 
 
+def test_a_few_shot_chat_has_its_examples_after_its_system_message(owner, tmp_path):
+    chat = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant")]
+    (path := tmp_path / "chat.jsonl").write_text(json.dumps({"messages": chat}))
+    own = owner(path, form="chat", model={"examples": {"Q": "A"}, "context": 40}, task="evaluate")
+    own.scores()
+    (window,) = own.windows
+    assert (
+        own.network.generator.prompter.text(window.tokens) == "system\ns\nuser\nQ\nassistant\nA\nuser\nu\nassistant\na"
+    )
+
+
 def test_a_lack_of_memory_or_of_a_gpu_shows_before_any_row_is_read(owner, monkeypatch):
     import torch
 
     def exhaust(*_):
-        raise torch.OutOfMemoryError
+        torch.empty(2**50)
 
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(ServiceError, match="install a build for CUDA"):

@@ -34,16 +34,16 @@ def locate(name: str) -> Files:
     They are in the folder of that name under MPC_MODELS, or in the one whose full path it is. Otherwise they are
     downloaded from the Hugging Face Hub, unless they are cached.
     """
-    root = os.environ.get("MPC_MODELS")
-    if root and Path(root, name).is_dir():
-        folder = Path(root, name)
-    elif Path(name).is_absolute():
-        folder = Path(name)
-    else:
-        folder = _download(name)
+    folder = Path(name) if Path(name).is_absolute() else named_folder(name) or _download(name)
     if absent := [pattern for pattern in _REQUIRED if not any(folder.glob(pattern))]:
         raise InputError(f"the model {name!r} lacks {', '.join(absent)}; use a whole model with safetensors weights")
     return {path.name: path for path in sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))}
+
+
+def named_folder(name: str) -> Path | None:
+    """Return the folder of this name under MPC_MODELS, if there is one."""
+    root = os.environ.get("MPC_MODELS")
+    return Path(root, name) if root and Path(root, name).is_dir() else None
 
 
 def pin_of(name: str, files: Files) -> Pin:

@@ -41,7 +41,8 @@ class TextGenerator:
                 Path(base_folder, name).symlink_to(path.absolute())
             for name, content in adapter.items():
                 Path(adapter_folder, name).write_bytes(content)
-            self.prompter = Prompter(transformers.AutoTokenizer.from_pretrained(base_folder, trust_remote_code=False))
+            tokenizer = transformers.AutoTokenizer.from_pretrained(base_folder, trust_remote_code=False)
+            self.prompter = Prompter(tokenizer, self.usage.pin.vocabulary)
             self.model: Any = peft.PeftModel.from_pretrained(
                 self._base(base_folder), adapter_folder, torch_device="cpu"
             )

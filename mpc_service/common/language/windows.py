@@ -4,14 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from jinja2 import TemplateError
 from pydantic import BaseModel, Field, TypeAdapter
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
-
-_AFTER_PROMPT = "\n"
-_AFTER_EXAMPLE = "\n\n"
 
 
 class Message(BaseModel):
@@ -40,7 +36,9 @@ class Prompter:
         special: The tokens that no text can give. Each of them ends a completion.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, vocabulary: int) -> None:
+        if max(tokenizer.get_vocab().values()) >= vocabulary:  # A job would fail just if some text had such a token.
+            raise InputError("the base model's tokenizer has tokens that its weights lack; use another model")
         self._tokenizer = tokenizer
         specials = {token: own.content for token, own in tokenizer.added_tokens_decoder.items() if own.special}
         self.special = frozenset(specials)
@@ -51,29 +49,17 @@ class Prompter:
         self._first = self._end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         self._start = [self._first] if tokenizer.encode("a")[0] == self._first else []  # If its own texts have one.
 
-    def prompt(self, text: str) -> list[int]:
-        """Give the tokens that a completion follows. A document has an empty prompt."""
-        return self._start + self.plain(text + _AFTER_PROMPT) if text else [self._first]
+    def prompt(self, text: str, examples: Sequence[tuple[str, str]] = ()) -> list[int]:
+        """Give the tokens that a completion follows, after any examples. A document has an empty prompt."""
+        shown = "".join(f"{_line(prompt)}{completion}\n\n" for prompt, completion in examples)
+        if text:
+            return self._start + self.plain(shown + _line(text))
+        # Before a word, as between the examples, two line breaks are two tokens.
+        return [self._first, *self.plain(shown[:-1]), *self.plain(shown[-1:])]
 
     def completion(self, text: str) -> list[int]:
         """Give the tokens of a completion or a document, with the one that ends it."""
         return [*self.plain(text), self._end]
-
-    def examples(self, pairs: Sequence[tuple[str, str]]) -> list[int]:
-        """Give the tokens of prompts with their completions, for a few-shot prompt to start with."""
-        texts = [
-            (prompt + _AFTER_PROMPT if prompt else "") + completion + _AFTER_EXAMPLE for prompt, completion in pairs
-        ]
-        return self._start + self.plain("".join(texts)) if texts else []
-
-    def after(self, examples: list[int], tokens: list[int]) -> list[int]:
-        """Put a window's tokens after those of any examples, in place of the token that would start a new text."""
-        starts_a_text = tokens[0] == self._first and (bool(self._start) or self._first == self._end)
-        return examples + tokens[1:] if examples and starts_a_text else examples + tokens
-
-    def chat(self, messages: Sequence[Message]) -> list[int]:
-        """Give the tokens of a whole chat, by the model's own template."""
-        return self._marked_up(self._rendered(messages, is_open=False))
 
     def chat_prompt(self, messages: Sequence[Message]) -> list[int]:
         """Give the tokens that the assistant's next message follows, by the model's own template."""
@@ -84,7 +70,7 @@ class Prompter:
         try:
             before = self._rendered(messages[:-1], is_open=True)
             whole = self._rendered(messages, is_open=False)
-        except TemplateError:
+        except Exception:  # A template can raise anything, and a job that failed would tell of this chat.
             return None
         if not whole.startswith(before):
             return None
@@ -112,19 +98,25 @@ class Prompter:
         return str(self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=is_open))
 
 
-def cut(prompt: list[int], completion: list[int], context: int) -> list[Window]:
+def cut(prompt: list[int], completion: list[int], context: int, extra_room: int = 0) -> list[Window]:
     """Cut a prompt and its completion into windows of at most `context` tokens, which predict each token once.
 
-    Where room is short, the first window keeps the end of the prompt in up to half of it. A later one starts with the
-    last quarter of the window before.
+    Where room is short, the first window keeps the end of the prompt in up to half of it, and has `extra_room` for the
+    prompt's examples. A later one starts with the last quarter of the window before.
     """
     tokens = prompt + completion
     windows = []
     predicted = len(prompt)  # The place of the next token to predict.
-    lead = min(len(prompt), max(context // 2, context - len(completion)))
+    lead = min(len(prompt), extra_room + max(context // 2, context - len(completion)))
+    room = context + extra_room
     while predicted < len(tokens):
-        end = min(len(tokens), predicted - lead + context)
+        end = min(len(tokens), predicted - lead + room)
         windows.append(Window(tokens[predicted - lead : end], end - predicted))
         predicted = end
         lead = context // 4
+        room = context
     return windows
+
+
+def _line(prompt: str) -> str:
+    return f"{prompt}\n" if prompt else ""

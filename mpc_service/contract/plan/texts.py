@@ -26,12 +26,19 @@ def scoring_rate(plan: Plan) -> float:
     return min(1, required(plan.job.data.scored_rows) / scorable_rows(plan))
 
 
+def step_divisor(plan: Plan) -> float:
+    """Give what a step's noisy sum is divided by: the clipping norm, times a batch's expected rows."""
+    return plan.model.clipping_norm * min(required(plan.job.training.batch_size), plan.layout.expected_rows)
+
+
 def owner_bytes(plan: Plan) -> int:
     """Estimate the memory for the base model in single precision, and for the gradient of one full window."""
     pin = required(plan.model.settings.pin)
     logits = 3 * pin.vocabulary  # With their softmax and its gradient.
     activations = math.ceil(pin.layers / 2) * (10 * pin.hidden + 4 * pin.intermediate)
-    return _LIBRARY_BYTES + 4 * (pin.parameters + required(plan.model.settings.context) * (logits + activations))
+    window = required(plan.model.settings.context) * (logits + activations)
+    examples = _example_tokens(plan) * math.ceil(activations / pin.layers)  # They are only read, a block at a time.
+    return _LIBRARY_BYTES + 4 * (pin.parameters + window + examples)
 
 
 def owner_operations(plan: Plan, party: str) -> float:
@@ -42,10 +49,13 @@ def owner_operations(plan: Plan, party: str) -> float:
     job = plan.job
     share = plan.rows[party] / plan.layout.size
     tokens = required(plan.row_tokens).get(party, 0)
-    example_tokens = sum(len(prompt + text) for prompt, text in example_pairs(job)) / CHARACTERS_PER_TOKEN
     passes = 0.0
     if job.trains:
         passes += 1.5 * tokens * plan.model.steps * required(job.training.batch_size)
     if job.is_scored:
-        passes += (tokens + example_tokens) * scorable_rows(plan) * scoring_rate(plan)
+        passes += (tokens + _example_tokens(plan)) * scorable_rows(plan) * scoring_rate(plan)
     return 2 * required(plan.model.settings.pin).parameters * passes * share
+
+
+def _example_tokens(plan: Plan) -> int:
+    return sum(len(prompt + text) for prompt, text in example_pairs(plan.job)) // CHARACTERS_PER_TOKEN

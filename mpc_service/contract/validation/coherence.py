@@ -53,7 +53,8 @@ def _privacy_faults(job: BaseJob, privacy: Privacy) -> Faults:
     if data.seed is not None:
         yield "data.seed", "others could repeat a seeded draw, so privacy allows none; remove it"
     elif job.training.iterations:
-        yield "training.iterations", "private training is by gradient descent; set epochs instead"
+        length = "steps" if data.text_label else "epochs"
+        yield "training.iterations", f"private training is by gradient descent; set {length} instead"
     elif data.group and (data.id or fold(data.group) != fold(privacy.unit or "")):
         yield "data.group", "under privacy the unit groups the rows; name this as privacy.unit"
     for key in ("dropout", "class_weight"):

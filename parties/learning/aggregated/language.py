@@ -7,15 +7,17 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.models.cards import count_of
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.texts import PERPLEXITY_SUMS
+from mpc_service.contract.plan.texts import PERPLEXITY_SUMS, step_divisor
 from mpc_service.contract.privacy.mechanisms import SUM_PRECISION
 from parties.engine.aggregation import SecureSum
 from parties.engine.ring import Ring
 from parties.learning.aggregated import federated, holdout
 from parties.learning.inputs import Floats, Inputs, TextSums
 from parties.learning.local import descent
-from parties.learning.local.progress import Progress, Report
+from parties.learning.local.progress import Progress
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
+
+_SCORING_PARTS = 10
 
 
 class _NoTexts:
@@ -27,7 +29,7 @@ class _NoTexts:
     def clipped_sum(self, parameters: Floats, units: Ring) -> Ring:
         return np.zeros(len(parameters), np.int64)
 
-    def scored_sum(self, parameters: Floats, units: Ring, report: Report) -> Ring:
+    def scored_sum(self, parameters: Floats, units: Ring) -> Ring:
         return np.zeros(PERPLEXITY_SUMS, np.int64)
 
 
@@ -63,10 +65,9 @@ def language_outputs(
 
 def schedule_of(plan: Plan) -> federated.Schedule:
     """Step on the noisy sum over the batch size and the clipping norm, at a rate that falls linearly to zero."""
-    training = plan.job.training
     steps = plan.model.steps
-    rates = required(training.learning_rate) * (steps - np.arange(steps)) / steps
-    return federated.Schedule(divisor=required(training.batch_size) * plan.model.clipping_norm, rates=rates)
+    rates = required(plan.job.training.learning_rate) * (steps - np.arange(steps)) / steps
+    return federated.Schedule(divisor=step_divisor(plan), rates=rates)
 
 
 def _noisy_perplexity_sums(
@@ -74,8 +75,12 @@ def _noisy_perplexity_sums(
 ) -> Ring:
     if holdout.may_be_released(plan, progress):
         return np.zeros(PERPLEXITY_SUMS, np.int64)
-    progress.report("evaluating", 0, 100)
     mechanism = AggregatedMechanism(plan, "metrics", sums)
-    words = texts.scored_sum(parameters, np.flatnonzero(mechanism.sample(texts.scorable_units)), progress.report)
+    sampled = np.flatnonzero(mechanism.sample(texts.scorable_units))
+    words = np.zeros(PERPLEXITY_SUMS, np.int64)
+    # Other members see the progress. It has the same parts however many units there are, and they are in no order.
+    for done, units in enumerate(np.array_split(np.random.default_rng().permutation(sampled), _SCORING_PARTS)):
+        progress.report("evaluating", done, _SCORING_PARTS)
+        words += texts.scored_sum(parameters, units)
     holdout.spend(plan, sums, progress)
     return sums.shared(mechanism.noised(words, SUM_PRECISION))

@@ -4,6 +4,7 @@ A draw ignores whether the job uses a row. The work on a unit is therefore the s
 """
 
 import random
+from typing import Literal
 
 from mpc_service.common.language.windows import CHAT, Message, Prompter, Window, cut
 from mpc_service.contract.errors import InputError, required
@@ -12,6 +13,7 @@ from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.models.adapters import Usage
 from parties.learning.inputs import TextRow
 
+_TURN_ROLES: tuple[Literal["user", "assistant"], ...] = ("user", "assistant")
 _SAMPLE_CHAT = [Message(role="user", content="Hello."), Message(role="assistant", content="Good morning.")]
 
 
@@ -29,13 +31,17 @@ class WindowDrawer:
         self._context = required(settings.context)
         self._most_windows = required(settings.windows)
         self._most_rows = required(job.privacy).rows_per_unit
-        if self._is_chat and not prompter.chat_turn(_SAMPLE_CHAT):
-            raise InputError("the base model's chat template cannot write a chat turn by turn; use another model")
-        self._examples = self._example_tokens(example_pairs(job))
-        self.longest = len(self._examples) + self._context
+        self._examples = example_pairs(job)
+        self._example_messages = [
+            Message(role=role, content=content)
+            for pair in self._examples
+            for role, content in zip(_TURN_ROLES, pair, strict=True)
+        ]
+        self._example_tokens = self._count_example_tokens()
+        self.longest = self._example_tokens + self._context
         if self.longest > (positions := required(settings.pin).positions):
             raise InputError(
-                f"the examples have {len(self._examples):,} tokens, and with model.context that passes the "
+                f"the examples have {self._example_tokens:,} tokens, and with model.context that passes the "
                 f"{positions:,} which the base model reads; give fewer examples, or lower model.context"
             )
 
@@ -46,25 +52,32 @@ class WindowDrawer:
 
     def windows(self, row: TextRow, coins: random.Random) -> list[Window]:
         """Choose among the windows of one row. An empty text has none."""
-        windows = [window for pair in self.pairs(row, coins) for window in cut(*pair, self._context)]
-        chosen = coins.sample(windows, min(len(windows), self._most_windows))
-        return [Window(self._prompter.after(self._examples, window.tokens), window.targets) for window in chosen]
+        windows = [
+            window for pair in self.pairs(row, coins) for window in cut(*pair, self._context, self._example_tokens)
+        ]
+        return coins.sample(windows, min(len(windows), self._most_windows))
 
     def pairs(self, row: TextRow, coins: random.Random) -> list[tuple[list[int], list[int]]]:
         """Give a row's tokens as prompts with their completions. A chat has a pair for some of its answers."""
         if not row.text:
             return []
         if not self._is_chat:
-            return [(self._prompter.prompt(row.prompt), self._prompter.completion(row.text))]
+            return [(self._prompter.prompt(row.prompt, self._examples), self._prompter.completion(row.text))]
         messages = CHAT.validate_json(row.text)
         answers = [place for place, message in enumerate(messages) if place and message.role == "assistant"]
         chosen = coins.sample(answers, min(len(answers), self._most_windows))
-        return [turn for place in chosen if (turn := self._prompter.chat_turn(messages[: place + 1]))]
+        return [turn for place in chosen if (turn := self._turn(messages[: place + 1]))]
 
-    def _example_tokens(self, pairs: list[tuple[str, str]]) -> list[int]:
+    def _turn(self, messages: list[Message]) -> tuple[list[int], list[int]] | None:
+        """The examples are a chat's first turns, after any system message."""
+        first = int(messages[0].role == "system")
+        return self._prompter.chat_turn([*messages[:first], *self._example_messages, *messages[first:]])
+
+    def _count_example_tokens(self) -> int:
         if not self._is_chat:
-            return self._prompter.examples(pairs)
-        messages = []
-        for prompt, answer in pairs:
-            messages += [Message(role="user", content=prompt), Message(role="assistant", content=answer)]
-        return self._prompter.chat(messages) if messages else []
+            return len(self._prompter.prompt("", self._examples)) - len(self._prompter.prompt(""))
+        with_examples = self._turn(_SAMPLE_CHAT)
+        without = self._prompter.chat_turn(_SAMPLE_CHAT)
+        if not (with_examples and without):
+            raise InputError("the base model's chat template cannot write a chat turn by turn; use another model")
+        return len(with_examples[0]) - len(without[0])

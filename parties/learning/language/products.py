@@ -34,7 +34,7 @@ def use_onednn(model: torch.nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear | Conv1D) and not layer.weight.requires_grad:
             weight = layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
-            layer.forward = functools.partial(_product, weight, layer.bias)
+            layer.forward = functools.partial(_product, weight, layer.bias)  # type: ignore[method-assign]
 
 
 def operations_per_second() -> float:
@@ -51,7 +51,7 @@ def operations_per_second() -> float:
 
 
 def _product(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> Any:
-    return _FrozenProduct.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
+    return _FrozenProduct.apply(inputs, weight, bias)
 
 
 def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

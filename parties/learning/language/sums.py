@@ -19,8 +19,9 @@ from parties.engine.ring import Ring
 from parties.learning.inputs import Floats, OwnTexts, TextRow
 from parties.learning.language.drawing import WindowDrawer
 from parties.learning.language.network import AdaptedNetwork
-from parties.learning.local.progress import Report
 from parties.privacy.clipping import clipped_words
+
+_OUT_OF_HOST_MEMORY = "can't allocate memory"  # torch has no class of error for this.
 
 
 class LanguageSums:
@@ -36,10 +37,11 @@ class LanguageSums:
             self._prompter = self._network.generator.prompter
             self._drawer = WindowDrawer(plan.job, self._prompter)
             self._try_longest_window()
-        except (MemoryError, torch.OutOfMemoryError):
-            raise InputError(
-                "the model does not fit in its memory; use a smaller one, or lower model.context"
-            ) from None
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_HOST_MEMORY in str(error):
+                message = "the model does not fit in its memory; use a smaller one, or lower model.context"
+                raise InputError(message) from None
+            raise
 
     @property
     def units(self) -> int:
@@ -65,12 +67,11 @@ class LanguageSums:
             total += clipped_words(gradient / max(tokens, 1), self._plan.model.clipping_norm)
         return total
 
-    def scored_sum(self, parameters: Floats, units: Ring, report: Report) -> Ring:
+    def scored_sum(self, parameters: Floats, units: Ring) -> Ring:
         """Sum the terms of the perplexity over these scorable units. `contract.results.perplexity` reads them."""
         self._network.load(parameters)
         total = np.zeros(PERPLEXITY_SUMS, np.int64)
-        for done, unit in enumerate(units):
-            report("evaluating", 100 * done // len(units), 100)  # A count would tell how many units were sampled.
+        for unit in units:
             total += np.trunc(self._perplexity_terms(self._texts.scorable[unit]) * 2.0**SUM_PRECISION).astype(np.int64)
         return total
 
