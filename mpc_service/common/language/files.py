@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,6 +20,7 @@ NEEDS_EXTRA = "language models need the extra [language]; install your package a
 
 try:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     from mpc_service.common.encoders.files import Files, digest_of
 except ImportError:
@@ -81,6 +83,8 @@ def pinned_files(name: str, pin: Pin) -> Files:
 def _download(name: str) -> Path:
     """The revision is never a job's to choose, since anyone can add one to a model by proposing a change."""
     known = KNOWN_BASES.get(name)
+    if not sys.stderr.isatty():  # It is then a log.
+        disable_progress_bars()
     try:
         return Path(
             snapshot_download(name, revision=known.revision if known else None, allow_patterns=_PATTERNS, token=False)

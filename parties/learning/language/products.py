@@ -5,10 +5,15 @@ needs no gradient of its weights, so its backward pass is one more product of th
 """
 
 import functools
+import os
 import time
 from typing import Any
 
 import torch
+
+# oneDNN and torch each keep the kernels of 1,024 shapes, and every length of text has its own. That took over 0.6 GB.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 
 _TIMED_LAYERS = 32  # Together they are too large for a cache, as a model is.
 _TIMED_WIDTH = 1024
