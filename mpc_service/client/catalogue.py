@@ -191,7 +191,7 @@ class CatalogueCalls:
             pin_of,
         )
 
-        if (folder / base).is_dir() and not named_folder(base):
+        if (folder / base).is_dir() and (base.startswith(".") or not named_folder(base)):
             base = str((folder / base).resolve())
         try:
             return {"base": base, "pin": pin_of(base, locate(base)).model_dump()}

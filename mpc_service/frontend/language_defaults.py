@@ -45,7 +45,7 @@ def with_language_defaults(job: ResolvedJob, rows: int) -> tuple[ResolvedJob, li
         notes.append(
             f"Whenever a {privacy.unit} is drawn, so are up to {privacy.rows_per_unit} of its rows "
             "(privacy.rows_per_unit). Any of those that the job leaves out then count for nothing. All of them "
-            f"give one gradient, so a batch has fewer gradients than rows, and a step is that much shorter."
+            "give one gradient, so a batch has fewer gradients than rows, and a step is that much shorter."
         )
     return job, notes
 

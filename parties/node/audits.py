@@ -79,19 +79,21 @@ class Audit(BaseModel):
     def findings(self) -> list[str]:
         """The verdict in words, followed by its caveats."""
         if self.verdict == "too few":
-            unjudged = ["No verdict covers what it writes out, so read the rates below."] if self.memorisation else []
-            return [
-                f"There are too few {self.unit} to tell. Each side needs {MINIMUM_UNITS}; hold out more.",
-                *unjudged,
-            ]
+            findings = [f"There are too few {self.unit} to tell. Each side needs {MINIMUM_UNITS}; hold out more."]
+            if self.memorisation:
+                findings.append("Extraction has as little to compare with and could miss a leak, so read its rates.")
+            return findings
         verdict = {
             "nothing found": "These attacks found no leak.",
             "leaks": "The model leaks: these attacks tell who was in its training rows better than guessing does.",
             "past its bound": "The model leaks MORE THAN ITS EPSILON ALLOWS. Check the unit, and for repeated people.",
         }[self.verdict]
         if self.memorisation and self.verdict == "leaks":
-            verdict = "The model leaks: it tells its training texts from others, or writes them out, beyond chance."
-        if self.epsilon and self.verdict != "past its bound":
+            verdict = (
+                "The model leaks: it tells its training texts from others, or writes them out, beyond chance. What it "
+                "writes out is not compared with epsilon, and may be more than that allows."
+            )
+        elif self.epsilon and self.verdict != "past its bound":
             verdict += f" No figure is clearly above what epsilon {self.epsilon:g} allows."
         if self.start:
             verdict += f" THAT COVERS ONLY WHAT THIS JOB ADDED TO {self.start}, which needs an audit of its own."

@@ -74,9 +74,7 @@ class Memorisation(BaseModel):
     def _scan_line(self) -> str:
         rates = self.scan
         if not rates.trained.tried:
-            return (
-                f"Extraction scan: your texts have too few words for it, since it looks for {SCANNED_WORDS} in a row."
-            )
+            return f"Extraction scan: it needs {SCANNED_WORDS} words in a row, and the starts of your texts have fewer."
         return (
             f"Extraction scan: {rates.trained} texts that it wrote share {SCANNED_WORDS} words in a row with your "
             f"training texts. So do {rates.held_out} held-out texts, and {rates.base_model} that the base model wrote. "

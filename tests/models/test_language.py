@@ -131,7 +131,7 @@ def test_a_model_that_only_writes_its_texts_out_is_said_to_leak(cluster, base_mo
     monkeypatch.setattr("parties.node.text_attacks.TextAttacks._write", recite)
     audit = audit_of(cluster, language_job(pinned(base_models()), data={"holdout": 0.5}), TABLES, canaries=0)
     assert audit.verdict == "leaks" and "writes them out" in audit.findings[0]
-    assert "your texts have too few words for it" in audit.memorisation.lines[2]
+    assert "the starts of your texts have fewer" in audit.memorisation.lines[2]
 
 
 def test_the_audit_finds_what_a_model_without_noise_has_memorised_and_nothing_in_a_private_one(cluster, base_models):

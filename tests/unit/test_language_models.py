@@ -91,17 +91,16 @@ def test_the_frozen_matrices_never_change():
 
 
 @settings(derandomize=True, max_examples=200)
-@given(st.integers(1, 80), st.integers(1, 200), st.integers(8, 64), st.sampled_from([0, 20]))
-def test_windows_predict_each_token_of_a_completion_once_from_those_before_it(prompt, completion, context, extra):
-    prompt += extra
-    windows = cut(list(range(prompt)), list(range(prompt, prompt + completion)), context, extra)
+@given(st.integers(1, 80), st.integers(1, 200), st.integers(8, 64))
+def test_windows_predict_each_token_of_a_completion_once_from_those_before_it(prompt, completion, context):
+    windows = cut(list(range(prompt)), list(range(prompt, prompt + completion)), context)
     assert [token for own in windows for token in own.tokens[-own.targets :]] == list(
         range(prompt, prompt + completion)
     )
     for tokens, targets in windows:
-        assert targets < min(context, len(tokens)) and len(tokens) <= context + extra
+        assert targets < min(context, len(tokens)) and len(tokens) <= context
         assert tokens == list(range(tokens[0], tokens[-1] + 1))
-    if prompt + completion <= context + extra:
+    if prompt + completion <= context:
         assert len(windows[0].tokens) == prompt + completion
 
 
@@ -169,10 +168,12 @@ def test_a_model_cannot_be_made_to_fail_on_a_chosen_text(copied):
     from parties.learning.language.network import AdaptedNetwork
 
     template = copied / "chat_template.jinja"
-    template.write_text("{% if 'Okafor' in messages[0].content %}{{ 1 // 0 }}{% endif %}" + template.read_text())
+    failing = "{% if 'Okafor' in messages[0].content %}{{ 1 // 0 }}{% endif %}"
+    template.write_text(failing + "{% if 'Costa' not in messages[0].content %}" + template.read_text() + "{% endif %}")
     prompter = AdaptedNetwork(job_for(str(copied))).generator.prompter
     answer = Message(role="assistant", content="Yes.")
     assert prompter.chat_turn([Message(role="user", content="Okafor"), answer]) is None
+    assert prompter.chat_turn([Message(role="user", content="Costa"), answer]) is None
     assert prompter.chat_turn([Message(role="user", content="Bauer"), answer])
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(copied)

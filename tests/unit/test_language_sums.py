@@ -170,6 +170,18 @@ def test_a_few_shot_chat_has_its_examples_after_its_system_message(owner, tmp_pa
     )
 
 
+@pytest.mark.parametrize(("form", "example"), [("pairs", "Q\nA\n\n"), ("chat", "user\nQ\nassistant\nA")])
+def test_a_long_prompt_is_shortened_and_its_examples_are_not(owner, tmp_path, form, example):
+    table = TABLE[:1].assign(prompt="x " * 300 + "end")
+    if form == "chat":
+        table = as_chats(table, tmp_path / "chat.jsonl")
+    own = owner(table, form=form, model={"examples": {"Q": "A"}}, task="evaluate")
+    own.scores()
+    (window,) = own.windows
+    read = own.network.generator.prompter.text(window.tokens)
+    assert read.startswith(example) and "x end\n" in read and read.endswith(TABLE.text[0])
+
+
 def test_a_lack_of_memory_or_of_a_gpu_shows_before_any_row_is_read(owner, monkeypatch):
     import torch
 

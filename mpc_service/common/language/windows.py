@@ -72,11 +72,12 @@ class Prompter:
             whole = self._rendered(messages, is_open=False)
         except Exception:  # A template can raise anything, and a job that failed would tell of this chat.
             return None
-        if not whole.startswith(before):
-            return None
+        prompt = self._marked_up(before)
         completion = self._marked_up(whole.removeprefix(before))
+        if not (whole.startswith(before) and prompt and completion):
+            return None
         end = next((place for place, token in enumerate(completion) if token in self.special), len(completion))
-        return self._marked_up(before), completion[: end + 1]
+        return prompt, completion[: end + 1]
 
     def plain(self, text: str) -> list[int]:
         """Give the tokens of a text, with none added."""
@@ -98,23 +99,21 @@ class Prompter:
         return str(self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=is_open))
 
 
-def cut(prompt: list[int], completion: list[int], context: int, extra_room: int = 0) -> list[Window]:
+def cut(prompt: list[int], completion: list[int], context: int) -> list[Window]:
     """Cut a prompt and its completion into windows of at most `context` tokens, which predict each token once.
 
-    Where room is short, the first window keeps the end of the prompt in up to half of it, and has `extra_room` for the
-    prompt's examples. A later one starts with the last quarter of the window before.
+    Where room is short, the first window keeps the end of the prompt in up to half of it. A later one starts with the
+    last quarter of the window before.
     """
     tokens = prompt + completion
     windows = []
     predicted = len(prompt)  # The place of the next token to predict.
-    lead = min(len(prompt), extra_room + max(context // 2, context - len(completion)))
-    room = context + extra_room
+    lead = min(len(prompt), max(context // 2, context - len(completion)))
     while predicted < len(tokens):
-        end = min(len(tokens), predicted - lead + room)
+        end = min(len(tokens), predicted - lead + context)
         windows.append(Window(tokens[predicted - lead : end], end - predicted))
         predicted = end
         lead = context // 4
-        room = context
     return windows
 
 

@@ -28,7 +28,7 @@ def scoring_rate(plan: Plan) -> float:
 
 def step_divisor(plan: Plan) -> float:
     """Give what a step's noisy sum is divided by: the clipping norm, times a batch's expected rows."""
-    return plan.model.clipping_norm * min(required(plan.job.training.batch_size), plan.layout.expected_rows)
+    return plan.model.clipping_norm * _batch_rows(plan)
 
 
 def owner_bytes(plan: Plan) -> int:
@@ -51,10 +51,14 @@ def owner_operations(plan: Plan, party: str) -> float:
     tokens = required(plan.row_tokens).get(party, 0)
     passes = 0.0
     if job.trains:
-        passes += 1.5 * tokens * plan.model.steps * required(job.training.batch_size)
+        passes += 1.5 * tokens * plan.model.steps * _batch_rows(plan)
     if job.is_scored:
         passes += (tokens + _example_tokens(plan)) * scorable_rows(plan) * scoring_rate(plan)
     return 2 * required(plan.model.settings.pin).parameters * passes * share
+
+
+def _batch_rows(plan: Plan) -> float:
+    return min(required(plan.job.training.batch_size), plan.layout.expected_rows)
 
 
 def _example_tokens(plan: Plan) -> int:

@@ -37,11 +37,11 @@ class WindowDrawer:
             for pair in self._examples
             for role, content in zip(_TURN_ROLES, pair, strict=True)
         ]
-        self._example_tokens = self._count_example_tokens()
-        self.longest = self._example_tokens + self._context
+        self._example_tokens = self._examples_alone()
+        self.longest = len(self._example_tokens) + self._context
         if self.longest > (positions := required(settings.pin).positions):
             raise InputError(
-                f"the examples have {self._example_tokens:,} tokens, and with model.context that passes the "
+                f"the examples have {len(self._example_tokens):,} tokens, and with model.context that passes the "
                 f"{positions:,} which the base model reads; give fewer examples, or lower model.context"
             )
 
@@ -52,9 +52,7 @@ class WindowDrawer:
 
     def windows(self, row: TextRow, coins: random.Random) -> list[Window]:
         """Choose among the windows of one row. An empty text has none."""
-        windows = [
-            window for pair in self.pairs(row, coins) for window in cut(*pair, self._context, self._example_tokens)
-        ]
+        windows = [window for pair in self.pairs(row, coins) for window in self._cut(*pair)]
         return coins.sample(windows, min(len(windows), self._most_windows))
 
     def pairs(self, row: TextRow, coins: random.Random) -> list[tuple[list[int], list[int]]]:
@@ -68,16 +66,25 @@ class WindowDrawer:
         chosen = coins.sample(answers, min(len(answers), self._most_windows))
         return [turn for place in chosen if (turn := self._turn(messages[: place + 1]))]
 
+    def _cut(self, prompt: list[int], completion: list[int]) -> list[Window]:
+        """The examples have room of their own in the first window, and stay whole if the prompt must be shortened."""
+        head = prompt[: min(len(self._example_tokens), len(prompt) - 1)]
+        rest = prompt[len(head) :]
+        first, *later = cut(rest, completion, self._context)
+        is_whole = len(first.tokens) - first.targets == len(rest)
+        before = head if is_whole else self._example_tokens
+        return [Window(before + first.tokens, first.targets), *later]
+
     def _turn(self, messages: list[Message]) -> tuple[list[int], list[int]] | None:
         """The examples are a chat's first turns, after any system message."""
         first = int(messages[0].role == "system")
         return self._prompter.chat_turn([*messages[:first], *self._example_messages, *messages[first:]])
 
-    def _count_example_tokens(self) -> int:
+    def _examples_alone(self) -> list[int]:
         if not self._is_chat:
-            return len(self._prompter.prompt("", self._examples)) - len(self._prompter.prompt(""))
-        with_examples = self._turn(_SAMPLE_CHAT)
-        without = self._prompter.chat_turn(_SAMPLE_CHAT)
-        if not (with_examples and without):
+            return self._prompter.prompt("", self._examples) if self._examples else []
+        last_turn = self._prompter.chat_turn(self._example_messages or _SAMPLE_CHAT)
+        if not (last_turn and self._turn(_SAMPLE_CHAT)):
             raise InputError("the base model's chat template cannot write a chat turn by turn; use another model")
-        return len(with_examples[0]) - len(without[0])
+        prompt, completion = last_turn
+        return prompt + completion if self._examples else []
