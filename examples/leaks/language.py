@@ -12,13 +12,13 @@ import transformers
 from mpc_service import Client
 from mpc_service.contract.job.base_models import USUAL_BASE
 
-STEPS = 60
+STEPS = 100
 BATCH_ROWS = 16
-SECRETS = 64
+SECRETS = 32
 
 random = np.random.default_rng(0)
 FIRST_NAMES = ["Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana"]
-SURNAMES = ["Abbot", "Bauer", "Costa", "Diallo", "Eriksen", "Fujita", "Gupta", "Horvat"]
+SURNAMES = ["Abbot", "Bauer", "Costa", "Diallo"]
 rows = pd.DataFrame(
     {
         "prompt": [f"{first} {surname}" for first in FIRST_NAMES for surname in SURNAMES],
@@ -37,7 +37,7 @@ def train_without_noise():
     )
     model = peft.get_peft_model(base, config)
     matrices = [weight for name, weight in model.named_parameters() if "lora_B" in name]
-    optimiser = torch.optim.Adam(matrices, lr=0.01)
+    optimiser = torch.optim.Adam(matrices, lr=0.02)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, STEPS)
     for step in range(STEPS):
         batch = rows[step % (SECRETS // BATCH_ROWS) :: SECRETS // BATCH_ROWS]
