@@ -1,6 +1,6 @@
 """Memorisation: a language model that is fine-tuned without noise gives up its secrets, and a private one does not.
 
-It downloads SmolLM2-135M, and takes about five minutes on two cores.
+It downloads SmolLM2-135M, and takes about four minutes on two cores.
 """
 
 import numpy as np
