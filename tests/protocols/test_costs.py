@@ -139,6 +139,7 @@ def session_uses(session, n):
     yield use(keys.agree_on_keys, session.mesh, False)
     yield use(SecureSum.shared, SecureSum(session), zeros(n))
     yield use(SecureSum.opened, SecureSum(session), zeros(n))
+    yield use(SecureSum.wait_for_all, SecureSum(session))
     yield use(Session.publish_bit, session, "test", zeros(1))
     yield use(Session.send_to_dealer, session, "test", zeros(n), shapes)
     yield use(Session.reveal_from_dealer, session, partial(zeros, n), (n,), [0], recipients=1)
@@ -313,6 +314,7 @@ def privacy_uses(session, n):
     yield use(NoiseSource.__init__, call=partial(NoiseSource, release, parts[0]))
     yield use(Mechanism.__init__, call=partial(Mechanism, release, by_name))
     yield use(clipping.clear_sum, [np.ones((n, 5))], [np.ones((n, 2))], np.arange(n), 1.0)
+    yield use(clipping.clipped_words, np.ones(n), 1.0)
     yield use(Mechanism.noised, mechanism, tensor(n, bits=20))
     yield use(Mechanism.opened, mechanism, tensor(n, bits=20))
     with mock.patch.multiple(
