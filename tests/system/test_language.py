@@ -107,3 +107,17 @@ def test_a_job_that_is_killed_halfway_resumes_is_charged_once_and_can_be_used_an
     audit = deployment.call("north", "audit", str(tmp_path / "adapter"))
     for line in ("By likelihood ratio", "it gave up the PINs of 0 of", "Extraction from prefixes", "Extraction scan"):
         assert line in audit
+
+
+def test_an_owner_that_only_gives_input_runs_the_model_too(base_models, tmp_path):
+    owners = {"north": 200, "south": 200, "clinic": 600}
+    with Deployment(tmp_path, owners_alone=True) as made:
+        for seed, name in enumerate(owners):
+            made.offer(name, restaurants(owners[name], seed), "texts")
+        for name in made.homes:
+            made.launch(name)
+        eventually(lambda: any(own.name == "texts" and len(own.parties) == 3 for own in datasets(made)), 240)
+        job = job_on(base_models()) | {"compute": {"dealer": "west", "holders": ["north", "south"]}}
+        finished = made.client.run(job, progress=False)
+        assert finished.result.metrics.rows > 350  # About 500 are held out, of which 300 are the clinic's.
+        assert all(len(spendings(made, name)) == 1 for name in owners)

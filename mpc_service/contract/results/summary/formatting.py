@@ -124,3 +124,8 @@ def _beside(end: float, no_effect: float, decimals: int) -> str:
     while round(end, decimals) == no_effect != end and decimals <= _MOST_DECIMALS:
         decimals += 1
     return f"{end:.{decimals}f}" if no_effect else fixed(end, decimals)
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, in the singular or the plural."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -14,6 +14,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
+from mpc_service.contract.results.summary.formatting import counted
 from mpc_service.contract.results.summary.performance import class_names
 from mpc_service.contract.stats.values import StatisticResult
 
@@ -250,11 +251,11 @@ def _language_model(plan: Plan) -> Iterator[str]:
     if job.trains:
         yield (
             f"The language model {settings.base}{adapter} was fine-tuned {what}, with LoRA of rank {settings.rank}, by "
-            f"federated DP-SGD in {_counted(plan.model.steps, 'step')} on Poisson samples of about "
+            f"federated DP-SGD in {counted(plan.model.steps, 'step')} on Poisson samples of about "
             f"{job.training.batch_size} rows, with gradients clipped to a norm of {job.training.clip:g}."
         )
     else:
-        examples = f", after {_counted(len(example_pairs(job)), 'public example')}" if settings.examples else ""
+        examples = f", after {counted(len(example_pairs(job)), 'public example')}" if settings.examples else ""
         yield f"The language model {settings.base}{adapter} was prompted {what}{examples}."
     yield f"Texts were cut into windows of {settings.context:,} tokens, with up to {settings.windows} read of a row."
     if job.is_scored:
@@ -276,9 +277,9 @@ def _fitting(plan: Plan) -> str:
     training = plan.job.training
     if training.epochs:
         method = "differentially private gradient descent (DP-SGD)" if plan.job.privacy else "gradient descent"
-        return f" by {method}, in {_counted(training.epochs, 'epoch')} with batches of {training.batch_size} rows"
+        return f" by {method}, in {counted(training.epochs, 'epoch')} with batches of {training.batch_size} rows"
     if settings.trees:
-        return f", with {_counted(settings.trees, 'tree')} of depth {settings.depth}"
+        return f", with {counted(settings.trees, 'tree')} of depth {settings.depth}"
     penalised = "penalised " if settings.firth or settings.l2 else ""
     weighted = "weighted " if plan.job.data.weights or settings.class_weight else ""
     if settings.kind == "linear":
@@ -356,10 +357,6 @@ def _privacy(plan: Plan) -> Iterator[str]:
         f"{'Gaussian' if is_gaussian else 'Laplace'} noise made the result differentially private at {budget}, for "
         f"each {privacy.unit or 'row'}."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _levels(values: Iterable[str | float]) -> str:

@@ -11,7 +11,7 @@ from mpc_service.contract.levels import fold, level_key
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
-from mpc_service.contract.results.summary.formatting import figure
+from mpc_service.contract.results.summary.formatting import counted, figure
 from mpc_service.contract.results.summary.performance import class_names
 
 
@@ -102,7 +102,7 @@ def _target(plan: Plan) -> str:
         settings = plan.model.settings
         adapter = f", with an adapter of rank {settings.rank}," if plan.job.trains or plan.stored else ""
         prompt = f" from {plan.job.data.prompt}" if plan.job.data.prompt else ""
-        examples = f", after {len(example_pairs(plan.job))} public examples" if settings.examples else ""
+        examples = f", after {counted(len(example_pairs(plan.job)), 'public example')}" if settings.examples else ""
         return f"{settings.base}{adapter} predicts {label.column}{prompt}{examples}."
     names = class_names(plan)
     if len(names) == 2:
