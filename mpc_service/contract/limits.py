@@ -7,6 +7,8 @@ ROWS = 2_000_000  # The rows of a table, and of all parties in a job. It keeps e
 CELLS = 2**27  # Rows times columns, as read and as encoded. A party keeps 8 bytes for each encoded cell.
 COLUMNS = 20_000  # The columns of a table, the inputs of a model, and the values in one row of an array.
 LEVELS = 300  # The levels of a category, the edges of a number's bins, and the values in a rule or a list of codes.
+ID_COLUMNS = 8  # The columns of an ID. Approximate matching has a match key for each of up to 70 sets of them.
+DISTINCT_PARTIES = 16  # The parties of a job that counts each person once. It matches every two of their tables.
 COUNT = 1_000_000  # The top of a Poisson label's range.
 
 # An owner's files.

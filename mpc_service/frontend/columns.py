@@ -84,6 +84,8 @@ class Columns:
         data = self._data
         for name in data.keys:
             self._find("data.id", name)
+        for name in data.distinct or []:
+            self._find("data.distinct", name)
         if data.group:
             self._find("privacy.unit" if self._job.privacy else "data.group", data.group)
         for index, rule in enumerate(data.where):
@@ -192,6 +194,9 @@ class Columns:
         found = self._published(name)
         if not found and fold(name) == PARTY and not self._by_columns:
             return {party: Column(type="category", values=[party]) for party in self._schemas}
+        if not found and fold(name) == PARTY and self._job.only_counts:
+            first = self._owners[PARTY] = next(iter(self._schemas))
+            return {first: Column(type="category", values=[first])}
 
         all_must_have_it = not self._by_columns or fold(name) in map(fold, self._data.keys)
         lacking = [party for party in self._schemas if party not in found]
@@ -233,7 +238,7 @@ class Columns:
                     specs[name] = {"type": self._type_for_statistics(name)}
         if specs:
             return specs
-        if self._by_columns:
+        if self._by_columns and not self._job.only_counts:
             self.remarks.fault("data.features", "linking needs a column of each party; declare one of each")
             return {}
         return {PARTY: {"type": "category"}}  # A bare count still needs a column to hold its rows.
@@ -261,7 +266,7 @@ class Columns:
             if fold(name) not in names and not data.expression_of(name):
                 self.remarks.fault("data.exclude", f"no party has a column {name!r}{near(name, names.values())}")
 
-        left_out = {fold(name) for name in [*data.exclude, *data.required, *data.identifiers]}
+        left_out = {fold(name) for name in [*data.exclude, *data.required, *data.identifiers, *data.matched_columns]}
         for name in data.raw_columns(filter(data.expression_of, data.labels)):
             if fold(name) not in left_out:
                 self.remarks.note(f"The column {name!r} was left out: the label is derived from it.")

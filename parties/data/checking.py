@@ -64,7 +64,7 @@ class CheckedTable:
         propensity: The same rows as any propensity model reads them. A row needs the values of both.
         usable: Which rows the job uses, for training or in the holdout.
         held: Which rows are in the holdout, if they are usable.
-        ids: In a vertical split, each row's ID for linking.
+        ids: The columns by which its rows are matched, if the job does that.
         groups: The number of each row's group, if this party has the job's column of groups.
         changes: For each change that the job can make to this party's columns, how many of each row's values it makes.
         notes: Lines for the owner's log, which may hold private values.
@@ -100,7 +100,7 @@ class CheckedTable:
         self.features: dict[str, Column] = {}
         self.label: dict[str, Column] = {}
         self.weights: dict[str, Column] = {}
-        self.ids: list[bytes | None] = []
+        self.ids: identifiers.IdColumns | None = None
         self.groups: Index | None = None
         self.held = np.zeros(len(snapshot), bool)
 
@@ -280,15 +280,16 @@ class CheckedTable:
 
     def _read_identifiers(self) -> None:
         data = self._data
-        if self._plan.by_columns:
+        if self._plan.matches_ids:
             with self._collecting_faults():
-                keys = {key: self.cells(key) for key in data.keys}
+                keys = {key: self.cells(key) for key in data.matched_columns}
                 if self._plan.job.privacy:
                     # No codes apply. A job that called one person's ID missing would learn from the number of matches
                     # whether they are there.
-                    self.ids = identifiers.linking_ids(keys, [], self._on_fault)
+                    self.ids = identifiers.IdColumns(data, keys, [], self._on_fault)
                 else:
-                    self.ids = identifiers.linking_ids(keys, self._common_codes(list(keys.values())), faults.refuse)
+                    self.ids = identifiers.IdColumns(data, keys, self._common_codes(list(keys.values())), faults.refuse)
+                self.notes += self.ids.notes
         if data.group and fold(data.group) in self._own_columns:
             with self._collecting_faults():
                 cells = self.cells(data.group)
@@ -319,6 +320,8 @@ class CheckedTable:
         for name, column in (self.features | self.label | self.weights).items():
             if name in self._data.required or self._plan.job.drops_incomplete_rows:
                 is_complete &= ~column.missing
+        if self.ids and self._data.distinct:
+            is_complete &= ~self.ids.is_left_out
         self.complete: Flags = is_complete
         checked = self._checked_rows("")
         has_none = checked.any() and not (is_complete & checked).any()
@@ -359,13 +362,15 @@ class CheckedTable:
         return self._included
 
     def _repeated(self, usable: Flags) -> Flags:
-        """Return the rows that the owner has jobs leave out as duplicates.
+        """Return the rows that are left out as duplicates, by the job's `distinct` or by the owner's own setting.
 
         Under differential privacy a row is compared only with those of its own privacy unit. Otherwise one unit's
         presence could take any number of others out.
         """
         job = self._plan.job
         count = len(self._snapshot)
+        if self.ids and job.data.distinct:
+            return ~self.ids.first_rows(usable)
         units = self.groups if job.privacy else np.zeros(count, np.int64)
         if job.predicts or self._plan.by_columns or units is None:
             return np.zeros(count, bool)

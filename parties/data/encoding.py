@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from mpc_service.common.reading.cells import Index
-from mpc_service.contract.errors import DataError
+from mpc_service.contract.errors import DataError, required
 from mpc_service.contract.job.design import SPAN, Group
 from mpc_service.contract.plan.changes import counted_changes
 from mpc_service.contract.plan.layout import Part
@@ -52,6 +52,10 @@ def encode_table(
     table = checked_table(plan, party, snapshot, secret, effort, enforced_count)
     if plan.by_columns:
         return _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
+    if plan.job.data.distinct:
+        own = _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
+        padding = plan.rows[party] - len(snapshot)  # On shares it is counted among the dropped rows.
+        return dataclasses.replace(own, tallies=np.array([0, 0, -padding]), flow=count_flow(plan, table, snapshot))
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
     order = selection.shuffled(slots, table.holdout_secret + " order")
     own = _own_rows(plan, table, snapshot, order)
@@ -149,9 +153,9 @@ class _Encoding:
 
 
 def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
-    """Return a party's inputs in a vertical split.
+    """Return a party's inputs to a job that matches IDs.
 
-    Slot i holds row order[i], or padding if there is no such row. Padding has no ID and matches nothing, so it may hold
+    Slot i holds row order[i], or padding if there is no such row. Padding has no ID and is not usable, so it may hold
     any values, and takes those of row 0.
     """
     design = plan.design
@@ -167,8 +171,10 @@ def _own_columns(plan: Plan, table: CheckedTable, order: Index) -> Inputs:
     changed = [table.changes[change] for change in counted_changes(plan) if change in table.changes]
     members = [member for sets in table.expression_sets.values() for member in sets.T]
     flags = np.stack([*present, table.usable, table.held, *changed, *members], axis=1, dtype=np.float32)[rows]
-    ids_and_padding = np.array([*table.ids, None], object)
-    ids = ids_and_padding[np.minimum(order, len(table.ids))].tolist()
+    flags[~is_row, len(present) : flags.shape[1] - len(members)] = 0
+    id_columns = required(table.ids)
+    may_match = is_row & id_columns.first_rows(table.usable)[rows] if plan.job.data.distinct else is_row
+    ids = id_columns.by_slot(rows, may_match)
     own = OwnColumns(ids, np.nan_to_num(values, copy=False, posinf=0, neginf=0), flags)
     by_slot = None if table.groups is None else np.where(is_row, table.groups[rows], -1)
     return Inputs(

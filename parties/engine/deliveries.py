@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.matching import MatchKey
 from mpc_service.contract.plan.topology import Topology
 from parties.engine.keys import derived_key
 from parties.engine.links import Links, bytes_of
@@ -34,6 +35,7 @@ class Item(BaseModel):
         name: That of the `Private` array or, for tags, the owner with whom the key is shared.
         shape: The shape of this owner's part.
         is_late: Whether it depends on opened values, which the owner must wait for.
+        match_key: For tags, the ID columns that they are of.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -42,6 +44,7 @@ class Item(BaseModel):
     name: str
     shape: tuple[int, ...]
     is_late: bool = False
+    match_key: MatchKey = ()
 
     @property
     def width(self) -> int:

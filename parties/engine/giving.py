@@ -4,23 +4,24 @@ The owner answers whatever the leader asks of the job's rows. Whatever that is, 
 permutation behind fresh factors, so no single member of the core learns anything from the answer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.matching import MatchKey
 from parties.engine.deliveries import WANTED, Item
 from parties.engine.links import bytes_of
 from parties.engine.orders import remainder_of
 from parties.engine.ring import Ring
 from parties.engine.session import Session, combine
-from parties.engine.tags import keyed_tags
+from parties.engine.tags import Identifiers
 
 Answer = Callable[[str, tuple[float, ...] | None], Callable[[slice], Ring]]  # From a name and the known values.
 
 
-def give(session: Session, answer: Answer, ids: Sequence[bytes | None] | None) -> None:
-    """Send each array that the leader wants. `ids` are those of this owner's slots, if the job links them.
+def give(session: Session, answer: Answer, ids: Identifiers | None, match_keys: list[MatchKey]) -> None:
+    """Send each array that the leader wants. If the job matches IDs, `ids` are those of this owner's slots.
 
     Cost with an input-only owner: rounds=0, total=asking+2*8*n
     """
@@ -28,6 +29,8 @@ def give(session: Session, answer: Answer, ids: Sequence[bytes | None] | None) -
     items = WANTED.validate_json(bytes(mesh.receive(0, "wanted", None)))[session.rank]
     if len(set(items)) < len(items):  # The second would have the masks of the first.
         raise RuntimeError("the leader asks for one input twice")
+    if any(item.kind == "tags" and item.match_key not in match_keys for item in items):
+        raise RuntimeError("the leader asks for a match key that the job does not have")
     for item in sorted(items, key=lambda item: item.is_late):
         hidden: Callable[[slice], Ring]
         known = None
@@ -36,7 +39,7 @@ def give(session: Session, answer: Answer, ids: Sequence[bytes | None] | None) -
             known = tuple(np.frombuffer(mesh.receive(0, "known", None), np.float64).tolist())
         if item.kind == "tags":
             key = session.key_with(session.topology.rank_of(item.name))
-            hidden = keyed_tags(key, required(ids)).__getitem__
+            hidden = required(ids).tags(key, item.match_key).__getitem__
         else:
             hidden = _hidden(session, item, answer(item.name, known))
         for run in item.runs:

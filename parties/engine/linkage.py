@@ -12,42 +12,45 @@ stays secret-shared.
 """
 
 import dataclasses
-import hashlib
 import os
-from collections.abc import Sequence
 
 import numpy as np
 
+from mpc_service.contract.job.matching import Matching
 from parties.engine.inputs import share_rows
+from parties.engine.keys import derived_key
+from parties.engine.matcher import Matcher, Pairs, reaches_strengths
 from parties.engine.permutation import Factor, factorise
 from parties.engine.private import Private
 from parties.engine.ring import Ring, blank
 from parties.engine.session import Session
 from parties.engine.shared import Shared
-from parties.engine.tags import TAG_WORDS, keyed_tags, places_of
+from parties.engine.tags import TAG_WORDS, Identifiers
 
 
 class Linkage:
     """The secret alignment of the parties' tables. `matches` is the size of their intersection, which is public."""
 
-    def __init__(self, session: Session, ids: Sequence[bytes | None], sizes: Sequence[int]) -> None:
-        """Intersect the IDs. `ids` has each of this party's slots, in a secret random order, with None for padding.
+    def __init__(self, session: Session, ids: Identifiers, matching: Matching, sizes: list[int]) -> None:
+        """Intersect the IDs. `ids` has each of this party's slots, in a secret random order.
 
-        The matches keep the first party's order, so another attempt with the same `ids` gives the same table.
-        The parties also wait for the dealer's answer, which is not counted as a round. With n slots at each party:
+        The matches keep the smallest table's order, so another attempt with the same `ids` gives the same table.
+        The parties also wait for the dealer's answer, which is not counted as a round. With n slots at each party,
+        and one match key:
 
         Cost: rounds=2, opened=32, to_dealer=16*n, from_dealer=8*(1+n)*parties
         """
         self._session = session
         self._sizes = sizes
-        shapes = [(size, TAG_WORDS) for size in sizes]
         sizes = [size for size in sizes if size]  # The last parties may have no table.
-        hashes = session.send_to_dealer("ids", self._keyed_hashes(ids), shapes)
+        anchor = sizes.index(min(sizes))
+        pairs = self._pairs(ids, matching, anchor)
+        orders = [blank((size,)) for size in sizes]
+        strengths = blank((0,))
         if session.is_dealer:
-            orders, matches = _match(hashes[: len(sizes)])
-        else:
-            orders = [blank((size,)) for size in sizes]
-            matches = 0
+            orders, strengths = _orders(pairs, sizes, anchor)
+        self._reached = reaches_strengths(strengths, matching).sum(0)
+        matches = len(strengths)
 
         # The dealer sends the shortfall. A dry run receives 0, and so assumes the largest overlap.
         everyone = range(session.parties)
@@ -58,6 +61,14 @@ class Linkage:
         for owner, order in enumerate(orders):
             others = [rank for rank in everyone if rank != owner]
             self._factors.append(factorise(session, order, [owner, *others]))
+
+    def strengths(self) -> Shared:
+        """Count the matches that reach each strength in every table, the weakest first. With n strengths:
+
+        Cost: rounds=0, dealt=8*n
+        """
+        dealt = self._session.deal(lambda: self._reached, self._reached.shape)
+        return Shared(self._session, blank(dealt.shape) if self._session.is_dealer else dealt)
 
     def matched(self, owner: int, private: Private) -> Shared:
         """Secret-share the matched rows of that owner's matrix.
@@ -91,24 +102,43 @@ class Linkage:
             rows = factor.inverse().apply(rows)
         return rows
 
-    def _keyed_hashes(self, ids: Sequence[bytes | None]) -> Ring:
-        """Agree on a key to which every party contributes, and hash each ID under it. Padding gets a random hash."""
+    def _pairs(self, ids: Identifiers, matching: Matching, anchor: int) -> dict[int, Pairs]:
+        """Send the dealer the tags of each match key in turn. It pairs the anchor's slots with each other table's."""
+        session = self._session
+        sizes = self._sizes
+        secret = self._common_secret()
+        matchers = {
+            owner: Matcher(matching, sizes[anchor], size)
+            for owner, size in enumerate(sizes)
+            if size and owner != anchor and session.is_dealer
+        }
+        for match_key in matching.keys:
+            own = ids.tags(derived_key(secret, f"match key {match_key}"), match_key)
+            tags = session.send_to_dealer("ids", own, [(size, TAG_WORDS) for size in sizes])
+            for owner, matcher in matchers.items():
+                matcher.compare(match_key, tags[anchor], tags[owner])
+        return {owner: matcher.pairs() for owner, matcher in matchers.items()}
+
+    def _common_secret(self) -> bytes:
+        """Agree on a secret to which every party contributes. The dealer gets none."""
         session = self._session
         if session.is_dealer:
-            return blank((0, TAG_WORDS))
+            return b""
         part = np.frombuffer(os.urandom(32), np.int64)
         parts = session.announce("linkage key", part, [part.shape] * session.parties, range(session.parties))
-        key = hashlib.sha256(np.concatenate(parts).tobytes()).digest()
-        return keyed_tags(key, ids)
+        return np.concatenate(parts).tobytes()
 
 
-def _match(hashes: list[Ring]) -> tuple[list[Ring], int]:
-    """Return, for each table, the order that puts the rows which all tables have first, and the number of those."""
-    first, *others = hashes
-    places = np.stack([np.arange(len(first)), *(places_of(first, table) for table in others)])
-    common = places[:, (places >= 0).all(0)]
+def _orders(pairs: dict[int, Pairs], sizes: list[int], anchor: int) -> tuple[list[Ring], Ring]:
+    """Give for each table the order that puts the rows which all tables have first, and the strength of each of those.
+
+    A row is as strong as its weakest match.
+    """
+    strengths = np.min([own.strengths for own in pairs.values()], axis=0)
+    common = np.flatnonzero(strengths)
     orders = []
-    for matched, table in zip(common, hashes, strict=True):
-        unmatched = np.flatnonzero(np.bincount(matched, minlength=len(table)) == 0)
+    for owner, size in enumerate(sizes):
+        matched = common if owner == anchor else pairs[owner].places[common]
+        unmatched = np.flatnonzero(np.bincount(matched, minlength=size) == 0)
         orders.append(np.concatenate([matched, unmatched]))
-    return orders, common.shape[1]
+    return orders, strengths[common]

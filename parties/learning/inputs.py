@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.plan.layout import Part
+from parties.engine.tags import Identifiers
 
 Floats = NDArray[np.float64]
 
@@ -90,9 +91,9 @@ class TextSums(Protocol):
 
 
 class OwnColumns(NamedTuple):
-    """An owner's columns by slot, under a vertical split. `learning.table.linked_rows` lays out the two matrices."""
+    """An owner's columns by slot, if IDs are matched. `learning.table.linked_rows` lays out the two matrices."""
 
-    ids: Sequence[bytes | None]
+    ids: Identifiers
     values: Floats
     flags: NDArray[np.float32]
 

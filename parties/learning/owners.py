@@ -11,10 +11,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.matching import Matching
 from mpc_service.contract.plan.plan import Plan
 from parties import tensor
 from parties.engine.private import Private
 from parties.engine.ring import Ring, Shape
+from parties.engine.tags import Identifiers
 from parties.learning.local import faults
 from parties.learning.local.site import Argument, Call, Derivation, Function, Request, Site
 from parties.tensor import Join, OwnedRowStore, SecretTensor
@@ -77,7 +79,11 @@ class Owners:
 
     def join(self, seed: bytes) -> Join:
         """Link the owners' rows by their IDs. `seed` is a secret of this node's that is the same in every attempt."""
-        return Join(self.site.ids if self.site else None, list(self.plan.rows.values()), seed)
+        return Join(*self._ids_to_match(), seed)
+
+    def partners(self, target: int, source: int, rows: SecretTensor) -> SecretTensor:
+        """Match two owners' IDs, and give each slot of the first the row of its match among the second's, or zeros."""
+        return tensor.partners_rows(*self._ids_to_match(), target, source, rows)
 
     def matched(self, join: Join, owner: str, asked: Asked) -> SecretTensor:
         """Share a row for each slot of one owner that the join has matched."""
@@ -98,6 +104,9 @@ class Owners:
         messages = zip(absent, map(faults.text_in, tensor.opened_to_core("faults", texts)), strict=True)
         if found := {owner: message for owner, message in messages if message}:
             raise faults.AbsentOwnerError(found)
+
+    def _ids_to_match(self) -> tuple[Identifiers | None, Matching, list[int]]:
+        return self.site.ids if self.site else None, self.plan.job.data.matching, list(self.plan.rows.values())
 
     def _of_one(self, owner: str, asked: Asked) -> Private:
         return self._private(asked, [rows * (party == owner) for party, rows in self.plan.rows.items()], owner)

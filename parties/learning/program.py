@@ -9,10 +9,13 @@ import numpy as np
 from mpc_service.contract.plan.outputs import FAULT
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
+from parties.learning.disclosure.guard import Guard
+from parties.learning.disclosure.linkage import linkage_figures
 from parties.learning.local.site import Site
 from parties.learning.owners import Owners
 from parties.learning.progress import JobProgress
 from parties.learning.table.contributed_rows import ContributedRows
+from parties.learning.table.distinct_rows import DistinctRows
 from parties.learning.table.linked_rows import LinkedRows
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.shared_rows import SharedRows
@@ -50,11 +53,16 @@ def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: Abstract
         shared = SharedRows(plan, linked.read, progress.report)
         outputs["matches"] = SecretTensor(join.matches, precision=0)
         del linked
+    elif plan.job.data.distinct:
+        distinct = DistinctRows(plan, owners, progress.report)
+        shared = SharedRows(plan, distinct.read, progress.report, distinct.counts)
     elif plan.contributed:
         shared = SharedRows(plan, ContributedRows(plan, owners).read, progress.report)
     progress.steps = plan.model.steps
     work = Work(plan, Sums(plan, owners, shared), join, progress, timed, brought.public_model)
     outputs |= RUNNERS[plan.job.task](work)
+    if plan.job.data.is_approximate:
+        outputs |= linkage_figures(Guard(plan, owners, progress.tell_owner), owners, join)
     if not plan.job.privacy:
         owners.raise_faults("answers")
     return _withheld_on_fault(outputs)

@@ -110,10 +110,13 @@ def _admit_at_party(home: Home, plan: Plan, signed_job: Job | None, is_new: bool
     policy = read_policy(home)
     schema = Vault(home).catalogue().get(data.dataset)
     published_columns = [name for name in plan.columns if schema and schema.find(name)]
-    # Under a horizontal split the party's name is a column too. The policy need not allow it, unless the file has a
-    # column of that name.
+    # Under a horizontal split, and in a bare count, the party's name is a column too. The policy need not allow it,
+    # unless the file has a column of that name.
+    has_party_column = not plan.by_columns or plan.job.only_counts
     own_columns = [
-        name for name in plan.columns_of(party) if name in published_columns or plan.by_columns or fold(name) != PARTY
+        name
+        for name in plan.columns_of(party)
+        if name in published_columns or not has_party_column or fold(name) != PARTY
     ]
     contributed_columns = [
         name for name in data.columns if plan.contributed and plan.draws_on(party) and fold(name) != PARTY
@@ -145,7 +148,7 @@ def _admit_at_party(home: Home, plan: Plan, signed_job: Job | None, is_new: bool
         return
     training_rows = (
         plan.layout.slots("training")
-        if plan.by_columns
+        if plan.matches_ids
         else plan.layout.own_slots("training")[plan.parties.index(party)]
     )
     policy.check_rows(training_rows)

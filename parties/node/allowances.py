@@ -203,7 +203,8 @@ class Allowances:
 def _table_of(plan: Plan) -> tuple[object, ...]:
     """Return what decides which table a job reads, beside each party's snapshot."""
     data = plan.job.data
-    return data.dataset, data.split, [fold(key) for key in data.keys], plan.contributed
+    ids = [fold(key) for key in data.matched_columns]
+    return data.dataset, data.split, ids, data.is_approximate, data.matching, plan.contributed
 
 
 def _opens_columns(plan: Plan) -> bool:

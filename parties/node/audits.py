@@ -134,6 +134,10 @@ def why_not_auditable(plan: Plan, party: str) -> str | None:
         return "it learnt from no row of this party's"
     if plan.by_columns:
         return "under a column split no owner has whole rows; set `gate` in policy.yaml, which works on shares"
+    if plan.job.data.distinct:
+        return (
+            "under data.distinct no owner knows which rows were used; set `gate` in policy.yaml, which works on shares"
+        )
     if not plan.job.data.holdout_fraction and not plan.job.data.text_label:  # Canaries need no holdout.
         return "no rows were held out at random, to compare with; train with a data.holdout like 0.2"
     if plan.design.survival:

@@ -30,6 +30,7 @@ from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.plan.trust import topology_under, who_could_read
 from mpc_service.contract.privacy.charges import budget_conflict, charge_for
 from mpc_service.contract.privacy.guarantee import guarantee_of
+from mpc_service.contract.results.linkage import rule_of
 from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.opening import disclosure_of, matchers_of
 from mpc_service.contract.wire.copies import is_copied
@@ -209,9 +210,11 @@ def _columns(plan: Plan) -> list[str]:
         lines.append(f"{name}: codes, which are compared as they are written, with any leading zeros")
     if data.group:
         lines.append(f"{_named(plan, data.group)}: names the rows that belong together")
-    if data.keys:
-        keys = ", ".join(data.keys)
-        lines.append(f"{keys}: links the parties' rows. Hashes of it go to {matchers_of(plan)}, without their key")
+    if keys := ", ".join(data.distinct or data.keys):
+        use = "finds people who are at several parties" if data.distinct else "links the parties' rows"
+        lines.append(f"{keys}: {use}. Hashes of it go to {matchers_of(plan)}, without their key")
+    if data.is_approximate:
+        lines.append(f"Two rows match if {rule_of(data)}")
     if isinstance(data.label, SurvivalLabel):
         for name, stratum in data.label.strata.items():
             lines.append(f"{_named(plan, name)}: strata, {_kind(stratum)}")

@@ -49,7 +49,7 @@ class Gifts:
         if plan.job.privacy:
             self._requests.spend(plan.id, 1)
         site = Site(name, plan, own, self._secret, defers_errors=not plan.job.privacy)
-        give(self._session, site.answer, site.ids)
+        give(self._session, site.answer, site.ids, plan.job.data.matching.keys)
         for fault in filter(None, [own.fault, *site.deferred_errors]):
             if isinstance(fault, DataError):
                 _log.error(f"{fault} {fault.private}", extra={"job": plan.id})

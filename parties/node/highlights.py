@@ -95,6 +95,8 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
     line = f"The job uses {used:,} of your {len(snapshot):,} rows"
     if held:
         line += f", and holds out {held:,} of those"
+    if plan.job.data.distinct:
+        line += ", less those of people that an earlier party has"
     yield line + (". Only those that link are used in the end." if plan.by_columns else ".")
     yield from table.notes
     if plan.job.data.text_label and plan.job.trains:
@@ -103,7 +105,7 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
         size = f"{cell.rows:,} of your rows, in {cell.term!r}"
         if cell.rows < policy.least_count:
             yield f"YOUR SMALLEST CELL HAS ONLY {size}. The limits count the pooled rows, which may be more."
-        elif plan.by_columns:
+        elif plan.matches_ids:
             yield f"Your smallest cell has {size}. Linking can make it smaller."
         else:
             yield f"Your smallest cell has {size}."

@@ -39,8 +39,8 @@ def read_inputs(home: Home, requests: Requests, request: Request, effort: Embedd
         if plan.job.imputes_multiply:
             own = dataclasses.replace(own, imputer=SiteImputer(plan, required(own.rows), request.split))
     # A private job is held to the published size alone, which admission has checked.
-    if own.tallies is not None and not plan.job.privacy and not plan.job.predicts:
-        policy.check_rows(own.tallies[0])
+    if own.rows and not plan.job.privacy and not plan.job.predicts:
+        policy.check_rows(required(own.tallies)[0])
     shares = fetch_shares(home, plan.id, plan.contributed) if plan.contributed else None
     if plan.stored and name in plan.stored.holders:
         own = dataclasses.replace(own, model=Models(home).checked_weights(plan, plan.stored))

@@ -111,7 +111,7 @@ def _rows(home: Home, item: _Item) -> str:
         used = History(database).rows_used(plan.id)
     if not offered:
         line = "none of yours"
-    elif used is None or plan.by_columns:
+    elif used is None or plan.matches_ids:
         line = f"up to {offered if used is None else used:,} of your {offered:,}"
     else:
         line = f"{used:,} of your {offered:,}"

@@ -141,7 +141,7 @@ class _Attempt:
         if self._name in topology.signers:
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
-        with Mesh(self._home, topology, hello, routes, plan.by_columns or opens_stopping_bits(plan)) as mesh:
+        with Mesh(self._home, topology, hello, routes, plan.matches_ids or opens_stopping_bits(plan)) as mesh:
             session = Session(mesh, plan.needs_all_pairs)
             gifts = Gifts(self._requests, self._request, session, mesh)
             try:

@@ -3,7 +3,6 @@
 from parties.tensor import gradients
 from parties.tensor.buffers import (
     WORD_PRECISION,
-    Join,
     SecretBuffer,
     each_positive,
     from_untrusted_shares,
@@ -14,6 +13,7 @@ from parties.tensor.buffers import (
     reaches,
 )
 from parties.tensor.context import alike, computing, is_dry_run, publish_bit
+from parties.tensor.joins import Join, partners_rows
 from parties.tensor.patches import crypten, install
 from parties.tensor.products import ExactRows, OwnedRowStore, SharedRowStore
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
@@ -56,6 +56,7 @@ __all__ = [
     "linear",
     "opened_to_core",
     "padded",
+    "partners_rows",
     "private_permutation",
     "publish_bit",
     "reaches",

@@ -1,4 +1,4 @@
-"""Secret matrices that are filled, linked, permuted and read in pieces, and operations on several tensors at once."""
+"""Secret matrices that are filled, permuted and read in pieces, and operations on several tensors at once."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from parties.engine import ordering
-from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.bounding import bounded
 from parties.engine.fixed import Fixed
-from parties.engine.linkage import Linkage
 from parties.engine.permutation import PrivatePermutation
 from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank
@@ -42,40 +40,10 @@ class SecretBuffer:
         return _tensor(Shared(self._session, self._share[key]), self.precision)
 
 
-class Join:
-    """The inner join of the owners' tables on their IDs, by private set intersection. See `engine.linkage`.
-
-    Args:
-        ids: The ID in each of this node's slots. Without them, any slots that it has are padding.
-        sizes: How many slots each owner has.
-        seed: A secret of this node's that is the same in every attempt, so that the joined table is too.
-    """
-
-    def __init__(self, ids: Sequence[bytes | None] | None, sizes: Sequence[int], seed: bytes) -> None:
-        session = SESSION.get()
-        if ids is None:
-            ids = [None] * dict(zip(session.topology.owner_ranks, sizes, strict=True)).get(session.rank, 0)
-        self._linkage = (
-            Linkage(session, ids, sizes)
-            if session.topology.all_hold_shares
-            else AnchoredLinkage(session, ids, sizes, seed)
-        )
-        self.matches = self._linkage.matches
-
-    def matched(self, private: Private, precision: int) -> SecretTensor:
-        """Secret-share the matched rows of a matrix that one owner has."""
-        owner = private.counts.index(max(private.counts))
-        return _tensor(self._linkage.matched(owner, private), precision)
-
-    def scattered(self, owner: int, rows: SecretTensor) -> SecretTensor:
-        """Move values of the matched rows back to their slots in the owner's table. Its other slots get zero."""
-        return _moved(rows, lambda ring: self._linkage.scattered(owner, ring))
-
-
 def private_permutation(private: Private) -> Callable[[SecretTensor], SecretTensor]:
     """Return a function that permutes secret rows by an order that one owner has, and no other node learns."""
     order = PrivatePermutation.of_owner(SESSION.get(), private)
-    return lambda rows: _moved(rows, order.apply)
+    return lambda rows: moved(rows, order.apply)
 
 
 def linear(tensor: SecretTensor, function: Callable[[Ring], Ring]) -> SecretTensor:
@@ -126,7 +94,8 @@ def from_untrusted_shares(share: Ring, top: int) -> tuple[SecretTensor, SecretTe
     return _tensor(value, WORD_PRECISION), _tensor(present, 0), _tensor(clamped, 0)
 
 
-def _moved(tensor: SecretTensor, move: Callable[[Shared], Shared]) -> SecretTensor:
+def moved(tensor: SecretTensor, move: Callable[[Shared], Shared]) -> SecretTensor:
+    """Apply a protocol that only moves rows."""
     number = tensor.number.settled()
     return _tensor(move(number.ring), number.precision)
 

@@ -20,6 +20,7 @@ import pytest
 from ruamel.yaml import YAML
 from support.cluster import mesh_of
 from support.oracles import deal, job, private
+from support.people import ONE_COLUMN, identifiers
 from support.sweeps import slow_except
 
 from mpc_service.contract.privacy.accounting import Release
@@ -41,6 +42,7 @@ from parties.engine import (
     series,
 )
 from parties.engine.aggregation import SecureSum
+from parties.engine.alignment import Alignment
 from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.bilinear import ELEMENTWISE, MATMUL
 from parties.engine.deliveries import Deliveries, Item, wanted_for
@@ -274,12 +276,18 @@ def linkage_uses(session, n):
         yield use(method, PrivatePermutation.known_to(session, OWNER, order), fresh(session, n))
 
     matches = 7
-    ids = [b"%d" % row for row in range(matches)] + [None] * (n - matches)
-    link = partial(Linkage, session, ids, [n] * session.parties)
+    ids = identifiers([*map(str, range(matches))] + [""] * (n - matches))
+    link = partial(Linkage, session, ids, ONE_COLUMN, [n] * session.parties)
     own = of_each(session, n, 1, only=OWNER)
     yield use(Linkage.__init__, call=link)
     yield use(Linkage.matched, link(), OWNER, own, n_matched=matches)
     yield use(Linkage.scattered, link(), OWNER, fresh(session, matches, 1))
+    yield use(Linkage.strengths, link(), n=1)
+
+    align = partial(Alignment, session, ids, ONE_COLUMN, [n] * session.parties, 0, 1)
+    yield use(Alignment.__init__, call=align)
+    for method in (Alignment.to_target, Alignment.to_source):
+        yield use(method, align(), fresh(session, n, 1))
 
 
 def owned_row_uses(session, n):
@@ -354,7 +362,7 @@ def dealing_owner_uses(session, n):
     owned = OwnedRows(session, of_each(session, n, 4))
     yield dealing(OwnedRows.doubled_grams, owned, fresh(session, 3 * n, 2), n=3 * 2 * 4**2, n_weights=6 * n, width=4)
 
-    link = partial(AnchoredLinkage, session, [b"%d" % row for row in range(7)] + [None] * (n - 7), [n] * 3, b"seed")
+    link = partial(AnchoredLinkage, session, identifiers([*"0123456"] + [""] * (n - 7)), ONE_COLUMN, [n] * 3, b"seed")
     yield dealing(AnchoredLinkage.__init__, call=link)
     yield dealing(AnchoredLinkage.matched, link(), 0, of_each(session, n, 1, only=0))
     yield dealing(AnchoredLinkage.scattered, link(), 0, fresh(session, 7, 1))
@@ -368,7 +376,7 @@ def input_only_uses(session, n):
 
     def delivery(item, spool):
         if session.rank == giver:
-            give(session, lambda *_: zeros(n).__getitem__, None)
+            give(session, lambda *_: zeros(n).__getitem__, None, [])
         else:
             session.deliveries.collect(lambda: {giver: [item]}, spool, lambda: None)
             session.deliveries.need({giver: item}, known=(1.0, 2.0))

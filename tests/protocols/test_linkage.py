@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from support.cluster import work
 from support.oracles import assert_pooled, job, pooled_fit, run_onnx
+from support.people import ONE_COLUMN, identifiers
 from support.studies import DESIGN, people, study_inputs
 from support.sweeps import slow_except
 from support.traffic import record, repeated_words, uneven_kinds
@@ -204,10 +205,10 @@ def test_the_orders_that_all_parties_but_one_know_do_not_tell_which_rows_matched
         def identity(cls, session, rank, count):
             return cls(session, rank, np.arange(count))
 
-        ids, known = [b"common", *(f"{session.rank} {row}".encode() for row in range(3))], []
+        ids, known = identifiers(["common", *(f"{session.rank} {row}" for row in range(3))]), []
         with mock.patch.object(Factor, "draw", classmethod(identity)) if is_sabotaged else mock.patch.dict({}):
             for _ in range(300):
-                factors = Linkage(session, ids, [4] * parties)._factors
+                factors = Linkage(session, ids, ONE_COLUMN, [4] * parties)._factors
                 known.append([[np.array(factor.order) for factor in table] for table in factors])
         return np.array(known)
 

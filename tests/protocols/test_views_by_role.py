@@ -12,11 +12,12 @@ import pytest
 from scipy import stats
 from support.cluster import recording
 from support.oracles import job, private, statistics
+from support.people import ONE_COLUMN, identifiers
 from support.sweeps import slow_except
 from support.traffic import FEATURES, JOBS, ROWS, constant, record, record_plan, repeated_words, uneven_kinds
 
 from mpc_service.contract.plan.topology import Topology
-from parties.engine import anchored_linkage, inputs
+from parties.engine import anchored_linkage, inputs, matcher
 from parties.engine.aggregation import SecureSum
 from parties.engine.anchored_linkage import AnchoredLinkage
 from parties.engine.arithmetic import open_masked
@@ -26,6 +27,7 @@ from parties.engine.permutation import Factor
 from parties.engine.private import Private
 from parties.engine.session import Session
 from parties.engine.shared import Shared
+from parties.engine.tags import Identifiers
 
 # What has a structure, and follows from the plan or is signed. Permutations are checked by their own tests.
 STRUCTURED = ("wanted", "receipt", "permutation", "hand")
@@ -142,8 +144,8 @@ def link_many_times(cluster, planted):
     """In each of 200 linkages only the first of each owner's four slots matches. Give what each node then knows."""
 
     def program(session):
-        ids = [b"common", *(f"{session.rank} {row}".encode() for row in range(3))]
-        tags, places_of = anchored_linkage.keyed_tags, anchored_linkage.places_of
+        ids = identifiers(["common", *(f"{session.rank} {row}" for row in range(3))])
+        tags, places_of = Identifiers.tags, matcher.places_of
         known = {"own tags": set(), "compared tags": set(), "slots": []}
 
         def noting_own(*given):
@@ -157,11 +159,11 @@ def link_many_times(cluster, planted):
 
         with (
             planted(),
-            mock.patch.object(anchored_linkage, "keyed_tags", noting_own),
-            mock.patch.object(anchored_linkage, "places_of", noting_compared),
+            mock.patch.object(Identifiers, "tags", noting_own),
+            mock.patch.object(matcher, "places_of", noting_compared),
         ):
             for attempt in range(200):
-                linkage = AnchoredLinkage(session, ids, [4] * 3, f"{session.rank} {attempt}".encode())
+                linkage = AnchoredLinkage(session, ids, ONE_COLUMN, [4] * 3, f"{session.rank} {attempt}".encode())
                 assert linkage.matches == 1
                 if session.is_party:  # Its best guess at the anchor's slot, from the place that was opened.
                     known["slots"].append(int(linkage._shuffle._factors[session.rank].order[linkage._places[0]]))

@@ -333,7 +333,7 @@ class Cluster:
             if session.topology.input_only:
                 run(counting, arrays)
             if session.rank in session.topology.input_only_ranks:
-                return give(session, lambda name, _: arrays[name].__getitem__, None)
+                return give(session, lambda name, _: arrays[name].__getitem__, None, [])
             with tempfile.TemporaryFile() as spool:
                 if session.topology.input_only:
                     session.deliveries.collect(lambda: counting.wanted, spool, lambda: None)

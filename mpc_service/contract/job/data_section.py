@@ -12,6 +12,7 @@ from pydantic import (
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
+    ONE_OR_MORE,
     PARTY,
     BinaryLabel,
     Codes,
@@ -38,6 +39,7 @@ from mpc_service.contract.job.declarations import (
 from mpc_service.contract.job.expressions.compiler import Definitions, compile_definitions, compile_rule
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.syntax import Source
+from mpc_service.contract.job.matching import Matching, default_agreement
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
 
@@ -51,6 +53,7 @@ RuleOrExpression = Annotated[
 
 DERIVED_COLUMNS = 500  # The most that a job has, with those that its formula adds.
 _NO_OPERAND = Operand()
+_IdColumns = Annotated[list[ColumnName], Field(min_length=1, max_length=limits.ID_COLUMNS)]
 
 
 def _once(names: Iterable[str]) -> list[str]:
@@ -63,10 +66,9 @@ class Data(Section):
     dataset: Name = "data"
     parties: Parties | None = None
     split: Literal["rows", "columns"] = "rows"
-    id: Annotated[
-        ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=8)] | None,
-        one_message("name a column, or list up to 8"),
-    ] = None
+    id: Annotated[ColumnName | _IdColumns | None, one_message(f"name a column, or list up to {limits.ID_COLUMNS}")] = (
+        None
+    )
     contributions: bool = True
     missing: Codes = []
     incomplete: Literal["impute", "drop", "multiple"] = "impute"
@@ -93,6 +95,10 @@ class Data(Section):
     derive: Annotated[Mapping[ColumnName, Formula], Field(max_length=DERIVED_COLUMNS)] | None = added_key()
     operands: Annotated[Mapping[ColumnName, Operand], Field(max_length=limits.COLUMNS)] | None = added_key()
     scored_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = added_key()
+    distinct: Annotated[_IdColumns | None, ONE_OR_MORE] = added_key()
+    match: Literal["exact", "approximate"] | None = added_key()
+    agree: Annotated[int, Field(ge=1, le=limits.ID_COLUMNS)] | None = added_key()
+    unlinkable: Literal["fail", "drop"] | None = added_key()
 
     @property
     def keys(self) -> list[str]:
@@ -100,6 +106,22 @@ class Data(Section):
         if isinstance(self.id, str):
             return [self.id]
         return self.id or []
+
+    @property
+    def matched_columns(self) -> list[str]:
+        """The columns by which rows are matched across parties: to link them, or to count each person once."""
+        return self.keys if self.split == "columns" else self.distinct or []
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether IDs match despite their accents and punctuation, and when only some of their columns agree."""
+        return self.match == "approximate"
+
+    @property
+    def matching(self) -> Matching:
+        """How many of `matched_columns` must agree. Results are verified by the default, so it is fixed."""
+        columns = len(self.matched_columns)
+        return Matching(columns, self.agree or (default_agreement(columns) if self.is_approximate else columns))
 
     @property
     def identifiers(self) -> list[str]:
@@ -193,7 +215,7 @@ class Data(Section):
     def named_columns(self) -> list[str]:
         """The columns, raw or derived, that are features, have a role, or are the subject of one of `rules`."""
         names = [*(self.features or {}), *self.required, *(rule.column for rule in self.rules), *self.identifiers]
-        return _once(names)
+        return _once([*names, *self.matched_columns])
 
     @property
     def derived_columns(self) -> dict[str, Expression]:
@@ -316,7 +338,8 @@ class Data(Section):
             if len(_once(names)) < len(names):
                 raise ValueError(f"two names under {key} differ only in letter case or spaces; keep one")
         texts = [*self.embedded, *self.text_columns]
-        reserved = {fold(name) for name in [PARTY, *self.identifiers, *texts, *(self.verbatim or [])]}
+        identifying = [PARTY, *self.identifiers, *self.matched_columns]
+        reserved = {fold(name) for name in [*identifying, *texts, *(self.verbatim or [])]}
         if taken := [name for name in self.derive or {} if fold(name) in reserved]:
             raise ValueError(
                 f"{taken[0]!r} cannot be derived, as it is the party, an ID, a group, codes, a text or an image; give "

@@ -218,6 +218,12 @@ class BaseJob(Section):
         return self.reads_rows and not self.predicts
 
     @property
+    def only_counts(self) -> bool:
+        """Whether the job's statistics read no column, as a bare count of rows does."""
+        statistics = self.statistics.values()
+        return bool(statistics) and not self.data.label and not any(own.measured or own.by for own in statistics)
+
+    @property
     def can_be_gated(self) -> bool:
         """Whether the release gate can apply, which takes a model that is trained and released without privacy."""
         return self.trains and not self.privacy and self.release != "none"

@@ -16,8 +16,8 @@ class RowLayout:
 
     Attributes:
         job: The job.
-        own_rows: How many rows each party brings in the clear, in rank order. Under a column split none does.
-        shared_rows: How many rows no party has in the clear, because they are linked or contributed.
+        own_rows: How many rows each party brings in the clear, in rank order. None does if IDs are matched.
+        shared_rows: How many rows no party has in the clear, because they are matched or contributed.
     """
 
     job: ResolvedJob
@@ -46,7 +46,7 @@ class RowLayout:
         Otherwise the last shared rows are the holdout.
         """
         data = self.job.data
-        is_owners_choice = data.split == "columns" and (data.group or data.seed is not None)
+        is_owners_choice = data.distinct or (data.split == "columns" and (data.group or data.seed is not None))
         return bool(data.holdout and (data.holdout_rule or is_owners_choice))
 
     def own_slots(self, part: Part) -> list[int]:

@@ -90,7 +90,7 @@ class Plan(BaseModel):
     @property
     def needs_all_pairs(self) -> bool:
         """Whether any two owners may need a key that only they have: for the masks of a sum, or to tag their IDs."""
-        return self.only_sums or self.by_columns
+        return self.only_sums or self.matches_ids
 
     @property
     def sources(self) -> list[str]:
@@ -110,6 +110,11 @@ class Plan(BaseModel):
         """Whether the data are split vertically, so that the parties hold different columns of linked rows."""
         return self.job.data.split == "columns"
 
+    @property
+    def matches_ids(self) -> bool:
+        """Whether people are matched across parties: to link their rows, or to count each once."""
+        return bool(self.job.data.matched_columns)
+
     @cached_property
     def design(self) -> Design:
         """The columns of the pooled table. Rows to predict for have no label."""
@@ -122,6 +127,8 @@ class Plan(BaseModel):
     @cached_property
     def layout(self) -> RowLayout:
         """The rows of the pooled table."""
+        if self.job.data.distinct:  # No owner may know which of its rows are used, so all of them go on shares.
+            return RowLayout(self.job, [0] * len(self.rows), sum(self.rows.values()))
         if not self.by_columns:
             return RowLayout(self.job, list(self.rows.values()), self.contributed.rows if self.contributed else 0)
         linked_rows = min(self.rows[party] for party in self.sources) if self.matches is None else self.matches

@@ -78,7 +78,7 @@ def _coalitions(plan: Plan, topology: Topology) -> list[str]:
             f"({' and '.join(holders)}). None of them alone could, nor with any other owners, if all follow the "
             "protocol."
         ]
-    if plan.by_columns and not topology.all_hold_shares:
+    if plan.matches_ids and not topology.all_hold_shares:
         lines.append(
             "A member that matches IDs, together with any one owner whose IDs it matches, could test which IDs the "
             "other tables that it matches have."

@@ -214,7 +214,7 @@ def read_disclosure(plan: Plan, opened: Opened) -> tuple[Disclosure | None, list
     for breach in breaches:
         outcome = "Released past" if breach in unenforced else "Some figures are hidden by"
         warnings.append(f"{outcome} the disclosure limit {explained(breach)}")
-    if plan.job.data.missing and (plan.by_columns or plan.job.data.group):
+    if plan.job.data.missing and (plan.matches_ids or plan.job.data.group):
         warnings.append(
             "At an owner who enforces the disclosure limits, a code of data.missing that fewer rows than its "
             "least_count have as their ID or group is taken for a real one. That owner is told, and can blank them."

@@ -40,7 +40,7 @@ def flow_lines(plan: Plan) -> list[str]:
 
 
 def add_flow(result: Result, plan: Plan, opened: Opened) -> None:
-    """Add the flow to the result's counts. Duplicates have a step only if they may have cost a row."""
+    """Add the flow to the result's counts. Duplicates have a step if they were sought, or may have cost a row."""
     steps = flow_steps(plan)
     if not steps or not result.rows:  # The rows of a job of statistics can be too few to be counted.
         return
@@ -54,5 +54,7 @@ def add_flow(result: Result, plan: Plan, opened: Opened) -> None:
             contributed_rows=plan.contributed.rows if plan.contributed else None,
         )
     result.data.flow = [FlowStep(step=step, rows=rows) for step, rows in zip(steps, counts, strict=True)]
-    if len(steps) > 2 and counts[-2] == counts[-1]:
+    if plan.job.data.distinct:
+        result.data.duplicate_rows = None if counts[-2] is None else counts[-2] - result.rows
+    elif len(steps) > 2 and counts[-2] == counts[-1]:
         result.data.flow.pop()

@@ -159,4 +159,6 @@ def _selection(fit: _Fit, columns: list[str]) -> dict[str, Any]:
     selection = data.model_dump(exclude=_OUTCOME_KEYS | _COLUMN_KEYS | {"parties", "missing"})
     selection["where"] = set(map(canonical, selection["where"]))
     selection["codes"] = [(data.is_verbatim(name), set(map(level_key, data.missing_codes(name)))) for name in columns]
+    if data.distinct:  # The parties' order decides which of a person's rows is kept.
+        selection["parties"] = fit.plan.parties
     return selection | {"rows": fit.plan.rows, "contributed": fit.plan.contributed}

@@ -77,6 +77,22 @@ class DataCounts(BaseModel):
     matched_rows: int | None = None
     contributed_rows: int | None = None
     flow: list[FlowStep] | None = None
+    duplicate_rows: int | None = Field(None, description="Those that data.distinct left out. They count as dropped.")
+
+
+class MatchStrength(BaseModel):
+    """The linked rows whose IDs agree on at least that many columns, between every table and the smallest."""
+
+    columns: int
+    matches: int | None = Field(description="Null if showing it would give away a count below an owner's least_count.")
+
+
+class Linkage(BaseModel):
+    """How well approximate matching went."""
+
+    agree: int = Field(description="The fewest ID columns on which matched rows agree.")
+    by_strength: list[MatchStrength] | None = Field(None, description="Only under a column split.")
+    false_matches: float | None = Field(description="An estimate. Null if it is below an owner's least_count.")
 
 
 class ChangedValues(BaseModel):
@@ -177,6 +193,7 @@ class Result(BaseModel):
     gate: GateVerdict | None = None
     disclosure: Disclosure | None = None
     data: DataCounts | None = None
+    linkage: Linkage | None = None
     changes: list[ChangedValues] | None = Field(None, description="By column. Null under privacy.")
     labels: dict[str, str] | None = Field(None, description="The true name of each coefficient of a last bin.")
     warnings: list[str] = []

@@ -11,6 +11,7 @@ from mpc_service.contract.privacy.disclosure_limits import read_disclosure
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.results.account import add_account
 from mpc_service.contract.results.flow import add_flow
+from mpc_service.contract.results.linkage import add_linkage
 from mpc_service.contract.results.result import GateVerdict, Result
 from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.faults import raise_fault
@@ -39,6 +40,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
     add_account(result, plan, opened)
     task_of(plan.job).assemble(result, plan, opened)
     add_flow(result, plan, opened)
+    add_linkage(result, plan, opened)
     result.disclosure, warnings = read_disclosure(plan, opened)
     result.warnings += warnings
 

@@ -15,6 +15,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy import disclosure_limits
 from mpc_service.contract.privacy.mechanisms import releases_of
 from mpc_service.contract.results.flow import flow_lines
+from mpc_service.contract.results.linkage import linkage_lines, linkage_outputs
 from mpc_service.contract.tasks import task_of
 
 
@@ -25,6 +26,7 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     outputs = {}
     if plan.by_columns:
         outputs["matches"] = Output(())
+    outputs |= linkage_outputs(plan)
     if disclosure_limits.limits_apply(plan):
         for limit, terms in disclosure_limits.checks_of(plan).items():
             outputs[disclosure_limits.FLAGS + limit] = Output((len(terms),))
@@ -52,16 +54,11 @@ def disclosure_of(plan: Plan) -> list[str]:
             lines.append(
                 f"The job counts as {plan.layout.size:,} queries to {plan.stored.id}. Enough of those can copy it."
             )
-    if plan.by_columns:
-        lines.append(
-            "How many IDs the parties have in common, but not which. Every member learns that number, and "
-            f"{matchers_of(plan)} also how many any two parties share."
-        )
-    return lines
+    return lines + linkage_lines(plan, matchers_of(plan))
 
 
 def matchers_of(plan: Plan) -> str:
-    """Name who matches the hashed IDs under a column split."""
+    """Name who matches the hashed IDs."""
     topology = plan.topology
     if topology.all_hold_shares:
         return "the dealer"

@@ -6,6 +6,7 @@ from mpc_service.contract.levels import fold
 from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.additions import addition_faults
 from mpc_service.contract.validation.expressions import expression_faults
+from mpc_service.contract.validation.matching import matching_faults
 
 _MOST_BATCH_ROWS = 4096  # Without privacy.
 _LEAST_CLIP = 0.25  # For a table, whose gradients are in fixed point.
@@ -32,6 +33,7 @@ def faults_of(job: BaseJob) -> Faults:
     yield from task.faults(job)
     yield from addition_faults(job)
     yield from _privacy_faults(job, job.privacy) if job.privacy else _exact_faults(job)
+    yield from matching_faults(job)
     yield from _gate_faults(job)
     yield from _text_key_faults(job)
     if job.release == "none" and not job.trains:

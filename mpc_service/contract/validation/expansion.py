@@ -1,5 +1,7 @@
 """What a draft job stands for before planning: the keys of its stored model, and its strata as part of its label."""
 
+from typing import Any
+
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.declarations import CategoryFeature, Feature, SurvivalLabel
 from mpc_service.contract.job.parsing import validated
@@ -28,6 +30,7 @@ def inherit(job: Job, card: Card) -> Job:
     inherited_keys = {*FIXED_KEYS, *_DEFAULT_KEYS}
     if given_data.get("split") == "rows":
         inherited_keys.remove("id")
+    inherited_keys |= _matching_keys(job, card, given_data)
     data = card.job.data.model_dump(include=inherited_keys) | given_data
     for key in ("derive", "operands"):
         if inherited := card.job.data.model_dump(include={key}).get(key):
@@ -35,6 +38,18 @@ def inherit(job: Job, card: Card) -> Job:
     if job.predicts:
         data["label"] = None
     return validated(Job, given | {"model": model, "data": data})
+
+
+def _matching_keys(job: Job, card: Card, given_data: dict[str, Any]) -> set[str]:
+    """List the keys by which the job matches people as its model's training did, unless it says otherwise."""
+    trained = card.job.data
+    if given_data.get("split", trained.split) != trained.split or "distinct" in given_data:
+        return set()
+    if trained.distinct and job.predicts:  # Every row gets a prediction.
+        return set()
+    if given_data.get("match", trained.match) != trained.match or given_data.get("id", trained.id) != trained.id:
+        return {"distinct", "match"}
+    return {"distinct", "match", "agree", "unlinkable"}
 
 
 def with_strata(job: Job) -> Job:

@@ -146,7 +146,8 @@ def _check_sources(plan: Plan) -> None:
     owned = set(map(fold, data.columns)) - set(map(fold, data.keys)) if plan.by_columns else set()
     if plan.owners.keys() != owned or not set(plan.owners.values()) <= set(plan.sources):
         raise JobError(("data", "the plan does not say who brings each column"))
-    if idle := [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]:
+    idle = [party for party in plan.sources if plan.by_columns and party not in plan.owners.values()]
+    if idle and not plan.job.only_counts:
         raise JobError(("data.parties", f"the job uses no column of {', '.join(idle)}; use one, or leave it out"))
     for expression in data.expressions if plan.by_columns else []:
         if (
@@ -158,6 +159,10 @@ def _check_sources(plan: Plan) -> None:
     if isinstance(label, SurvivalLabel) and label.start and plan.owner(label.start) != plan.owner(label.column):
         message = f"one party must have both this and {label.column!r}, to check their order"
         raise JobError(("data.label.start", message))
+    if data.distinct and plan.contributed:
+        raise JobError(("data.distinct", "contributed rows have no IDs; set data.contributions to false"))
+    if data.distinct and len(plan.sources) > limits.DISTINCT_PARTIES:
+        raise JobError(("data.distinct", f"this takes at most {limits.DISTINCT_PARTIES} parties; name fewer"))
     if plan.contributed and data.weights:
         raise JobError(("data.weights", "contributed rows cannot have weights; set data.contributions to false"))
     if plan.contributed and data.verbatim:  # One answer could match several levels, and so count several times.

@@ -50,7 +50,7 @@ class Counts:
         self._overall = SecretTensor.cat([dropped, totals[1] + totals[2]])
         self._changed = by_part[1:].reshape(-1)
         self._values = linear(self.rows[:2], lambda ring: np.outer(ring, widths).ravel())
-        self._flow = Flow(plan, owners, self.rows)
+        self._flow = Flow(plan, owners, self.rows, shared.deduplicated if shared else None)
         self.tested = SecretTensor.cat([self.rows[:1], self._overall, self._changed, self._flow.tested])
         offered = by_part[0]
         one = SecretTensor([1], precision=0)

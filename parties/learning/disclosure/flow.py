@@ -16,6 +16,7 @@ from mpc_service.contract.results.flow import flow_steps
 from parties.learning.disclosure.guard import Guard
 from parties.learning.local.counts import flow
 from parties.learning.owners import Asked, Owners
+from parties.learning.table.shared_rows import Deduplicated
 from parties.tensor import SecretTensor, linear, padded
 
 
@@ -34,13 +35,15 @@ class Flow:
         possible: For each of those, a count that is above 0 unless the set is to be taken as empty.
     """
 
-    def __init__(self, plan: Plan, owners: Owners, rows: SecretTensor) -> None:
+    def __init__(self, plan: Plan, owners: Owners, rows: SecretTensor, deduplicated: Deduplicated | None) -> None:
         self._steps = len(flow_steps(plan)) - 1
         dropped = rows[2:]
         if plan.by_columns or plan.contributed:
             by_step = SecretTensor.cat([dropped, dropped]).reshape(2, 1)
         else:
             by_step = owners.summed(Asked(flow, (2, self._steps), 0))
+        if deduplicated:  # The rules can decide whether any duplicate is left, so that step could always drop a row.
+            by_step = by_step + (deduplicated.duplicates + np.array([[0], [1]])) * np.eye(self._steps, dtype=int)[-1]
         to_come = linear(padded(by_step, [(0, 0), (0, 1)]), lambda ring: ring[:, ::-1].cumsum(1)[:, ::-1])
         self._counts = to_come[0] + rows[:2].sum()
         self._pairs = np.triu_indices(self._steps + 1, 1)

@@ -41,9 +41,11 @@ def check_row_sets(guard: Guard, owners: Owners, shared: SharedRows | None, coun
     is_small = guard.is_small(SecretTensor.cat(sizes), SecretTensor.cat(possible))
     end_of_sets = 3 + len(training)
 
+    training_rows = shared.deduplicated.training_rows if shared and shared.deduplicated else counts.rows[0]
+
     # By limit, and for each term: a number that is above 0 if it is breached.
     excess = {
-        "least_rows": guard.least_rows - counts.rows[0],
+        "least_rows": guard.least_rows - training_rows,
         "identifier": guard.reports("identifier"),
         "rows": is_small[:1],
         "holdout": is_small[1:2],

@@ -56,6 +56,13 @@ def training_census(own: Holding) -> Index | None:
     return None if own.inputs.census is None else own.inputs.census[1]
 
 
+def lookalikes(own: Holding) -> Index | None:
+    """Count the pairs of the owner's rows that approximate matching would take for one person."""
+    if not own.inputs.columns:
+        return None
+    return np.minimum([own.inputs.columns.ids.lookalikes(own.plan.job.data.matching.keys)], limits.ROWS)
+
+
 def donor_counts(own: Holding) -> Index:
     """Count the values that the gaps of each imputed column can be filled from. An owner without rows has one each."""
     imputer = own.inputs.imputer

@@ -50,12 +50,12 @@ def row_weights(own: Holding, run: slice) -> Floats | None:
 
 
 def linked_values(own: Holding, run: slice, first: int, end: int) -> Floats | None:
-    """Give some of the owner's columns of values in a vertical split."""
+    """Give some of the owner's columns of values, in a job that matches IDs."""
     return own.inputs.columns.values[run, first:end] if own.inputs.columns else None
 
 
 def linked_flags(own: Holding, run: slice, first: int, end: int) -> Array | None:
-    """Give some of the owner's columns of flags in a vertical split."""
+    """Give some of the owner's columns of flags, in a job that matches IDs."""
     return own.inputs.columns.flags[run, first:end] if own.inputs.columns else None
 
 

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array, Ring, encode
+from parties.engine.tags import Identifiers
 from parties.learning.inputs import Inputs
 from parties.learning.local import counts, derived, factors, faults, groups, heterogeneity, measured, rows, summaries
 from parties.learning.local.holding import Holding
@@ -39,6 +40,7 @@ ARRAYS: dict[str, Function] = _by_name(
     counts.donor_counts,
     counts.flow,
     counts.identifiers,
+    counts.lookalikes,
     counts.overlapping,
     counts.row_census,
     counts.thresholds,
@@ -134,8 +136,8 @@ class Site:
         self.deferred_errors = self._own.deferred_errors
 
     @property
-    def ids(self) -> Sequence[bytes | None] | None:
-        """The ID in each of the owner's slots, if it brings columns to be linked."""
+    def ids(self) -> Identifiers | None:
+        """The ID in each of the owner's slots, if the job matches IDs."""
         columns = self._own.inputs.columns
         return columns.ids if columns else None
 

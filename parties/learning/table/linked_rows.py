@@ -16,10 +16,8 @@ from parties.learning.local.blocks import VALUE_PRECISION, column_blocks
 from parties.learning.local.progress import Report
 from parties.learning.local.rows import linked_flags, linked_values
 from parties.learning.owners import Asked, Owners
-from parties.learning.table.shared_rows import RawRows
+from parties.learning.table.shared_rows import FLAGS, RawRows
 from parties.tensor import SecretBuffer, SecretTensor
-
-FLAGS = ("usable", "held")
 
 
 class LinkedRows:

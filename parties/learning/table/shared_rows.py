@@ -1,4 +1,4 @@
-"""Rows that no party has in the clear: linked ones, and contributed ones.
+"""Rows that no party has in the clear: linked ones, contributed ones, and those that count each person once.
 
 What an owner would do with its own rows is done here on shares: rules, interactions, counts, means and variances.
 """
@@ -20,6 +20,7 @@ from parties.learning.table.census import Census
 from parties.learning.table.pooled import by_length
 from parties.tensor import SecretBuffer, SecretTensor, linear, padded
 
+FLAGS = ("usable", "held")  # What each owner says of each of its slots, in a job that matches IDs.
 _SQUARED_PRECISION = 20
 _VARIES = 2.0**-24  # Rounding alone leaves a constant column a smaller standard deviation than this.
 
@@ -35,13 +36,23 @@ class RawRows(NamedTuple):
     members: SecretTensor | None = None  # For each of any `expression_sets`, whether the row is in it.
 
 
+class Deduplicated(NamedTuple):
+    """What leaving out the rows of people at several parties came to, which no owner knows."""
+
+    duplicates: SecretTensor
+    training_rows: SecretTensor  # Those that are left of each party.
+
+
 class SharedRows:
     """Holds the linked or contributed rows on shares, split into training and holdout.
 
     `census`, `tallies` and `changes` count them, as the fields of `Inputs` with those names do an owner's own rows.
     """
 
-    def __init__(self, plan: Plan, raw: Callable[[slice], RawRows], report: Report) -> None:
+    def __init__(
+        self, plan: Plan, raw: Callable[[slice], RawRows], report: Report, deduplicated: Deduplicated | None = None
+    ) -> None:
+        self.deduplicated = deduplicated
         self._design = design = plan.design
         self._size = padded_size(plan.layout.size)
         nullable = [*design.nullable, *range(len(design.main_effects), len(design.features))]

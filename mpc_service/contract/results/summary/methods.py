@@ -12,6 +12,7 @@ from mpc_service.contract.kinds.language import example_pairs
 from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.results.linkage import rule_of
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.results.summary.formatting import counted
@@ -93,6 +94,8 @@ def _rows(plan: Plan) -> Iterator[str]:
     owners = _listed([*plan.sources, *(["individual contributors"] if plan.contributed else [])])
     if plan.by_columns:
         yield f"The columns of the data set {data.dataset!r} at {owners} were linked on {_listed(data.keys)}."
+        if data.is_approximate:
+            yield f"Two rows were matched, one to one and the closest first, if {rule_of(data)}."
     else:
         yield f"The rows came from the data set {data.dataset!r} at {owners}."
     models = [plan, plan.propensity] if plan.propensity else [plan]
@@ -100,6 +103,10 @@ def _rows(plan: Plan) -> Iterator[str]:
         yield f"These columns were derived: {'; '.join(derivations)}."
     if data.where:
         yield f"A row was included if it met all of: {'; '.join(map(rule_text, data.where))}."
+    if data.unlinkable == "drop":
+        yield f"Rows whose identifier was missing{'' if data.distinct else ' or repeated'} were excluded."
+    if data.distinct:
+        yield f"Rows counted as one person's if {rule_of(data)}, and only the first eligible one was used."
 
 
 def _missing_values(plan: Plan) -> Iterator[str]:

@@ -130,6 +130,11 @@ def remarks(result: Result, plan: Plan) -> Iterator[str]:
     data = result.data
     if data and data.matched_rows:
         yield f"The parties have {data.matched_rows:,} IDs in common."
+    if result.linkage and (shown := [own for own in result.linkage.by_strength or [] if own.matches is not None][1:]):
+        counts = "; ".join(f"{own.matches:,} on {own.columns} or more" for own in shown)
+        yield f"By the number of ID columns on which they agree: {counts}."
+    if data and data.duplicate_rows:
+        yield f"Left out {data.duplicate_rows:,} further rows of people who are counted once."
     if data and data.dropped_rows != 0 and not data.flow:
         count = "few or no" if data.dropped_rows is None else f"{data.dropped_rows:,}"
         yield f"Dropped {count} rows, by a rule or for a missing value."

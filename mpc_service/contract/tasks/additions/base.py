@@ -83,4 +83,6 @@ class Addition(ABC):
             return "this needs Newton's method; remove it, or the keys of gradient descent under training"
         if self.needs_own_rows and job.data.split == "columns":
             return "this needs a split by rows, in which each owner has its rows whole; remove it"
+        if self.needs_own_rows and job.data.distinct:
+            return "this needs each owner to know which of its rows are used, which data.distinct hides; keep one"
         return None
