@@ -74,7 +74,7 @@ def run(
     """Start a consortium on this machine, run one job or study, and stop."""
     require_full_install("`run`")
     parsed = read_job_or_study(job)
-    stays_at_nodes = any(own.release != "analyst" or own.task == "predict" for own in jobs_of(parsed))
+    stays_at_nodes = any(own.release != "analyst" or own.predicts for own in jobs_of(parsed))
     if stays_at_nodes and not home:
         raise JobError(("release", "the result would go to nodes that are then removed; keep them with --home DIR"))
     local_reading = LocalReading.from_command_line(reading, party_option or [])

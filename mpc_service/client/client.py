@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ruamel.yaml import YAML
 
@@ -28,6 +28,9 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.study_views import CheckedStudy, StudyStatus
 from mpc_service.contract.wire.views import Dataset, JobStatus, Progress
+
+if TYPE_CHECKING:
+    from mpc_service.client.scorer import Scorer
 
 __all__ = ["DEFAULT_URL", "Client", "JobLike", "UnreachableError"]
 
@@ -258,6 +261,22 @@ class Client(SubmissionCalls):
         ):
             mock = Client(members.url, members.token)
             return mock.run(mock.with_graph(asked, folder), progress=progress)
+
+    def scorer(self, endpoint_id: str, *, key: bytes | None = None, fingerprint: str | None = None) -> "Scorer":
+        """Connect to a scoring endpoint, at which a secret model scores rows that no member sees.
+
+        Args:
+            endpoint_id: The ID of a job with `task: serve` that has succeeded.
+            key: The content of a file from `mpc-service keygen`, if the job lists its public part for you.
+            fingerprint: The roster's fingerprint, as a party has told it to you. Without it, you have only the front
+                end's word that the keys which your rows are encrypted to are the holders'.
+
+        Returns:
+            The model, with `predict`, `predict_proba`, `explain` and `lookup`.
+        """
+        from mpc_service.client.scorer import Scorer  # Importing onnx would double every command's start.
+
+        return Scorer(self._connection, endpoint_id, key, fingerprint)
 
     def write_mock(self, folder: str | os.PathLike[str], dataset: str | None = None) -> list[Path]:
         """Write a made-up table for each party, from the published schemas alone.

@@ -10,8 +10,9 @@ from mpc_service.common.home import Home
 from mpc_service.contract.errors import InputError
 
 RESTORED = "restored"  # Every archive has this file, so a folder that came from one shows it, however it was unpacked.
-# Checkpoints are of no use once the peers have moved on, and a database's copy has taken in its journal.
-_LEFT_OUT = ("checkpoints", "embeddings", "lock", ".*", "*.db-*", RESTORED)
+# Checkpoints are of no use once the peers have moved on, and a database's copy has taken in its journal. An endpoint
+# must not come back with a lower count of its queries.
+_LEFT_OUT = ("checkpoints", "endpoints", "embeddings", "lock", ".*", "*.db-*", RESTORED)
 
 
 def back_up(home: Home, archive: Path) -> None:

@@ -113,7 +113,7 @@ class Predictor:
         column = required(self._data.label).column
         if self._data.expression_of(column) and np.asarray(labels).dtype == bool:  # A test gives 1 or 0.
             labels = np.asarray(labels, int)
-        cells = _cells(labels).verbatim() if self._has_coded_label else _cells(labels)
+        cells = cells_of(labels).verbatim() if self._has_coded_label else cells_of(labels)
         if (
             isinstance(self._data.label, SurvivalLabel)
             or len(cells) != len(outputs)
@@ -159,7 +159,7 @@ class Predictor:
                 raise InputError(f"{name!r} must have an array of shape {given.shape[1:]} in each row.") from None
             _warn_of_far_values(name, feature, arrays)
             return arrays
-        cells = _cells(values)
+        cells = cells_of(values)
         if self._data.is_verbatim(name):
             cells = cells.verbatim()
             _warn_of_lost_zeros(name, values)
@@ -211,7 +211,7 @@ class Predictor:
             """Return a value as the encoder takes it, or None if it is missing."""
             if feature.type == "image" and isinstance(value, np.ndarray | list):
                 return np.asarray(value)
-            cells = _cells([value])
+            cells = cells_of([value])
             if cells.missing(self._data.missing)[0]:
                 return None
             text = cells.spellings[0].as_py()
@@ -285,7 +285,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=1)
 
 
-def _cells(values: Any) -> Cells:
+def cells_of(values: Any) -> Cells:
     """Encode a list, an array or a Series in the way that an owner's column is, so that its values match alike."""
     try:
         array = pa.chunked_array(values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True))

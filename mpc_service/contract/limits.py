@@ -74,6 +74,21 @@ UPLOAD_CELLS = 1 << 17  # Rows times columns in one upload.
 UPLOAD_BYTES = 12 << 20  # An upload's body. It has room for UPLOAD_CELLS shares for each of HOLDERS, in base64.
 INVITATIONS = 10_000  # The invitations that one request makes.
 
+# Scoring endpoints.
+ENDPOINTS = 16  # Those that a node has open at once. Each has a process at every node that answers.
+CALLERS = 100  # The callers of one.
+QUERIES = 10_000_000  # The rows that one may score. Each query is an entry in every holder's log.
+QUERY_ROWS = 256  # The rows of one query on shares.
+QUERY_CELLS = 1 << 17  # Those times the values that scoring holds for a row, unless there is only one.
+QUERY_BYTES = 10 << 20  # A query's body. It has room for QUERY_CELLS shares for each of HOLDERS.
+PART_BYTES = 7 << 19  # One holder's part of it, which travels in one gRPC message.
+WAITING_QUERIES = 64  # The queries that wait for their turn at one endpoint.
+LOOKUP_CELLS = 2**25  # The entries of the index of linked people, times their inputs.
+REASON_TERMS = 100  # The terms of a model that gives reasons. Each is scored apart, and compared with every other.
+ENCRYPTED_INPUTS = 8192  # A row's vector under homomorphic encryption has fewer values, since this is the degree.
+ENCRYPTED_WEIGHTS = 1 << 16  # Those values times the scores.
+ENCRYPTED_ROWS = 16  # The rows of one such query.
+
 # Messages between members.
 CATALOGUE_BYTES = 3 << 20  # All of a party's schemas, which travel in one gRPC message.
 HOLDINGS_BYTES = 1 << 19  # The descriptions of a party's models, which travel in that same message.

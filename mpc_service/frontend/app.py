@@ -16,6 +16,7 @@ from mpc_service.frontend import (
     catalogue_routes,
     console,
     contribution_routes,
+    endpoint_routes,
     job_routes,
     model_routes,
     quote_routes,
@@ -37,7 +38,15 @@ def make_app(service: Service) -> FastAPI:
     registry = make_registry(service)
     app.add_middleware(TimeRequests, registry)
     authenticated = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
-    for routes in (job_routes, study_routes, quote_routes, model_routes, catalogue_routes, contribution_routes):
+    for routes in (
+        job_routes,
+        study_routes,
+        quote_routes,
+        model_routes,
+        endpoint_routes,
+        catalogue_routes,
+        contribution_routes,
+    ):
         authenticated.include_router(routes.router, prefix="/v1")
 
     @authenticated.get("/metrics", tags=["operation"], response_class=PlainTextResponse)

@@ -14,6 +14,7 @@ from mpc_service.contract.receipts import seal
 from mpc_service.contract.results.result import Cost
 from mpc_service.contract.wire.outcome import Outcome, Usage
 from mpc_service.frontend import jobs, models
+from mpc_service.frontend.endpoints import open_endpoint
 from mpc_service.frontend.nodes import SILENCE_SECONDS, known_nodes
 from mpc_service.frontend.tables import JobRow, NodeRow, PartRow
 
@@ -88,6 +89,8 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome], c
     result, onnx = seal(home, plan, shares, receipts, cost)
     if not jobs.end(session, job, "succeeded", clock, result=result.model_dump_json()):
         return
+    if plan.job.serves:
+        open_endpoint(session, plan, clock)
     if any(outcome.is_withheld for outcome in holder_outcomes):
         plan = plan.withheld()
     models.store_model(session, plan, job.requester, shares, onnx, clock)

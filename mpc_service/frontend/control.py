@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import threading
 from collections.abc import Iterator
 
 import grpc
@@ -28,6 +29,7 @@ from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import models, quotes
 from mpc_service.frontend.database import cause_of
+from mpc_service.frontend.endpoints import settle_endpoints
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
 from mpc_service.frontend.uploads import uploads_for
@@ -35,6 +37,7 @@ from mpc_service.frontend.uploads import uploads_for
 _OUTCOME_BYTES = 20 * limits.PARAMETERS
 _NOTICE_BYTES = 1 << 16
 _SEEN_SECONDS = 1  # How often a heartbeat is written down.
+_CALLS_AT_ONCE = 16  # Those that use the database. The server has far more threads, for the streams of endpoints.
 _MAX_REQUESTS = 50
 _MAX_ENDED = 200
 _AWAITS_APPROVAL = AskRow.job.in_(select(JobRow.id).filter_by(state="awaiting_approval"))
@@ -46,6 +49,7 @@ class Control(ControlServicer):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._clock = service.clock
+        self._turns = threading.Semaphore(_CALLS_AT_ONCE)
 
     def Sync(self, request: Status, context: grpc.ServicerContext) -> Order:
         """Take a node's heartbeat and answers, and reply with its attempt, its new requests and any dry run."""
@@ -54,6 +58,8 @@ class Control(ControlServicer):
         with self._session(context) as session:
             _record_heartbeat(session, member.name, request, self._clock)
             _record_answers(session, member.name, request)
+            session.commit()
+            settle_endpoints(session, member.name, request, order, self._clock)
             session.commit()
             _add_attempt(session, member.name, request, order)
             session.commit()
@@ -123,7 +129,7 @@ class Control(ControlServicer):
     def _session(self, context: grpc.ServicerContext) -> Iterator[Session]:
         """Open a database session, and turn its failure or an invalid message into a gRPC status."""
         try:
-            with self._service.database() as session:
+            with self._turns, self._service.database() as session:
                 yield session
         except SQLAlchemyError as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, f"its database failed: {cause_of(error)}")

@@ -63,10 +63,12 @@ def make_plan(
     signed_job = job if origin.signed else None
     stored = source if isinstance(source, Card) else None
     graph = source if isinstance(source, Net) else None
+    computing = [member.name for member in roster.computing] if roster else list(catalogues)
     if stored:
         job = inherit(job, stored)
     if stored and not job.reads_rows:
-        plan = Plan(job=job.resolved(), rows=dict.fromkeys(stored.keepers, 0), stored=stored, **origin._asdict())
+        members = stored.keepers + (filler_for(stored.keepers, computing) if job.serves else [])
+        plan = Plan(job=job.resolved(), rows=dict.fromkeys(members, 0), stored=stored, **origin._asdict())
         plan = _with_roles(plan, roster, signed_job)
         check_plan(plan)
         return plan
@@ -77,7 +79,7 @@ def make_plan(
     schemas = {party: schema for party in parties if (schema := catalogues.get(party, {}).get(job.data.dataset))}
     everyone = list(dict.fromkeys([*parties, *(stored.keepers if stored else [])]))
     if stored:
-        everyone += filler_for(everyone, [member.name for member in roster.computing] if roster else catalogues)
+        everyone += filler_for(everyone, computing)
     rows = {party: schemas[party].rows if party in schemas else 0 for party in everyone}
     if contributed:
         schemas[CONTRIBUTORS] = contributed.terms.schema_at(contributed.rows)

@@ -18,15 +18,19 @@ from mpc_service.contract.errors import InputError, required
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.relay import Relay
 from mpc_service.contract.wire.stubs.control_pb2_grpc import add_ControlServicer_to_server
+from mpc_service.contract.wire.stubs.relay_pb2_grpc import add_RelayServicer_to_server
+from mpc_service.contract.wire.stubs.scoring_pb2_grpc import add_ScoringServicer_to_server
 from mpc_service.frontend.app import make_app
 from mpc_service.frontend.control import Control, resend_pending_requests
 from mpc_service.frontend.database import open_database
 from mpc_service.frontend.scheduler import Scheduler
+from mpc_service.frontend.scoring import Scoring
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.settings import Settings
 
-_CONTROL_THREADS = 16
+_CONTROL_THREADS = 4096  # They start as needed. Each link between two workers of an endpoint holds two.
 _BACKLOG = 2048
 
 _log = logging.getLogger(__name__)
@@ -94,6 +98,8 @@ def start_control(service: Service, address: str | None = None) -> grpc.Server:
     address = address or required(service.home.identity().member.address)
     server = channels.listen(service.home, address, _CONTROL_THREADS)
     add_ControlServicer_to_server(Control(service), server)
+    add_ScoringServicer_to_server(Scoring(service), server)
+    add_RelayServicer_to_server(Relay(service.home), server)
     server.start()
     return server
 

@@ -5,7 +5,9 @@ from collections import Counter
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
+from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.frontend.database import Database
+from mpc_service.frontend.desks import Desk
 from mpc_service.frontend.rate_limits import RateLimiter
 from mpc_service.frontend.settings import Settings
 
@@ -21,3 +23,8 @@ class Service:
         self.changed = threading.Event()  # Setting it wakes the scheduler.
         self.limiter = RateLimiter(settings.rate, clock)
         self.streams: Counter[str] = Counter()  # How many event streams each token name has open.
+        self._desks: dict[str, Desk] = {}
+
+    def desk_of(self, endpoint: Endpoint) -> Desk:
+        """Give the one desk at which this front end meets an endpoint's workers."""
+        return self._desks.setdefault(endpoint.plan.id, Desk(endpoint.nodes, self.clock))

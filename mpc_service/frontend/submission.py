@@ -109,6 +109,9 @@ def plan_study(session: Session, service: Service, study: Study, token: TokenRow
 
 def plan_for_nodes(session: Session, service: Service, job: Job, token: TokenRow, origin: Origin) -> Plan:
     """Resolve a job against the published schemas, and check that it fits one message and each node's memory."""
+    now = service.clock.now()
+    if job.serve and job.serve.end(now) < now:
+        raise JobError(("serve.until", "that day has passed; give a later one"))
     roster = service.home.roster()
     source = source_of(session, roster, job, token)
     plan = make_plan(origin, job, catalogues(session, roster), contributed(session, job.data.dataset), source, roster)

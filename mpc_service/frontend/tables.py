@@ -154,6 +154,17 @@ class ModelRow(Base):
     holders: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
 
 
+class EndpointRow(Base):
+    """A scoring endpoint, under the ID of the job that opened it. Its terms are in that job's plan."""
+
+    __tablename__ = "endpoints"
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    until: Mapped[float]
+    used: Mapped[int] = mapped_column(BigInteger)
+    closed: Mapped[str | None]  # Why.
+
+
 class GraphRow(Base):
     """An ONNX file that an analyst has uploaded, under the name that jobs use for it."""
 

@@ -21,16 +21,17 @@ from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
 from mpc_service.contract.members.entries import Event
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
-from parties.cli import accounts, approval, audit, budget, data, models
+from mpc_service.contract.wire.relay import start_relay
+from parties.cli import accounts, approval, audit, budget, data, endpoints, models
 from parties.cli import log as log_commands
 from parties.cli.options import HOME, Device, operator, party
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
+from parties.node.endpoints import Endpoints
 from parties.node.requests import Requests
 from parties.node.supervisor import check_device, start_fork_server
 from parties.page.login import set_password
-from parties.transport.relay import start_relay
 
 _log = logging.getLogger(__name__)
 
@@ -192,6 +193,7 @@ def _log_member_event(home: Home, event: Event) -> None:
     """Log that the node has accepted a roster, or has been restored from a backup."""
     if event == "restored":  # Approvals in the backup may have been used since.
         Requests(home).close_all("its node was restored from a backup; submit the job again")
+        Endpoints(home).close_all("its node was restored from a backup, whose count of queries may be too low")
         log.record(home, event)
         if home.card().role == "party":
             print("No private job runs until you have checked `mpc-party budget` and run `mpc-party budget confirm`.")
@@ -201,6 +203,7 @@ def _log_member_event(home: Home, event: Event) -> None:
 
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
+app.add_typer(endpoints.app, name="endpoints")
 app.add_typer(budget.app, name="budget")
 app.add_typer(accounts.app, name="accounts")
 app.add_typer(approval.app)

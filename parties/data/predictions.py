@@ -5,10 +5,10 @@ import io
 import math
 
 import numpy as np
-from scipy import special
 
 from mpc_service.common.reading.cells import Cells, Index
 from mpc_service.contract.levels import spreadsheet_text
+from mpc_service.contract.models.query_inputs import decoded_predictions
 from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.data.snapshot import Snapshot
@@ -46,17 +46,18 @@ def predictions_csv(plan: Plan, snapshot: Snapshot, places: Index, opened: Float
 def _prediction_columns(plan: Plan, scores: Floats) -> dict[str, np.ndarray]:
     """Turn a model's scores into columns by their headings: a label and probabilities, or else one value."""
     design = plan.model.card.design
+    is_logarithm = plan.model.kind.predicts_logarithm
+    predictions = decoded_predictions(plan.model.card, scores, is_logarithm)
     if design.classes:
         names = plan.model.card.class_labels
-        logits = np.pad(scores, [(0, 0), (1, 0)])  # The first class is the reference, whose logit is 0.
         labels = np.array([spreadsheet_text(name) for name in names])
-        columns = {"label": labels[logits.argmax(1)]}
-        for name, probabilities in zip(names, special.softmax(logits, 1).T, strict=True):
+        columns = {"label": labels[predictions.argmax(1)]}
+        for name, probabilities in zip(names, predictions.T, strict=True):
             columns[f"probability_{name}"] = np.char.mod(_RELATIVE_FORMAT, probabilities)
         return columns
     label = design.label
-    if not label or plan.model.kind.predicts_logarithm:
-        return {"value": np.char.mod(_RELATIVE_FORMAT, np.exp(scores[:, 0]))}
+    if not label or is_logarithm:
+        return {"value": np.char.mod(_RELATIVE_FORMAT, predictions)}
     # A number's resolution follows from its range, however far that is from zero.
     decimals = math.ceil(-math.log10(label.unit * 2.0**-PREDICTION_PRECISION))
-    return {"value": (label.origin + label.unit * scores[:, 0]).round(decimals)}
+    return {"value": predictions.round(decimals)}

@@ -11,6 +11,7 @@ from mpc_service.contract.job.matching import Matching, MatchKey
 from parties.engine.deliveries import Item
 from parties.engine.inputs import share_known
 from parties.engine.matcher import Matcher, reaches_strengths
+from parties.engine.orders import completed
 from parties.engine.permutation import PrivatePermutation
 from parties.engine.ring import Ring, blank
 from parties.engine.session import Session
@@ -56,7 +57,7 @@ class Alignment:
         flags = blank((sizes[target], len(matching.strengths)))
         if is_matcher:
             pairs = matcher.pairs()
-            order = _completed(pairs.places, self._slots)
+            order = completed(pairs.places, self._slots)
             flags = reaches_strengths(pairs.strengths, matching)
         self._permutation = PrivatePermutation.known_to(session, self._matcher_rank, order)
         self.flags = share_known(session, self._matcher_rank, flags)
@@ -98,12 +99,3 @@ class Alignment:
             return self._ids.tags(session.key_with(topology.owner_ranks[partner]), match_key)
 
         return session.pass_on("ids", own_tags, shape, rank, [self._matcher_rank])
-
-
-def _completed(places: Ring, size: int) -> Ring:
-    """Make a permutation of that size which starts with `places`. Rows that are left over fill the gaps, marked -1."""
-    order = np.pad(places, (0, size - len(places)), constant_values=-1)
-    is_gap = order < 0
-    left_over = np.flatnonzero(np.bincount(order[~is_gap], minlength=size) == 0)
-    order[is_gap] = left_over[: np.count_nonzero(is_gap)]
-    return order

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.models.cards import Card
@@ -82,6 +84,10 @@ class Learner(ABC):
         Without a label they are for predictions, and a kind that opens those as logarithms gives them so.
         """
         return lambda scores, _: scores
+
+    def typical_inputs(self, card: Card, values: Outputs) -> SecretTensor:
+        """Give the standardised inputs that the reasons for a score compare with, which by default are the means."""
+        return SecretTensor(np.zeros(card.design.inputs))
 
     @abstractmethod
     def reference_model(self, plan: Plan, seed: int) -> Any:

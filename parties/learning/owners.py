@@ -69,13 +69,15 @@ class Owners:
         """Take those stacked rows in the form that makes products with them cheap."""
         return OwnedRowStore(self._private(asked, slots), asked.precision, size)
 
-    def rows_of(self, owner: str, asked: Asked) -> SecretTensor:
-        """Share a row for each published slot of one owner."""
-        return tensor.shared_rows(self._of_one(owner, asked), asked.precision)
+    def rows_of(self, owner: str, asked: Asked, slots: int | None = None) -> SecretTensor:
+        """Share a row for each published slot of one owner, or for that many `slots`."""
+        return tensor.shared_rows(self._of_one(owner, asked, slots), asked.precision)
 
-    def permutation(self, owner: str, order: Function) -> Callable[[SecretTensor], SecretTensor]:
+    def permutation(
+        self, owner: str, order: Function, slots: int | None = None
+    ) -> Callable[[SecretTensor], SecretTensor]:
         """Give the function that permutes secret rows by an order of one owner's slots, which no other node learns."""
-        return tensor.private_permutation(self._of_one(owner, Asked(order, (), 0)))
+        return tensor.private_permutation(self._of_one(owner, Asked(order, (), 0), slots))
 
     def join(self, seed: bytes) -> Join:
         """Link the owners' rows by their IDs. `seed` is a secret of this node's that is the same in every attempt."""
@@ -108,8 +110,9 @@ class Owners:
     def _ids_to_match(self) -> tuple[Identifiers | None, Matching, list[int]]:
         return self.site.ids if self.site else None, self.plan.job.data.matching, list(self.plan.rows.values())
 
-    def _of_one(self, owner: str, asked: Asked) -> Private:
-        return self._private(asked, [rows * (party == owner) for party, rows in self.plan.rows.items()], owner)
+    def _of_one(self, owner: str, asked: Asked, slots: int | None = None) -> Private:
+        count = self.plan.rows[owner] if slots is None else slots
+        return self._private(asked, [count * (party == owner) for party in self.plan.parties], owner)
 
     def _private(
         self, asked: Asked, counts: Sequence[int], owner: str | None = None, known: tuple[float, ...] | None = None

@@ -102,6 +102,8 @@ def _why_none(database: sqlite3.Connection, request: Request, party: str) -> str
         return _WHY_NONE.get(row["state"], "the copy that it had has been deleted")
     if party not in plan.parties:
         return "it had no data in the job"
+    if plan.job.serves:
+        return "the job opened a scoring endpoint, which `mpc-party endpoints list` shows"
     if plan.job.predicts:
         return f"the job gave predictions, and any for this party are in results/{plan.id}"
     if plan.job.to_parties:

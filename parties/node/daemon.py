@@ -27,11 +27,12 @@ from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Order, Re
 from parties.node import log
 from parties.node.admission import read_plan
 from parties.node.copier import Copier
+from parties.node.endpoint_workers import EndpointWorkers
 from parties.node.models import Models
 from parties.node.notices import take_notice
 from parties.node.presence import Presence
 from parties.node.requests import Requests
-from parties.node.supervisor import Attempt, Quote, Work, wait_until_loaded
+from parties.node.supervisor import Attempt, Quote, Task, Work, wait_until_loaded
 from parties.node.vault import Vault
 from parties.transport.probing import ping
 
@@ -76,6 +77,7 @@ class Daemon:
         self._clock = clock
         self._requests = Requests(home, clock, stands_in)
         self._copier = Copier(home, clock)
+        self._endpoints = EndpointWorkers(home, clock, self._start)
         self._presence = Presence(home, listen, clock)
         wait_until_loaded(forks)
         self._boot = secrets.token_hex(8)
@@ -108,6 +110,7 @@ class Daemon:
         for work in (self._work, self._quote):
             if work:
                 work.stop()
+        self._endpoints.close()
         self._receiver.shutdown()
         self._copier.close()
         self._presence.close()
@@ -149,6 +152,7 @@ class Daemon:
 
         self._match_attempt(order, status)
         self._match_quote(order, status)
+        self._endpoints.match(order, list(status.endpoints))
         for job, sealed in order.notices.items():  # A new request may use the model that one tells of.
             take_notice(self._home, job, sealed, self._clock)
         self._receive(order)
@@ -162,6 +166,7 @@ class Daemon:
 
     def _status(self, answers: list[Answer]) -> Status:
         status = Status(version=VERSION, boot=self._boot, memory=self._memory, answers=answers)
+        status.endpoints.extend(self._endpoints.states())
         status.MergeFrom(self._replies)
         if self._work:
             status.MergeFrom(Status(attempt=self._work.task.id, progress=self._work.progress))
@@ -199,7 +204,7 @@ class Daemon:
             self._quote.stop()
         self._quote = self._start(Quote(order.quote.id, order.quote.plan)) if order.quote.id else None
 
-    def _start(self, task: Attempt | Quote) -> Work:
+    def _start(self, task: Task) -> Work:
         return Work(self._forks, self._home, task, self._wake, self._clock)
 
     def _receive(self, order: Order) -> None:

@@ -59,6 +59,17 @@ CREATE TABLE copies (job TEXT PRIMARY KEY, state TEXT NOT NULL);
 CREATE INDEX copies_by_state ON copies (state)
 """,
     "CREATE TABLE notices (job TEXT PRIMARY KEY)",
+    """
+CREATE TABLE endpoints (
+    id TEXT PRIMARY KEY, model TEXT NOT NULL, dataset TEXT NOT NULL, until REAL NOT NULL, queries INTEGER NOT NULL,
+    used INTEGER NOT NULL, closed TEXT NOT NULL, told INTEGER NOT NULL
+);
+CREATE TABLE answers (
+    endpoint TEXT NOT NULL, query TEXT NOT NULL, rows INTEGER NOT NULL, time REAL NOT NULL,
+    PRIMARY KEY (endpoint, query)
+);
+CREATE INDEX answers_by_time ON answers (endpoint, time)
+""",
 ]
 _VERSION = len(_MIGRATIONS)
 

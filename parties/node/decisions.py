@@ -9,7 +9,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.schema import Budget
 from mpc_service.contract.plan.plan import Plan
-from parties.node import log, queries
+from parties.node import endpoints, log, queries
 from parties.node.admission import admit
 from parties.node.history import History
 from parties.node.ledger import Ledger, MisfitError
@@ -65,6 +65,7 @@ class Decisions:
         policy = read_policy(self._home)
         reasons_to_ask(self._database, self._ledger, policy, plan, member.name)  # Raises for what no one may approve.
         queries.check(self._database, policy, plan, member.name)
+        endpoints.check_room(self._database, plan)
         queries.count(self._database, plan, member.name)
         snapshot = Vault(self._home).fingerprint(plan.job.data.dataset) if plan.rows_of(member.name) else None
         change = "UPDATE requests SET verdict = 'approved', told = 0, snapshot = ? WHERE job = ?"
@@ -126,6 +127,8 @@ class Decisions:
         policy = read_policy(self._home)
         if policy.auto_approve == "all":
             return "the policy"
+        if plan.job.serves and "serve" not in (policy.tasks or []):  # A signer was trusted for single jobs.
+            return ""
         signer = policy.signer(plan) if policy.auto_approve == "signed" else None
         if signer and _knows_the_model(plan, self._home.card().name):
             return f"the policy, for the signature of {signer}"

@@ -19,6 +19,7 @@ from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.models.cards import Card, count_of
 from mpc_service.contract.plan.plan import Plan
 from parties.node import log
+from parties.node.endpoints import Endpoints
 
 _FORMAT = 1
 
@@ -88,10 +89,11 @@ class Models:
         return held
 
     def remove(self, model: str, by: str) -> None:
-        """Log that a model is withdrawn, and erase it."""
+        """Log that a model is withdrawn, close its endpoints, and erase it."""
         if model not in self.ids():
             raise InputError(f"This party holds no {model[:80]!r}{near(model, self.ids())}. `models list` shows them.")
         log.record(self._home, "withdrawn", self._clock, model=model, by=by)
+        Endpoints(self._home, self._clock).close_all("it withdrew the model", by, lambda record: record.model == model)
         self._path(model).unlink()
 
     def holdings(self) -> dict[str, Card | None]:

@@ -10,12 +10,14 @@ from mpc_service.common.home import Home
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
 from mpc_service.contract.kinds.nearest import baseline_words
+from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.plan.plan import Plan
 from parties.data.embedding import EmbeddingOptions, load_embedder
 from parties.data.encoding import checked_table, encode_table
 from parties.data.imputation import SiteImputer
 from parties.data.text_units import own_texts
 from parties.learning.inputs import Inputs, TextSums
+from parties.learning.local.encrypted_scoring import integer_weights
 from parties.node.models import Models
 from parties.node.planting import canary_row, plant
 from parties.node.policy import read_policy
@@ -44,6 +46,8 @@ def read_inputs(home: Home, requests: Requests, request: Request, effort: Embedd
     shares = fetch_shares(home, plan.id, plan.contributed) if plan.contributed else None
     if plan.stored and name in plan.stored.holders:
         own = dataclasses.replace(own, model=Models(home).checked_weights(plan, plan.stored))
+        if plan.job.serves and Endpoint(plan).method == "homomorphic":
+            integer_weights(Endpoint(plan), required(own.model))  # It raises now if the scores would lack digits.
     # An owner who enforces the limits has approved any such job in person, and the analyst need not be told.
     if not policy.enforces and requests.nearly_repeats(plan.id, policy.least_count):
         own = dataclasses.replace(own, overlapping=frozenset([name]))

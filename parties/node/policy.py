@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -16,7 +16,7 @@ from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.job.sections import Gate, ModelSettings, TaskName
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import ANYBODY, NOBODY, Name, Roster
-from mpc_service.contract.members.signing import load_public, public_text
+from mpc_service.contract.members.signing import PublicKey
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import Mode, described_columns
@@ -25,7 +25,6 @@ from mpc_service.contract.wire.copies import is_copied
 POLICY = "policy.yaml"
 _IDENTIFYING = ("id", "text", "image")  # A column of images holds their file names.
 
-PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
 Members = Annotated[list[Name] | None, ONE_OR_MORE]
 
 
@@ -98,7 +97,7 @@ class Policy(BaseModel):
             feature.encoder for name, feature in embedded if fold(name) in own_columns or plan.model.is_baseline
         ]
         recipients = [name for name in plan.prediction_recipients if name != party]
-        recipients = recipients if job.predicts else job.to_parties or ["analyst"]
+        recipients = recipients if job.task == "predict" else job.to_parties or ["analyst"]
         allowed_columns = None if self.columns is None else [fold(name) for name in self.columns]
         datasets = [job.data.dataset] if plan.draws_on(party) else []
         federated_members = plan.topology.signers if plan.model.is_federated else ()

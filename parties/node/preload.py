@@ -6,6 +6,8 @@ import torch
 
 import parties.node.dry_run
 import parties.node.on_shares
+import parties.node.serving.on_shares
+import parties.node.serving.worker
 import parties.node.worker  # noqa: F401
 
 pa.array([0])  # Its first conversion imports pandas, where that is installed, which takes a second.

@@ -29,14 +29,15 @@ def check(database: sqlite3.Connection, policy: Policy, plan: Plan, party: str) 
     if plan.job.trains:
         raise InputError(f"it caps the queries to {plan.stored.id}, and training from that would get round the cap")
     left = max(0, cap - used(database, plan.stored.id))
-    if plan.layout.size > left:
+    if plan.queries > left:
+        asked = "serve.queries is" if plan.job.serves else "the job's published sizes are"
         raise InputError(
-            f"it allows {plan.stored.id} to score {left:,} more rows, and the job's published sizes are "
-            f"{plan.layout.size:,}; use fewer, or ask the owner to raise `queries` in its policy"
+            f"it allows {plan.stored.id} to score {left:,} more rows, and {asked} "
+            f"{plan.queries:,}; use fewer, or ask the owner to raise `queries` in its policy"
         )
 
 
 def count(database: sqlite3.Connection, plan: Plan, party: str) -> None:
-    """Count the job's published size as queries to the model that it scores with, if this party keeps that."""
+    """Count the job's published size, or its endpoint's cap, as queries to its model, if this party keeps that."""
     if plan.stored and party in plan.stored.keepers and not plan.job.trains:
-        database.execute("INSERT INTO queries VALUES (?, ?, ?)", [plan.id, plan.stored.id, plan.layout.size])
+        database.execute("INSERT INTO queries VALUES (?, ?, ?)", [plan.id, plan.stored.id, plan.queries])

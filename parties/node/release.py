@@ -2,6 +2,7 @@
 
 Before it, a job opens only noisy sums, the verdicts of the disclosure limits, a regression's stopping bits, which
 contributors' uploads could be opened, and the public text of any fault in the rows of owners outside the core.
+An endpoint that a job has opened answers its callers through `node.serving`, within the terms that the job names.
 """
 
 import os
@@ -13,6 +14,7 @@ import numpy as np
 from mpc_service.contract.errors import required
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.models.cards import Opened, Output, count_of, decoded
+from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.plan.outputs import SALT_BYTES, kept_of, predictions_of, verdict_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.receipts import commitment, result_hash
@@ -41,9 +43,12 @@ class Released(NamedTuple):
 def layouts_of(plan: Plan) -> dict[str, dict[str, Output]]:
     """Lay out all that leaves the program.
 
-    That is the result, a model that stays secret, the gate's verdict, and each party's predictions.
+    That is the result, a model that stays secret, the gate's verdict, an endpoint's shares, and each party's
+    predictions.
     """
     layouts = {"outputs": outputs_of(plan), "kept": kept_of(plan), "verdict": verdict_of(plan)}
+    if plan.job.serves:
+        layouts["served"] = Endpoint(plan).served
     layouts |= {name: {name: output} for name, output in predictions_of(plan).items()}
     return {name: layout for name, layout in layouts.items() if layout}
 

@@ -60,7 +60,14 @@ class Auditing:
     result: bytes  # Its result.json, if the owner has given one.
 
 
-Task = Attempt | Quote | Auditing
+@dataclass(frozen=True)
+class Scoring:
+    """The task of serving a scoring endpoint, for one session of its nodes."""
+
+    id: str
+
+
+Task = Attempt | Quote | Auditing | Scoring
 
 
 def start_fork_server(threads: int, input_only: bool = False, device: str = CPU) -> closing[ForkServer]:
@@ -178,6 +185,7 @@ class Work:
 
 def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     """Run the task in the worker process, and send its progress and then its outcome through the pipe."""
+    from parties.node.serving.worker import serve_endpoint
     from parties.node.worker import attempt_job
 
     start_logging()
@@ -209,6 +217,9 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
         outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
     elif isinstance(task, Auditing):
         outcome = _run_audit(home, task, report)
+    elif isinstance(task, Scoring):
+        serve_endpoint(home, task.id)
+        outcome = Outcome()
     else:
         outcome = attempt_job(
             home, task.job, task.id, task.routes, report, threads=_THREADS.get(), device=_DEVICE.get()

@@ -19,6 +19,7 @@ from parties.data.images import folder_of
 from parties.data.snapshot import Snapshot, TableOptions, serialise_snapshot
 from parties.node import log
 from parties.node.database import transaction
+from parties.node.endpoints import Endpoints
 from parties.node.ledger import Ledger
 from parties.node.policy import POLICY, read_policy
 
@@ -87,8 +88,11 @@ class Vault:
         return offer
 
     def remove(self, name: str) -> None:
-        """Log that a data set is withdrawn, and delete its snapshot unless another name uses that."""
+        """Log that a data set is withdrawn, end its lookups, and delete its snapshot unless another name uses that."""
         log.record(self._home, "withdrawn", self._clock, dataset=name, file_hash=self.find(name).fingerprint)
+        Endpoints(self._home, self._clock).close_all(
+            "it withdrew its rows", which=lambda record: record.dataset == name
+        )
         self._save_index({other: offer for other, offer in self.offers().items() if other != name})
 
     def offers(self) -> dict[str, Offer]:

@@ -33,6 +33,7 @@ from parties.learning.local.progress import Progress, Report, Shares
 from parties.learning.local.site import Site
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
+from parties.node.endpoints import Endpoints
 from parties.node.gifts import Gifts
 from parties.node.models import HeldModel, Models
 from parties.node.notices import Notice, seal_notices
@@ -162,6 +163,8 @@ class _Attempt:
         keeps_model = kept.job.release == "none"
         if keeps_model and session.is_party:
             Models(self._home).keep(HeldModel(kept.model.card, shares["kept"]))
+        if plan.job.serves:
+            Endpoints(self._home, self._clock).open(plan, shares.get("served"))
         for opened in released.predictions.values():
             save_predictions(self._home, self._request, opened)
         if plan.job.to_parties and released.shares:

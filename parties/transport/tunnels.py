@@ -12,7 +12,9 @@ import grpc
 
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Roster, split_address
+from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.queries import ENDPOINT_KEY
 from mpc_service.contract.wire.stubs.relay_pb2 import Packet
 from mpc_service.contract.wire.stubs.relay_pb2_grpc import RelayStub
 
@@ -29,15 +31,22 @@ class Routes:
 
 
 class Tunnels:
-    """Tunnels through the relay. `through` has a loopback address for each node that has no address of its own."""
+    """Tunnels through the relay. `through` has a loopback address for each node that has no address of its own.
 
-    def __init__(self, identity: Identity, roster: Roster) -> None:
+    The nodes' ports belong to their jobs. So those of an `endpoint` reach each other through the front end, which
+    relays for all of them in the same way.
+    """
+
+    def __init__(self, identity: Identity, roster: Roster, endpoint: Endpoint | None = None) -> None:
         self.through: dict[str, str] = {}
         self._closed = threading.Event()
         self._cleanup = contextlib.ExitStack()
-        if roster.relayed:
-            self._relay = RelayStub(self._cleanup.enter_context(channels.dial(identity, roster.only("relay"))))
-        for member in roster.relayed:
+        self._metadata = ((ENDPOINT_KEY, endpoint.plan.id),) if endpoint else ()
+        relayed = roster.members_of(endpoint.nodes) if endpoint else roster.relayed
+        if relayed:
+            relay = roster.only("frontend" if endpoint else "relay")
+            self._relay = RelayStub(self._cleanup.enter_context(channels.dial(identity, relay)))
+        for member in relayed:
             listener = socket.create_server((channels.LOOPBACK, 0))
             self._cleanup.callback(_hang_up, listener)
             self.through[member.name] = channels.address_of(listener)
@@ -59,7 +68,8 @@ class Tunnels:
 
     def _call(self, local: socket.socket, name: str) -> None:
         with _connection(local):
-            for packet in self._relay.Call(itertools.chain([Packet(to=name)], _packets(local))):
+            packets = itertools.chain([Packet(to=name)], _packets(local))
+            for packet in self._relay.Call(packets, metadata=self._metadata):
                 local.sendall(packet.data)
 
     def _wait_for_calls(self, own: tuple[str, int]) -> None:
@@ -75,7 +85,7 @@ class Tunnels:
             stack.callback(connected.set)
             stack.callback(called.set)
             stack.callback(self._closed.wait, _REDIAL_SECONDS)
-            replies = self._relay.Answer(_packets(local, connected), wait_for_ready=True)
+            replies = self._relay.Answer(_packets(local, connected), metadata=self._metadata, wait_for_ready=True)
             stack.callback(replies.cancel)
             for packet in replies:
                 if not called.is_set():

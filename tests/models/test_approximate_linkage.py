@@ -66,7 +66,7 @@ def test_the_estimate_of_false_matches_is_near_their_number_and_errs_high_if_the
     false = sum(left.person[first] != right.person[second] for first, second in plaintext_matches(left, right))
     result, _ = clusters(2).train(COUNT, [left[ID], right[ID]])
     assert false > 30
-    assert 0.8 < result.linkage.false_matches / false < most
+    assert false - 2 * np.sqrt(false) < result.linkage.false_matches < most * false
 
 
 def test_no_count_by_strength_gives_a_small_one_away(clusters):

@@ -13,7 +13,7 @@ from support.deployment import FEATURES, QUICK, Deployment, assert_right, eventu
 from support.oracles import job
 
 from mpc_service.contract.members.roster import split_address
-from parties.transport import relay
+from mpc_service.contract.wire import relay
 
 IDLE_SECONDS = 8
 

@@ -30,6 +30,7 @@ from mpc_service.contract.job.declarations import (
     one_message,
     weights_tag,
 )
+from mpc_service.contract.job.serving import Serving
 from mpc_service.contract.job.statistic_settings import StatisticSettings
 from mpc_service.contract.members.roster import Name
 
@@ -157,7 +158,7 @@ class Compute(Section):
 
 
 Gate = Annotated[float, Field(gt=0.5, lt=1)]  # The highest AUC of the loss attack at which a model is released.
-TaskName = Literal["train", "evaluate", "predict", "release", "statistics"]
+TaskName = Literal["train", "evaluate", "predict", "release", "statistics", "serve"]
 
 
 class BaseJob(Section):
@@ -179,6 +180,7 @@ class BaseJob(Section):
     reference: Title | None = added_key()
     formula: Formula | None = added_key()
     compute: Compute | None = added_key()
+    serve: Serving | None = added_key()
 
     @property
     def summary(self) -> str:
@@ -204,13 +206,18 @@ class BaseJob(Section):
 
     @property
     def predicts(self) -> bool:
-        """Whether the job gives a prediction for each row."""
-        return self.task == "predict"
+        """Whether the job gives a prediction for each row: at once, or when an endpoint is asked for it."""
+        return self.task in ("predict", "serve")
+
+    @property
+    def serves(self) -> bool:
+        """Whether the job opens a scoring endpoint."""
+        return self.task == "serve"
 
     @property
     def reads_rows(self) -> bool:
-        """Whether the job reads any owner's rows. Releasing a stored model does not."""
-        return self.task != "release"
+        """Whether the job reads any owner's rows. A model's release does not, nor an endpoint without lookups."""
+        return self.task != "release" and not (self.serves and self.serve and self.serve.lookup is False)
 
     @property
     def describes_rows(self) -> bool:

@@ -9,8 +9,8 @@ from mpc_service.contract.errors import Faults, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
-from mpc_service.contract.kinds.base import ModelShape, TableKind
-from mpc_service.contract.models.cards import Card, Output, network_layout
+from mpc_service.contract.kinds.base import AffineScores, ModelShape, TableKind
+from mpc_service.contract.models.cards import Card, Opened, Output, network_layout
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.layers import Activation, Dense, Dropout, Layer, Net
 
@@ -71,6 +71,24 @@ class LayeredKind(TableKind):
     def further_findings(self, card: Card) -> dict[str, Output]:
         """Lay out what a release opens besides the model's values."""
         return {}
+
+    def is_affine(self, card: Card) -> bool:
+        """Tell whether the network has no activation, as a regression and a linear head have none."""
+        return all(layer.op in ("dense", "dropout", "reshape") for layer in required(card.net).layers)
+
+    def affine_scores(self, card: Card, values: Opened) -> AffineScores:
+        """Multiply the layers out. Classes are set against the first, and a number is taken to its encoded units."""
+        weights = values["weight:0"]
+        biases = values["bias:0"]
+        for number in range(1, len(required(card.net).weights)):
+            weights = values[f"weight:{number}"] @ weights
+            biases = values[f"weight:{number}"] @ biases + values[f"bias:{number}"]
+        if len(biases) == card.design.classes:
+            return AffineScores(weights[1:] - weights[:1], biases[1:] - biases[:1])
+        if not card.design.label or self.predicts_logarithm:
+            return AffineScores(weights, biases)
+        deviation = 1 / float(values["gains"][-1])
+        return AffineScores(weights * deviation, biases * deviation + values["means"][-1], deviation)
 
     def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
         """Name the flag by which gradient descent reports that it diverged."""

@@ -71,6 +71,10 @@ class OrdinalRegression(Regression):
         widest = max(shape.widest, 4 * classes)
         return ModelShape(values, values | shape.findings, classes, shape.parameters + classes - 2, widest)
 
+    def is_affine(self, card: Card) -> bool:
+        """Return False, since the classes' scores also pass through the thresholds."""
+        return False
+
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
         """Read the log-likelihood, which the opened `fit` holds divided by the padded size."""
         size = float(opened["size"])

@@ -3,13 +3,14 @@
 import math
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 from scipy import special
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.kinds.base import TableRows
+from mpc_service.contract.kinds.base import AffineScores, TableRows
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened, Output
 from mpc_service.contract.models.fitted import FittedModel
@@ -95,6 +96,14 @@ class PoissonRegression(Regression):
                 "and their standard errors are not affected."
             )
         return FitStatistics(math.sqrt(INVERSE_UNIT / size / mean), float(opened["fit"]) * size, warnings=warnings)
+
+    def affine_scores(self, card: Card, values: Opened) -> AffineScores:
+        """Give the logarithm of the expected count. That of any exposure is the first input, with a slope of 1."""
+        weights, biases, _ = super().affine_scores(card, values)
+        _, inverse_scales = raw_scaling(card, values)
+        if card.job.data.exposure and inverse_scales[0]:
+            weights = weights + np.eye(*weights.shape) / inverse_scales[0]
+        return AffineScores(weights, biases + math.log(mean_count(card, values)))
 
     def value_in_onnx(self, graph: "ModelGraph", scores: str) -> str:
         """Predict the expected count."""

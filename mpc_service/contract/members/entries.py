@@ -30,6 +30,9 @@ Event = Literal[
     "confirmed",
     "account",
     "audited",
+    "serving",
+    "queried",
+    "closed",
     "end",
 ]
 

@@ -5,13 +5,14 @@ Each signed message starts with its purpose (domain separation), so that no sign
 
 import hashlib
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic import AfterValidator
 
-Purpose = Literal["notice", "job", "log", "result"]
+Purpose = Literal["notice", "job", "log", "result", "query"]
 
 
 def new_key() -> bytes:
@@ -39,6 +40,9 @@ def public_text(key: object) -> str:
 def load_public(text: str) -> ec.EllipticCurvePublicKey:
     """Parse a public key that `public_text` wrote."""
     return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes.fromhex(text))
+
+
+PublicKey = Annotated[str, AfterValidator(lambda text: public_text(load_public(text)))]
 
 
 def canonical(document: Any) -> str:

@@ -69,6 +69,8 @@ def metric_lines(plan: Plan) -> list[str]:
 
 def recipients(plan: Plan) -> str:
     """Say who gets the job's outputs, and what the analyst learns if that is someone else."""
+    if plan.job.serves:
+        return "Each caller gets the answers to its own queries. The analyst learns that the endpoint has opened."
     if plan.job.predicts and not plan.by_columns:
         return "Each party gets the predictions for its own rows. The analyst learns only the cost."
     if not plan.job.to_parties:

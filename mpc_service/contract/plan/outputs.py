@@ -1,6 +1,7 @@
 """The names and layouts of what a job opens. Each task in `contract.tasks` puts its own outputs together from these."""
 
 from mpc_service.contract.models.cards import Output
+from mpc_service.contract.models.query_inputs import prediction_width
 from mpc_service.contract.plan.plan import Plan
 
 FAULT = "fault:"  # If any output with this prefix is set, all without it are zero.
@@ -26,7 +27,7 @@ def predictions_of(plan: Plan) -> dict[str, Output]:
 
     Each of that party's row slots has a flag for whether it has a prediction, and then the prediction.
     """
-    width = 1 + max(1, plan.model.card.design.classes - 1) if plan.job.model else 0
+    width = 1 + prediction_width(plan.model.card) if plan.job.model else 0
     return {
         f"predictions:{party}": Output((plan.rows[party], width), PREDICTION_PRECISION)
         for party in plan.prediction_recipients

@@ -174,6 +174,11 @@ class Plan(BaseModel):
         return max(self.layout.size, *self.rows.values())
 
     @property
+    def queries(self) -> int:
+        """The most rows that the job can have its stored model score."""
+        return self.job.serve.queries if self.job.serve else self.layout.size
+
+    @property
     def releases_model(self) -> bool:
         """Whether the job opens a model."""
         return self.job.task in ("train", "release") and self.job.release != "none"
@@ -181,7 +186,7 @@ class Plan(BaseModel):
     @property
     def prediction_recipients(self) -> list[str]:
         """The parties that get predictions. Under a row split, each gets those of its own rows."""
-        if not self.job.predicts:
+        if self.job.task != "predict":
             return []
         return self.job.to_parties if self.by_columns else self.sources
 

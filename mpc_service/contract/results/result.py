@@ -123,6 +123,21 @@ class ChangedValues(BaseModel):
         return f"{self.values:,} of {self.of:,}" + (f", {percentage:.0f}%" if 1 <= percentage <= 99 else "")
 
 
+class OpenedEndpoint(BaseModel):
+    """A scoring endpoint, and the terms that its owners approved."""
+
+    id: str
+    method: Literal["shares", "homomorphic"]
+    nodes: list[str] = Field(description="Those that must be online for a query.")
+    callers: list[str]
+    queries: int
+    per_minute: int
+    until: str | None = Field(description="The last day, in UTC. If null, it ends 30 days after it opened.")
+    predict: bool
+    lookup: bool
+    reasons: int
+
+
 class GateVerdict(BaseModel):
     """Whether a model passed the release gate, which runs a membership inference attack on it."""
 
@@ -194,6 +209,7 @@ class Result(BaseModel):
     disclosure: Disclosure | None = None
     data: DataCounts | None = None
     linkage: Linkage | None = None
+    endpoint: OpenedEndpoint | None = None
     changes: list[ChangedValues] | None = Field(None, description="By column. Null under privacy.")
     labels: dict[str, str] | None = Field(None, description="The true name of each coefficient of a last bin.")
     warnings: list[str] = []

@@ -6,10 +6,13 @@ from mpc_service.contract.tasks.evaluate import Evaluate
 from mpc_service.contract.tasks.on_texts import FineTune, ScoreTexts
 from mpc_service.contract.tasks.predict import Predict
 from mpc_service.contract.tasks.release import ReleaseModel
+from mpc_service.contract.tasks.serve import Serve
 from mpc_service.contract.tasks.statistics import Statistics
 from mpc_service.contract.tasks.train import Train
 
-TASKS: dict[str, Task] = {task.name: task for task in [Train(), Evaluate(), Predict(), ReleaseModel(), Statistics()]}
+TASKS: dict[str, Task] = {
+    task.name: task for task in [Train(), Evaluate(), Predict(), ReleaseModel(), Statistics(), Serve()]
+}
 _TEXT_TASKS: dict[str, Task] = {task.name: task for task in [FineTune(), ScoreTexts()]}
 
 

@@ -47,12 +47,12 @@ def disclosure_of(plan: Plan) -> list[str]:
             f"To every party and the front end too: whether the loss attack's AUC, over all parties' rows, is clearly "
             f"below {job.gate:g}. If it is not, nothing of the model is opened, and it stays as shares."
         )
-    if plan.stored and plan.stored.holders and job.reads_rows:
+    if plan.stored and plan.stored.holders and (job.reads_rows or job.serves):
         if job.trains:
             lines.append(f"What is trained from {plan.stored.id} gives that model away.")
         else:
             lines.append(
-                f"The job counts as {plan.layout.size:,} queries to {plan.stored.id}. Enough of those can copy it."
+                f"The job counts as {plan.queries:,} queries to {plan.stored.id}. Enough of those can copy it."
             )
     return lines + linkage_lines(plan, matchers_of(plan))
 

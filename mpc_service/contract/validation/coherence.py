@@ -36,6 +36,8 @@ def faults_of(job: BaseJob) -> Faults:
     yield from matching_faults(job)
     yield from _gate_faults(job)
     yield from _text_key_faults(job)
+    if job.serve and not job.serves:
+        yield "serve", f"task: {job.task} has no use for this; remove it, or write task: serve"
     if job.release == "none" and not job.trains:
         yield "release", "only a model that is being trained can stay as shares; name a recipient"
     if job.by_party and (data.split == "columns" or job.privacy or not job.is_scored):

@@ -5,6 +5,7 @@ from typing import Any
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.declarations import CategoryFeature, Feature, SurvivalLabel
 from mpc_service.contract.job.parsing import validated
+from mpc_service.contract.job.serving import Serving
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import FIXED_KEYS, Card
 from mpc_service.contract.validation.draft import Job
@@ -23,6 +24,9 @@ def inherit(job: Job, card: Card) -> Job:
             model[key] = value
         elif model.get(key) != value:
             raise JobError((f"model.{key}", "this comes from the stored model; remove it"))
+    if job.serves:
+        job = job.model_copy(update={"serve": _serving(job, card)})
+        given["serve"] = required(job.serve).model_dump()
     if not job.reads_rows:
         return validated(Job, given | {"model": model})
 
@@ -30,6 +34,8 @@ def inherit(job: Job, card: Card) -> Job:
     inherited_keys = {*FIXED_KEYS, *_DEFAULT_KEYS}
     if given_data.get("split") == "rows":
         inherited_keys.remove("id")
+    if job.serves:  # The people to look up are by default those that the model was trained on.
+        inherited_keys.add("dataset")
     inherited_keys |= _matching_keys(job, card, given_data)
     data = card.job.data.model_dump(include=inherited_keys) | given_data
     for key in ("derive", "operands"):
@@ -38,6 +44,18 @@ def inherit(job: Job, card: Card) -> Job:
     if job.predicts:
         data["label"] = None
     return validated(Job, given | {"model": model, "data": data})
+
+
+def _serving(job: Job, card: Card) -> Serving:
+    """Settle whether an endpoint has lookups. By default linked rows do, unless one party holds the model whole."""
+    terms = job.serve or Serving()
+    lookup = terms.lookup
+    if lookup is None:
+        is_linked = card.job.data.split == "columns" and len(card.holders) != 1
+        lookup = job.data.split == "columns" or is_linked or not terms.predict
+    if not lookup and not card.holders:
+        raise JobError(("model.id", f"{card.id} is released, so predict with its file; only lookups need an endpoint"))
+    return terms.model_copy(update={"lookup": lookup})
 
 
 def _matching_keys(job: Job, card: Card, given_data: dict[str, Any]) -> set[str]:

@@ -37,6 +37,18 @@ class JobFailure(BaseModel):
     message: str = Field(examples=["south dropped out of the job."])
 
 
+class EndpointStatus(BaseModel):
+    """How a scoring endpoint stands."""
+
+    id: str
+    caller: str = Field(description="The name of the token that asks.")
+    closed: str | None = Field(description="Why it is closed. Null while it is open.")
+    queries: int = Field(description="The most rows that it scores in all.")
+    used: int = Field(description="The highest count that a holder has reported.")
+    until: datetime
+    waiting_for: list[str] = Field(description="The nodes without which it cannot answer just now.")
+
+
 class Approval(BaseModel):
     """One node's answer to the request to run a job."""
 

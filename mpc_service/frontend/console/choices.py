@@ -30,7 +30,8 @@ _STATISTIC_TEXTS = {
     "survival": "Kaplan-Meier curves",
     "incidence": "Cumulative incidence, with competing risks",
 }
-TASK_OPTIONS = {name: _TASK_TEXTS.get(name, name) for name in TASKS}
+# An endpoint is for programs, and the form has no fields for its terms.
+TASK_OPTIONS = {name: _TASK_TEXTS.get(name, name) for name in TASKS if name != "serve"}
 STATISTIC_OPTIONS = {name: _STATISTIC_TEXTS.get(name, name.capitalize()) for name in STATISTICS}
 
 

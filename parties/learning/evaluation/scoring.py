@@ -1,12 +1,13 @@
 """A model's values on shares, and its scores for the rows of a table."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
-from mpc_service.contract.kinds import model_shape
+from mpc_service.contract.kinds import kind_of, model_shape
 from mpc_service.contract.models.cards import Card, count_of, split_words
 from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
@@ -93,17 +94,22 @@ def score_regression(card: Card, values: Outputs, rows: FactoredRows, report: Re
     return Scored(*(SecretTensor.cat(columns) for columns in zip(*parts, strict=True)))
 
 
-def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) -> Outputs:
-    """Lay out the predictions for each party that receives them, beside the rows' weights.
+def prediction_scale(card: Card, values: Outputs) -> Callable[[SecretTensor], SecretTensor]:
+    """Make the function that takes scores to the form in which a prediction is opened.
 
     A number comes encoded, a count as its logarithm, and classes as logits against the first.
     """
-    design = plan.model.card.design
-    scores = scored.scores
-    if design.label and not plan.model.kind.predicts_logarithm:
-        scores = scores * values["gains"][-1].at(PRECISION).reciprocal() + values["means"][-1]
-    elif scores.size(1) == design.classes:
-        scores = scores[:, 1:] - scores[:, :1]
+    if card.design.label and not kind_of(card).predicts_logarithm:
+        deviation = values["gains"][-1].at(PRECISION).reciprocal()
+        return lambda scores: scores * deviation + values["means"][-1]
+    if model_shape(card).scores == card.design.classes:
+        return lambda scores: scores[:, 1:] - scores[:, :1]
+    return lambda scores: scores
+
+
+def predictions(plan: Plan, values: Outputs, scored: Scored, join: Join | None) -> Outputs:
+    """Lay out the predictions for each party that receives them, beside the rows' weights."""
+    scores = prediction_scale(plan.model.card, values)(scored.scores)
     rows = SecretTensor.cat([scored.weight, scores.at(PREDICTION_PRECISION) * scored.weight], 1)
     starts = np.cumsum([0, *plan.layout.own_slots("training")])
     outputs = Outputs()

@@ -78,7 +78,7 @@ def upload_states(own: Holding) -> Ring | None:
 def stored_layout(plan: Plan) -> dict[str, Output]:
     """Lay out what a job takes of its stored model."""
     shape = model_shape(required(plan.stored))
-    return shape.values if plan.job.reads_rows else shape.findings
+    return shape.findings if plan.job.task == "release" else shape.values
 
 
 def model_words(own: Holding, name: str) -> Ring | None:

@@ -22,7 +22,18 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array, Ring, encode
 from parties.engine.tags import Identifiers
 from parties.learning.inputs import Inputs
-from parties.learning.local import counts, derived, factors, faults, groups, heterogeneity, measured, rows, summaries
+from parties.learning.local import (
+    counts,
+    derived,
+    factors,
+    faults,
+    groups,
+    heterogeneity,
+    lookups,
+    measured,
+    rows,
+    summaries,
+)
 from parties.learning.local.holding import Holding
 
 Function = Callable[..., Array | None]
@@ -68,6 +79,8 @@ SLOTS: dict[str, Function] = _by_name(
     groups.ends_first,
     groups.has_group,
     groups.order_by_group,
+    lookups.entry_keys,
+    lookups.order_of_entries,
     rows.encoded_column,
     rows.encoded_values,
     rows.flags_and_label,
@@ -168,7 +181,11 @@ class Site:
                     raise
                 if not self.deferred_errors:
                     self.deferred_errors.append(error)
-                if SLOTS.get(request.call.function) in (groups.order_by_group, groups.ends_first):
+                if SLOTS.get(request.call.function) in (
+                    groups.order_by_group,
+                    groups.ends_first,
+                    lookups.order_of_entries,
+                ):
                     return np.arange(run.start, run.stop)  # The holders would see that zeros are no permutation.
                 return _words(request, None, run.stop - run.start)
 

@@ -22,7 +22,7 @@ from parties.tensor import RowStore, SecretTensor
 Blocks = Iterator[tuple[SecretTensor, SecretTensor]]  # Runs of rows, as `SharedRows.read` gives them.
 
 _SCORING_PRECISION = 20
-_STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - INVERSE_SCALE_PRECISION)
+STANDARDISED_BOUND = 2.0 ** (62 - VALUE_PRECISION - INVERSE_SCALE_PRECISION)
 
 
 def pool_table(
@@ -66,7 +66,7 @@ def standardised_table(
         centred = values - (present * means).masked()[:, group_of]
         if guard:
             centred = guard.checked(centred)
-        standard = centred.mul(inverse_scales, bound=_STANDARDISED_BOUND)
+        standard = centred.mul(inverse_scales, bound=STANDARDISED_BOUND)
         if log_coded_groups:
             standard = standard.at(store.precision) + (values * log_code_scales).at(store.precision)
         if missing_marks.any():

@@ -12,6 +12,11 @@ from parties.tensor import SecretTensor, linear, padded
 _FURTHEST = 2048  # Standard deviations. Twice as far, standardising would overflow.
 
 
+def reach_of(inverse_scales: SecretTensor) -> SecretTensor:
+    """Give the furthest that an encoded number may be from its mean, under each inverse scale."""
+    return (inverse_scales.at(PRECISION) * (1 / _FURTHEST) + 2.0**-20).reciprocal().at(VALUE_PRECISION)
+
+
 class RangeGuard:
     """Keeps new rows within the range that a stored model's scaling can standardise in fixed point."""
 
@@ -24,8 +29,7 @@ class RangeGuard:
         self._selector = np.eye(len(groups))[numbers]
         self._counts = SecretTensor(np.zeros((1, len(numbers))), precision=0)
         if numbers:
-            reach = (inverse_scales[numbers].at(PRECISION) * (1 / _FURTHEST) + 2.0**-20).reciprocal()
-            self._reach = reach.at(VALUE_PRECISION)
+            self._reach = reach_of(inverse_scales[numbers])
 
         missing_levels = []
         if not plan.model.card.job.privacy:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mpc_service.contract.job.sections import TaskName
 from parties.learning.table.pooled import Outputs
-from parties.learning.tasks import evaluate, predict, release, statistics, train
+from parties.learning.tasks import evaluate, predict, release, serve, statistics, train
 from parties.learning.tasks.steps import Work
 
 RUNNERS: dict[TaskName, Callable[[Work], Outputs]] = {
@@ -13,4 +13,5 @@ RUNNERS: dict[TaskName, Callable[[Work], Outputs]] = {
     "predict": predict.run,
     "release": release.run,
     "statistics": statistics.run,
+    "serve": serve.run,
 }

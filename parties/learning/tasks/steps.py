@@ -68,6 +68,14 @@ def check_rows(work: Work) -> CheckedRows:
     return CheckedRows(guard, *counts.protected(guard, is_small))
 
 
+def check_identifiers(work: Work) -> Outputs:
+    """Apply the one limit of a job that describes no set of rows, and then raise any owner's error."""
+    guard = Guard(work.plan, work.owners, work.progress.tell_owner)
+    guard.withhold_if({"identifier": guard.reports("identifier").gt(0)})
+    work.owners.raise_faults("rows")
+    return guard.outputs
+
+
 def verdicts(work: Work, checked: CheckedRows, flags: Flags) -> Outputs:
     """Open which limits hid a part of the result, and give the outputs that report every limit."""
     guard = checked.guard

@@ -12,6 +12,9 @@ from parties.learning.trees.bins import NEVER, numbers_of, with_missing_flags
 from parties.tensor import SecretTensor, reaches
 
 _TREES_AT_ONCE = 32
+_MEDIAN_NODES = 2048
+_CODE_BITS = 17  # No number's input is above 2 to this in magnitude.
+_FINEST_BIT = -10
 
 
 def selectors(design: Design, splits: SecretTensor, missing_right: SecretTensor) -> SecretTensor:
@@ -34,6 +37,23 @@ def descend(members: SecretTensor, margins: SecretTensor) -> SecretTensor:
     else:
         right = members.gated(~(members * margins).sum(-1, keepdim=True).neg().positive())
     return SecretTensor.cat([members - right, right], -1)
+
+
+def median_splits(design: Design, values: Outputs) -> SecretTensor:
+    """Give for each number a value just below the lower median of the thresholds on it, and 0 for each indicator.
+
+    The median is found by bisection, among the first nodes of the ensemble.
+    """
+    splits, thresholds = (values[name].reshape(-1)[:_MEDIAN_NODES] for name in ("splits", "thresholds"))
+    reached = reaches(splits, np.arange(design.inputs + 1))
+    is_on_input = ((reached[:, :-1] - reached[:, 1:]) * thresholds.lt(NEVER / 2).at(0).unsqueeze(1)).masked()
+    counts = is_on_input.sum(0)
+    medians = SecretTensor(np.full((design.inputs, 1), -(2.0**_CODE_BITS)))
+    for bit in range(_CODE_BITS, _FINEST_BIT - 1, -1):
+        is_reached = thresholds.unsqueeze(1).ge(is_on_input @ (medians + 2.0**bit)).at(0)
+        is_most = ((is_on_input.t() @ is_reached) * 2).gt(counts.unsqueeze(1)).at(0)
+        medians = medians + SecretTensor(2.0**bit) * is_most
+    return (medians[:, 0] - 2.0**_FINEST_BIT) * np.isin(np.arange(design.inputs), numbers_of(design))
 
 
 class Forest:

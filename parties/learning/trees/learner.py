@@ -8,7 +8,8 @@ from mpc_service.contract.plan.plan import Plan
 from parties.learning.learner import Fitting, Learner, Scorer
 from parties.learning.table.pooled import Outputs
 from parties.learning.trees.boosting import Boosting
-from parties.learning.trees.forest import Forest
+from parties.learning.trees.forest import Forest, median_splits
+from parties.tensor import SecretTensor
 
 
 class TreesLearner(Learner):
@@ -24,6 +25,10 @@ class TreesLearner(Learner):
     def scorer(self, card: Card, values: Outputs) -> Scorer:
         """Send the rows down the trees."""
         return Forest(card, values)
+
+    def typical_inputs(self, card: Card, values: Outputs) -> SecretTensor:
+        """Take each number's median split, since trees keep no means. An indicator is not set."""
+        return median_splits(card.design, values)
 
     def reference_model(self, plan: Plan, seed: int) -> Any:
         """Use histogram boosting with the job's settings."""

@@ -4,6 +4,7 @@ import math
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from mpc_service.contract.job.declarations import CategoryLabel
@@ -17,20 +18,18 @@ from mpc_service.contract.models.onnx.matching import Form, is_any, is_missing
 from mpc_service.contract.models.scaling import raw_scaling, unused_levels
 
 
-class ModelGraph(Graph):
-    """A graph that starts by encoding and standardising the raw columns. A model kind adds its scores and outputs."""
+class InputGraph(Graph):
+    """A graph that takes the raw columns to a model's inputs in raw units. It needs none of the model's values."""
 
-    def __init__(self, card: Card, opened: Opened) -> None:
+    def __init__(self, card: Card, is_unused: NDArray[np.bool_]) -> None:
+        """`is_unused` flags the groups that are levels which no training row had. Their columns are then imputed."""
         super().__init__()
         self.card = card
-        self.opened = opened
-        self.centres, self.inverse_scales = raw_scaling(card, opened)
-
         design = card.design
         with_missing_level = {
             group.column
-            for group, is_unused in zip(design.features, unused_levels(card, opened), strict=True)
-            if group.kind == "missing" and not is_unused
+            for group, is_spare in zip(design.features, is_unused, strict=True)
+            if group.kind == "missing" and not is_spare
         }
         features = card.job.encoded_features
         expressions = ExpressionGraph(self, card.job)
@@ -38,16 +37,44 @@ class ModelGraph(Graph):
             _column(self, expressions, name, features[name], name in with_missing_level, card)
             for name in dict.fromkeys(group.column for group in design.main_effects)
         ]
-        self._raw = self("Concat", *self._columns, axis=1)
+        self.raw = self("Concat", *self._columns, axis=1)
         if design.factor_columns.size:
-            left, right = (self("Gather", self._raw, side, axis=1) for side in design.factor_columns)
-            self._raw = self("Concat", self._raw, self("Mul", left, right), axis=1)
-        centred = self("Sub", self._raw, self.centres[design.input_groups])
+            left, right = (self("Gather", self.raw, side, axis=1) for side in design.factor_columns)
+            self.raw = self("Concat", self.raw, self("Mul", left, right), axis=1)
+
+    def serialised(self, describes_columns: bool) -> bytes:
+        """The ONNX file. With `describes_columns`, its metadata has the columns as the job declared them."""
+        model = self.model(self.card.id.replace("model-", "job-"))
+        if describes_columns:
+            keys = {"features", "label", "missing", "verbatim", "derive", "operands"}
+            if self.card.format >= 3:
+                keys |= {"exposure", "offset"}
+            columns = self.card.job.data.model_dump_json(include=keys, exclude_none=True)
+            helper.set_model_props(model, {"data": columns})
+        return bytes(model.SerializeToString())
+
+
+def input_model(card: Card) -> bytes:
+    """Write the ONNX file by which a caller of an endpoint prepares its rows just as the exported model would."""
+    graph = InputGraph(card, np.zeros(len(card.design.features), bool))
+    graph.output("inputs", graph.raw, TensorProto.DOUBLE, [card.design.inputs])
+    return graph.serialised(describes_columns=True)
+
+
+class ModelGraph(InputGraph):
+    """A graph that goes on to standardise the inputs. A model kind adds its scores and outputs."""
+
+    def __init__(self, card: Card, opened: Opened) -> None:
+        super().__init__(card, unused_levels(card, opened))
+        self.opened = opened
+        self.centres, self.inverse_scales = raw_scaling(card, opened)
+        design = card.design
+        centred = self("Sub", self.raw, self.centres[design.input_groups])
         self._scaled = self("Mul", centred, self.inverse_scales[design.input_groups])
 
     def standardised_inputs(self, if_missing: np.ndarray) -> str:
         """The model's inputs, with `if_missing` in place of each missing value."""
-        return self("Where", self("IsNaN", self._raw), if_missing, self._scaled)
+        return self("Where", self("IsNaN", self.raw), if_missing, self._scaled)
 
     def with_offset(self, scores: str) -> str:
         """Add the centred logarithm of the exposure to the scores, if the model has an exposure."""
@@ -72,17 +99,6 @@ class ModelGraph(Graph):
         chosen = self("Gather", labels, self("ArgMax", logits, axis=1, keepdims=0))
         self.output("label", chosen, TensorProto.INT64 if are_integers else TensorProto.STRING, [])
         self.output("probabilities", self("Softmax", logits, axis=1), TensorProto.DOUBLE, [classes])
-
-    def serialised(self, describes_columns: bool) -> bytes:
-        """The ONNX file. With `describes_columns`, its metadata has the columns as the job declared them."""
-        model = self.model(self.card.id.replace("model-", "job-"))
-        if describes_columns:
-            keys = {"features", "label", "missing", "verbatim", "derive", "operands"}
-            if self.card.format >= 3:
-                keys |= {"exposure", "offset"}
-            columns = self.card.job.data.model_dump_json(include=keys, exclude_none=True)
-            helper.set_model_props(model, {"data": columns})
-        return bytes(model.SerializeToString())
 
 
 def _column(

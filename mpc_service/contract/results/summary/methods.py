@@ -353,6 +353,7 @@ def _validation(result: Result, plan: Plan) -> Iterator[str]:
 
 def _stored_model(plan: Plan) -> Iterator[str]:
     done = {"evaluate": "evaluated on these rows", "predict": "applied to these rows", "release": "released"}
+    done["serve"] = "opened for scoring"
     yield f"The {plan.model.kind.title} {plan.model.card.id} was {done[plan.job.task]}."
 
 

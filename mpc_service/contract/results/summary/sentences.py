@@ -48,7 +48,7 @@ def _source(plan: Plan, rows: int | None) -> str:
     """Say how many rows a job fitted or described, and whose. Which owners' rows pass a rule on values is secret."""
     owners = [*plan.sources, *([CONTRIBUTORS] if plan.contributed else [])]
     if not owners:
-        return "from its shares"
+        return "at an endpoint" if plan.job.serves else "from its shares"
     names = set(map(level_key, owners))
     selects_by_values = False
     for rule in plan.job.data.where:

@@ -35,6 +35,7 @@ class Status(_message.Message):
     LINKS_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    ENDPOINTS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     boot: _builtins.str
     """Changes whenever the node starts."""
@@ -58,6 +59,10 @@ class Status(_message.Message):
     def closed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The `ended` of the last Order, now that the node has closed them."""
 
+    @_builtins.property
+    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndpointState]:
+        """Those that are open here, and those that the front end has yet to confirm as closed."""
+
     def __init__(
         self,
         *,
@@ -72,10 +77,11 @@ class Status(_message.Message):
         links: _builtins.str | None = ...,
         memory: _builtins.int = ...,
         models: _builtins.str | None = ...,
+        endpoints: _abc.Iterable[Global___EndpointState] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "catalogue", b"catalogue", "links", b"links", "models", b"models", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "links", b"links", "memory", b"memory", "models", b"models", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "endpoints", b"endpoints", "links", b"links", "memory", b"memory", "models", b"models", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__catalogue: _TypeAlias = _typing.Literal["catalogue"]  # noqa: Y015
     _WhichOneofArgType__catalogue: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue"]  # noqa: Y015
@@ -91,6 +97,35 @@ class Status(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__models) -> _WhichOneofReturnType__models | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class EndpointState(_message.Message):
+    """How a scoring endpoint stands at one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    used: _builtins.int
+    """The rows that this node has counted."""
+    closed: _builtins.str
+    """Why it is closed, or empty."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        used: _builtins.int = ...,
+        closed: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "id", b"id", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndpointState: _TypeAlias = EndpointState  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
@@ -179,12 +214,34 @@ class Order(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ClosedEndpointsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTEMPT_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     QUOTE_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    OPEN_ENDPOINTS_FIELD_NUMBER: _builtins.int
+    CLOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.str
     """The attempt that the node should be working on, or empty. It stops any other."""
     job: _builtins.str
@@ -205,6 +262,14 @@ class Order(_message.Message):
     def notices(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """By job among `ended`, what its leader has sealed for this owner, which held no shares."""
 
+    @_builtins.property
+    def open_endpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The node's endpoints that are open at the front end too, so that the node should serve them."""
+
+    @_builtins.property
+    def closed_endpoints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its endpoints that are closed at the front end, each with the reason."""
+
     def __init__(
         self,
         *,
@@ -214,10 +279,12 @@ class Order(_message.Message):
         ended: _abc.Iterable[_builtins.str] | None = ...,
         quote: Global___Request | None = ...,
         notices: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+        open_endpoints: _abc.Iterable[_builtins.str] | None = ...,
+        closed_endpoints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quote", b"quote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended", b"ended", "job", b"job", "notices", b"notices", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "closed_endpoints", b"closed_endpoints", "ended", b"ended", "job", b"job", "notices", b"notices", "open_endpoints", b"open_endpoints", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""What the nodes of a scoring endpoint compute on shares for each query."""

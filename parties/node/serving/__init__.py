@@ -1,0 +1,1 @@
+"""The worker that serves one scoring endpoint at one node."""
