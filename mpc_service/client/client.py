@@ -274,9 +274,9 @@ class Client(SubmissionCalls):
         Returns:
             The model, with `predict`, `predict_proba`, `explain` and `lookup`.
         """
-        from mpc_service.client.scorer import Scorer  # Importing onnx would double every command's start.
+        from mpc_service.client.scorer import open_scorer  # Importing onnx would double every command's start.
 
-        return Scorer(self._connection, endpoint_id, key, fingerprint)
+        return open_scorer(self._connection, endpoint_id, key, fingerprint)
 
     def write_mock(self, folder: str | os.PathLike[str], dataset: str | None = None) -> list[Path]:
         """Write a made-up table for each party, from the published schemas alone.

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
-import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from mpc_service.client.connection import Connection
-from mpc_service.common.identifiers import comparable, digests
-from mpc_service.common.inference import Predictor, Table, cells_of
+from mpc_service.client.person import digests_of
+from mpc_service.common.inference import Predictor, Table
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job.design import SPAN
@@ -23,6 +22,8 @@ from mpc_service.contract.models.cards import Opened, decoded, encoded
 from mpc_service.contract.models.onnx.export import input_model
 from mpc_service.contract.models.query_inputs import decoded_predictions, prediction_width
 from mpc_service.contract.plan.endpoint import Endpoint
+from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.wire import queries
 from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Heading, Query
 from mpc_service.contract.wire.views import EndpointStatus
@@ -61,17 +62,14 @@ class Scorer(Predictor):
     row is a query, which the holders count. A query that fails is never sent again by itself.
     """
 
-    def __init__(self, connection: Connection, endpoint_id: str, key: bytes | None, fingerprint: str | None) -> None:
-        """Fetch the endpoint's terms and its holders' keys, and verify them against the parties' receipts."""
+    def __init__(self, connection: Connection, plan: Plan, roster: Roster, caller: str, key: bytes | None) -> None:
+        """Take the verified plan and roster of the job that opened the endpoint."""
         self._connection = connection
-        self._path = f"/v1/endpoints/{quote(endpoint_id, safe='')}"
-        self._key = key
-        self._caller = self.status().caller
-        plan, signed, _ = receipts.verify(connection.call_with_retries("GET", f"{self._path}/result"), fingerprint)
-        if plan.id != endpoint_id or not plan.job.serves:
-            raise receipts.VerificationError("it is not that of this endpoint")
+        self._path = _path_of(plan.id)
         self._endpoint = Endpoint(plan)
-        self._holders = signed.roster.members_of(self._endpoint.holders)
+        self._holders = roster.members_of(self._endpoint.holders)
+        self._caller = caller
+        self._key = key
         super().__init__(input_model(self._endpoint.card))
 
     def status(self) -> EndpointStatus:
@@ -94,23 +92,16 @@ class Scorer(Predictor):
         """Score a linked person. No member learns who was asked for, or whether they were found.
 
         Args:
-            person: The value of each ID column, as the job's first party has it. A date is written like 1980-01-31.
+            person: The value of each ID column, as the job's first party has it. It is folded as for linking.
             **columns: The same, for columns whose names Python allows.
 
         Returns:
             The score, or None if no such person was linked and passed the job's rules. That counts as a query too.
         """
         self._check_allowed("lookup")
-        data = self._endpoint.plan.job.data
-        given = {fold(name): value for name, value in {**(person or {}), **columns}.items()}
-        if set(given) != set(map(fold, data.keys)):
-            raise InputError(f"A lookup takes exactly these columns: {', '.join(data.keys)}. Give each a value.")
-        parts = []
-        for name in data.keys:
-            cells = cells_of([given[fold(name)]])
-            parts.append(digests(pc.if_else(cells.missing(), "", comparable(cells.spellings, data.is_approximate))))
         index = self._endpoint.index
-        (bucket,), (key,) = index.places(np.array(parts))
+        given = {**({} if person is None else person), **columns}
+        (bucket,), (key,) = index.places(digests_of(self._endpoint.plan, given))
         answer = self._ask_on_shares("lookup", 1, np.append(np.arange(index.buckets) == bucket, key))
         return self._scores(answer)[0] if answer["found"].item() else None
 
@@ -216,3 +207,17 @@ class Scorer(Predictor):
             else:
                 scores.append(Score(float(output), None, reasons))
         return scores
+
+
+def open_scorer(connection: Connection, endpoint_id: str, key: bytes | None, fingerprint: str | None) -> Scorer:
+    """Fetch an endpoint's terms and its holders' keys, and verify them against the parties' receipts."""
+    path = _path_of(endpoint_id)
+    status = EndpointStatus.model_validate_json(connection.call_with_retries("GET", path))
+    plan, signed, _ = receipts.verify(connection.call_with_retries("GET", f"{path}/result"), fingerprint)
+    if plan.id != endpoint_id or not plan.job.serves:
+        raise receipts.VerificationError("it is not that of this endpoint")
+    return Scorer(connection, plan, signed.roster, status.caller, key)
+
+
+def _path_of(endpoint_id: str) -> str:
+    return f"/v1/endpoints/{quote(endpoint_id, safe='')}"

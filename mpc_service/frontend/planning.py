@@ -118,6 +118,7 @@ def make_plan(
         propensity_job=propensity,
         complete=_complete_features(resolved, schemas),
         row_tokens=row_tokens(resolved, schemas) if resolved.data.text_label else None,
+        date_keys=_date_keys(resolved, schemas[parties[0]]) if resolved.serves and parties[0] in schemas else None,
         **origin._asdict(),
     )
     plan = _with_roles(plan, roster, signed_job)
@@ -165,6 +166,10 @@ def _complete_features(job: ResolvedJob, schemas: dict[str, Schema]) -> list[str
         ):
             complete.append(name)
     return complete
+
+
+def _date_keys(job: ResolvedJob, schema: Schema) -> list[str]:
+    return [name for name in job.data.keys if (column := schema.find(name)) and column.type == "date"]
 
 
 def _holdout_notes(job: Job) -> list[str]:

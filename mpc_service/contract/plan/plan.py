@@ -70,6 +70,7 @@ class Plan(BaseModel):
     propensity_job: ResolvedJob | None = added_key()  # The regression behind any propensity weights.
     roles: Roles | None = added_key()
     row_tokens: dict[Name, Annotated[int, Field(ge=1, le=1 << 20)]] | None = added_key()  # By party. Only for quotes.
+    date_keys: list[str] | None = added_key()  # For lookups: the ID columns that the first party has as dates.
 
     @property
     def parties(self) -> list[str]:
