@@ -18,12 +18,12 @@ from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.levels import fold
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.cards import Opened, decoded, encoded
 from mpc_service.contract.models.onnx.export import input_model
 from mpc_service.contract.models.query_inputs import decoded_predictions, prediction_width
 from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.wire import queries
 from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Heading, Query
 from mpc_service.contract.wire.views import EndpointStatus

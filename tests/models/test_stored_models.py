@@ -9,8 +9,8 @@ from lifelines.utils import concordance_index
 from scipy import stats
 from sklearn import metrics
 from support.cluster import recording, work
-from support.oracles import BINARY, NUMBER, assert_pooled, deal, job, pooled_fit, private, run_onnx
-from support.stored_models import CLASSES, COUNT, DESCENT, FEATURES, KINDS, SURVIVAL, by_columns, people, spec_of
+from support.oracles import NUMBER, assert_pooled, deal, job, pooled_fit, private, run_onnx
+from support.stored_models import DESCENT, FEATURES, KINDS, SURVIVAL, by_columns, people, spec_of
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import InputError, JobError, ServiceError

@@ -36,6 +36,7 @@ from parties.engine import (
     inverse,
     keys,
     logistic,
+    lookup,
     ordering,
     permutation,
     ring32,
@@ -176,6 +177,9 @@ def ring_uses(session, n):
     yield use(bounding.bounded, new(n), 1000)
     yield use(MaskedRows.append, MaskedRows(session, n // 8, 8), new(n // 8, 8))
     yield use(MaskedRows.weighted_sums, MaskedRows(session, 6, n // 2), 1, new(5, 2), n_weights=10)
+    yield use(lookup.SecretTable.__init__, call=partial(lookup.SecretTable, new(n // 2, 2), 8))
+    yield use(lookup.SecretTable.read, lookup.SecretTable(new(8 * n, 2), 8), new(8), new(1), buckets=8)
+    yield use(lookup.selects_one, session, new(n))
 
 
 def fixed_point_uses(session, n):

@@ -40,5 +40,3 @@ def people(seed, rows=200, gaps=False):
 
 def by_columns(table):
     return [table[["id", "a", "y"]][10:], table.drop(columns=["a", "y"])[:-10][::-1]]
-
-

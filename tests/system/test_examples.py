@@ -54,6 +54,14 @@ def test_a_bank_and_an_insurer_get_the_fit_of_the_joined_table():
 
 
 @pytest.mark.slow
+def test_a_bank_and_an_insurer_link_by_name_and_score_an_applicant():
+    found = run("score_an_applicant")
+    assert (found.trees.result.rows, found.trees.onnx, found.stranger) == (1000, b"", None)
+    assert found.looked_up.probabilities == pytest.approx(found.from_a_form.probabilities, abs=1e-4)
+    assert found.looked_up.reasons == found.from_a_form.reasons != []
+
+
+@pytest.mark.slow
 def test_a_private_survey():
     found = run("private_survey")
     truth = [len(found.answers), *found.answers.groupby("religious").any_affair.mean()]

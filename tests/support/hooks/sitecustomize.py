@@ -123,6 +123,7 @@ def install():
     from parties.privacy.noise import NoiseSource
 
     after(worker.Requests, "authorised", "starting")
+    after(worker.Endpoints, "count", "answering")
     after(worker._Attempt, "_read", "sharing")
     after(worker.Checkpoints, "save", "training")
     after(worker._Attempt, "_shares", "committing")
