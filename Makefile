@@ -22,7 +22,7 @@ LIBRARY_TESTS := \
 	tests/system/test_client.py::test_a_model_behaves_as_scikit_learns_do \
 	tests/system/test_encoders.py::test_the_exported_model_predicts_from_raw_text_as_the_nodes_do
 
-.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language stubs check-stubs lock lock-conda
+.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language bench-linkage bench-scoring stubs check-stubs lock lock-conda
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -91,6 +91,12 @@ bench-topologies: .venv/ready
 bench-language: .venv/ready
 	$(BIN)/python benchmarks/language.py $(MPC_TEST_DATA) $(BENCH_FLAGS)
 
+bench-linkage: .venv/ready .venv-splink/ready
+	$(BIN)/python benchmarks/linkage.py --splink-python .venv-splink/bin/python $(BENCH_FLAGS)
+
+bench-scoring: .venv/ready
+	$(BIN)/python benchmarks/scoring.py $(BENCH_FLAGS)
+
 stubs: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=protos protos/*.proto \
 		--python_out=$(STUBS_OUT) --grpc_python_out=$(STUBS_OUT) --mypy_out=quiet:$(STUBS_OUT) --mypy_grpc_out=quiet:$(STUBS_OUT)
@@ -113,7 +119,7 @@ lock-conda: .venv/ready
 	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
 	@touch $@
 
-.venv-spu/ready: benchmarks/spu.lock .venv/ready
-	@$(PYTHON) -m venv .venv-spu
-	@$(BIN)/uv pip install -q --python .venv-spu/bin/python -r benchmarks/spu.lock
+.venv-spu/ready .venv-splink/ready: .venv-%/ready: benchmarks/%.lock .venv/ready
+	@$(PYTHON) -m venv $(@D)
+	@$(BIN)/uv pip install -q --python $(@D)/bin/python -r $<
 	@touch $@

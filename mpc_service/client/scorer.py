@@ -167,7 +167,12 @@ class Scorer(Predictor):
 
     @cached_property
     def _encryption(self) -> "Caller":
-        from mpc_service.common.homomorphic import Caller  # Only such an endpoint needs its library.
+        try:
+            from mpc_service.common.homomorphic import Caller
+        except ImportError:
+            raise InputError(
+                "To call this endpoint, install mpc-service-client with its extra [homomorphic]."
+            ) from None
 
         return Caller(self._endpoint.inputs.width + 1, prediction_width(self._endpoint.card))
 

@@ -42,6 +42,18 @@ print(model.coef_["x"], *model.predict(rows), *load_model("results/model.onnx").
 print(private.result.privacy.epsilon)
 """
 
+CALLER = """
+import sys
+
+from mpc_service import Client, InputError
+
+for endpoint in sys.argv[3:]:
+    try:
+        print(*Client(*sys.argv[1:3]).scorer(endpoint).predict({"x": 0.5}))
+    except InputError as error:
+        print(error)
+"""
+
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
@@ -81,9 +93,16 @@ def test_the_demo_runs_once_installed(full_environment, tmp_path, source):
     assert "ROC curve" in (tmp_path / "results/report.html").read_text()
 
 
-def test_the_client_is_small_and_submits_verifies_contributes_and_predicts(tmp_path):
+def opened_endpoint(client, release):
+    job = {"data": JOB["data"] | {"contributions": False}, "model": {"kind": "linear"}, "release": release}
+    *_, trained = client.follow(client.submit(job).id)
+    return client.run({"task": "serve", "model": {"id": trained.id.replace("job-", "model-")}}).result.id
+
+
+def test_the_client_is_small_and_submits_verifies_contributes_predicts_and_scores(tmp_path):
     environment = tmp_path / "env"
-    install(environment, build_wheel(ROOT / "client-wheel", tmp_path))
+    wheel = build_wheel(ROOT / "client-wheel", tmp_path)
+    install(environment, wheel)
     size = sum(path.lstat().st_size for path in environment.rglob("*") if path.is_file())
     print(f"The client takes {size / 1e6:.0f} MB before any bytecode is compiled.")
     assert size <= 650e6
@@ -127,3 +146,11 @@ def test_the_client_is_small_and_submits_verifies_contributes_and_predicts(tmp_p
 
         printed = python("analyst.py", consortium.url, consortium.token)
         assert list(map(float, printed.split())) == pytest.approx([2, 2, 2, 1], abs=0.02)
+
+        (tmp_path / "caller.py").write_text(CALLER)
+        endpoints = [opened_endpoint(consortium.client, release) for release in ("none", ["north"])]
+        call = functools.partial(python, "caller.py", consortium.url, consortium.token, *endpoints)
+        on_shares, refusal = call().splitlines()
+        assert "with its extra [homomorphic]" in refusal
+        install(environment, f"{wheel}[homomorphic]")
+        assert list(map(float, [on_shares, *call().split()])) == pytest.approx([2, 2, 2], abs=0.02)

@@ -86,9 +86,8 @@ def test_the_client_requires_nothing_that_the_full_wheel_does_not():
         assert client[key] == full[key]
     assert CLIENT["build-system"] == FULL["build-system"]
     extras = client["optional-dependencies"]
-    assert {*client["dependencies"], *extras["database"], *extras["formats"], *extras["owner"]} < set(
-        full["dependencies"]
-    )
+    included = [needed for name in ("database", "formats", "homomorphic", "owner") for needed in extras[name]]
+    assert {*client["dependencies"], *included} < set(full["dependencies"])
     assert client["optional-dependencies"]["encoders"] == full["optional-dependencies"]["encoders"]
 
 
@@ -123,6 +122,7 @@ def test_the_extra_for_owners_runs_an_input_only_node_and_no_other(tmp_path):
     (tmp_path / "site" / installed.name).symlink_to(installed)
     python = python_with(tmp_path / "site", requirements)
     modules = "parties.cli.node, parties.node.worker, parties.page.server, parties.data.chained_equations"
+    modules += ", parties.node.serving.worker, parties.node.serving.encrypted"
     assert python("-c", f"import {modules}").returncode == 0
     assert "No module named 'torch'" in python("-c", "import torch").stderr
 
