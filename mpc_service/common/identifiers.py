@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 DIGEST_WORDS = 2
 
 _WHOLE_NUMBER = r"^(?:\+|(-))?0*([0-9]+)(?:\.0*)?$"
-# Only these combining marks are accents. Those of other scripts, such as Devanagari's vowels, tell names apart.
-_IGNORED = r"[\x{0300}-\x{036f}\x{02b9}-\x{02bf}]|[^\p{L}\p{N}\p{M}]"
+# These marks are accents, or the optional vowels of Hebrew and Arabic. Others, such as Devanagari's, tell names apart.
+_IGNORED = r"[\x{0300}-\x{036f}\x{02b9}-\x{02bf}\x{0591}-\x{05c7}\x{064b}-\x{065f}]|[^\p{L}\p{N}\p{M}]"
 # Letters that Unicode does not decompose into a plain letter and an accent.
 _PLAIN_LETTERS = {
     "\N{LATIN SMALL LETTER SHARP S}": "ss",

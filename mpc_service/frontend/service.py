@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from weakref import WeakValueDictionary
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
@@ -23,8 +24,11 @@ class Service:
         self.changed = threading.Event()  # Setting it wakes the scheduler.
         self.limiter = RateLimiter(settings.rate, clock)
         self.streams: Counter[str] = Counter()  # How many event streams each token name has open.
-        self._desks: dict[str, Desk] = {}
+        self._desks: WeakValueDictionary[str, Desk] = WeakValueDictionary()  # Each lasts while a call uses it.
+        self._desks_lock = threading.Lock()
 
     def desk_of(self, endpoint: Endpoint) -> Desk:
         """Give the one desk at which this front end meets an endpoint's workers."""
-        return self._desks.setdefault(endpoint.plan.id, Desk(endpoint.nodes, self.clock))
+        with self._desks_lock:
+            desk = self._desks[endpoint.plan.id] = self._desks.get(endpoint.plan.id) or Desk(endpoint.nodes, self.clock)
+            return desk

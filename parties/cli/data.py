@@ -20,6 +20,7 @@ from mpc_service.common.reading.source import Source
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.members.roster import NAME_PATTERN
+from parties.cli.endpoints import print_closed
 from parties.cli.options import HOME, party
 from parties.data.draft import Draft, check_schema, draft_table, refreshed
 from parties.data.duplicates import Duplicates
@@ -129,7 +130,7 @@ def show(name: Name, home: Path = HOME) -> None:
 @app.command()
 def remove(name: Name, home: Path = HOME) -> None:
     """Withdraw a data set, and delete the node's copy."""
-    Vault(party(home)).remove(name)
+    print_closed(party(home), Vault(party(home)).remove(name))
     print(f"Removed {name}.")
 
 

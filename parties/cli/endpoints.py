@@ -37,9 +37,14 @@ def close(
 ) -> None:
     """Close an endpoint for good, and erase this node's shares for it."""
     node_home = Home(home)
-    name = node_home.card().name
     Endpoints(node_home).close(endpoint, checked_reason(reason), operator())
-    nodes = Endpoint(Requests(node_home).find(endpoint).parsed).nodes
-    print(f"Closed {endpoint}.")
-    if name not in nodes:
-        print(f"It ends when this node tells the front end. To be sure of that, ask one of {', '.join(nodes)}.")
+    print_closed(node_home, [endpoint])
+
+
+def print_closed(home: Home, endpoints: list[str]) -> None:
+    """Tell the operator of endpoints that this node has closed, and whether that alone ends each."""
+    for endpoint in endpoints:
+        nodes = Endpoint(Requests(home).find(endpoint).parsed).nodes
+        print(f"Closed the endpoint {endpoint}.")
+        if home.card().name not in nodes:
+            print(f"It ends once the front end passes that on. To be sure, ask one of {', '.join(nodes)} to close it.")

@@ -17,6 +17,7 @@ from mpc_service.contract.kinds.onnx import ImportedNetwork
 from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.validation.draft import Model
+from parties.cli.endpoints import print_closed
 from parties.cli.options import HOME, operator, party
 from parties.node import log, queries
 from parties.node.database import transaction
@@ -63,6 +64,8 @@ def add(
     card = card.model_copy(update={"holders": [party_home.card().name], "digest": secrets.token_hex(16)})
     if len(HOLDINGS.dump_json(models.holdings() | {model_id: card})) > limits.HOLDINGS_BYTES:
         raise InputError(f"Its models' descriptions would pass {limits.HOLDINGS_BYTES:,} bytes. Remove some.")
+    if model_id in models.ids():
+        print_closed(party_home, models.remove(model_id, operator()))
     log.record(party_home, "published", model=model_id, card=card.model_dump_json(exclude_defaults=True))
     models.keep(HeldModel(card, np.frombuffer(words, "<i8"), trainable))
     if read_policy(party_home).query_cap(model_id) is None:
@@ -92,7 +95,7 @@ def list_models(home: Path = HOME) -> None:
 @app.command()
 def remove(model: Annotated[str, typer.Argument(help="Its ID.")], home: Path = HOME) -> None:
     """Erase this party's copy, shares or card. Without that, no job can use or release the model."""
-    Models(party(home)).remove(model, operator())
+    print_closed(party(home), Models(party(home)).remove(model, operator()))
     print(f"Removed {model}.")
 
 

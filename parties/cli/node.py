@@ -28,7 +28,6 @@ from parties.cli.options import HOME, Device, operator, party
 from parties.node import log
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
-from parties.node.endpoints import Endpoints
 from parties.node.requests import Requests
 from parties.node.supervisor import check_device, start_fork_server
 from parties.page.login import set_password
@@ -193,7 +192,6 @@ def _log_member_event(home: Home, event: Event) -> None:
     """Log that the node has accepted a roster, or has been restored from a backup."""
     if event == "restored":  # Approvals in the backup may have been used since.
         Requests(home).close_all("its node was restored from a backup; submit the job again")
-        Endpoints(home).close_all("its node was restored from a backup, whose count of queries may be too low")
         log.record(home, event)
         if home.card().role == "party":
             print("No private job runs until you have checked `mpc-party budget` and run `mpc-party budget confirm`.")

@@ -55,7 +55,10 @@ def encode_table(
     if plan.job.data.distinct:
         own = _own_columns(plan, table, selection.shuffled(plan.rows[party], secret))
         padding = plan.rows[party] - len(snapshot)  # On shares it is counted among the dropped rows.
-        return dataclasses.replace(own, tallies=np.array([0, 0, -padding]), flow=count_flow(plan, table, snapshot))
+        flow = count_flow(plan, table, snapshot)
+        return dataclasses.replace(
+            own, tallies=np.array([0, 0, -padding]), flow=flow, unlisted=count_unlisted(plan, table)
+        )
     slots = plan.rows[party] if plan.job.privacy else len(snapshot)
     order = selection.shuffled(slots, table.holdout_secret + " order")
     own = _own_rows(plan, table, snapshot, order)

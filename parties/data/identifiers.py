@@ -15,6 +15,7 @@ from parties.data.faults import FaultHandler
 from parties.engine.tags import Identifiers
 
 _ACCENT_OR_PUNCTUATION = r"[\p{P}\x{00c0}-\x{024f}\x{0300}-\x{036f}\x{1e00}-\x{1eff}]"
+_ROUNDED_NUMBER = r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$"  # As a spreadsheet saves a long one.
 _OR_LEAVE_OUT = "or set data.unlinkable: drop"
 
 
@@ -53,6 +54,7 @@ class IdColumns:
 
         self.is_left_out: Flags = np.zeros(self._is_given.shape[1], bool)
         self.notes = list(self._approximate_notes() if data.is_approximate else self._spelling_notes())
+        self.notes += self._repeat_notes()
         for rows, message, evidence in [] if data.is_approximate else self._faults():
             self.is_left_out |= rows
             if data.unlinkable == "drop":
@@ -87,13 +89,22 @@ class IdColumns:
     def _can_match(self) -> Flags:
         return np.asarray(self._is_given.sum(0) >= self._data.matching.agree)
 
+    @property
+    def _copies(self) -> Index:
+        """For each row, how many have its whole ID."""
+        return np.bincount(self.people)[self.people]
+
     def _faults(self) -> Iterator[tuple[Flags, str, str]]:
         for (name, cells), is_given in zip(self._columns.items(), self._is_given, strict=True):
             if not is_given.all():
                 yield ~is_given, f"{_empty(name)}; fill it in, remove them, {_OR_LEAVE_OUT}", cells.evidence(~is_given)
         if self._data.distinct:
+            for name, cells in self._columns.items():
+                if (is_rounded := cells.matching(_ROUNDED_NUMBER)[cells.codes]).any():
+                    message = f"column {name!r} has IDs like 1.23E+11, which have lost digits; save them as text"
+                    yield is_rounded, message, cells.evidence(is_rounded)
             return
-        is_repeated = np.bincount(self.people)[self.people] > 1
+        is_repeated = self._copies > 1
         if is_repeated.any():
             names = ", ".join(map(repr, self._columns))
             evidence = next(iter(self._columns.values())).evidence(is_repeated)
@@ -108,6 +119,19 @@ class IdColumns:
                     f"{rows:,} of your IDs have accents or punctuation in {name!r}, and match only where another party "
                     "spells them alike. `match: approximate` ignores both."
                 )
+
+    def _repeat_notes(self) -> Iterator[str]:
+        """Tell of repeated IDs, where those are no fault."""
+        if not self._data.distinct and not self._data.is_approximate:
+            return
+        copies = self._copies
+        if rows := np.count_nonzero(copies > 1):
+            outcome = "count once for each ID" if self._data.distinct else "are therefore not linked"
+            commonest = next(iter(self._columns.values())).evidence(self.people == self.people[copies.argmax()], 1)
+            yield (
+                f"{rows:,} of your rows have the whole ID of another, and {outcome}. Blank any ID that stands for "
+                f"nobody, such as UNKNOWN. The rows with the commonest are {commonest}"
+            )
 
     def _approximate_notes(self) -> Iterator[str]:
         if rows := np.count_nonzero(~self._can_match):

@@ -33,13 +33,16 @@ class SecretTable:
 
         With n entries in a bucket, each of a key and one more word:
 
-        Cost: rounds=6, opened=8*buckets+(8+2*(4*8+8+1)/8+16)*n, dealt=(16+32+2*((4*30+22)/8+8))*n+8
+        Cost: rounds=7, opened=8*buckets+(8+2*(4*8+8+1)/8+32)*n, dealt=(24+32+2*((4*30+22)/8+8))*n+8
         """
         column = selector.rearrange(lambda share: share[:, None])
         bucket = self._rows.weighted_sums(0, column).linear(lambda share: share.reshape(-1, self._width))
         difference = bucket.linear(lambda share: share[:, 0]) - key
         is_below = comparison.below(difference, np.array([1, 0]), 64).value()
-        is_equal = is_below.linear(lambda share: share[:1] - share[1:])
+        # The two flags' difference would do for an honest key. With a key out of range it could be -1.
+        at_most = is_below.linear(lambda share: share[:1])
+        less = is_below.linear(lambda share: share[1:])
+        is_equal = at_most - multiply(at_most, less, ELEMENTWISE)
         return multiply(is_equal, bucket.linear(lambda share: share[:, 1:]), MATMUL)
 
 

@@ -102,6 +102,8 @@ class Decisions:
             return f"it does not fit the budget: {error}"
         if reasons := reasons_to_ask(self._database, self._ledger, policy, plan, party):
             return " ".join(reasons)
+        if plan.job.serves and policy.enforces and plan.draws_on(party) and "serve" not in (policy.tasks or []):
+            return "its lookups tell of single people, which the disclosure limits are there to prevent"
         if policy.escapes_gate(plan):
             return "it opens a model that has not passed your gate"
         if policy.gate and plan.job.trains and plan.job.privacy:

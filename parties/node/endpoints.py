@@ -21,7 +21,7 @@ from mpc_service.contract.job.serving import Serving
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.wire.queries import RefusedQueryError
 from mpc_service.contract.wire.stubs.scoring_pb2 import Heading
-from parties.engine.ring import Ring
+from parties.engine.ring import Ring, blank
 from parties.node import log
 from parties.node.database import transaction
 
@@ -54,16 +54,18 @@ class Endpoints:
         self._clock = clock
 
     def open(self, plan: Plan, shares: Ring | None) -> None:
-        """Record the endpoint of a job that has run, with this node's shares if it has any. A retry changes nothing."""
+        """Record the endpoint of a job that has run, with this node's shares. A retry changes nothing.
+
+        There is a file even without shares. Backups lack it, so no endpoint goes on from a count that was restored.
+        """
         terms = required(plan.job.serve)
         model = required(plan.stored).id
         with transaction(self._home, writes=False) as database:
             if _find(database, plan.id):
                 return
-        if shares is not None:
-            content = io.BytesIO()
-            np.savez(content, format=_FORMAT, words=shares)
-            self._home.write(_file(plan.id), content.getvalue())
+        content = io.BytesIO()
+        np.savez(content, format=_FORMAT, words=blank((0,)) if shares is None else shares)
+        self._home.write(_file(plan.id), content.getvalue())
         until = terms.end(self._clock.now())
         dataset = plan.job.data.dataset if terms.lookup else ""
         with transaction(self._home) as database:
@@ -72,14 +74,14 @@ class Endpoints:
             log.append(database, self._home, self._clock, "serving", job=plan.id, until=log.time_text(until))
 
     def shares(self, endpoint: str) -> Ring:
-        """Read this holder's shares. Raises `InputError` if they are lost."""
+        """Read this node's shares. Raises `InputError` if their file is lost."""
         try:
             with np.load(self._home.path / _file(endpoint)) as file:
                 if file["format"] == _FORMAT:
                     return np.asarray(file["words"])
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError, EOFError):
             pass
-        raise InputError("it has lost its shares")
+        raise InputError("its node has lost the endpoint's file, or was restored from a backup")
 
     def all(self) -> list[Record]:
         """List every endpoint, the newest first."""
@@ -128,8 +130,8 @@ class Endpoints:
                 log.append(database, self._home, self._clock, "closed", job=endpoint, **details)
         (self._home.path / _file(endpoint)).unlink(missing_ok=True)
 
-    def close_all(self, reason: str, by: str = "the node", which: Callable[[Record], bool] = bool) -> list[str]:
-        """Close every open endpoint, or those that `which` picks, and give their IDs."""
+    def close_all(self, which: Callable[[Record], bool], reason: str, by: str = "the node") -> list[str]:
+        """Close the open endpoints that `which` picks, and give their IDs."""
         chosen = [record.id for record in self._records("WHERE closed = ''") if which(record)]
         for endpoint in chosen:
             self.close(endpoint, reason, by)

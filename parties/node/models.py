@@ -88,13 +88,14 @@ class Models:
             raise InputError(f"training from {card.id} would give it away, and its owner has not allowed that")
         return held
 
-    def remove(self, model: str, by: str) -> None:
-        """Log that a model is withdrawn, close its endpoints, and erase it."""
+    def remove(self, model: str, by: str) -> list[str]:
+        """Log that a model is withdrawn, erase it, and close its endpoints. Returns their IDs."""
         if model not in self.ids():
             raise InputError(f"This party holds no {model[:80]!r}{near(model, self.ids())}. `models list` shows them.")
         log.record(self._home, "withdrawn", self._clock, model=model, by=by)
-        Endpoints(self._home, self._clock).close_all("it withdrew the model", by, lambda record: record.model == model)
         self._path(model).unlink()
+        endpoints = Endpoints(self._home, self._clock)
+        return endpoints.close_all(lambda record: record.model == model, "it withdrew the model", by)
 
     def holdings(self) -> dict[str, Card | None]:
         """Return what the front end is told: every model's ID, with its card if this party brought it."""

@@ -17,6 +17,7 @@ from mpc_service.contract.job.sections import Gate, ModelSettings, TaskName
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import ANYBODY, NOBODY, Name, Roster
 from mpc_service.contract.members.signing import PublicKey
+from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import Mode, described_columns
@@ -96,8 +97,6 @@ class Policy(BaseModel):
         encoders = [
             feature.encoder for name, feature in embedded if fold(name) in own_columns or plan.model.is_baseline
         ]
-        recipients = [name for name in plan.prediction_recipients if name != party]
-        recipients = recipients if job.task == "predict" else job.to_parties or ["analyst"]
         allowed_columns = None if self.columns is None else [fold(name) for name in self.columns]
         datasets = [job.data.dataset] if plan.draws_on(party) else []
         federated_members = plan.topology.signers if plan.model.is_federated else ()
@@ -106,7 +105,7 @@ class Policy(BaseModel):
             ("the task", [job.task], self.tasks),
             ("the column", own_columns, allowed_columns),
             ("the encoder", encoders, self.encoders),
-            ("a release to", recipients, self.recipients),
+            ("a release to", _recipients(plan, party), self.recipients),
             ("federated training, which shows the model to", federated_members, self.recipients),
         ]
         for what, wanted, allowed in rules:
@@ -181,6 +180,17 @@ class Policy(BaseModel):
             if plan.signed and plan.signed.is_signed_by(key):
                 return name
         return None
+
+
+def _recipients(plan: Plan, party: str) -> list[str]:
+    """Name those whom a policy must allow. A caller who can look people up is allowed only by its own name."""
+    job = plan.job
+    if job.task == "predict":
+        return [name for name in plan.prediction_recipients if name != party]
+    if job.serves:
+        callers = Endpoint(plan).callers
+        return ["analyst" if name == plan.requester and not job.reads_rows else name for name in callers]
+    return job.to_parties or ["analyst"]
 
 
 def read_policy(home: Home) -> Policy:

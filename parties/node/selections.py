@@ -118,8 +118,9 @@ def _digest_of_rules(plan: Plan, columns: list[str], dropping: Sequence[object])
     for column in sorted(own_columns):
         if data.is_verbatim(column) and (column in ruled_columns or data.missing_codes(column)):
             rules.append({"verbatim": column})  # This decides which cells equal a rule's value or a code.
-    if data.distinct or data.is_approximate:  # These pick rows that no owner can see.
-        rules.append([list(map(fold, data.matched_columns)), data.is_approximate, data.matching.agree, data.parties])
+    if plan.matches_ids:  # That picks rows which no owner can see. Under `distinct`, so does the parties' order.
+        parties = plan.sources if data.distinct else sorted(plan.sources)
+        rules.append([sorted(map(fold, data.matched_columns)), data.is_approximate, data.matching.agree, parties])
     features = dict(data.features or {}) | getattr(data.label, "strata", {})
     operands = dict(data.operands or {})
     if plan.propensity_job:

@@ -87,13 +87,15 @@ class Vault:
         self._save_index(self.offers() | {name: offer})
         return offer
 
-    def remove(self, name: str) -> None:
-        """Log that a data set is withdrawn, end its lookups, and delete its snapshot unless another name uses that."""
+    def remove(self, name: str) -> list[str]:
+        """Log that a data set is withdrawn, and delete its snapshot unless another name uses that.
+
+        Returns the endpoints that looked its people up, which are closed.
+        """
         log.record(self._home, "withdrawn", self._clock, dataset=name, file_hash=self.find(name).fingerprint)
-        Endpoints(self._home, self._clock).close_all(
-            "it withdrew its rows", which=lambda record: record.dataset == name
-        )
         self._save_index({other: offer for other, offer in self.offers().items() if other != name})
+        endpoints = Endpoints(self._home, self._clock)
+        return endpoints.close_all(lambda record: record.dataset == name, "it withdrew its rows")
 
     def offers(self) -> dict[str, Offer]:
         """Return every data set that is offered, by name."""

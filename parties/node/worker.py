@@ -41,6 +41,7 @@ from parties.node.own_inputs import public_model, read_inputs
 from parties.node.received import save_predictions, save_result
 from parties.node.release import Released, output_shares, recipient_ranks, release
 from parties.node.requests import Request, Requests
+from parties.node.vault import Vault
 from parties.transport.errors import PeerLostError
 from parties.transport.mesh import Mesh
 from parties.transport.tunnels import Routes
@@ -164,7 +165,7 @@ class _Attempt:
         if keeps_model and session.is_party:
             Models(self._home).keep(HeldModel(kept.model.card, shares["kept"]))
         if plan.job.serves:
-            Endpoints(self._home, self._clock).open(plan, shares.get("served"))
+            self._open_endpoint(shares)
         for opened in released.predictions.values():
             save_predictions(self._home, self._request, opened)
         if plan.job.to_parties and released.shares:
@@ -176,6 +177,20 @@ class _Attempt:
             is_withheld=released.is_withheld,
             notices=_notices(self._home, plan, Notice(keeps_model=keeps_model)),
         )
+
+    def _open_endpoint(self, shares: Shares) -> None:
+        """Open the job's endpoint. If the owner has withdrawn the model or the rows meanwhile, close it again."""
+        plan = self._plan
+        card = plan.model.card
+        endpoints = Endpoints(self._home, self._clock)
+        endpoints.open(plan, shares.get("served"))
+        try:
+            if self._name in card.keepers:
+                Models(self._home).check(plan, card)
+            if plan.rows_of(self._name):
+                Vault(self._home).find(plan.job.data.dataset)
+        except InputError:
+            endpoints.close(plan.id, "it withdrew the model or its rows", "the node")
 
     def _shares(self, session: Session, gifts: Gifts, resumption: Resumption) -> Shares:
         """Return a holder's shares of the outputs, computed from the start or from the common checkpoint.

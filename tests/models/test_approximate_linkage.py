@@ -110,6 +110,16 @@ def test_exact_linking_warns_the_owner_of_accents_and_can_leave_out_bad_ids(clus
     assert "on more than one row. 2 in all" in told[0]
 
 
+def test_the_owner_and_the_analyst_hear_that_repeated_people_are_not_linked(clusters):
+    people = population(300)[ID]
+    result, _ = clusters(2).train(COUNT, [pd.concat([people, people[:100]]), people])
+    assert result.rows == 200 and any("several rows in one table" in warning for warning in result.warnings)
+    home = clusters(2).homes[0]
+    assert "200 of your rows have the whole ID of another" in str(
+        describe_request(home, Requests(home).find("job-test"))
+    )
+
+
 def test_febrl_finds_97_percent_of_the_pairs_at_a_precision_of_99_5(clusters, reference):
     """The job runs as it stands. A second one has each side's number of the person, to count the true pairs."""
     tables = []

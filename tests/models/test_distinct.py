@@ -9,6 +9,8 @@ from support.sweeps import slow_except
 from support.traffic import record_plan, repeated_words, uneven_kinds
 
 from mpc_service.contract.errors import InputError
+from parties.node.describe import describe_request
+from parties.node.requests import Requests
 
 FEATURES = {"a": {"type": "number"}, "ward": {"type": "category", "values": ["x", "y", "z"]}}
 COUNT = {"task": "statistics", "data": {"distinct": "person"}, "statistics": {"people": {"kind": "count"}}}
@@ -113,3 +115,31 @@ def test_an_owner_receives_the_same_whichever_of_its_rows_are_duplicates_and_the
         return len(first & second)
 
     assert [equal_tags(run[2]) for run in runs] == [300, 300, 0, 300]
+
+
+def test_a_party_that_is_left_with_a_few_rows_is_not_given_away(clusters):
+    """The first party could take its own rows out of a mean, and would have the second's one other person."""
+    cluster = clusters(2)
+    tables = [pd.DataFrame({"person": people, "a": 1}) for people in (range(200), [*range(99), 999])]
+    cluster.homes[1].write("policy.yaml", b"auto_approve: all\ndisclosure: enforce")
+    with pytest.raises(InputError, match=r"'remaining': data\.distinct leaves site1 fewer rows"):
+        cluster.train(COUNT, tables)
+    assert cluster.train(COUNT | {"data": {"distinct": "person", "parties": ["site1", "site0"]}}, tables)[0].rows == 201
+
+
+def test_ids_that_a_spreadsheet_has_rounded_are_refused_and_the_owner_is_shown_its_commonest(clusters):
+    cluster = clusters(2)
+    other = pd.DataFrame({"person": range(50), "a": 1})
+    with pytest.raises(InputError, match=r"'person' has IDs like 1\.23E\+11"):
+        cluster.train(COUNT, [other.assign(person=[f"{123456e6 + row * 1e5:.5E}" for row in range(50)]), other])
+    cluster.train(COUNT, [other.assign(person=["UNKNOWN"] * 30 + [f"A{row}" for row in range(20)]), other])
+    told = str(describe_request(cluster.homes[0], Requests(cluster.homes[0]).find("job-test")))
+    assert "with the commonest are 30 in all" in told and "UNKNOWN'" in told
+
+
+def test_a_stored_model_passes_distinct_on_unless_the_job_lists_no_columns(clusters):
+    cluster, tables = clusters(3), visits((213, 305, 151))
+    stored = cluster.store(job("logistic", features=FEATURES, distinct="person") | {"release": "none"}, tables)
+    cluster.homes[2].write("policy.yaml", b"auto_approve: all\nleast_rows: 10")  # It only holds a share now.
+    assert cluster.use(stored, "evaluate", [*tables[:2], None])[0].rows == pd.concat(tables[:2]).person.nunique()
+    assert cluster.use(stored, "evaluate", [*tables[:2], None], data={"distinct": []})[0].rows == 213 + 305

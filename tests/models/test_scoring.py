@@ -103,6 +103,19 @@ def test_the_callers_columns_are_prepared_as_the_exported_model_prepares_them(cl
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", [{}, {"method": "shares"}])
+def test_an_exposure_counts_though_it_was_constant_in_training(clusters, terms):
+    cluster, new = clusters(2), people(1, 10)
+    features = FEATURES | {"a": {"type": "number", "range": [-10, 10]}}
+    stored, onnx = held_whole(cluster, spec_of("poisson", features=features), deal(people(0).assign(days=2), 1, 1))
+    expected = run_onnx(onnx, new)["value"]
+    with Served(cluster, stored, **terms) as served:
+        np.testing.assert_allclose(served.scorer.predict(new), expected, rtol=1e-3)
+    cluster.use(stored, "predict", [new, new])
+    np.testing.assert_allclose(cluster.predictions(0).value, expected, rtol=1e-3)
+
+
 def test_a_number_too_far_for_fixed_point_gives_an_error_and_no_score(clusters):
     stored = clusters(2).store(spec_of("linear"), deal(people(0), 1, 1))
     with Served(clusters(2), stored) as served:

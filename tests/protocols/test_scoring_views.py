@@ -4,12 +4,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support.cluster import work
 from support.endpoints import Served, held_whole
+from support.members import answer_of
 from support.oracles import deal
 from support.stored_models import by_columns, people, spec_of
 from support.sweeps import slow_except
 from support.traffic import uneven_kinds
 
+from mpc_service.client.person import digests_of
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.members import signing
 from mpc_service.contract.models.cards import decoded
@@ -17,6 +20,8 @@ from mpc_service.contract.wire import queries
 from mpc_service.contract.wire.queries import RefusedQueryError
 from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Query
 from parties.node.endpoints import Endpoints
+from parties.node.models import Models
+from parties.node.vault import Vault
 
 ROW = {"a": 2.5, "ward": "y"}
 _PUBLIC = ("admission", "opened selector")  # The heading's digest with each holder's verdict, and zeros.
@@ -77,7 +82,11 @@ def test_the_answer_for_one_who_is_not_there_is_all_zeros(clusters):
     ):
         for key in ("@195", "@3", "nobody", "@20"):  # Only the first party has one, and only the second another.
             served.scorer.lookup(id=key)
-    assert [call.args[1].any() for call in read.call_args_list] == [False, False, False, True]
+        index = served.endpoint.index
+        (bucket,), (key,) = index.places(digests_of(served.plan, {"id": "@20"}))
+        for crafted in (0, key + np.iinfo(np.int64).min):  # That of the gaps, and one with which a comparison wraps.
+            served.scorer._ask_on_shares("lookup", 1, np.append(np.arange(index.buckets) == bucket, crafted))
+    assert [call.args[1].any() for call in read.call_args_list] == [False, False, False, True, False, False]
 
 
 def test_a_logistic_score_takes_at_most_twelve_rounds(clusters):
@@ -139,3 +148,40 @@ def test_the_front_end_cannot_pass_off_an_answer_and_a_holder_refuses_a_malforme
             with pytest.raises(RefusedQueryError, match="a ciphertext is not valid"):
                 scorer._ask("predict", 1, [malformed])
         assert served.counts() == [1]
+
+
+def test_lookups_wait_for_an_owner_who_enforces_the_limits_and_need_their_caller_among_its_recipients(clusters):
+    cluster = clusters(2)
+    with linked(cluster) as served:
+        home = cluster.homes[1]
+    for number, (policy, state) in enumerate(
+        [
+            ("disclosure: enforce", "pending"),
+            ("disclosure: enforce\ntasks: [serve]", "approved"),
+            ("recipients: [analyst]", "rejected"),
+            ("recipients: [ana]", "approved"),
+        ]
+    ):
+        home.write("policy.yaml", f"auto_approve: all\n{policy}".encode())
+        assert answer_of(home, served.plan.model_copy(update={"id": f"job-{number}"})).state == state
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("what", ["model", "rows"])
+def test_what_an_owner_withdraws_while_the_job_runs_is_not_served(clusters, what):
+    cluster = clusters(2)
+    with linked(cluster) as served:
+        plan = served.plan.model_copy(update={"id": "job-later"})
+    Endpoints(cluster.homes[1]).close(served.plan.id, "it is done", "its owner")
+
+    def task(home, open_=Endpoints.open):
+        def withdrawing(*arguments):
+            if home.path.name == "site1":
+                Models(home).remove(plan.stored.id, "its owner") if what == "model" else Vault(home).remove("data")
+            open_(*arguments)
+
+        with mock.patch.object(Endpoints, "open", withdrawing):
+            assert not work(home, plan).failure
+        return Endpoints(home).all()[0].closed
+
+    assert cluster.on_nodes(task)[:2] == ["", "it withdrew the model or its rows"]

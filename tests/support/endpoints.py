@@ -28,8 +28,9 @@ def _start(home, plan):
     endpoint = Endpoint(plan)
     if home.path.name in endpoint.nodes:
         stack = _at_node["stack"] = contextlib.ExitStack()
+        shares = Endpoints(home).shares(plan.id)
         with mock.patch.multiple(on_shares, Tunnels=mock.Mock(), Routes=lambda *_: routes_of(home)):
-            _at_node["answer"] = stack.enter_context(worker._answering(home, SYSTEM_CLOCK, endpoint, "session"))
+            _at_node["answer"] = stack.enter_context(worker._answering(home, SYSTEM_CLOCK, endpoint, shares, "session"))
 
 
 def _stop(home):

@@ -95,7 +95,7 @@ class Data(Section):
     derive: Annotated[Mapping[ColumnName, Formula], Field(max_length=DERIVED_COLUMNS)] | None = added_key()
     operands: Annotated[Mapping[ColumnName, Operand], Field(max_length=limits.COLUMNS)] | None = added_key()
     scored_rows: Annotated[int, Field(ge=1, le=limits.ROWS)] | None = added_key()
-    distinct: Annotated[_IdColumns | None, ONE_OR_MORE] = added_key()
+    distinct: Annotated[list[ColumnName] | None, Field(max_length=limits.ID_COLUMNS), ONE_OR_MORE] = added_key()
     match: Literal["exact", "approximate"] | None = added_key()
     agree: Annotated[int, Field(ge=1, le=limits.ID_COLUMNS)] | None = added_key()
     unlinkable: Literal["fail", "drop"] | None = added_key()

@@ -101,7 +101,7 @@ class PoissonRegression(Regression):
         """Give the logarithm of the expected count. That of any exposure is the first input, with a slope of 1."""
         weights, biases, _ = super().affine_scores(card, values)
         _, inverse_scales = raw_scaling(card, values)
-        if card.job.data.exposure and inverse_scales[0]:
+        if card.job.data.exposure:
             weights = weights + np.eye(*weights.shape) / inverse_scales[0]
         return AffineScores(weights, biases + math.log(mean_count(card, values)))
 

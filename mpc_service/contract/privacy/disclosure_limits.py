@@ -39,6 +39,11 @@ _MESSAGES: dict[Limit, tuple[str, str]] = {
     ),
     "rows": (f"the job uses {_FEW}", "Widen data.where, hold out or drop fewer rows, or add privacy"),
     "holdout": (f"data.holdout has {_FEW}", "Hold out more rows, set it to 0, or add privacy"),
+    "remaining": (
+        f"data.distinct leaves {{name}} {_FEW} for training or for the holdout, and the other parties could take their "
+        "own rows out of the result",
+        "Leave that party out, put it earlier in data.parties, or set data.holdout to 0",
+    ),
     "leaves": (f"model.leaf_rows allows a leaf with {_FEW}", "Raise it"),
     "cell": (
         f"{{term}} has a level, class or cell with {_FEW}, or so few of its values are off an end of its range, or "
@@ -125,6 +130,7 @@ def checks_of(plan: Plan) -> dict[Limit, list[str]]:
         "identifier": described_columns(plan),
         "rows": [""],
         "holdout": [""] if job.data.holdout else [],
+        "remaining": plan.sources if job.data.distinct else [],
         "leaves": [""] if plan.job.trains and plan.model.settings.leaf_rows else [],
         "cell": list(dict.fromkeys(term.name for term in terms_of(plan))),
         "differencing": [party for party in plan.parties if plan.draws_on(party)],

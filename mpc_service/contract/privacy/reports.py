@@ -9,6 +9,7 @@ Limit = Literal[
     "identifier",
     "rows",
     "holdout",
+    "remaining",
     "leaves",
     "cell",
     "width",

@@ -14,6 +14,10 @@ STRENGTHS = "strengths"  # For each strength but the weakest, the linked rows wh
 LOOKALIKES = "lookalikes"  # The pairs of rows within one table that the rule would match, summed over the tables.
 
 _ESTIMATE_STEPS = 50
+_RELATIVES = (
+    "The estimate misses relatives and people at one address who are in different tables. To keep them apart, raise "
+    "data.agree above the number of columns that they would share."
+)
 
 
 def linkage_outputs(plan: Plan) -> dict[str, Output]:
@@ -42,12 +46,12 @@ def linkage_lines(plan: Plan, matchers: str) -> list[str]:
     if plan.by_columns:
         lines.append(
             "How many IDs the parties have in common, but not which. Every member learns that number, and "
-            f"{matchers} also how many any two parties share."
+            f"{matchers} also how many any two or more parties share."
         )
     if data.distinct:
         lines.append(
-            f"To {matchers}: how many people any two parties share, but not who. No party learns which of its rows "
-            "are left out as duplicates."
+            f"To {matchers}: how many people any two or more parties share, but not who. No party learns which of its "
+            "rows are left out as duplicates."
         )
     if data.is_approximate:
         by_strength = "How many matches agree on each number of ID columns, and how" if plan.by_columns else "How"
@@ -62,12 +66,16 @@ def add_linkage(result: Result, plan: Plan, opened: Opened) -> None:
     """Announce the rule of matching, and add the figures of an approximate one."""
     data = plan.job.data
     if data.unlinkable == "drop":
-        faulty = "empty" if data.distinct else "empty, or on several rows of one table,"
-        result.warnings.append(f"Rows whose ID is {faulty} were left out. Only their owners are told how many.")
+        result.warnings.append(
+            "Rows whose ID is empty, or has lost digits, were left out."
+            if data.distinct
+            else "Rows whose ID is empty, or on several rows of one table, were left out. Only their owners are told."
+        )
     if data.distinct:
         result.warnings.append(
             f"Rows are one person's if {rule_of(data)}. Of those that the job could use, the first was kept, in the "
-            f"order {', '.join(plan.sources)}. data.parties sets that order."
+            f"order {', '.join(plan.sources)}. data.parties sets that order. An ID like UNKNOWN is one person too, "
+            "unless it is under data.missing."
         )
     if not data.is_approximate:
         return
@@ -78,8 +86,9 @@ def add_linkage(result: Result, plan: Plan, opened: Opened) -> None:
     how_many = "fewer than an owner's least_count" if estimate is None else f"about {estimate:,.0f}"
     if not plan.by_columns:
         result.warnings.append(
-            f"By an estimate, {how_many} of the rows left out as duplicates were other people's. That leaves out "
-            "different people who agree on every one of those columns."
+            "Within one party's table, rows are one person's only if they agree on all those columns. A person with "
+            "several IDs there is counted for each, and may be counted again at another party. If there is no such "
+            f"person, an estimate is that {how_many} of the rows left out were other people's. {_RELATIVES}"
         )
         return
     counts = [plan.layout.shared_rows, *map(int, opened[STRENGTHS])]
@@ -88,8 +97,8 @@ def add_linkage(result: Result, plan: Plan, opened: Opened) -> None:
         for columns, count in zip(data.matching.strengths, counts, strict=True)
     ]
     result.warnings.append(
-        f"Rows were linked if {rule_of(data)}. By an estimate, {how_many} of the {counts[0]:,} matches are false. "
-        "data.agree sets how many columns must agree."
+        f"Rows were linked if {rule_of(data)}. A person with several rows in one table is as a rule not linked. By an "
+        f"estimate, {how_many} of the {counts[0]:,} matches are false. {_RELATIVES}"
     )
 
 

@@ -46,7 +46,7 @@ def columns_with_other(plan: Plan) -> list[str]:
 
     That is common under a row split, where a value that is too rare for one party to publish is published by another.
     """
-    if plan.matches_ids or plan.contributed:
+    if plan.by_columns or plan.contributed:
         return []
     tables = [statistic for statistic in plan.job.statistics.values() if STATISTICS[statistic.kind].has_parts]
     named = {fold(column) for table in tables for column in [*table.measured, table.by] if column}

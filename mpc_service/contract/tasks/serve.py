@@ -72,6 +72,8 @@ class Serve(ModelTask):
             lines.append(f"The score of any row that a caller gives. {_copying(endpoint)}")
         if terms.predict and endpoint.method == "shares" and endpoint.checked_groups:
             lines.append("Whether each number in such a row is over 2,048 standard deviations from its secret mean.")
+        if endpoint.method == "homomorphic":
+            lines.append("The largest score that the declared ranges allow, to within a factor of two.")
         if terms.lookup:
             lines.append(
                 "FOR ANY ID THAT A CALLER NAMES: WHETHER THAT PERSON IS LINKED AND PASSES THE RULES, AND THE SCORE, "
@@ -81,7 +83,11 @@ class Serve(ModelTask):
             lines.append(f"With each score, the {terms.reasons} terms that moved it most, and in which direction.")
         lines.append(
             f"To {' and '.join(endpoint.nodes)} and the front end: who asks, when, and for how many rows, but no row, "
-            "ID or score. You can close the endpoint at any time, with `mpc-party endpoints close`."
+            "ID or score."
+        )
+        lines.append(
+            f"`mpc-party endpoints close` ends all that at once at {' or '.join(endpoint.nodes)}. At any other node it "
+            "takes effect only if the front end passes it on, and so does the removal of data or of the model."
         )
         return [*lines, FAULTS]
 
@@ -118,6 +124,4 @@ def _copying(endpoint: Endpoint) -> str:
     if not endpoint.plan.model.kind.is_affine(endpoint.card):
         return "Enough of those can copy the model."
     enough = endpoint.card.design.inputs + 1
-    if enough <= endpoint.terms.queries:
-        return f"{enough:,} OF THOSE COPY THE MODEL EXACTLY, AND THE CAP ALLOWS THAT MANY."
-    return f"{enough:,} of those would copy the model exactly, and each gives a part of it away."
+    return f"{enough:,} OF THOSE COPY THE MODEL EXACTLY. Crafted ones copy it roughly with several times fewer."

@@ -61,7 +61,7 @@ def _serving(job: Job, card: Card) -> Serving:
 def _matching_keys(job: Job, card: Card, given_data: dict[str, Any]) -> set[str]:
     """List the keys by which the job matches people as its model's training did, unless it says otherwise."""
     trained = card.job.data
-    if given_data.get("split", trained.split) != trained.split or "distinct" in given_data:
+    if any(given_data.get(key, getattr(trained, key)) != getattr(trained, key) for key in ("split", "distinct")):
         return set()
     if trained.distinct and job.predicts:  # Every row gets a prediction.
         return set()

@@ -27,7 +27,7 @@ def matching_faults(job: BaseJob) -> Faults:
     if data.matching.agree > data.matching.columns:
         yield "data.agree", f"there are only {data.matching.columns} columns to agree on; lower it"
     if data.unlinkable:
-        yield "data.unlinkable", "approximate matching takes empty and repeated IDs as they are; remove this"
+        yield "data.unlinkable", "under approximate matching no ID fails a job; remove this"
     if job.privacy and not data.distinct:
         yield (
             "data.match",
@@ -43,11 +43,14 @@ def _distinct_faults(job: BaseJob) -> Faults:
     elif job.privacy:
         yield (
             "data.distinct",
-            "one person's row could then take another out of the job, so no epsilon would hold; remove this, and set "
+            "one person's row could then take another out of the job, so no epsilon would hold; set this to [], and "
             "privacy.sites to the most parties that a person can be at",
         )
     elif not job.describes_rows:
         yield "data.distinct", f"task: {job.task} has no use for this; remove it"
     for key, is_given in {"data.group": data.group, "data.weights": data.weights, "by_party": job.by_party}.items():
         if is_given:
-            yield key, "this needs each owner to know which of its rows are used, which data.distinct hides; keep one"
+            yield (
+                key,
+                "this needs each owner to know which of its rows are used, which data.distinct hides; set that to []",
+            )

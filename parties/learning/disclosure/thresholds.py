@@ -41,16 +41,22 @@ def check_row_sets(guard: Guard, owners: Owners, shared: SharedRows | None, coun
     is_small = guard.is_small(SecretTensor.cat(sizes), SecretTensor.cat(possible))
     end_of_sets = 3 + len(training)
 
-    training_rows = shared.deduplicated.training_rows if shared and shared.deduplicated else counts.rows[0]
-
     # By limit, and for each term: a number that is above 0 if it is breached.
     excess = {
-        "least_rows": guard.least_rows - training_rows,
+        "least_rows": guard.least_rows - counts.rows[0],
         "identifier": guard.reports("identifier"),
         "rows": is_small[:1],
         "holdout": is_small[1:2],
         "leaves": is_small[2:3],
     }
+    if shared and shared.deduplicated:
+        before, after = shared.deduplicated
+        # A party with rows of its own counts only those that are left. One without any counts all, as for linked rows.
+        is_source = np.array([[party == source for source in plan.sources] for party in plan.parties], np.int64)
+        excess["least_rows"] = excess["least_rows"] + linear(
+            counts.rows[0] - after[:, 0], lambda ring: is_source @ ring
+        )
+        excess["remaining"] = guard.is_small(after, before).sum(1)
     if terms:
         names = {name: place for place, name in enumerate(checks["cell"])}
         term_of_set = np.repeat([names[term.name] for term in terms], [len(term.ruled_out) for term in terms])

@@ -7,8 +7,10 @@ import numpy as np
 
 from mpc_service.common.reading.cells import Index
 from mpc_service.contract.errors import required
+from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.kinds import kind_of, model_shape
 from mpc_service.contract.models.cards import Card, count_of, split_words
+from mpc_service.contract.models.scaling import CONSTANT_EXPOSURE_SCALE
 from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
@@ -20,7 +22,7 @@ from parties.learning.local.rows import model_words, stored_layout
 from parties.learning.owners import Asked, Owners
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.pooled import Outputs, Table, by_length, by_rows
-from parties.tensor import Join, SecretBuffer, SecretTensor, words_known_to_parties
+from parties.tensor import Join, SecretBuffer, SecretTensor, padded, words_known_to_parties
 
 _SCORE_PRECISION = 30
 
@@ -35,6 +37,17 @@ class Scored(NamedTuple):
     def rows(self, index: slice | Index) -> "Scored":
         """Select some of the rows."""
         return Scored(*(part[index] for part in self))
+
+
+def scoring_values(plan: Plan, owners: Owners, public_model: Ring | None) -> Outputs:
+    """Bring a stored model onto shares, to score other rows than it was trained on."""
+    values = stored_values(plan, owners, public_model)
+    if plan.model.card.job.data.exposure:
+        inverse_scales = values["gains"]
+        was_constant = inverse_scales[:1].lt(1 / (2 * SPAN)).at(0)
+        added = padded(was_constant * CONSTANT_EXPOSURE_SCALE, [(0, len(inverse_scales) - 1)])
+        values["gains"] = inverse_scales + added
+    return values
 
 
 def stored_values(plan: Plan, owners: Owners, public_model: Ring | None) -> Outputs:

@@ -35,18 +35,18 @@ class DistinctRows:
         asked = Asked(linked_flags, (len(FLAGS),), 0, (self._nullable, self._first_change))
         by_owner = {place: owners.rows_of(party, asked) for place, party in enumerate(plan.parties) if sizes[place]}
         self._kept = SecretBuffer(sum(sizes), 1, 0)
-        training_rows = [SecretTensor([0], precision=0)] * len(sizes)
+        before = []
+        after = []
         for done, (owner, own_flags) in enumerate(by_owner.items()):
             report("finding duplicates", done, len(by_owner))
             is_kept = own_flags[:, :1]
             for earlier in list(by_owner)[:done]:
                 is_kept = is_kept * (owners.partners(owner, earlier, by_owner[earlier][:, :1]).neg() + 1)
             self._kept[sum(sizes[:owner]) : sum(sizes[: owner + 1])] = is_kept
-            training_rows[owner] = (is_kept.t() @ (own_flags[:, 1:].neg() + 1))[0]
-
-        usable = SecretTensor.cat([own_flags[:, 0].sum(0, keepdim=True) for own_flags in by_owner.values()])
-        duplicates = usable.sum(0, keepdim=True) - self._kept[:].sum(0)
-        self.counts = Deduplicated(duplicates, SecretTensor.cat(training_rows))
+            sides = SecretTensor.cat([own_flags[:, 1:].neg() + 1, own_flags[:, 1:]], 1)
+            before.append(own_flags[:, :1].t() @ sides)
+            after.append(is_kept.t() @ sides)
+        self.counts = Deduplicated(SecretTensor.cat(before), SecretTensor.cat(after))
 
     def read(self, index: slice) -> RawRows:
         """Secret-share a run of the slots."""

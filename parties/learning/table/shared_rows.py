@@ -39,8 +39,13 @@ class RawRows(NamedTuple):
 class Deduplicated(NamedTuple):
     """What leaving out the rows of people at several parties came to, which no owner knows."""
 
-    duplicates: SecretTensor
-    training_rows: SecretTensor  # Those that are left of each party.
+    before: SecretTensor  # For each party with rows, those that it has for training and for the holdout.
+    after: SecretTensor  # Those of them that are left.
+
+    @property
+    def duplicates(self) -> SecretTensor:
+        """The number of rows that were left out."""
+        return (self.before - self.after).sum().reshape(1)
 
 
 class SharedRows:

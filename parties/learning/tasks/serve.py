@@ -24,7 +24,7 @@ def run(work: Work) -> Outputs:
     if endpoint.terms.lookup:
         outputs |= check_identifiers(work)
 
-    values = scoring.stored_values(plan, work.owners, work.public_model)
+    values = scoring.scoring_values(plan, work.owners, work.public_model)
     outputs |= {SERVED + name: value for name, value in values.items()}
     if endpoint.terms.reasons:
         outputs[TYPICAL] = learner_of(endpoint.card).typical_inputs(endpoint.card, values)

@@ -103,7 +103,7 @@ def standardised(work: Work, values: Outputs, part: Part) -> Table:
 
 def score_stored_model(work: Work) -> tuple[Outputs, Table, scoring.Scored]:
     """Give a stored model's values, the table under its scaling, and its scores for that."""
-    values = scoring.stored_values(work.plan, work.owners, work.public_model)
+    values = scoring.scoring_values(work.plan, work.owners, work.public_model)
     with work.timed:
         table = standardised(work, values, "training")
         scored = scoring.score(work.plan.model.card, values, table, work.progress.report)

@@ -19,9 +19,9 @@ from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.queries import RefusedQueryError, seal_answer, statement_of
 from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest
 from mpc_service.contract.wire.stubs.scoring_pb2 import Heading, Instruction, Reply
+from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.serving.answering import Answering, Words
-from parties.node.endpoints import Endpoints
 from parties.node.serving.admission import admit_query, refusal_of
 from parties.tensor import computing
 from parties.transport.mesh import Mesh
@@ -30,15 +30,13 @@ from parties.transport.tunnels import Routes, Tunnels
 
 @contextlib.contextmanager
 def answering(
-    home: Home, clock: Clock, endpoint: Endpoint, session_id: str
+    home: Home, clock: Clock, endpoint: Endpoint, shares: Ring, session_id: str
 ) -> Iterator[Callable[[Instruction], Reply]]:
     """Connect to the other nodes, agree on new keys, mask the model, and give the function that answers a query."""
     plan = endpoint.plan
     identity = home.identity()
     roster = home.roster()
-    served = {}
-    if identity.member.name in endpoint.holders:
-        served = split_words(endpoint.served, Endpoints(home, clock).shares(plan.id))
+    served = split_words(endpoint.served, shares) if identity.member.name in endpoint.holders else {}
     # The rows and the model are in the holders' shares already, so no other owner has a part any more.
     topology = Topology(plan.topology.holders, plan.topology.holders, plan.topology.dealer)
     hello = PullRequest(attempt=session_id, digest=plan.digest(roster.members_of(topology.nodes)), version=VERSION)

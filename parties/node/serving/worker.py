@@ -15,6 +15,7 @@ from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.queries import ENDPOINT_KEY
 from mpc_service.contract.wire.stubs.scoring_pb2 import Instruction, Reply
 from mpc_service.contract.wire.stubs.scoring_pb2_grpc import ScoringStub
+from parties.engine.ring import Ring
 from parties.node.endpoints import Endpoints
 from parties.node.requests import Requests
 
@@ -38,11 +39,12 @@ def serve_endpoint(home: Home, endpoint_id: str, clock: Clock = SYSTEM_CLOCK) ->
 
 
 def _attend(home: Home, endpoint: Endpoint, clock: Clock) -> None:
+    shares = Endpoints(home, clock).shares(endpoint.plan.id)
     replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
     with channels.dial(home.identity(), home.roster().only("frontend")) as channel:
         metadata = ((ENDPOINT_KEY, endpoint.plan.id),)
         instructions = ScoringStub(channel).Attend(iter(replies.get, None), metadata=metadata)
-        with _answering(home, clock, endpoint, next(instructions).session) as answer:
+        with _answering(home, clock, endpoint, shares, next(instructions).session) as answer:
             replies.put(Reply())
             while True:
                 reply = answer(next(instructions))
@@ -52,7 +54,7 @@ def _attend(home: Home, endpoint: Endpoint, clock: Clock) -> None:
 
 
 def _answering(
-    home: Home, clock: Clock, endpoint: Endpoint, session_id: str
+    home: Home, clock: Clock, endpoint: Endpoint, shares: Ring, session_id: str
 ) -> AbstractContextManager[Callable[[Instruction], Reply]]:
     """Load only what the endpoint's method needs. A party that only gives input has no torch."""
     if endpoint.method == "homomorphic":
@@ -61,4 +63,4 @@ def _answering(
         return encrypted.answering(home, clock, endpoint)
     from parties.node.serving import on_shares
 
-    return on_shares.answering(home, clock, endpoint, session_id)
+    return on_shares.answering(home, clock, endpoint, shares, session_id)
