@@ -64,6 +64,7 @@ nav:
       - report.md
       - linkage.md
       - models.md
+      - scoring.md
       - encoders.md
       - language.md
       - python.md

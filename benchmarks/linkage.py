@@ -74,11 +74,13 @@ def febrl(folder, options):
 def large(folder, options):
     """Each owner has six ID columns and 10 numbers, and four in five of its people are the other's too.
 
-    No ID has an error, so both methods link the same rows. The third run has errors in a tenth of the values.
+    No ID has an error in the first two runs, so any further match is false. The third has one in a tenth of the values.
     """
     rows = options.rows
     people = population(rows + rows // 5)
-    report = markdown("match", "linked", "reading, s", "linking, s", "the job, s", "MB", "GB a node")
+    report = markdown(
+        "match", "linked", "false, estimated", "reading, s", "linking, s", "the job, s", "MB", "GB a node"
+    )
     for match, wrong in (("exact", 0), ("approximate", 0), ("approximate", 0.1)):
         tables = []
         for rank, name in enumerate(("north", "south")):
@@ -90,7 +92,8 @@ def large(folder, options):
         done = run(folder, list(written(folder, tables).values()), data, "linear")
         times = [f"{seconds:.1f}" for seconds in (done.reading, done.linking, done.whole)]
         sizes = f"{done.result.cost.bytes / 1e6:,.0f}", f"{done.memory / 1e9:.2f}"
-        report.add_row(match + (", with errors" if wrong else ""), f"{done.result.rows:,}", *times, *sizes)
+        false = f"{done.result.linkage.false_matches or 0:,.0f}" if done.result.linkage else ""
+        report.add_row(match + (", with errors" if wrong else ""), f"{done.result.rows:,}", false, *times, *sizes)
     return report
 
 

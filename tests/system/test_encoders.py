@@ -18,6 +18,7 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.metrics import log_loss
 from support.cluster import enrol_with_data, offer, plan_of, reserve_port, work
 from support.deployment import call
+from support.endpoints import Served, held_whole
 from support.oracles import deal, job, private
 
 import parties.cli
@@ -121,6 +122,17 @@ def test_the_exported_model_predicts_from_raw_text_as_the_nodes_do(clusters, tmp
     cluster.use(stored, "predict", deal(table, 1, 1))
     at_nodes = pd.concat(map(cluster.predictions, range(2))).probability_1
     np.testing.assert_allclose(load_model(path).predict_proba(table)[:, 1], at_nodes, atol=1e-3)
+
+
+@pytest.mark.parametrize("terms", [{}, {"method": "shares"}])
+def test_a_head_that_one_party_holds_scores_a_callers_text(clusters, terms):
+    stored, onnx = held_whole(clusters(2), TEXT_JOB, deal(NOTES, 1, 1))
+    unseen = {"text": ["I feel sick and my head aches", "Please send me a receipt", None]}
+    with Served(clusters(2), stored, **terms) as served:
+        assert served.endpoint.method == terms.get("method", "homomorphic")
+        found = served.scorer.predict_proba(unseen)
+        assert served.scorer.predict({"text": unseen["text"][0]}).tolist() == [1]
+    np.testing.assert_allclose(np.log(found), np.log(Predictor(onnx).predict_proba(unseen)), atol=1e-3)
 
 
 def test_a_text_at_one_owner_beside_the_label_at_another(clusters):

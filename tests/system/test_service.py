@@ -117,7 +117,7 @@ def test_schemathesis_finds_no_server_error(deployment, tmp_path, request):
         options.append("--exclude-path-regex=/checks$")
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert f"Tested: {25 if on_postgresql else 27}" in done.stdout
+    assert f"Tested: {29 if on_postgresql else 31}" in done.stdout
 
 
 def test_jobs_queue_are_cancelled_and_are_submitted_once(deployment, http):

@@ -73,12 +73,18 @@ def test_the_consortium_goes_on(tmp_path):
         with pytest.raises(ServiceError, match=r"the budget of 'data' has 1\.\d+ left"):
             client.run(released.JOBS["private"], progress=False)
 
-        release = client.submit({"task": "release", "model": {"id": secret.model.id}}).id
-        for requests in (Requests(Home(tmp_path / party)) for party in ("north", "south")):
-            eventually(lambda own=requests: own.newest(1, pending=True))
-            requests.approve(release, "its owner")
-        assert list(client.follow(release))[-1].state == "succeeded"
+        def approved(task):
+            job_id = client.submit({"task": task, "model": {"id": secret.model.id}}).id
+            for requests in (Requests(Home(tmp_path / party)) for party in ("north", "south")):
+                eventually(lambda own=requests: own.newest(1, pending=True))
+                requests.approve(job_id, "its owner")
+            assert list(client.follow(job_id))[-1].state == "succeeded"
+            return job_id
+
         patients = released.patients()
+        served = client.scorer(approved("serve")).predict_proba(patients[:20])
+        release = approved("release")
+        assert served == pytest.approx(client.finished(release).predict_proba(patients[:20]), abs=1e-4)
         earlier = load_model(STORED / "analyst/warned/model.onnx").predict_proba(patients)
         assert abs(client.finished(release).predict_proba(patients) - earlier).mean() < 0.1
     assert "is whole" in call("mpc-party", "log", "verify", at_north)
