@@ -25,6 +25,10 @@ class UnreachableError(ServiceError):
     """The front end gave no answer, or cannot serve just now."""
 
 
+class TooFastError(UnreachableError):
+    """The request was refused for its rate, and may be sent again later."""
+
+
 class Connection:
     """Authenticated HTTP requests to one front end."""
 
@@ -134,7 +138,9 @@ def _raise_for_status(response: httpx.Response) -> None:
     else:
         problem = {"detail": f"{response.url} answered {response.status_code}."}
 
-    if response.status_code in (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS):
+    if response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+        raise TooFastError(problem["detail"])
+    if response.status_code == HTTPStatus.SERVICE_UNAVAILABLE:
         raise UnreachableError(problem["detail"])
     if problem.get("errors"):
         raise JobError(*((fault["key"], fault["message"]) for fault in problem["errors"]))

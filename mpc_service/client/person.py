@@ -24,14 +24,17 @@ def digests_of(plan: Plan, person: Mapping[str, Any]) -> NDArray[np.int64]:
     given = {fold(name): value for name, value in person.items()}
     if set(given) != set(map(fold, data.keys)):
         raise InputError(f"A lookup takes exactly these columns: {', '.join(data.keys)}. Give each a value.")
-    codes = data.missing if data.is_approximate else []  # An exact ID with such a code is linked only if it is real.
     parts = []
     for name in data.keys:
+        if not isinstance(given[fold(name)], str) and hasattr(given[fold(name)], "__len__"):
+            raise InputError(f"A lookup is of one person. Give a single value for {name!r}.")
         cells = cells_of([given[fold(name)]])
-        if name in (plan.date_keys or []) and not cells.missing(codes).all():
+        if cells.missing().all() and not data.is_approximate:
+            raise InputError(f"{name!r} is empty, and nobody is linked by an empty ID. Give its value.")
+        if name in (plan.date_keys or []) and not cells.missing().all():
             cells = _as_date(name, cells)
         texts = comparable(cells.spellings, data.is_approximate)
-        parts.append(digests(pc.if_else(cells.missing(codes), "", texts)))
+        parts.append(digests(pc.if_else(cells.missing(), "", texts)))
     return np.array(parts)
 
 

@@ -1,9 +1,10 @@
 """A caller's side of a scoring endpoint: a model that is used like a local one, on rows that no member sees."""
 
+import contextlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import quote
 
@@ -11,14 +12,16 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from mpc_service.client.connection import Connection
+from mpc_service.client.connection import Connection, TooFastError
 from mpc_service.client.person import digests_of
+from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.inference import Predictor, Table
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Roster
+from mpc_service.contract.members.signing import load_key
 from mpc_service.contract.models.cards import Opened, decoded, encoded
 from mpc_service.contract.models.onnx.export import input_model
 from mpc_service.contract.models.query_inputs import decoded_predictions, prediction_width
@@ -30,6 +33,12 @@ from mpc_service.contract.wire.views import EndpointStatus
 
 if TYPE_CHECKING:
     from mpc_service.common.homomorphic import Caller
+
+
+_Ask = Callable[[NDArray[np.float64], NDArray[np.float64]], Opened]
+
+_PAUSE_SECONDS = 10
+_MOST_PAUSES = 30  # For one part of a table. Other callers may be using the same rate.
 
 
 class Reason(NamedTuple):
@@ -59,10 +68,19 @@ class Scorer(Predictor):
     """A secret model at a scoring endpoint. `Client.scorer` returns one.
 
     `predict`, `predict_proba` and `score` are those of a released model, and also take one row as a dictionary. Each
-    row is a query, which the holders count. A query that fails is never sent again by itself.
+    row is a query, which the holders count. A query that fails is never sent again by itself. A table that takes
+    several requests keeps to the endpoint's rate, and so may take minutes.
     """
 
-    def __init__(self, connection: Connection, plan: Plan, roster: Roster, caller: str, key: bytes | None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        plan: Plan,
+        roster: Roster,
+        caller: str,
+        key: bytes | None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
         """Take the verified plan and roster of the job that opened the endpoint."""
         self._connection = connection
         self._path = _path_of(plan.id)
@@ -70,6 +88,7 @@ class Scorer(Predictor):
         self._holders = roster.members_of(self._endpoint.holders)
         self._caller = caller
         self._key = key
+        self._clock = clock
         super().__init__(input_model(self._endpoint.card))
 
     def status(self) -> EndpointStatus:
@@ -99,6 +118,8 @@ class Scorer(Predictor):
             The score, or None if no such person was linked and passed the job's rules. That counts as a query too.
         """
         self._check_allowed("lookup")
+        if person is not None and not hasattr(person, "keys"):
+            raise InputError(f"Name the ID's columns, as in lookup({self._endpoint.plan.job.data.keys[0]}=...).")
         index = self._endpoint.index
         given = {**({} if person is None else person), **columns}
         (bucket,), (key,) = index.places(digests_of(self._endpoint.plan, given))
@@ -110,10 +131,11 @@ class Scorer(Predictor):
         self._check_allowed("predict")
         endpoint = self._endpoint
         values, cases = endpoint.inputs.encode(super().outputs(self._as_table(table)))
-        step = endpoint.most_rows("predict")
+        step = min(endpoint.most_rows("predict"), endpoint.terms.per_minute)
+        ask: _Ask = self._ask_encrypted if endpoint.method == "homomorphic" else self._ask_shared
         if len(values) > step:
             self._check_room(len(values))
-        ask = self._ask_encrypted if endpoint.method == "homomorphic" else self._ask_shared
+            ask = partial(self._patiently, ask)
         answers = [ask(values[row : row + step], cases[row : row + step]) for row in range(0, len(values), step)]
         answer = {name: np.concatenate([own[name] for own in answers]) for name in answers[0]}
         for row, place in np.argwhere(answer.get("far", np.zeros((0, 0))))[:1]:
@@ -143,9 +165,17 @@ class Scorer(Predictor):
     def _check_room(self, rows: int) -> None:
         """Refuse a table that would be cut off midway, since its first rows would count for nothing."""
         status = self.status()
-        most = min(status.queries - status.used, self._endpoint.terms.per_minute)
-        if rows > most:
-            raise InputError(f"The table has {rows:,} rows, and the endpoint allows {most:,} just now. Give fewer.")
+        left = status.queries - status.used
+        if rows > left:
+            raise InputError(f"The table has {rows:,} rows, and the endpoint has {left:,} queries left. Give fewer.")
+
+    def _patiently(self, ask: _Ask, values: NDArray[np.float64], cases: NDArray[np.float64]) -> Opened:
+        """Wait for the rate to allow a part of a table. A holder does not count what it refuses."""
+        for _ in range(_MOST_PAUSES):
+            with contextlib.suppress(TooFastError):
+                return ask(values, cases)
+            self._clock.sleep(_PAUSE_SECONDS)
+        return ask(values, cases)
 
     def _ask_shared(self, values: NDArray[np.float64], cases: NDArray[np.float64]) -> Opened:
         layout = self._endpoint.query_layout("predict", len(values))
@@ -216,6 +246,11 @@ class Scorer(Predictor):
 
 def open_scorer(connection: Connection, endpoint_id: str, key: bytes | None, fingerprint: str | None) -> Scorer:
     """Fetch an endpoint's terms and its holders' keys, and verify them against the parties' receipts."""
+    try:
+        if key is not None:
+            load_key(key)
+    except (TypeError, ValueError):
+        raise InputError("That is no secret key. Give the bytes of the file that `keygen` wrote.") from None
     path = _path_of(endpoint_id)
     status = EndpointStatus.model_validate_json(connection.call_with_retries("GET", path))
     plan, signed, _ = receipts.verify(connection.call_with_retries("GET", f"{path}/result"), fingerprint)

@@ -23,7 +23,7 @@ class _Sitting:
         self.hang_ups: list[Callable[[], object]] = []
         self.ready: set[str] = set()
         self.replies: dict[str, Reply] = {}
-        self.ended_by: str | None = None
+        self.is_over = False
 
 
 class Desk:
@@ -55,7 +55,7 @@ class Desk:
         instructions: queue.SimpleQueue[Instruction | None] = queue.SimpleQueue()
         with self._changed:
             if node in self._sitting.instructions:  # Its earlier worker has gone unnoticed.
-                self._end(self._sitting, node)
+                self._end(self._sitting)
             sitting = self._sitting
             sitting.instructions[node] = instructions
             sitting.hang_ups.append(hang_up)
@@ -63,8 +63,8 @@ class Desk:
                 start = Instruction(session=secrets.token_hex(16))
                 for own in sitting.instructions.values():
                     own.put(start)
-        if not when_over(lambda: self._end(sitting, node)):
-            self._end(sitting, node)
+        if not when_over(lambda: self._end(sitting)):
+            self._end(sitting)
 
         while instruction := instructions.get():
             yield instruction
@@ -96,22 +96,22 @@ class Desk:
             for node, instructions in sitting.instructions.items():
                 instructions.put(Instruction(heading=query.heading, part=query.parts.get(node)))
 
-            def silent() -> list[str]:
-                return [node for node in self._nodes if node not in sitting.replies]
-
-            self._changed.wait_for(lambda: sitting.ended_by or not silent(), _ANSWER_SECONDS)
-            if not silent():
+            self._changed.wait_for(lambda: sitting.is_over or len(sitting.replies) == len(self._nodes), _ANSWER_SECONDS)
+            if len(sitting.replies) == len(self._nodes):
                 return sitting.replies
-            self._end(sitting, " or ".join(silent()))
-            message = f"{sitting.ended_by} dropped out while it answered. The query may have been counted. Ask again."
+            self._end(sitting)
+            message = (
+                "A node dropped out while it answered. The query may have been counted. Ask again once the endpoint's "
+                "status is waiting for none."
+            )
             raise RefusedQueryError("unavailable", message)
 
-    def _end(self, sitting: _Sitting, cause: str) -> None:
+    def _end(self, sitting: _Sitting) -> None:
         """End every call of a session, so that each node starts a new worker."""
         with self._changed:
-            if sitting.ended_by:
+            if sitting.is_over:
                 return
-            sitting.ended_by = cause
+            sitting.is_over = True
             self._sitting = _Sitting()
             for instructions in sitting.instructions.values():
                 instructions.put(None)

@@ -15,7 +15,7 @@ from parties.data.faults import FaultHandler
 from parties.engine.tags import Identifiers
 
 _ACCENT_OR_PUNCTUATION = r"[\p{P}\x{00c0}-\x{024f}\x{0300}-\x{036f}\x{1e00}-\x{1eff}]"
-_ROUNDED_NUMBER = r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$"  # As a spreadsheet saves a long one.
+_ROUNDED_NUMBER = r"^[0-9]([.,][0-9]{1,5})?[eE]\+[1-9][0-9]$"  # As a spreadsheet saves a long one.
 _OR_LEAVE_OUT = "or set data.unlinkable: drop"
 
 
@@ -33,8 +33,8 @@ def group_numbers(name: str, cells: Cells, codes: Sequence[Level], checked: Flag
 class IdColumns:
     """The columns by which a party's rows are matched with those of other parties.
 
-    Under exact matching, an ID with an empty part is a fault. So is one that several rows have, if they are to be
-    linked. Approximate matching makes do with whatever match keys such a row has.
+    An ID that a spreadsheet has rounded is a fault. Under exact matching, so is one with an empty part, and one that
+    several rows have, if they are to be linked. Approximate matching makes do with whatever match keys such a row has.
 
     Attributes:
         is_left_out: The rows whose IDs are at fault, and that therefore match nothing.
@@ -46,16 +46,18 @@ class IdColumns:
         self._data = data
         self._columns = columns
         self._texts = []  # For each column and each of its spellings. A missing one is empty.
+        self._as_written = []  # The same with any codes, as a caller who looks the person up has them.
         for cells in columns.values():
             texts = comparable(cells.spellings, data.is_approximate)
             self._texts.append(pc.if_else(cells.missing(codes), "", texts))
+            self._as_written.append(pc.if_else(cells.missing(), "", texts))
         by_column = zip(self._texts, columns.values(), strict=True)
         self._is_given = np.array([np.asarray(pc.not_equal(texts, ""))[cells.codes] for texts, cells in by_column])
 
         self.is_left_out: Flags = np.zeros(self._is_given.shape[1], bool)
         self.notes = list(self._approximate_notes() if data.is_approximate else self._spelling_notes())
         self.notes += self._repeat_notes()
-        for rows, message, evidence in [] if data.is_approximate else self._faults():
+        for rows, message, evidence in self._faults():
             self.is_left_out |= rows
             if data.unlinkable == "drop":
                 self.notes.append(f"Some rows are left out: {message.partition(';')[0]}. {evidence}")
@@ -81,7 +83,7 @@ class IdColumns:
 
     def by_slot(self, rows: Index, may_match: Flags) -> Identifiers:
         """Give the IDs of the row in each slot. A slot gets none unless it `may_match`."""
-        by_column = zip(self._texts, self._columns.values(), strict=True)
+        by_column = zip(self._as_written, self._columns.values(), strict=True)
         hashed = np.array([digests(texts)[cells.codes[rows]] for texts, cells in by_column])
         return Identifiers(hashed, self._is_given[:, rows] & may_match & ~self.is_left_out[rows])
 
@@ -95,14 +97,16 @@ class IdColumns:
         return np.bincount(self.people)[self.people]
 
     def _faults(self) -> Iterator[tuple[Flags, str, str]]:
+        for name, cells in self._columns.items():
+            if (is_rounded := cells.matching(_ROUNDED_NUMBER)[cells.codes]).any():
+                message = f"column {name!r} has IDs like 1.23E+11, which have lost digits; save them as text"
+                yield is_rounded, message, cells.evidence(is_rounded)
+        if self._data.is_approximate:
+            return
         for (name, cells), is_given in zip(self._columns.items(), self._is_given, strict=True):
             if not is_given.all():
                 yield ~is_given, f"{_empty(name)}; fill it in, remove them, {_OR_LEAVE_OUT}", cells.evidence(~is_given)
         if self._data.distinct:
-            for name, cells in self._columns.items():
-                if (is_rounded := cells.matching(_ROUNDED_NUMBER)[cells.codes]).any():
-                    message = f"column {name!r} has IDs like 1.23E+11, which have lost digits; save them as text"
-                    yield is_rounded, message, cells.evidence(is_rounded)
             return
         is_repeated = self._copies > 1
         if is_repeated.any():
@@ -129,8 +133,8 @@ class IdColumns:
             outcome = "count once for each ID" if self._data.distinct else "are therefore not linked"
             commonest = next(iter(self._columns.values())).evidence(self.people == self.people[copies.argmax()], 1)
             yield (
-                f"{rows:,} of your rows have the whole ID of another, and {outcome}. Blank any ID that stands for "
-                f"nobody, such as UNKNOWN. The rows with the commonest are {commonest}"
+                f"{rows:,} of your rows have the whole ID of another, and {outcome}. Remove any whose ID stands for "
+                f"nobody, as UNKNOWN does. The rows with the commonest are {commonest}"
             )
 
     def _approximate_notes(self) -> Iterator[str]:

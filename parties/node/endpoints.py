@@ -103,8 +103,9 @@ class Endpoints:
                 raise RefusedQueryError("replayed", "it has had this query before, and answers each once; ask anew")
             left = record.queries - record.used
             if heading.rows > left:
+                remedy = "give fewer rows" if left else "submit another serve job"
                 raise RefusedQueryError(
-                    "closed", f"{left:,} of the {record.queries:,} approved queries are left; submit another serve job"
+                    "closed", f"{left:,} of the {record.queries:,} approved queries are left; {remedy}"
                 )
             recent = "SELECT total(rows) FROM answers WHERE endpoint = ? AND time > ?"
             if database.execute(recent, [record.id, now - _MINUTE]).fetchone()[0] + heading.rows > terms.per_minute:

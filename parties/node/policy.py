@@ -189,7 +189,9 @@ def _recipients(plan: Plan, party: str) -> list[str]:
         return [name for name in plan.prediction_recipients if name != party]
     if job.serves:
         callers = Endpoint(plan).callers
-        return ["analyst" if name == plan.requester and not job.reads_rows else name for name in callers]
+        if job.reads_rows:  # A token can be named `analyst`, but in a policy that word allows no lookups.
+            return ["a token named analyst, for lookups" if name == "analyst" else name for name in callers]
+        return ["analyst" if name == plan.requester else name for name in callers]
     return job.to_parties or ["analyst"]
 
 

@@ -130,8 +130,10 @@ def test_a_party_that_is_left_with_a_few_rows_is_not_given_away(clusters):
 def test_ids_that_a_spreadsheet_has_rounded_are_refused_and_the_owner_is_shown_its_commonest(clusters):
     cluster = clusters(2)
     other = pd.DataFrame({"person": range(50), "a": 1})
-    with pytest.raises(InputError, match=r"'person' has IDs like 1\.23E\+11"):
-        cluster.train(COUNT, [other.assign(person=[f"{123456e6 + row * 1e5:.5E}" for row in range(50)]), other])
+    rounded = other.assign(person=[f"{123456e6 + row * 1e6:.5E}" for row in range(50)])
+    for data in (COUNT["data"], COUNT["data"] | {"match": "approximate"}, {"split": "columns", "id": "person"}):
+        with pytest.raises(InputError, match=r"'person' has IDs like 1\.23E\+11"):
+            cluster.train(COUNT | {"data": data}, [rounded, other.drop(columns="a").assign(b=1)])
     cluster.train(COUNT, [other.assign(person=["UNKNOWN"] * 30 + [f"A{row}" for row in range(20)]), other])
     told = str(describe_request(cluster.homes[0], Requests(cluster.homes[0]).find("job-test")))
     assert "with the commonest are 30 in all" in told and "UNKNOWN'" in told

@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import date
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from support.sweeps import slow_except
 
 from mpc_service.common.inference import InputWarning, Predictor
 from mpc_service.contract.errors import InputError, JobError
+from parties.node.database import transaction
 
 SPECS = KINDS | {
     "ordinal": job("ordinal", CLASSES, training={"iterations": 7}),
@@ -116,6 +118,24 @@ def test_an_exposure_counts_though_it_was_constant_in_training(clusters, terms):
     np.testing.assert_allclose(cluster.predictions(0).value, expected, rtol=1e-3)
 
 
+def test_a_table_waits_for_the_rate_and_is_refused_whole_if_the_cap_would_cut_it_off(clusters):
+    cluster, new = clusters(2), people(1, 7)
+    stored = cluster.store(spec_of("linear"), deal(people(0), 1, 1))
+
+    def let_a_minute_pass(_):
+        for home in cluster.homes[:2]:
+            with transaction(home) as database:
+                database.execute("UPDATE answers SET time = time - 60")
+
+    with Served(cluster, stored, per_minute=3, queries=10) as served:
+        served.scorer._clock = mock.Mock(sleep=let_a_minute_pass)
+        found = served.scorer.predict(new)
+        with pytest.raises(InputError, match="has 7 rows, and the endpoint has 3 queries left"):
+            served.scorer.predict(new)
+        assert served.counts() == [7, 7]
+    np.testing.assert_allclose(found, exported(cluster, stored, new), rtol=1e-4)
+
+
 def test_a_number_too_far_for_fixed_point_gives_an_error_and_no_score(clusters):
     stored = clusters(2).store(spec_of("linear"), deal(people(0), 1, 1))
     with Served(clusters(2), stored) as served:
@@ -163,9 +183,11 @@ def test_a_lookup_scores_a_linked_person_and_no_other_in_every_topology(clusters
 
 def test_a_lookup_takes_names_and_dates_as_people_write_them(clusters):
     table = people(0).assign(name=[f"Zoë O'Neil {row}" for row in range(200)], born="1980-01-31", town="Ayr")
+    table.loc[:20, "town"] = "unknown"
     columns = ["name", "born", "town"]
+    matching = {"match": "approximate", "agree": 2, "missing": ["unknown"]}
     tables = [table[[*columns, "a", "y"]], table[[*columns, "ward"]]]
-    stored = clusters(2).store(spec_of("logistic", "analyst", split="columns", id=columns, match="approximate"), tables)
+    stored = clusters(2).store(spec_of("logistic", "analyst", split="columns", id=columns, **matching), tables)
     with Served(clusters(2), stored, tables, predict=False) as served:
         expected = Predictor(stored.onnx).predict_proba(table[7:8])[0, 1]
         for born in [
@@ -176,12 +198,14 @@ def test_a_lookup_takes_names_and_dates_as_people_write_them(clusters):
             date(1980, 1, 31),
             pd.Timestamp("1980-01-31"),
         ]:
-            score = served.scorer.lookup({"name": "ZOE ONEIL 7", "born": born}, town="ayr")
+            score = served.scorer.lookup({"name": "ZOE ONEIL 7", "born": born}, town="Unknown")
             assert score.probabilities[1] == pytest.approx(expected, abs=1e-4)
         with pytest.raises(InputError, match="can be read in two ways"):
             served.scorer.lookup(name="Zoe", born="01/02/1980", town="Ayr")
         with pytest.raises(InputError, match="takes exactly these columns: name, born, town"):
             served.scorer.lookup(name="Zoe")
+        with pytest.raises(InputError, match="Give a single value for 'name'"):
+            served.scorer.lookup(table[columns][7:8])
         with pytest.raises(InputError, match=r"serve\.predict: true"):
             served.scorer.predict(table)
         assert served.counts() == [6, 6]

@@ -164,6 +164,9 @@ def test_lookups_wait_for_an_owner_who_enforces_the_limits_and_need_their_caller
     ):
         home.write("policy.yaml", f"auto_approve: all\n{policy}".encode())
         assert answer_of(home, served.plan.model_copy(update={"id": f"job-{number}"})).state == state
+    home.write("policy.yaml", b"auto_approve: all\nrecipients: [analyst]")
+    by_default_token = served.plan.model_copy(update={"id": "job-default", "requester": "analyst"})
+    assert "a token named analyst" in answer_of(home, by_default_token).reason
 
 
 @pytest.mark.slow

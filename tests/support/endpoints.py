@@ -3,6 +3,7 @@
 import contextlib
 from unittest import mock
 
+from mpc_service.client.connection import TooFastError
 from mpc_service.client.scorer import Scorer
 from mpc_service.common.clock import SYSTEM_CLOCK
 from mpc_service.contract.plan.endpoint import Endpoint
@@ -102,6 +103,6 @@ class Served(contextlib.ExitStack):
         replies = {name: Reply.FromString(by_node[name][0]) for name in self.endpoint.holders}
         for reply in replies.values():
             if reply.refusal:
-                raise RefusedQueryError(reply.cause, reply.refusal)
+                raise TooFastError() if reply.cause == "too fast" else RefusedQueryError(reply.cause, reply.refusal)
         self.answers = Answers(sealed={name: reply.sealed for name, reply in replies.items()}).SerializeToString()
         return self.answers

@@ -93,7 +93,7 @@ PRIVATE = {"privacy": {"epsilon": 1}}
         (LINKED | {"match": "exact", "agree": 3}, {}, "is for match: approximate"),
         (LINKED | {"agree": 7}, {}, "only 6 columns"),
         (LINKED | {"id": ["given", "GIVEN", "born"]}, {}, "listed twice"),
-        (LINKED | {"unlinkable": "drop"}, {}, "no ID fails a job"),
+        (LINKED | {"unlinkable": "drop"}, {}, "allows empty and repeated IDs"),
         (LINKED | {"distinct": "given"}, {}, "one for each person already"),
         ({"distinct": ID, "group": "family"}, {}, "data.group.*which data.distinct hides"),
         ({"distinct": ID, "folds": 5}, {}, "data.folds.*which data.distinct hides"),

@@ -15,8 +15,8 @@ LOOKALIKES = "lookalikes"  # The pairs of rows within one table that the rule wo
 
 _ESTIMATE_STEPS = 50
 _RELATIVES = (
-    "The estimate misses relatives and people at one address who are in different tables. To keep them apart, raise "
-    "data.agree above the number of columns that they would share."
+    "The estimate misses relatives and people at one address who are in different tables. To keep them apart, more "
+    "columns must agree than they would share. data.agree sets how many."
 )
 
 
@@ -69,13 +69,13 @@ def add_linkage(result: Result, plan: Plan, opened: Opened) -> None:
         result.warnings.append(
             "Rows whose ID is empty, or has lost digits, were left out."
             if data.distinct
-            else "Rows whose ID is empty, or on several rows of one table, were left out. Only their owners are told."
+            else "Rows whose ID is empty, rounded or repeated in a table were left out. Only their owners are told."
         )
     if data.distinct:
         result.warnings.append(
             f"Rows are one person's if {rule_of(data)}. Of those that the job could use, the first was kept, in the "
             f"order {', '.join(plan.sources)}. data.parties sets that order. An ID like UNKNOWN is one person too, "
-            "unless it is under data.missing."
+            "unless data.missing lists it and data.unlinkable: drop leaves it out."
         )
     if not data.is_approximate:
         return

@@ -27,7 +27,7 @@ def matching_faults(job: BaseJob) -> Faults:
     if data.matching.agree > data.matching.columns:
         yield "data.agree", f"there are only {data.matching.columns} columns to agree on; lower it"
     if data.unlinkable:
-        yield "data.unlinkable", "under approximate matching no ID fails a job; remove this"
+        yield "data.unlinkable", "approximate matching allows empty and repeated IDs; remove this"
     if job.privacy and not data.distinct:
         yield (
             "data.match",

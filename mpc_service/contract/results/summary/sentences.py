@@ -129,10 +129,10 @@ def remarks(result: Result, plan: Plan) -> Iterator[str]:
         yield f"The model passed the release gate: the loss attack's AUC is below {result.gate.limit:g}."
     data = result.data
     if data and data.matched_rows:
-        yield f"The parties have {data.matched_rows:,} IDs in common."
+        yield f"The parties have {data.matched_rows:,} {'people' if result.linkage else 'IDs'} in common."
     if result.linkage and (shown := [own for own in result.linkage.by_strength or [] if own.matches is not None][1:]):
         counts = "; ".join(f"{own.matches:,} on {own.columns} or more" for own in shown)
-        yield f"By the number of ID columns on which they agree: {counts}."
+        yield f"Linked rows, by the number of ID columns that agree: {counts}."
     if data and data.duplicate_rows:
         yield f"Left out {data.duplicate_rows:,} further rows of people who are counted once."
     if data and data.dropped_rows != 0 and not data.flow:
