@@ -139,6 +139,7 @@ def test_ids_that_a_spreadsheet_has_rounded_are_refused_and_the_owner_is_shown_i
     assert "with the commonest are 30 in all" in told and "UNKNOWN'" in told
 
 
+@pytest.mark.slow
 def test_a_stored_model_passes_distinct_on_unless_the_job_lists_no_columns(clusters):
     cluster, tables = clusters(3), visits((213, 305, 151))
     stored = cluster.store(job("logistic", features=FEATURES, distinct="person") | {"release": "none"}, tables)

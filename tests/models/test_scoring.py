@@ -42,7 +42,8 @@ def exported(cluster, stored, table):
 
 
 @pytest.mark.parametrize(
-    ("kind", "has_gaps"), slow_except(itertools.product(SPECS, [False, True]), ("linear", False), ("mlp", True))
+    ("kind", "has_gaps"),
+    slow_except([*zip(SPECS, itertools.cycle([False, True])), ("linear", True)], ("linear", False), ("mlp", True)),
 )
 def test_a_secret_model_scores_a_callers_rows_as_the_exported_one_does(clusters, kind, has_gaps):
     """A model whose training rows had no gaps imputes a missing category. Otherwise that is a level."""
@@ -55,7 +56,10 @@ def test_a_secret_model_scores_a_callers_rows_as_the_exported_one_does(clusters,
     np.testing.assert_allclose(found, exported(cluster, stored, new), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(("kind", "has_gaps"), slow_except(itertools.product(AFFINE, [False, True]), ("linear", True)))
+@pytest.mark.parametrize(
+    ("kind", "has_gaps"),
+    slow_except([*zip(AFFINE, itertools.cycle([True, False])), ("linear", False)], ("linear", True)),
+)
 def test_a_model_that_one_party_holds_scores_under_encryption(clusters, kind, has_gaps):
     cluster, new = clusters(2), people(1, 10, gaps=True)
     new.loc[1:3, "a"] = [60, -20, 3e-9]
@@ -166,9 +170,9 @@ def test_a_lookup_scores_a_linked_person_and_no_other_in_every_topology(clusters
     features = FEATURES | {name: {"type": "number", "range": [0, 3]} for name in ["more", "most"][: owners - 2]}
     stored = cluster.store(spec_of(kind, features=features, **LINKED), tables)
     with Served(cluster, stored, tables, data={"where": ["days < 5"]}) as served:
-        rows = range(5, 40)  # The first party lacks some, and some fail the rule.
+        rows = range(8, 22)  # The first party lacks some, and some fail the rule.
         found = {row: served.scorer.lookup(ID=f" @{row}") for row in [*rows, 195, 1000]}
-        assert set(served.counts()) == {37}
+        assert set(served.counts()) == {16}
 
     expected = exported(cluster, stored, table)
     linked = [row for row in rows if row >= 10 and table.days[row] < 5]

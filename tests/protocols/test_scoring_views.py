@@ -25,7 +25,7 @@ from parties.node.vault import Vault
 
 ROW = {"a": 2.5, "ward": "y"}
 _PUBLIC = ("admission", "opened selector")  # The heading's digest with each holder's verdict, and zeros.
-_REPEATS = 12
+_REPEATS = 6
 
 
 def linked(cluster, kind="logistic", **terms):

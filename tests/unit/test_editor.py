@@ -85,7 +85,7 @@ class Editor:
 
 def test_the_form_offers_all_that_the_registries_have(consortium):
     editor = Editor(consortium)
-    assert editor.options("own.task") == list(TASKS)
+    assert [*editor.options("own.task"), "serve"] == list(TASKS)  # An endpoint is for programs.
     offered = set(editor.options("own.model"))
     offered |= set(editor.fill({"own.task": "evaluate"}).options("own.model"))
     assert offered == {"", *KINDS}

@@ -74,7 +74,7 @@ def test_every_route_but_health_needs_a_token(consortium):
     del stranger.headers["Authorization"]
     paths = stranger.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(routes) == 27
+    assert len(routes) == 31
     for method, path in routes:
         consortium.service.clock.advance(60)  # Refused requests count against a rate too.
         for headers in ({}, {"Authorization": "Bearer mpc_wrong"}):

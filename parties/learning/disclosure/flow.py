@@ -35,7 +35,9 @@ class Flow:
         possible: For each of those, a count that is above 0 unless the set is to be taken as empty.
     """
 
-    def __init__(self, plan: Plan, owners: Owners, rows: SecretTensor, deduplicated: Deduplicated | None) -> None:
+    def __init__(
+        self, plan: Plan, owners: Owners, rows: SecretTensor, deduplicated: Deduplicated | None = None
+    ) -> None:
         self._steps = len(flow_steps(plan)) - 1
         dropped = rows[2:]
         if plan.by_columns or plan.contributed:
