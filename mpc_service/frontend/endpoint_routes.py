@@ -80,12 +80,13 @@ async def query_endpoint(found: Found, token: Caller, request: Request, service:
     row, endpoint = found
     if token.name not in endpoint.callers:
         raise HTTPException(403, "The owners have not approved you as a caller. List your name in another serve job.")
-    if reason := why_closed(row, service.clock):
-        raise HTTPException(410, f"The endpoint is closed: {reason}. Submit another serve job.")
+    _check_open(row, service)
     query = _parse(await read_body(request, limits.QUERY_BYTES), endpoint, token.name)
     try:
         replies = await asyncio.wrap_future(service.desk_of(endpoint).ask(query))
     except RefusedQueryError as error:
+        if error.cause == "unavailable":  # A node may have left because it has closed the endpoint.
+            _check_open((await asyncio.to_thread(_find, row.id, token, service)).row, service)
         raise HTTPException(_STATUSES[error.cause], str(error)) from None
     for holder in endpoint.holders:
         if refusal := one_line(replies[holder].refusal[: limits.REASON_CHARACTERS]):
@@ -102,6 +103,11 @@ def delete_endpoint(found: Found, token: Caller, service: TheService) -> Endpoin
     with service.database.begin() as session:
         close_endpoint(session, found.row.id, f"{token.name} closed it")
     return get_endpoint(_find(found.row.id, token, service), token, service)
+
+
+def _check_open(row: EndpointRow, service: TheService) -> None:
+    if reason := why_closed(row, service.clock):
+        raise HTTPException(410, f"The endpoint is closed: {reason}. Submit another serve job.")
 
 
 def _parse(body: bytes, endpoint: Endpoint, caller: str) -> Query:

@@ -25,15 +25,21 @@ class EndpointWorkers:
         self._store = Endpoints(home, clock)
         self._workers: dict[str, Work] = {}
         self._started: dict[str, float] = {}
+        self._last_open: set[str] = set()
         self._answers_here: dict[str, bool] = {}
 
     def states(self) -> list[EndpointState]:
-        """Close the endpoints that are over, stop the workers of closed ones, and say how each stands."""
+        """Close the endpoints that are over, and say how each stands.
+
+        The worker of a closed one stops once the front end has heard, so that its callers are told why. If that call
+        fails, it stops here the next time.
+        """
+        self._stop_all_but(self._last_open)
         records = self._store.unsettled()
         for record in records:
             if not record.closed:
                 self._store.close_if_over(record)
-        self._stop_all_but({record.id for record in records if not record.closed})
+        self._last_open = {record.id for record in records if not record.closed}
         return [EndpointState(id=record.id, used=record.used, closed=record.closed) for record in records]
 
     def match(self, order: Order, states: list[EndpointState]) -> None:

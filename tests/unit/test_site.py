@@ -13,7 +13,9 @@ from support import answering
 from support.cluster import enrol, offer, plan_of, saved
 from support.varied_jobs import JOBS, tables_for
 
+from mpc_service.common.home import Home
 from mpc_service.contract.errors import DataError, JobError, ServiceError
+from mpc_service.contract.models.cards import count_of
 from mpc_service.contract.plan.topology import Roles
 from parties.engine.cost_model import CountingSession
 from parties.learning.inputs import Inputs
@@ -62,7 +64,13 @@ def wanted_of_north(plan):
 
 @pytest.mark.slow
 def test_an_owner_without_torch_gives_the_same_words_in_any_order(planned, tmp_path):
-    jobs = [(folder, plan.model_dump_json(), wanted_of_north(plan)) for folder, plan in map(planned, JOBS)]
+    folder, linked = planned("linked")
+    catalogues = {name: Vault(Home(folder.with_name(name))).catalogue() for name in NAMES}
+    released = linked.model.card.published(bytes(8 * count_of(linked.model.shape.values)))
+    serving = {"task": "serve", "model": {"id": released.id}, "data": {"match": "approximate", "parties": NAMES[:2]}}
+    lookups = plan_of(serving, catalogues, source=released).model_copy(update={"roles": OUTSIDERS})
+    plans = [*map(planned, JOBS), (folder, lookups)]
+    jobs = [(folder, plan.model_dump_json(), wanted_of_north(plan)) for folder, plan in plans]
     (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
     subprocess.run([sys.executable, answering.__file__, tmp_path / "jobs", tmp_path / "words"], check=True)
 

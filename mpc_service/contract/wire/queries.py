@@ -18,7 +18,7 @@ from mpc_service.contract.members.roster import Member
 from mpc_service.contract.members.signing import canonical, is_signed, sign
 from mpc_service.contract.wire.stubs.scoring_pb2 import Heading, Part
 
-MEDIA_TYPE = "application/x-protobuf"
+MEDIA_TYPE = "application/octet-stream"
 ENDPOINT_KEY = "endpoint"  # In the metadata of a node's calls about one.
 
 Cause = Literal["forbidden", "replayed", "closed", "malformed", "too fast", "unavailable"]
