@@ -13,6 +13,7 @@ from mpc_service import Client
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.receipts import VerificationError
 from mpc_service.contract.wire.queries import MEDIA_TYPE
+from mpc_service.contract.wire.stubs.scoring_pb2 import Query
 from parties.node.endpoints import Endpoints
 
 pytestmark = pytest.mark.slow
@@ -110,10 +111,13 @@ def test_a_replay_a_malformed_body_and_too_many_in_a_minute_are_refused(running,
     with mock.patch.object(scorer._connection, "call", wraps=scorer._connection.call) as call:
         probability(scorer)
     body = call.call_args.kwargs["content"]
+    changed = Query.FromString(body)
+    for part in changed.parts.values():  # A holder whose part is whole would see a replay instead.
+        part.sealed = part.sealed[:-9] + bytes(9)
     for content, status, message in [
         (body, 409, "has had this query before"),
         (body[:-1], 422, "The body is no query"),
-        (body[:-9] + bytes(9), 422, "its part was changed"),
+        (changed.SerializeToString(), 422, "its part was changed"),
         (b"", 422, "for another endpoint"),
         (bytes(11 << 20), 413, "at most 10,485,760 bytes"),
     ]:
