@@ -160,10 +160,17 @@ class Endpoints:
 
 
 def check_room(database: sqlite3.Connection, plan: Plan) -> None:
-    """Raise `InputError` if the job would open an endpoint at a node that has as many as it may."""
-    (count,) = database.execute("SELECT count(*) FROM endpoints WHERE closed = ''").fetchone()
-    if plan.job.serves and count >= limits.ENDPOINTS:
-        raise InputError(f"it has {limits.ENDPOINTS} open endpoints, which is the limit; close one")
+    """Raise `InputError` if the job would open an endpoint at a node that has, or has approved, as many as it may."""
+    if not plan.job.serves:
+        return
+    open_or_approved = """
+        SELECT id FROM endpoints WHERE closed = ''
+        UNION SELECT job FROM requests
+        WHERE verdict = 'approved' AND NOT closed AND json_extract(plan, '$.job.task') = 'serve'
+        AND job NOT IN (SELECT id FROM endpoints)
+    """
+    if len(database.execute(open_or_approved).fetchall()) >= limits.ENDPOINTS:
+        raise InputError(f"it has {limits.ENDPOINTS} endpoints open or approved, which is the limit; close one")
 
 
 def _find(database: sqlite3.Connection, endpoint: str) -> Record | None:

@@ -12,6 +12,7 @@ from support.oracles import job
 
 from mpc_service.common import backup
 from mpc_service.common.home import Home
+from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.kinds import model_shape
 from mpc_service.contract.members import signing
@@ -20,6 +21,7 @@ from mpc_service.contract.wire.queries import RefusedQueryError
 from mpc_service.contract.wire.stubs.scoring_pb2 import Heading
 from parties.node.endpoints import Endpoints
 from parties.node.models import HeldModel, Models
+from parties.node.requests import Requests
 
 DAY = 86_400
 
@@ -108,3 +110,15 @@ def test_a_policy_caps_the_queries_names_the_callers_and_trusts_no_signer_with_a
         homes["a"].write("policy.yaml", policy.encode())
         request = answer_of(homes["a"], serving(homes, card, key, **terms))
         assert (request.state, reason in (request.reason or "")) == (state, True), (policy, request.reason)
+
+
+def test_the_limit_on_endpoints_counts_those_that_are_approved_and_not_yet_open(homes, card, monkeypatch):
+    monkeypatch.setattr(limits, "ENDPOINTS", 2)
+    homes["a"].write("policy.yaml", b"auto_approve: all")
+    plans = [serving(homes, card).model_copy(update={"id": f"job-{number}"}) for number in range(5)]
+    assert [answer_of(homes["a"], plan).state for plan in plans[:2]] == ["approved", "approved"]
+    Endpoints(homes["a"]).open(plans[0], None)
+    assert "2 endpoints open or approved" in answer_of(homes["a"], plans[2]).reason
+    Endpoints(homes["a"]).close(plans[0].id, "done", "the owner")
+    Requests(homes["a"]).close([plans[1].id])
+    assert [answer_of(homes["a"], plan).state for plan in plans[3:]] == ["approved", "approved"]
