@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from pydantic import ValidationError
 from scipy import special
 from support.endpoints import Served, held_whole
@@ -120,6 +121,31 @@ def test_an_exposure_counts_though_it_was_constant_in_training(clusters, terms):
         np.testing.assert_allclose(served.scorer.predict(new), expected, rtol=1e-3)
     cluster.use(stored, "predict", [new, new])
     np.testing.assert_allclose(cluster.predictions(0).value, expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [("linear", sm.families.Gaussian), ("logistic", sm.families.Binomial), ("poisson", sm.families.Poisson)],
+)
+def test_an_offset_counts_though_it_was_constant_in_training(clusters, kind, family):
+    cluster, table, new = clusters(2), people(0).assign(days=2), people(1, 10)
+    label = BINARY if kind == "logistic" else COUNT
+    features = {"a": {"type": "number", "range": [-10, 10]}}
+    spec = job(kind, label, features=features, offset={"column": "days", "range": [1, 5]}, holdout=0)
+    fit = sm.GLM(table[label["column"]], sm.add_constant(table[["a"]]), family(), offset=table.days).fit()
+    expected = fit.predict(sm.add_constant(new[["a"]]), offset=new.days)
+
+    stored, onnx = held_whole(cluster, spec, deal(table, 1, 1))
+    outputs = run_onnx(onnx, new)
+    found = [outputs.get("probabilities", outputs.get("value"))]
+    for terms in ({}, {"method": "shares"}):
+        with Served(cluster, stored, **terms) as served:
+            found.append(served.scorer.outputs(new))
+    cluster.use(stored, "predict", [new, new])
+    found.append(cluster.predictions(0).to_numpy())
+    for values in found:
+        np.testing.assert_allclose(values.reshape(len(new), -1)[:, -1].astype(float), expected, rtol=2e-3)
 
 
 def test_a_table_waits_for_the_rate_and_is_refused_whole_if_the_cap_would_cut_it_off(clusters):

@@ -10,7 +10,7 @@ from mpc_service.contract.errors import required
 from mpc_service.contract.job.design import SPAN
 from mpc_service.contract.kinds import kind_of, model_shape
 from mpc_service.contract.models.cards import Card, count_of, split_words
-from mpc_service.contract.models.scaling import CONSTANT_EXPOSURE_SCALE
+from mpc_service.contract.models.scaling import CONSTANT_OFFSET_SCALE
 from mpc_service.contract.plan.outputs import PREDICTION_PRECISION
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
@@ -45,7 +45,7 @@ def scoring_values(plan: Plan, owners: Owners, public_model: Ring | None) -> Out
     if plan.model.card.job.data.exposure:
         inverse_scales = values["gains"]
         was_constant = inverse_scales[:1].lt(1 / (2 * SPAN)).at(0)
-        added = padded(was_constant * CONSTANT_EXPOSURE_SCALE, [(0, len(inverse_scales) - 1)])
+        added = padded(was_constant * CONSTANT_OFFSET_SCALE, [(0, len(inverse_scales) - 1)])
         values["gains"] = inverse_scales + added
     return values
 

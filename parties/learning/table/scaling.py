@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpc_service.contract.job.design import SPAN
-from mpc_service.contract.models.scaling import padded_size
+from mpc_service.contract.models.scaling import CONSTANT_OFFSET_SCALE, padded_size
 from mpc_service.contract.plan.plan import Plan
 from parties.learning.linear_algebra import PRECISION, balanced
 from parties.learning.local.blocks import INVERSE_SCALE_PRECISION, VALUE_PRECISION
@@ -31,7 +31,7 @@ class Scaling:
 
     tallies: SecretTensor
     means: SecretTensor
-    inverse_scales: SecretTensor  # 0 for a constant column. One with a log code has 0 here and as its mean.
+    inverse_scales: SecretTensor  # 0 for a constant column but an offset. A log code has 0 here and as its mean.
     too_narrow: SecretTensor  # Whether a column varies, but too little for its declared range.
 
 
@@ -62,6 +62,9 @@ def pool_scaling(plan: Plan, owners: Owners, shared: SharedRows | None, tallies:
     margins = [inverse_scales, varies.sum(0) - 0.5, inverse_scales - 1 / _MINIMUM_ARRAY_SCALE]
     has_scale, does_vary, is_steep = each_positive(margins)
     too_narrow = (has_scale.neg() + 1) * does_vary + is_steep * is_array
+    if plan.job.data.offset:  # Unlike an exposure, it has a stored coefficient, which follows from this scale.
+        if_constant = CONSTANT_OFFSET_SCALE * np.eye(1, len(groups))[0]
+        inverse_scales = inverse_scales + ((has_scale.neg() + 1) * if_constant).at(INVERSE_SCALE_PRECISION)
     is_standardised = np.array([not group.is_log_coded for group in groups], np.int64)
     figures = [means.at(VALUE_PRECISION), inverse_scales, too_narrow]
     return Scaling(tallies, *(linear(own, lambda ring: ring * is_standardised) for own in figures))
