@@ -198,6 +198,8 @@ def test_a_lookup_scores_a_linked_person_and_no_other_in_every_topology(clusters
     with Served(cluster, stored, tables, data={"where": ["days < 5"]}) as served:
         rows = range(8, 22)  # The first party lacks some, and some fail the rule.
         found = {row: served.scorer.lookup(ID=f" @{row}") for row in [*rows, 195, 1000]}
+        with pytest.raises(InputError, match="'id' is empty"):
+            served.scorer.lookup(id=" ")
         assert set(served.counts()) == {16}
 
     expected = exported(cluster, stored, table)

@@ -154,6 +154,13 @@ def test_a_level_for_unlisted_values_costs_nothing_if_no_offered_row_has_one(enf
 
 
 @pytest.mark.slow
+def test_nor_does_it_where_people_count_once(enforcing):
+    spec = table_one(["ward"], features={"ward": WARDS | {"other": True}}, distinct="person")
+    table = run(enforcing, spec, TABLE.assign(person=TABLE.index)).statistics["table"].table
+    assert table.columns["ward"].overall.counts == {"a": 80, "b": 80, "c": 80}
+
+
+@pytest.mark.slow
 def test_a_small_cell_is_hidden_with_real_ones_and_not_with_an_empty_level(enforcing):
     frame = TABLE.assign(weeks=np.where(TABLE.ward == "a", TABLE.index == 0, TABLE.index % 2) + 1)
     features = {"ward": WARDS | {"other": True}, "weeks": {"type": "category", "values": [1, 2], "other": True}}

@@ -94,4 +94,25 @@ FAULTS = [
         "[60, 48, 38]",
         "unit/test_homomorphic.py::test_the_noise_is_that_of_rounding_whatever_the_weights",
     ),
+    Fault(
+        "people: an offset that was constant in training is ignored",
+        "parties/learning/table/scaling.py",
+        "if plan.job.data.offset:",
+        "if False:",
+        "models/test_scoring.py::test_an_offset_counts_though_it_was_constant_in_training",
+    ),
+    Fault(
+        "people: a replaced model goes on answering",
+        "parties/cli/models.py",
+        "print_closed(party_home, models.remove(model_id, operator()))",
+        "pass",
+        "system/test_model_service.py::test_a_network_comes_from_a_party_or_from_the_analyst",
+    ),
+    Fault(
+        "people: other ID columns pass for the same rules",
+        "parties/node/selections.py",
+        "sorted(map(fold, data.matched_columns)), ",
+        "",
+        "system/test_requests.py::test_other_id_columns_are_other_rules",
+    ),
 ]

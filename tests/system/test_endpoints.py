@@ -79,6 +79,8 @@ def test_one_approval_serves_its_callers_while_jobs_run_until_an_owner_closes_it
         probability(running.client.scorer(endpoint_id))
     with pytest.raises(InputError, match="You have no endpoint with this ID"):
         Client(running.url, running.issue("cy")).scorer(endpoint_id)
+    with pytest.raises(InputError, match="That is no secret key"):
+        running.client.scorer(endpoint_id, key=b"ana.key")
     with pytest.raises(VerificationError):
         running.client.scorer(endpoint_id, fingerprint="0" * 64)
     with pytest.raises(InputError, match="Only whoever asked for an endpoint"):

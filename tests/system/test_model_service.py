@@ -83,6 +83,9 @@ def test_a_network_comes_from_a_party_or_from_the_analyst(running):
     expected = pytest.approx(log_loss(TABLE.y[120:], net(rows).detach()), abs=1e-4)
     spec = {"task": "evaluate", "model": {"id": "north.net"}, "data": {"parties": ["south"]}}
     assert finished(running, spec).metrics.log_loss == expected
+    endpoint = running.client.run({"task": "serve", "model": {"id": "north.net"}}, progress=False).result.id
+    assert f"Closed the endpoint {endpoint}" in running.call("north", "models", "add", "net.onnx", "--replace")
+    eventually(lambda: running.client.scorer(endpoint).status().closed)
     spec = {"task": "evaluate", "model": {"kind": "onnx", "file": "net.onnx"}, "data": COLUMNS | {"parties": ["south"]}}
     assert "no path is opened here" in running.http().post("/v1/jobs", json=spec).text
     (running.folder / "job.json").write_text(json.dumps(spec))

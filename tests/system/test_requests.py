@@ -107,6 +107,13 @@ def test_the_same_rows_are_approved_unless_other_rules_chose_them(north):
     assert "may be a test for one person" in first_section(north, "job-3")
 
 
+def test_other_id_columns_are_other_rules(north):
+    """They change which rows are left out as duplicates, and no owner can see those."""
+    asked(north, statistics(MEAN, distinct=["patient_id"]), "job-1", is_released=True)
+    assert asked(north, statistics(MEAN, distinct=["patient_id"]), "job-2").state == "approved"
+    assert asked(north, statistics(MEAN, distinct=["patient_id", "age"]), "job-3").state == "pending"
+
+
 def test_two_requests_that_arrive_together_are_compared_and_one_that_ended_is_forgotten(north):
     asked(north, statistics(MEAN), "job-1")
     assert asked(north, without_the_lowest(1), "job-2").state == "pending"
