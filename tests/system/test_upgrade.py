@@ -68,7 +68,9 @@ def test_the_consortium_goes_on(tmp_path):
         survey = client.run(released.JOBS["contributed"], progress=False).result
         assert survey.statistics["mean"].value == pytest.approx(released.ANSWERS.mean() / TOP)
 
-        again = released.JOBS["private"] | {"privacy": {"epsilon": 1}}
+        # The noise is real here. On so few rows it can make the default training diverge, but not six short steps.
+        training = {"epochs": 2, "batch_size": 100, "learning_rate": 0.05}
+        again = released.JOBS["private"] | {"privacy": {"epsilon": 1}, "training": training}
         assert client.run(again, progress=False).result.privacy.epsilon == 1
         with pytest.raises(ServiceError, match=r"the budget of 'data' has 1\.\d+ left"):
             client.run(released.JOBS["private"], progress=False)
