@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 _Ask = Callable[[NDArray[np.float64], NDArray[np.float64]], Opened]
 
-_PAUSE_SECONDS = 10
-_MOST_PAUSES = 30  # For one part of a table. Other callers may be using the same rate.
+_PAUSE_SECONDS = 61
+_MOST_PAUSES = 5  # For one part of a table. Other callers may be using the same rate.
 
 
 class Reason(NamedTuple):
@@ -68,8 +68,8 @@ class Scorer(Predictor):
     """A secret model at a scoring endpoint. `Client.scorer` returns one.
 
     `predict`, `predict_proba` and `score` are those of a released model, and also take one row as a dictionary. Each
-    row is a query, which the holders count. A query that fails is never sent again by itself. A table that takes
-    several requests keeps to the endpoint's rate, and so may take minutes.
+    row is a query, which the holders count. A query that fails is not sent again by itself, except that a table
+    which takes several requests waits for the endpoint's rate, and so may take minutes.
     """
 
     def __init__(
@@ -170,7 +170,11 @@ class Scorer(Predictor):
             raise InputError(f"The table has {rows:,} rows, and the endpoint has {left:,} queries left. Give fewer.")
 
     def _patiently(self, ask: _Ask, values: NDArray[np.float64], cases: NDArray[np.float64]) -> Opened:
-        """Wait for the rate to allow a part of a table. A holder does not count what it refuses."""
+        """Wait for the rate to allow a part of a table.
+
+        Each pause outlasts the rate's minute at every holder. Otherwise one holder could count a part that another
+        still refuses, and the two would take turns at that until the cap was used up.
+        """
         for _ in range(_MOST_PAUSES):
             with contextlib.suppress(TooFastError):
                 return ask(values, cases)

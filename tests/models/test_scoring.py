@@ -152,13 +152,15 @@ def test_a_table_waits_for_the_rate_and_is_refused_whole_if_the_cap_would_cut_it
     cluster, new = clusters(2), people(1, 7)
     stored = cluster.store(spec_of("linear"), deal(people(0), 1, 1))
 
-    def let_a_minute_pass(_):
-        for home in cluster.homes[:2]:
+    lags = [0, 0.5]  # The second holder's minute ends a little after the first one's.
+
+    def let_time_pass(seconds):
+        for home, lag in zip(cluster.homes, lags, strict=False):
             with transaction(home) as database:
-                database.execute("UPDATE answers SET time = time - 60")
+                database.execute("UPDATE answers SET time = time - ?", [seconds - lag])
 
     with Served(cluster, stored, per_minute=3, queries=10) as served:
-        served.scorer._clock = mock.Mock(sleep=let_a_minute_pass)
+        served.scorer._clock = mock.Mock(sleep=let_time_pass)
         found = served.scorer.predict(new)
         with pytest.raises(InputError, match="has 7 rows, and the endpoint has 3 queries left"):
             served.scorer.predict(new)
