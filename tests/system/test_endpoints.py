@@ -142,6 +142,7 @@ def test_a_holder_that_is_killed_in_mid_answer_has_counted_and_all_outlive_a_res
     with ThreadPoolExecutor(1) as pool:
         attempt = pool.submit(probability, scorer)
         eventually((hold / "held").exists)
+        eventually(lambda: Endpoints(running.homes["north"]).all()[0].used == 2)  # It counts at its own pace.
         running.kill("south")
         with pytest.raises(ServiceError, match=r"dropped out while it answered\. The query may have been counted"):
             attempt.result()

@@ -111,7 +111,7 @@ def test_other_id_columns_are_other_rules(north):
     """They change which rows are left out as duplicates, and no owner can see those."""
     asked(north, statistics(MEAN, distinct=["patient_id"]), "job-1", is_released=True)
     assert asked(north, statistics(MEAN, distinct=["patient_id"]), "job-2").state == "approved"
-    assert asked(north, statistics(MEAN, distinct=["patient_id", "age"]), "job-3").state == "pending"
+    assert asked(north, statistics(MEAN, distinct=["age"]), "job-3").state == "pending"
 
 
 def test_two_requests_that_arrive_together_are_compared_and_one_that_ended_is_forgotten(north):
