@@ -109,9 +109,10 @@ def test_the_same_rows_are_approved_unless_other_rules_chose_them(north):
 
 def test_other_id_columns_are_other_rules(north):
     """They change which rows are left out as duplicates, and no owner can see those."""
+    offer_again(north, TABLE.assign(card_id=TABLE.patient_id + 1000))
     asked(north, statistics(MEAN, distinct=["patient_id"]), "job-1", is_released=True)
     assert asked(north, statistics(MEAN, distinct=["patient_id"]), "job-2").state == "approved"
-    assert asked(north, statistics(MEAN, distinct=["age"]), "job-3").state == "pending"
+    assert asked(north, statistics(MEAN, distinct=["card_id"]), "job-3").state == "pending"
 
 
 def test_two_requests_that_arrive_together_are_compared_and_one_that_ended_is_forgotten(north):
