@@ -35,6 +35,7 @@ from parties.node.requests import Requests
 from parties.node.supervisor import Attempt, Quote, Task, Work, wait_until_loaded
 from parties.node.vault import Vault
 from parties.transport.probing import ping
+from parties.transport.splicing import Splicer
 
 # The least pause between calls to the front end during a job, and after a call has failed.
 _WORKING_SECONDS = 0.5
@@ -78,12 +79,13 @@ class Daemon:
         self._requests = Requests(home, clock, stands_in)
         self._copier = Copier(home, clock)
         self._endpoints = EndpointWorkers(home, clock, self._start)
-        self._presence = Presence(home, listen, clock)
+        self._splicer = Splicer(forks, most=4096)
+        self._work: Work | None = None
+        self._presence = self._new_presence()
         wait_until_loaded(forks)
         self._boot = secrets.token_hex(8)
         self._published: _Publication | None = None  # What the front end is known to have.
         self._replies = Status()  # The replies to the last order, which are kept nowhere else.
-        self._work: Work | None = None
         self._quote: Work | None = None
         self._logged: Work | None = None
         self._wake = threading.Event()
@@ -114,6 +116,7 @@ class Daemon:
         self._receiver.shutdown()
         self._copier.close()
         self._presence.close()
+        self._splicer.close()
 
     def turn(self) -> str | None:
         """Call the front end once, and act on its order. Return what went wrong, if anything did."""
@@ -121,7 +124,7 @@ class Daemon:
             try:
                 if self._home.roster() != self._presence.roster:
                     self._presence.close()
-                    self._presence = Presence(self._home, self._listen, self._clock, is_port_lent=bool(self._work))
+                    self._presence = self._new_presence()
                     _log.info("Took up a new roster.", extra={"fingerprint": self._presence.roster.fingerprint})
                 self._sync()
             except grpc.RpcError as error:
@@ -132,6 +135,9 @@ class Daemon:
         except (ServiceError, OSError) as error:
             return str(error)
         return None
+
+    def _new_presence(self) -> Presence:
+        return Presence(self._home, self._listen, self._clock, self._splicer.join, is_busy=lambda: bool(self._work))
 
     def _pause_seconds(self, trouble: str | None) -> float:
         idle_seconds = idle_pause_seconds(self._presence.roster)
@@ -191,10 +197,7 @@ class Daemon:
                 self._work.stop()
             self._work = None
             if re.fullmatch(NAME_PATTERN, order.attempt):  # It becomes part of a file's name.
-                self._presence.lend_port()
                 self._work = self._start(Attempt(order.attempt, order.job, self._presence.routes))
-        if not self._work:
-            self._presence.take_port()
 
     def _match_quote(self, order: Order, status: Status) -> None:
         """Do likewise for the dry run, which an input-only party never makes."""

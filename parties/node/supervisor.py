@@ -135,7 +135,7 @@ class Work:
         self._thread.start()
 
     def stop(self) -> None:
-        """End the worker, and wait until it has let go of the node's port."""
+        """End the worker, and wait until it has gone."""
         self._stopping.set()
         self._thread.join(_FROZEN_SECONDS)
 

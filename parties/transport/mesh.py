@@ -18,6 +18,7 @@ from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest, Resumption
 from parties.transport.errors import PeerLostError
 from parties.transport.probing import ping
 from parties.transport.streams import Inbox, Outbox
+from parties.transport.switchboard import line_address, line_of
 from parties.transport.tunnels import Routes
 
 CONNECT_SECONDS = 20
@@ -56,6 +57,7 @@ class Mesh:
         self.resumption = Resumption()
         self._request = request
         self._routes = routes
+        self._line = line_of(request.attempt)
         self._requests = {self.rank: request}
         self._refusal: ServiceError | None = None
         self._inboxes: dict[int, Inbox] = {}
@@ -154,7 +156,9 @@ class Mesh:
         return self._identity.member.name
 
     def _listening(self, home: Home) -> grpc.Server:
-        server = channels.listen(home, self._routes.listen, threads=len(self._members) + 2)
+        routes = self._routes
+        address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
+        server = channels.listen(home, address, threads=len(self._members) + 2)
         handlers: dict[str, grpc.RpcMethodHandler] = {  # type: ignore[type-arg]
             "Pull": grpc.unary_stream_rpc_method_handler(self.Pull, PullRequest.FromString),
             "Exchange": grpc.stream_stream_rpc_method_handler(self.Exchange),
@@ -179,10 +183,10 @@ class Mesh:
         return rank
 
     def _connect(self, rank: int, deadline: float) -> Inbox:
-        """Dial a peer until it answers. Until its worker has started, its port is closed, or answers only probes."""
+        """Dial a peer until it answers. Until its worker has started, its node hangs up."""
         member = self._members[rank]
         through = self._routes.through.get(member.name)
-        channel = channels.dial(self._identity, member, through)
+        channel = channels.dial(self._identity, member, through, self._line)
         self._channels.append(channel)
         while not self._refusal:
             try:

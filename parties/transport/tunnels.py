@@ -24,10 +24,14 @@ _REDIAL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Routes:
-    """Where a node listens, and what it dials `through` for each peer that has no address."""
+    """Where a node listens, and what it dials `through` for each peer that has no address.
+
+    If the port `is_shared`, a switchboard listens there, and each worker on a line behind it.
+    """
 
     listen: str
     through: dict[str, str] = field(default_factory=dict)
+    is_shared: bool = False
 
 
 class Tunnels:

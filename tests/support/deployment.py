@@ -26,6 +26,7 @@ from mpc_service.frontend.tokens import issue_token
 from parties.data.draft import draft_schema
 from parties.node import log
 from parties.node.vault import Vault
+from parties.transport import splicing
 from support import programs
 from support.oracles import assert_pooled, job, pooled_fit
 from support.programs import BIN as BIN
@@ -182,9 +183,13 @@ class Deployment(contextlib.ExitStack):
         programs.stop(self.processes[name])
 
     def workers(self, name):
-        return [
-            worker for server in psutil.Process(self.processes[name].pid).children() for worker in server.children()
-        ]
+        servers = psutil.Process(self.processes[name].pid).children()
+        found = []
+        for child in [child for server in servers for child in server.children()]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if child.name() != splicing.PROCESS_NAME:
+                    found.append(child)
+        return found
 
     def logged(self, name):
         return (self.folder / f"{name}.log").read_text()

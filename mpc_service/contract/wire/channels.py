@@ -35,11 +35,14 @@ _KEEPALIVE: list[tuple[str, Any]] = [
 ]
 
 
-def dial(identity: Identity, member: Member, through: str | None = None) -> grpc.Channel:
+def dial(identity: Identity, member: Member, through: str | None = None, line: str = "") -> grpc.Channel:
     """Open a channel to `member` that accepts no certificate but that member's.
 
     It connects to the member's own address, by way of this process's proxy if it has one. `through` gives a local
     address to dial instead, such as a tunnel to the relay.
+
+    A `line` names one of the workers that share a node's port. It takes the place of a port in the server's name,
+    which gRPC sends whole in its TLS hello, and of which it checks only the host.
     """
     address = through or required(member.address)
     proxy = None if through else proxy_for(address)
@@ -48,7 +51,7 @@ def dial(identity: Identity, member: Member, through: str | None = None) -> grpc
     )
     options = [
         *_KEEPALIVE,
-        ("grpc.ssl_target_name_override", TLS_NAME),
+        ("grpc.ssl_target_name_override", f"{TLS_NAME}:{line}" if line else TLS_NAME),
         ("grpc.http_proxy", proxy.secret_url) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
@@ -85,16 +88,22 @@ def listen(membership: Membership, address: str, threads: int) -> grpc.Server:
 
     credentials = grpc.dynamic_ssl_server_credentials(if_changed(), if_changed, True)  # type: ignore[arg-type]
     # By default gRPC sets SO_REUSEPORT, with which two servers can bind one port and each get half of its calls.
-    server = grpc.server(ThreadPoolExecutor(threads), options=[*_KEEPALIVE, ("grpc.so_reuseport", 0)])
+    options = [*_KEEPALIVE, ("grpc.so_reuseport", 0), ("grpc.server_handshake_timeout_ms", 20_000)]
+    server = grpc.server(ThreadPoolExecutor(threads), options=options)
     add_ProbeServicer_to_server(_Probe(membership), server)
     try:
         server.add_secure_port(address, credentials)
     except RuntimeError:
-        raise ServiceError(
-            f"Cannot listen on {address}. Stop the program that uses the port or, if that is not this machine's own "
-            "address, give one that is with --listen."
-        ) from None
+        raise cannot_listen(address) from None
     return server
+
+
+def cannot_listen(address: str) -> ServiceError:
+    """Return the error for an address that could not be bound."""
+    return ServiceError(
+        f"Cannot listen on {address}. Stop the program that uses the port or, if that is not this machine's own "
+        "address, give one that is with --listen."
+    )
 
 
 def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
