@@ -1,4 +1,4 @@
-"""The gRPC control service that nodes call. It keeps nothing in memory, so a restart loses nothing."""
+"""The gRPC control service that nodes call. Its state is in the database, so a restart loses nothing."""
 
 import contextlib
 import functools
@@ -24,12 +24,13 @@ from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.copies import copied_to
 from mpc_service.contract.wire.links import LINKS
 from mpc_service.contract.wire.outcome import Outcome
-from mpc_service.contract.wire.stubs.control_pb2 import Chunk, Order, Progress, Request, Status, Taken
+from mpc_service.contract.wire.stubs.control_pb2 import Chunk, Idle, Order, Progress, Request, Status, Taken, Wake
 from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import models, quotes
 from mpc_service.frontend.database import cause_of
 from mpc_service.frontend.endpoints import settle_endpoints
+from mpc_service.frontend.nodes import LEAST_FRESH_SECONDS
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
 from mpc_service.frontend.uploads import uploads_for
@@ -56,7 +57,7 @@ class Control(ControlServicer):
         member = channels.caller(context, self._service.home.roster().nodes)
         order = Order()
         with self._session(context) as session:
-            _record_heartbeat(session, member.name, request, self._clock)
+            is_back = _record_heartbeat(session, member.name, request, self._clock)
             _record_answers(session, member.name, request)
             session.commit()
             settle_endpoints(session, member.name, request, order, self._clock)
@@ -67,9 +68,15 @@ class Control(ControlServicer):
                 if not member.input_only:
                     _add_quote(session, member.name, request, order, self._clock)
                 _add_requests(session, member.name, order)
-        if request.answers:
+        if request.answers or request.closed or is_back:
             self._service.changed.set()
         return order
+
+    def Wait(self, request: Idle, context: grpc.ServicerContext) -> Wake:
+        """Hold an idle node's call until it has a reason to call `Sync`."""
+        member = channels.caller(context, self._service.home.roster().nodes)
+        self._service.waiting_room.wait(member.name)
+        return Wake()
 
     def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Taken:
         """Store the outcome of a node's attempt, or of its dry run, which arrives in chunks."""
@@ -159,9 +166,11 @@ def _plan_sent_to(session: Session, party: str, job: str) -> Plan | None:
     return Plan.model_validate_json(text) if text else None
 
 
-def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock) -> None:
-    node = session.get(NodeRow, name) or NodeRow(name=name, catalogue="{}", links="{}")
+def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock) -> bool:
+    """Store what a node says of itself. Return whether it had been silent for so long that a job may wait for it."""
+    node = session.get(NodeRow, name) or NodeRow(name=name, seen=0, catalogue="{}", links="{}")
     now = clock.now()
+    is_back = now - node.seen >= LEAST_FRESH_SECONDS
     if node.boot != status.boot:  # The node is new, or has restarted.
         node.version = one_line(status.version[:40])
         node.boot = status.boot
@@ -175,6 +184,7 @@ def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock)
         node.catalogue = CATALOGUE.dump_json(CATALOGUE.validate_json(status.catalogue)).decode()
         node.models = HOLDINGS.dump_json(HOLDINGS.validate_json(status.models or "{}")).decode()
         node.links = LINKS.dump_json(LINKS.validate_json(status.links)).decode()
+    return is_back
 
 
 def _record_answers(session: Session, name: str, status: Status) -> None:

@@ -10,12 +10,12 @@ from mpc_service.contract.wire.heartbeats import idle_pause_seconds
 from mpc_service.frontend.tables import NodeRow
 
 SILENCE_SECONDS = 20  # A node that has not called for this long is taken for dead.
-_LEAST_FRESH_SECONDS = 3
+LEAST_FRESH_SECONDS = 3
 
 
 def fresh_seconds(roster: Roster) -> float:
     """Give the time within which each node of an attempt must have called for it to start, which spans three calls."""
-    return max(_LEAST_FRESH_SECONDS, 3 * idle_pause_seconds(roster))
+    return max(LEAST_FRESH_SECONDS, 3 * idle_pause_seconds(roster))
 
 
 def known_nodes(session: Session) -> dict[str, NodeRow]:

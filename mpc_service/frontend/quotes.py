@@ -27,10 +27,9 @@ from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.planning import Origin
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.submission import plan_for_nodes, plan_study
-from mpc_service.frontend.tables import NodeRow, QuoteRow, TokenRow
+from mpc_service.frontend.tables import QUOTE_WANTED_SECONDS, NodeRow, QuoteRow, TokenRow
 
 _ORIGIN = Origin("quote", "nobody", datetime.fromtimestamp(0, UTC))  # No cost depends on it.
-_WANTED_SECONDS = 60  # A dry run that nobody has asked about for this long is dropped.
 _KEPT_SECONDS = 3600
 _MAX_PENDING = 20
 _CHARGE_ROUNDING = 1e-9
@@ -105,6 +104,7 @@ def request_dry_run(service: Service, plan: Plan) -> None:
             session.commit()
         except IntegrityError:  # Someone else has just asked the same.
             session.rollback()
+    service.changed.set()
 
 
 def finished_quote(service: Service, plan: Plan) -> Quote | None:
@@ -149,7 +149,7 @@ def _quote_id(plan: Plan) -> str:
 
 def _is_pending(clock: Clock) -> tuple[ColumnElement[bool], ...]:
     """Return the SQL conditions for a dry run that is not done, and that someone has lately asked about."""
-    return QuoteRow.outcome.is_(None), QuoteRow.asked > clock.now() - _WANTED_SECONDS
+    return QuoteRow.outcome.is_(None), QuoteRow.asked > clock.now() - QUOTE_WANTED_SECONDS
 
 
 def _quote(plan: Plan, run: DryRun, nodes: dict[str, NodeRow]) -> Quote:

@@ -9,7 +9,7 @@ import functools
 import logging
 from collections.abc import Callable
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, bindparam, select
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -30,7 +30,15 @@ _GAP_SECONDS = 10  # After a longer gap between ticks, the front end takes itsel
 _MAX_BACKOFF_SECONDS = 60
 _BATCH = 100
 _WAITING = JobRow.state.in_(["awaiting_approval", "queued"])
+_AWAITING = JobRow.state == "awaiting_approval"
 _QUEUED = JobRow.state == "queued"
+_RUNNING = JobRow.state == "running"
+_IS_REJECTED = JobRow.asks.any(AskRow.verdict == "rejected")
+_IS_APPROVED = ~JobRow.asks.any(AskRow.verdict != "approved")
+_HAS_OTHER_VERSION = JobRow.asks.any(AskRow.node.in_(select(NodeRow.name).where(NodeRow.version != VERSION)))
+_WAIT_IS_OVER = _IS_REJECTED | _IS_APPROVED | _HAS_OTHER_VERSION | (JobRow.expires < bindparam("now"))
+# Whether a pass could change anything. While jobs only await their owners, a tick asks no more than this.
+_MAY_MOVE = select(JobRow.id).where(_QUEUED | _RUNNING | (_AWAITING & _WAIT_IS_OVER)).limit(1)
 
 _Action = Callable[[Session, JobRow, Clock], object]
 
@@ -61,13 +69,20 @@ class Scheduler:
             self._clock.wait(self._service.changed, _TICK_SECONDS)
 
     def tick(self) -> None:
-        """Make one pass over the jobs, and move on each that is due."""
-        is_rejected = JobRow.asks.any(AskRow.verdict == "rejected")
-        is_approved = ~JobRow.asks.any(AskRow.verdict != "approved")
-        self._for_each(JobRow.state.in_(UNFINISHED) & is_rejected, _reject)
+        """Make one pass over the jobs, move on each that is due, and wake the idle nodes that are then wanted."""
+        self._listening_since()
+        with self._service.database() as session:
+            may_move = session.scalar(_MAY_MOVE, {"now": self._clock.now()})
+        if may_move:
+            self._move_jobs()
+        with self._service.database() as session:
+            self._service.waiting_room.refresh(session)
+
+    def _move_jobs(self) -> None:
+        self._for_each(JobRow.state.in_(UNFINISHED) & _IS_REJECTED, _reject)
         self._for_each(_WAITING & (JobRow.expires < self._clock.now()), _expire)
-        self._for_each((JobRow.state == "awaiting_approval") & is_approved, jobs.queue)
-        self._for_each(JobRow.state == "running", self._follow_attempt)
+        self._for_each(_AWAITING & _IS_APPROVED, jobs.queue)
+        self._for_each(_RUNNING, self._follow_attempt)
 
         with self._service.database() as session:
             nodes = known_nodes(session)

@@ -11,6 +11,7 @@ from mpc_service.frontend.database import Database
 from mpc_service.frontend.desks import Desk
 from mpc_service.frontend.rate_limits import RateLimiter
 from mpc_service.frontend.settings import Settings
+from mpc_service.frontend.waiting_room import WaitingRoom
 
 
 class Service:
@@ -22,6 +23,7 @@ class Service:
         self.settings = settings
         self.clock = clock
         self.changed = threading.Event()  # Setting it wakes the scheduler.
+        self.waiting_room = WaitingRoom(clock)
         self.limiter = RateLimiter(settings.rate, clock)
         self.streams: Counter[str] = Counter()  # How many event streams each token name has open.
         self._desks: WeakValueDictionary[str, Desk] = WeakValueDictionary()  # Each lasts while a call uses it.

@@ -61,7 +61,9 @@ def submit(service: Service, job: Job, token: TokenRow, key: str | None, signed:
             session.add(row)
             return row
 
-        return _once(session, JobRow, _Submission(job_id, token.name, key, request), store)
+        stored = _once(session, JobRow, _Submission(job_id, token.name, key, request), store)
+    service.changed.set()
+    return stored
 
 
 def submit_analyses(service: Service, study: Study, token: TokenRow, key: str | None, signed: SignedJob | None) -> str:
@@ -81,7 +83,9 @@ def submit_analyses(service: Service, study: Study, token: TokenRow, key: str | 
                 session.flush()  # The jobs' numbers keep the study's order.
             return row
 
-        return _once(session, StudyRow, submission, store).id
+        stored = _once(session, StudyRow, submission, store)
+    service.changed.set()
+    return stored.id
 
 
 def plan_study(session: Session, service: Service, study: Study, token: TokenRow, origin: Origin) -> dict[str, Plan]:

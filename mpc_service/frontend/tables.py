@@ -8,6 +8,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from mpc_service.contract.wire.views import State, Verdict
 
 Due = Literal["plan", "end", "nothing"]
+QUOTE_WANTED_SECONDS = 60  # A dry run that nobody has asked about for this long is dropped.
 _RUNNING = text("state = 'running'")
 
 

@@ -6,6 +6,7 @@ import re
 import secrets
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import grpc
@@ -20,10 +21,10 @@ from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.validation.plans import check_memory
 from mpc_service.contract.version import VERSION
-from mpc_service.contract.wire.heartbeats import idle_pause_seconds
+from mpc_service.contract.wire.heartbeats import LONG_POLL_SECONDS, idle_pause_seconds
 from mpc_service.contract.wire.links import LINKS, Link
 from mpc_service.contract.wire.outcome import Outcome
-from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Order, Request, Status
+from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Idle, Order, Request, Status
 from parties.node import log
 from parties.node.admission import read_plan
 from parties.node.copier import Copier
@@ -43,6 +44,10 @@ _TROUBLE_SECONDS = 1
 
 _CALL_SECONDS = 20  # The deadline of a call.
 _RECEIVING_SECONDS = 2  # How long one turn waits for requests to be taken in.
+
+# How often an idle node looks whether its owner's commands or page have changed any of these files.
+_WATCH_SECONDS = 0.25
+_WATCHED = ("node.db", "roster.json", "datasets.json", "policy.yaml", "models")
 
 _log = logging.getLogger(__name__)
 
@@ -88,6 +93,7 @@ class Daemon:
         self._replies = Status()  # The replies to the last order, which are kept nowhere else.
         self._quote: Work | None = None
         self._logged: Work | None = None
+        self._watched = [home.path / name for name in _WATCHED]
         self._wake = threading.Event()
         self._receiver = ThreadPoolExecutor(1)
         self._receiving: dict[str, Future[None]] = {}  # By job. There is at most one.
@@ -97,7 +103,7 @@ class Daemon:
         last_trouble: str | None = "starting"
         while True:
             self._forks.check()
-            self._wake.clear()
+            revision = self._revision()
             trouble = self.turn()
             if trouble != last_trouble:
                 if trouble:
@@ -106,6 +112,8 @@ class Daemon:
                     _log.info("Connected to the front end.")
             last_trouble = trouble
             self._clock.wait(self._wake, self._pause_seconds(trouble))
+            if not trouble and self._is_idle():
+                self._wait_for_news(revision)
 
     def close(self) -> None:
         """Stop the workers and give up the port, for a caller that drives `turn` itself."""
@@ -120,6 +128,7 @@ class Daemon:
 
     def turn(self) -> str | None:
         """Call the front end once, and act on its order. Return what went wrong, if anything did."""
+        self._wake.clear()
         try:
             try:
                 if self._home.roster() != self._presence.roster:
@@ -144,6 +153,28 @@ class Daemon:
         if trouble:
             return max(idle_seconds, _TROUBLE_SECONDS)
         return max(idle_seconds, _WORKING_SECONDS) if self._work else idle_seconds
+
+    def _is_idle(self) -> bool:
+        has_replies = self._replies.answers or self._replies.closed
+        return not (self._work or self._quote or self._receiving or has_replies or self._endpoints.has_open)
+
+    def _wait_for_news(self, revision: object) -> None:
+        """Wait in a long poll until the front end wants a call, or this node's own state has left that `revision`.
+
+        If the long poll fails, the next turn says why.
+        """
+        if self._wake.is_set() or self._revision() != revision:
+            return
+        has_ended = threading.Event()
+        call = self._presence.control.Wait.future(Idle(), timeout=2 * LONG_POLL_SECONDS)
+        call.add_done_callback(lambda _: has_ended.set())
+        while not self._clock.wait(has_ended, _WATCH_SECONDS) and self._revision() == revision:
+            self._forks.check()
+        call.cancel()
+
+    def _revision(self) -> object:
+        """Give a value that changes with the node's links, and when any process changes its database or its offers."""
+        return self._presence.links, [_modified(path) for path in self._watched]
 
     def _sync(self) -> None:
         for work in (self._work, self._quote):
@@ -265,3 +296,10 @@ class Daemon:
         starts = range(0, len(body), limits.CHUNK_BYTES)
         chunks = (Chunk(id=work.task.id, data=body[start : start + limits.CHUNK_BYTES]) for start in starts)
         self._presence.control.Report(chunks, timeout=_CALL_SECONDS + len(starts) * 10)
+
+
+def _modified(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None

@@ -28,6 +28,11 @@ class EndpointWorkers:
         self._last_open: set[str] = set()
         self._answers_here: dict[str, bool] = {}
 
+    @property
+    def has_open(self) -> bool:
+        """Whether any endpoint was open when `states` last looked."""
+        return bool(self._last_open)
+
     def states(self) -> list[EndpointState]:
         """Close the endpoints that are over, and say how each stands.
 

@@ -174,7 +174,8 @@ class Deployment(contextlib.ExitStack):
         def are_up():
             assert not any(self.processes[name].poll() for name in names), [self.logged(name) for name in names]
             with contextlib.suppress(UnreachableError):
-                return all(node.seen and node.seen.timestamp() > started for node in self.client.nodes())
+                nodes = [node for node in self.client.nodes() if node.name in names or "frontend" in names]
+                return all(node.seen and node.seen.timestamp() > started for node in nodes)
 
         eventually(are_up, 240)
         return self

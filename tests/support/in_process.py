@@ -24,8 +24,8 @@ class InProcess(contextlib.ExitStack):
         self.service = open_service(front_end, database, settings, clock)
         self.callback(self.service.database.kw["bind"].dispose)
         self.callback(start_control(self.service).stop, grace=None)
-        self._daemons = [Daemon(mock.Mock(), home, None, memory=NODE_MEMORY, clock=clock) for home in nodes]
-        for daemon in self._daemons:
+        self.daemons = [Daemon(mock.Mock(), home, None, memory=NODE_MEMORY, clock=clock) for home in nodes]
+        for daemon in self.daemons:
             self.callback(daemon.close)
         self._scheduler = Scheduler(self.service)
         self._app = make_app(self.service)
@@ -42,7 +42,7 @@ class InProcess(contextlib.ExitStack):
 
     def turn(self):
         """Each node calls the front end once."""
-        assert [daemon.turn() for daemon in self._daemons] == [None] * len(self._daemons)
+        assert [daemon.turn() for daemon in self.daemons] == [None] * len(self.daemons)
 
     def tick(self):
         """The scheduler looks at the jobs once."""

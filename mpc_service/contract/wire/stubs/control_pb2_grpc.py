@@ -39,6 +39,11 @@ class ControlStub:
                 request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Status.SerializeToString,
                 response_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Order.FromString,
                 _registered_method=True)
+        self.Wait = channel.unary_unary(
+                '/mpc.v1.Control/Wait',
+                request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Idle.SerializeToString,
+                response_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Wake.FromString,
+                _registered_method=True)
         self.Report = channel.stream_unary(
                 '/mpc.v1.Control/Report',
                 request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Chunk.SerializeToString,
@@ -66,6 +71,13 @@ class ControlServicer:
 
     def Sync(self, request, context):
         """A node says what it is doing and learns what it should be doing. This is also its heartbeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Wait(self, request, context):
+        """An idle node waits for a reason to call Sync. The answer comes when there is one, or when a heartbeat is due.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,6 +120,11 @@ def add_ControlServicer_to_server(servicer, server):
                     servicer.Sync,
                     request_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Status.FromString,
                     response_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Order.SerializeToString,
+            ),
+            'Wait': grpc.unary_unary_rpc_method_handler(
+                    servicer.Wait,
+                    request_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Idle.FromString,
+                    response_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Wake.SerializeToString,
             ),
             'Report': grpc.stream_unary_rpc_method_handler(
                     servicer.Report,
@@ -157,6 +174,33 @@ class Control:
             '/mpc.v1.Control/Sync',
             mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Status.SerializeToString,
             mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Order.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Wait(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mpc.v1.Control/Wait',
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Idle.SerializeToString,
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_control__pb2.Wake.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,6 +33,8 @@ class ControlStub:
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
     Sync: _grpc.UnaryUnaryMultiCallable[_control_pb2.Status, _control_pb2.Order]
     """A node says what it is doing and learns what it should be doing. This is also its heartbeat."""
+    Wait: _grpc.UnaryUnaryMultiCallable[_control_pb2.Idle, _control_pb2.Wake]
+    """An idle node waits for a reason to call Sync. The answer comes when there is one, or when a heartbeat is due."""
     Report: _grpc.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
     Fetch: _grpc.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]
@@ -51,6 +53,8 @@ class ControlAsyncStub(ControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Sync: _aio.UnaryUnaryMultiCallable[_control_pb2.Status, _control_pb2.Order]  # type: ignore[assignment]
     """A node says what it is doing and learns what it should be doing. This is also its heartbeat."""
+    Wait: _aio.UnaryUnaryMultiCallable[_control_pb2.Idle, _control_pb2.Wake]  # type: ignore[assignment]
+    """An idle node waits for a reason to call Sync. The answer comes when there is one, or when a heartbeat is due."""
     Report: _aio.StreamUnaryMultiCallable[_control_pb2.Chunk, _control_pb2.Taken]  # type: ignore[assignment]
     """A node says how an attempt or a dry run ended. The chunks join up to an Outcome in JSON."""
     Fetch: _aio.UnaryStreamMultiCallable[_control_pb2.Request, _control_pb2.Chunk]  # type: ignore[assignment]
@@ -72,6 +76,14 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Order, _abc.Awaitable[_control_pb2.Order]]:
         """A node says what it is doing and learns what it should be doing. This is also its heartbeat."""
+
+    @_abc_1.abstractmethod
+    def Wait(
+        self,
+        request: _control_pb2.Idle,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.Wake, _abc.Awaitable[_control_pb2.Wake]]:
+        """An idle node waits for a reason to call Sync. The answer comes when there is one, or when a heartbeat is due."""
 
     @_abc_1.abstractmethod
     def Report(
