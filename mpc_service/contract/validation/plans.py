@@ -58,7 +58,7 @@ def needed_parties(plan: Plan) -> list[str]:
 
 def check_memory(plan: Plan, node: str, memory: int) -> None:
     """Raise if the job cannot fit in a node's memory."""
-    needed = _least_bytes(plan, node)
+    needed = least_bytes(plan, node)
     if needed > memory:
         less = " or a shorter model.context" if plan.job.data.text_label else ", smaller batches or fewer features"
         message = (
@@ -68,7 +68,7 @@ def check_memory(plan: Plan, node: str, memory: int) -> None:
         raise JobError(("model", message))
 
 
-def _least_bytes(plan: Plan, node: str) -> int:
+def least_bytes(plan: Plan, node: str) -> int:
     """Give a floor on the memory that a node needs in its role.
 
     An owner holds its own rows, and a holder the pooled table. The whole core also holds a share and an opening of
