@@ -23,7 +23,8 @@ FILLER_BYTES = 2 << 20  # The most that a ping may ask for, to measure a link's 
 
 # gRPC's own resolver waits for a name server even if /etc/hosts has the name. The system's agrees with other programs.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
-os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it logs a line, not in JSON, for each port check.
+# Or it logs a line, not in JSON, for each port check, each member who is away, and each server name with a line.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 # gRPC's own threads send and answer the pings, so a node that is busy computing does not look dead.
 _KEEPALIVE: list[tuple[str, Any]] = [

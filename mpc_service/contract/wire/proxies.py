@@ -76,7 +76,6 @@ def use_proxy(url: str | None) -> None:
         os.environ.update(
             https_proxy=_in_use.secret_url,  # For the download of an encoder.
             no_grpc_proxy="",  # Or gRPC would make exceptions of its own, unknown to `proxy_for`.
-            GRPC_VERBOSITY="NONE",  # Or it logs an error, not in JSON, each time that it dials a member who is away.
         )
 
 
