@@ -86,6 +86,7 @@ nav:
   - For operators:
       - pilot.md
       - operation.md
+      - scale.md
       - containers.md
       - CHANGELOG.md
   - Reference:

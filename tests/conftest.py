@@ -52,15 +52,19 @@ def clusters(node_server, running_clusters, tmp_path_factory):
     """clusters(n) is a running cluster of n parties and a dealer. `Cluster` explains `dealer` and `holders`.
 
     MPC_TEST_ROLES, such as "site0 spare0 spare1", gives the dealer and the holders of every cluster that names none.
+    MPC_TEST_WORKERS, such as "3", likewise gives the workers.
     """
     from support.cluster import Cluster
 
     default_dealer, *default_holders = os.environ.get("MPC_TEST_ROLES", "dealer").split()
 
-    def of(parties, dealer=default_dealer, holders=default_holders):
-        key = parties, dealer, tuple(holders or ())
+    default_workers = tuple(map(int, os.environ.get("MPC_TEST_WORKERS", "").split()))
+
+    def of(parties, dealer=default_dealer, holders=default_holders, workers=default_workers):
+        key = parties, dealer, tuple(holders or ()), workers
         if key not in running_clusters:
-            running_clusters[key] = Cluster(node_server, tmp_path_factory.mktemp("cluster"), parties, dealer, holders)
+            folder = tmp_path_factory.mktemp("cluster")
+            running_clusters[key] = Cluster(node_server, folder, parties, dealer, holders, workers)
         return running_clusters[key]
 
     return of

@@ -37,6 +37,9 @@ _log = logging.getLogger(__name__)
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads for a job's arithmetic.", show_default="the cores that it may use")
 ]
+Workers = Annotated[
+    int, typer.Option(min=1, max=64, metavar="N", help="Processes that share each job's passes over the rows.")
+]
 Memory = Annotated[
     float | None,
     typer.Option(
@@ -80,6 +83,7 @@ def serve(
     context: typer.Context,
     listen: Listen = None,
     threads: Threads = None,
+    workers: Workers = 1,
     memory: Memory = None,
     proxy: ProxyUrl = None,
     home: Path = HOME,
@@ -109,7 +113,7 @@ def serve(
             require_full_install("A party that computes")
         forks = None
         if member.role != "relay":
-            forks = stack.enter_context(start_fork_server(threads, member.input_only, device))
+            forks = stack.enter_context(start_fork_server(threads, member.input_only, device, workers))
         if lifeline:
             exit_when_closed(0)
         stack.enter_context(node_home.lock())

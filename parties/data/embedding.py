@@ -1,6 +1,7 @@
 """Embeds an owner's texts or images. The vectors are cached beside the snapshot, so that each is computed once."""
 
 import contextlib
+import functools
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from mpc_service.contract.levels import fold
 from parties.data.columns import Checker, Column
 from parties.data.images import read_pinned
 from parties.data.snapshot import Snapshot
+from parties.workers import map_in_clear
 
 if TYPE_CHECKING:
     from mpc_service.common.encoders.embedder import Embedder
@@ -112,28 +114,51 @@ def _embed_items(
     """Return each item's vector, from the cache if it is there. One that is blank or cannot be loaded gets NaN."""
     vectors = np.full((len(items.is_blank), feature.width), np.nan, np.float32)
     key = fold(name) + feature.model_dump_json()
-    embedder = None  # It is loaded only if something is not in the cache.
     with _open_cache(snapshot.cache) as cache:
         for code, vector in cache.execute("SELECT code, vector FROM vectors WHERE key = ?", [key]):
             vectors[code] = np.frombuffer(vector, "<f4")
         pending = np.flatnonzero(np.isnan(vectors[:, 0]) & ~items.is_blank)
         # The number of batches follows from the published size, so the progress tells no exact count.
         batches = np.array_split(pending, 1 + snapshot.published.rows // _BATCH_ROWS)
-        for done, batch in enumerate(batches):
-            effort.report(f"{EMBEDDING} {name}", done, len(batches))
-            loaded = {}
-            for code in batch.tolist():
-                with contextlib.suppress(PictureError):
-                    loaded[code] = items.load(code)
-            if not loaded:
-                continue
-            if embedder is None:
-                embedder = load_embedder(feature, effort.threads, effort.device)
-            vectors[list(loaded)] = embedder(list(loaded.values()))
-            records = ((key, code, vectors[code].astype("<f4").tobytes()) for code in loaded)
+        embed = _BatchEmbedder(feature, effort.threads, effort.device)
+        effort.report(f"{EMBEDDING} {name}", 0, len(batches))
+        spread = map_in_clear if len(pending) and effort.device == CPU else map  # A GPU is left to one process.
+        results = spread(embed, (_loaded(items, batch) for batch in batches))
+        for done, embedded in enumerate(results, start=1):
+            for code, vector in embedded.items():
+                vectors[code] = vector
+            records = ((key, code, vectors[code].astype("<f4").tobytes()) for code in embedded)
             cache.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", records)
             cache.commit()
+            if done < len(batches):
+                effort.report(f"{EMBEDDING} {name}", done, len(batches))
     return vectors
+
+
+def _loaded(items: _Items, codes: Index) -> dict[int, Any]:
+    """Load these items, but for those that cannot be."""
+    loaded = {}
+    for code in codes.tolist():
+        with contextlib.suppress(PictureError):
+            loaded[code] = items.load(code)
+    return loaded
+
+
+class _BatchEmbedder:
+    """Embeds loaded items by their codes. Each worker loads the encoder for itself, once it has something to embed."""
+
+    def __init__(self, feature: ResolvedEmbedding, threads: int, device: str) -> None:
+        self._arguments = feature, threads, device
+
+    def __call__(self, loaded: dict[int, Any]) -> dict[int, NDArray[np.float32]]:
+        return dict(zip(loaded, self._embedder(list(loaded.values())), strict=True)) if loaded else {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BatchEmbedder, self._arguments
+
+    @functools.cached_property
+    def _embedder(self) -> "Embedder":
+        return load_embedder(*self._arguments)
 
 
 @contextlib.contextmanager

@@ -21,6 +21,8 @@ from mpc_service.contract.wire.outcome import Failure, Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Progress
 from parties.node.admission import read_plan
 from parties.transport.tunnels import Routes
+from parties.workers.pool import Pool
+from parties.workers.processes import Processes
 
 # The first byte of a worker's message says what it holds.
 _PROGRESS = b"p"
@@ -33,6 +35,7 @@ _FROZEN_SECONDS = 20
 # The fork server sets these, and its workers inherit them.
 _THREADS: ContextVar[int] = ContextVar("threads", default=1)
 _DEVICE: ContextVar[str] = ContextVar("device", default=CPU)
+_WORKERS: ContextVar[int] = ContextVar("workers", default=1)
 
 
 @dataclass(frozen=True)
@@ -70,16 +73,19 @@ class Scoring:
 Task = Attempt | Quote | Auditing | Scoring
 
 
-def start_fork_server(threads: int, input_only: bool = False, device: str = CPU) -> closing[ForkServer]:
+def start_fork_server(
+    threads: int, input_only: bool = False, device: str = CPU, workers: int = 1
+) -> closing[ForkServer]:
     """Start the server from which workers are forked. Call it before this process has threads, locks or connections.
 
     That of an `input_only` party loads neither torch nor the matrix kernel. The server only passes the name of
-    the `device` on. It must never initialise CUDA, or no worker could.
+    the `device` on. It must never initialise CUDA, or no worker could. Each attempt may have so many `workers`.
     """
 
     def prepare() -> None:
         _THREADS.set(threads)
         _DEVICE.set(device)
+        _WORKERS.set(workers)
         if input_only:
             importlib.import_module("parties.node.worker")
             return
@@ -189,6 +195,7 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     from parties.node.worker import attempt_job
 
     start_logging()
+    pool = _pool(pipe) if isinstance(task, Attempt) else None
     exit_when_closed(pipe.fileno())
     progress = Progress(stage="starting")
     pace = Pace(SYSTEM_CLOCK)
@@ -222,10 +229,17 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
         outcome = Outcome()
     else:
         outcome = attempt_job(
-            home, task.job, task.id, task.routes, report, threads=_THREADS.get(), device=_DEVICE.get()
+            home, task.job, task.id, task.routes, report, threads=_THREADS.get(), device=_DEVICE.get(), pool=pool
         )
     sending.acquire()  # It is never released, so that the outcome is the last message.
     pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())
+
+
+def _pool(pipe: Connection) -> Pool:
+    """Make an attempt's pool, while its process has no threads yet. The other workers end when that process does."""
+    if _WORKERS.get() == 1:
+        return Pool()
+    return Pool(_WORKERS.get(), Processes(prepare=pipe.close))
 
 
 def _run_audit(home: Home, task: Auditing, report: Callable[[str, int, int], None]) -> Outcome:

@@ -45,6 +45,8 @@ from parties.node.vault import Vault
 from parties.transport.errors import PeerLostError
 from parties.transport.mesh import Mesh
 from parties.transport.tunnels import Routes
+from parties.workers.hosts import WorkerLostError
+from parties.workers.pool import Pool
 
 CHECKPOINT_ROUNDS = 2000  # Parties count rounds alike, so they save at the same steps without a message.
 
@@ -60,12 +62,16 @@ def attempt_job(
     clock: Clock = SYSTEM_CLOCK,
     threads: int = 1,
     device: str = "cpu",
+    pool: Pool | None = None,
 ) -> Outcome:
     """Make one attempt at an approved job, and return its outcome, which may be a failure.
 
     Only the text of a `ServiceError` leaves the node. That of any other exception may hold a private value, and goes to
-    the log alone. `threads` and `device` are for the owner's work in the clear, such as embedding.
+    the log alone. `threads` and `device` are for the owner's work in the clear, such as embedding. `pool` has any
+    further workers, which share the threads.
     """
+    pool = pool or Pool()
+    effort = EmbeddingOptions(report, max(1, threads // pool.size), device)
     member = home.identity().member
     about = {"job": job, "attempt": attempt}
     who = f"party {member.name}" if member.role == "party" else "the dealer"
@@ -74,7 +80,8 @@ def attempt_job(
     try:
         try:
             request = Requests(home, clock).authorised(job)
-            return _Attempt(home, request, attempt, EmbeddingOptions(report, threads, device), clock).run(routes)
+            with pool.in_use():
+                return _Attempt(home, request, attempt, effort, clock).run(routes, pool)
         except OSError as error:
             raise StorageError(error.strerror) from error
     except PeerLostError as error:
@@ -94,7 +101,7 @@ def attempt_job(
         failure = Failure(
             message=f"At {who}: {error}{hint}".rstrip(".") + ".",
             is_input=isinstance(error, InputError),
-            may_pass=isinstance(error, StorageError),
+            may_pass=isinstance(error, StorageError | WorkerLostError),
         )
     except Exception as error:
         _log.exception("The attempt failed.", extra=about)
@@ -132,7 +139,7 @@ class _Attempt:
         self._usage = Usage()
         self._receipt: Entry | None = None
 
-    def run(self, routes: Routes) -> Outcome:
+    def run(self, routes: Routes, pool: Pool) -> Outcome:
         """Connect to the peers, compute the job's outputs on shares, and release them."""
         plan = self._plan
         topology = self._topology
@@ -140,14 +147,17 @@ class _Attempt:
         started = self._clock.monotonic()
         digest = plan.digest(self._home.roster().members_of(topology.nodes))
         hello = PullRequest(attempt=self._attempt, digest=digest, version=VERSION, checkpoints=self._checkpoints.held)
+        hello.workers = pool.size
         if self._name in topology.signers:
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
-        with Mesh(self._home, topology, hello, routes, plan.matches_ids or opens_stopping_bits(plan)) as mesh:
+        dealer_listens = plan.matches_ids or opens_stopping_bits(plan)
+        with Mesh(self._home, topology, hello, routes, dealer_listens) as mesh:
             session = Session(mesh, plan.needs_all_pairs)
             gifts = Gifts(self._requests, self._request, session, mesh)
             try:
-                shares = self._shares(session, gifts, mesh.resumption)
+                with pool.sharing(session, mesh, self._effort.threads):
+                    shares = self._shares(session, gifts, mesh.resumption)
             except (DisclosureError, AbsentOwnerError):
                 mesh.finish()  # Every other owner in the core must still hear of it.
                 raise

@@ -15,13 +15,14 @@ from parties.engine.permutation import PrivatePermutation
 from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank
 from parties.engine.shared import Shared
+from parties.engine.stays_behind import StaysBehind
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
 
 WORD_PRECISION = 32
 
 
-class SecretBuffer:
+class SecretBuffer(StaysBehind):
     """A writable secret matrix. It keeps shares with no opening, so a cell may be written again."""
 
     def __init__(self, rows: int, width: int, precision: int) -> None:

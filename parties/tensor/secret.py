@@ -64,6 +64,10 @@ class SecretTensor(crypten.CrypTensor):
     def __repr__(self) -> str:
         return f"SecretTensor(shape={self.number.shape})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send another worker the number alone, without any graph of autograd's."""
+        return SecretTensor, (self.number,)
+
     # Shape
 
     def size(self, dim: int | None = None) -> Any:

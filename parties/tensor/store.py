@@ -9,6 +9,7 @@ from parties.engine.inputs import share_rows, share_sum
 from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank, encode
 from parties.engine.shared import Shared
+from parties.engine.stays_behind import StaysBehind
 from parties.engine.storage import MaskedRows
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
@@ -66,7 +67,7 @@ def restore_share(tensor: SecretTensor, saved: Ring | None) -> None:
     tensor.number = Fixed(Shared(session, share), precision, precision)
 
 
-class RowStore:
+class RowStore(StaysBehind):
     """A secret matrix whose rows are ready to be multiplied whenever they are read."""
 
     def __init__(self, rows: int, width: int, precision: int) -> None:

@@ -5,13 +5,15 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Self
 
 import grpc
 
-from mpc_service.common.home import Home
 from mpc_service.contract.errors import ServiceError, required
+from mpc_service.contract.members.identity import Identity, Membership
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest, Resumption
@@ -42,22 +44,38 @@ class Mesh:
     In the core, the reader of each stream dials its writer. There are streams to the dealer only if `dealer_listens`.
     An input-only owner listens on no port: it dials each member of the core, and that call runs in both directions.
 
+    Each further `worker` of an attempt has a mesh of its own, with the peers' workers of its number. Connecting may
+    take `seconds`.
+
     Attributes:
         resumption: Where the job goes on from. All nodes get the same answer.
+        workers: How many workers every member of the core has. Without a dealer there is no work on shares, so it is 1.
+        sent_by_workers: What this node's other workers have sent, which counts as `sent` too.
     """
 
     def __init__(
-        self, home: Home, topology: Topology, request: PullRequest, routes: Routes, dealer_listens: bool = False
+        self,
+        home: Membership,
+        topology: Topology,
+        request: PullRequest,
+        routes: Routes,
+        dealer_listens: bool = False,
+        worker: int = 0,
+        seconds: float | None = None,
     ) -> None:
         roster = home.roster()
         self.topology = topology
         self._identity = home.identity()
+        self._credentials = _Credentials(self._identity, roster)
         self._members = [required(roster.find(name)) for name in topology.nodes]
         self.rank = self._members.index(self._identity.member)
         self.resumption = Resumption()
         self._request = request
-        self._routes = routes
-        self._line = line_of(request.attempt)
+        self.routes = routes
+        self.workers = 1
+        self.sent_by_workers = 0
+        self._line = line_of(request.attempt, worker)
+        self._seconds = seconds or CONNECT_SECONDS
         self._requests = {self.rank: request}
         self._refusal: ServiceError | None = None
         self._inboxes: dict[int, Inbox] = {}
@@ -78,7 +96,7 @@ class Mesh:
         """Connect in both directions. After that, the loss of a node is noticed at once."""
         if self._server:
             self._server.start()
-        seconds = CONNECT_SECONDS + _SECONDS_FOR_EACH_OWNER * len(self._input_only)
+        seconds = self._seconds + _SECONDS_FOR_EACH_OWNER * len(self._input_only)
         deadline = time.monotonic() + seconds
         try:
             if self.rank in self._readers or self.rank in self._input_only:
@@ -90,6 +108,7 @@ class Mesh:
                 if not outbox.is_read.wait(deadline + 6 - time.monotonic()):
                     raise self._refusal or PeerLostError(outbox.peer, f"did not connect to {self._name}")
             self._agree_on_resumption()
+            self._agree_on_workers()
         except BaseException:
             self._close(patiently=False)
             raise
@@ -113,10 +132,33 @@ class Mesh:
             self._undismissed.remove(rank)
             self._outboxes[rank].say_goodbye()
 
+    def for_worker(self, number: int) -> "WorkerLinks":
+        """Describe the links of another worker of this node, which are to the rest of the core alone."""
+        topology = self.topology
+        core = replace(topology, owners=tuple(owner for owner in topology.owners if owner in topology.core))
+        request = PullRequest(attempt=self._request.attempt, digest=self._request.digest, version=self._request.version)
+        return WorkerLinks(self._credentials, core, request.SerializeToString(), self._readers == self._core, number)
+
+    def wait_for_holders(self) -> None:
+        """At a holder, wait until the others have got as far. That is no part of the job's traffic."""
+        holders = range(len(self.topology.holders))
+        others = [rank for rank in holders if rank != self.rank and self.rank in holders]
+        for rank in others:
+            self._send_uncounted(rank, "here", b"1")
+        self.flush()
+        for rank in others:
+            self._inboxes[rank].take("here", 1)
+
+    def check_core(self) -> None:
+        """Raise if a member of the core has hung up. This is for a node that is waiting for something else."""
+        for rank, outbox in self._outboxes.items():
+            if rank in self._core and outbox.ended.is_set():
+                raise PeerLostError(outbox.peer)
+
     @property
     def sent(self) -> int:
         """The bytes of payload sent so far, over all of this node's links."""
-        return sum(outbox.sent for outbox in self._outboxes.values())
+        return self.sent_by_workers + sum(outbox.sent for outbox in self._outboxes.values())
 
     def input_hash(self, rank: int) -> str:
         """Return the SHA-256 of all that an input-only owner has sent to the leader so far. Those two know it."""
@@ -155,8 +197,8 @@ class Mesh:
     def _name(self) -> str:
         return self._identity.member.name
 
-    def _listening(self, home: Home) -> grpc.Server:
-        routes = self._routes
+    def _listening(self, home: Membership) -> grpc.Server:
+        routes = self.routes
         address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
         server = channels.listen(home, address, threads=len(self._members) + 2)
         handlers: dict[str, grpc.RpcMethodHandler] = {  # type: ignore[type-arg]
@@ -185,7 +227,7 @@ class Mesh:
     def _connect(self, rank: int, deadline: float) -> Inbox:
         """Dial a peer until it answers. Until its worker has started, its node hangs up."""
         member = self._members[rank]
-        through = self._routes.through.get(member.name)
+        through = self.routes.through.get(member.name)
         channel = channels.dial(self._identity, member, through, self._line)
         self._channels.append(channel)
         while not self._refusal:
@@ -241,9 +283,29 @@ class Mesh:
         common = set.intersection(*(set(request.checkpoints) for request in requests))
         self.resumption = Resumption(checkpoints=sorted(common), opened=max(request.opened for request in requests))
         for rank in self._input_only if self.rank == 0 else []:
-            self._outboxes[rank].put("resumption", memoryview(self.resumption.SerializeToString()))
-            self._outboxes[rank].sent = 0  # Like the requests, it is no part of the job's traffic.
+            self._send_uncounted(rank, "resumption", self.resumption.SerializeToString())
         self.flush()
+
+    def _agree_on_workers(self) -> None:
+        """Find the least number of workers in the core. Only the dealer has had the requests of all the core."""
+        holders = range(len(self.topology.holders))
+        dealer = len(holders)
+        if not self.topology.dealer:
+            return
+        if self.rank == dealer:
+            self.workers = max(1, min(self._requests[rank].workers for rank in self._core))
+            for rank in holders:
+                if self._requests[rank].workers > 1:
+                    self._send_uncounted(rank, "workers", self.workers.to_bytes(4))
+            self.flush()
+        elif self.rank in holders and self._request.workers > 1:
+            least = int.from_bytes(self._inboxes[dealer].take("workers", 4))
+            self.workers = max(1, min(least, self._request.workers))
+
+    def _send_uncounted(self, rank: int, tag: str, data: bytes) -> None:
+        """Queue a message that, like the requests, is no part of the job's traffic."""
+        self._outboxes[rank].put(tag, memoryview(data))
+        self._outboxes[rank].sent -= len(data)
 
     def _disagreement(self, peer: str, version: str) -> ServiceError:
         if version != self._request.version:
@@ -275,6 +337,41 @@ class Mesh:
                 outbox.end()
             if self._server:
                 self._server.stop(grace=None if patiently else _CLOSING_SECONDS).wait()
+
+
+@dataclass(frozen=True)
+class _Credentials:
+    """The node's identity and roster as an attempt began, for a worker that cannot read the node's folder."""
+
+    own: Identity
+    members: Roster
+
+    def identity(self) -> Identity:
+        return self.own
+
+    def roster(self) -> Roster:
+        return self.members
+
+
+@dataclass(frozen=True)
+class WorkerLinks:
+    """What a worker needs to make its mesh. It holds the node's key."""
+
+    credentials: Membership
+    topology: Topology
+    request: bytes
+    dealer_listens: bool
+    number: int
+
+    @property
+    def line(self) -> str:
+        """The line that the peers call this worker on."""
+        return line_of(PullRequest.FromString(self.request).attempt, self.number)
+
+    def mesh(self, routes: Routes, seconds: float) -> Mesh:
+        """Make the mesh, which may take that long to connect."""
+        request = PullRequest.FromString(self.request)
+        return Mesh(self.credentials, self.topology, request, routes, self.dealer_listens, self.number, seconds)
 
 
 def _when_over(add_callback: Callable[[Callable[[], None]], bool], callback: Callable[[], None]) -> None:

@@ -129,7 +129,7 @@ FAULTS = [
     Fault(
         "sampling: a row that the rules leave out adds its gradient",
         "parties/learning/aggregated/network_gradients.py",
-        "output_gradient * self._is_used[slots, None]",
+        "output_gradient * batch.is_used[:, None]",
         "output_gradient",
         "models/test_noise_in_jobs.py::test_rows_that_the_rules_leave_out_add_nothing_to_a_federated_step",
     ),

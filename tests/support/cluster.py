@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import logging
 import os
 import random
@@ -52,9 +53,14 @@ from parties.node.worker import attempt_job
 from parties.privacy.noise import NoiseSource
 from parties.tensor import SecretTensor, computing, shared_rows
 from parties.transport.mesh import Mesh
+from parties.transport.splicing import Splices
+from parties.transport.switchboard import PROBES, Switchboard, line_address
 from parties.transport.tunnels import Routes
+from parties.workers.pool import Pool
+from parties.workers.processes import Processes
 
 _SEED = os.environ.get("MPC_TEST_SEED", "0")
+_WORKERS = ()  # At a node that has workers: how many, and what starts them.
 
 
 class NodeError(Exception):
@@ -121,7 +127,12 @@ def enrol_with_data(folder, north, south):
 
 
 def routes_of(home):
-    return Routes(home.card().address)
+    return Routes(home.card().address, is_shared=bool(_WORKERS))
+
+
+def own_pool():
+    """A new pool of the workers of the node that calls this."""
+    return Pool(*_WORKERS)
 
 
 def mesh_of(home, attempt="1", dealer_listens=False, topology=None, **request):
@@ -147,7 +158,7 @@ def work(home, plan, attempt="1", report=lambda *_: None):
     """The outcome of a node's own worker, once the node has had the request. The holdout follows from the job's ID."""
     with mock.patch("parties.node.requests.secrets", token_hex=lambda _: f"{plan.id} {home.path.name}"):
         Requests(home).receive(plan.id, plan.model_dump_json())
-    return attempt_job(home, plan.id, attempt, routes_of(home), report)
+    return attempt_job(home, plan.id, attempt, routes_of(home), report, pool=own_pool())
 
 
 def secret(values, precision=20, requires_grad=False):
@@ -194,7 +205,24 @@ def _seeded(seed):
         yield
 
 
-def _serve(pipe, home):
+def small_chunks():
+    """Chunks of 128 rows, so that a small table has some for every worker."""
+    return mock.patch("parties.learning.local.blocks._CHUNK_CELLS", 1)
+
+
+def _take_on_workers(home, count):
+    """Give this node further workers, and the switchboard through which they share its port."""
+    global _WORKERS
+    small_chunks().__enter__()
+    _WORKERS = count, Processes(prepare=lambda: None)
+    Switchboard(home.card().address, *[Splices(999).join] * 2)
+    probes = channels.listen(home, line_address(home.card().address, PROBES), threads=1)
+    probes.start()
+    return probes
+
+
+def _serve(pipe, home, workers):
+    _probes = _take_on_workers(home, workers) if workers else None  # A server stops once nothing refers to it.
     with contextlib.suppress(EOFError):
         while True:
             task, seed = cloudpickle.loads(pipe.recv_bytes())
@@ -226,9 +254,11 @@ class Cluster:
 
     The parties are site0, site1 and so on. `dealer` may be one of them, or None. `holders` are by default all of them
     or, if one deals or they are too many, the first two others. A holder of another name is a party without data.
+    `workers` gives each node in turn that many, and `small_chunks`.
     """
 
-    def __init__(self, server, folder, parties, dealer="dealer", holders=None):
+    def __init__(self, server, folder, parties, dealer="dealer", holders=None, workers=()):
+        self._chunking = small_chunks if workers else contextlib.nullcontext
         self.parties = [f"site{rank}" for rank in range(parties)]
         if not holders and (dealer in self.parties or parties > limits.HOLDERS):
             holders = [party for party in self.parties if party != dealer][:2]
@@ -248,8 +278,8 @@ class Cluster:
         self._enrolled = {path: path.read_bytes() for home in self.homes for path in home.path.iterdir()}
         self._tasks_run = 0  # Since the last reset. Each task has a seed of its own.
         self._pipes = []
-        for home in self.homes:
-            node = server.start(_serve, home)
+        for home, count in zip(self.homes, itertools.cycle(workers or [0])):
+            node = server.start(_serve, home, count)
             self._stack.callback(node.wait)
             self._stack.callback(node.kill)
             self._pipes.append(node.pipe)
@@ -286,9 +316,10 @@ class Cluster:
         attempt = secrets.token_hex(4)
 
         def task(home):
-            with mesh_of(home, attempt, dealer_listens, topology) as mesh:
+            pool = own_pool()
+            with pool.in_use(), mesh_of(home, attempt, dealer_listens, topology, workers=pool.size) as mesh:
                 session = Session(mesh, all_pairs=True)
-                with computing(session):
+                with computing(session), pool.sharing(session, mesh, threads=1):
                     return _shares(program(session))
 
         return self.on_nodes(task)
@@ -393,7 +424,8 @@ class Cluster:
         If the plan stops early, they lie within the dry run's range.
         """
         usages = [outcome.usage for outcome in self.outcomes]
-        quote = dry_run(plan)
+        with self._chunking():
+            quote = dry_run(plan)
         (leader,) = self.at([plan.topology.leader], usages)
         measured = leader.rounds, sum(usage.bytes for usage in usages)
         least = quote.least or quote

@@ -37,7 +37,7 @@ class Owner:
         self.table = CheckedTable(self.plan, "north", snapshot, "secret", None)
         self.texts = own_texts(self.plan, self.table)
         self.sums = LanguageSums(self.plan, self.texts, device, random.Random(0))
-        self.network = self.sums._network
+        self.network = self.sums._terms.value.network
         self.windows = []
         logits = self.network.logits
         self.network.logits = lambda window: self.windows.append(window) or logits(window)

@@ -1,6 +1,5 @@
 """What an analyst sees of jobs that wait their turn, and of one that a node cannot start."""
 
-import socket
 from unittest import mock
 
 import pytest
@@ -13,12 +12,13 @@ from typer.testing import CliRunner
 from mpc_service.cli import jobs as job_commands
 from mpc_service.client import Client, display
 from mpc_service.contract.members.identity import Identity
-from mpc_service.contract.members.roster import Roster, split_address
+from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.wire.stubs.control_pb2 import Progress
 from mpc_service.contract.wire.views import JobStatus
 from mpc_service.frontend.settings import Settings
 from parties.node.daemon import Daemon
 from parties.node.worker import attempt_job
+from parties.transport.probing import ping
 
 
 @pytest.fixture
@@ -86,12 +86,12 @@ def test_a_job_whose_data_has_changed_fails_without_waiting_for_the_other_nodes(
     assert "At party north: its data set 'data' has changed" in status.error.message
 
 
-def test_a_node_takes_up_a_new_roster_while_its_worker_holds_the_port(consortium, homes):
+def test_a_node_takes_up_a_new_roster_during_an_attempt(consortium, homes):
     north = homes[0]
     approved(consortium, consortium.http)
     with mock.patch.object(Daemon, "_start", lambda _, task: mock.Mock(task=task, outcome=None, progress=Progress())):
         consortium.turn()
-    with socket.create_server(split_address(north.card().address)):
-        relay = Identity.create("relay", "relay", "127.0.0.1:1").member
-        north.save_roster(Roster(members=[*north.roster().members, relay]))
+        relay = Identity.create("relay", "relay", "127.0.0.1:1")
+        north.save_roster(Roster(members=[*north.roster().members, relay.member]))
         consortium.turn()  # It asserts that each node has called the front end.
+    assert ping(relay, north.card()).roster == north.roster().fingerprint

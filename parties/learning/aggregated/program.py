@@ -93,6 +93,6 @@ def _training(
 
     shares = federated.known_shares(plan, known, sums)
     if plan.job.data.holdout:  # An outside dealer cannot tell whether training has diverged, so this runs either way.
-        measure = functools.partial(gradients.metric_terms, trained.parameters)
+        measure = functools.partial(gradients.network.metric_terms, trained.parameters)
         shares["metrics"] = noisy_metrics(plan, own.rows, measure, sums, progress)
     return federated.divergence_shares(plan, sums) if trained.has_diverged else shares

@@ -1,6 +1,6 @@
 """A model's values on shares, and its scores for the rows of a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,9 @@ from parties.learning.local.progress import Report
 from parties.learning.local.rows import model_words, stored_layout
 from parties.learning.owners import Asked, Owners
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
-from parties.learning.table.pooled import Outputs, Table, by_length, by_rows
+from parties.learning.table.pooled import Outputs, Table, by_length, by_rows, without_opening
 from parties.tensor import Join, SecretBuffer, SecretTensor, padded, words_known_to_parties
+from parties.workers import map_on_shares
 
 _SCORE_PRECISION = 30
 
@@ -70,13 +71,22 @@ def score(card: Card, values: Outputs, table: Table, report: Report, slots: Inde
     weights = SecretBuffer(rows, 1, 0)
     scores = SecretBuffer(rows, model_shape(card).scores, _SCORE_PRECISION)
     labels = SecretBuffer(rows, table.design.label_width, table.store.precision)
-    for index in by_length(chunks(rows, model_shape(card).widest)):
-        report("scoring", index.start, rows)
-        block = table.read(index if slots is None else slots[index])
-        block_scores = link(model(block.inputs), block.inputs[:, :1])
-        weights[index] = block.weight
+
+    def blocks() -> Iterator[tuple[slice, SecretTensor]]:
+        for index in by_length(chunks(rows, model_shape(card).widest)):
+            block = table.read(index if slots is None else slots[index])
+            weights[index] = block.weight
+            labels[index] = block.label
+            yield index, block.inputs
+
+    def of_block(item: tuple[slice, SecretTensor]) -> tuple[slice, SecretTensor]:
+        index, inputs = item
+        return index, without_opening(link(model(inputs), inputs[:, :1]).at(_SCORE_PRECISION))
+
+    report("scoring", 0, rows)
+    for index, block_scores in map_on_shares(of_block, blocks()):
         scores[index] = block_scores
-        labels[index] = block.label
+        report("scoring", index.stop, rows)
     return Scored(weights[:], scores[:], labels[:])
 
 

@@ -5,6 +5,7 @@ the time at which it enters, which without a start is before all others in its s
 time on is then the sum over those who are at risk at it. The rest, in later strata too, cancel exactly.
 """
 
+from parties.engine.stays_behind import StaysBehind
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import by_rows
 from parties.learning.table.survival import SurvivalTimes, combined_key
@@ -14,7 +15,7 @@ _NOBODY = 2.0**-20  # Added to each number at risk, so that it has a logarithm.
 _HEADROOM = 16  # A step of the curve's logarithm is less than twice this, and there can be one for each row.
 
 
-class RiskSets:
+class RiskSets(StaysBehind):
     """The risk set of each event. Under Efron's rule, the k-th of d tied events counts the tied rows (d - k + 1) / d.
 
     What is given or found for each event is a matrix with a line for each item, in the sorted order.

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Array, Ring, encode
+from parties.engine.stays_behind import StaysBehind
 from parties.engine.tags import Identifiers
 from parties.learning.inputs import Inputs
 from parties.learning.local import (
@@ -134,7 +135,7 @@ class Request(BaseModel):
         return has_path and (self.call.function in ARRAYS or self.call.function in SLOTS)
 
 
-class Site:
+class Site(StaysBehind):
     """One owner's answers in one job. Its random draws follow from `secret`, or else from a fresh one.
 
     An owner outside the core answers before any disclosure limit is checked, so an error could tell what a limit would

@@ -10,6 +10,7 @@ from parties.engine.ring import Ring
 from parties.learning.inputs import Floats, OwnRows
 from parties.learning.local.blocks import chunks, own_block
 from parties.learning.local.either import Block, Terms, clear
+from parties.workers import map_in_clear
 
 Measure = Callable[[Block], Terms]
 
@@ -21,12 +22,14 @@ def own_sums(
 
     Terms are rounded row by row and added exactly, so that no row affects what another adds.
     """
-    words = np.zeros(shape, np.int64)
-    for block, weights in clear_blocks(plan, own, part, sum(shape)):
+
+    def of_block(item: tuple[Block, Floats]) -> Ring:
+        block, weights = item
         lines, terms = map(np.asarray, measure(block))
         rounded = (np.rint(terms * 2.0**precision) * weights[:, None]).astype(np.int64)
-        words += np.einsum("rl,rc->lc", lines.astype(np.int64), rounded)
-    return words
+        return np.asarray(np.einsum("rl,rc->lc", lines.astype(np.int64), rounded))
+
+    return sum(map_in_clear(of_block, clear_blocks(plan, own, part, sum(shape))), np.zeros(shape, np.int64))
 
 
 def clear_blocks(plan: Plan, own: OwnRows | None, part: Part, more_columns: int) -> Iterator[tuple[Block, Floats]]:

@@ -13,6 +13,7 @@ from mpc_service.contract.job.design import SPAN, TICK_BITS
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.layout import Part
 from parties.engine.ring import Ring
+from parties.engine.stays_behind import StaysBehind
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.blocks import VALUE_PRECISION
 from parties.learning.local.factors import all_columns, basis, square_factor
@@ -27,7 +28,7 @@ from parties.tensor import OwnedRowStore, SecretTensor, linear
 SCORING_PRECISION = 24  # Of rows that are only multiplied by coefficients, and need no room for a Gram matrix.
 
 
-class FactoredRows:
+class FactoredRows(StaysBehind):
     """One part of a regression's rows: every owner's slots in their order, and then the shared rows.
 
     Attributes:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.job.design import Design
 from parties.learning.local.blocks import chunks
-from parties.tensor import RowStore, SecretBuffer, SecretTensor, alike
+from parties.tensor import RowStore, SecretBuffer, SecretTensor, alike, linear
+from parties.workers import map_on_shares
 
 Outputs = dict[str, SecretTensor]
 
@@ -61,25 +62,35 @@ def by_rows(
 ) -> list[SecretTensor]:
     """Apply a function that treats each row alone to the same rows of some matrices, and gather its matrices.
 
-    The rows go in chunks. `cost` says how wide the function's work is, in cells a row.
+    The rows go in chunks. `cost` says how wide the function's work is, in cells a row. The chunks are split over
+    the workers, so the function must follow the rules of `workers.pool`.
     """
 
-    def of_chunk(index: slice) -> list[SecretTensor]:
-        return list(function(*(own.read(index) if isinstance(own, RowStore) else own[index] for own in matrices)))
+    def chunk(index: slice) -> list[SecretTensor]:
+        return [own.read(index) if isinstance(own, RowStore) else own[index] for own in matrices]
+
+    def of_chunk(item: tuple[slice, list[SecretTensor]]) -> tuple[slice, list[SecretTensor]]:
+        index, columns = item
+        blocks = list(function(*columns))
+        SecretTensor.settle(blocks)
+        return index, [without_opening(block) for block in blocks]
 
     first = matrices[0]
     rows = first.rows if isinstance(first, RowStore) else len(first)
     runs = chunks(rows, cost)
     if len(runs) == 1:
-        return of_chunk(runs[0])
+        return list(function(*chunk(runs[0])))
     buffers: list[SecretBuffer] = []
-    for index in by_length(runs):
-        blocks = of_chunk(index)
-        SecretTensor.settle(blocks)
+    for index, blocks in map_on_shares(of_chunk, ((index, chunk(index)) for index in by_length(runs))):
         buffers = buffers or [SecretBuffer(rows, block.size(1), block.number.precision) for block in blocks]
         for buffer, block in zip(buffers, blocks, strict=True):
             buffer[index] = block
     return [buffer[:] for buffer in buffers]
+
+
+def without_opening(tensor: SecretTensor) -> SecretTensor:
+    """Keep only a tensor's shares, which are all that a buffer stores, so that a worker sends back no more."""
+    return linear(tensor, np.asarray)
 
 
 def total(terms: Iterator[SecretTensor]) -> SecretTensor:

@@ -24,6 +24,7 @@ from parties.learning.owners import Asked, Owners
 from parties.learning.table.pooled import by_length, total
 from parties.learning.table.shared_rows import SharedRows
 from parties.tensor import SecretTensor
+from parties.workers import map_on_shares
 
 
 @dataclass(frozen=True)
@@ -67,19 +68,20 @@ class Sums:
         """Add the terms of the linked or contributed rows to the sums in `start`."""
         rows = len(self.plan.layout.shared_slots(part))
         runs = by_length(chunks(rows, self.plan.design.width + sum(start.shape)))
-        measured = (measure(Block(*required(self.shared).read(part, index))) for index in runs)
-        return added(measured, start, precision)
+        blocks = (Block(*required(self.shared).read(part, index)) for index in runs)
+        sums = map_on_shares(lambda block: _summed(measure(block), precision), blocks)
+        return total(itertools.chain([start], sums))
 
 
 def added(measured: Iterable[Terms], start: SecretTensor, precision: int) -> SecretTensor:
     """Add the terms of some secret blocks to the sums in `start`."""
+    return total(itertools.chain([start], (_summed(block, precision) for block in measured)))
 
-    def of_block(block: Terms) -> SecretTensor:
-        terms = block.terms if block.terms.number.scale == 0 else block.terms.at(precision)
-        product: SecretTensor = block.lines.at(0).t().matmul(terms)
-        return product.at(precision)
 
-    return total(itertools.chain([start], map(of_block, measured)))
+def _summed(block: Terms, precision: int) -> SecretTensor:
+    terms = block.terms if block.terms.number.scale == 0 else block.terms.at(precision)
+    product: SecretTensor = block.lines.at(0).t().matmul(terms)
+    return product.at(precision)
 
 
 @known.register

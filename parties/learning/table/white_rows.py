@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from mpc_service.contract.errors import required
+from parties.engine.stays_behind import StaysBehind
 from parties.learning.local.blocks import chunks
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, white_precision, whitened_block
@@ -23,7 +24,7 @@ def row_precision(size: int, is_fine: bool) -> int:
     return min(_MOST_PRECISION, max(_LEAST_PRECISION, spare // 2))
 
 
-class WhiteRows:
+class WhiteRows(StaysBehind):
     """The leading columns of the standardised table times `factor`, whose columns' squares add up to at most the size.
 
     An owner's rows are its basis times a small secret matrix, and are never formed. Shared rows are multiplied out.

@@ -4,7 +4,8 @@ A file named after the point, in the folder MPC_TEST_HOLD, is renamed to `held` 
 computes for as many seconds as the file says, and goes on once `held` is gone.
 
 MPC_TEST_SUMS names a file in which every node notes the secure sums that it takes part in. With MPC_TEST_CHAOS, jobs
-are cheap to interrupt and can be compared: see `prepare_for_chaos`.
+are cheap to interrupt and can be compared: see `prepare_for_chaos`. MPC_TEST_SMALL_CHUNKS gives a small table
+chunks enough for several workers.
 """
 
 import functools
@@ -135,6 +136,7 @@ def install():
     after(worker.Site, "answer", "giving")
     after(worker.Mesh, "receive", "taking", when=lambda mesh, rank, tag, size: tag == "rows")
     before(SecureSum, "shared", "summing")
+    before(worker.Pool, "_gather", "gathering")
     after(federated, "_direction", "midway", when=lambda plan, state, gradient, step: 2 * step >= plan.model.steps)
     before(program, "noisy_metrics", "scoring")
     after(holdout, "_ranks", "ranking")  # Between the holdout's two sums.
@@ -145,6 +147,10 @@ def install():
 
 if "MPC_TEST_CHAOS" in os.environ:
     prepare_for_chaos()
+if "MPC_TEST_SMALL_CHUNKS" in os.environ:
+    from parties.learning.local import blocks
+
+    blocks._CHUNK_CELLS = 1
 if "MPC_TEST_SUMS" in os.environ:
     note_sums(Path(os.environ["MPC_TEST_SUMS"]))
 os.register_at_fork(after_in_child=install)  # First in the fork server.

@@ -37,6 +37,7 @@ class PullRequest(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
     OPENED_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """SHA-256 of the plan and the members. The call is refused unless both ends agree."""
     attempt: _builtins.str
@@ -44,6 +45,8 @@ class PullRequest(_message.Message):
     version: _builtins.str
     opened: _builtins.int
     """How far the caller may have opened the job's noisy sums. All resume after the furthest."""
+    workers: _builtins.int
+    """How many workers the caller has. If it has several, the dealer tells it the least of the core."""
     @_builtins.property
     def checkpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The checkpoints that the caller holds. All resume from the latest that every party has."""
@@ -56,10 +59,11 @@ class PullRequest(_message.Message):
         version: _builtins.str = ...,
         checkpoints: _abc.Iterable[_builtins.str] | None = ...,
         opened: _builtins.int = ...,
+        workers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checkpoints", b"checkpoints", "digest", b"digest", "opened", b"opened", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checkpoints", b"checkpoints", "digest", b"digest", "opened", b"opened", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
