@@ -5,6 +5,7 @@ It ends with status 1 if a fit differs from the plaintext one. The jobs on publi
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -15,10 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import statsmodels.api as sm
 from jobs import finished, markdown, timed
 from links import DistantConsortium
 from memory import peak_memory
+from pyarrow import csv, parquet
 from rich.console import Console
 from statsmodels.duration.hazard_regression import PHReg
 
@@ -28,6 +31,7 @@ from mpc_service.local import LocalConsortium
 
 PARTIES = ["north", "south"]
 BEFORE_THE_JOIN = ("starting", "reading", "linking")
+BATCH_ROWS = 200_000
 SLOW_LINK = 0.04, 100  # The round trip in seconds, and Mbit/s.
 CREDIT_LABEL = {"column": "default.payment.next.month", "type": "binary", "negative": [0], "positive": [1]}
 
@@ -130,6 +134,58 @@ def wide(folder, options):
         yield large_fit(f"{kind.title()}, {options.rows:,} x 50", target, done, fit.params, fit.bse, plain, fit.llf)
 
 
+def tall_batches(rows, rank):
+    """One owner's rows, a batch at a time and the same in every call. One column has heavy tails, and one is rare."""
+    slopes = np.random.default_rng(0).normal(0, 0.02, 20)
+    for start in range(0, rows, BATCH_ROWS):
+        count = min(BATCH_ROWS, rows - start)
+        random = np.random.default_rng([rank, start])
+        inputs = numbers(random, count, "x", 20)
+        inputs["x0"] = (50 + 5 * random.standard_t(3, count)).round(3)
+        inputs["x1"] = 50 + 25.0 * (random.random(count) < 1e-4)
+        inputs["x2"] = (inputs.x2 + 5 * rank).round(3)
+        signal = (inputs - 50) @ slopes - 0.5 + random.logistic(size=count)
+        yield inputs.assign(y=(signal > 0) * 1)
+
+
+def fit_in_batches(rows):
+    """Newton's method on statsmodels' derivatives of each batch. Gives the estimates, their errors and the maximum."""
+    first = next(tall_batches(rows, 0))
+    parameters = sm.Logit(first.y, sm.add_constant(first.drop(columns="y"))).fit(disp=0).params
+    while True:
+        value, score, hessian = 0, 0, 0
+        for batch in itertools.chain(tall_batches(rows, 0), tall_batches(rows, 1)):
+            inputs = np.column_stack([np.ones(len(batch)), batch.drop(columns="y")])
+            model = sm.Logit(batch.y.to_numpy(), inputs, hasconst=True, check_rank=False)
+            value += model.loglike(parameters.to_numpy())
+            score += model.score(parameters.to_numpy())
+            hessian += model.hessian(parameters.to_numpy())
+        step = np.linalg.solve(-hessian, score)
+        parameters += step
+        if score @ step < 1e-6:
+            return parameters, pd.Series(np.sqrt(np.diag(np.linalg.inv(-hessian))), parameters.index), value
+
+
+def tall(folder, options):
+    """Logistic regression on 20 columns, from one CSV and one Parquet file. No process here holds a whole table."""
+    rows = options.tall_rows // 2
+    files = [folder / "north.csv", folder / "south.parquet"]
+    schema = pa.Schema.from_pandas(next(tall_batches(1, 0)), preserve_index=False)
+    for rank, open_writer in enumerate([csv.CSVWriter, parquet.ParquetWriter]):
+        with open_writer(files[rank], schema) as writer:
+            for batch in tall_batches(rows, rank):
+                writer.write_table(pa.Table.from_pandas(batch, schema))
+    done = run(folder, files, {"label": {"column": "y", "type": "binary"}}, "logistic")
+    parameters, errors, log_likelihood = fit_in_batches(rows)
+    found = (
+        f"{traffic(done.result.cost)}; {done.reading:.0f} s to read and {done.whole:.0f} s for the job; "
+        f"{done.memory / 1e9:.2f} GB a node; "
+        f"{compared(done.result, parameters, errors)}; "
+        f"log-likelihood off by {abs(done.result.model.log_likelihood - log_likelihood):.1g}"
+    )
+    yield f"Logistic, {2 * rows:,} x 20", "4 GB a node, and time in proportion to the rows", found, ""
+
+
 def cox(folder, options):
     """Cox regression on 20 columns, with ten years of times in days."""
     random = np.random.default_rng(0)
@@ -217,9 +273,10 @@ def link(folder, options):
 
 
 def main():
-    cases = {"wide": wide, "public": public, "cox": cox, "quantiles": quantiles, "link": link}
+    cases = {"wide": wide, "tall": tall, "public": public, "cox": cox, "quantiles": quantiles, "link": link}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="Of the widest tables. Cox's has a tenth.")
+    parser.add_argument("--tall-rows", type=int, default=2_000_000, help="20,000,000 need 20 GB of disk.")
     parser.add_argument("--cases", choices=cases, nargs="+", default=cases)
     parser.add_argument("--data", type=Path, default=os.environ.get("MPC_TEST_DATA"))
     options = parser.parse_args()

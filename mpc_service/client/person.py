@@ -13,6 +13,7 @@ from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.dates import respell_dates
 from mpc_service.common.reading.settings import Conversion
 from mpc_service.common.reading.source import Source
+from mpc_service.common.reading.spooled_columns import Columns
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
@@ -40,7 +41,7 @@ def digests_of(plan: Plan, person: Mapping[str, Any]) -> NDArray[np.int64]:
 
 def _as_date(name: str, cells: Cells) -> Cells:
     """Read a date as an owner's node does. Misread, it would look like a person who is not there."""
-    source = Source({name: cells}, cells.lines, conversions={name: Conversion(type="date")})
+    source = Source(Columns({name: cells}), cells.lines, conversions={name: Conversion(type="date")})
     try:
         respell_dates(source, None)
     except DataError:

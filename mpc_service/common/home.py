@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
@@ -63,13 +64,13 @@ class Home:
         self.write("roster.json", roster.model_dump_json(indent=2).encode())
         self._export_certificate()
 
-    def write(self, name: str, content: bytes) -> None:
-        """Write a file atomically: it is replaced whole, or left as it was."""
+    def write(self, name: str, content: bytes | Iterable[bytes]) -> None:
+        """Write a file atomically: it is replaced whole, or left as it was. The content may come in pieces."""
         target = self.reserve(name)
         descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".")
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(descriptor)
             Path(draft).replace(target)

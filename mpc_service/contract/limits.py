@@ -11,8 +11,13 @@ ID_COLUMNS = 8  # The columns of an ID. Approximate matching has a match key for
 DISTINCT_PARTIES = 16  # The parties of a job that counts each person once. It matches every two of their tables.
 COUNT = 1_000_000  # The top of a Poisson label's range.
 
+# A large job passes ROWS or CELLS. `validation.large_jobs` says which jobs may, and why none of their sums overflows.
+LARGE_ROWS = 30_000_000  # The rows of such a job, and of a table that is read a column at a time.
+LARGE_CELLS = 2**30  # Rows times columns in either. A party keeps its cells on the disk.
+
 # An owner's files.
-FILE_BYTES = 2 << 30  # A table's file, both compressed and uncompressed.
+FILE_BYTES = 2 << 30  # A table's file, both compressed and uncompressed, and one column of a large file.
+LARGE_FILE_BYTES = 16 << 30  # A file that is read a column at a time: Parquet, or delimited text without gzip.
 WORKBOOK_BYTES = 256 << 20  # An uncompressed workbook, whose strings are all held in memory at once.
 SHEET_CELLS = 100_000_000  # The rows times the columns that a sheet's values span. This is calamine's own limit.
 CELL_CHARACTERS = 1 << 17  # The characters in one value. Python's csv module has the same limit.

@@ -17,6 +17,7 @@ from mpc_service.common.reading.options import FORMATS, reads_a_table
 from mpc_service.common.reading.reader import read_source
 from mpc_service.common.reading.settings import Settings, read_yaml
 from mpc_service.common.reading.source import Source
+from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.members.roster import NAME_PATTERN
@@ -173,7 +174,8 @@ def _offer(
 def _read(home: Home, settings: Settings, handling: TableOptions, skips_absent: bool = False) -> tuple[Source, Draft]:
     """Read a table and draft its schema. An error names the party and the file."""
     try:
-        source = read_source(settings, skips_absent)
+        with spooling_in(home.path):
+            source = read_source(settings, skips_absent)
         pin_images(source, settings, handling.images)
         return source, draft_table(source)
     except DataError as error:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
+from mpc_service.common.spool import Spool
 from mpc_service.contract.errors import DataError, required
 from mpc_service.contract.job.declarations import (
     PARTY,
@@ -87,6 +88,7 @@ class CheckedTable:
         derived = self._data.derived_columns
         self._own_columns |= {fold(name) for name, own in derived.items() if fold(own.columns[0]) in self._own_columns}
         self._enforced_count = 0 if plan.job.privacy else enforced_count
+        self._spool = Spool() if plan.is_large else None
         self._faults: list[DataError] = []
         self._is_fatal = False  # Whether a fault cannot wait for the disclosure limits.
         self._faulty = np.zeros(len(snapshot), bool)
@@ -406,6 +408,7 @@ class CheckedTable:
             imputes=self._data.incomplete == "impute",
             for_statistics=bool(self._plan.job.statistics),
             on_fault=on_misfit if derived else self._on_fault,
+            spool=self._spool,
         )
 
     def _feature(self, name: str, feature: EncodedFeature) -> Column:

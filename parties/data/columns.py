@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
-from mpc_service.common.reading.source import Values
+from mpc_service.common.reading.spooled_columns import Values
+from mpc_service.common.spool import Spool, Spooled
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.job.design import TICK_BITS, Survival, bin_edges
 from mpc_service.contract.job.resolved import ResolvedArray, ResolvedCategory, ResolvedNumber, ResolvedSurvivalLabel
@@ -29,6 +31,25 @@ class Column(NamedTuple):
         """Give the column with NaN for all inputs of a missing value, so that it is not taken for a reference level."""
         return self._replace(raw=lambda rows: np.where(self.missing[rows, None], np.nan, self.raw(rows)))
 
+    def in_order(self, rows: Index, spool: Spool) -> Callable[[slice], Floats]:
+        """Return the function that gives the inputs of a run of `rows`. Spooled numbers are copied in that order."""
+        raw = self.raw
+        if isinstance(raw, SpooledNumbers):
+            return spool.keep(raw(rows)).__getitem__
+        return lambda run: raw(rows[run])
+
+
+@dataclass(frozen=True)
+class SpooledNumbers:
+    """The inputs of a number in a large job, which wait in a spool. They are quick to read only for nearby rows."""
+
+    values: Spooled
+
+    def __call__(self, rows: Index) -> Floats:
+        """Return the inputs of the given rows, as `Column.raw` does."""
+        first = int(rows.min(initial=len(self.values)))
+        return np.asarray(self.values[first : int(rows.max(initial=-1)) + 1][rows - first, None])
+
 
 class Checker(NamedTuple):
     """Checks the column `name` as one type or another, and returns it as a `Column`."""
@@ -39,6 +60,7 @@ class Checker(NamedTuple):
     imputes: bool  # Whether missing values are imputed, so that a category has a level for them.
     for_statistics: bool  # Whether the job works out statistics, and fits no model.
     on_fault: FaultHandler
+    spool: Spool | None = None  # Where a large job's numbers are kept.
 
     def number(self, cells: Cells, feature: ResolvedNumber) -> Column:
         """Clamp numbers to their range, and then bin them or take their logarithms if the job says so."""
@@ -55,6 +77,8 @@ class Checker(NamedTuple):
             np.log(values, out=values)
         elif self.for_statistics:
             changed["rounded"] = (values != 0) & (np.abs(values) < FAINT * (high - low))
+        if self.spool:
+            return Column(is_missing, changed, SpooledNumbers(self.spool.keep(values)))
         return Column(is_missing, changed, lambda rows: values[rows, None])
 
     def category(self, cells: Cells, feature: ResolvedCategory) -> Column:

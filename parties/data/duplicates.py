@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
-from mpc_service.common.reading.source import Values
+from mpc_service.common.reading.spooled_columns import Values
 from mpc_service.contract.job.schema import Schema
 from parties.data.images import content_of
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpc_service.common.devices import CPU
 from mpc_service.common.encoders.pictures import PictureError
 from mpc_service.common.reading.cells import Cells, Flags, Index
-from mpc_service.common.reading.source import Values
+from mpc_service.common.reading.spooled_columns import Values
 from mpc_service.contract.errors import DataError, ServiceError, required
 from mpc_service.contract.job.encoders import EMBEDDING, is_image_shape
 from mpc_service.contract.job.resolved import ResolvedEmbedding

@@ -2,10 +2,12 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
 from mpc_service.common.reading.cells import Index
+from mpc_service.common.spool import Spool
 from mpc_service.contract.errors import DataError, required
 from mpc_service.contract.job.design import SPAN, Group
 from mpc_service.contract.plan.changes import counted_changes
@@ -100,7 +102,6 @@ class _EncodedRows:
     """
 
     def __init__(self, plan: Plan, table: CheckedTable, order: Index) -> None:
-        self._table = table
         self._design = plan.design
         self._encoding = _Encoding(plan.design.groups, plan.design.unscaled_label_width)
         self._factors = plan.design.factor_columns
@@ -110,6 +111,8 @@ class _EncodedRows:
         holdout = usable & table.held
         self.slots: dict[str, Index] = {}  # The row in each slot of a part. A number past the table's rows is padding.
         self._weights: dict[str, Floats] = {}
+        self._columns: dict[str, list[Callable[[slice], Floats]]] = {}  # Each gives its raw inputs for some slots.
+        spool = Spool()
         for part, is_in in (("training", training), ("holdout", holdout)):
             weights = is_in.astype(np.float64)
             if privacy and table.groups is not None:
@@ -119,6 +122,9 @@ class _EncodedRows:
             weights = np.pad(weights, (0, len(order) - len(weights)))
             self.slots[part] = order if privacy else order[weights[order] > 0]
             self._weights[part] = weights[self.slots[part]]
+            # Padding borrows a row's values, with a weight of 0.
+            rows = self.slots[part] % len(usable) if privacy else self.slots[part]
+            self._columns[part] = [column.in_order(rows, spool) for column in (table.features | table.label).values()]
 
     def weights(self, part: Part, index: slice) -> Floats:
         """Return the weights of some slots of a part: 0 if unused, and below 1 if a unit has too many rows."""
@@ -126,8 +132,8 @@ class _EncodedRows:
 
     def encoded(self, part: Part, index: slice) -> Floats:
         """Return the encoded inputs, interactions and label of the same slots."""
-        rows = self.slots[part][index] % len(self._table.usable)  # Padding borrows a row's values, with a weight of 0.
-        values = self._table.raw(rows)
+        no_columns = np.zeros((len(self.slots[part][index]), 0))
+        values = np.concatenate([no_columns, *(column(index) for column in self._columns[part])], axis=1)
         if self._factors.size:
             products = values[:, self._factors[0]] * values[:, self._factors[1]]
             main_effects = values.shape[1] - self._design.label_width

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells
-from mpc_service.common.reading.source import Values
+from mpc_service.common.reading.spooled_columns import Values
 from mpc_service.contract.levels import fold
 from parties.data.snapshot import Snapshot
 

@@ -49,7 +49,8 @@ def doubts_about(source: Source, name: str, cells: Cells, column: Column) -> Ite
         options = ("--missing COLUMN=CODE", "--missing CODE")
         yield Doubt("marks", name, what, options, evidence, tuple(column.missing), has_private_codes=False)
     if column.type == "number":
-        yield from _missing_codes(name, source.unscaled.get(name, cells))
+        unscaled = source.unscaled.get(name)
+        yield from _missing_codes(name, unscaled if isinstance(unscaled, Cells) else cells)
     if column.type == "number" and not conversion.type:
         yield from _not_quantities(name, cells)
     if column.type in ("category", "text") and not conversion.type and not column.verbatim:

@@ -45,6 +45,8 @@ def fixed_size_holdout(usable: Flags, groups: Index | None, share: float, secret
 
     With `groups`, whole groups are taken in a random order, for as long as they fit in that share.
     """
+    if not share:
+        return np.zeros(len(usable), bool)
     units = np.arange(len(usable)) if groups is None else groups
     order = shuffled(int(units.max()) + 1, secret)
     unit_sizes = np.bincount(units, usable)

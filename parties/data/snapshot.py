@@ -1,4 +1,9 @@
-"""Stores a table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice."""
+"""Stores a table as a party keeps it: an Arrow file of what was read, so that no guess is ever made twice.
+
+Format 1 is one Arrow file. A table that is too large to be held whole has format 2: an Arrow file for each column, one
+after another, and then one without rows that names the columns and says where each starts. Any other table keeps
+format 1, so that its fingerprint is the same in every release, as the ledger of privacy budgets needs.
+"""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +15,9 @@ from pyarrow import feather
 from pydantic import BaseModel
 
 from mpc_service.common.reading.cells import Cells, Flags, Index
-from mpc_service.common.reading.source import Source, Values
+from mpc_service.common.reading.source import Source
+from mpc_service.common.reading.spooled_columns import Values
+from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.levels import fold
@@ -18,7 +25,8 @@ from parties.data.draft import draft_schema
 from parties.data.duplicates import Duplicates, repeats, types_of
 from parties.data.images import without_pins
 
-_FORMAT = {b"format": b"1"}
+_WHOLE = b"1"
+_BY_COLUMNS = b"2"
 
 
 class TableOptions(BaseModel):
@@ -28,27 +36,54 @@ class TableOptions(BaseModel):
     duplicates: Duplicates = "keep"
 
 
-def serialise_snapshot(source: Source, duplicates: Duplicates = "keep") -> bytes:
-    """Serialise a table as the content of a snapshot's file.
+def serialise_snapshot(source: Source, duplicates: Duplicates = "keep") -> Iterator[bytes]:
+    """Serialise a table as the pieces of a snapshot's file.
 
-    The first field has the rows' lines. A column of cells is stored as a dictionary of spellings, each with its number.
     The setting for duplicates is stored too, so that an approval of the snapshot is for those very rows.
     """
-    metadata = dict(_FORMAT)
+    is_large = _is_large(source)
+    metadata = {b"format": _BY_COLUMNS if is_large else _WHOLE}
     if duplicates != "keep":
         metadata[b"duplicates"] = json.dumps([duplicates, types_of(draft_schema(source))]).encode()
-    fields = [pa.field("", pa.int64())]
-    arrays = [pa.array(source.lines)]
+    if not is_large:
+        yield _arrow_file(list(_stored_columns(source)), metadata)
+        return
+    fields = []
+    edges = [0]
+    for field, array in _stored_columns(source):
+        piece = _arrow_file([(field, array)], {})
+        fields.append(field)
+        edges.append(edges[-1] + len(piece))
+        yield piece
+    sink = pa.BufferOutputStream()
+    pa.ipc.new_file(sink, pa.schema(fields, metadata | {b"edges": json.dumps(edges).encode()})).close()
+    yield bytes(sink.getvalue())
+
+
+def _is_large(source: Source) -> bool:
+    rows = len(source.lines)
+    if rows > limits.ROWS or rows * len(source.columns) > limits.CELLS:
+        return True
+    text_bytes = sum(cells.spellings.nbytes - 8 * len(cells.spellings) for _, cells in source.single_columns())
+    return bool(text_bytes > limits.FILE_BYTES)
+
+
+def _stored_columns(source: Source) -> Iterator[tuple[pa.Field, pa.Array]]:
+    """Yield the rows' lines, and then each column. One of cells is a dictionary of spellings, each with its number."""
+    yield pa.field("", pa.int64()), pa.array(source.lines)
     for name, column in source.columns.items():
         if isinstance(column, Cells):
             spellings = pa.StructArray.from_arrays([column.spellings, pa.array(column.numbers)], ["text", "number"])
-            arrays.append(pa.DictionaryArray.from_arrays(column.codes, spellings))
-            fields.append(pa.field(name, arrays[-1].type))
+            array = pa.DictionaryArray.from_arrays(column.codes, spellings)
+            yield pa.field(name, array.type), array
         else:
             flat = column.astype(column.dtype.newbyteorder("="), copy=False).reshape(-1)
-            arrays.append(pa.FixedSizeListArray.from_arrays(flat, column[0].size))
-            fields.append(pa.field(name, arrays[-1].type, metadata={"shape": json.dumps(column.shape[1:])}))
-    table = pa.table(arrays, pa.schema(fields, metadata))
+            array = pa.FixedSizeListArray.from_arrays(flat, column[0].size)
+            yield pa.field(name, array.type, metadata={"shape": json.dumps(column.shape[1:])}), array
+
+
+def _arrow_file(columns: list[tuple[pa.Field, pa.Array]], metadata: dict[bytes, bytes]) -> bytes:
+    table = pa.table([array for _, array in columns], pa.schema([field for field, _ in columns], metadata))
     sink = pa.BufferOutputStream()
     feather.write_feather(table, sink, compression="lz4", chunksize=len(table))
     return bytes(sink.getvalue())
@@ -66,8 +101,9 @@ class Snapshot:
         self.cache = cache  # The database of its texts' and images' embeddings.
         self._file = pa.OSFile(str(path))
         self._schema = pa.ipc.open_file(self._file).schema
-        if not _FORMAT.items() <= self._schema.metadata.items():
+        if self._schema.metadata.get(b"format") not in (_WHOLE, _BY_COLUMNS):
             raise ServiceError("its data was stored by a later release; run that release")
+        self._edges: list[int] = json.loads(self._schema.metadata.get(b"edges", "[]"))
         names = set(map(fold, published.columns))
         self._places = {
             fold(name): place for place, name in enumerate(self._schema.names) if place and fold(name) in names
@@ -117,5 +153,9 @@ class Snapshot:
         return cells
 
     def _read(self, place: int) -> pa.Array:
-        options = pa.ipc.IpcReadOptions(included_fields=[place], use_threads=False)
-        return pa.ipc.open_file(self._file, options=options).get_batch(0).column(0)
+        file = self._file
+        if self._edges:
+            start, end = self._edges[place : place + 2]
+            file = pa.py_buffer(file.read_at(end - start, start))
+        options = pa.ipc.IpcReadOptions(included_fields=[0 if self._edges else place], use_threads=False)
+        return pa.ipc.open_file(file, options=options).get_batch(0).column(0)

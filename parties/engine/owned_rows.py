@@ -9,12 +9,16 @@ The share of an owner that is a party is all of q. The rows of any other owner a
 fresh shares.
 """
 
+import bisect
+import copy
 import functools
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from mpc_service.common.spool import Spool, Spooled
 from parties.engine.arithmetic import open_masked
 from parties.engine.inputs import delivered
 from parties.engine.matmul import matmul
@@ -39,7 +43,7 @@ class _Known(NamedTuple):
 class _Piece(NamedTuple):
     owner: int
     rank: int  # The owner's.
-    rows: slice  # Among all owners' rows.
+    rows: slice  # Among the rows that the product is over.
     known: _Known
 
 
@@ -47,6 +51,7 @@ class OwnedRows:
     """The owners' private rows, stacked in their order.
 
     The products are exact modulo 2^64. Where a result has one part for each owner, that runs along its first axis.
+    The masked rows that a party receives are kept in a spool, so they need not fit its memory.
     """
 
     def __init__(self, session: Session, private: Private) -> None:
@@ -62,11 +67,24 @@ class OwnedRows:
         self._items = delivered(session, private)
         streams = [Stream(stream.key()) for stream in session.streams]
         self._streams = dict(enumerate(streams)) if session.is_dealer else {session.rank: streams[0]}
-        self._received: dict[int, Ring] = {}  # By the owner's rank: a party's masked rows, or a share of the dealer's.
+        self._firsts = list(itertools.accumulate(private.counts, initial=0))  # Each owner's first row, and the end.
+        self._run = slice(0, self._firsts[-1])  # The stacked rows that products are over,
+        self._owners = slice(0, len(private.counts))  # and their owners.
+        self._spool = Spool()
+        self._received: dict[int, Spooled] = {}  # By the owner's rank: its masked rows, or a share of the dealer's.
         if session.is_party:
             self._input_from_parties()
         if session.topology.dealer_is_owner:
             self._input_from_dealer()
+
+    def part(self, run: slice) -> Self:
+        """Give a run of the stacked rows, under the masks that they have. Its sums add up to those of the whole."""
+        part = copy.copy(self)
+        part._run = run
+        if run != self._run:
+            first = bisect.bisect_right(self._firsts, run.start) - 1
+            part._owners = slice(first, bisect.bisect_left(self._firsts, run.stop))
+        return part
 
     def times(self, matrices: Shared) -> Shared:
         """Multiply each owner's rows by that owner's matrix. With n elements in the result:
@@ -75,7 +93,7 @@ class OwnedRows:
         """
         session = self._session
         (opening,) = open_masked(matrices)
-        product = np.zeros((sum(self._counts), matrices.shape[2]), np.int64)
+        product = np.zeros((self._run.stop - self._run.start, matrices.shape[2]), np.int64)
         for owner, _, rows, known in self._pieces():
             if session.is_dealer:
                 product[rows] = matmul(combine(known.mask_parts), opening.mask[owner])
@@ -100,7 +118,7 @@ class OwnedRows:
                 sums[owner] -= matmul(known.masked.T, opening.mask[rows])
             if known.share is not None:
                 sums[owner] += matmul(known.share.T, opening.masked[rows])
-        return self._with_dealt(sums)
+        return self._by_owner_with_dealt(sums)
 
     def doubled_grams(self, weights: Shared) -> Shared:
         """Compute 2 q' diag(w) q over each owner's rows, for each column w of the weights.
@@ -121,7 +139,7 @@ class OwnedRows:
                 sums[piece.owner, column] += self._public_gram(piece, opening.masked[piece.rows, column, None])
         if not session.topology.all_hold_shares:
             session.end_round()
-        return self._with_dealt(sums).linear(lambda share: share + share.swapaxes(2, 3))
+        return self._by_owner_with_dealt(sums).linear(lambda share: share + share.swapaxes(2, 3))
 
     def _mask_gram(self, piece: _Piece, weight_mask: Ring) -> Ring | int:
         """Give this node's term of q'bq = X'bX - 2 X'(bA) + A'bA. The dealer deals bA, unless X is 0."""
@@ -161,7 +179,7 @@ class OwnedRows:
         session = self._session
         counts = [self._count_at.get(rank, 0) for rank in range(session.parties)]
         others = [rank for rank in range(session.parties) if rank != session.rank]
-        self._received |= {rank: np.zeros((counts[rank], self._width), np.int64) for rank in others}
+        self._received |= {rank: self._spool.zeros((counts[rank], self._width), np.int64) for rank in others}
         step = max(1, _SENT_CELLS // self._width)
         rounds = [
             [slice(min(start, count), min(start + step, count)) for count in counts]
@@ -185,8 +203,8 @@ class OwnedRows:
             self._streams[dealer] = Stream(session.streams[0].key())
         count = self._count_at[dealer]
         if session.rank == 1:
-            self._received[dealer] = np.zeros((count, self._width), np.int64)
-        for run in session.alike(self._runs(count), lambda run: run.stop - run.start):
+            self._received[dealer] = self._spool.zeros((count, self._width), np.int64)
+        for run in session.alike(self._runs(0, count), lambda run: run.stop - run.start):
             shape = (run.stop - run.start, self._width)
             second_part = session.pass_on("deal", functools.partial(self._second_part, run), shape, dealer, [1])
             if session.rank == 1:
@@ -201,16 +219,25 @@ class OwnedRows:
         dealt = session.deal(own_term.view, own_term.shape)
         return Shared(session, blank(own_term.shape) if session.is_dealer else own_term + dealt)
 
-    def _runs(self, count: int) -> list[slice]:
-        """Cut an owner's rows into runs that stay in the processor's cache."""
+    def _by_owner_with_dealt(self, own_terms: Ring) -> Shared:
+        """Do so for sums by owner. Those of an owner who has none of these rows are 0, and nothing is dealt."""
+        around = [(self._owners.start, len(own_terms) - self._owners.stop)] + [(0, 0)] * (own_terms.ndim - 1)
+        return self._with_dealt(own_terms[self._owners]).linear(lambda share: np.pad(share, around))
+
+    def _runs(self, first: int, end: int) -> list[slice]:
+        """Cut some of an owner's rows into runs that stay in the processor's cache."""
         step = max(16, _CACHED_CELLS // self._width)
-        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        return [slice(start, min(start + step, end)) for start in range(first, end, step)]
 
     def _pieces(self) -> Iterator[_Piece]:
         session = self._session
-        runs = [(owner, run) for owner, count in enumerate(self._counts) for run in self._runs(count)]
+        runs = [
+            (owner, run)
+            for owner, (first, end) in enumerate(itertools.pairwise(self._firsts))
+            for run in self._runs(max(first, self._run.start) - first, min(end, self._run.stop) - first)
+        ]
         for owner, run in session.alike(runs, lambda item: (item[0], item[1].stop - item[1].start)):
-            first = sum(self._counts[:owner])
+            first = self._firsts[owner] - self._run.start
             rank = session.topology.owner_ranks[owner]
             if rank < session.parties:
                 known = self._of_party(rank, run)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from mpc_service.contract.plan.plan import FORMAT, Plan
 from mpc_service.contract.plan.texts import owner_bytes, owner_operations
 from mpc_service.contract.tasks.additions import opens_stopping_bits
-from mpc_service.contract.validation.plans import WORKER_BYTES
+from mpc_service.contract.validation.plans import WORKER_BYTES, own_table_words
 from mpc_service.contract.wire.outcome import DryRun
 from parties.engine.aggregation import SecureSum
 from parties.engine.cost_model import CountingSession
@@ -46,7 +46,8 @@ def _measure(plan: Plan, stops: bool) -> DryRun:
     started = time.perf_counter()
     session = simulate(plan, stops)
     # A party also holds its own file: up to a number for each cell.
-    own_table_bytes = 8 * max(plan.rows.values()) * plan.design.width
+    most_rows = max(plan.rows.values())
+    own_table_bytes = 8 * (own_table_words(plan, most_rows) if plan.is_large else most_rows * plan.design.width)
     return DryRun(
         rounds=session.rounds,
         bytes=session.opened + session.dealt + session.delivered,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
+from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import explained
@@ -84,7 +85,8 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
         yield f"Your rows cannot be counted for this job: {error}. {error.private}"
         return
     try:
-        table = CheckedTable(plan, home.card().name, snapshot, request.split, None, policy.enforced_count)
+        with spooling_in(home.path):
+            table = CheckedTable(plan, home.card().name, snapshot, request.split, None, policy.enforced_count)
     except DataError as error:
         yield failure(error).details
         return

@@ -16,6 +16,7 @@ from mpc_service.common.forks import Child, ForkServer
 from mpc_service.common.home import Home
 from mpc_service.common.pace import Pace
 from mpc_service.common.process import exit_when_closed, start_logging
+from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.wire.outcome import Failure, Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Progress
@@ -221,7 +222,8 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     if isinstance(task, Quote):
         from parties.node.dry_run import dry_run  # It needs torch, which an input-only party never loads.
 
-        outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
+        with spooling_in(home.path):  # What a job would keep on the disk is then not counted as its memory.
+            outcome = Outcome(dry_run=dry_run(read_plan(task.plan)))
     elif isinstance(task, Auditing):
         outcome = _run_audit(home, task, report)
     elif isinstance(task, Scoring):

@@ -9,6 +9,7 @@ import sqlite3
 from typing import NamedTuple
 
 from mpc_service.common.home import Home
+from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.plan.plan import Plan
 from parties.data.checking import CheckedTable
@@ -66,7 +67,8 @@ def try_request(home: Home, plan: Plan) -> Trial:
     except InputError:  # The job is then rejected, or cannot be approved.
         return Trial("", None, [])
     try:
-        table = CheckedTable(plan, party, snapshot, "", None, policy.enforced_count)
+        with spooling_in(home.path):
+            table = CheckedTable(plan, party, snapshot, "", None, policy.enforced_count)
     except DataError as error:
         return Trial(fingerprint, failure(error), [])
     selections = own_selections(home, plan, table, snapshot, fingerprint) + contributed_selections(plan)

@@ -5,12 +5,14 @@ import hashlib
 import os
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source
+from mpc_service.common.spool import Spool, spooling_in
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.job.parsing import near
@@ -67,8 +69,14 @@ class Vault:
         if len(CATALOGUE.dump_json(self.catalogue() | {name: schema})) > limits.CATALOGUE_BYTES:
             raise DataError(f"its schemas would pass {limits.CATALOGUE_BYTES:,} bytes in all; offer fewer columns")
         handling = handling or TableOptions()
-        content = serialise_snapshot(source, handling.duplicates)
-        fingerprint = hashlib.sha256(content).hexdigest()
+        with spooling_in(self._home.path):  # The file's name is its hash, so its pieces must wait for the last one.
+            spool = Spool()
+        pieces = []
+        digest = hashlib.sha256()
+        for piece in serialise_snapshot(source, handling.duplicates):
+            digest.update(piece)
+            pieces.append(spool.keep(np.frombuffer(piece, np.uint8)))
+        fingerprint = digest.hexdigest()
         offer = Offer(
             fingerprint=fingerprint,
             settings=settings,
@@ -77,7 +85,7 @@ class Vault:
             handling=handling,
             draft=draft if is_edited else None,
         )
-        self._home.write(offer.file, content)
+        self._home.write(offer.file, (piece[:].tobytes() for piece in pieces))
         published = schema.model_dump_json(exclude_defaults=True)
         with transaction(self._home) as database:
             Ledger(database, self._home, self._clock).note_snapshot(name, fingerprint)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.common.home import Home
+from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.plan.outputs import predictions_of
@@ -80,7 +81,7 @@ def attempt_job(
     try:
         try:
             request = Requests(home, clock).authorised(job)
-            with pool.in_use():
+            with pool.in_use(), spooling_in(home.path):
                 return _Attempt(home, request, attempt, effort, clock).run(routes, pool)
         except OSError as error:
             raise StorageError(error.strerror) from error

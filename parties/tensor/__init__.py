@@ -15,7 +15,7 @@ from parties.tensor.buffers import (
 from parties.tensor.context import alike, computing, is_dry_run, publish_bit
 from parties.tensor.joins import Join, partners_rows
 from parties.tensor.patches import crypten, install
-from parties.tensor.products import ExactRows, OwnedRowStore, SharedRowStore
+from parties.tensor.products import ExactMoments, ExactRows, OwnedRowStore, SharedRowStore
 from parties.tensor.secret import SecretTensor, UnsupportedOperationError
 from parties.tensor.sorting import Order, Runs, gaps_reach, running_sums
 from parties.tensor.store import (
@@ -34,6 +34,7 @@ install(SecretTensor, gradients.FUNCTIONS)
 
 __all__ = [
     "WORD_PRECISION",
+    "ExactMoments",
     "ExactRows",
     "Join",
     "Order",

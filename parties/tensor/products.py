@@ -4,9 +4,11 @@ The matrix's columns must have sums of squares of at most `size`, a power of two
 other factor a fixed number of bits. A factor that needs more is cut into limbs, which are summed separately.
 """
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +29,25 @@ _CHUNK_CELLS = 1 << 19
 _MOST_FRACTIONAL_BITS = 32  # Of a row's factor. Its functions are no more accurate than this.
 
 
+class ExactMoments(NamedTuple):
+    """The words of X'v and of the doubled X' diag(w) X, for each limb. Those of several runs of rows add up exactly."""
+
+    sums: Shared
+    grams: Shared
+
+    def plus(self, other: "ExactMoments") -> "ExactMoments":
+        """Add the moments of other rows."""
+        return ExactMoments(self.sums + other.sums, self.grams + other.grams)
+
+
+class _Limbs(NamedTuple):
+    """How a factor is cut."""
+
+    number: int
+    bits: int  # Of each limb.
+    precision: int  # The fractional bits of the whole factor.
+
+
 class ExactRows(ABC):
     """A secret matrix in one or more blocks of rows. What is given or found by block runs along the first dimension.
 
@@ -40,14 +61,17 @@ class ExactRows(ABC):
         self.precision = precision
         self._size_bits = size.bit_length() - 1
 
+    def opened(self, matrices: SecretTensor) -> SecretTensor:
+        """Round and mask matrices as `times` does, so that any number of products with them can share that."""
+        return matrices.at(MAX_PRECISION - self.precision).masked()
+
     def times(self, matrices: SecretTensor, in_full: bool = False) -> SecretTensor:
         """Multiply each block by its matrix.
 
         The matrices are rounded to the bits that the rows leave of MAX_PRECISION, unless they are wanted `in_full`.
         """
-        high_bits = MAX_PRECISION - self.precision
         if not in_full:
-            ring = self._times(matrices.number.at(high_bits).ring)
+            ring = self._times(self.opened(matrices).number.ring)
             return SecretTensor(Fixed(ring, MAX_PRECISION, MAX_PRECISION))
         low, high = _limbs(matrices.number.at(MAX_PRECISION).ring, self.precision, 2)
         both = self._times(shared.concatenate([low, high], 2))
@@ -63,28 +87,38 @@ class ExactRows(ABC):
         `bits` gives the weights' whole bits and the fewest fractional bits that they need. The values may be up to
         four times as large as the weights' bound, and keep at least 24 fractional bits.
         """
+        return self.scaled(self.exact_moments(values, weights, bits), bits)
+
+    def exact_moments(self, values: SecretTensor, weights: SecretTensor, bits: tuple[int, int]) -> ExactMoments:
+        """Take the sums behind `moments`, and round none of them."""
+        of_values, of_weights = self._layouts(bits)
+        rounded_values, rounded_weights = fixed.settle(
+            [_with_precision(values.number, of_values.precision), _with_precision(weights.number, of_weights.precision)]
+        )
+        value_limbs = _limbs(rounded_values.ring, of_values.bits, of_values.number)
+        weight_limbs = _limbs(rounded_weights.ring, of_weights.bits, of_weights.number)
+        open_masked(*value_limbs, *weight_limbs)
+        sums = self._transposed_times(shared.concatenate(value_limbs, 1))
+        return ExactMoments(sums, self._doubled_grams(shared.concatenate(weight_limbs, 1)))
+
+    def scaled(self, moments: ExactMoments, bits: tuple[int, int]) -> tuple[SecretTensor, SecretTensor]:
+        """Join the limbs of exact moments, and divide by the size."""
+        of_values, of_weights = self._layouts(bits)
+        sum_scale = self.precision + of_values.precision + self._size_bits
+        gram_scale = 2 * self.precision + of_weights.precision + self._size_bits + 1
+        parts = fixed.settle(
+            _by_limb(moments.sums, 2, of_values.number, sum_scale, of_values.bits)
+            + _by_limb(moments.grams, 1, of_weights.number, gram_scale, of_weights.bits)
+        )
+        first, second = parts[: of_values.number], parts[of_values.number :]
+        return SecretTensor(sum(first[1:], first[0])), SecretTensor(sum(second[1:], second[0]))
+
+    def _layouts(self, bits: tuple[int, int]) -> tuple[_Limbs, _Limbs]:
+        """Lay out the values and the weights, in the bits that the rows and their number leave."""
         whole_bits, fractional_bits = bits
         value_limb = _WORD_BITS - self._size_bits - self.precision - 1
-        weight_limb = value_limb - self.precision
-        value_layout = _layout(min(LIMIT_BITS, whole_bits + 2), 24, value_limb)
-        weight_layout = _layout(whole_bits, fractional_bits, weight_limb)
-        rounded_values, rounded_weights = fixed.settle(
-            [_with_precision(values.number, value_layout[1]), _with_precision(weights.number, weight_layout[1])]
-        )
-        value_limbs = _limbs(rounded_values.ring, value_limb, value_layout[0])
-        weight_limbs = _limbs(rounded_weights.ring, weight_limb, weight_layout[0])
-        open_masked(*value_limbs, *weight_limbs)
-
-        sums = self._transposed_times(shared.concatenate(value_limbs, 1))
-        grams = self._doubled_grams(shared.concatenate(weight_limbs, 1))
-        sum_scale = self.precision + value_layout[1] + self._size_bits
-        gram_scale = 2 * self.precision + weight_layout[1] + self._size_bits + 1
-        parts = fixed.settle(
-            _by_limb(sums, 2, len(value_limbs), sum_scale, value_limb)
-            + _by_limb(grams, 1, len(weight_limbs), gram_scale, weight_limb)
-        )
-        first, second = parts[: len(value_limbs)], parts[len(value_limbs) :]
-        return SecretTensor(sum(first[1:], first[0])), SecretTensor(sum(second[1:], second[0]))
+        of_values = _layout(min(LIMIT_BITS, whole_bits + 2), 24, value_limb)
+        return of_values, _layout(whole_bits, fractional_bits, value_limb - self.precision)
 
     @abstractmethod
     def _times(self, matrices: Shared) -> Shared: ...
@@ -102,6 +136,13 @@ class OwnedRowStore(ExactRows):
     def __init__(self, private: Private, precision: int, size: int) -> None:
         super().__init__(sum(private.counts), precision, size)
         self._owned = OwnedRows(SESSION.get(), private)
+
+    def part(self, run: slice) -> Self:
+        """Give a run of the stacked rows, without a message. It still has a block, maybe empty, for each owner."""
+        part = copy.copy(self)
+        part.rows = run.stop - run.start
+        part._owned = self._owned.part(run)
+        return part
 
     def _times(self, matrices: Shared) -> Shared:
         return self._owned.times(matrices)
@@ -155,10 +196,10 @@ def _taken(values: Shared, index: slice | tuple[slice | None, ...]) -> Shared:
     return values.rearrange(lambda ring: ring[index])
 
 
-def _layout(whole_bits: int, fractional_bits: int, limb_bits: int) -> tuple[int, int]:
+def _layout(whole_bits: int, fractional_bits: int, limb_bits: int) -> _Limbs:
     """Count the limbs that a factor needs, and the fractional bits for which those have room."""
     count = ceil_div(whole_bits + fractional_bits, limb_bits)
-    return count, min(_MOST_FRACTIONAL_BITS, count * limb_bits - whole_bits)
+    return _Limbs(count, limb_bits, min(_MOST_FRACTIONAL_BITS, count * limb_bits - whole_bits))
 
 
 def _with_precision(number: Fixed, precision: int) -> Fixed:

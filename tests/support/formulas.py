@@ -50,7 +50,7 @@ class Owners:
         for rank, table in enumerate(tables):
             table.to_csv(path := folder / f"site{rank}.csv", index=False)
             source = read_source(Settings(file=path))
-            path.with_suffix(".arrow").write_bytes(serialise_snapshot(source))
+            path.with_suffix(".arrow").write_bytes(b"".join(serialise_snapshot(source)))
             snapshot = Snapshot(path.with_suffix(".arrow"), draft_schema(source), None, folder / "cache")
             self.snapshots[f"site{rank}"] = snapshot
         self.schemas = {party: snapshot.published for party, snapshot in self.snapshots.items()}

@@ -125,7 +125,7 @@ def test_features_come_from_all_the_schemas():
         (job("logistic", features={"agee": {"type": "number"}}), offers(), "north, south.*did you mean 'age'"),
         (job("logistic"), offers(south={"age": Column(type="text")}), "'age' is number at north, text at south"),
         (job("logistic") | {"release": ["east"]}, offers(), "release: only the job's parties"),
-        (job("logistic"), offers(rows=1_100_000), "data: .*2,200,000 rows.*could overflow"),
+        (job("logistic", holdout=0.2), offers(rows=1_100_000), "data: .*2,200,000 rows.*could overflow"),
         (job("mlp", model={"hidden": [4096, 4096]}), offers(), "model: .*parameters and the limit is 2,000,000"),
     ],
     ids=range(8),

@@ -291,7 +291,7 @@ def write_oversized(path):
         case "bytes.csv" | "line.csv":
             with path.open("wb") as file:
                 file.write(b"a,y\n1,2\n")
-                file.truncate(limits.FILE_BYTES + (path.stem == "bytes"))
+                file.truncate(limits.LARGE_FILE_BYTES + (path.stem == "bytes"))
         case "columns.csv":
             path.write_text(",".join(f"c{place}" for place in range(limits.COLUMNS + 1)) + "\n")
         case "cell.csv":
@@ -299,7 +299,7 @@ def write_oversized(path):
         case "bomb.csv.gz":
             path.write_bytes(gzip.compress(b"a,y\n") + gzip.compress(b"1,2\n" * 2**22) * 129)
         case "rows.parquet":
-            pd.DataFrame({"a": np.zeros(limits.ROWS + 1, np.int8)}).to_parquet(path)
+            pd.DataFrame({"a": np.zeros(limits.LARGE_ROWS + 1, np.int8)}).to_parquet(path)
         case _:
             with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr("x.npy", bytes(100))
@@ -310,12 +310,12 @@ def write_oversized(path):
     ("name", "limit"),
     slow_except(
         [
-            ("bytes.csv", limits.FILE_BYTES),
+            ("bytes.csv", limits.LARGE_FILE_BYTES),
             ("line.csv", limits.ROW_CHARACTERS),
             ("columns.csv", limits.COLUMNS),
             ("cell.csv", limits.CELL_CHARACTERS),
             ("bomb.csv.gz", limits.FILE_BYTES),
-            ("rows.parquet", limits.ROWS),
+            ("rows.parquet", limits.LARGE_ROWS),
             ("bomb.npz", limits.FILE_BYTES),
             ("bomb.xlsx", limits.WORKBOOK_BYTES),
         ],

@@ -55,6 +55,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the column takes, with its numbers and counts."""
+        return int(self.codes.nbytes + self.spellings.nbytes + 16 * len(self.spellings))
+
     def respelt(self, where: Flags | None = None, new: Any = None) -> Self:
         """Return the column with the spellings that `where` marks replaced by `new`, which has one for each mark.
 

@@ -16,7 +16,17 @@ from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.durations import DAY_SECONDS, DAYS
 from mpc_service.common.reading.rows import text_of
 from mpc_service.common.reading.settings import Settings
-from mpc_service.common.reading.source import Source, check_bytes, check_names, check_size, unpacked_size
+from mpc_service.common.reading.source import (
+    Source,
+    check_bytes,
+    check_column_bytes,
+    check_large_size,
+    check_names,
+    check_size,
+    unpacked_size,
+)
+from mpc_service.common.reading.spooled_columns import Columns
+from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
 
 _DAMAGED = (ValueError, TypeError, KeyError, EOFError, SyntaxError, MemoryError, zipfile.BadZipFile, zlib.error)
@@ -31,10 +41,12 @@ def read_parquet(path: Path, _: Settings) -> Source:
         metadata = parquet.read_metadata(path)
         schema = metadata.schema.to_arrow_schema()
         check_names(schema.names)
-        check_size(metadata.num_rows, metadata.num_columns)
+        check_large_size(metadata.num_rows, metadata.num_columns)
         groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
-        check_bytes(sum(group.total_byte_size for group in groups))
-        source = Source({}, np.arange(1, metadata.num_rows + 1))
+        check_bytes(sum(group.total_byte_size for group in groups), limits.LARGE_FILE_BYTES)
+        for place in range(metadata.num_columns):
+            check_column_bytes(sum(group.column(place).total_uncompressed_size for group in groups))
+        source = Source(Columns(), np.arange(1, metadata.num_rows + 1))
         texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
         with parquet.ParquetFile(path, read_dictionary=texts) as file:
             for place, field in enumerate(schema):
@@ -67,7 +79,7 @@ def read_npz(path: Path, _: Settings) -> Source:
     rows = max(lengths, default=0)
     width = sum(math.prod(array.shape[1:]) for array in arrays.values())
     check_size(rows, width)
-    source = Source({}, np.arange(1, rows + 1))
+    source = Source(Columns(), np.arange(1, rows + 1))
     for name, array in arrays.items():
         if array.ndim > 1 and array.dtype.kind in "biuf" and 0 not in array.shape[1:]:
             source.add(name, array)

@@ -15,6 +15,7 @@ from mpc_service.common.reading.cells import Cells, Index
 from mpc_service.common.reading.rows import MAX_FAILED, text_of, tidy_name
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_names, check_size, too_long_error
+from mpc_service.common.reading.spooled_columns import Columns
 from mpc_service.common.reading.text import open_text
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
@@ -86,7 +87,7 @@ def read_json_lines(path: Path, settings: Settings) -> Source:
                 columns[key].append(len(lines), cell)
                 columns[key].is_nested |= isinstance(record[key], list | dict)
             lines.append(line)
-    source = Source({}, np.array(lines, np.int64), {"encoding": encoding}, failed)
+    source = Source(Columns(), np.array(lines, np.int64), {"encoding": encoding}, failed)
     for key in list(columns):
         _add_column(source, tidy_name(key), columns.pop(key))  # Frees its memory before the next column is encoded.
     return source

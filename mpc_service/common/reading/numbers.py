@@ -6,6 +6,7 @@ is inferred from other values, and a column that stays ambiguous is refused.
 
 import re
 import unicodedata
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,29 +41,45 @@ def respell_numbers(source: Source, given: str | None) -> None:
 
     Otherwise a column's own values decide its style or, if they do not, the other columns of a text file do.
     """
-    columns = {}
-    for name, cells in source.single_columns(read_as="number"):
-        if name not in source.typed and (column := _as_numeric(cells, source.conversion(name).type == "number")):
-            columns[name] = column
-    separator = source.guesses.get("separator")
     file_styles: set[str] = set()
-    if separator:  # Only a text file has one. A sheet's or a query's own numbers say nothing of its texts.
-        file_styles = {style for column in columns.values() for style in column.evident_styles}
-    for name, column in columns.items():
-        has_mark = column.cells.matching("[.,]") & (column.fits["point"] | column.fits["comma"])
-        style: str | None = "point"
-        if has_mark.any():
-            style = given or _infer_style(column, has_mark, file_styles, separator)
-            if style and not given and name in source.amounts and _has_doubtful_decimals(column, has_mark, style):
-                style = None
-        if not style:
-            raise DataError(
-                f"column {name!r} has numbers that can be read two ways; set --decimal to point or comma",
-                column.cells.evidence(has_mark[column.cells.codes]),
-            )
-        source.columns[name] = _normalise(column, has_mark, style)
-        if style == "comma":
-            source.guesses["decimal"] = style
+    undecided = set()  # These wait for the evidence of all columns. No column is held meanwhile.
+    for name, column in _numeric_columns(source, source.columns):
+        if source.guesses.get("separator"):  # Only a text file has one. A sheet's own numbers say nothing of its texts.
+            file_styles |= column.evident_styles
+        if len(column.evident_styles) == 1:
+            _respell_column(source, name, column, given, set())
+        else:
+            undecided.add(name)
+    for name, column in _numeric_columns(source, undecided):
+        _respell_column(source, name, column, given, file_styles)
+
+
+def _numeric_columns(source: Source, names: Container[str]) -> Iterator[tuple[str, _NumericColumn]]:
+    """Yield those of the named columns that have numbers written as text, in the table's order."""
+    for name, cells in source.single_columns(read_as="number"):
+        if name not in names or name in source.typed:
+            continue
+        if column := _as_numeric(cells, source.conversion(name).type == "number"):
+            yield name, column
+
+
+def _respell_column(
+    source: Source, name: str, column: _NumericColumn, given: str | None, file_styles: set[str]
+) -> None:
+    has_mark = column.cells.matching("[.,]") & (column.fits["point"] | column.fits["comma"])
+    style: str | None = "point"
+    if has_mark.any():
+        style = given or _infer_style(column, has_mark, file_styles, source.guesses.get("separator"))
+        if style and not given and name in source.amounts and _has_doubtful_decimals(column, has_mark, style):
+            style = None
+    if not style:
+        raise DataError(
+            f"column {name!r} has numbers that can be read two ways; set --decimal to point or comma",
+            column.cells.evidence(has_mark[column.cells.codes]),
+        )
+    source.columns[name] = _normalise(column, has_mark, style)
+    if style == "comma":
+        source.guesses["decimal"] = style
 
 
 def _infer_style(column: _NumericColumn, has_mark: Flags, file_styles: set[str], separator: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """The entry point for reading a table, whatever its format."""
 
+import errno
 from collections.abc import Callable
 from pathlib import Path
 
@@ -74,15 +75,18 @@ def read_source(settings: Settings, skips_absent: bool = False) -> Source:
 def _read_file(path: Path, settings: Settings) -> Source:
     suffix = path.suffix.lower()
     try:
+        read = read_json_lines if is_json_lines(path) else _READERS.get(suffix, read_text)
+        is_read_by_columns = read in (read_text, columnar.read_parquet) and suffix != ".gz"
         size = path.stat().st_size
-        check_bytes(size)
+        check_bytes(size, limits.LARGE_FILE_BYTES if is_read_by_columns else limits.FILE_BYTES)
         if not size:
             raise DataError("the file is empty; give one with a header and rows")
         if suffix in _UNSUPPORTED:
             raise DataError(f"{suffix} files are not read; save it as CSV, JSON Lines (.jsonl), .xlsx, Parquet or .npz")
-        read = read_json_lines if is_json_lines(path) else _READERS.get(suffix, read_text)
         return read(path, settings)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DataError("the disk has no room for the table while it is read; free some space") from None
         raise DataError(f"the file cannot be opened ({error.strerror or 'damaged'}); check it and its path") from None
 
 

@@ -20,7 +20,10 @@ from mpc_service.common.reading.durations import duration_text
 from mpc_service.common.reading.footnotes import Row, without_notes
 from mpc_service.common.reading.header import check_header
 from mpc_service.common.reading.settings import Notes
-from mpc_service.common.reading.source import Source, check_bytes, check_names, check_size
+from mpc_service.common.reading.source import Source, check_bytes, check_column_bytes, check_large_size, check_names
+from mpc_service.common.reading.spooled_columns import Columns, SpooledTexts
+from mpc_service.common.spool import Spool
+from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import composed
 
@@ -30,6 +33,26 @@ _FOOTER_ROWS = 5  # The last rows, among which a total is looked for.
 _BLOCK_CELLS = 1 << 16  # About this many values are held as Python strings at a time.
 _PADDED = r"^(-?[0-9]{1,3}\.[0-9]{3})0e0$"
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.I)
+
+
+class _GatheredColumn:
+    """The texts of one column, which come a batch of rows at a time and wait in a spool until the last has come."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.size = 0  # In bytes.
+        self._spool = spool
+        self._batches: list[Any] = []
+
+    def append(self, texts: Any) -> None:
+        self.size += texts.nbytes - 8 * len(texts)  # Arrow's offset of each string does not count.
+        check_column_bytes(self.size)
+        self._batches.append(texts if self._spool.claim_memory(texts.nbytes) else SpooledTexts(self._spool, texts))
+
+    def take(self) -> Any:
+        """Give all the texts as one array, and free the batches."""
+        batches = self._batches
+        self._batches = []
+        return pa.concat_arrays([batch.read() if isinstance(batch, SpooledTexts) else batch for batch in batches])
 
 
 def collect(given: Iterable[Row], header_line: int | None, notes: Notes | None) -> Source:
@@ -52,28 +75,26 @@ def collect(given: Iterable[Row], header_line: int | None, notes: Notes | None) 
 
     lines = array.array("q")
     failed: list[tuple[int, str]] = []
-    chunks_by_column: list[list[Any]] = [[] for _ in names]
-    size = 0
+    spool = Spool()
+    columns = [_GatheredColumn(spool) for _ in names]
     footnotes: list[Row] = []
     body: Iterator[Row] = itertools.chain(below, rows)
     if notes != "keep":
         body = without_notes(body, len(names), footnotes)
     for texts in _blocks_of_values(body, header, len(names), lines, failed):
         block = pa.array(texts, pa.large_string())
-        check_size(len(lines), len(names))
-        size += block.nbytes - 8 * len(block)  # Arrow's offset of each string does not count.
-        check_bytes(size)
-        for place, chunks in enumerate(chunks_by_column):
-            chunks.append(block.take(np.arange(place, len(block), len(names))))
+        check_large_size(len(lines), len(names))
+        for place, column in enumerate(columns):
+            column.append(block.take(np.arange(place, len(block), len(names))))
+        check_bytes(sum(column.size for column in columns), limits.LARGE_FILE_BYTES)
 
-    source = Source({}, np.array(lines, np.int64), {"header-line": str(line)}, failed)
+    source = Source(Columns(), np.array(lines, np.int64), {"header-line": str(line)}, failed)
     if footnotes and not notes:
         source.doubts.append(_doubt_about(footnotes))
     if not lines:
         return source
-    for place, (name, chunks) in enumerate(zip(names, chunks_by_column, strict=True)):
-        cells = Cells.of(pa.concat_arrays(chunks), source.lines)
-        chunks.clear()  # Frees their memory before the next column is encoded.
+    for place, (name, column) in enumerate(zip(names, columns, strict=True)):
+        cells = Cells.of(column.take(), source.lines)
         if name:
             source.places[source.add(name, cells)] = place
         elif place == 0:  # As pandas and R write their rows' labels.

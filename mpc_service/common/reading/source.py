@@ -3,28 +3,24 @@
 import itertools
 import shlex
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from mpc_service.common.reading.cells import Cells, Index
 from mpc_service.common.reading.doubts import Doubt
 from mpc_service.common.reading.settings import ColumnType, Conversion
+from mpc_service.common.reading.spooled_columns import Columns, Values
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import fold
-
-Values = Cells | NDArray[Any]  # An array has more than one value for each row.
 
 
 @dataclass
 class Source:
     """A table's columns by name, with what its owner needs in order to check that it was read correctly."""
 
-    columns: dict[str, Values]
+    columns: Columns
     lines: Index  # The line of each row in its file.
     guesses: dict[str, str] = field(default_factory=dict)  # The settings that were used, by name.
     failed: list[tuple[int, str]] = field(default_factory=list)  # The lines that were left out, each with its reason.
@@ -39,7 +35,7 @@ class Source:
     places: dict[str, int] = field(default_factory=dict)  # Each column's place in its row, if the file has rows.
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # The file's value labels, by column and code.
     units: dict[str, str] = field(default_factory=dict)  # The unit that a column's values were written with.
-    unscaled: dict[str, Cells] = field(default_factory=dict)  # The numbers that were converted to another unit.
+    unscaled: Columns = field(default_factory=Columns)  # The numbers that were converted to another unit.
     conversions: dict[str, Conversion] = field(default_factory=dict)  # The owner's settings, by a column's new name.
     _repeated: dict[str, str] = field(default_factory=dict)  # For a column that was given a number, its own name.
 
@@ -62,7 +58,7 @@ class Source:
         names = {key: conversions[key].name or self._repeated.get(key, key) for key in kept}
         _check_distinct(names)
         self.conversions = {names[key]: conversions[key] for key in kept}
-        self.columns = {names[key]: self.columns[key] for key in kept}
+        self.columns.select(names)
         self.typed = {names[key] for key in kept if key in self.typed}
         self.nested = {names[key] for key in kept if key in self.nested}
         self.labels = {names[key]: self.labels[key] for key in kept if key in self.labels}
@@ -75,14 +71,12 @@ class Source:
         """Return the owner's settings for a column."""
         return self.conversions.get(name, Conversion())
 
-    def single_columns(self, read_as: ColumnType | None = None) -> list[tuple[str, Cells]]:
-        """List the columns of single values. With `read_as`, omit those of codes or of another given type."""
-        return [
-            (name, column)
-            for name, column in self.columns.items()
-            if isinstance(column, Cells)
-            if not read_as or (name not in self.coded and self.conversion(name).type in (None, read_as))
-        ]
+    def single_columns(self, read_as: ColumnType | None = None) -> Iterator[tuple[str, Cells]]:
+        """Yield the columns of single values. With `read_as`, omit those of codes or of another given type."""
+        for name in self.columns:
+            is_wanted = not read_as or (name not in self.coded and self.conversion(name).type in (None, read_as))
+            if is_wanted and isinstance(column := self.columns[name], Cells):
+                yield name, column
 
 
 def check_names(names: Sequence[str], earlier: int = 0) -> None:
@@ -108,7 +102,25 @@ def _check_distinct(names: Mapping[str, str]) -> None:
 def check_size(rows: int, columns: int) -> None:
     """Refuse a table with too many rows or cells."""
     if rows > limits.ROWS or rows * columns > limits.CELLS:
-        raise DataError(f"the table passes the limit of {limits.ROWS:,} rows or {limits.CELLS:,} cells; give fewer")
+        raise DataError(
+            f"the table passes the limit of {limits.ROWS:,} rows or {limits.CELLS:,} cells; give fewer, or save it as "
+            "CSV or Parquet, which may have more"
+        )
+
+
+def check_large_size(rows: int, columns: int) -> None:
+    """Refuse a table with too many rows or cells even to be read a column at a time."""
+    if rows > limits.LARGE_ROWS or rows * columns > limits.LARGE_CELLS:
+        limit = f"{limits.LARGE_ROWS:,} rows or {limits.LARGE_CELLS:,} cells"
+        raise DataError(f"the table passes the limit of {limit}; give fewer")
+
+
+def check_column_bytes(size: int) -> None:
+    """Refuse a column that is too large to be held in memory by itself."""
+    if size > limits.FILE_BYTES:
+        raise DataError(
+            f"one column's values pass the limit of {limits.FILE_BYTES:,} bytes; give fewer or shorter ones"
+        )
 
 
 def check_bytes(size: int, limit: int = limits.FILE_BYTES) -> None:

@@ -18,6 +18,7 @@ from mpc_service.common.reading.cells import Cells
 from mpc_service.common.reading.durations import DAY_SECONDS, DAYS
 from mpc_service.common.reading.settings import Settings
 from mpc_service.common.reading.source import Source, check_names, check_size
+from mpc_service.common.reading.spooled_columns import Columns
 from mpc_service.contract import limits
 from mpc_service.contract.errors import DataError
 from mpc_service.contract.levels import composed, level_key
@@ -87,7 +88,7 @@ def read_statistical(path: Path, settings: Settings) -> Source:
         raise DataError(f"the file is not a whole {suffix} file of {program.name}; save it again", str(error)) from None
     check_size(*frame.shape)
 
-    source = Source({}, np.arange(1, len(frame) + 1), {"format": program.name})
+    source = Source(Columns(), np.arange(1, len(frame) + 1), {"format": program.name})
     for name in list(frame) if len(frame) else []:
         stored_type = layout.readstat_variable_types[name]
         values = frame.pop(name)

@@ -87,6 +87,10 @@ class ModelKind(ABC):
         """Raise a `JobError` if this kind cannot be trained on a table of that design and size."""
         return
 
+    def takes_large_tables(self, design: Design) -> bool:
+        """Whether a plain fit of this kind is among those that `validation.large_jobs` shows not to overflow."""
+        return False
+
     @abstractmethod
     def default_training(self, job: ResolvedJob, rows: int, net: Net | None) -> tuple[Training, list[str]]:
         """Complete `training` for a job without privacy, and give the notes that announce any choice made.

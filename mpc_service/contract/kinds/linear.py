@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mpc_service.contract.errors import Faults
+from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened
@@ -29,6 +30,10 @@ class LinearRegression(Regression):
         yield from super().faults(job, settings)
         if job.training.early_stopping:
             yield "training.early_stopping", "least squares needs no passes over the rows; remove this"
+
+    def takes_large_tables(self, design: Design) -> bool:
+        """Always: the fit needs only sums that the owners take in the clear."""
+        return True
 
     def label_scaling(self, card: Card, opened: Opened) -> tuple[float, float]:
         """Give the label's centre and inverse scale, since it is standardised like a feature."""

@@ -2,6 +2,7 @@
 
 import math
 
+from mpc_service.contract import limits
 from mpc_service.contract.errors import Faults, JobError, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
@@ -9,7 +10,10 @@ from mpc_service.contract.job.sections import BaseJob, ModelSettings
 from mpc_service.contract.kinds.base import TableRows
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened
-from mpc_service.contract.models.scaling import INVERSE_UNIT
+from mpc_service.contract.models.scaling import INVERSE_UNIT, intercept_divisor, likelihood_unit
+
+_PROBABILITY_ERROR = 2.0**-23  # That of the sigmoid on shares near a logit of 16, beyond which it is 0 or 1.
+_NEGLIGIBLE_MOVE = 0.05  # In standard errors.
 
 
 class LogisticRegression(Regression):
@@ -36,6 +40,10 @@ class LogisticRegression(Regression):
                 raise JobError((key, "this is for a label of two classes; remove it"))
         super().check_limits(job, design, rows)
 
+    def takes_large_tables(self, design: Design) -> bool:
+        """With two classes, whose passes are sums over blocks of rows."""
+        return design.classes == 2
+
     def separation_remedy(self, card: Card) -> str:
         """Offer Firth's penalty too, where it applies."""
         if card.design.classes > 2 or card.settings.class_weight or card.settings.l2 or card.job.data.weights:
@@ -43,5 +51,28 @@ class LogisticRegression(Regression):
         return "To have finite estimates, set model.firth or model.l2 (1 is usual), or merge rare levels."
 
     def fit_statistics(self, card: Card, opened: Opened) -> FitStatistics:
-        """Read the log-likelihood, which the opened `fit` holds as it is."""
-        return FitStatistics(math.sqrt(INVERSE_UNIT / float(opened["size"])), float(opened["fit"]))
+        """Read the log-likelihood, which the opened `fit` holds in units of `likelihood_unit`."""
+        size = int(opened["size"])
+        error_scale = math.sqrt(INVERSE_UNIT / size)
+        warnings = _rare_events_warning(card, opened, error_scale) if opened["tallies"][0] > limits.ROWS else []
+        return FitStatistics(error_scale, float(opened["fit"]) * likelihood_unit(size), warnings=warnings)
+
+
+def _rare_events_warning(card: Card, opened: Opened, error_scale: float) -> list[str]:
+    """Warn if the error of the smallest probabilities adds up to enough events to matter.
+
+    That error has one sign in all rows. So it moves an estimate by up to its sum times the standard error of the
+    standardised coefficient, counted in standard errors.
+    """
+    errors = opened["spread"][0] * error_scale
+    is_estimated = (opened["kept"] > 0) & (opened["separated"][0] <= 0)
+    of_intercept = errors[0] * float(opened["intercept_scale"]) * intercept_divisor(card)
+    largest = max(errors[1:][is_estimated[1:]], default=of_intercept)
+    move = _PROBABILITY_ERROR * opened["tallies"][0] * largest
+    if move <= _NEGLIGIBLE_MOVE:
+        return []
+    return [
+        "One class is so rare among so many rows, in all or part of the table, that rounding may have moved some "
+        f"estimates by up to {move:.2f} standard errors, and their standard errors too. Nearly collinear features can "
+        "cause this warning as well. Fit all rows of the rare class with a sample of the others."
+    ]

@@ -123,7 +123,7 @@ class Regression(LayeredKind):
     def suits_newton(self, design: Design, rows: int) -> bool:
         """Whether a table is within the limits of Newton's method."""
         columns = 1 + design.inputs
-        class_pairs = math.comb(design.classes, 2)
+        class_pairs = math.comb(design.classes, 2) if design.classes > 2 else 0  # Two have the limits of any job.
         return (
             design.classes <= limits.NEWTON_CLASSES
             and columns * max(1, design.classes - 1) <= limits.NEWTON_PARAMETERS

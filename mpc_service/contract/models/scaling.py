@@ -42,7 +42,7 @@ def absent_references(card: Card, opened: Opened) -> dict[str, list[str]]:
             for place, group in enumerate(features)
             if group.column == column and group.kind in ("level", "other", "missing") and not group.factors
         }
-        if np.isclose(sum(means.values()), SPAN, rtol=1e-7):  # That is less than a row in ten million.
+        if np.isclose(sum(means.values()), SPAN, rtol=1e-8):  # That is less than one row of the largest job.
             absent[column] = [name for name, mean in means.items() if mean >= UNUSED_MEAN]
     return absent
 
@@ -50,6 +50,16 @@ def absent_references(card: Card, opened: Opened) -> dict[str, list[str]]:
 def padded_size(rows: int) -> int:
     """The power of two that sums over `rows` rows are divided by, which costs no digits."""
     return 1 << (rows - 1).bit_length()
+
+
+def likelihood_unit(size: int) -> int:
+    """The unit in which a logistic log-likelihood is opened. Over more than 2^21 slots it could pass the range."""
+    return max(1, size >> 21)
+
+
+def fewest_rows(size: int) -> int:
+    """The fewest training rows that keep their digits in a large job's sums over this padded size."""
+    return size >> 15
 
 
 def table_precision(card: Card, rows: int) -> int:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from mpc_service.contract import limits
 from mpc_service.contract.job.contributions import Contributed
 from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.job.design import Design, Group
@@ -173,6 +174,11 @@ class Plan(BaseModel):
     def largest_table(self) -> int:
         """The rows of the pooled table or, if that is more, of one party's own."""
         return max(self.layout.size, *self.rows.values())
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the job has more rows or cells than most jobs may. `validation.large_jobs` says which may."""
+        return self.largest_table > limits.ROWS or self.largest_table * self.design.width > limits.CELLS
 
     @property
     def queries(self) -> int:

@@ -100,7 +100,8 @@ def expression_sets(plan: Plan) -> dict[str, list[RowSet]]:
         sets.setdefault(found, column)
         if len(sets) > SETS:
             break
-    if len(sets) > min(SETS, limits.CELLS // max(1, plan.largest_table)):
+    most_cells = limits.LARGE_CELLS if plan.is_large else limits.CELLS
+    if len(sets) > min(SETS, most_cells // max(1, plan.largest_table)):
         raise JobError(("data.derive", "these make too many tests for the disclosure limits to check; use fewer"))
     by_column: dict[str, list[RowSet]] = {}
     for found, column in sets.items():

@@ -6,6 +6,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.models.cards import Opened
+from mpc_service.contract.models.scaling import fewest_rows, padded_size
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.additions import additions_of
 
@@ -65,6 +66,11 @@ def _raise_table_fault(plan: Plan, opened: Opened) -> None:
         raise InputError(
             f"All times in {label!r} are tied, so the {rows} have no order. Check that column, and shorten any "
             "data.label.step."
+        )
+    if opened.get("fault:rows") and plan.is_large:
+        raise InputError(
+            f"A job on tables this large needs at least {fewest_rows(padded_size(plan.layout.size)):,} training rows, "
+            "and more than it has coefficients. Use fewer rules, or have the owners offer smaller tables."
         )
     if opened.get("fault:rows"):
         raise InputError(

@@ -18,10 +18,12 @@ from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.additions import further_fits_of
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.formula_jobs import departure_from_formula
+from mpc_service.contract.validation.large_jobs import obstacle_to_size
 from mpc_service.contract.validation.propensity_jobs import check_propensity_job
 
 WORKER_BYTES = 800_000_000  # What a node holds before it reads a row, nearly all of it torch.
 INPUT_WORKER_BYTES = 200_000_000  # The same at an owner that only gives input, and so needs no torch.
+_LARGE_ROW_WORDS = 8  # An owner's words for each row of a large job: its line, its slot, its label and so on.
 
 
 def parse_plan(text: str | bytes) -> Plan:
@@ -68,6 +70,13 @@ def check_memory(plan: Plan, node: str, memory: int) -> None:
         raise JobError(("model", message))
 
 
+def own_table_words(plan: Plan, rows: int) -> int:
+    """Count the words that an owner holds in memory for that many rows. A large job's numbers are on the disk."""
+    if plan.is_large:
+        return rows * (_LARGE_ROW_WORDS + plan.design.width // 4)  # Each value keeps two flags.
+    return rows * (1 if plan.by_columns else plan.design.width)
+
+
 def least_bytes(plan: Plan, node: str) -> int:
     """Give a floor on the memory that a node needs in its role.
 
@@ -76,9 +85,11 @@ def least_bytes(plan: Plan, node: str) -> int:
     """
     if plan.job.data.text_label and plan.rows_of(node):
         return WORKER_BYTES + owner_bytes(plan)
-    own_table = plan.rows_of(node) * (1 if plan.by_columns else plan.design.width) if plan.job.reads_rows else 0
+    own_table = own_table_words(plan, plan.rows_of(node)) if plan.job.reads_rows else 0
     if node in plan.topology.input_only:
         return INPUT_WORKER_BYTES + 8 * own_table
+    if plan.is_large:  # Its masked rows are on the disk.
+        return WORKER_BYTES + 8 * own_table
     slots = plan.layout.slots("training")
     step = plan.model.parameters
     if (net := plan.model.net) and not plan.job.privacy:
@@ -215,10 +226,13 @@ def _check_privacy(plan: Plan) -> None:
 def _check_sizes(plan: Plan) -> None:
     rows = plan.largest_table
     most_steps = limits.FEDERATED_STEPS if plan.model.is_federated else limits.STEPS
+    obstacle = obstacle_to_size(plan)
+    most_rows, most_cells = (limits.ROWS, limits.CELLS) if obstacle else (limits.LARGE_ROWS, limits.LARGE_CELLS)
+    or_else = f", or {obstacle}" if obstacle else ""
     for key, what, size, limit, fix in [
-        ("data", "rows", rows, limits.ROWS, "sums over more could overflow; use fewer"),
+        ("data", "rows", rows, most_rows, f"sums over more could overflow; use fewer{or_else}"),
         ("data.features", "columns", plan.design.inputs, limits.COLUMNS, "use fewer features or levels"),
-        ("data.features", "cells", rows * plan.design.width, limits.CELLS, "use fewer features or rows"),
+        ("data.features", "cells", rows * plan.design.width, most_cells, f"use fewer features or rows{or_else}"),
         ("model", "parameters", plan.model.parameters, limits.PARAMETERS, "use a smaller one"),
         ("model", "bins in all rows", rows * plan.model.indicators, limits.INDICATOR_CELLS, "use fewer"),
         ("training", "steps", plan.model.steps, most_steps, "use fewer epochs or larger batches"),

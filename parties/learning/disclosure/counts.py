@@ -19,7 +19,7 @@ from parties.tensor import SecretTensor, linear, padded
 
 _FIELDS = ("dropped_rows", "imputed_cells", "clamped_cells", "changes", "flow")  # The terms of the limit `counts`.
 _TOTALLED = ("imputed", "clamped")
-_PERCENT_BITS = 13  # A hundred times a count of cells is compared in units of 2 to this, which the engine can hold.
+_PERCENT_BITS = 15  # A hundred times a count of cells is compared in units of 2 to this, which the engine can hold.
 
 
 class Counts:
@@ -68,7 +68,7 @@ class Counts:
         is_few = is_small[4 : 4 + len(self._changed)]
         flow, small_steps = self._flow.protected(guard, is_small[4 + len(self._changed) :])
         margins = [self._changed * 100 - self._values * percent for percent in CHANGE_BANDS]
-        neither_none_nor_few = self._changed - 1 - is_few * limits.ROWS
+        neither_none_nor_few = self._changed - 1 - is_few * limits.LARGE_ROWS
         tests = SecretTensor.cat([*margins, neither_none_nor_few, is_few.sum().reshape(1) - 1, small_steps - 1])
         passed = (tests * 2.0**-_PERCENT_BITS).at(_PERCENT_BITS).ge(0).at(0)
         by_test = passed[:-2].reshape(len(CHANGE_BANDS) + 1, len(is_few))

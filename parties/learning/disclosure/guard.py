@@ -20,7 +20,7 @@ from parties.tensor import SecretTensor, known_to_parties, linear, opened_to_cor
 Flags = dict[Limit, SecretTensor]  # For each limit, a 0 or a 1 for each of its terms.
 Vector = TypeVar("Vector", SecretTensor, Array)
 
-_COUNT_BITS = 6  # A count of cells can pass the engine's range, so it is compared in units of 2 to this.
+_COUNT_BITS = 8  # A count of cells can pass the engine's range, so it is compared in units of 2 to this.
 
 
 class Guard:
@@ -42,7 +42,7 @@ class Guard:
         if not plan.topology.all_hold_shares:
             # The maximum is found by a tournament. With a place for every owner that a job can have, its cost is fixed.
             entrants = padded(entrants, [(0, limits.PARTIES - len(entrants)), (0, 0)])
-        strictest = entrants.amax(0)[0]
+        strictest = _in_large_units(entrants).amax(0)[0].words(_COUNT_BITS)
         self.least_count = strictest[0]
         self.enforces = strictest[1]
         self.least_rows = by_party[:, 2]
@@ -109,8 +109,13 @@ class Guard:
 
 
 def is_negative(counts: SecretTensor) -> SecretTensor:
-    """Flag the negative ones among whole numbers of up to 2^28 in magnitude."""
-    return (counts.at(0) * 2.0**-_COUNT_BITS).at(_COUNT_BITS).lt(0).at(0)
+    """Flag the negative ones among whole numbers of up to 2^30 in magnitude."""
+    return _in_large_units(counts).lt(0).at(0)
+
+
+def _in_large_units(counts: SecretTensor) -> SecretTensor:
+    """Move the binary point of whole numbers, which loses nothing and sends nothing."""
+    return (counts.at(0) * 2.0**-_COUNT_BITS).at(_COUNT_BITS)
 
 
 def is_any(flags: SecretTensor, dim: int | None = None) -> SecretTensor:

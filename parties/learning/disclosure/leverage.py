@@ -45,7 +45,7 @@ def regression_breaches(
     lacking_rows = count_parameters(plan, columns) * ROWS_PER_PARAMETER - rows
     if "leverage" in guard.checks:
         running = _excess_by_term(plan, gram, _suspect_blocks(plan, owners, gram.table, scaling))
-        has_too_few, is_reached = each_positive([lacking_rows, running - MAX_LEVERAGE / 2])
+        has_too_few, is_reached = each_positive([lacking_rows * (1 / gram.size), running - MAX_LEVERAGE / 2])
         first_reached = linear(is_reached, lambda ring: np.diff(ring, prepend=0))
         return {"parameters": has_too_few, "leverage": first_reached}
     if "width" in guard.checks:
@@ -71,7 +71,8 @@ def _excess_by_term(plan: Plan, gram: Gram, blocks: Iterator[SecretTensor]) -> S
     def excess(block: SecretTensor) -> SecretTensor:
         white = whitened_block(block[:, gram.columns], factor, gram.size, white_precision(gram.size)).masked()
         leverages = white.rowwise_dot(white, bound=2 * gram.size)
-        isolated = white.gated((leverages - MAX_LEVERAGE * gram.size).unsqueeze(1).positive())
+        margins = (leverages - MAX_LEVERAGE * gram.size) * (1 / gram.size)  # The size can pass the engine's range.
+        isolated = white.gated(margins.unsqueeze(1).positive())
         return (isolated.t().rowwise_dot(white.t(), bound=2 * gram.size) * (1 / gram.size)).at(PRECISION)
 
     terms = list(tabular_inputs(plan).values())

@@ -13,7 +13,7 @@ from parties.learning.owners import Asked
 from parties.learning.table.factored_rows import FactoredRows
 from parties.learning.table.pooled import Outputs
 from parties.learning.table.white_rows import WhiteRows, row_precision
-from parties.tensor import SecretTensor
+from parties.tensor import SecretTensor, linear
 
 EXPONENTIAL_SLACK = 2.0**-15  # The `value_slack` of a likelihood that sums exponentials, which are less exact.
 _SUMMED_BITS = 40
@@ -149,7 +149,12 @@ class Likelihood(ABC):
         return (values * (1 / self.size)).at(PRECISION)
 
     def mean(self, terms: SecretTensor) -> SecretTensor:
-        """Sum the rows' terms and divide by the size. Each is divided first if their sum could overflow."""
-        if terms.number.scale + self.size.bit_length() <= _SUMMED_BITS:
-            return self.over_size(terms.sum())
-        return self.over_size(terms).sum()
+        """Sum the rows' terms and divide by the size."""
+        return sum_over_size(terms, self.size)
+
+
+def sum_over_size(terms: SecretTensor, size: int) -> SecretTensor:
+    """Sum terms and divide by the size. They are summed exactly in the largest groups that cannot overflow."""
+    group = 1 << max(0, _SUMMED_BITS - terms.number.scale)
+    sums = linear(terms, lambda ring: np.add.reduceat(ring.reshape(-1), np.arange(0, ring.size, group)))
+    return (sums * (1 / size)).at(PRECISION).sum()

@@ -66,8 +66,8 @@ class LinearLearner(RegressionLearner):
 def _covariance(fitting: Fitting, problem: Problem, squares: SecretTensor) -> Covariance:
     """Give the model-based covariance. `squares` is the residual sum of squares over the size."""
     size = problem.rows.size
-    degrees_of_freedom = required(fitting.scaling).tallies[0] - problem.kept.sum()
-    fraction = (degrees_of_freedom.at(PRECISION) * (1 / size)).at(PRECISION).clamp(1 / size, 1)
+    degrees_of_freedom = required(fitting.scaling).tallies[0] - problem.kept.sum().at(0)
+    fraction = (degrees_of_freedom * (1 / size)).at(PRECISION).clamp(1 / size, 1)
     deviation = squares.at(PRECISION).sqrt() * fraction.inv_sqrt()
     return covariance_along(problem.factor, identity(len(problem.factor)), deviation)
 

@@ -1,23 +1,28 @@
 """Binary and multinomial logistic regression. The first class is the reference."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mpc_service.contract.kinds.logistic import LogisticRegression
+from mpc_service.contract.models.scaling import likelihood_unit
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.logistic import ARGUMENT_PRECISION
-from parties.learning.glm.likelihood import Expansion, Likelihood, Problem
+from parties.learning.glm.likelihood import Expansion, Likelihood, Problem, sum_over_size
 from parties.learning.glm.regression import NewtonLearner
 from parties.learning.glm.robust_covariance import Scores
 from parties.learning.learner import Fitting
 from parties.learning.linear_algebra import PRECISION, diagonal, whitening
 from parties.learning.local.local_fit import class_pairs
 from parties.learning.table.pooled import Outputs, by_rows, with_reference
-from parties.tensor import SecretTensor
+from parties.learning.table.row_blocks import RowBlock, row_blocks
+from parties.tensor import ExactMoments, SecretTensor
 
 _PROBABILITY_PRECISION = 30
 _WEIGHT_PRECISION = 19
+_PLAIN_WEIGHT_BITS = -2, _WEIGHT_PRECISION  # Whole and fractional, of a weight that is at most a quarter.
 _FIRTH_RIDGE = 2.0**-24  # It keeps the determinant above 0 where the rows have saturated.
 
 
@@ -62,12 +67,12 @@ class Logistic(Likelihood):
     is_fitted_by_owners = True
 
     def __init__(self, problem: Problem) -> None:
-        self._classes = classes = problem.rows.plan.design.classes
-        self._pairs, pattern = class_pairs(classes)
+        classes = problem.rows.plan.design.classes
+        _, pattern = class_pairs(classes)
         super().__init__(problem, pattern)
         if problem.offset is None:  # With one, all zeros can fit far worse than chance.
             self.value_floor = -1.5 * math.log(classes)
-        self._weight_bits = -2
+        self._weight_bits, _ = _PLAIN_WEIGHT_BITS
         if classes > 2:
             # As in scikit-learn, all classes are penalised alike: each by its distance from their mean.
             self.coupling = np.eye(classes - 1) - 1 / classes
@@ -77,7 +82,11 @@ class Logistic(Likelihood):
             self._weight_bits += self.size.bit_length()
 
     def expand(self, coefficients: SecretTensor) -> Expansion:
-        """Make one pass over the rows."""
+        """Make one pass over the rows: a block at a time, unless it needs or keeps more than the owners' labels."""
+        problem = self.problem
+        has_more_columns = problem.weights is not None or problem.offset is not None
+        if not (problem.rows.table or has_more_columns or problem.rows.plan.model.card.has_sandwich_errors):
+            return self._expand_by_blocks(coefficients)
         self._residuals, weights, value = self._row_terms(coefficients)
         gradient, grams = self.white.moments(self._residuals, weights, (self._weight_bits, _WEIGHT_PRECISION))
         return Expansion(gradient, grams, self.mean(weights), value)
@@ -85,37 +94,82 @@ class Logistic(Likelihood):
     def findings(self, coefficients: SecretTensor, value: SecretTensor | None) -> Outputs:
         """Give the log-likelihood as the fit."""
         assert value is not None
-        return {"fit": value * self.size}
+        return {"fit": value * (self.size // likelihood_unit(self.size))}
 
     def scores(self) -> Scores:
         """Give the residuals of each class but the first, which multiply the rows."""
         return Scores(self._residuals, self.white.formed)
 
     def _row_terms(self, coefficients: SecretTensor) -> tuple[SecretTensor, SecretTensor, SecretTensor]:
-        """Give the rows' residuals and their weights in the Hessian, and the log-likelihood."""
-        of_block = self._binary if self._classes == 2 else self._multinomial
-        columns = [self.predictors(coefficients), self.problem.rows.label, self.problem.row_weights]
-        residuals, weights, terms = by_rows(of_block, columns, cost=max(len(self._pairs), 2 * self._classes - 2))
+        """Give all rows' residuals and their weights in the Hessian, and the log-likelihood."""
+        problem = self.problem
+        logits = self.predictors(coefficients)
+        residuals, weights, terms = _terms(logits, problem.rows.label, problem.row_weights, problem.weights is not None)
         return residuals, weights, self.mean(terms)
 
-    def _binary(self, logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor) -> list[SecretTensor]:
-        logits = logits.at(ARGUMENT_PRECISION)
-        probabilities, derivatives, softplus = logits.logistic()
-        positive = label[:, 1:]
-        if self.problem.weights is None:  # Padding is a row of zeros, so only its term of the value needs removing.
-            return [positive - probabilities, derivatives, logits * positive - softplus * row_weights]
-        terms = SecretTensor.cat([positive - probabilities, derivatives.at(PRECISION), logits * positive - softplus], 1)
-        terms = terms * row_weights
-        return [terms[:, :1], terms[:, 1:2], terms[:, 2:]]
+    def _expand_by_blocks(self, coefficients: SecretTensor) -> Expansion:
+        bases = self.white.bases
+        opened = bases.opened(self.white.to_bases(coefficients))
+        by_block = (block_sums(block, opened) for block in row_blocks(self.problem.rows, bases))
+        sums = functools.reduce(BlockSums.plus, by_block)
+        gradient, grams = self.white.from_bases(*bases.scaled(sums.moments, _PLAIN_WEIGHT_BITS))
+        return Expansion(gradient, grams, sums.mean_weight, sums.value)
 
-    def _multinomial(self, logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor) -> list[SecretTensor]:
-        probabilities, logs = with_reference(logits.at(_PROBABILITY_PRECISION), self._classes).softmax_with_logs()
-        probabilities = probabilities.masked()
-        weights = probabilities[:, self._pairs[:, 0]].mul(probabilities[:, self._pairs[:, 1]], bound=2)
-        terms = [(label - probabilities)[:, 1:], weights, (logs * label).sum(1, keepdim=True)]
-        if self.problem.weights is None:
-            return terms
-        return [term * row_weights for term in terms]
+
+class BlockSums(NamedTuple):
+    """What some rows add to a pass. The moments are in their owners' bases, and the others are over the size."""
+
+    moments: ExactMoments
+    mean_weight: SecretTensor
+    value: SecretTensor
+
+    def plus(self, other: "BlockSums") -> "BlockSums":
+        """Add the sums of other rows."""
+        return BlockSums(
+            self.moments.plus(other.moments), self.mean_weight + other.mean_weight, self.value + other.value
+        )
+
+
+def block_sums(block: RowBlock, coefficients: SecretTensor) -> BlockSums:
+    """Pass over one block of unweighted rows. `coefficients` are in each owner's basis, and have their opening."""
+    residuals, weights, terms = _terms(block.bases.times(coefficients), block.label, block.is_row, is_weighted=False)
+    value = sum_over_size(terms, block.size)
+    moments = block.bases.exact_moments(residuals, weights, _PLAIN_WEIGHT_BITS)
+    return BlockSums(moments, sum_over_size(weights, block.size), value)
+
+
+def _terms(
+    logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor, is_weighted: bool
+) -> list[SecretTensor]:
+    """Give each row's residuals, its weights in the Hessian, and its term of the log-likelihood."""
+    classes = label.size(1)
+    of_rows = functools.partial(_binary if classes == 2 else _multinomial, is_weighted=is_weighted)
+    return by_rows(of_rows, [logits, label, row_weights], cost=max(math.comb(classes, 2), 2 * classes - 2))
+
+
+def _binary(
+    logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor, is_weighted: bool
+) -> list[SecretTensor]:
+    logits = logits.at(ARGUMENT_PRECISION)
+    probabilities, derivatives, softplus = logits.logistic()
+    positive = label[:, 1:]
+    if not is_weighted:  # Padding is a row of zeros, so only its term of the value needs removing.
+        return [positive - probabilities, derivatives, logits * positive - softplus * row_weights]
+    terms = SecretTensor.cat([positive - probabilities, derivatives.at(PRECISION), logits * positive - softplus], 1)
+    terms = terms * row_weights
+    return [terms[:, :1], terms[:, 1:2], terms[:, 2:]]
+
+
+def _multinomial(
+    logits: SecretTensor, label: SecretTensor, row_weights: SecretTensor, is_weighted: bool
+) -> list[SecretTensor]:
+    classes = label.size(1)
+    pairs, _ = class_pairs(classes)
+    probabilities, logs = with_reference(logits.at(_PROBABILITY_PRECISION), classes).softmax_with_logs()
+    probabilities = probabilities.masked()
+    weights = probabilities[:, pairs[:, 0]].mul(probabilities[:, pairs[:, 1]], bound=2)
+    terms = [(label - probabilities)[:, 1:], weights, (logs * label).sum(1, keepdim=True)]
+    return [term * row_weights for term in terms] if is_weighted else terms
 
 
 class Firth(Logistic):
@@ -137,7 +191,7 @@ class Firth(Logistic):
         """Make one pass for the information, and another with the leverages that follow from it."""
         residuals, weights, value = self._row_terms(coefficients)
         weights = weights.settled()
-        _, grams = self.white.moments(residuals, weights, (-2, _WEIGHT_PRECISION))
+        _, grams = self.white.moments(residuals, weights, _PLAIN_WEIGHT_BITS)
         ridge = (self.problem.kept.neg() + 1 + _FIRTH_RIDGE) * np.eye(self.white.columns)
         factor = whitening(grams[0] + ridge)
         penalty = diagonal(factor).log().sum().neg()

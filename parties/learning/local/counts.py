@@ -13,7 +13,8 @@ from parties.learning.local.holding import Holding
 def thresholds(own: Holding) -> Index:
     """Give the owner's `least_count`, whether it enforces the limits, and its `least_rows`."""
     inputs = own.inputs
-    return np.minimum([inputs.least_count, inputs.enforces, inputs.least_rows], limits.ROWS + 1)
+    most_rows = limits.LARGE_ROWS if own.plan.is_large else limits.ROWS
+    return np.minimum([inputs.least_count, inputs.enforces, inputs.least_rows], most_rows + 1)
 
 
 def identifiers(own: Holding) -> Index:

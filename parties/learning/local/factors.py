@@ -87,7 +87,7 @@ def expansion(own: Holding) -> Floats | None:
     label = plain_label(own, "training")
     correction = None
     if design.survival:
-        model = cox_model(local.q, *keys_in_the_clear(design.survival, label))
+        model = cox_model(local.q[:], *keys_in_the_clear(design.survival, label))
         pattern = np.ones((1, 1, 1))
     else:
         pairs, pattern = class_pairs(design.classes)

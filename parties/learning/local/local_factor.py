@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from mpc_service.common.spool import Spool
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.plan import Plan
@@ -51,7 +51,7 @@ class LocalFactor:
     Attributes:
         centres: What was taken off each input.
         r: The square factor. A direction in which the rows do not vary has a line of zeros.
-        q: The orthonormal factor, with a line for each row and none for padding.
+        q: The orthonormal factor, with a line for each row and none for padding. It is read by runs of rows.
     """
 
     def __init__(self, own: OwnRows, part: Part, slots: int, columns: FactoredColumns, encoded_width: int) -> None:
@@ -77,14 +77,18 @@ class LocalFactor:
         # Single precision halves the memory. But Q mixes the columns, so an outlying label would take digits from its
         # row's inputs, and the row's large residual would multiply that error.
         dtype = np.float64 if columns.has_label else np.float32
-        self.q: NDArray[np.floating] = np.empty((rows, columns.width), dtype)
+        self.q = Spool().zeros((rows, columns.width), dtype)
         for run, block in zip(self._runs, self._blocks(), strict=True):
             self.q[run] = block @ to_q
 
     @property
     def leverages(self) -> Floats:
         """Each row's leverage among its owner's. That in the pooled table is no higher."""
-        return np.asarray(np.einsum("ij,ij->i", self.q, self.q), np.float64)
+        leverages = np.zeros(len(self.q))
+        for run in chunks(*self.q.shape):
+            rows = self.q[run]
+            leverages[run] = np.einsum("ij,ij->i", rows, rows)
+        return leverages
 
     def _find_centres(self) -> Floats:
         """Take the medians of the first rows, rounded so that they go onto shares exactly."""

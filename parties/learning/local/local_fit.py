@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
+from mpc_service.common.spool import Spooled
 from parties.learning.inputs import Floats
 from parties.learning.local.blocks import chunks
 
-Basis = NDArray[np.floating]  # An owner's orthonormal factor.
+Basis = Spooled  # An owner's orthonormal factor.
 # From a column of coefficients for each linear predictor to the log-likelihood, its gradient and its Gram matrices.
 LocalModel = Callable[[Floats], tuple[float, Floats, Floats]]
 Correction = Callable[[Floats, Floats], Floats]  # From the fit and its Hessian to a term of the gradient.
@@ -115,7 +116,12 @@ def multinomial_model(basis: Basis, label: Floats, pairs: np.ndarray) -> LocalMo
 
 
 def cox_model(
-    basis: Basis, exits: np.ndarray, entries: np.ndarray, events: Floats, offset: Floats | int = 0, efron: bool = False
+    basis: NDArray[np.floating],
+    exits: np.ndarray,
+    entries: np.ndarray,
+    events: Floats,
+    offset: Floats | int = 0,
+    efron: bool = False,
 ) -> LocalModel:
     """Make Cox's model. A row is at risk for the keys above its entry's, up to its exit's.
 

@@ -15,7 +15,7 @@ from mpc_service.contract.plan.layout import Part
 from parties.engine.ring import Ring
 from parties.engine.stays_behind import StaysBehind
 from parties.learning.linear_algebra import PRECISION
-from parties.learning.local.blocks import VALUE_PRECISION
+from parties.learning.local.blocks import VALUE_PRECISION, chunks
 from parties.learning.local.factors import all_columns, basis, square_factor
 from parties.learning.local.progress import Report
 from parties.learning.local.rows import encoded_column, flags_and_label
@@ -23,9 +23,10 @@ from parties.learning.owners import Asked
 from parties.learning.table.pooled import Table
 from parties.learning.table.pooling import shared_blocks, standardised_table
 from parties.learning.table.sums import Sums
-from parties.tensor import OwnedRowStore, SecretTensor, linear
+from parties.tensor import OwnedRowStore, SecretTensor, alike, linear
 
 SCORING_PRECISION = 24  # Of rows that are only multiplied by coefficients, and need no room for a Gram matrix.
+BLOCK_ROWS = 1 << 17  # The rows whose secret vectors a pass holds at once. Each further block adds about five rounds.
 
 
 class FactoredRows(StaysBehind):
@@ -79,8 +80,22 @@ class FactoredRows(StaysBehind):
         return self._flags_and_label[:, 1:]
 
     def label_blocks(self) -> Iterator[SecretTensor]:
-        """Yield the label. Nothing is sent unless it is read."""
-        yield self.label
+        """Yield the label in blocks, to be summed. Nothing is sent unless it is read."""
+        if self.plan.is_large:
+            yield from (flags_and_label[:, 1:] for _, flags_and_label in self.labelled_runs())
+        else:
+            yield self.label
+
+    def labelled_runs(self) -> Iterator[tuple[slice, SecretTensor]]:
+        """Cut the owners' slots into runs whose results are summed, each with `is_row` beside a label of classes.
+
+        A large job holds these columns for one run at a time, so its owners share them afresh whenever they are read.
+        """
+        firsts = np.cumsum([0, *self.slots])
+        share = self.owners.runs(self._asked_flags_and_label, self.slots)
+        runs = chunks(sum(self.slots), 1, BLOCK_ROWS)
+        for run in alike(runs, lambda run: tuple(np.diff(firsts.clip(run.start, run.stop)))):  # By owner, its rows.
+            yield run, share(run) if self.plan.is_large else self._flags_and_label[run]
 
     def encoded(self, column: int) -> SecretTensor:
         """Give one column of the table as it is encoded, before it is standardised. It may have no missing value."""
@@ -108,8 +123,13 @@ class FactoredRows(StaysBehind):
     def _flags_and_label(self) -> SecretTensor:
         design = self.plan.design
         columns = [0, *range(design.width - design.unscaled_label_width, design.width)]
+        return self._pooled(self._asked_flags_and_label, columns, SPAN)
+
+    @property
+    def _asked_flags_and_label(self) -> Asked:
+        design = self.plan.design
         precision = TICK_BITS if design.survival else 0
-        return self._pooled(Asked(flags_and_label, (len(columns),), precision, (self._part,)), columns, SPAN)
+        return Asked(flags_and_label, (1 + design.unscaled_label_width,), precision, (self._part,))
 
     def _pooled(self, asked: Asked, columns: list[int], unit: float) -> SecretTensor:
         """Share the owners' values, and add those columns of the shared rows over `unit`."""

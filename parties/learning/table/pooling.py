@@ -62,11 +62,12 @@ def standardised_table(
     missing_marks = MISSING_INPUT * np.isin(group_of, marked_groups)
     log_coded_groups = [place for place, group in enumerate(design.groups) if group.is_log_coded]
     log_code_scales = LOG_CODE_SCALE * np.isin(group_of, log_coded_groups)
+    bound = max(STANDARDISED_BOUND, 2 * np.sqrt(plan.layout.size))  # A lone outlier comes to the root of the rows.
     for values, present in blocks:
         centred = values - (present * means).masked()[:, group_of]
         if guard:
             centred = guard.checked(centred)
-        standard = centred.mul(inverse_scales, bound=STANDARDISED_BOUND)
+        standard = centred.mul(inverse_scales, bound=bound)
         if log_coded_groups:
             standard = standard.at(store.precision) + (values * log_code_scales).at(store.precision)
         if missing_marks.any():

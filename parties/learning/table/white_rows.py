@@ -9,7 +9,7 @@ from parties.learning.local.blocks import chunks
 from parties.learning.table.factored_rows import SCORING_PRECISION, FactoredRows
 from parties.learning.table.gram import FACTOR_PRECISION, white_precision, whitened_block
 from parties.learning.table.pooled import by_length, total
-from parties.tensor import ExactRows, RowStore, SecretTensor, SharedRowStore
+from parties.tensor import ExactRows, OwnedRowStore, RowStore, SecretTensor, SharedRowStore
 
 _EXACT_BITS = 61  # A weighted Gram matrix has this many for the rows' count, two entries and a limb of the weight.
 _WIDE_LIMB = 17  # One limb of this size holds a logistic weight.
@@ -36,7 +36,7 @@ class WhiteRows(StaysBehind):
         self.precision = precision
         self._source = rows
         self._factor = factor
-        self._owned: ExactRows | None = None
+        self._owned: OwnedRowStore | None = None
         self._shared: ExactRows | None = None
         if rows.maps is not None:
             owners, width, _ = rows.maps.shape
@@ -54,12 +54,20 @@ class WhiteRows(StaysBehind):
         self._own_rows = sum(rows.slots)
         self.rows = self._own_rows + (self._shared.rows if self._shared else 0)
 
+    @property
+    def bases(self) -> OwnedRowStore:
+        """The owners' masked rows, each in its owner's basis, for code that runs only if the owners have rows."""
+        return required(self._owned)
+
+    def to_bases(self, coefficients: SecretTensor) -> SecretTensor:
+        """Take whitened coefficients to each owner's basis."""
+        return (self._stacked_maps @ coefficients).reshape(len(self._maps), -1, coefficients.size(1))
+
     def times(self, coefficients: SecretTensor, in_full: bool = False) -> SecretTensor:
         """Give each row's linear predictors, one for each column of coefficients. See `ExactRows.times`."""
         parts = []
         if self._owned:
-            by_owner = (self._stacked_maps @ coefficients).reshape(len(self._maps), -1, coefficients.size(1))
-            parts.append(self._owned.times(by_owner, in_full))
+            parts.append(self._owned.times(self.to_bases(coefficients), in_full))
         if self._shared:
             parts.append(self._shared.times(coefficients.unsqueeze(0), in_full))
         return SecretTensor.cat(parts)
@@ -102,7 +110,7 @@ class WhiteRows(StaysBehind):
         return store
 
     def _formed_blocks(self) -> Iterator[SecretTensor]:
-        own = required(self._owned).times(self._maps)
+        own = self.bases.times(self._maps)
         for index in by_length(chunks(self._own_rows, self.columns)):
             yield own[index]
         if self._shared:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mpc_service.contract.job.design import Design, Survival
+from mpc_service.contract.models.scaling import fewest_rows, padded_size
 from mpc_service.contract.plan.layout import Part
 from mpc_service.contract.plan.outputs import EVENTS
 from mpc_service.contract.plan.plan import Plan
 from parties.engine.ring import Ring
 from parties.learning.disclosure.counts import Counts
-from parties.learning.disclosure.guard import Flags, Guard
+from parties.learning.disclosure.guard import Flags, Guard, is_negative
 from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.disclosure.thresholds import check_row_sets
 from parties.learning.evaluation import scoring
@@ -125,16 +126,18 @@ def find_table_faults(plan: Plan, labels: Iterable[SecretTensor], outputs: Outpu
     """
     design = plan.design
     needed = 1 + design.inputs if plan.model.by_newton and not plan.model.settings.l2 else int(plan.job.trains)
+    if plan.is_large:
+        needed = max(needed, fewest_rows(padded_size(plan.layout.size)) - 1)
     rows = outputs["tallies"][:1]
     if design.label:
-        faults = {"fault:rows": rows[0].le(needed)}
+        faults = {"fault:rows": is_negative(rows[0] - needed - 1)}
         if plan.job.trains:
             learner = learner_of(plan.model.card)
             faults["fault:label"] = learner.has_constant_label(plan, outputs["means"], outputs["gains"])
         return faults
 
     counts = total(_label_counts(design, label) for label in labels)
-    tests = SecretTensor.cat([rows - needed, counts, rows - counts]).at(0).le(0)
+    tests = is_negative(SecretTensor.cat([rows - needed, counts, rows - counts]).at(0) - 1)
     if design.survival:
         return {"fault:rows": tests[0], "fault:events": tests[1], EVENTS: counts[-1]}
     is_absent = tests[1 : 1 + design.classes]
