@@ -74,6 +74,7 @@ class LocalMembers:
         reading: LocalReading | None = None,
         stands_in: bool = False,
         dealer: str | None = None,
+        jobs: int | None = None,
     ) -> None:
         """Check the parties' names. Nothing starts until the context is entered.
 
@@ -90,6 +91,7 @@ class LocalMembers:
                 approves every job then also approves a study that the check against differencing leaves to its owner.
             dealer: The party that deals by default, or `"none"`. No outside dealer is then started, and of more than
                 eight parties those outside the default core only give input.
+            jobs: How many jobs each node runs at once, if not the default of `mpc-party serve --jobs`.
         """
         _check_party_names(list(files))
         if dealer is not None and dealer not in [*files, NOBODY]:
@@ -107,6 +109,7 @@ class LocalMembers:
         self._unit = unit
         self._asks = asks
         self._stands_in = stands_in
+        self._jobs = jobs
         self._cleanup = contextlib.ExitStack()
         self.pages: dict[str, tuple[str, str]] = {}
         self.processes: dict[str, Child] = {}
@@ -294,6 +297,8 @@ class LocalMembers:
         else:
             threads = max(1, usable_cores() // len(likely_core(self._roster)))
             command = ["parties", "serve", f"--threads={threads}"]
+            if self._jobs is not None:
+                command.append(f"--jobs={self._jobs}")
             if self._stands_in:
                 command.append("--stand-in")
             if name in self.pages:

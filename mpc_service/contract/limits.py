@@ -79,6 +79,9 @@ UPLOAD_CELLS = 1 << 17  # Rows times columns in one upload.
 UPLOAD_BYTES = 12 << 20  # An upload's body. It has room for UPLOAD_CELLS shares for each of HOLDERS, in base64.
 INVITATIONS = 10_000  # The invitations that one request makes.
 
+# A node.
+JOBS_AT_ONCE = 64  # The most that its `--jobs` may be.
+
 # Scoring endpoints.
 ENDPOINTS = 16  # Those that a node has open at once. Each has a process at every node that answers.
 CALLERS = 100  # The callers of one.

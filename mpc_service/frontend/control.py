@@ -53,7 +53,7 @@ class Control(ControlServicer):
         self._turns = threading.Semaphore(_CALLS_AT_ONCE)
 
     def Sync(self, request: Status, context: grpc.ServicerContext) -> Order:
-        """Take a node's heartbeat and answers, and reply with its attempt, its new requests and any dry run."""
+        """Take a node's heartbeat and answers, and reply with its attempts, its new requests and any dry run."""
         member = channels.caller(context, self._service.home.roster().nodes)
         order = Order()
         with self._session(context) as session:
@@ -62,8 +62,7 @@ class Control(ControlServicer):
             session.commit()
             settle_endpoints(session, member.name, request, order, self._clock)
             session.commit()
-            _add_attempt(session, member.name, request, order)
-            session.commit()
+            _add_attempts(session, member.name, request, order)
             if request.version == VERSION:
                 if not member.input_only:
                     _add_quote(session, member.name, request, order, self._clock)
@@ -175,6 +174,7 @@ def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock)
         node.version = one_line(status.version[:40])
         node.boot = status.boot
         node.memory = status.memory
+        node.jobs = min(max(1, status.jobs), limits.JOBS_AT_ONCE)
         node.seen = now
         session.add(node)
         resend_pending_requests(session, AskRow.node == name)
@@ -211,7 +211,7 @@ def _leads(session: Session, node: str, attempt: str) -> bool:
     return plan is not None and _leader_of(plan) == node
 
 
-@functools.lru_cache(maxsize=1)  # One job runs at a time, and every heartbeat asks.
+@functools.lru_cache(maxsize=limits.JOBS_AT_ONCE)  # Every heartbeat asks, for each attempt.
 def _leader_of(plan: str) -> str:
     return Plan.model_validate_json(plan).topology.leader
 
@@ -224,20 +224,21 @@ def _record_notices(session: Session, attempt: str, notices: dict[str, bytes]) -
             session.execute(update(AskRow).filter_by(job=job, node=owner).values(notice=notice))
 
 
-def _add_attempt(session: Session, name: str, status: Status, order: Order) -> None:
-    """Put in the order the running attempt for which this node has yet to report, if there is one."""
+def _add_attempts(session: Session, name: str, status: Status, order: Order) -> None:
+    """Put in the order the running attempts for which this node has yet to report.
+
+    Each change is committed alone, so that no call holds one job's row while it waits for another's.
+    """
     parts = select(JobRow.id, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
-    unreported = session.execute(parts.where(PartRow.node == name, PartRow.reported.is_(None))).first()
-    if not unreported:
-        return
-    job, part = unreported
-    if not part.boot:
-        session.execute(update(PartRow).filter_by(attempt=part.attempt, node=name).values(boot=status.boot))
-    if part.boot == status.boot:  # A node that has restarted must not join the attempt a second time.
-        order.attempt = part.attempt
-        order.job = job
-    if status.attempt == part.attempt:
-        _record_progress(session, part, status.progress)
+    for job, part in session.execute(parts.where(PartRow.node == name, PartRow.reported.is_(None))).all():
+        if not part.boot:
+            session.execute(update(PartRow).filter_by(attempt=part.attempt, node=name).values(boot=status.boot))
+            session.commit()
+        if part.boot == status.boot:  # A node that has restarted must not join the attempt a second time.
+            order.attempts[part.attempt] = job
+        if part.attempt in status.attempts:
+            _record_progress(session, part, status.attempts[part.attempt])
+            session.commit()
 
 
 def _record_progress(session: Session, part: PartRow, progress: Progress) -> None:

@@ -15,7 +15,7 @@ from mpc_service.contract.errors import InputError, ServiceError
 Database = sessionmaker[Session]
 
 _ENGINE_OPTIONS = {"hide_parameters": True, "pool_size": 16, "max_overflow": 0}
-_MIGRATION_LOCK = 0x6D7063
+_LOCK = 0x6D7063
 # A server that has frozen or been cut off is given up on. The URL can set these parameters of libpq otherwise.
 _TIMEOUTS = {"connect_timeout": "10", "tcp_user_timeout": "20000", "keepalives_idle": "5", "keepalives_interval": "5"}
 # The server in turn gives up on a front end that holds a lock in that state, unless it has such a timeout already.
@@ -37,9 +37,8 @@ def open_database(home: Home, url: str | None = None) -> Database:
         with engine.begin() as connection:
             if engine.name == "sqlite":
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            lock(connection)
+            if engine.name != "sqlite":
                 _check_no_tables_are_left_behind(connection)
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
@@ -49,6 +48,14 @@ def open_database(home: Home, url: str | None = None) -> Database:
     except CommandError:
         raise ServiceError("The database was written by a later release. Run that release.") from None
     return sessionmaker(engine, expire_on_commit=False)
+
+
+def lock(connection: Connection) -> None:
+    """Take the lock that one front end has at a time, until the end of a transaction that has yet to write."""
+    if connection.engine.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
 
 
 def cause_of(error: Exception) -> str:
@@ -82,6 +89,7 @@ def _postgresql_engine(url: URL) -> Engine:
         url.set(query={**_TIMEOUTS, **url.query}),
         connect_args={"prepare_threshold": None},  # A prepared statement is such state.
         pool_pre_ping=True,
+        isolation_level="READ COMMITTED",  # What is read under `lock` must have all that its last holder wrote.
         **_ENGINE_OPTIONS,
     )
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(_LIMIT_IDLE_TRANSACTION))

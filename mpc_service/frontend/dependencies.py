@@ -65,6 +65,11 @@ def visible(requester: InstrumentedAttribute[str], token: TokenRow) -> ColumnEle
     return true() if token.admin else requester == token.name
 
 
+def may_see(token: TokenRow, requester: str) -> bool:
+    """Tell the same of a row that has been read."""
+    return token.admin or requester == token.name
+
+
 Caller = Annotated[TokenRow, Depends(caller)]
 Id = Annotated[str, Path(pattern=NAME_PATTERN)]
 Limit = Annotated[int, Query(ge=1, le=200, description="The most items on the page.")]

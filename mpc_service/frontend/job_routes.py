@@ -5,14 +5,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.views import JobPage, JobStatus
 from mpc_service.frontend import jobs
 from mpc_service.frontend.bodies import JOB_REQUEST_BODY, IdempotencyKey, JobBody, Signature
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
+from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, may_see, visible
 from mpc_service.frontend.problems import documented
 from mpc_service.frontend.statuses import events, job_status, job_statuses, stream_slot
 from mpc_service.frontend.submission import submit
@@ -20,9 +20,12 @@ from mpc_service.frontend.tables import JobRow, TokenRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
+_BY_ID = select(JobRow).where(JobRow.id == bindparam("id"))  # Built once, as every poll asks.
+
 
 def _find(session: Session, token: TokenRow, job_id: str) -> JobRow:
-    if job := session.scalar(select(JobRow).where(JobRow.id == job_id, visible(JobRow.requester, token))):
+    job = session.scalar(_BY_ID, {"id": job_id})
+    if job and may_see(token, job.requester):
         return job
     raise HTTPException(404, "You have no job with this ID. GET /v1/jobs lists yours.")
 
@@ -49,14 +52,20 @@ def list_jobs(token: Caller, service: TheService, limit: Limit = 50, cursor: Cur
     with service.database() as session:
         rows = session.scalars(query.order_by(JobRow.number.desc()).limit(limit + 1)).unique().all()
         next_cursor = rows[limit].number if len(rows) > limit else None
-        return JobPage(items=job_statuses(session, rows[:limit], service.clock), next=next_cursor)
+        return JobPage(items=job_statuses(session, rows[:limit], service), next=next_cursor)
 
 
-@router.get("/{job_id}", responses=documented(404))
-def get_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
-    """Get a job's state, its approvals, its place in the queue and its progress."""
+def read_status(job_id: Id, token: Caller, service: TheService) -> JobStatus:
+    """Give the status of a job that the caller may see. Raises 404 otherwise."""
     with service.database() as session:
-        return job_statuses(session, [_find(session, token, job_id)], service.clock)[0]
+        return job_statuses(session, [_find(session, token, job_id)], service)[0]
+
+
+@router.get("/{job_id}", response_model=JobStatus, responses=documented(404))
+def get_job(job_id: Id, token: Caller, service: TheService) -> Response:
+    """Get a job's state, its approvals, its place in the queue and its progress."""
+    # Given the model, FastAPI would validate it again, on another thread.
+    return Response(read_status(job_id, token, service).model_dump_json(), media_type="application/json")
 
 
 @router.get(
@@ -66,10 +75,10 @@ def get_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
     dependencies=[Depends(stream_slot)],
 )
 async def follow_job(
-    status: Annotated[JobStatus, Depends(get_job)], token: Caller, service: TheService
+    status: Annotated[JobStatus, Depends(read_status)], token: Caller, service: TheService
 ) -> AsyncIterator[ServerSentEvent]:
     """Stream the job's status now and at each change, until it ends. Each event is named after the state."""
-    async for event in events(service, token, status, lambda: get_job(status.id, token, service)):
+    async for event in events(service, token, status, lambda: read_status(status.id, token, service)):
         yield event
 
 
@@ -91,5 +100,6 @@ def cancel_job(job_id: Id, token: Caller, service: TheService) -> JobStatus:
         jobs.cancel(session, job, service.clock)
     if job.state != "cancelled":
         raise HTTPException(409, f"The job has already ended: its state is {job.state}.")
+    service.standing.forget()
     service.changed.set()
     return job_status(job, offline=[])

@@ -4,7 +4,7 @@ import logging
 import secrets
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
 from mpc_service.common.clock import Clock
@@ -20,15 +20,8 @@ def queue(session: Session, job: JobRow, clock: Clock) -> None:
     _transition(session, job, "queued", ready=clock.now())
 
 
-def places_in_queue(session: Session) -> dict[str, int]:
-    """Return how many jobs are ahead of each job that is running or queued, by its ID. The oldest goes first."""
-    in_line = select(JobRow.id).where(JobRow.state.in_(["running", "queued"]))
-    in_order = session.scalars(in_line.order_by(JobRow.state == "queued", JobRow.number))
-    return {job: place for place, job in enumerate(in_order)}
-
-
 def start(session: Session, job: JobRow, clock: Clock) -> None:
-    """Start a new attempt at a queued job. Raises `IntegrityError` if another front end has started another job."""
+    """Start a new attempt at a queued job. The caller must hold the lock under which it found room for it."""
     attempt = secrets.token_hex(8)
     if _transition(session, job, "running", attempt=attempt, started=clock.now(), stage="starting"):
         session.add_all(PartRow(attempt=attempt, node=ask.node, rank=ask.rank) for ask in job.asks)

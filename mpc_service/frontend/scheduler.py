@@ -1,16 +1,15 @@
 """The scheduler, which queues approved jobs, starts them, and ends or retries their attempts.
 
-One job runs at a time, since jobs share the members that compute. The scheduler decides from the database alone,
-so any number of front ends can run it at once.
+`fair_queue` has the rule by which jobs start. The scheduler decides from the database alone, so any number of front
+ends can run it at once.
 """
 
-import contextlib
 import functools
 import logging
 from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, bindparam, select
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from mpc_service.common.clock import Clock
@@ -19,12 +18,15 @@ from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import jobs
 from mpc_service.frontend.attempts import InterruptionError, finish, outcomes_of
-from mpc_service.frontend.database import cause_of
+from mpc_service.frontend.database import cause_of, lock
+from mpc_service.frontend.fair_queue import Capacity, Claim, in_turn, to_start
+from mpc_service.frontend.line import read_line
 from mpc_service.frontend.nodes import fresh_seconds, is_online, known_nodes
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow
 
 _TICK_SECONDS = 0.5
+_IDLE_TICK_SECONDS = 1  # While no job can move. A change by this front end still ends the pause at once.
 _REST_SECONDS = 0.05  # Between ticks, however often the scheduler is woken.
 _GAP_SECONDS = 10  # After a longer gap between ticks, the front end takes itself to have been frozen.
 _MAX_BACKOFF_SECONDS = 60
@@ -58,25 +60,31 @@ class Scheduler:
         """Tick until the process ends: at intervals, and sooner whenever something has changed."""
         while True:
             self._service.changed.clear()
+            is_busy = True
             try:
-                self.tick()
+                is_busy = self.tick()
             except SQLAlchemyError as error:
                 _log.error(f"The database failed: {cause_of(error)}")
                 self._listening_from = self._clock.now()  # Heartbeats could not be stored either.
             except Exception:
                 _log.exception("Scheduling failed, and will be tried again.")
             self._clock.sleep(_REST_SECONDS)
-            self._clock.wait(self._service.changed, _TICK_SECONDS)
+            self._clock.wait(self._service.changed, _TICK_SECONDS if is_busy else _IDLE_TICK_SECONDS)
 
-    def tick(self) -> None:
-        """Make one pass over the jobs, move on each that is due, and wake the idle nodes that are then wanted."""
+    def tick(self) -> bool:
+        """Make one pass over the jobs, move on each that is due, and wake the idle nodes that are then wanted.
+
+        Returns whether any job was queued, running or due to move.
+        """
         self._listening_since()
         with self._service.database() as session:
             may_move = session.scalar(_MAY_MOVE, {"now": self._clock.now()})
         if may_move:
             self._move_jobs()
+            self._service.standing.forget()
         with self._service.database() as session:
             self._service.waiting_room.refresh(session)
+        return bool(may_move)
 
     def _move_jobs(self) -> None:
         self._for_each(JobRow.state.in_(UNFINISHED) & _IS_REJECTED, _reject)
@@ -87,11 +95,9 @@ class Scheduler:
         with self._service.database() as session:
             nodes = known_nodes(session)
             now = self._clock.now()
-            is_busy = session.scalar(select(JobRow.id).filter_by(state="running"))
         for node in nodes.values():
             self._fail_jobs_blocked_by(node, now)
-        if not is_busy:
-            self._start_next(nodes, now)
+        self._start_jobs()
 
     def _fail_jobs_blocked_by(self, node: NodeRow, now: float) -> None:
         """Fail the waiting jobs that need this node, if it runs another version or has been offline for too long."""
@@ -106,17 +112,30 @@ class Scheduler:
             is_overdue = _QUEUED & needs_node & (JobRow.ready < now - patience)
             self._for_each(is_overdue, functools.partial(_fail, error=message))
 
-    def _start_next(self, nodes: dict[str, NodeRow], now: float) -> None:
-        """Start the oldest queued job whose backoff is over and whose nodes have all just called."""
-        fresh = fresh_seconds(self._service.home.roster())
-        present = [name for name, node in nodes.items() if now - node.seen < fresh]
-        can_start = _QUEUED & (JobRow.ready <= now) & ~JobRow.asks.any(AskRow.node.not_in(present))
-        with contextlib.suppress(IntegrityError):  # Another front end has just started a job.
-            self._for_each(can_start, jobs.start, limit=1)
+    def _start_jobs(self) -> None:
+        """Start the jobs whose turn it is. Front ends do that under a lock, or two could each take the last place."""
+        with self._service.database() as session:
+            if not self._due_to_start(session):
+                return
+        with self._service.database.begin() as session:
+            lock(session.connection())
+            for claim in self._due_to_start(session):
+                if job := session.scalar(select(JobRow).where(JobRow.id == claim.id, _QUEUED)):
+                    jobs.start(session, job, self._clock)
 
-    def _for_each(self, condition: ColumnElement[bool], action: _Action, limit: int = _BATCH) -> None:
+    def _due_to_start(self, session: Session) -> list[Claim]:
+        """Choose among the queued jobs whose backoff is over and whose nodes have all just called."""
+        line = read_line(session)
+        nodes = known_nodes(session)
+        now = self._clock.now()
+        fresh = fresh_seconds(self._service.home.roster())
+        present = {name: Capacity(node.jobs, node.memory) for name, node in nodes.items() if now - node.seen < fresh}
+        ready = [job for job in line.queued if job.ready <= now and job.memory.keys() <= present.keys()]
+        return to_start(in_turn(ready, line.last_starts), line.running, present)
+
+    def _for_each(self, condition: ColumnElement[bool], action: _Action) -> None:
         """Apply the action to the jobs that meet the condition, the oldest first and each in its own transaction."""
-        query = select(JobRow).where(condition).order_by(JobRow.number).limit(limit)
+        query = select(JobRow).where(condition).order_by(JobRow.number).limit(_BATCH)
         with self._service.database() as session:
             for job in session.scalars(query).unique().all():
                 action(session, job, self._clock)

@@ -9,6 +9,7 @@ from mpc_service.common.home import Home
 from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.frontend.database import Database
 from mpc_service.frontend.desks import Desk
+from mpc_service.frontend.line import StandingCache
 from mpc_service.frontend.rate_limits import RateLimiter
 from mpc_service.frontend.settings import Settings
 from mpc_service.frontend.waiting_room import WaitingRoom
@@ -23,6 +24,7 @@ class Service:
         self.settings = settings
         self.clock = clock
         self.changed = threading.Event()  # Setting it wakes the scheduler.
+        self.standing = StandingCache(clock)
         self.waiting_room = WaitingRoom(clock)
         self.limiter = RateLimiter(settings.rate, clock)
         self.streams: Counter[str] = Counter()  # How many event streams each token name has open.

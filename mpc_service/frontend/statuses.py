@@ -10,12 +10,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from mpc_service.common.clock import Clock
 from mpc_service.contract.wire.study_views import StudyStatus, study_state
 from mpc_service.contract.wire.views import UNFINISHED, Approval, JobFailure, JobStatus, Progress
-from mpc_service.frontend import jobs
 from mpc_service.frontend.dependencies import Caller, TheService
-from mpc_service.frontend.nodes import is_online, known_nodes
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import JobRow, StudyRow, TokenRow
 from mpc_service.frontend.tokens import token_state
@@ -28,15 +25,16 @@ _COPIED_FIELDS = ("id", "state", "requester", "title", "study", "analysis", "int
 _TIMES = ("created", "expires", "started", "finished")
 
 
-def job_statuses(session: Session, rows: Sequence[JobRow], clock: Clock) -> list[JobStatus]:
+def job_statuses(session: Session, rows: Sequence[JobRow], service: Service) -> list[JobStatus]:
     """Give each job's status, with what it is waiting for if it is queued."""
-    has_queued = any(job.state == "queued" for job in rows)
-    nodes = known_nodes(session) if has_queued else {}
-    places = jobs.places_in_queue(session) if has_queued else {}
+    queued = [job.id for job in rows if job.state == "queued"]
+    if not queued:
+        return [job_status(job, offline=[]) for job in rows]
+    standing = service.standing.covering(session, queued)
     statuses = []
     for job in rows:
-        offline = [ask.node for ask in job.asks if not is_online(nodes.get(ask.node), clock)]
-        statuses.append(job_status(job, offline, places.get(job.id)))
+        offline = [ask.node for ask in job.asks if ask.node not in standing.online]
+        statuses.append(job_status(job, offline, standing.jobs_ahead.get(job.id)))
     return statuses
 
 
@@ -66,9 +64,9 @@ def analyses_of(session: Session, studies: Sequence[StudyRow]) -> Sequence[JobRo
     return session.scalars(query).unique().all()
 
 
-def study_statuses(session: Session, rows: Sequence[StudyRow], clock: Clock) -> list[StudyStatus]:
+def study_statuses(session: Session, rows: Sequence[StudyRow], service: Service) -> list[StudyStatus]:
     """Give each study's status, which follows from those of its jobs."""
-    all_jobs = job_statuses(session, analyses_of(session, rows), clock)
+    all_jobs = job_statuses(session, analyses_of(session, rows), service)
     statuses = []
     for row in rows:
         analyses = {job.analysis: job for job in all_jobs if job.study == row.id}

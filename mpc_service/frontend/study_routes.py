@@ -51,14 +51,14 @@ def list_studies(token: Caller, service: TheService, limit: Limit = 50, cursor: 
     with service.database() as session:
         rows = session.scalars(query.order_by(StudyRow.number.desc()).limit(limit + 1)).all()
         next_cursor = rows[limit].number if len(rows) > limit else None
-        return StudyPage(items=study_statuses(session, rows[:limit], service.clock), next=next_cursor)
+        return StudyPage(items=study_statuses(session, rows[:limit], service), next=next_cursor)
 
 
 @router.get("/{study_id}", responses=documented(404))
 def get_study(study_id: Id, token: Caller, service: TheService) -> StudyStatus:
     """Get a study's state, and the status of each analysis's job."""
     with service.database() as session:
-        return study_statuses(session, [_find(session, token, study_id)], service.clock)[0]
+        return study_statuses(session, [_find(session, token, study_id)], service)[0]
 
 
 @router.get(
@@ -96,6 +96,7 @@ def cancel_study(study_id: Id, token: Caller, service: TheService) -> StudyStatu
         rows = analyses_of(session, [_find(session, token, study_id)])
         for job in reversed(rows):  # The running one goes last, or the next would start in its place.
             jobs.cancel(session, job, service.clock)
+    service.standing.forget()
     service.changed.set()
     status = get_study(study_id, token, service)
     if all(job.state != "cancelled" for job in rows):

@@ -19,10 +19,11 @@ from mpc_service.contract.plan.study_part import analysis_id
 from mpc_service.contract.privacy.guarantee import study_guarantee
 from mpc_service.contract.results.summary import MADE_UP
 from mpc_service.contract.validation.draft import Job
-from mpc_service.contract.validation.plans import check_memory
+from mpc_service.contract.validation.plans import check_memory, least_bytes
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend.dependencies import visible
+from mpc_service.frontend.fair_queue import is_short
 from mpc_service.frontend.models import source_of
 from mpc_service.frontend.nodes import catalogues, known_nodes
 from mpc_service.frontend.planning import Origin, make_plan
@@ -57,7 +58,7 @@ def submit(service: Service, job: Job, token: TokenRow, key: str | None, signed:
         def store() -> JobRow:
             _check_room(session, token, 1)
             plan = plan_for_nodes(session, service, job, token, Origin(job_id, token.name, _expiry(service), signed))
-            row = _job_row(service, plan, request, key)
+            row = _job_row(service, plan, request, is_short(plan), key)
             session.add(row)
             return row
 
@@ -78,8 +79,9 @@ def submit_analyses(service: Service, study: Study, token: TokenRow, key: str | 
             now = service.clock.now()
             row = StudyRow(**submission._asdict(), heading=study.heading, notes=study.notes(), created=now)
             session.add(row)
+            are_short = all(map(is_short, plans.values()))  # In one lane, the analyses keep their order.
             for plan in plans.values():
-                session.add(_job_row(service, plan, submission.request))
+                session.add(_job_row(service, plan, submission.request, are_short))
                 session.flush()  # The jobs' numbers keep the study's order.
             return row
 
@@ -149,7 +151,8 @@ def _expiry(service: Service) -> datetime:
     return datetime.fromtimestamp(round(service.clock.now() + service.settings.expiry), UTC)
 
 
-def _job_row(service: Service, plan: Plan, request: str, key: str | None = None) -> JobRow:
+def _job_row(service: Service, plan: Plan, request: str, in_short_lane: bool, key: str | None = None) -> JobRow:
+    nodes = enumerate(plan.topology.nodes)
     return JobRow(
         id=plan.id,
         requester=plan.requester,
@@ -159,10 +162,11 @@ def _job_row(service: Service, plan: Plan, request: str, key: str | None = None)
         idempotency_key=key,
         request=request,
         plan=plan.model_dump_json(),
+        is_short=in_short_lane,
         state="awaiting_approval",
         created=service.clock.now(),
         expires=plan.expires.timestamp(),
-        asks=[AskRow(node=node, rank=rank) for rank, node in enumerate(plan.topology.nodes)],
+        asks=[AskRow(node=node, rank=rank, memory=least_bytes(plan, node)) for rank, node in nodes],
     )
 
 

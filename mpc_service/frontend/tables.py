@@ -2,14 +2,13 @@
 
 from typing import Any, Literal
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String, Text, UniqueConstraint, text
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String, Text, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from mpc_service.contract.wire.views import State, Verdict
 
 Due = Literal["plan", "end", "nothing"]
 QUOTE_WANTED_SECONDS = 60  # A dry run that nobody has asked about for this long is dropped.
-_RUNNING = text("state = 'running'")
 
 
 class Base(DeclarativeBase):
@@ -46,6 +45,7 @@ class NodeRow(Base):
     boot: Mapped[str]  # A random ID that changes whenever the node restarts.
     seen: Mapped[float]  # The time of its last heartbeat.
     memory: Mapped[int] = mapped_column(BigInteger)
+    jobs: Mapped[int] = mapped_column(server_default="1")  # How many it runs at once.
     links: Mapped[str]
     catalogue: Mapped[str] = mapped_column(deferred=True)
     models: Mapped[str] = mapped_column(deferred=True, server_default="{}")
@@ -60,6 +60,7 @@ class AskRow(Base):
     job: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     node: Mapped[str] = mapped_column(primary_key=True)
     rank: Mapped[int]
+    memory: Mapped[int | None] = mapped_column(BigInteger)  # The job's estimate at this node, in bytes.
     verdict: Mapped[Verdict] = mapped_column(default="pending")
     reason: Mapped[str] = mapped_column(default="")
     due: Mapped[Due] = mapped_column(default="plan")  # What the node has still to be told.
@@ -75,8 +76,6 @@ class JobRow(Base):
         Index("jobs_of_requester", "requester", "state"),
         Index("jobs_newest", "requester", "number"),
         Index("jobs_of_study", "study"),
-        # However many front ends share the database, one job runs at a time.
-        Index("jobs_one_running", "state", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -88,6 +87,7 @@ class JobRow(Base):
     idempotency_key: Mapped[str | None]
     request: Mapped[str]  # The SHA-256 of the job as it was sent.
     plan: Mapped[str] = mapped_column(deferred=True)
+    is_short: Mapped[bool] = mapped_column(server_default=false())  # As `fair_queue` means it.
     state: Mapped[State] = mapped_column(index=True)
     attempt: Mapped[str | None] = mapped_column(index=True)
     interruptions: Mapped[list[str]] = mapped_column(JSON, default=list)
@@ -101,7 +101,7 @@ class JobRow(Base):
     created: Mapped[float]
     expires: Mapped[float]
     ready: Mapped[float | None]  # From when a queued job may start.
-    started: Mapped[float | None]
+    started: Mapped[float | None] = mapped_column(index=True)
     finished: Mapped[float | None]
     asks: Mapped[list[AskRow]] = relationship(order_by=AskRow.rank, lazy="joined")
 

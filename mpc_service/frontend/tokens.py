@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
@@ -11,6 +11,8 @@ from mpc_service.contract.errors import InputError
 from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.contract.members.signing import sha256
 from mpc_service.frontend.tables import TokenRow
+
+_BY_DIGEST = select(TokenRow).where(TokenRow.digest == bindparam("digest"))  # Built once, as every request asks.
 
 
 def issue_token(session: Session, name: str, days: float, admin: bool = False, clock: Clock = SYSTEM_CLOCK) -> str:
@@ -25,7 +27,7 @@ def issue_token(session: Session, name: str, days: float, admin: bool = False, c
 
 def find_token(session: Session, token: str) -> TokenRow | None:
     """Look up a token by its secret, whether or not it is still valid."""
-    return session.get(TokenRow, sha256(token))
+    return session.scalar(_BY_DIGEST, {"digest": sha256(token)})
 
 
 def all_tokens(session: Session) -> list[TokenRow]:

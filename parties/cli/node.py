@@ -16,6 +16,7 @@ from mpc_service.common.installation import require_full_install
 from mpc_service.common.member_commands import Listen, add_member_commands
 from mpc_service.common.process import Lifeline, exit_when_closed, one_line, start_logging
 from mpc_service.common.resources import usable_cores, usable_memory
+from mpc_service.contract import limits
 from mpc_service.contract.errors import ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
@@ -26,6 +27,7 @@ from parties.cli import accounts, approval, audit, budget, data, endpoints, mode
 from parties.cli import log as log_commands
 from parties.cli.options import HOME, Device, operator, party
 from parties.node import log
+from parties.node.attempt_workers import DEFAULT_JOBS
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
@@ -43,8 +45,16 @@ Workers = Annotated[
 Memory = Annotated[
     float | None,
     typer.Option(
-        min=0.1, max=1e6, metavar="GB", help="Jobs that need more are refused.", show_default="all that it may use"
+        min=0.1,
+        max=1e6,
+        metavar="GB",
+        help="What the running jobs may need together. One that needs more is refused.",
+        show_default="all that it may use",
     ),
+]
+Jobs = Annotated[
+    int,
+    typer.Option(min=1, max=limits.JOBS_AT_ONCE, help="Jobs at once. Of several places, one is kept for short jobs."),
 ]
 ProxyUrl = Annotated[
     str | None,
@@ -85,6 +95,7 @@ def serve(
     threads: Threads = None,
     workers: Workers = 1,
     memory: Memory = None,
+    jobs: Jobs = DEFAULT_JOBS,
     proxy: ProxyUrl = None,
     home: Path = HOME,
     lifeline: Lifeline = False,
@@ -127,7 +138,7 @@ def serve(
             url = serve_page(node_home, forks, page, clock)
             _log.info(f"The owner's page is at {url}.")
         if forks:
-            Daemon(forks, node_home, listen, memory_bytes, clock, stand_in).run()
+            Daemon(forks, node_home, listen, memory_bytes, clock, stand_in, jobs).run()
         else:
             address = listen or required(member.address)
             server = start_relay(node_home, address)

@@ -1,8 +1,6 @@
 """The node's main loop. It polls the front end, answers its requests, and starts or stops workers as it is told."""
 
-import contextlib
 import logging
-import re
 import secrets
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -17,7 +15,6 @@ from mpc_service.common.home import Home
 from mpc_service.contract import limits
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.job.schema import CATALOGUE
-from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.validation.plans import check_memory
 from mpc_service.contract.version import VERSION
@@ -25,8 +22,8 @@ from mpc_service.contract.wire.heartbeats import LONG_POLL_SECONDS, idle_pause_s
 from mpc_service.contract.wire.links import LINKS, Link
 from mpc_service.contract.wire.outcome import Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Idle, Order, Request, Status
-from parties.node import log
 from parties.node.admission import read_plan
+from parties.node.attempt_workers import DEFAULT_JOBS, AttemptWorkers
 from parties.node.copier import Copier
 from parties.node.endpoint_workers import EndpointWorkers
 from parties.node.models import Models
@@ -63,8 +60,8 @@ class _Publication(NamedTuple):
 class Daemon:
     """The long-running part of a party or the dealer. It always calls the front end, which never calls it.
 
-    `listen` is where to bind, if not at the card's address, and `memory` is the most bytes that a job may need.
-    `StudyDecisions` explains `stands_in`.
+    `listen` is where to bind, if not at the card's address. It runs at most `jobs` at once, and `memory` is the most
+    bytes that they may need together. `StudyDecisions` explains `stands_in`.
     """
 
     def __init__(
@@ -75,31 +72,32 @@ class Daemon:
         memory: int,
         clock: Clock = SYSTEM_CLOCK,
         stands_in: bool = False,
+        jobs: int = DEFAULT_JOBS,
     ) -> None:
         self._forks = forks
         self._home = home
         self._listen = listen
         self._memory = memory
+        self._jobs = jobs
         self._clock = clock
         self._requests = Requests(home, clock, stands_in)
         self._copier = Copier(home, clock)
         self._endpoints = EndpointWorkers(home, clock, self._start)
         self._splicer = Splicer(forks, most=4096)
-        self._work: Work | None = None
+        self._attempts = AttemptWorkers(home, clock, self._start_attempt, jobs, memory)
         self._presence = self._new_presence()
         wait_until_loaded(forks)
         self._boot = secrets.token_hex(8)
         self._published: _Publication | None = None  # What the front end is known to have.
         self._replies = Status()  # The replies to the last order, which are kept nowhere else.
         self._quote: Work | None = None
-        self._logged: Work | None = None
         self._watched = [home.path / name for name in _WATCHED]
         self._wake = threading.Event()
         self._receiver = ThreadPoolExecutor(1)
         self._receiving: dict[str, Future[None]] = {}  # By job. There is at most one.
 
     def run(self) -> NoReturn:
-        """Take turns until the process ends. While the front end is away a worker goes on, and its outcome waits."""
+        """Take turns until the process ends. While the front end is away workers go on, and their outcomes wait."""
         last_trouble: str | None = "starting"
         while True:
             self._forks.check()
@@ -117,9 +115,9 @@ class Daemon:
 
     def close(self) -> None:
         """Stop the workers and give up the port, for a caller that drives `turn` itself."""
-        for work in (self._work, self._quote):
-            if work:
-                work.stop()
+        self._attempts.close()
+        if self._quote:
+            self._quote.stop()
         self._endpoints.close()
         self._receiver.shutdown()
         self._copier.close()
@@ -146,17 +144,20 @@ class Daemon:
         return None
 
     def _new_presence(self) -> Presence:
-        return Presence(self._home, self._listen, self._clock, self._splicer.join, is_busy=lambda: bool(self._work))
+        return Presence(self._home, self._listen, self._clock, self._splicer.join, self._is_working)
+
+    def _is_working(self) -> bool:
+        return bool(self._attempts.jobs)
 
     def _pause_seconds(self, trouble: str | None) -> float:
         idle_seconds = idle_pause_seconds(self._presence.roster)
         if trouble:
             return max(idle_seconds, _TROUBLE_SECONDS)
-        return max(idle_seconds, _WORKING_SECONDS) if self._work else idle_seconds
+        return max(idle_seconds, _WORKING_SECONDS) if self._is_working() else idle_seconds
 
     def _is_idle(self) -> bool:
         has_replies = self._replies.answers or self._replies.closed
-        return not (self._work or self._quote or self._receiving or has_replies or self._endpoints.has_open)
+        return not (self._is_working() or self._quote or self._receiving or has_replies or self._endpoints.has_open)
 
     def _wait_for_news(self, revision: object) -> None:
         """Wait in a long poll until the front end wants a call, or this node's own state has left that `revision`.
@@ -166,7 +167,7 @@ class Daemon:
         if self._wake.is_set() or self._revision() != revision:
             return
         has_ended = threading.Event()
-        call = self._presence.control.Wait.future(Idle(), timeout=2 * LONG_POLL_SECONDS)
+        call = self._presence.control.Wait.future(Idle(), timeout=1.5 * LONG_POLL_SECONDS)
         call.add_done_callback(lambda _: has_ended.set())
         while not self._clock.wait(has_ended, _WATCH_SECONDS) and self._revision() == revision:
             self._forks.check()
@@ -177,9 +178,10 @@ class Daemon:
         return self._presence.links, [_modified(path) for path in self._watched]
 
     def _sync(self) -> None:
-        for work in (self._work, self._quote):
-            if work and work.outcome:
-                self._report(work, work.outcome)
+        for attempt, outcome in self._attempts.outcomes():
+            self._report(attempt, outcome)
+        if self._quote and self._quote.outcome:
+            self._report(self._quote.task.id, self._quote.outcome)
         answers = self._requests.answers()
         status = self._status(answers)
         publication = self._add_publication(status)
@@ -187,7 +189,7 @@ class Daemon:
         self._published = publication
         self._replies = Status()
 
-        self._match_attempt(order, status)
+        self._attempts.match(order.attempts)
         self._match_quote(order, status)
         self._endpoints.match(order, list(status.endpoints))
         for job, sealed in order.notices.items():  # A new request may use the model that one tells of.
@@ -198,15 +200,14 @@ class Daemon:
         if ended := [job for job in order.ended if job not in self._receiving]:
             self._requests.close(ended)
             self._replies.closed.extend(ended)
-        self._requests.expire(running=order.job)
+        self._requests.expire(running=self._attempts.jobs)
         self._copier.turn()
 
     def _status(self, answers: list[Answer]) -> Status:
-        status = Status(version=VERSION, boot=self._boot, memory=self._memory, answers=answers)
+        status = Status(version=VERSION, boot=self._boot, memory=self._memory, jobs=self._jobs, answers=answers)
         status.endpoints.extend(self._endpoints.states())
         status.MergeFrom(self._replies)
-        if self._work:
-            status.MergeFrom(Status(attempt=self._work.task.id, progress=self._work.progress))
+        status.MergeFrom(Status(attempts=self._attempts.progress()))
         status.quote = self._quote.task.id if self._quote else ""
         return status
 
@@ -221,22 +222,16 @@ class Daemon:
             status.links = LINKS.dump_json(publication.links).decode()
         return publication
 
-    def _match_attempt(self, order: Order, status: Status) -> None:
-        """Stop or start a worker, so that the attempt which runs here is the one in the order."""
-        if order.attempt != status.attempt:
-            if self._work:
-                self._work.stop()
-            self._work = None
-            if re.fullmatch(NAME_PATTERN, order.attempt):  # It becomes part of a file's name.
-                self._work = self._start(Attempt(order.attempt, order.job, self._presence.routes))
-
     def _match_quote(self, order: Order, status: Status) -> None:
-        """Do likewise for the dry run, which an input-only party never makes."""
+        """Stop or start a worker, so that the dry run here is the one in the order. An input-only party makes none."""
         if order.quote.id == status.quote or self._presence.identity.member.input_only:
             return
         if self._quote:
             self._quote.stop()
         self._quote = self._start(Quote(order.quote.id, order.quote.plan)) if order.quote.id else None
+
+    def _start_attempt(self, attempt: str, job: str) -> Work:
+        return self._start(Attempt(attempt, job, self._presence.routes))
 
     def _start(self, task: Task) -> Work:
         return Work(self._forks, self._home, task, self._wake, self._clock)
@@ -283,18 +278,11 @@ class Daemon:
             reason = "it could not read the request; its log has the details"
         self._replies.answers.append(Answer(job=job, verdict="rejected", reason=reason[: limits.REASON_CHARACTERS]))
 
-    def _report(self, work: Work, outcome: Outcome) -> None:
-        """Send a worker's outcome to the front end. It is logged once, however often it has to be sent."""
-        if isinstance(work.task, Attempt) and work is not self._logged:
-            self._logged = work
-            about = {"job": work.task.job, "attempt": work.task.id}
-            _log.info("The attempt failed." if outcome.failure else "The attempt is done.", extra=about)
-            if outcome.failure:
-                with contextlib.suppress(ServiceError):  # The failure may be the disk's, and must still be told.
-                    log.record(self._home, "failed", self._clock, **about, message=outcome.failure.message)
+    def _report(self, task: str, outcome: Outcome) -> None:
+        """Send the outcome of an attempt or a dry run to the front end."""
         body = outcome.model_dump_json().encode()
         starts = range(0, len(body), limits.CHUNK_BYTES)
-        chunks = (Chunk(id=work.task.id, data=body[start : start + limits.CHUNK_BYTES]) for start in starts)
+        chunks = (Chunk(id=task, data=body[start : start + limits.CHUNK_BYTES]) for start in starts)
         self._presence.control.Report(chunks, timeout=_CALL_SECONDS + len(starts) * 10)
 
 

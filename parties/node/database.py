@@ -70,6 +70,7 @@ CREATE TABLE answers (
 );
 CREATE INDEX answers_by_time ON answers (endpoint, time)
 """,
+    "CREATE TABLE running (job TEXT PRIMARY KEY)",
 ]
 _VERSION = len(_MIGRATIONS)
 

@@ -19,7 +19,9 @@ from parties.data.fingerprints import Fingerprints
 
 CONTRIBUTED = "contributed:"  # Before a data set's name, in place of a snapshot's hash.
 _RELEASED = "receipt IS NOT NULL"
-_RELEASED_OR_OPEN = f"({_RELEASED} OR (verdict != 'rejected' AND NOT closed))"
+_OPEN = "verdict != 'rejected' AND NOT closed"
+_RELEASED_OR_OPEN = f"({_RELEASED} OR ({_OPEN}))"
+_RELEASED_OR_RUNNING = f"({_RELEASED} OR ({_OPEN} AND job IN (SELECT job FROM running)))"
 
 
 class Selection(NamedTuple):
@@ -87,23 +89,26 @@ class History:
             row = [plan.id, plan.job.data.dataset, snapshot, rules, int(rows.sum()), len(rows), packed]
             self._database.execute("INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
+    def note_running(self, job: str) -> None:
+        """Record that an attempt at a job has read its rows. That stands until the job ends."""
+        self._database.execute("INSERT OR IGNORE INTO running VALUES (?)", [job])
+
     def forget_unless_released(self, job: str) -> None:
         """Forget the rows of a job that has ended, unless it gave a result."""
+        self._database.execute("DELETE FROM running WHERE job = ?", [job])
         released = f"SELECT job FROM requests WHERE job = :job AND {_RELEASED}"
         self._database.execute(f"DELETE FROM selections WHERE job = :job AND job NOT IN ({released})", {"job": job})
 
-    def compare(
-        self, job: str, least_count: int, released_only: bool = False, ignoring: Sequence[str] = ()
-    ) -> Comparison:
-        """Compare a job's rows with those of the jobs that gave a result and, unless `released_only`, that still may.
+    def compare(self, job: str, least_count: int, begun_only: bool = False, ignoring: Sequence[str] = ()) -> Comparison:
+        """Compare a job's rows with those of the jobs that gave a result or still may.
 
         A copy of the data under another name counts too, if it comes within `least_count` rows. The jobs in
-        `ignoring` do not count.
+        `ignoring` do not count, and with `begun_only` neither do those that have yet to run.
         """
         query = f"""
         SELECT max(job) AS job, max(verdict = 'approved') AS is_approved, selections.snapshot, rules, count, size, rows
         FROM selections JOIN requests USING (job)
-        WHERE job != :job AND {_RELEASED if released_only else _RELEASED_OR_OPEN}
+        WHERE job != :job AND {_RELEASED_OR_RUNNING if begun_only else _RELEASED_OR_OPEN}
             AND job NOT IN (SELECT value FROM json_each(:ignoring))
             AND (dataset = :dataset OR abs(count - :count) < :least_count)
         GROUP BY selections.snapshot, rules, size, rows ORDER BY abs(count - :count)

@@ -210,9 +210,14 @@ class Requests:
             Ledger(database, self._home, self._clock).spend(job, reach)
 
     def nearly_repeats(self, job: str, least_count: int) -> bool:
-        """Return whether the job's rows differ by under `least_count` from those of a job that gave a result."""
+        """Return whether the job's rows differ by under `least_count` from those of a job that gave a result or runs.
+
+        The job is noted as running first. So of two that run at once, at least the later one sees the other.
+        """
+        with transaction(self._home) as database:
+            History(database).note_running(job)
         with transaction(self._home, writes=False) as database:
-            return History(database).compare(job, least_count, released_only=True).is_near(least_count)
+            return History(database).compare(job, least_count, begun_only=True).is_near(least_count)
 
     def breaches(self, job: str) -> list[Breach]:
         """Return the breaches that any attempt at the job has recorded."""
@@ -325,20 +330,20 @@ class Requests:
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
 
-    def expire(self, running: str) -> None:
-        """Close the requests whose time is up, but for the `running` job: an attempt that has begun may finish."""
+    def expire(self, running: Sequence[str]) -> None:
+        """Close the requests whose time is up, but for the `running` jobs: an attempt that has begun may finish."""
         self._close_expiring_before(self._clock.now(), running, EXPIRED)
 
     def close_all(self, reason: str) -> None:
         """Close every open request and allowance. Requests that have given no result are rejected with this reason."""
         with transaction(self._home) as database:
             Allowances(database, self._home, self._clock).withdraw_all("the node")
-        self._close_expiring_before(math.inf, "", reason)
+        self._close_expiring_before(math.inf, [], reason)
 
-    def _close_expiring_before(self, time: float, running: str, reason: str) -> None:
-        query = "SELECT job FROM requests WHERE closed = 0 AND expires < ? AND job != ?"
+    def _close_expiring_before(self, time: float, running: Sequence[str], reason: str) -> None:
+        query = "SELECT job FROM requests WHERE closed = 0 AND expires < ?"
         with transaction(self._home, writes=False) as database:
-            jobs = [job for (job,) in database.execute(query, [time, running])]
+            jobs = [job for (job,) in database.execute(query, [time]) if job not in running]
         for job in jobs:
             with transaction(self._home) as database:
                 request = read_request(database, job, self._clock)

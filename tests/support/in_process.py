@@ -17,14 +17,14 @@ NODE_MEMORY = 850_000_000
 class InProcess(contextlib.ExitStack):
     """Nothing happens but what the test calls, and no worker runs. `homes` are those of `enrol_with_data`."""
 
-    def __init__(self, homes, settings, clock, database=None):
+    def __init__(self, homes, settings, clock, database=None, memory=NODE_MEMORY, jobs=2):
         super().__init__()
         *nodes, front_end = homes
         self.enter_context(mock.patch("parties.node.daemon._RECEIVING_SECONDS", 60))  # A busy disk may need that.
         self.service = open_service(front_end, database, settings, clock)
         self.callback(self.service.database.kw["bind"].dispose)
         self.callback(start_control(self.service).stop, grace=None)
-        self.daemons = [Daemon(mock.Mock(), home, None, memory=NODE_MEMORY, clock=clock) for home in nodes]
+        self.daemons = [Daemon(mock.Mock(), home, None, memory, clock, jobs=jobs) for home in nodes]
         for daemon in self.daemons:
             self.callback(daemon.close)
         self._scheduler = Scheduler(self.service)

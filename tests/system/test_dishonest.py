@@ -75,7 +75,7 @@ class Liar(ControlServicer):
         """The outcomes of an attempt, whatever the nodes have answered."""
         attempt = secrets.token_hex(4)
         for name in names:
-            self._orders[name] = Order(attempt=attempt, job=job_id)
+            self._orders[name] = Order(attempts={attempt: job_id})
         outcomes = [eventually(lambda name=name: self._outcomes.get((name, attempt))) for name in wait_for or names]
         self._orders.clear()
         return outcomes

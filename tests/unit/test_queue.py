@@ -47,8 +47,8 @@ def status_of(http, job):
 
 def test_a_queued_job_shows_how_many_are_ahead_of_it(consortium, capsys):
     ana, ben = consortium.http, consortium.http_with(consortium.issue("ben"))
-    running, second, third = approved(consortium, ben, ben, ana)
-    statuses = [status_of(ben, running), status_of(ben, second), status_of(ana, third)]
+    running, third, second = approved(consortium, ana, ana, ben)  # Ana has had her turn.
+    statuses = [status_of(ana, running), status_of(ben, second), status_of(ana, third)]
     assert [(status.state, status.jobs_ahead) for status in statuses] == [
         ("running", None),
         ("queued", 1),
@@ -62,7 +62,7 @@ def test_a_queued_job_shows_how_many_are_ahead_of_it(consortium, capsys):
     ben.post(f"/v1/jobs/{second}/cancel")
     display.show_progress(iter([statuses[2], status_of(ana, third)]))
     assert capsys.readouterr().err == f"{third}: queued behind 2 jobs\n{third}: queued behind 1 job\n"
-    ben.post(f"/v1/jobs/{running}/cancel")
+    ana.post(f"/v1/jobs/{running}/cancel")
     assert (status_of(ana, third).jobs_ahead, status_of(ana, third).stage) == (0, "queued")
 
 

@@ -2,7 +2,7 @@
 
 from mpc_service.contract.members.roster import Roster
 
-LONG_POLL_SECONDS = 5  # The longest that the front end lets an idle node wait before its next heartbeat.
+LONG_POLL_SECONDS = 10  # The longest that the front end lets an idle node wait before its next heartbeat.
 
 _LEAST_PAUSE_SECONDS = 0.2
 _CALLS_PER_SECOND = 25  # From all the nodes together, while they await a job.

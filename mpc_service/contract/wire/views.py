@@ -66,7 +66,9 @@ class JobStatus(BaseModel):
     study: str | None = Field(None, description="The ID of the study that this job is an analysis of.")
     analysis: str | None = Field(None, description="Its name in that study.")
     approvals: dict[str, Approval] = Field(description="The answer of each member that takes part.")
-    jobs_ahead: int | None = Field(None, description="For a queued job, the running job and the older queued ones.")
+    jobs_ahead: int | None = Field(
+        None, description="For a queued job, the running jobs and those with an earlier turn."
+    )
     progress: Progress | None
     interruptions: list[str] = Field(description="Why earlier attempts were lost.")
     error: JobFailure | None

@@ -38,7 +38,7 @@ def list_jobs(token: Caller, service: TheService, cursor: Cursor = FIRST_PAGE) -
 @router.get("/jobs/{job_id}")
 def show_job(job_id: Id, token: Caller, service: TheService) -> Response:
     """Show a job's approvals and progress or, once it has succeeded, its result."""
-    status = job_routes.get_job(job_id, token, service)
+    status = job_routes.read_status(job_id, token, service)
     if status.state != "succeeded":
         return page("job.html", job=status, is_live=status.state in UNFINISHED)
     result = _result(service, token, job_id)

@@ -24,41 +24,49 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-mpc_service/contract/wire/stubs/control.proto\x12\x06mpc.v1\"\xba\x02\n\x06Status\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04\x62oot\x18\x02 \x01(\t\x12\x16\n\tcatalogue\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\t\x12\"\n\x08progress\x18\x05 \x01(\x0b\x32\x10.mpc.v1.Progress\x12\x1f\n\x07\x61nswers\x18\x06 \x03(\x0b\x32\x0e.mpc.v1.Answer\x12\x0e\n\x06\x63losed\x18\x07 \x03(\t\x12\r\n\x05quote\x18\x08 \x01(\t\x12\x12\n\x05links\x18\t \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x06memory\x18\n \x01(\x04\x12\x13\n\x06models\x18\x0b \x01(\tH\x02\x88\x01\x01\x12(\n\tendpoints\x18\x0c \x03(\x0b\x32\x15.mpc.v1.EndpointStateB\x0c\n\n_catalogueB\x08\n\x06_linksB\t\n\x07_models\"9\n\rEndpointState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04used\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\t\"b\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x19\n\x0cseconds_left\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_seconds_left\"6\n\x06\x41nswer\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xe2\x02\n\x05Order\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12!\n\x08requests\x18\x03 \x03(\x0b\x32\x0f.mpc.v1.Request\x12\r\n\x05\x65nded\x18\x04 \x03(\t\x12\x1e\n\x05quote\x18\x05 \x01(\x0b\x32\x0f.mpc.v1.Request\x12+\n\x07notices\x18\x06 \x03(\x0b\x32\x1a.mpc.v1.Order.NoticesEntry\x12\x16\n\x0eopen_endpoints\x18\x07 \x03(\t\x12<\n\x10\x63losed_endpoints\x18\x08 \x03(\x0b\x32\".mpc.v1.Order.ClosedEndpointsEntry\x1a.\n\x0cNoticesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a\x36\n\x14\x43losedEndpointsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x06\n\x04Idle\"\x06\n\x04Wake\"!\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x07\n\x05Taken2\x8a\x02\n\x07\x43ontrol\x12%\n\x04Sync\x12\x0e.mpc.v1.Status\x1a\r.mpc.v1.Order\x12\"\n\x04Wait\x12\x0c.mpc.v1.Idle\x1a\x0c.mpc.v1.Wake\x12(\n\x06Report\x12\r.mpc.v1.Chunk\x1a\r.mpc.v1.Taken(\x01\x12)\n\x05\x46\x65tch\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x12.\n\nFetchModel\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x12/\n\x0b\x46\x65tchResult\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-mpc_service/contract/wire/stubs/control.proto\x12\x06mpc.v1\"\x92\x03\n\x06Status\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04\x62oot\x18\x02 \x01(\t\x12\x16\n\tcatalogue\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x1f\n\x07\x61nswers\x18\x06 \x03(\x0b\x32\x0e.mpc.v1.Answer\x12\x0e\n\x06\x63losed\x18\x07 \x03(\t\x12\r\n\x05quote\x18\x08 \x01(\t\x12\x12\n\x05links\x18\t \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x06memory\x18\n \x01(\x04\x12\x13\n\x06models\x18\x0b \x01(\tH\x02\x88\x01\x01\x12(\n\tendpoints\x18\x0c \x03(\x0b\x32\x15.mpc.v1.EndpointState\x12\x0c\n\x04jobs\x18\r \x01(\r\x12.\n\x08\x61ttempts\x18\x0e \x03(\x0b\x32\x1c.mpc.v1.Status.AttemptsEntry\x1a\x41\n\rAttemptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.mpc.v1.Progress:\x02\x38\x01\x42\x0c\n\n_catalogueB\x08\n\x06_linksB\t\n\x07_modelsJ\x04\x08\x04\x10\x05J\x04\x08\x05\x10\x06\"9\n\rEndpointState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04used\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\t\"b\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x19\n\x0cseconds_left\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x0f\n\r_seconds_left\"6\n\x06\x41nswer\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xb0\x03\n\x05Order\x12!\n\x08requests\x18\x03 \x03(\x0b\x32\x0f.mpc.v1.Request\x12\r\n\x05\x65nded\x18\x04 \x03(\t\x12\x1e\n\x05quote\x18\x05 \x01(\x0b\x32\x0f.mpc.v1.Request\x12+\n\x07notices\x18\x06 \x03(\x0b\x32\x1a.mpc.v1.Order.NoticesEntry\x12\x16\n\x0eopen_endpoints\x18\x07 \x03(\t\x12<\n\x10\x63losed_endpoints\x18\x08 \x03(\x0b\x32\".mpc.v1.Order.ClosedEndpointsEntry\x12-\n\x08\x61ttempts\x18\t \x03(\x0b\x32\x1b.mpc.v1.Order.AttemptsEntry\x1a.\n\x0cNoticesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a\x36\n\x14\x43losedEndpointsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rAttemptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\"#\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x06\n\x04Idle\"\x06\n\x04Wake\"!\n\x05\x43hunk\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x07\n\x05Taken2\x8a\x02\n\x07\x43ontrol\x12%\n\x04Sync\x12\x0e.mpc.v1.Status\x1a\r.mpc.v1.Order\x12\"\n\x04Wait\x12\x0c.mpc.v1.Idle\x1a\x0c.mpc.v1.Wake\x12(\n\x06Report\x12\r.mpc.v1.Chunk\x1a\r.mpc.v1.Taken(\x01\x12)\n\x05\x46\x65tch\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x12.\n\nFetchModel\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x12/\n\x0b\x46\x65tchResult\x12\x0f.mpc.v1.Request\x1a\r.mpc.v1.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mpc_service.contract.wire.stubs.control_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_STATUS_ATTEMPTSENTRY']._loaded_options = None
+  _globals['_STATUS_ATTEMPTSENTRY']._serialized_options = b'8\001'
   _globals['_ORDER_NOTICESENTRY']._loaded_options = None
   _globals['_ORDER_NOTICESENTRY']._serialized_options = b'8\001'
   _globals['_ORDER_CLOSEDENDPOINTSENTRY']._loaded_options = None
   _globals['_ORDER_CLOSEDENDPOINTSENTRY']._serialized_options = b'8\001'
+  _globals['_ORDER_ATTEMPTSENTRY']._loaded_options = None
+  _globals['_ORDER_ATTEMPTSENTRY']._serialized_options = b'8\001'
   _globals['_STATUS']._serialized_start=58
-  _globals['_STATUS']._serialized_end=372
-  _globals['_ENDPOINTSTATE']._serialized_start=374
-  _globals['_ENDPOINTSTATE']._serialized_end=431
-  _globals['_PROGRESS']._serialized_start=433
-  _globals['_PROGRESS']._serialized_end=531
-  _globals['_ANSWER']._serialized_start=533
-  _globals['_ANSWER']._serialized_end=587
-  _globals['_ORDER']._serialized_start=590
-  _globals['_ORDER']._serialized_end=944
-  _globals['_ORDER_NOTICESENTRY']._serialized_start=842
-  _globals['_ORDER_NOTICESENTRY']._serialized_end=888
-  _globals['_ORDER_CLOSEDENDPOINTSENTRY']._serialized_start=890
-  _globals['_ORDER_CLOSEDENDPOINTSENTRY']._serialized_end=944
-  _globals['_REQUEST']._serialized_start=946
-  _globals['_REQUEST']._serialized_end=981
-  _globals['_IDLE']._serialized_start=983
-  _globals['_IDLE']._serialized_end=989
-  _globals['_WAKE']._serialized_start=991
-  _globals['_WAKE']._serialized_end=997
-  _globals['_CHUNK']._serialized_start=999
-  _globals['_CHUNK']._serialized_end=1032
-  _globals['_TAKEN']._serialized_start=1034
-  _globals['_TAKEN']._serialized_end=1041
-  _globals['_CONTROL']._serialized_start=1044
-  _globals['_CONTROL']._serialized_end=1310
+  _globals['_STATUS']._serialized_end=460
+  _globals['_STATUS_ATTEMPTSENTRY']._serialized_start=348
+  _globals['_STATUS_ATTEMPTSENTRY']._serialized_end=413
+  _globals['_ENDPOINTSTATE']._serialized_start=462
+  _globals['_ENDPOINTSTATE']._serialized_end=519
+  _globals['_PROGRESS']._serialized_start=521
+  _globals['_PROGRESS']._serialized_end=619
+  _globals['_ANSWER']._serialized_start=621
+  _globals['_ANSWER']._serialized_end=675
+  _globals['_ORDER']._serialized_start=678
+  _globals['_ORDER']._serialized_end=1110
+  _globals['_ORDER_NOTICESENTRY']._serialized_start=947
+  _globals['_ORDER_NOTICESENTRY']._serialized_end=993
+  _globals['_ORDER_CLOSEDENDPOINTSENTRY']._serialized_start=995
+  _globals['_ORDER_CLOSEDENDPOINTSENTRY']._serialized_end=1049
+  _globals['_ORDER_ATTEMPTSENTRY']._serialized_start=1051
+  _globals['_ORDER_ATTEMPTSENTRY']._serialized_end=1098
+  _globals['_REQUEST']._serialized_start=1112
+  _globals['_REQUEST']._serialized_end=1147
+  _globals['_IDLE']._serialized_start=1149
+  _globals['_IDLE']._serialized_end=1155
+  _globals['_WAKE']._serialized_start=1157
+  _globals['_WAKE']._serialized_end=1163
+  _globals['_CHUNK']._serialized_start=1165
+  _globals['_CHUNK']._serialized_end=1198
+  _globals['_TAKEN']._serialized_start=1200
+  _globals['_TAKEN']._serialized_end=1207
+  _globals['_CONTROL']._serialized_start=1210
+  _globals['_CONTROL']._serialized_end=1476
 # @@protoc_insertion_point(module_scope)

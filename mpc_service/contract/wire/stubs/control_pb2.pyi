@@ -24,11 +24,30 @@ class Status(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AttemptsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Progress: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Progress | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     BOOT_FIELD_NUMBER: _builtins.int
     CATALOGUE_FIELD_NUMBER: _builtins.int
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    PROGRESS_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     CLOSED_FIELD_NUMBER: _builtins.int
     QUOTE_FIELD_NUMBER: _builtins.int
@@ -36,23 +55,23 @@ class Status(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     boot: _builtins.str
     """Changes whenever the node starts."""
     catalogue: _builtins.str
     """The published schemas as JSON, sent until the front end has taken them."""
-    attempt: _builtins.str
-    """The attempt that the node is working on, or empty."""
     quote: _builtins.str
     """The dry run that the node is working on, or empty."""
     links: _builtins.str
     """The measured links as JSON, sent like the catalogue."""
     memory: _builtins.int
-    """The bytes of memory that a job may use."""
+    """The bytes of memory that its running jobs may use together."""
     models: _builtins.str
     """The models that a party holds as JSON, sent like the catalogue."""
-    @_builtins.property
-    def progress(self) -> Global___Progress: ...
+    jobs: _builtins.int
+    """How many jobs the node runs at once."""
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]: ...
     @_builtins.property
@@ -63,14 +82,16 @@ class Status(_message.Message):
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndpointState]:
         """Those that are open here, and those that the front end has yet to confirm as closed."""
 
+    @_builtins.property
+    def attempts(self) -> _containers.MessageMap[_builtins.str, Global___Progress]:
+        """By ID, the attempts that the node is working on."""
+
     def __init__(
         self,
         *,
         version: _builtins.str = ...,
         boot: _builtins.str = ...,
         catalogue: _builtins.str | None = ...,
-        attempt: _builtins.str = ...,
-        progress: Global___Progress | None = ...,
         answers: _abc.Iterable[Global___Answer] | None = ...,
         closed: _abc.Iterable[_builtins.str] | None = ...,
         quote: _builtins.str = ...,
@@ -78,10 +99,12 @@ class Status(_message.Message):
         memory: _builtins.int = ...,
         models: _builtins.str | None = ...,
         endpoints: _abc.Iterable[Global___EndpointState] | None = ...,
+        jobs: _builtins.int = ...,
+        attempts: _abc.Mapping[_builtins.str, Global___Progress] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "catalogue", b"catalogue", "links", b"links", "models", b"models", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "catalogue", b"catalogue", "links", b"links", "models", b"models"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "answers", b"answers", "attempt", b"attempt", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "endpoints", b"endpoints", "links", b"links", "memory", b"memory", "models", b"models", "progress", b"progress", "quote", b"quote", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue", "_links", b"_links", "_models", b"_models", "answers", b"answers", "attempts", b"attempts", "boot", b"boot", "catalogue", b"catalogue", "closed", b"closed", "endpoints", b"endpoints", "jobs", b"jobs", "links", b"links", "memory", b"memory", "models", b"models", "quote", b"quote", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__catalogue: _TypeAlias = _typing.Literal["catalogue"]  # noqa: Y015
     _WhichOneofArgType__catalogue: _TypeAlias = _typing.Literal["_catalogue", b"_catalogue"]  # noqa: Y015
@@ -129,7 +152,7 @@ Global___EndpointState: _TypeAlias = EndpointState  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """How far the attempt is in its current stage."""
+    """How far an attempt is in its current stage."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -234,18 +257,33 @@ class Order(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    JOB_FIELD_NUMBER: _builtins.int
+    @_typing.final
+    class AttemptsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUESTS_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     QUOTE_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     OPEN_ENDPOINTS_FIELD_NUMBER: _builtins.int
     CLOSED_ENDPOINTS_FIELD_NUMBER: _builtins.int
-    attempt: _builtins.str
-    """The attempt that the node should be working on, or empty. It stops any other."""
-    job: _builtins.str
-    """The attempt's job. The node runs the plan that it approved under this ID."""
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___Request]:
         """Jobs that the node has not answered yet."""
@@ -270,21 +308,26 @@ class Order(_message.Message):
     def closed_endpoints(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its endpoints that are closed at the front end, each with the reason."""
 
+    @_builtins.property
+    def attempts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By ID, the attempts that the node should be working on, each with its job. It stops any other.
+        The node runs the plan that it approved under that job's ID.
+        """
+
     def __init__(
         self,
         *,
-        attempt: _builtins.str = ...,
-        job: _builtins.str = ...,
         requests: _abc.Iterable[Global___Request] | None = ...,
         ended: _abc.Iterable[_builtins.str] | None = ...,
         quote: Global___Request | None = ...,
         notices: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         open_endpoints: _abc.Iterable[_builtins.str] | None = ...,
         closed_endpoints: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        attempts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quote", b"quote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "closed_endpoints", b"closed_endpoints", "ended", b"ended", "job", b"job", "notices", b"notices", "open_endpoints", b"open_endpoints", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "closed_endpoints", b"closed_endpoints", "ended", b"ended", "notices", b"notices", "open_endpoints", b"open_endpoints", "quote", b"quote", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
