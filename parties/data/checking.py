@@ -94,7 +94,7 @@ class CheckedTable:
         self._faulty = np.zeros(len(snapshot), bool)
         self._included = np.ones(len(snapshot), bool)  # The rows that pass all the rules on this party's columns.
         self._passing: dict[str, Flags] = {}  # By column, the rows that pass the rules on it.
-        self._derivation = Derivation(self._data, self.cells, len(snapshot), self._checked_rows, self._on_fault)
+        self._reported: set[tuple[str, str]] = set()  # The faults in the columns that expressions read.
         self._undefined: dict[str, Flags] = {}  # By derived column or rule.
         self._misfits: dict[str, Flags] = {}  # By derived column, the rows whose values do not fit its declaration.
         self.passes: list[Flags] = []
@@ -143,7 +143,7 @@ class CheckedTable:
         """For each of this party's columns that has `expression_sets`, whether each row is in each of them."""
         everyone = np.ones(len(self._snapshot), bool)
         # Any fault in these columns has been reported already.
-        derivation = Derivation(self._data, self.cells, len(everyone), lambda _: ~everyone, self._on_fault)
+        derivation = Derivation(self._data, self.cells, len(everyone), lambda _: ~everyone, self._on_fault, set())
         return {
             column: derivation.members(sets, lambda name: self._passing.get(name, everyone))
             for column, sets in expression_sets(self._plan).items()
@@ -179,7 +179,10 @@ class CheckedTable:
 
     def _worked_out(self, name: str, expression: Expression) -> Floats:
         """Return an expression's value in each row, and keep under its name the rows in which it is undefined."""
-        values, is_undefined = self._derivation.evaluate(expression)
+        # It is not kept, since a cycle of references would hold a large table's memory and its spool for long.
+        rows = len(self._snapshot)
+        derivation = Derivation(self._data, self.cells, rows, self._checked_rows, self._on_fault, self._reported)
+        values, is_undefined = derivation.evaluate(expression)
         self._note_undefined(name, is_undefined, expression.columns)
         return values
 

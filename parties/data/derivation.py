@@ -30,6 +30,7 @@ class Derivation:
         checked: Gives the rows in which a column's value can be at fault.
         on_fault: Is told of a text where a number or a date is needed. That is a fault of the column as a whole,
             whichever branch of an expression its row takes.
+        reported: The faults that it has been told of, each of which is reported only once. It is added to.
     """
 
     def __init__(
@@ -39,13 +40,14 @@ class Derivation:
         rows: int,
         checked: Callable[[str], Flags],
         on_fault: FaultHandler,
+        reported: set[tuple[str, str]],
     ) -> None:
         self._data = data
         self._cells = cells
         self._rows = rows
         self._checked = checked
         self._on_fault = on_fault
-        self._reported: set[tuple[str, str]] = set()
+        self._reported = reported
 
     def evaluate(self, expression: Expression) -> tuple[Floats, Flags]:
         """Return each row's value or NaN, and the rows that have none because a step was undefined."""

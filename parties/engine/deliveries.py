@@ -132,7 +132,11 @@ class Deliveries:
 
     def streams(self, rank: int, item: Item) -> list[Stream]:
         """Give the streams of an array's masks: a holder's own or, at the dealer and the owner, that of each holder."""
-        return [Stream(derived_key(seed, item.model_dump_json())) for seed in self._seeds[rank]]
+        return [Stream(key) for key in self.keys(rank, item)]
+
+    def keys(self, rank: int, item: Item) -> list[bytes]:
+        """Give the keys of those streams."""
+        return [derived_key(seed, item.model_dump_json()) for seed in self._seeds[rank]]
 
     def mask_parts(self, rank: int, item: Item, run: slice) -> list[Ring]:
         """Give the shares of the mask of some rows, from each of `streams`."""

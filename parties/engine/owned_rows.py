@@ -13,12 +13,13 @@ import bisect
 import copy
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from mpc_service.common.spool import Spool, Spooled
+from mpc_service.common.spool import Spool
+from mpc_service.contract.errors import required
 from parties.engine.arithmetic import open_masked
 from parties.engine.inputs import delivered
 from parties.engine.matmul import matmul
@@ -47,6 +48,16 @@ class _Piece(NamedTuple):
     known: _Known
 
 
+class _HeldWords(NamedTuple):
+    """The words of one owner's rows from `first` on."""
+
+    first: int
+    words: Ring
+
+    def read(self, run: slice) -> Ring:
+        return self.words[run.start - self.first : run.stop - self.first]
+
+
 class OwnedRows:
     """The owners' private rows, stacked in their order.
 
@@ -60,30 +71,43 @@ class OwnedRows:
         Cost: rounds=1, opened=8*n
         """
         self._session = session
-        self._own = private.own
         self._counts = private.counts
         (self._width,) = private.row_shape
-        self._count_at = dict(zip(session.topology.owner_ranks, private.counts, strict=True))
-        self._items = delivered(session, private)
-        streams = [Stream(stream.key()) for stream in session.streams]
-        self._streams = dict(enumerate(streams)) if session.is_dealer else {session.rank: streams[0]}
         self._firsts = list(itertools.accumulate(private.counts, initial=0))  # Each owner's first row, and the end.
         self._run = slice(0, self._firsts[-1])  # The stacked rows that products are over,
         self._owners = slice(0, len(private.counts))  # and their owners.
-        self._spool = Spool()
-        self._received: dict[int, Spooled] = {}  # By the owner's rank: its masked rows, or a share of the dealer's.
+
+        # What this node has of each owner's rows, by the owner's rank. The words are its own rows, or what it was sent.
+        self._words: dict[int, Callable[[slice], Ring]] = {session.rank: private.own}
+        keys = [stream.key() for stream in session.streams]
+        ranks = range(session.parties) if session.is_dealer else [session.rank]
+        self._keys = {rank: [key] for rank, key in zip(ranks, keys, strict=True)}  # Those of the masks' shares.
+        for rank, item in delivered(session, private).items():
+            self._words[rank] = functools.partial(session.deliveries.words, rank, item)
+            self._keys[rank] = session.deliveries.keys(rank, item)
+
+        count_at = dict(zip(session.topology.owner_ranks, private.counts, strict=True))
+        spool = Spool()
         if session.is_party:
-            self._input_from_parties()
+            self._input_from_parties([count_at.get(rank, 0) for rank in range(session.parties)], spool)
         if session.topology.dealer_is_owner:
-            self._input_from_dealer()
+            self._input_from_dealer(count_at[session.parties], spool)
 
     def part(self, run: slice) -> Self:
-        """Give a run of the stacked rows, under the masks that they have. Its sums add up to those of the whole."""
+        """Give a run of the stacked rows, under the masks that they have. Its sums add up to those of the whole.
+
+        It holds its words in memory and refers to no others, so it can be sent to another worker of this node.
+        """
+        if run == self._run:
+            return self
         part = copy.copy(self)
         part._run = run
-        if run != self._run:
-            first = bisect.bisect_right(self._firsts, run.start) - 1
-            part._owners = slice(first, bisect.bisect_left(self._firsts, run.stop))
+        first_owner = bisect.bisect_right(self._firsts, run.start) - 1
+        part._owners = slice(first_owner, bisect.bisect_left(self._firsts, run.stop))
+        part._words = {}
+        for _, rank, own_run in part._runs_by_owner():
+            if rank in self._words:
+                part._words[rank] = _HeldWords(own_run.start, self._words[rank](own_run)).read
         return part
 
     def times(self, matrices: Shared) -> Shared:
@@ -175,40 +199,39 @@ class OwnedRows:
         passed = session.pass_on("weighted", lambda: weighted + session.mask(shape), shape, 0, [1])
         return matmul(share.T, weighted if session.is_leader else weighted + (passed << 1))
 
-    def _input_from_parties(self) -> None:
+    def _input_from_parties(self, counts: list[int], spool: Spool) -> None:
         session = self._session
-        counts = [self._count_at.get(rank, 0) for rank in range(session.parties)]
         others = [rank for rank in range(session.parties) if rank != session.rank]
-        self._received |= {rank: self._spool.zeros((counts[rank], self._width), np.int64) for rank in others}
+        received = {rank: spool.zeros((counts[rank], self._width), np.int64) for rank in others}
         step = max(1, _SENT_CELLS // self._width)
         rounds = [
             [slice(min(start, count), min(start + step, count)) for count in counts]
             for start in range(0, max(counts), step)
         ]
         for runs in session.alike(rounds, lambda runs: tuple(run.stop - run.start for run in runs)):
-            own_run = runs[session.rank]
             shapes = [(run.stop - run.start, self._width) for run in runs]
             masked = blank(shapes[session.rank])
             if len(masked):
-                masked = self._own(own_run) + self._streams[session.rank].rows(own_run, self._width)
+                masked = required(self._of_party(session.rank, runs[session.rank]).masked)
             heard = session.announce("input", masked, shapes, range(session.parties))
             for rank in others:
-                self._received[rank][runs[rank]] = heard[rank]
+                received[rank][runs[rank]] = heard[rank]
+        self._words |= {rank: words.__getitem__ for rank, words in received.items()}
 
-    def _input_from_dealer(self) -> None:
+    def _input_from_dealer(self, count: int, spool: Spool) -> None:
         """The mask is -q. The first party draws its share of that, and the second is sent the rest."""
         session = self._session
         dealer = session.parties
         if session.is_dealer or session.is_leader:
-            self._streams[dealer] = Stream(session.streams[0].key())
-        count = self._count_at[dealer]
-        if session.rank == 1:
-            self._received[dealer] = self._spool.zeros((count, self._width), np.int64)
-        for run in session.alike(self._runs(0, count), lambda run: run.stop - run.start):
+            self._keys[dealer] = [session.streams[0].key()]
+        received = spool.zeros((count if session.rank == 1 else 0, self._width), np.int64)
+        for run in session.alike(self._cut(slice(0, count)), lambda run: run.stop - run.start):
             shape = (run.stop - run.start, self._width)
             second_part = session.pass_on("deal", functools.partial(self._second_part, run), shape, dealer, [1])
             if session.rank == 1:
-                self._received[dealer][run] = second_part
+                received[run] = second_part
+        if session.rank == 1:
+            self._words[dealer] = received.__getitem__
 
     def _second_part(self, run: slice) -> Ring:
         return self._of_dealer(run).mask_parts[1]
@@ -224,21 +247,23 @@ class OwnedRows:
         around = [(self._owners.start, len(own_terms) - self._owners.stop)] + [(0, 0)] * (own_terms.ndim - 1)
         return self._with_dealt(own_terms[self._owners]).linear(lambda share: np.pad(share, around))
 
-    def _runs(self, first: int, end: int) -> list[slice]:
+    def _cut(self, run: slice) -> list[slice]:
         """Cut some of an owner's rows into runs that stay in the processor's cache."""
         step = max(16, _CACHED_CELLS // self._width)
-        return [slice(start, min(start + step, end)) for start in range(first, end, step)]
+        return [slice(start, min(start + step, run.stop)) for start in range(run.start, run.stop, step)]
+
+    def _runs_by_owner(self) -> Iterator[tuple[int, int, slice]]:
+        """Yield each owner that has some of the rows, with its rank and their place among its own."""
+        for owner, (first, end) in enumerate(itertools.pairwise(self._firsts)):
+            run = slice(max(first, self._run.start) - first, min(end, self._run.stop) - first)
+            if run.start < run.stop:
+                yield owner, self._session.topology.owner_ranks[owner], run
 
     def _pieces(self) -> Iterator[_Piece]:
         session = self._session
-        runs = [
-            (owner, run)
-            for owner, (first, end) in enumerate(itertools.pairwise(self._firsts))
-            for run in self._runs(max(first, self._run.start) - first, min(end, self._run.stop) - first)
-        ]
-        for owner, run in session.alike(runs, lambda item: (item[0], item[1].stop - item[1].start)):
+        runs = [(owner, rank, run) for owner, rank, whole in self._runs_by_owner() for run in self._cut(whole)]
+        for owner, rank, run in session.alike(runs, lambda item: (item[0], item[2].stop - item[2].start)):
             first = self._firsts[owner] - self._run.start
-            rank = session.topology.owner_ranks[owner]
             if rank < session.parties:
                 known = self._of_party(rank, run)
             elif rank == session.parties:
@@ -247,27 +272,32 @@ class OwnedRows:
                 known = self._of_input_only(rank, run)
             yield _Piece(owner, rank, slice(first + run.start, first + run.stop), known)
 
+    def _mask_parts(self, rank: int, run: slice) -> tuple[Ring, ...]:
+        return tuple(Stream(key).rows(run, self._width) for key in self._keys[rank])
+
     def _of_party(self, rank: int, run: slice) -> _Known:
         if self._session.is_dealer:
-            return _Known(mask_parts=(self._streams[rank].rows(run, self._width),))
+            return _Known(mask_parts=self._mask_parts(rank, run))
+        words = self._words[rank](run)
         if rank != self._session.rank:
-            return _Known(masked=self._received[rank][run])
-        own = self._own(run)
-        return _Known(share=own, masked=own + self._streams[rank].rows(run, self._width))
+            return _Known(masked=words)
+        (mask,) = self._mask_parts(rank, run)
+        return _Known(share=words, masked=words + mask)
 
     def _of_dealer(self, run: slice) -> _Known:
         session = self._session
+        dealer = session.parties
         if session.rank == 1:
-            return _Known(share=-self._received[session.parties][run])
-        first_part = self._streams[session.parties].rows(run, self._width)
+            return _Known(share=-self._words[dealer](run))
+        (first_part,) = self._mask_parts(dealer, run)
         if session.is_leader:
             return _Known(share=-first_part)
-        return _Known(mask_parts=(first_part, -self._own(run) - first_part))
+        return _Known(mask_parts=(first_part, -self._words[dealer](run) - first_part))
 
     def _of_input_only(self, rank: int, run: slice) -> _Known:
         session = self._session
-        parts = session.deliveries.mask_parts(rank, self._items[rank], run)
+        parts = self._mask_parts(rank, run)
         if session.is_dealer:
-            return _Known(mask_parts=tuple(parts))
-        masked = session.deliveries.words(rank, self._items[rank], run)
+            return _Known(mask_parts=parts)
+        masked = self._words[rank](run)
         return _Known(share=masked - parts[0] if session.is_leader else -parts[0], masked=masked)

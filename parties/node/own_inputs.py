@@ -15,6 +15,7 @@ from mpc_service.contract.plan.plan import Plan
 from parties.data.embedding import EmbeddingOptions, load_embedder
 from parties.data.encoding import checked_table, encode_table
 from parties.data.imputation import SiteImputer
+from parties.data.memory import release_freed_memory
 from parties.data.text_units import own_texts
 from parties.learning.inputs import Inputs, TextSums
 from parties.learning.local.encrypted_scoring import integer_weights
@@ -37,6 +38,7 @@ def read_inputs(home: Home, requests: Requests, request: Request, effort: Embedd
     elif plan.rows[name]:
         snapshot = Vault(home).read(plan.job.data.dataset, request.snapshot)
         own = encode_table(plan, name, snapshot, request.split, effort, policy.enforced_count)
+        release_freed_memory()
         own = dataclasses.replace(own, identifiers=frozenset(policy.identifiers_in(plan, name, snapshot.published)))
         if plan.job.imputes_multiply:
             own = dataclasses.replace(own, imputer=SiteImputer(plan, required(own.rows), request.split))

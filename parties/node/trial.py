@@ -13,6 +13,7 @@ from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.plan.plan import Plan
 from parties.data.checking import CheckedTable
+from parties.data.memory import release_freed_memory
 from parties.node.admission import admit
 from parties.node.database import transaction
 from parties.node.history import History, Selection
@@ -53,6 +54,13 @@ class Trial(NamedTuple):
 
 def try_request(home: Home, plan: Plan) -> Trial:
     """Check the present snapshot against a job. That is slow, so it must not be done inside a transaction."""
+    with spooling_in(home.path):
+        trial = _tried(home, plan)
+    release_freed_memory()  # The daemon would otherwise hold it beside the job's.
+    return trial
+
+
+def _tried(home: Home, plan: Plan) -> Trial:
     party = home.card().name
     if party not in plan.rows:
         return Trial("", None, [])
@@ -67,8 +75,7 @@ def try_request(home: Home, plan: Plan) -> Trial:
     except InputError:  # The job is then rejected, or cannot be approved.
         return Trial("", None, [])
     try:
-        with spooling_in(home.path):
-            table = CheckedTable(plan, party, snapshot, "", None, policy.enforced_count)
+        table = CheckedTable(plan, party, snapshot, "", None, policy.enforced_count)
     except DataError as error:
         return Trial(fingerprint, failure(error), [])
     selections = own_selections(home, plan, table, snapshot, fingerprint) + contributed_selections(plan)

@@ -26,7 +26,6 @@ from mpc_service.contract.plan.layout import RowLayout
 from parties.data.encoding import encode_table
 from parties.learning.glm.logistic import block_sums
 from parties.learning.tasks.steps import _label_counts
-from parties.node.dry_run import simulate
 
 ROWS = 3600
 COPIES = 1 << 13  # 3,600 rows then stand for 29,491,200.
@@ -78,8 +77,8 @@ def copied(**copies):
             counts = {key: getattr(inputs, key) * times for key in ("tallies", "changes", "flow", "census")}
             return dataclasses.replace(inputs, **counts)
 
-        def sums_of_copies(*arguments):
-            sums = block_sums(*arguments)
+        def sums_of_copies(block, coefficients):
+            sums = block_sums(block, coefficients)
             for _ in range(max(copies.values()).bit_length() - 1):
                 sums = sums.plus(sums)
             return sums
@@ -113,6 +112,8 @@ def inputs_of(table):
 ROLES = {
     "two holders": lambda clusters: clusters(2),
     "an owner deals, and one only gives input": lambda clusters: clusters(4, dealer="site2"),
+    "workers": lambda clusters: clusters(2, "dealer", None, workers=(4, 5, 3)),
+    "workers, and owners alone": lambda clusters: clusters(4, "site2", None, workers=(2,)),
 }
 
 
@@ -128,12 +129,10 @@ def test_a_fit_in_blocks_and_from_the_disk_is_the_pooled_one_at_its_quoted_cost(
         plan = cluster.plan(spec, deal(table, *range(1, 1 + len(cluster.parties))))
         assert plan.is_large == is_large
         result, _ = cluster.run(plan)
-        quote = simulate(plan, stops=False)
+        cluster.assert_cost_is_quoted(plan)
     values, errors, fit = pooled_fit("logistic", inputs_of(used), used.y)
     assert_pooled(result.model, values, errors)
     assert result.model.log_likelihood == pytest.approx(fit.llf, abs=0.01)
-    sent = sum(outcome.usage.bytes for outcome in cluster.outcomes)
-    assert sent == quote.opened + quote.dealt + quote.delivered
 
 
 @pytest.mark.parametrize("label", slow_except(LABELS, "common", "number"))

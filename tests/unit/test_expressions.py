@@ -84,7 +84,7 @@ def at_owner(data, expression, columns=COLUMNS):
     def on_fault(*_):
         raise AssertionError("no cell is at fault")
 
-    return Derivation(data, cells, rows, lambda _: np.ones(rows, bool), on_fault).evaluate(expression)
+    return Derivation(data, cells, rows, lambda _: np.ones(rows, bool), on_fault, set()).evaluate(expression)
 
 
 def in_onnx(job, columns=COLUMNS):

@@ -19,6 +19,7 @@ from parties.learning.local.local_fit import class_pairs
 from parties.learning.table.pooled import Outputs, by_rows, with_reference
 from parties.learning.table.row_blocks import RowBlock, row_blocks
 from parties.tensor import ExactMoments, SecretTensor
+from parties.workers import map_on_shares
 
 _PROBABILITY_PRECISION = 30
 _WEIGHT_PRECISION = 19
@@ -110,7 +111,9 @@ class Logistic(Likelihood):
     def _expand_by_blocks(self, coefficients: SecretTensor) -> Expansion:
         bases = self.white.bases
         opened = bases.opened(self.white.to_bases(coefficients))
-        by_block = (block_sums(block, opened) for block in row_blocks(self.problem.rows, bases))
+        by_block = map_on_shares(
+            functools.partial(block_sums, coefficients=opened), row_blocks(self.problem.rows, bases)
+        )
         sums = functools.reduce(BlockSums.plus, by_block)
         gradient, grams = self.white.from_bases(*bases.scaled(sums.moments, _PLAIN_WEIGHT_BITS))
         return Expansion(gradient, grams, sums.mean_weight, sums.value)

@@ -8,7 +8,7 @@ from parties.tensor import OwnedRowStore, SecretTensor
 
 
 class RowBlock(NamedTuple):
-    """A run of the owners' slots, with all that a pass needs of them.
+    """A run of the owners' slots, with all that a pass needs of them. It can be sent to a worker.
 
     Attributes:
         bases: Their masked rows, each in its owner's basis.
