@@ -80,12 +80,19 @@ class Load:
             return queued
 
     async def poller(self, token, job_id, delay, polls):
-        """Polls one job over a connection of its own."""
+        """Polls one job, each time over a new connection. Through httpx, a client would cost more than its answer."""
+        address = httpx.URL(self.url)
+        headers = f"Host: {address.host}\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n"
         await asyncio.sleep(delay)
-        async with self.client(token) as http:
-            for _ in range(polls):
-                await self.call("poll", http.get(f"/v1/jobs/{job_id}"))
-                await asyncio.sleep(PAUSE_SECONDS)
+        for _ in range(polls):
+            started = time.perf_counter()
+            reader, writer = await asyncio.open_connection(address.host, address.port)
+            writer.write(f"GET /v1/jobs/{job_id} HTTP/1.1\r\n{headers}\r\n".encode())
+            answer = await reader.read()
+            writer.close()
+            self.seconds["poll"].append(time.perf_counter() - started)
+            self.statuses[int(answer.split()[1])] += 1
+            await asyncio.sleep(PAUSE_SECONDS)
 
     async def health(self):
         async with self.client("none") as http:
@@ -182,7 +189,7 @@ def poll(consortium, options):
 
 
 def clients(consortium, options):
-    """Each client has its own token and connection, and polls one of the queued jobs."""
+    """Each client has its own token, and polls one of the queued jobs."""
     with training(consortium) as before:
         queued = queue_up(consortium, options.queued)
         names, ids = zip(*(queued[number % len(queued)] for number in range(options.pollers)), strict=True)

@@ -151,7 +151,7 @@ def _expiry(service: Service) -> datetime:
     return datetime.fromtimestamp(round(service.clock.now() + service.settings.expiry), UTC)
 
 
-def _job_row(service: Service, plan: Plan, request: str, in_short_lane: bool, key: str | None = None) -> JobRow:
+def _job_row(service: Service, plan: Plan, request: str, in_short_lane: bool = False, key: str | None = None) -> JobRow:
     nodes = enumerate(plan.topology.nodes)
     return JobRow(
         id=plan.id,
