@@ -44,7 +44,7 @@ def noting_memory(progress, step, steps):
         resident.append(psutil.Process().memory_info().rss)
 
 
-matmul._KERNEL = metered(matmul._KERNEL, "products")
+matmul.Kernel.__call__ = metered(matmul.Kernel.__call__, "products")
 for name in ("send", "flush", "receive"):
     setattr(Mesh, name, metered(getattr(Mesh, name), "transport"))
 _Attempt._training, JobProgress.reached = metered_training, noting_memory

@@ -13,7 +13,8 @@ from jobs import BATCH, NETWORK, markdown, run_job, write_files
 
 from mpc_service.client.local_members import PRELOADED_MODULES
 from mpc_service.local import LocalConsortium
-from parties.engine.matmul import _KERNEL, _STRIP_WORDS, matmul
+from parties.engine.kernel import _STRIP_BYTES
+from parties.engine.matmul import _TILINGS, matmul
 
 NODES = ["party0", "party1", "dealer"]
 STEPS = 400
@@ -47,7 +48,8 @@ def product_speed():
     """The limit is the same multiplications and additions on one strip, which never leaves the nearest cache."""
     torch.set_num_threads(1)
     left, right = (np.random.default_rng(0).integers(2**63, size=shape) for shape in ((BATCH, 784), (784, 128)))
-    depth = _STRIP_WORDS // (lanes := _KERNEL._lanes)
+    lanes = _TILINGS[8].columns
+    depth = _STRIP_BYTES // (8 * lanes)
     cases = [
         (matmul, left, right),
         (matmul, np.broadcast_to(left[0, :depth], (2048, depth)), right[:depth, :lanes].copy()),

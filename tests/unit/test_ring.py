@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from parties.engine.matmul import Kernel
+from parties.engine.matmul import AVX512_TILINGS, NARROW_TILINGS, Kernel
 from parties.engine.ring import encode
 
 
@@ -15,9 +15,9 @@ def test_what_the_ring_cannot_hold_is_refused(value):
         encode([1, value], 20)
 
 
-@pytest.mark.parametrize("whole_words", [False, True])
-def test_the_matrix_kernel_equals_numpy_in_every_layout(whole_words):
-    matmul = Kernel(whole_words)
+@pytest.mark.parametrize("tiling", [*AVX512_TILINGS.values(), *NARROW_TILINGS.values()])
+def test_the_matrix_kernel_equals_numpy_in_every_layout(tiling):
+    matmul = Kernel(tiling)
     random = np.random.default_rng(0)
     layouts = [
         lambda matrix: matrix,
@@ -30,7 +30,9 @@ def test_the_matrix_kernel_equals_numpy_in_every_layout(whole_words):
     sizes = [*random.integers(0, 36, (300, 3)), (5, 1030, 7), (70, 513, 130), (2, 2000, 1100)]
     for rows, depth, width in sizes:
         left, right = (
-            layouts[random.integers(len(layouts))](random.integers(-(2**63), 2**63, shape))
+            layouts[random.integers(len(layouts))](
+                random.integers(-(2**63), 2**63, shape).astype(f"i{tiling.word_bytes}")
+            )
             for shape in ((rows, depth), (depth, width))
         )
         with mock.patch("torch.get_num_threads", return_value=3):
