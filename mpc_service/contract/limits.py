@@ -55,7 +55,7 @@ NEWTON_PASSES = 40  # The passes after which a fit gives up, unless its job sets
 CURVE_STEPS = 1000  # The steps of a survival curve whose label has a step.
 CURVE_CELLS = 2**16  # The event times of exact survival curves, times their groups.
 STRATA = 4096  # The strata of a Cox regression.
-INDICATOR_CELLS = 2**28  # Rows times the bins of all features, for trees. A party keeps 8 bytes for each.
+INDICATOR_CELLS = 2**29  # Rows times the bins of all features, for trees. A party keeps 8 bytes for each.
 LEAF_CELLS = 2**26  # Rows times the leaves of one tree.
 
 # Neural networks. The limits on fan-in and fan-out keep the sums of federated training exact.

@@ -16,9 +16,9 @@ counted in bytes of payload, and a term that is left out is zero:
 - `from_dealer`: the keys and other unshared values that the dealer sends, summed over the parties.
 - `total`: all that is sent on all links. It stands alone, for a protocol in which the parties' parts differ.
 
-`n` is the number of elements, `parties` the number of parties, and `pairs` is parties * (parties - 1). Unless the
-docstring says otherwise, n is a multiple of 8, since bits travel packed in bytes, and an operand has no opening yet. A
-fixed-point operand has 20 fractional bits and no truncation pending.
+`n` is the number of elements, `parties` the number of parties, and `pairs` is parties * (parties - 1). `two` is 1 for
+two parties, and else 0. Unless the docstring says otherwise, n is a multiple of 8, since bits travel packed in bytes,
+and an operand has no opening yet. A fixed-point operand has 20 fractional bits and no truncation pending.
 
 Every owner is a party, unless the line says "with a dealing owner": two parties and the dealer are then the owners.
 "With an input-only owner" adds one of those.

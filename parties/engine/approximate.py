@@ -10,19 +10,21 @@ from collections.abc import Callable
 import numpy as np
 
 from parties.engine import comparison, ring32, series
-from parties.engine.arithmetic import multiply, open_masked
-from parties.engine.bilinear import ELEMENTWISE
+from parties.engine.arithmetic import open_masked
+from parties.engine.bits import all_of
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT, MAX_PRECISION, Fixed
 from parties.engine.functions import SATURATION, SERIES
-from parties.engine.ring import Array, blank
-from parties.engine.shared import Shared
+from parties.engine.shared import Shared, concatenate
+from parties.engine.widening import times_narrow, widened
 
 PRECISION = 16
 MAX_SOFTMAX_CLASSES = 16  # The softmax compares every pair of classes.
 _LOGIT_BITS = 18
 _MAX_LOGIT = (2 * SATURATION - 1) << (_LOGIT_BITS - 1)  # SATURATION less a half, with _LOGIT_BITS fractional bits.
-_POWER_BITS = 28
+_KEY_BITS = 2  # The fractional bits of a logit that is only compared.
+_NEAR = 29 << (_KEY_BITS - 1)  # A logit that is 14.5 below another has a probability of under 1e-6.
+_EXP_HARMONIC_BITS = 24, 24  # These leave the result's word 32 bits above those that are dropped.
 # Most of the sigmoid's harmonics are small, so the dealt side needs more bits.
 _HARMONIC_BITS = PRECISION - 2, PRECISION + 2
 _RECIPROCAL = series.Series(np.reciprocal, 0.45, 13, period_bits=4, terms=36)
@@ -33,14 +35,14 @@ def relu(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
 
     Both are for magnitudes below 2^14.
 
-    Cost: rounds=6, opened=14.625*n, dealt=40*n
-    Cost of the backward function: rounds=3, opened=12*n, dealt=12*n
+    Cost: rounds=6, opened=(14.625+two/8)*n, dealt=(40-4*two)*n
+    Cost of the backward function: rounds=3, opened=(12+two/8)*n, dealt=(12-4*two)*n
     """
     (argument,) = ring32.narrowed([number], PRECISION)
-    is_positive = ~_below(argument, 1)
+    is_positive = ~comparison.below(argument, np.ones(1, np.int64), 32, np.int32).rearrange(lambda bits: bits[0])
 
     def where_positive(words: Shared) -> Shared:
-        (wide,) = ring32.widened(comparison.select(is_positive, words))
+        (wide,) = widened(comparison.select(is_positive, words))
         return wide
 
     def backward(gradient: Fixed) -> Fixed:
@@ -54,7 +56,7 @@ def scaled(number: Fixed, factor: float) -> Fixed:
 
     The number must be below 2^13 in magnitude, and of at most 32 bits' precision.
 
-    Cost: rounds=2, opened=8*n, dealt=8*n
+    Cost: rounds=2, opened=(8+two/8)*n, dealt=(8-4*two)*n
     """
     mantissa, exponent = math.frexp(factor)
     integer_factor = round(math.ldexp(mantissa, PRECISION + 1))
@@ -63,7 +65,7 @@ def scaled(number: Fixed, factor: float) -> Fixed:
     product = Fixed(
         number.ring.linear(lambda share: share * integer_factor), number.scale + PRECISION, number.precision
     )
-    (ring,) = ring32.widened(_mantissas(product))
+    (ring,) = widened(_mantissas(product))
     power = number.exponent + exponent - 1
     return Fixed(ring << max(0, power), PRECISION, number.precision, min(0, power))
 
@@ -85,27 +87,31 @@ def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
 
 
 def softmax(number: Fixed, weight: Fixed) -> Fixed:
-    """Compute the softmax along the second of two axes, times each row's secret weight, for magnitudes below 4,000.
+    """Compute the softmax along the second of two axes, for magnitudes below 4,000, times a secret weight of 0 or 1.
 
-    The result is within 2e-4 of that weight. The shift need only be near the maximum. Here it is within a quarter of
-    it, and a half more is taken off. Each exponential is then below 0.78, and their sum is above 0.47.
-    For n rows of 4 classes:
+    The result is within 2e-4. The shift need only be near the maximum. Here it is within a quarter of it, and a half
+    more is taken off. Each exponential is then below 0.78, and their sum is above 0.47. For n rows of 4 classes:
 
-    Cost: rounds=13, opened=171.75*n, dealt=1924.5*n
+    Cost: rounds=8, opened=150.125*n, dealt=1753.75*n
     """
-    (logits,) = ring32.narrowed([number], _LOGIT_BITS)
-    coarse_maximum = _row_maximum(ring32.leading_bits(logits, 16))
-    maximum = coarse_maximum.linear(lambda share: share.astype(np.int32) << 16)
-    half = Shared.public(logits.session, np.full((1, 1), 1 << (_LOGIT_BITS - 1), np.int32))
-    shifted = ring32.clamp_coarsely(logits - maximum - half, (-_MAX_LOGIT, 0), 16, np.int32)
+    session = number.ring.session
+    logits, centred_weight = ring32.narrowed([number, weight - 0.5], _LOGIT_BITS)
+    is_maximum, is_near, is_row = _rank_roughly(logits, centred_weight)
+    maximum = comparison.select(is_maximum, logits).linear(lambda share: share.sum(1, np.int32, keepdims=True))
+    floor = Shared.public(session, np.full((1, 1), -_MAX_LOGIT, np.int32))
+    half = Shared.public(session, np.full((1, 1), 1 << (_LOGIT_BITS - 1), np.int32))
+    shifted = comparison.select(is_near, logits - maximum - half - floor) + floor
 
-    exponentials = Fixed(series.evaluate(SERIES["exp"][0], shifted, _LOGIT_BITS), series.SERIES_SCALE, PRECISION)
-    (powers,) = ring32.widened(*ring32.narrowed([exponentials], _POWER_BITS))
-    total = powers.rearrange(lambda ring: ring.sum(1, keepdims=True))
-    weight = weight.settled()
-    weighted = Fixed(multiply(powers, weight.ring, ELEMENTWISE), _POWER_BITS + weight.scale, PRECISION)
-    inverse_total = Fixed(series.evaluate(_RECIPROCAL, total, _POWER_BITS), series.SERIES_SCALE, PRECISION)
-    return weighted * inverse_total
+    exponentials = series.evaluate(SERIES["exp"][0], shifted, _LOGIT_BITS, _EXP_HARMONIC_BITS)
+    (powers,) = ring32.narrowed([Fixed(exponentials, sum(_EXP_HARMONIC_BITS), PRECISION)], PRECISION)
+    row_flags = is_row.value()
+    open_masked(powers, row_flags)
+    total = powers.rearrange(lambda ring: ring.sum(1, np.int32, keepdims=True))
+    inverse_total = series.evaluate(_RECIPROCAL, total, PRECISION, _EXP_HARMONIC_BITS)
+    (inverse,) = ring32.narrowed([Fixed(inverse_total, sum(_EXP_HARMONIC_BITS), PRECISION)], PRECISION)
+    weighted = times_narrow(powers, row_flags)
+    open_masked(inverse, weighted)
+    return Fixed(times_narrow(inverse, weighted), 2 * PRECISION, PRECISION)
 
 
 def _mantissas(number: Fixed) -> Shared:
@@ -114,36 +120,31 @@ def _mantissas(number: Fixed) -> Shared:
     return words
 
 
-def _below(words: Shared, threshold: int, dtype: type[np.signedinteger] = np.int32) -> Bit:
-    bits = comparison.below(words, np.array([threshold]), 8 * words.share.itemsize, dtype)
-    return bits.rearrange(lambda array: array[0])
+def _rank_roughly(logits: Shared, centred_weight: Shared) -> tuple[Bit, Bit, Bit]:
+    """Flag each row's maximum, its logits that are near enough to that to count, and whether its weight is 1.
 
-
-def _row_maximum(keys: Shared) -> Shared:
-    """Find the maximum in each row of what `ring32.leading_bits` gives, by comparing all pairs at once.
-
-    Of equal keys the first wins, so exactly one key loses no comparison. Each key's number of losses is opened under a
-    mask. For each value that it can then have, the dealer deals whether that stands for none, and that bit times the
-    key's mask.
+    All pairs of logits are compared at once, to a quarter. Of equal ones the first wins, so exactly one wins them all.
     """
-    session = keys.session
-    count = keys.shape[1]
+    session = logits.session
+    rows, count = logits.shape
     first, second = np.triu_indices(count, 1)
-    gaps = keys.rearrange(lambda ring: ring[:, first]) - keys.rearrange(lambda ring: ring[:, second])
+    open_masked(logits, centred_weight)
+    keys = ring32.leading_bits(concatenate([logits, centred_weight], 1), _LOGIT_BITS - _KEY_BITS)
+    gaps = keys.rearrange(lambda ring: np.column_stack([ring[:, first] - ring[:, second], ring[:, count]]))
+    packed = comparison.below_as_xor_shares(gaps, np.array([0, 1 - _NEAR, _NEAR]), 16)
+    is_below = np.unpackbits(packed, count=3 * gaps.share.size).reshape(3, rows, -1)
+    is_negative, is_far_negative, is_not_far_positive = is_below[..., :-1]
 
-    # A key is the second of `place` pairs. It loses those in which the first is not below it.
-    places = np.arange(count)
-    signs = (first[:, None] == places).astype(np.int8) - (second[:, None] == places)
-    net_losses = _below(gaps, 0, np.int8).value().linear(lambda share: share @ signs)
-    (losses,) = open_masked(net_losses + Shared.public(session, places.astype(np.int8)))
-
-    def winner_tables() -> Array:
-        wins = (losses.mask % MAX_SOFTMAX_CLASSES)[..., None] == np.arange(MAX_SOFTMAX_CLASSES, dtype=np.int8)
-        return np.stack([wins, wins * keys.share[..., None]])
-
-    table = session.deal(winner_tables, (2, *keys.shape, MAX_SOFTMAX_CLASSES), np.int16)
-    if session.is_dealer:
-        return Shared(session, blank((len(keys.share), 1), np.int16))
-    entries = (losses.masked % MAX_SOFTMAX_CLASSES)[None, ..., None]
-    wins, winner_masks = np.take_along_axis(table, entries, -1)[..., 0]
-    return Shared(session, (wins * keys.share - winner_masks).sum(1, np.int16, keepdims=True))
+    tests = np.empty((2, rows, count, count - 1), np.uint8)  # For each logit, against each other one.
+    tests[0][:, first, second - 1] = is_negative ^ session.is_leader
+    tests[0][:, second, first] = is_negative
+    tests[1][:, first, second - 1] = is_far_negative ^ session.is_leader
+    tests[1][:, second, first] = is_not_far_positive
+    flags = np.column_stack([*all_of(session, tests), is_below[0, :, -1] ^ session.is_leader])
+    bits = comparison.from_xor_shares(session, np.packbits(flags), flags.shape, np.int64)
+    words = bits.rearrange(lambda ring: ring.astype(np.int32))
+    return (
+        words.rearrange(lambda ring: ring[:, :count]),
+        words.rearrange(lambda ring: ring[:, count:-1]),
+        bits.rearrange(lambda ring: ring[:, -1:]),
+    )

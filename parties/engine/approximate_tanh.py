@@ -8,17 +8,18 @@ are widened to the ring of 64 bits.
 """
 
 import functools
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from parties.engine import ring32, series
 from parties.engine.arithmetic import open_masked
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, Ring, blank
+from parties.engine.ring import Array, Ring
 from parties.engine.session import Session
 from parties.engine.shared import Shared
+from parties.engine.widening import lifted, times_narrow
 
 _MAX_ARGUMENT = 4
 _SERIES = series.Series(np.tanh, -_MAX_ARGUMENT, _MAX_ARGUMENT, period_bits=4, terms=6, odd=True)
@@ -31,7 +32,6 @@ _RESULT_BITS = 13
 _PUBLIC_HARMONIC_BITS = 14
 _DEALT_HARMONIC_BITS = 15
 
-_OFFSET = 1 << 14  # Makes a result non-negative.
 _BLOCK = 1 << 13
 
 
@@ -57,27 +57,18 @@ def tanh(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
     (argument,) = ring32.narrowed([number.rearrange(flatten)], _ARGUMENT_BITS)
     edge = _MAX_ARGUMENT << _ARGUMENT_BITS
     clamped = ring32.clamp_coarsely(argument, (-edge, edge), _ARGUMENT_BITS - _COMPARED_BITS, np.int16)
-    opened_argument = _opened(session, clamped.share)
-    results = ring32.round_share(_evaluate_series(session, opened_argument), 16, np.int16)
-    opened_values, opened_derivatives = _opened(session, results)
-    values = _Opened16(session, opened_values)
-    derivatives = _Opened16(session, opened_derivatives)
+    (opening,) = open_masked(clamped)
+    sums = _evaluate_series(session, opening.mask if session.is_dealer else opening.masked)
+    results = Shared(session, ring32.round_share(sums, 16, np.int16))
+    open_masked(results)
+    values, derivatives = (results.rearrange(operator.itemgetter(place)) for place in range(2))
 
     def backward(gradient: Fixed) -> Fixed:
         open_masked(gradient.truncate_pending().ring)
-        product = derivatives.times(gradient.ring.rearrange(flatten)).rearrange(unflatten)
+        product = times_narrow(derivatives, gradient.ring.rearrange(flatten)).rearrange(unflatten)
         return Fixed(product, gradient.scale + _RESULT_BITS, gradient.precision, gradient.exponent)
 
-    return Fixed(values.widen().rearrange(unflatten), _RESULT_BITS, max(_RESULT_BITS, number.precision)), backward
-
-
-def _opened(session: Session, share: Array) -> Array:
-    """Open words under a new mask. The parties get the masked words, and the dealer gets the mask."""
-    mask = session.mask(share.shape, share.dtype)
-    if session.is_dealer:
-        return mask
-    (masked,) = session.open("rough", [share + mask])
-    return masked
+    return Fixed(lifted(values).rearrange(unflatten), _RESULT_BITS, max(_RESULT_BITS, number.precision)), backward
 
 
 def _evaluate_series(session: Session, known: Array) -> Array:
@@ -110,41 +101,3 @@ def _harmonics_table(is_dealer: bool) -> Array:
         functions = [(cosines, sines), (-frequencies * sines, frequencies * cosines)]
     table = np.stack([np.concatenate(terms).T for terms in functions], 1)
     return np.ascontiguousarray(np.rint(table), np.int32)
-
-
-@dataclass(repr=False)
-class _Opened16:
-    """Secrets below 2^14 in magnitude, opened in 16 bits. The wrap is found as in `arithmetic.truncate`."""
-
-    session: Session
-    known: Array  # The masked words at a party, and the mask at the dealer.
-
-    def widen(self) -> Shared:
-        """Convert to shares in the ring of 64 bits."""
-        if self.session.is_dealer:
-            self._mask_times(1)
-            return Shared(self.session, blank(self.known.shape))
-        if self.session.is_leader:
-            return Shared(self.session, self._public - self._mask_times(1))
-        return Shared(self.session, -self._mask_times(1))
-
-    def times(self, factor: Shared) -> Shared:
-        """Multiply by a secret in the ring of 64 bits, with a Beaver triple."""
-        (opening,) = open_masked(factor)
-        mask = self._mask_times(1)
-        mask_product = self._mask_times(opening.mask)
-        if self.session.is_dealer:
-            return Shared(self.session, blank(self.known.shape))
-        return Shared(self.session, self._public * factor.share - opening.masked * mask + mask_product)
-
-    @property
-    def _public(self) -> Ring:
-        return (self.known + _OFFSET).view(np.uint16).astype(np.int64) - _OFFSET
-
-    def _mask_times(self, factor: Ring | int) -> Ring:
-        """Share the dealer's factor times the mask, with 2^16 taken off the mask where the sum wrapped."""
-        whole = self.session.deal(lambda: self.known.view(np.uint16).astype(np.int64) * factor, self.known.shape)
-        top = self.session.deal(lambda: (self.known < 0) * np.left_shift(factor, 16), self.known.shape)
-        if self.session.is_dealer:
-            return whole
-        return np.asarray(whole - top * (self.known + _OFFSET >= 0))

@@ -55,7 +55,7 @@ def _add_upper_half(upper: Array, lower: Ring) -> Ring:
 
 
 def multiply(left: Shared, right: Shared, product: Bilinear) -> Shared:
-    """Multiply two secrets with a Beaver triple, exactly modulo 2^64.
+    """Multiply two secrets with a Beaver triple, exactly in the ring of their words.
 
     With x = X - a and y = Y - b, xy = Xy - aY + ab, and the dealer deals ab. An operand that has its opening is not
     opened again. See Beaver, "Efficient Multiparty Protocols Using Circuit Randomization" (CRYPTO 1991).
@@ -65,14 +65,25 @@ def multiply(left: Shared, right: Shared, product: Bilinear) -> Shared:
     """
     session = left.session
     shape = product.shape(left.shape, right.shape)
-    first, second = open_masked(left, right)
-    mask_product = session.deal(lambda: product.apply(first.mask, second.mask), shape)
+    term = product_term(left, right, product)
+    mask_product = session.deal(term.view, shape, term.dtype)
     if session.is_dealer:
-        return Shared(session, blank(shape))
-    share = np.asarray(product.apply(first.masked, right.share))
-    share -= product.apply(first.mask, second.masked)
-    share += mask_product
-    return Shared(session, share)
+        return Shared(session, blank(shape, term.dtype))
+    term += mask_product
+    return Shared(session, term)
+
+
+def product_term(left: Shared, right: Shared, product: Bilinear) -> Array:
+    """Give this node's term of a product: the dealer's ab, or a party's share of Xy - aY. They add up to it.
+
+    Cost: rounds=1, opened=8*(n_left+n_right)
+    """
+    first, second = open_masked(left, right)
+    if left.session.is_dealer:
+        return np.asarray(product.apply(first.mask, second.mask))
+    term = np.asarray(product.apply(first.masked, right.share))
+    term -= product.apply(first.mask, second.masked)
+    return term
 
 
 def truncate(*requests: tuple[Shared, int]) -> list[Shared]:

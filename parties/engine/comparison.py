@@ -9,13 +9,14 @@ The construction is our own. Its tree uses one-round multi-input AND gates, as i
 "ABY2.0: Improved Mixed-Protocol Secure Two-Party Computation" (USENIX Security 2021).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
-from parties.engine.ring import Array, Ring, blank, ceil_div
+from parties.engine.ring import Array, Ring, Shape, blank, ceil_div
 from parties.engine.session import Session
 from parties.engine.shared import Shared
 
@@ -53,6 +54,15 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: type = np.int64) -
 
     Cost: rounds=4, opened=8*n+thresholds*(3*8+6+1)*n/8, dealt=2*11*n+thresholds*((3*30+10)/8+8)*n
     """
+    packed = below_as_xor_shares(value, thresholds, width)
+    return from_xor_shares(value.session, packed, (len(thresholds), *value.shape), dtype)
+
+
+def below_as_xor_shares(value: Shared, thresholds: Ring, width: int) -> Array:
+    """Compare as `below` does, and leave the results as XOR shares, flat and packed in bytes. For width=44:
+
+    Cost: rounds=3, opened=8*n+thresholds*(3*8+6)*n/8, dealt=2*11*n+thresholds*(3*30+10)/8*n
+    """
     session = value.session
     digits = ceil_div(width, 4)
     count = len(thresholds) * value.share.size
@@ -73,15 +83,21 @@ def below(value: Shared, thresholds: Ring, width: int, dtype: type = np.int64) -
         generates, propagates = _look_up(session, table, public_digits)
     while len(generates) > 1:
         generates, propagates = _join(session, generates, propagates)
+    return np.asarray(generates[0])
 
-    # The answer is opened under random bits that are shared both by XOR and in the ring.
-    packed_mask = session.mask(generates[0].shape, np.uint8, xor=True)
-    shape = (len(thresholds), *value.shape)
+
+def from_xor_shares(session: Session, packed: Array, shape: Shape, dtype: type) -> Bit:
+    """Open packed bits under random ones that are shared both by XOR and in words of `dtype`. For 64-bit words:
+
+    Cost: rounds=1, opened=n/8, dealt=8*n
+    """
+    count = math.prod(shape)
+    packed_mask = session.mask(packed.shape, np.uint8, xor=True)
     mask = session.deal(lambda: _unpack(packed_mask, count, dtype).reshape(shape), shape, dtype)
     if session.is_dealer:
         return Bit(session, blank(shape, dtype), mask)
-    (packed,) = session.open("bit", [generates[0] ^ packed_mask], xor=True)
-    return Bit(session, _unpack(packed, count, dtype).reshape(shape), mask)
+    (masked,) = session.open("bit", [packed ^ packed_mask], xor=True)
+    return Bit(session, _unpack(masked, count, dtype).reshape(shape), mask)
 
 
 def select(bit: Bit, value: Shared) -> Shared:

@@ -76,7 +76,7 @@ def delivered_opening(session: Session, rank: int, item: Item, run: slice) -> tu
 
 def _shared(session: Session, private: Private, ranks: Sequence[int], run: slice) -> Shared:
     """`ranks` has the node that knows each of the stacked parts."""
-    runs = dict(zip(ranks, _runs_by_owner(private.counts, run), strict=True))
+    runs = dict(zip(ranks, runs_by_owner(private.counts, run), strict=True))
     openings = _from_holders(session, private, [runs.get(rank, slice(0, 0)) for rank in range(session.parties)])
     items = delivered(session, private) if max(ranks) > session.parties else {}
     for rank, own_run in runs.items():
@@ -123,7 +123,7 @@ def _shape(private: Private, run: slice) -> Shape:
     return run.stop - run.start, *private.row_shape
 
 
-def _runs_by_owner(counts: Sequence[int], run: slice) -> list[slice]:
+def runs_by_owner(counts: Sequence[int], run: slice) -> list[slice]:
     """Cut a run of the stacked rows into each owner's part of it, counted from that owner's first row."""
     start, stop, _ = run.indices(sum(counts))
     firsts = itertools.accumulate(counts, initial=0)

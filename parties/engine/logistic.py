@@ -8,16 +8,18 @@ changes only the public factors.
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from parties.engine import comparison
 from parties.engine.arithmetic import open_masked, truncate
-from parties.engine.fixed import Fixed
+from parties.engine.fixed import LIMIT_BITS, Fixed
 from parties.engine.functions import SATURATION
 from parties.engine.ordering import as_number, below
 from parties.engine.ring import Ring, blank
+from parties.engine.ring32 import clamp_coarsely
 from parties.engine.series import BLOCK, Floats, harmonics, turns_of
 from parties.engine.shared import Shared, concatenate
 
@@ -31,6 +33,12 @@ _INTEGRAL_BITS = 28  # Of the public factors for the integral, which is up to 8 
 _DROPPED_BITS = 32
 _FUNDAMENTAL_BITS = 15  # At this precision the fundamental is right to 3e-6 of itself.
 _DERIVATIVE_ERROR = 2.0**-24  # The series is this near. Adding it keeps the derivative from being negative.
+
+# For `sigmoid_and_derivative`. Most waves are small, so the dealt side needs more bits.
+_SHORT_PRECISION = 20
+_SHORT_TERMS = 24
+_SHORT_PUBLIC_BITS = 22
+_SHORT_DEALT_BITS = 26
 
 
 class Logistic(NamedTuple):
@@ -75,6 +83,28 @@ def logistic(number: Fixed, terms: int = TERMS) -> Logistic:
     return Logistic(sigmoid, derivative, softplus)
 
 
+def sigmoid_and_derivative(number: Fixed) -> tuple[Fixed, Fixed]:
+    """Compute both to within 3e-6, at a scale from which `ring32.narrowed` needs no message.
+
+    The number is clamped roughly, and must be below half of LIMIT in magnitude. For one of 20 fractional bits:
+
+    Cost: rounds=5, opened=(8+2*2.625+4)*n, dealt=(12+2*(8+8)+16*24)*n
+    """
+    session = number.ring.session
+    edge = (2 * SATURATION - 1) << (_SHORT_PRECISION - 1)
+    dropped = _SHORT_PRECISION - 2
+    clamped = clamp_coarsely(number.at(_SHORT_PRECISION).ring, (-edge, edge), dropped, np.int32, LIMIT_BITS + 2)
+    unit = 2.0**_SHORT_PUBLIC_BITS
+    sums = np.zeros((2, clamped.share.size), np.int64)
+    for block, waves, dealt in _dealt_waves(clamped, _SHORT_PRECISION, _SHORT_TERMS, _SHORT_DEALT_BITS):
+        sums[0, block] = _sines(_rounded(waves, unit), dealt)
+        sums[1, block] = _cosines(_rounded(waves, unit * _FUNDAMENTAL * _orders(_SHORT_TERMS)), dealt)
+    scale = _SHORT_PUBLIC_BITS + _SHORT_DEALT_BITS
+    centred, derivative = (Shared(session, part.reshape(number.shape)) for part in sums)
+    sigmoid = centred + Shared.public(session, np.array(1 << (scale - 1)))
+    return Fixed(sigmoid, scale, _SHORT_PRECISION), Fixed(derivative, scale, _SHORT_PRECISION)
+
+
 def _shifted(number: Fixed, bits: int) -> Fixed:
     """Divide by 2^bits exactly, by moving the binary point."""
     return Fixed(number.ring, number.scale + bits, max(number.precision, number.scale + bits))
@@ -83,24 +113,43 @@ def _shifted(number: Fixed, bits: int) -> Fixed:
 def _series(value: Shared, terms: int) -> Shared:
     """Sum the waves of the sigmoid, of its derivative over the fundamental, and of its integral, along a first axis."""
     session = value.session
-    turns = turns_of(value, ARGUMENT_PRECISION + _PERIOD_BITS)
-    sums = np.empty((3, len(turns)), np.int64)
-    orders = np.arange(1, 2 * terms, 2)[:, None]
-    amplitudes = 2 * _FUNDAMENTAL / np.sinh(math.pi * _FUNDAMENTAL * orders)  # Only the dealer uses these.
+    sums = np.empty((3, value.share.size), np.int64)
+    orders = _orders(terms)
     integral_unit = -(2.0**_INTEGRAL_BITS) / (_FUNDAMENTAL * orders)
+    for block, waves, dealt in _dealt_waves(value, ARGUMENT_PRECISION, terms, _WAVE_BITS):
+        public = _rounded(waves, 2.0**_WAVE_BITS)
+        sums[0, block] = _sines(public, dealt)
+        public *= orders
+        sums[1, block] = _cosines(public, dealt)
+        sums[2, block] = _cosines(_rounded(waves, integral_unit), dealt)
+    shape = (3, *value.shape)
+    return Shared(session, blank(shape) if session.is_dealer else sums.reshape(shape))
+
+
+def _dealt_waves(value: Shared, scale: int, terms: int, bits: int) -> Iterator[tuple[slice, Floats, Ring]]:
+    """Deal the mask's waves with that many bits. A party gets them a block at a time, with the public ones."""
+    session = value.session
+    turns = turns_of(value, scale + _PERIOD_BITS)
+    amplitudes = 2 * _FUNDAMENTAL / np.sinh(math.pi * _FUNDAMENTAL * _orders(terms))  # Only the dealer uses these.
     for start in range(0, len(turns), BLOCK):
         block = slice(start, start + BLOCK)
         waves = harmonics(turns[block], terms, odd=True)
-        dealt = session.deal(functools.partial(_rounded, waves, amplitudes * 2.0**_WAVE_BITS), waves.shape)
-        if session.is_dealer:
-            continue
-        public = _rounded(waves, 2.0**_WAVE_BITS)
-        sums[0, block] = np.einsum("kn,kn->n", public[1], dealt[0]) - np.einsum("kn,kn->n", public[0], dealt[1])
-        public *= orders
-        sums[1, block] = np.einsum("wkn,wkn->n", public, dealt)
-        sums[2, block] = np.einsum("wkn,wkn->n", _rounded(waves, integral_unit), dealt)
-    shape = (3, *value.shape)
-    return Shared(session, blank(shape) if session.is_dealer else sums.reshape(shape))
+        dealt = session.deal(functools.partial(_rounded, waves, amplitudes * 2.0**bits), waves.shape)
+        if not session.is_dealer:
+            yield block, waves, dealt
+
+
+def _orders(terms: int) -> Ring:
+    return np.arange(1, 2 * terms, 2)[:, None]
+
+
+def _sines(public: Ring, dealt: Ring) -> Ring:
+    """Sum the sines of the differences between the public angles and the dealt ones."""
+    return np.asarray(np.einsum("kn,kn->n", public[1], dealt[0]) - np.einsum("kn,kn->n", public[0], dealt[1]))
+
+
+def _cosines(public: Ring, dealt: Ring) -> Ring:
+    return np.asarray(np.einsum("wkn,wkn->n", public, dealt))
 
 
 def _rounded(waves: Floats, unit: Floats | float) -> Ring:

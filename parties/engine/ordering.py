@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from parties.engine import comparison
-from parties.engine.arithmetic import multiply, open_masked
-from parties.engine.bilinear import ELEMENTWISE
+from parties.engine.arithmetic import open_masked
 from parties.engine.comparison import Bit
 from parties.engine.fixed import LIMIT_BITS, Fixed, concatenate
 from parties.engine.ring import encode
@@ -94,30 +93,6 @@ def maximum(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
     return number, move_to_maximum
 
 
-def largest_ratio(rows: Fixed) -> Fixed:
-    """Find the item along the last axis that has the largest rows[0] / rows[1], by cross-multiplying in a tournament.
-
-    rows[1] must be positive, and a word of it times one of rows[0] must be below 2^62.
-    For n tournaments of m items with two fields each, where m = 2^levels:
-
-    Cost: rounds=5*levels, opened=45.125*(m-1)*n, dealt=89.75*(m-1)*n
-    """
-    rows = rows.settled()
-    while rows.shape[-1] > 1:
-        half = rows.shape[-1] // 2
-        open_masked(rows.ring)
-        first = _columns(rows, slice(half))
-        second = _columns(rows, slice(half, 2 * half))
-        unpaired = _columns(rows, slice(2 * half, None))
-        first_ratio = first.ring.rearrange(lambda ring: ring[:2])
-        second_inverted = second.ring.rearrange(lambda ring: ring[1::-1])
-        crossed = multiply(first_ratio, second_inverted, ELEMENTWISE)
-        gap = crossed.linear(lambda share: share[0] - share[1])
-        second_wins = comparison.below(gap, np.zeros(1, np.int64), 64)
-        rows = concatenate([first - select(second_wins, first - second), unpaired], -1)
-    return rows.rearrange(lambda ring: ring[..., 0])
-
-
 def sort_by_first(rows: Fixed) -> Fixed:
     """Sort obliviously along the last axis, so that rows[0] ascends.
 
@@ -125,7 +100,7 @@ def sort_by_first(rows: Fixed) -> Fixed:
     Conference 1968). For m = 2^k items it has k (k + 1) / 2 `stages`, with (k^2 - k + 4) m / 4 - 1 `comparators` in
     all. For n lists whose items have that many `fields`:
 
-    Cost: rounds=5*stages, opened=(11.875+8*fields)*comparators*n, dealt=(42.5+8*fields)*comparators*n
+    Cost: rounds=4*stages, opened=(3.875+8*fields)*comparators*n, dealt=(42.5+8*fields)*comparators*n
     """
     rows = rows.settled()
     count = rows.shape[-1]
@@ -146,6 +121,7 @@ def sort_by_first(rows: Fixed) -> Fixed:
 
 def _compare_and_swap(rows: Fixed, lower: np.ndarray, upper: np.ndarray) -> Fixed:
     gap = _columns(rows, upper) - _columns(rows, lower)
+    open_masked(gap.ring)
     is_out_of_order = negative(gap.rearrange(lambda ring: ring[0]))
     moved = select(is_out_of_order, gap).ring.share
     share = rows.ring.share.copy()

@@ -10,20 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from parties.engine import comparison, fixed
-from parties.engine.arithmetic import open_masked
+from parties.engine.arithmetic import open_masked, product_term
+from parties.engine.bilinear import MATMUL
 from parties.engine.comparison import Bit
 from parties.engine.fixed import Fixed
-from parties.engine.ring import Array, Ring, blank, encode
-from parties.engine.session import Session, combine
+from parties.engine.ring import Array, blank, encode
 from parties.engine.shared import Opening, Shared
-
-_OFFSET = 1 << 30
+from parties.engine.widening import widened
 
 
 def round_share(share: Array, dropped: int, dtype: type[np.signedinteger]) -> Array:
     """Round off a share's lowest `dropped` bits, and keep what fits `dtype`. A negative number of bits shifts left."""
-    shifted = (share + (1 << (dropped - 1))) >> dropped if dropped > 0 else share << -dropped
-    return np.asarray(shifted).astype(dtype, order="C")
+    if dropped <= 0:
+        return np.asarray(share << -dropped).astype(dtype, order="C", copy=False)
+    rounded = np.asarray(share + (1 << (dropped - 1)))
+    rounded >>= dropped
+    return rounded.astype(dtype, order="C")
 
 
 def narrowed(numbers: Sequence[Fixed], scale: int) -> list[Shared]:
@@ -44,6 +46,25 @@ def _narrow_locally(number: Fixed, scale: int) -> Shared:
         return Shared(number.ring.session, blank(number.shape, np.int32))
     dropped = number.scale - number.exponent - scale
     return number.ring.linear(lambda share: round_share(share, dropped, np.int32))
+
+
+def narrow_matmul(left: Fixed, right: Fixed, precision: int) -> Fixed:
+    """Multiply matrices whose product is only for `settle`, to which it is then in the same range.
+
+    The dealer rounds its term as a party does, and so deals half as much. The result is in 32-bit words, unless its
+    scale leaves too few bits for those. With n elements in it:
+
+    Cost: rounds=1, opened=8*(n_left+n_right), dealt=4*n
+    """
+    scale = sum(min(number.scale, number.precision) - number.exponent for number in (left, right))
+    if scale > 32 + precision:
+        return left.times(right, MATMUL)
+    session = left.ring.session
+    term = product_term(left.truncate_pending().ring, right.truncate_pending().ring, MATMUL)
+    words = round_share(term, scale - precision, np.int32)
+    dealt = session.deal(words.view, words.shape, np.int32)
+    share = blank(words.shape, np.int32) if session.is_dealer else words + dealt
+    return Fixed(Shared(session, share), precision, precision)
 
 
 def leading_bits(words: Shared, dropped: int, dtype: type[np.signedinteger] = np.int16) -> Shared:
@@ -80,8 +101,8 @@ def confined(number: Fixed, low: float, high: float, precision: int, gate: Bit |
     A word that wraps between the two comparisons comes out 2^31 away from the range, so the top bit is dropped. The
     result's last bit is therefore 0.
 
-    Cost: rounds=6, opened=17.25*n, dealt=56*n
-    Cost with a gate: rounds=7, opened=21.25*n, dealt=60*n
+    Cost: rounds=6, opened=(17.25+two/8)*n, dealt=(56-4*two)*n
+    Cost with a gate: rounds=7, opened=(21.25+two/8)*n, dealt=(60-4*two)*n
     """
     (words,) = narrowed([number], precision - 1)
     if gate:
@@ -105,65 +126,12 @@ def _clamp_by_bits(words: Shared, ends: ArrayLike, is_below: Bit) -> Shared:
     return Shared(words.session, share)
 
 
-def widened(*words: Shared) -> list[Shared]:
-    """Convert words of magnitude below 2^30, exactly, to the ring of 64 bits. They come with their opening.
-
-    c = x + 2^30 + r is opened in 32 bits. As in `arithmetic.truncate`, it wrapped if r has a top bit and c has none.
-    That bit is then opened under the mask's upper half. The dealer deals r's top bit, and what its shares carry.
-
-    Cost: rounds=2, opened=8*n, dealt=8*n
-    """
-    session = words[0].session
-    low_masks = [session.mask_parts(value.shape, np.uint32) for value in words]
-    high_masks = [session.mask_parts(value.shape, np.uint32) for value in words]
-    if session.is_dealer:
-        return [_deal_widening(session, low, combine(high)) for low, high in zip(low_masks, high_masks, strict=True)]
-
-    masked_shares = [np.add(value.share.view(np.uint32), low) for value, (low,) in zip(words, low_masks, strict=True)]
-    lower_halves = session.open("words", masked_shares)
-
-    masks = []
-    masked_wraps = []
-    for lower, (low,), (high,) in zip(lower_halves, low_masks, high_masks, strict=True):
-        # A party never calls the first argument of `deal`.
-        carries = session.deal(high.view, high.shape, np.uint32)
-        masks.append(_join_halves(carries + high, low))
-        top_bit = session.deal(high.view, high.shape, np.uint32)
-        high += top_bit * (lower + _OFFSET < 1 << 31)
-        masked_wraps.append(high)
-    upper_halves = session.open("wrap", masked_wraps)
-
-    results = []
-    for upper, lower, mask in zip(upper_halves, lower_halves, masks, strict=True):
-        borrow = lower + _OFFSET < _OFFSET  # Taking the offset off again borrows where adding it wrapped.
-        results.append(Shared.from_opening(session, _join_halves(upper - borrow, lower), mask))
-    return results
-
-
-def _deal_widening(session: Session, low_parts: list[Array], high: Array) -> Shared:
-    """Do the dealer's part of `widened`: deal the negated carries of the low mask's shares, and its top bit."""
-    low = low_parts[0]
-    carries = np.zeros_like(high)
-    for part in low_parts[1:]:
-        low = np.add(low, part)
-        carries -= low < part
-    session.deal(lambda: carries, low.shape, np.uint32)
-    session.deal(lambda: low >> 31, low.shape, np.uint32)
-    return Shared.from_opening(session, blank(low.shape), _join_halves(high, low))
-
-
-def _join_halves(high: Array, low: Array) -> Ring:
-    whole = np.left_shift(high, 32, dtype=np.int64)
-    whole |= low
-    return np.asarray(whole)
-
-
 def settle(numbers: Sequence[Fixed]) -> list[Fixed]:
     """Rescale numbers as `fixed.settle` does, by local rounding, and give them their openings.
 
     They must have one precision, and magnitudes below 2^(30 - precision). With n elements in total:
 
-    Cost: rounds=2, opened=8*n, dealt=8*n
+    Cost: rounds=2, opened=(8+two/8)*n, dealt=(8-4*two)*n
     """
     precision = numbers[0].precision
     return [Fixed(ring, precision, precision) for ring in widened(*narrowed(numbers, precision))]
@@ -175,7 +143,7 @@ def rounded_sum(terms: Sequence[Fixed], precision: int) -> Fixed:
     The shares are first re-randomised with keys that the dealer lacks. How they round then follows from nothing that it
     knows, so a sum that has had its noise tells no more than the noisy value does. With n elements in the sum:
 
-    Cost: rounds=2, opened=8*n, dealt=8*n
+    Cost: rounds=2, opened=(8+two/8)*n, dealt=(8-4*two)*n
     """
     session = terms[0].ring.session
     if not session.is_dealer:

@@ -42,6 +42,11 @@ class Shared:
         return cls(session, values if session.is_leader else blank(values.shape, values.dtype))
 
     @classmethod
+    def public_opened(cls, session: Session, values: Ring) -> Self:
+        """Share public values as their own opening, so that adding them to a secret keeps its opening."""
+        return cls.from_opening(session, values, blank(values.shape))
+
+    @classmethod
     def from_opening(cls, session: Session, masked: Ring, mask: Ring) -> Self:
         """Make shares of `masked - mask` that keep this opening."""
         if session.is_dealer:
@@ -110,7 +115,7 @@ def concatenate(parts: Sequence[Shared], axis: int) -> Shared:
             return np.concatenate(arrays, axis)
         shape = list(arrays[0].shape)
         shape[axis] = sum(array.shape[axis] for array in arrays)
-        return blank(tuple(shape))
+        return blank(tuple(shape), arrays[0].dtype)
 
     whole = Shared(session, join_at_parties([part.share for part in parts]))
     openings = [opening for part in parts if (opening := part.opened())]

@@ -1,13 +1,15 @@
-"""A secret matrix that is masked once and then read any number of times without a message."""
+"""Secret matrices that are masked once and then read any number of times without a message."""
 
 import numpy as np
 
 from parties.engine.arithmetic import open_masked
 from parties.engine.bilinear import MATMUL
+from parties.engine.inputs import runs_by_owner
+from parties.engine.private import Private
 from parties.engine.randomness import Stream
 from parties.engine.ring import Ring, blank
 from parties.engine.session import Session, combine
-from parties.engine.shared import Shared
+from parties.engine.shared import Opening, Shared
 
 _CACHED_CELLS = 1 << 17
 
@@ -68,3 +70,46 @@ class MaskedRows:
 
     def _mask(self, index: slice | Ring) -> Ring:
         return combine([stream.rows(index, self._masked.shape[1]) for stream in self._streams])
+
+
+class InputRows:
+    """The parties' stacked rows, which are kept in the masked form in which they are input.
+
+    A row's mask comes from a stream that only its owner and the dealer have, and is derived again for each read.
+    """
+
+    def __init__(self, session: Session, private: Private) -> None:
+        self._session = session
+        self._own = private.own
+        self._counts = private.counts
+        (self._width,) = private.row_shape
+        self._starts = np.cumsum([0, *private.counts])
+        ranks = range(session.parties) if session.is_dealer else [session.rank]
+        self._streams = {rank: Stream(stream.key()) for rank, stream in zip(ranks, session.streams, strict=True)}
+        shape = (int(self._starts[-1]), self._width)
+        self._masked = blank(shape) if session.is_dealer else np.empty(shape, np.int64)
+
+    def fill(self, run: slice) -> None:
+        """Input a run of the rows. A row and its mask never change. With n elements from each party:
+
+        Cost: rounds=1, opened=8*n
+        """
+        session = self._session
+        if session.is_dealer:
+            return
+        runs = runs_by_owner(self._counts, run)
+        shapes = [(own.stop - own.start, self._width) for own in runs]
+        masked = blank(shapes[session.rank])
+        if len(masked):
+            masked = self._own(runs[session.rank]) + self._streams[session.rank].rows(runs[session.rank], self._width)
+        heard = session.announce("input", masked, shapes, range(session.parties))
+        np.concatenate(heard, out=self._masked[run])
+
+    def read(self, index: slice | Ring) -> Opening:
+        """Give the opening of these rows."""
+        rows = np.arange(*index.indices(len(self._masked))) if isinstance(index, slice) else index
+        mask = np.zeros((len(rows), self._width), np.int64)
+        for rank, stream in self._streams.items():
+            is_own = (self._starts[rank] <= rows) & (rows < self._starts[rank + 1])
+            mask[is_own] = stream.rows(rows[is_own] - self._starts[rank], self._width)
+        return Opening(blank(mask.shape) if self._session.is_dealer else self._masked[index], mask)

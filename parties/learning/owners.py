@@ -16,6 +16,7 @@ from mpc_service.contract.plan.plan import Plan
 from parties import tensor
 from parties.engine.private import Private
 from parties.engine.ring import Ring, Shape
+from parties.engine.storage import InputRows
 from parties.engine.tags import Identifiers
 from parties.learning.local import faults
 from parties.learning.local.site import Argument, Call, Derivation, Function, Request, Site
@@ -68,6 +69,10 @@ class Owners:
     def stored(self, asked: Asked, slots: Sequence[int], size: int) -> OwnedRowStore:
         """Take those stacked rows in the form that makes products with them cheap."""
         return OwnedRowStore(self._private(asked, slots), asked.precision, size)
+
+    def kept(self, asked: Asked, slots: Sequence[int]) -> InputRows:
+        """Give the store that takes those stacked rows as they are input. Every owner must hold shares."""
+        return tensor.input_rows(self._private(asked, slots))
 
     def rows_of(self, owner: str, asked: Asked, slots: int | None = None) -> SecretTensor:
         """Share a row for each published slot of one owner, or for that many `slots`."""

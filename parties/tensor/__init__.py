@@ -6,6 +6,7 @@ from parties.tensor.buffers import (
     SecretBuffer,
     each_positive,
     from_untrusted_shares,
+    from_words,
     kept_where,
     linear,
     padded,
@@ -20,6 +21,7 @@ from parties.tensor.secret import SecretTensor, UnsupportedOperationError
 from parties.tensor.sorting import Order, Runs, gaps_reach, running_sums
 from parties.tensor.store import (
     RowStore,
+    input_rows,
     known_to_parties,
     opened_to_core,
     restore_share,
@@ -50,7 +52,9 @@ __all__ = [
     "crypten",
     "each_positive",
     "from_untrusted_shares",
+    "from_words",
     "gaps_reach",
+    "input_rows",
     "is_dry_run",
     "kept_where",
     "known_to_parties",

@@ -38,7 +38,7 @@ class SecretBuffer(StaysBehind):
             self._share[key] = ring.share
 
     def __getitem__(self, key: Any) -> SecretTensor:
-        return _tensor(Shared(self._session, self._share[key]), self.precision)
+        return from_words(Shared(self._session, self._share[key]), self.precision)
 
 
 def private_permutation(private: Private) -> Callable[[SecretTensor], SecretTensor]:
@@ -92,14 +92,15 @@ def from_untrusted_shares(share: Ring, top: int) -> tuple[SecretTensor, SecretTe
     A value is its word over 2^WORD_PRECISION. See `engine.bounding`.
     """
     value, present, clamped = bounded(Shared(SESSION.get(), share), top)
-    return _tensor(value, WORD_PRECISION), _tensor(present, 0), _tensor(clamped, 0)
+    return from_words(value, WORD_PRECISION), from_words(present, 0), from_words(clamped, 0)
 
 
 def moved(tensor: SecretTensor, move: Callable[[Shared], Shared]) -> SecretTensor:
     """Apply a protocol that only moves rows."""
     number = tensor.number.settled()
-    return _tensor(move(number.ring), number.precision)
+    return from_words(move(number.ring), number.precision)
 
 
-def _tensor(ring: Shared, precision: int) -> SecretTensor:
+def from_words(ring: Shared, precision: int) -> SecretTensor:
+    """Make the tensor that shared words stand for, if they have that many fractional bits."""
     return SecretTensor(Fixed(ring, precision, precision))

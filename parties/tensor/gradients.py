@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from parties.engine import approximate, approximate_tanh, ordering
+from parties.engine import approximate, approximate_tanh, ordering, ring32
+from parties.engine.arithmetic import open_masked
 from parties.engine.ring import Ring
 from parties.engine.windows import Windows
 from parties.tensor.patches import crypten
@@ -80,7 +81,6 @@ _without_gradient(SecretTensor.confined)
 _without_gradient(SecretTensor.rowwise_dot)
 _without_gradient(SecretTensor.gated)
 _without_gradient(SecretTensor.inverse)
-_without_gradient(SecretTensor.largest_ratio)
 _without_gradient(SecretTensor.logistic)
 _without_gradient(SecretTensor.magnitude)
 _without_gradient(SecretTensor.reciprocal_and_log)
@@ -153,6 +153,20 @@ def _matmul(x: SecretTensor, other: Any, **options: float) -> tuple[SecretTensor
         return of_x, of_other
 
     return x.matmul(other, **options), backward
+
+
+@_rule_for(SecretTensor.dense_layer)
+def _dense_layer(
+    x: SecretTensor, weight: SecretTensor, bias: SecretTensor, gain: SecretTensor | None = None
+) -> tuple[SecretTensor, Backward]:
+    def backward(gradient: SecretTensor) -> tuple[SecretTensor | None, ...]:
+        open_masked(gradient.number.truncate_pending().ring)  # Both products use it.
+        of_x = gradient @ weight if _needs_gradient(x) else None
+        scaled = gradient if gain is None else gradient * gain
+        of_weight = ring32.narrow_matmul(scaled.t().number, x.number, weight.number.precision)
+        return of_x, SecretTensor(of_weight), gradient.sum(0)
+
+    return x.dense_layer(weight, bias), backward
 
 
 @_rule_for(SecretTensor.div)

@@ -205,6 +205,15 @@ class SecretTensor(crypten.CrypTensor):
         """Multiply by a secret or public matrix, or a stack of them by another. `bound` is as for `mul`."""
         return self._times(other, BATCHED_MATMUL if self.dim() == 3 else MATMUL, bound)
 
+    def dense_layer(
+        self, weight: "SecretTensor", bias: "SecretTensor", gain: "SecretTensor | None" = None
+    ) -> "SecretTensor":
+        """Apply a dense layer in a step of SGD. The weight's gradient is only for an approximate `settle`.
+
+        That gradient is also multiplied by any `gain`, which must be given by name.
+        """
+        return self.matmul(weight.t()) + bias
+
     def rowwise_dot(self, other: "SecretTensor", bound: float) -> "SecretTensor":
         """Compute the dot product of each row with the other's same row. `bound` is as for `mul`."""
         return self._times(other, ROWWISE, bound)
@@ -315,10 +324,6 @@ class SecretTensor(crypten.CrypTensor):
     def amax(self, dim: int) -> "SecretTensor":
         """Find the maximum along `dim`, which is kept with length 1."""
         return self._along(dim, lambda number: ordering.maximum(number)[0])
-
-    def largest_ratio(self) -> "SecretTensor":
-        """Find the item along the last dimension with the largest `self[0] / self[1]`. See `engine.ordering`."""
-        return SecretTensor(ordering.largest_ratio(self.number))
 
     def sort_by_first(self) -> "SecretTensor":
         """Sort obliviously along the last dimension, so that `self[0]` ascends."""

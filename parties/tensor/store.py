@@ -10,7 +10,7 @@ from parties.engine.private import Private
 from parties.engine.ring import Array, Ring, blank, encode
 from parties.engine.shared import Shared
 from parties.engine.stays_behind import StaysBehind
-from parties.engine.storage import MaskedRows
+from parties.engine.storage import InputRows, MaskedRows
 from parties.tensor.context import SESSION
 from parties.tensor.secret import SecretTensor
 
@@ -18,6 +18,11 @@ from parties.tensor.secret import SecretTensor
 def shared_rows(private: Private, precision: int, run: slice | None = None) -> SecretTensor:
     """Secret-share the owners' stacked rows, or a run of them. Their words have that many fractional bits."""
     return SecretTensor(Fixed(share_rows(SESSION.get(), private, run or slice(None)), precision, precision))
+
+
+def input_rows(private: Private) -> InputRows:
+    """Make an empty store for the owners' stacked rows."""
+    return InputRows(SESSION.get(), private)
 
 
 def summed_over_owners(private: Private, precision: int) -> SecretTensor:
@@ -79,12 +84,6 @@ class RowStore(StaysBehind):
     def append(self, block: SecretTensor) -> None:
         """Mask and store the next rows, at the store's precision."""
         self._masked.append(block.number.at(self.precision).ring)
-
-    def weighted_sums(self, first: int, weights: SecretTensor) -> SecretTensor:
-        """For each column of `weights`, sum the rows from `first` on, each times its weight."""
-        number = weights.number.settled()
-        sums = self._masked.weighted_sums(first, number.ring)
-        return SecretTensor(Fixed(sums, number.scale + self.precision, max(number.precision, self.precision)))
 
     def read(self, index: slice | Ring) -> SecretTensor:
         """Return these rows with their opening, without a message."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import special
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -12,11 +13,15 @@ from support.sites import owners_with
 from support.sweeps import slow_except
 
 from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.models.scaling import raw_scaling
 from mpc_service.contract.results.metrics import exact_metrics
+from mpc_service.contract.tasks.opening import reconstruct
 from parties.learning.disclosure.guard import Guard
 from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.evaluation.metrics import evaluate
 from parties.learning.evaluation.scoring import Scored
+from parties.learning.local.networks import starting_weights
+from parties.learning.table.arrays import leaves_scale_to_model
 
 CLASSES = {"column": "y", "type": "category"}
 
@@ -38,6 +43,61 @@ def test_a_network_learns_what_a_line_cannot(clusters, activation):
     assert result.model.layers == [2, 16, 1]
     assert (run_onnx(onnx, table)["label"] == table.y).mean() > 0.95
     assert result.metrics.accuracy > 0.92
+
+
+ARRAYS = {  # The declared range, and the model's other settings.
+    "a close range": ([0, 16], {}),
+    "a range 200 times too wide": ([-1000, 1000], {}),
+    "a penalty": ([0, 16], {"l2": 40}),
+}
+
+
+@pytest.mark.parametrize("case", slow_except(ARRAYS, "a range 200 times too wide"))
+def test_an_array_whose_scale_is_left_to_the_model_trains_and_predicts_as_in_torch(clusters, case):
+    """Each step takes all the rows, so their secret order does not matter. No ReLU is within rounding of its kink."""
+    bounds, settings = ARRAYS[case]
+    images, digits = datasets.load_digits(n_class=3, return_X_y=True)
+    sites = [{"x": images[start:400:2], "y": digits[start:400:2]} for start in range(2)]
+    features = {"x": {"type": "array", "shape": [64], "range": bounds}}
+    training = {"epochs": 4, "batch_size": 400, "learning_rate": 0.5, "momentum": 0}
+    spec = job("mlp", CLASSES, {"hidden": [6]} | settings, training, features=features)
+    plan = clusters(2).plan(spec, sites)
+    assert leaves_scale_to_model(plan, "training")
+    assert plan.layout.slots("training") == 400
+    _, onnx = clusters(2).run(plan)
+    clusters(2).assert_cost_is_quoted(plan)
+
+    (mean,), (inverse_scale,) = raw_scaling(plan.model.card, reconstruct(plan, clusters(2).shares))
+    assert (mean, inverse_scale) == pytest.approx((images[:400].mean(), 1 / images[:400].std()), rel=2e-3)
+    standardised = torch.tensor((images - mean) * inverse_scale)
+    values = {name: torch.tensor(own, requires_grad=True) for name, own in starting_weights(plan).items()}
+
+    def logits(rows):
+        return (rows @ values["weight:0"].T + values["bias:0"]).relu() @ values["weight:1"].T + values["bias:1"]
+
+    for rate in (0.5, 0.5, 0.5, 0.5 * 13.5 / 16):
+        squares = sum(values[name].square().sum() for name in ("weight:0", "weight:1"))
+        loss = torch.nn.functional.cross_entropy(logits(standardised[:400]), torch.tensor(digits[:400]))
+        gradients = torch.autograd.grad(loss + settings.get("l2", 0) / 800 * squares, list(values.values()))
+        for value, gradient in zip(values.values(), gradients, strict=True):
+            value.data -= rate * gradient
+    expected = logits(standardised).softmax(1).detach()
+    np.testing.assert_allclose(run_onnx(onnx, {"x": images})["probabilities"], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", slow_except(["mlp", "cnn"], "mlp"))
+def test_a_model_predicts_for_an_array_that_is_only_input(clusters, kind):
+    images, digits = datasets.load_digits(n_class=3, return_X_y=True)
+    images = images.reshape(-1, 8, 8)
+    features = {"x": {"type": "array", "shape": [8, 8], "range": [0, 4000]}}
+    model = {"hidden": [6]} if kind == "mlp" else {"convolutions": [{"channels": 2, "kernel": 3, "padding": 1}]}
+    spec = job(kind, CLASSES, model, {"epochs": 2, "batch_size": 100}, features=features)
+    stored = clusters(2).store(spec, [{"x": images[start:200:2], "y": digits[start:200:2]} for start in range(2)])
+    new = images[200:260].copy()
+    new[7, 3, 3] = 4000
+    clusters(2).use(stored, "predict", [{"x": new}, {"x": new[:20]}])
+    expected = run_onnx(stored.onnx, {"x": new})["probabilities"]
+    np.testing.assert_allclose(clusters(2).predictions(0).iloc[:, -3:], expected, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -1,9 +1,14 @@
 """Boosted trees against scikit-learn's histogram boosting."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 from sklearn import metrics
+from sklearn._loss import HalfBinomialLoss
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from support.cluster import Stored
 from support.disclosure import QUESTIONS, TABLE, X
@@ -79,6 +84,80 @@ def test_the_trees_are_those_of_scikit_learn(clusters, label, parties, split, mo
         inner = tree.nodes[tree.nodes["is_leaf"] == 0]
         np.add.at(gains, inner["feature_idx"], inner["gain"])
     assert list(result.model.importances.values()) == pytest.approx(gains / gains.sum(), abs=2e-3)
+
+
+@contextlib.contextmanager
+def in_short_runs(cluster):
+    """Runs of 300 rows, in blocks of at most 128, so that a small table has several of each."""
+
+    def shorten(_=None):
+        mock.patch("parties.learning.trees.boosting._LEAF_CELLS", 300 * 8).start()
+        mock.patch("parties.learning.trees.rows.BLOCK_ROWS", 128).start()
+
+    shorten()
+    cluster.on_nodes(shorten)
+    try:
+        yield cluster
+    finally:
+        cluster.on_nodes(lambda _: mock.patch.stopall())
+        mock.patch.stopall()
+
+
+@pytest.mark.parametrize("workers", slow_except([1, 3], 3))
+def test_runs_of_rows_give_the_same_trees_at_any_worker_and_cost_what_is_quoted(clusters, workers):
+    table, settings = loans(BINARY), {"trees": 3, "depth": 3, "bins": 13, "learning_rate": 0.5}
+    with in_short_runs(clusters(2, "dealer", None, workers=(workers,) if workers > 1 else ())) as cluster:
+        plan = cluster.plan(job("trees", BINARY, settings, features=FEATURES), deal(table, 1, 1))
+        _, onnx = cluster.run(plan)
+        cluster.assert_cost_is_quoted(plan)
+    inputs = table[["a", "b", "c"]].assign(ward=table.ward == "y")
+    expected = boosted(BINARY, settings).fit(inputs, table.y).predict_proba(inputs)
+    np.testing.assert_allclose(run_onnx(onnx, table)["probabilities"], expected, atol=1e-3)
+
+
+class WithLeastHessian(HalfBinomialLoss):
+    """scikit-learn's loss, with the 2^-14 that each row's Hessian has added."""
+
+    def gradient_hessian(self, y_true, raw_prediction, sample_weight=None, **options):
+        gradients, hessians = super().gradient_hessian(y_true, raw_prediction, sample_weight, **options)
+        hessians += 2.0**-14 * (1 if sample_weight is None else sample_weight)
+        return gradients, hessians
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["rare events", "rare events, balanced", "nearly all events", "one huge label"])
+def test_sums_in_32_bits_hold_in_a_table_of_several_blocks(clusters, case):
+    """A block's words are then as coarse as they get, and with balanced classes or a huge label they need limbs."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"a": random.integers(6, size=40_000), "b": random.integers(4, size=40_000)})
+    settings = {"trees": 3, "depth": 2, "bins": 8, "learning_rate": 0.3}
+    label = NUMBER if case == "one huge label" else BINARY
+    if label is NUMBER:
+        table["y"] = np.where(table.index == 7, 99_999, 30 * table.a + 20 * table.b + random.normal(size=len(table)))
+    else:
+        is_event = random.random(len(table)) < 2e-4 * (1 + 2 * table.a + 3 * table.b)
+        table["y"] = 1 * (is_event ^ (case == "nearly all events"))
+    if "balanced" in case:
+        settings["class_weight"] = "balanced"
+    spec = job("trees", label, settings, features={name: {"type": "number"} for name in "ab"})
+    _, onnx = clusters(2).train(spec, deal(table, 1, 1))
+
+    fitted = boosted(label, settings | ({} if label is NUMBER else {"loss": WithLeastHessian()}))
+    fitted.fit(table[["a", "b"]], table.y)
+    if label is NUMBER:
+        np.testing.assert_allclose(run_onnx(onnx, table)["value"], fitted.predict(table[["a", "b"]]), atol=0.02)
+    else:
+        logits = special.logit(run_onnx(onnx, table)["probabilities"][:, 1])
+        np.testing.assert_allclose(logits, fitted.decision_function(table[["a", "b"]]), atol=2e-3)
+
+
+@pytest.mark.slow
+def test_no_leaf_has_too_few_rows_however_much_a_split_would_gain(clusters):
+    table = pd.DataFrame({"a": np.arange(200) // 4, "y": np.where(np.arange(200) < 4, 1e6, 0)})
+    settings = {"trees": 1, "depth": 2, "bins": 64, "learning_rate": 1, "leaf_rows": 9}
+    spec = job("trees", NUMBER, settings, features={"a": {"type": "number"}})
+    _, onnx = clusters(2).train(spec, deal(table, 1, 1))
+    assert (run_onnx(onnx, table)["value"] > 1000).sum() == 12
 
 
 @pytest.mark.slow

@@ -127,11 +127,6 @@ OTHERS = {
     "rowwise_dot": ([A, B], lambda x, y: x.at(20).rowwise_dot(y.at(20), bound=100), lambda x, y: (x * y).sum(1)),
     "wrapped_into_range": ([A * 60_000], lambda x: x.wrapped_into_range(30), lambda x: x),
     "clamp": ([A], lambda x: x.clamp(-1, 2.5)),
-    "largest_ratio": (
-        [np.abs(signed(3, 2, 13))],
-        lambda x: x.at(20).largest_ratio(),
-        lambda x: x[:, [0, 1], (x[0] / x[1]).argmax(1)],
-    ),
     "inverse": (
         [grid(A @ A.T / 128 + np.eye(4) / 8)],
         lambda x: x.inverse(0.1, 2, 1e-9, 4)[0],
@@ -225,6 +220,7 @@ def test_value_and_gradient_match_torch(computed, name):
 def test_the_suite_covers_every_operation():
     not_arithmetic = {"size", "dim", "nelement", "data", "device", "copy_"}
     covered_within_others = {"unsqueeze", "positive", "unfolded", "approximate_tanh"}
+    covered_within_others.add("dense_layer")  # In models/test_networks.py.
     covered_within_others |= {
         "approximate_relu",
         "approximate_probabilities",

@@ -28,8 +28,10 @@ from parties.engine import (
     approximate,
     approximate_tanh,
     arithmetic,
+    bits,
     bounding,
     comparison,
+    concurrency,
     fixed,
     functions,
     inputs,
@@ -40,7 +42,10 @@ from parties.engine import (
     ordering,
     permutation,
     ring32,
+    search,
     series,
+    tournament,
+    widening,
 )
 from parties.engine.aggregation import SecureSum
 from parties.engine.alignment import Alignment
@@ -58,7 +63,7 @@ from parties.engine.private import Private
 from parties.engine.session import Session
 from parties.engine.shared import Opening, Shared
 from parties.engine.sorting import Key, SecretOrder
-from parties.engine.storage import MaskedRows
+from parties.engine.storage import InputRows, MaskedRows
 from parties.node.dry_run import dry_run
 from parties.privacy import aggregated_mechanism, clipping, shared_clipping
 from parties.privacy.aggregated_mechanism import AggregatedMechanism
@@ -105,6 +110,11 @@ def zeros(*shape):
 
 def fresh(session, *shape):
     return Shared(session, zeros(*shape))
+
+
+def opened(value):
+    arithmetic.open_masked(value)
+    return value
 
 
 def of_each(session, rows, *row_shape, only=None):
@@ -171,6 +181,17 @@ def ring_uses(session, n):
         yield use(arithmetic.truncate, (new(n), k), k=k)
     for thresholds in (1, 3):
         yield use(comparison.below, new(n), zeros(thresholds), 44, thresholds=thresholds)
+    yield use(comparison.below_as_xor_shares, new(n), zeros(3), 44, thresholds=3)
+    yield use(comparison.from_xor_shares, session, np.zeros(n // 8, np.uint8), (n,), np.int64)
+    for count in (3, 9):
+        yield use(bits.all_of, session, np.zeros((n, count), np.uint8), inputs=count)
+    yield use(bits.BitColumns.__init__, call=partial(bits.BitColumns, opened(new(n, 5))))
+    columns = bits.BitColumns(new(n, 5))
+    yield use(bits.BitColumns.read, columns, opened(new(3, 5)), opened(new(3, n)), np.int32, groups=3)
+    yield use(arithmetic.product_term, new(n), new(n), ELEMENTWISE, n_left=n, n_right=n)
+    once = partial(arithmetic.truncate, (new(n), 20))
+    yield use(concurrency.together, session, once, lambda: [once(), once()])
+    yield use(InputRows.fill, InputRows(session, of_each(session, n // 8, 8)), slice(session.parties * n // 8))
     yield use(comparison.select, comparison.Bit(session, zeros(n), zeros(n)), new(n))
     yield use(series.evaluate, exp, new(n), 20, terms=exp.terms)
     yield use(series.turns_of, new(n), 30)
@@ -217,8 +238,8 @@ def ordering_uses(session, n):
         yield use(ordering.maximum, new(n, m), m=m, levels=levels)
         _, backward = ordering.maximum(new(n, m))
         yield use(ordering.maximum, call=partial(backward, new(n, 1)), qualifier=BACKWARD, m=m, levels=levels)
-    for levels in (1, 3):
-        yield use(ordering.largest_ratio, new(2, n, 2**levels), m=2**levels, levels=levels)
+    yield use(tournament.largest_ratio, [fresh(session, n, 8), fresh(session, n, 8)])
+    yield use(search.passed_edges, opened(fresh(session, 2, n // 2)), opened(fresh(session, 2, 4)), 44)
     for k, fields in ((2, 1), (3, 2)):
         stages = k * (k + 1) // 2
         comparators = (k * k - k + 4) * 2**k // 4 - 1
@@ -236,6 +257,7 @@ def smooth_function_uses(session, n):
         yield use(function, new(n, 4))
     for terms in (20, 30):
         yield use(logistic.logistic, new(n, scale=40, precision=40), terms, terms=terms)
+    yield use(logistic.sigmoid_and_derivative, new(n))
     for orders in (3, 10):
         yield use(RangeReduction.__init__, call=partial(RangeReduction, new(n), 0, orders), orders=orders)
     yield use(RangeReduction.power, RangeReduction(new(n)), 1)
@@ -256,7 +278,10 @@ def approximate_uses(session, n):
     yield use(ring32.confined, new(n), -1, 1, 16)
     _, gate = ring32.confined(new(n), -1, 1, 16)
     yield use(ring32.confined, new(n), -1, 1, 16, gate, qualifier="with a gate")
-    yield use(ring32.widened, words())
+    yield use(widening.widened, words())
+    yield use(widening.lifted, opened(words()))
+    yield use(widening.times_narrow, opened(words()), opened(fresh(session, n)))
+    yield use(ring32.narrow_matmul, new(n // 8, 3), new(3, 8), 20, n_left=3 * n // 8, n_right=24)
     yield use(ring32.settle, [new(n // 2), new(n // 2)])
     yield use(ring32.rounded_sum, [new(n), new(n)], 16)
     for activation in (approximate.relu, approximate_tanh.tanh):
@@ -526,7 +551,7 @@ def test_the_stated_cost_crosses_the_wire(clusters, observed, statement):
     for parties, n in SETTINGS:
         assert statement in observed(parties, n), "no use exercises this statement"
         for nodes in observed(parties, n)[statement]:
-            names = {"n": n, "parties": parties, "pairs": parties * (parties - 1)} | nodes[0].names
+            names = {"n": n, "parties": parties, "pairs": parties * (parties - 1), "two": parties == 2} | nodes[0].names
             cost = eval(f"Cost({formula})", {"Cost": Cost} | names)
             assert_cost(cost, nodes, clusters(parties).parties)
 
@@ -579,17 +604,22 @@ def arrays(*shape):
 # The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
 # Newton's method makes few passes here, so its start and its standard errors are much of its mean step.
 STEPS = {
-    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 35, 8_640),
-    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 74),
-    "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 18),
-    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 67, 14_890),
-    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 43, 2_160),
+    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 33, 8_238),
+    "784-128-128-10 for seven epochs": (
+        job("mlp", TEN, {"hidden": [128, 128]}, DESCENT | {"epochs": 7}, features=arrays(784)),
+        31,
+        7_520,
+    ),
+    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 73),
+    "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 17),
+    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 64, 14_742),
+    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 39, 2_234),
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
     "linear": (job("linear", features=NUMBERS), 33, 36),
     "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
     "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 194, 9_044),
     "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 567, 28_920),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 247, 15_582),
 }
 
 

@@ -6,16 +6,24 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from support.cluster import work
+from support.cluster import recording, work
 from support.oracles import job
 from support.sweeps import slow_except
 from support.traffic import FEATURES, JOBS, ROWS, constant, record, repeated_words, sabotage, uneven_kinds
 
 from mpc_service.contract.plan.outputs import FAULT, SALT_BYTES
 from mpc_service.contract.tasks.opening import reconstruct
+from parties.engine.shared import Shared
+from parties.engine.widening import widened
 
-# Every function of the engine that draws a mask.
-MASKERS = ["share_rows", "open_masked", "truncate", "below", "_join", "_mask", "widened"]
+# The functions of the engine that draw a mask, each with a job that calls it and the number of its parties.
+MASKERS = {
+    **dict.fromkeys(["share_rows", "open_masked", "truncate", "from_xor_shares", "_join", "_mask"], ("network", 2)),
+    "_widened_among_many": ("network", 3),
+    "_is_all_ones": ("network", 2),
+    "read": ("trees", 2),
+    "fill": ("array", 2),
+}
 
 
 @pytest.mark.parametrize(
@@ -51,13 +59,28 @@ def test_the_order_that_an_owner_announces_says_nothing_of_its_groups(clusters):
 
 @pytest.mark.parametrize("fault", slow_except(MASKERS, "share_rows", "truncate"))
 def test_a_missing_mask_shows(clusters, fault):
-    _, nodes = record(clusters(2), "network", [constant(0)] * 2, fault)
+    kind, parties = MASKERS[fault]
+    _, nodes = record(clusters(parties), kind, [constant(0)] * parties, fault)
     assert uneven_kinds(nodes[0]["view"])
 
 
 def test_a_missing_mask_shows_in_the_rough_tanh(clusters):
-    _, nodes = record(clusters(2), "average", [constant(0)] * 2, "_opened")
-    assert "opened rough" in uneven_kinds(nodes[0]["view"])
+    _, nodes = record(clusters(2), "average", [constant(0)] * 2, "16 bits")
+    assert "opened mask" in uneven_kinds(nodes[0]["view"])
+
+
+@pytest.mark.parametrize(("fault", "agreement"), [(None, 0.5), ("_lifted_between_two", 1)])
+def test_widening_does_not_show_the_top_bits_of_a_partys_shares(clusters, fault, agreement):
+    """Those bits look uniform by themselves, but beside the other party's shares they would tell of the secret."""
+    shares = np.random.default_rng(0).integers(-(2**31), 2**31, 8000).astype(np.int32)
+
+    def program(session):
+        with recording() as received, sabotage(fault):
+            widened(Shared(session, -shares if session.is_leader else shares))
+        return [data for _, tag, data in received if tag == "wrap"]
+
+    (heard,), _, _ = clusters(2).in_session(program)
+    assert np.mean(np.unpackbits(np.frombuffer(heard, np.uint8)) == (shares < 0)) == pytest.approx(agreement, abs=0.03)
 
 
 def test_a_mask_that_is_used_twice_shows(clusters):

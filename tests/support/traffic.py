@@ -28,6 +28,13 @@ JOBS = {
         features=FEATURES,
         holdout=0.25,
     ),
+    "array": job(
+        "mlp",
+        model={"hidden": [4]},
+        training={"epochs": 2, "batch_size": 64},
+        features={"x": {"type": "array", "shape": [3, 3], "range": [0, 1e6]}},
+        holdout=0.25,
+    ),
     "grouped": job("linear", features=FEATURES, group="g", holdout=0.25),
     "trees": job("trees", model={"trees": 2, "depth": 2, "bins": 4, "leaf_rows": 1}, features=FEATURES, holdout=0.25),
     "cox": job(
@@ -62,6 +69,8 @@ def sabotage(fault):
         drawn = mask(session, shape, *args, **kwargs)
         if fault == "reuse":
             return [part.copy() for part in kept.setdefault((shape, drawn[0].dtype), drawn)]
+        if fault == "16 bits":
+            return [part * (part.dtype != np.int16) for part in drawn]
         names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe().f_back))
         caller = next(name for name in names if not name.startswith(("<", "mask")))
         return [part * 0 for part in drawn] if caller == fault else drawn
@@ -72,7 +81,7 @@ def sabotage(fault):
 
     if fault == "share_rows":  # The dealer draws these masks from the streams themselves.
         return mock.patch.object(Stream, "draw", faulty_draw)
-    if fault == "_mask":
+    if fault in ("_mask", "fill"):
         return mock.patch(
             "parties.engine.randomness.Stream.rows",
             lambda _, index, width: np.zeros_like(np.empty((len(np.arange(10**4)[index]), width), np.int64)),
@@ -84,7 +93,7 @@ def sabotage(fault):
 
 def record(cluster, kind, tables, fault=None):
     """The plan of one of the jobs above, and what `record_plan` gives for it."""
-    if kind in ("max", "average"):
+    if kind in ("max", "average", "array"):
         tables = [{"x": np.tile(table[["a"]], 9).reshape(-1, 3, 3), "y": table.y.to_numpy(float)} for table in tables]
     spec = (JOBS | {"linked": LINKED})[kind]
     # With a code for missing numbers no column counts as complete, so tables with and without gaps get one plan.

@@ -99,7 +99,7 @@ class BoostedTrees(TableKind):
 
     def summarise(self, fitted: FittedModel, card: Card, opened: Opened) -> list[str]:
         """Add each column's part of the gain of all splits."""
-        gains = opened["importances"]
+        gains = np.maximum(opened["importances"], 0)  # Rounding can take a tiny one below that.
         columns = np.array([group.column for group in card.design.features])[card.design.input_groups]
         total = float(gains.sum()) or 1
         fitted.importances = {

@@ -65,7 +65,7 @@ def stored_values(plan: Plan, owners: Owners, public_model: Ring | None) -> Outp
 
 def score(card: Card, values: Outputs, table: Table, report: Report, slots: Index | None = None) -> Scored:
     """Apply a model to all the table's rows, or to those in `slots`."""
-    model = learner_of(card).scorer(card, values)
+    model = learner_of(card).scorer(card, table.array.folded(values) if table.array else values)
     link = learner_of(card).link(card, values, has_label=bool(table.design.label))
     rows = table.store.rows if slots is None else len(slots)
     weights = SecretBuffer(rows, 1, 0)

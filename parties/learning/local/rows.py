@@ -21,6 +21,18 @@ def encoded_values(own: Holding, run: slice, part: Part) -> Floats | None:
     return _block(own, own.inputs.rows, run, part)[0] if own.inputs.rows else None
 
 
+def encoded_inputs(own: Holding, run: slice, part: Part) -> Floats | None:
+    """Give those of the table's columns that are inputs."""
+    values = encoded_values(own, run, part)
+    return None if values is None else values[:, 1 : 1 + own.plan.design.inputs]
+
+
+def weight_and_label(own: Holding, run: slice, part: Part) -> Floats | None:
+    """Give the others."""
+    values = encoded_values(own, run, part)
+    return None if values is None else np.hstack([values[:, :1], values[:, 1 + own.plan.design.inputs :]])
+
+
 def presence(own: Holding, run: slice, part: Part) -> Floats | None:
     """Flag whether each group has a value, and last whether the slot has a row."""
     return _block(own, own.inputs.rows, run, part)[1] if own.inputs.rows else None

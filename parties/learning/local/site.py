@@ -83,12 +83,14 @@ SLOTS: dict[str, Function] = _by_name(
     lookups.entry_keys,
     lookups.order_of_entries,
     rows.encoded_column,
+    rows.encoded_inputs,
     rows.encoded_values,
     rows.flags_and_label,
     rows.linked_flags,
     rows.linked_values,
     rows.presence,
     rows.row_weights,
+    rows.weight_and_label,
 )
 # Each takes a holding and the arguments, and gives the plan and the inputs of another holding.
 DERIVATIONS: dict[str, Derivation] = _by_name(

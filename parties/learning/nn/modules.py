@@ -23,10 +23,29 @@ class _Function(crypten.nn.Module):  # type: ignore[misc]
         return self._function(inputs)
 
 
+class _SgdLinear(crypten.nn.Linear):  # type: ignore[misc]
+    """A dense layer whose weights' gradient is only for `optimisers.Sgd`, and is multiplied by any `gain`."""
+
+    gain: SecretTensor | None = None
+
+    def forward(self, inputs: SecretTensor) -> SecretTensor:
+        return inputs.dense_layer(self.weight, self.bias, gain=self.gain)
+
+
 class Modules:
     """A network as a chain of CrypTen modules. `parameters` has its weights and biases by name, for an optimiser."""
 
-    def __init__(self, net: Net, values: Outputs, approximate_relu: bool = False) -> None:
+    def __init__(
+        self,
+        net: Net,
+        values: Outputs,
+        approximate_relu: bool = False,
+        for_sgd: bool = False,
+        first_gain: SecretTensor | None = None,
+    ) -> None:
+        """If the modules are `for_sgd`, a `first_gain` multiplies the gradient of the first layer's weights."""
+        self._for_sgd = for_sgd
+        self._first_gain = first_gain
         self.parameters = Outputs()
         self._values = values
         self._net = net
@@ -73,7 +92,10 @@ class Modules:
     def _weighted(self, layer: Dense | Conv) -> Any:
         number = len(self.parameters) // 2  # Each earlier layer with weights has added a weight and a bias.
         inputs = self._net.weights[number][1]
-        if isinstance(layer, Dense):
+        if isinstance(layer, Dense) and self._for_sgd:
+            module = _SgdLinear(inputs, layer.units)
+            module.gain = None if number else self._first_gain
+        elif isinstance(layer, Dense):
             module = crypten.nn.Linear(inputs, layer.units)
         else:
             module = crypten.nn.Conv2d(inputs, layer.units, layer.kernel, layer.stride, layer.padding)

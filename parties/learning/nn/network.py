@@ -37,7 +37,12 @@ class Network:
         self._per_epoch = math.ceil(table.store.rows / self._size)
         self._order = functools.lru_cache(1)(lambda epoch: public_stream(plan, epoch).permutation(table.store.rows))
         start = start or {name: known_to_parties(values, 20) for name, values in starting_weights(plan).items()}
-        self.predict = Modules(plan.model.network, start, self._is_approximate)
+        first_gain = None
+        if table.array:  # The first weights are then g W, whose step is g^2 times their gradient.
+            start = table.array.folded(start)
+            first_gain = table.array.gain.square().masked()
+        for_sgd = plan.job.training.optimizer != "adam"
+        self.predict = Modules(plan.model.network, start, self._is_approximate, for_sgd, first_gain)
         sampled = min(_CHECKED_ROWS, max(128, _CHECKED_VALUES // plan.model.shape.widest))
         self._sample = self._read(self._order("sample")[:sampled])
         self._first_loss = self._sample_loss(self.predict(self._sample.inputs))
@@ -73,6 +78,8 @@ class Network:
         The flags compare the loss on a sample of the training rows with the first loss and with the null model's.
         """
         outputs = self.predict.parameters
+        if self._table.array:
+            outputs = self._table.array.unfolded(outputs)
         weights = SecretTensor.cat([tensor.reshape(-1) for tensor in outputs.values()])
         huge = (weights.ge(_LARGEST_WEIGHT) + weights.lt(-_LARGEST_WEIGHT)).sum()
         loss = self._sample_loss(self.predict(self._sample.inputs))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mpc_service.contract.job.design import Design
 from parties.learning.local.blocks import chunks
+from parties.learning.table.arrays import CentredArray
 from parties.tensor import RowStore, SecretBuffer, SecretTensor, alike, linear
 from parties.workers import map_on_shares
 
@@ -31,15 +32,18 @@ class Table:
     store: RowStore
     design: Design
     far: SecretTensor | None = None  # Under a stored scaling: the groups with values that it cannot hold.
+    array: CentredArray | None = None  # The inputs, if `store` lacks them. The model must then scale them.
 
     def read(self, index: slice | NDArray[np.int64]) -> Rows:
         """Read some slots, split into weight, inputs and label."""
         block = self.store.read(index)
+        if self.array:
+            return Rows(block[:, :1], self.array.read(index), block[:, 1:])
         end = 1 + self.design.inputs
         return Rows(block[:, :1], block[:, 1:end], block[:, end:])
 
     def __iter__(self) -> Iterator[Rows]:
-        return (self.read(index) for index in by_length(chunks(self.store.rows, self.store.width)))
+        return (self.read(index) for index in by_length(chunks(self.store.rows, self.design.width)))
 
     def class_weights(self) -> SecretTensor:
         """Compute the class weights under which each class counts alike, and all rows together as they did."""

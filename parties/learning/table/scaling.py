@@ -38,6 +38,9 @@ class Scaling:
 def pool_scaling(plan: Plan, owners: Owners, shared: SharedRows | None, tallies: SecretTensor) -> Scaling:
     """Combine the owners' summaries into the pooled scaling, on shares."""
     groups = plan.design.groups
+    if all(group.is_log_coded for group in groups):
+        precisions = VALUE_PRECISION, INVERSE_SCALE_PRECISION, 0
+        return Scaling(tallies, *(SecretTensor(np.zeros(len(groups)), precision=bits) for bits in precisions))
     size = padded_size(plan.layout.size)
     pooled = owners.each(Asked(scaling_summary, (6, len(groups)), PRECISION))
     if shared:

@@ -8,15 +8,20 @@ from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, MISSING_INPUT
 from mpc_service.contract.plan.plan import Plan
+from parties.engine.arithmetic import open_masked
+from parties.engine.concurrency import together
+from parties.engine.search import passed_edges
+from parties.engine.shared import Shared, concatenate
 from parties.learning.local.blocks import chunks, public_stream
-from parties.learning.local.progress import Report
 from parties.learning.table.pooled import Table, by_length
-from parties.tensor import RowStore, SecretTensor, alike, linear, padded
+from parties.tensor import SecretTensor, from_words, linear, padded
 
 NEVER = -MISSING_INPUT  # A threshold that no value reaches.
 _SAMPLE = 2048  # The slots that the quantiles are taken from.
 _SLACK = LEAST_GAP / 4  # Rounding can set equal values apart by less than this.
 _PRECISION = 20
+_DISTANCE_BITS = _PRECISION + 22  # No input is further from an edge than twice NEVER.
+_NUMBERS_AT_ONCE = 64
 
 
 def numbers_of(design: Design) -> np.ndarray:
@@ -33,43 +38,52 @@ def with_missing_flags(design: Design, inputs: SecretTensor) -> SecretTensor:
 
 
 class Bins:
-    """The candidate splits, and which side of each every training row is on.
+    """The candidate splits. Each is a column, and a way to send rows to the right.
 
-    A column of `reached` is a way to send rows to the right, on the input in `features` and at the value in
-    `thresholds`. A number has one column for its missing values, and then one for each edge. The indicators follow,
-    with one each.
+    A number has one column for its missing values, and then one for each edge. The indicators follow, with one each.
+
+    Attributes:
+        count: The columns of each number.
+        numbers: The places of the inputs that are numbers.
+        features: The input that each column is about.
+        thresholds: The value from which each column sends rows to the right.
     """
 
-    def __init__(self, plan: Plan, table: Table, report: Report) -> None:
+    def __init__(self, plan: Plan, table: Table) -> None:
         design = plan.design
-        rows = table.store.rows
         self.count = TreeSettings.of(plan.model.settings).bins
         self.numbers = numbers = numbers_of(design)
-        levels = np.setdiff1d(np.arange(design.inputs), numbers)
-        self.features = np.concatenate([numbers.repeat(self.count), levels])
-        weight, sample, _ = table.read(public_stream(plan, "bins").permutation(rows)[:_SAMPLE])
+        self._indicators = np.setdiff1d(np.arange(design.inputs), numbers)
+        self.features = np.concatenate([numbers.repeat(self.count), self._indicators])
+
+        weight, sample, _ = table.read(public_stream(plan, "bins").permutation(table.store.rows)[:_SAMPLE])
         edges = SecretTensor(np.full((len(numbers), self.count), NEVER), precision=_PRECISION)
         gains = np.array([design.features[group].log_gain for group in design.input_groups[numbers]])
         doublings = gains[:, None] * (LOG_CODE_SCALE * math.log(2))
-        step = max(1, 256 // self.count)
-        for run in alike(chunks(len(numbers), 1, step), lambda run: run.stop - run.start):
+        for run in by_length(chunks(len(numbers), 1, _NUMBERS_AT_ONCE)):
             below, above = self._neighbours((sample[:, numbers[run]] + (weight - 1) * NEVER).t())
             own = _between(below, above, doublings[run]) - NEVER
             edges = edges + padded(own, [(run.start, len(numbers) - run.stop), (1, 0)])
         # A standardised indicator is at most 0 unless it is set.
-        self.thresholds = SecretTensor.cat([edges.reshape(-1), SecretTensor(np.full(len(levels), _SLACK))])
-        self.inputs = RowStore(rows, design.inputs + len(numbers), _PRECISION)
-        self.reached = RowStore(rows, len(self.features), 0)
-        for index in by_length(chunks(rows, self.reached.width // 8 + 1)):
-            inputs = with_missing_flags(design, table.read(index).inputs)
-            self.inputs.append(inputs)
-            parts = []
-            if len(numbers):
-                parts.append(self._passed(inputs[:, numbers], inputs[:, design.inputs :], edges))
-            if len(levels):
-                parts.append(inputs[:, levels].ge(_SLACK).at(0))
-            self.reached.append(SecretTensor.cat(parts, 1))
-            report("binning", index.stop, rows)
+        self.thresholds = SecretTensor.cat([edges.reshape(-1), SecretTensor(np.full(len(self._indicators), _SLACK))])
+        unused = (1 << (self.count - 1).bit_length()) - self.count
+        self._edges = (padded(edges - NEVER, [(0, 0), (0, unused)]) + NEVER).at(_PRECISION).masked().number.ring
+
+    def reached(self, inputs: SecretTensor) -> Shared:
+        """Flag which columns send each row to the right, in 32-bit words that come with their opening."""
+        parts = []
+        if len(self.numbers):
+            values = inputs.t()[self.numbers].at(_PRECISION).masked()
+            is_missing, passed = together(
+                values.number.ring.session,
+                lambda: _flag_words(values.lt(MISSING_INPUT / 2)),
+                lambda: passed_edges(values.number.ring, self._edges, _DISTANCE_BITS),
+            )
+            by_number = concatenate([is_missing.rearrange(lambda ring: ring[None]), passed], 0)
+            parts.append(by_number.rearrange(lambda ring: ring[: self.count].T.reshape(len(inputs), -1)))
+        if len(self._indicators):
+            parts.append(_flag_words(inputs[:, self._indicators].ge(_SLACK)))
+        return concatenate(parts, 1) if len(parts) > 1 else parts[0]
 
     def _neighbours(self, values: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
         """Find the values on either side of each bin edge, for each row of values. An unused edge has NEVER for both.
@@ -87,29 +101,35 @@ class Bins:
         present = places[:, -1:]
         by_quantile = (_at_last_flag(places, is_new) - 1) * self.count
         progress = by_quantile + ranks[:, -1:].le(self.count) * ((ranks - 1) * present - by_quantile)
-        is_past = progress.unsqueeze(1).ge(present.unsqueeze(1) * np.arange(1, self.count)[:, None]).at(0)
         sides = SecretTensor.cat([before.unsqueeze(2), ordered.unsqueeze(2)], 2).at(_PRECISION) - NEVER
-        found = is_past @ linear(sides, lambda ring: -np.diff(ring, axis=1, append=0)) + NEVER
+        found = _at_first_reaching(progress, present * np.arange(1, self.count), sides) + NEVER
         return found[..., 0], found[..., 1]
 
-    def _passed(self, values: SecretTensor, is_missing: SecretTensor, edges: SecretTensor) -> SecretTensor:
-        """Flag which edges each value has reached, beside whether it is missing.
 
-        A few comparisons find each value's block of edges, and a few more its place in that block.
-        """
-        width = 1 << (self.count.bit_length() // 2)
-        blocks = math.ceil(self.count / width)
-        grid = padded(edges - NEVER, [(0, 0), (0, blocks * width - self.count)]) + NEVER
-        grid = grid.reshape(len(edges), blocks, width).masked()
-        values = values.unsqueeze(2)
-        nothing = SecretTensor(np.zeros(values.shape), precision=0)
-        later = [values.ge(grid[:, 1:, 0]).at(0)] if blocks > 1 else []
-        started = SecretTensor.cat([nothing + 1, *later, nothing], 2)
-        inside = (started[..., :-1] - started[..., 1:]).masked().unsqueeze(3)
-        within = inside * values.ge((inside * grid[..., 1:]).sum(2)).at(0).unsqueeze(2)
-        passed = SecretTensor.cat([started[..., :-1, None], started[..., 1:, None] + within], 3)
-        passed = passed.reshape(len(values), len(edges), -1)[..., 1 : self.count]
-        return SecretTensor.cat([is_missing.at(0).unsqueeze(2), passed], 2).reshape(len(values), -1)
+def _flag_words(flags: SecretTensor) -> Shared:
+    """Convert flags to 32-bit words with their opening."""
+    words = flags.at(0).number.ring.linear(lambda share: share.astype(np.int32))
+    open_masked(words)
+    return words
+
+
+def _at_first_reaching(keys: SecretTensor, targets: SecretTensor, values: SecretTensor) -> SecretTensor:
+    """Give each target in a row the values at the first of that row's ascending keys that reaches it, or else zeros.
+
+    One search finds the block of keys, and another the place in that block.
+    """
+    rows, count = keys.shape
+    width = math.isqrt(count - 1) + 1
+    places = np.minimum(np.arange(math.ceil(count / width) * width), count - 1).reshape(-1, width)
+    targets = targets.at(0).masked().unsqueeze(2)
+    entries = SecretTensor.cat([keys.at(0).words(0).unsqueeze(2), values.words(_PRECISION)], 2).masked()[:, places]
+    is_reached = entries[:, None, :, -1, 0].ge(targets).at(0)
+    is_first = linear(is_reached, lambda ring: np.diff(ring, axis=2, prepend=0))
+    block = (is_first @ entries.reshape(rows, len(places), -1)).reshape(-1, width, entries.size(3))
+    is_past = block[..., 0].ge(targets.reshape(-1, 1)).at(0)
+    falls = linear(block[..., 1:], lambda ring: -np.diff(ring, axis=1, append=0))
+    found = (is_past.unsqueeze(2) * falls).sum(1).reshape(rows, targets.size(1), -1)
+    return from_words(found.number.ring, _PRECISION)
 
 
 def _at_last_flag(values: SecretTensor, flags: SecretTensor) -> SecretTensor:

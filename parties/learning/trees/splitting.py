@@ -1,8 +1,6 @@
-"""The best split of each node, from the sums of gradient, Hessian and rows that each candidate sends right.
+"""The best split of each node, from the sums of gradient, Hessian and rows that each candidate sends right."""
 
-With p the right side's part of the node's Hessian T, a split gains (G_right - G p)^2 / (T p (1 - p)).
-"""
-
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,100 +8,135 @@ import numpy as np
 from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan.plan import Plan
-from parties.learning.linear_algebra import PRECISION
+from parties.engine import comparison
+from parties.engine.arithmetic import multiply, open_masked
+from parties.engine.bilinear import ROWWISE
+from parties.engine.comparison import Bit
+from parties.engine.concurrency import together
+from parties.engine.ring import encode
+from parties.engine.shared import Shared, concatenate
+from parties.engine.tournament import largest_ratio
+from parties.learning.linear_algebra import PRECISION as FULL_PRECISION
 from parties.learning.trees.bins import NEVER, Bins
-from parties.tensor import SecretTensor
+from parties.learning.trees.candidates import Candidates
+from parties.learning.trees.gains import LEAST_BITS, UNIT_PRECISION, Scales, gain_ratios, node_scales
+from parties.learning.trees.terms import PRECISION
+from parties.tensor import SecretTensor, each_positive, from_words
 
 _MINIMUM_GAIN = 2.0**-12  # Rounding alone can give a split less than this.
-TINY = 2.0**-20
+
+
+class Nodes(NamedTuple):
+    """What the search for a level's splits needs of its nodes' own sums."""
+
+    totals: Shared  # The three sums by node, with their opening. The Hessian has twice the penalty added.
+    scales: Scales
+    to_beat: Shared  # The numerator of a gain that is just too low, over a denominator of 1.
 
 
 class Splits(NamedTuple):
-    """The chosen split of each node of a level. A node that does not split sends every row left."""
+    """The chosen split of each node of a level, or of a whole tree. The nodes run along the last axis.
 
-    features: SecretTensor
-    thresholds: SecretTensor
-    missing_right: SecretTensor
-    right: SecretTensor  # The three sums.
-    gain: SecretTensor  # Its numerator, above its denominator.
+    A node that does not split has no candidate flagged, and sends every row left.
+    """
+
+    flags: Shared  # By candidate, with their opening.
+    totals: Shared  # The node's three sums.
+    right: Shared  # Those of its right side.
+    missing_rows: Shared  # How many of its rows lack the input that it splits.
 
 
 class Splitter:
-    """Chooses each node's split among the candidates, on shares.
-
-    Each column of the bins is a candidate. So is each edge of a number again, with the missing values sent right.
-    """
+    """Chooses each node's split among the candidates, on shares."""
 
     def __init__(self, plan: Plan, bins: Bins) -> None:
         self._l2 = plan.model.settings.l2
         self._minimum_rows = TreeSettings.of(plan.model.settings).leaf_rows
-        self._precision = (63 - padded_size(plan.layout.size).bit_length()) // 2
-        columns = np.arange(len(bins.features))
-        binned = len(bins.numbers) * bins.count
-        is_first = (columns % bins.count == 0) & (columns < binned)
-        is_nullable = np.isin(plan.design.input_groups[bins.features], plan.design.nullable)
-        self._with_missing_right = columns[is_nullable & ~is_first]
-        self._columns = np.concatenate([columns, self._with_missing_right])
-        self._missing_column = self._columns - self._columns % bins.count  # It is of no use for an indicator.
-        sides = np.concatenate([is_first, np.ones(len(self._with_missing_right))])
-        self._fixed = SecretTensor.cat(
-            [SecretTensor(np.stack([bins.features[self._columns], sides])), bins.thresholds[self._columns].unsqueeze(0)]
-        ).unsqueeze(1)
-        self._is_number = self._columns < binned
+        self._size = padded_size(plan.layout.size)
+        # A numerator times a denominator is at most twice a gain, so this has room for gains of 4 times the size.
+        self._precision = (60 - self._size.bit_length()) // 2
+        self._numbers = bins.numbers
+        self._thresholds = (bins.thresholds - NEVER).at(PRECISION).masked()
+        self._candidates = Candidates(plan.design, bins)
 
-    def best(self, totals: SecretTensor, sums: SecretTensor) -> Splits:
-        """Find the split with the highest gain at each node of a level.
+    def prepared(self, totals: Shared) -> Nodes:
+        """Work out what follows from a level's own sums of gradient, Hessian and rows, which are by node."""
+        penalised = totals + Shared.public_opened(totals.session, self._penalty(2)[:, None])
+        open_masked(penalised)
+        scales = node_scales(penalised.rearrange(lambda ring: ring[:2]))
+        to_beat = SecretTensor(np.full(totals.shape[1], _MINIMUM_GAIN))
+        if self._l2:  # Not splitting is then worth more than the gain's own starting point.
+            sums = from_words(penalised, PRECISION).at(FULL_PRECISION)
+            gradient = sums[0]
+            hessian = sums[1]
+            inverses = SecretTensor.cat([hessian[None], hessian[None] - self._l2]).reciprocal(is_signed=False)
+            cost = gradient * inverses[0] * (gradient * (inverses[1] * self._l2))
+            to_beat = cost * from_words(scales.unit, UNIT_PRECISION) + _MINIMUM_GAIN
+        return Nodes(penalised, scales, to_beat.at(self._precision).number.ring)
 
-        `totals` has the sums of gradient, Hessian and rows by node, and `sums` has them also by column of the bins.
-        """
-        l2 = self._l2
-        precision = self._precision
-        whole = totals.unsqueeze(2)
-        missing = self._missing_column[sums.size(2) :]
-        right = SecretTensor.cat([sums, sums[..., self._with_missing_right] + sums[..., missing]], 2)
-        root = (whole[1].at(PRECISION) + (2 * l2 + TINY)).inv_sqrt(-21)
-        fraction = (right[1] + l2) * root.square()
-        distance = (right[0] - whole[0] * fraction) * root
-        sides = SecretTensor.cat([right[2:], whole[2:] - right[2:]]).ge(self._minimum_rows).at(0).masked()
-        ratio = [distance.square() * (sides[0] * sides[1]), fraction - fraction.square() + 2 * TINY]
-        rows = [
-            SecretTensor.cat([part.unsqueeze(0) for part in ratio]).at(precision),
-            right,
-            sums[2:, :, self._missing_column] * self._is_number,
-            self._fixed.expand((3, *right.shape[1:])),
-        ]
-        best = SecretTensor.cat(rows).at(precision).largest_ratio()
-        numerator = best[0]
-        denominator = best[1]
-        right_sums = best[2:5]
-        right_rows = best[4]
-        missing_rows = best[5]
-        feature = best[6:7]
-        sends_missing_right = best[7]
-        threshold = best[8:]
+    def best(self, nodes: Nodes, sums: Shared) -> Splits:
+        """Find the split with the highest gain at each node. `sums` has the three sums by node and column."""
+        session = sums.session
+        count = sums.shape[1]
+        totals = nodes.totals.rearrange(lambda ring: ring[..., None])
+        penalty = Shared.public_opened(session, np.repeat(self._penalty(1)[:, None, None], count, 1))
+        columns = concatenate([sums, penalty, totals], 2)
+        (numerators, denominators), has_enough_rows = together(
+            session,
+            lambda: gain_ratios(self._candidates, columns, nodes.scales, self._precision),
+            lambda: self._has_enough_rows(sums, totals),
+        )
+        # If a side has too few rows, the numerator becomes 0 or less. The margin is more than rounding can add.
+        margin = Shared.public(session, np.array(1 << (self._precision - LEAST_BITS)))
+        counted = comparison.select(has_enough_rows, numerators).linear(lambda share: share.sum(0)) - margin
+        numerators = concatenate([nodes.to_beat.linear(lambda share: share[:, None]), counted - numerators], 1)
+        one = Shared.public_opened(session, np.full((count, 1), 1 << self._precision))
+        right = sums.rearrange(lambda ring: np.pad(self._candidates.right_sums(ring), [(0, 0), (0, 0), (1, 0)]))
+        fields = [numerators, concatenate([one, denominators], 1)]
+        fields += [right.rearrange(operator.itemgetter(kind)) for kind in range(3)]
+        flags, winners = largest_ratio(fields)  # The first item of each node stands for not splitting.
+        flags = flags.rearrange(lambda ring: ring[:, 1:])
 
-        # With l2, not splitting is worth more than the formula's own starting point.
-        cost: SecretTensor | int = 0
-        if l2:
-            cost = (totals[0] * root[:, 0]).square() * (totals[1].at(PRECISION) + (l2 + TINY)).reciprocal() * l2
-        gain = numerator - denominator.at(PRECISION) * cost
-        tests = [
-            gain - denominator.at(PRECISION) * _MINIMUM_GAIN - 2 * TINY,
-            missing_rows - 0.5,
-            right_rows * 2 - totals[2] + 0.5,
-        ]
-        passed = SecretTensor.cat([test.unsqueeze(0) for test in tests]).gt(0).at(0).masked()
-        does_split = passed[0]
-        has_missing = passed[1]
-        is_mostly_right = passed[2]
+        missing = sums.rearrange(lambda ring: ring[2][:, self._candidates.missing_columns])
+        by_number = flags.rearrange(lambda ring: self._candidates.inputs(ring)[:, self._numbers])
+        return Splits(
+            flags=flags.rearrange(np.transpose),
+            totals=nodes.totals - Shared.public_opened(session, self._penalty(2)[:, None]),
+            right=winners.rearrange(lambda ring: ring[2:]),
+            missing_rows=multiply(missing, by_number, ROWWISE),
+        )
+
+    def selectors(self, splits: Splits) -> Shared:
+        """Flag for each node the columns of the bins that send its rows right."""
+        return splits.flags.rearrange(lambda ring: self._candidates.selectors(ring.T))
+
+    def described(self, splits: Splits) -> SecretTensor:
+        """Give the nodes' inputs, then their thresholds, and then whether each sends missing values right."""
+        candidates = self._candidates
+        flags = splits.flags.rearrange(np.transpose)
+        by_input = self.inputs(splits)
+        features = by_input @ np.arange(by_input.size(1))[:, None]
+        thresholds = from_words(flags.rearrange(candidates.own_columns), 0) @ self._thresholds.unsqueeze(1) + NEVER
+        sends_missing_right = from_words(flags.linear(lambda share: share @ candidates.sends_missing_right), 0)
+
+        rows, right_rows = (from_words(sums, 0)[2] for sums in (splits.totals, splits.right))
+        tests = each_positive([from_words(splits.missing_rows, 0), right_rows * 2 - rows + by_input.sum(1)])
+        has_missing, is_mostly_right = (test.at(0) for test in tests)
         # Where a node has no missing value, one that comes later goes with most of the rows.
         missing_right = is_mostly_right + has_missing * (sends_missing_right - is_mostly_right)
-        chosen = [feature, threshold - NEVER, missing_right.unsqueeze(0), right_sums, gain.unsqueeze(0).at(precision)]
-        kept = (SecretTensor.cat(chosen) * does_split).at(20)
-        return Splits(
-            features=kept[0],
-            thresholds=kept[1] + NEVER,
-            missing_right=kept[2],
-            right=kept[3:6],
-            gain=SecretTensor.cat([kept[6:], best[1:2]]),
-        )
+        return SecretTensor.cat([part.reshape(-1).at(PRECISION) for part in (features, thresholds, missing_right)])
+
+    def inputs(self, splits: Splits) -> SecretTensor:
+        """Flag for each node the input that it splits."""
+        return from_words(splits.flags.rearrange(lambda ring: self._candidates.inputs(ring.T)), 0)
+
+    def _has_enough_rows(self, sums: Shared, totals: Shared) -> Bit:
+        """Test for both sides of each candidate whether it has the rows that a leaf needs."""
+        right = sums.rearrange(lambda ring: self._candidates.right_sums(ring[2:]))
+        sides = concatenate([right, totals.rearrange(lambda ring: ring[2:]) - right], 0)
+        width = max(self._size, self._minimum_rows).bit_length() + 1
+        return ~comparison.below(sides, np.array([self._minimum_rows]), width).rearrange(operator.itemgetter(0))
+
+    def _penalty(self, times: int) -> np.ndarray:
+        """Give the three sums of no rows, with the L2 penalty that many times in the Hessian."""
+        return encode([0, self._l2, 0], PRECISION) * times
