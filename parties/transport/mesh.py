@@ -1,5 +1,6 @@
 """The links of one attempt: long-lived streams among the core, and between the core and each input-only owner."""
 
+import contextlib
 import hashlib
 import itertools
 import threading
@@ -30,6 +31,7 @@ _RETRIED_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, gr
 # After a failure, how long what was already sent has to leave. A peer may need it to find the cause, or its own error.
 # It is shorter than the time that the front end waits for this node's report.
 _CLOSING_SECONDS = 1
+_LONGEST_ATTEMPT_SECONDS = 10 * 365 * 86_400
 _SERVICE = "mpc.v1.Peer"
 
 
@@ -44,7 +46,7 @@ class Mesh:
     In the core, the reader of each stream dials its writer. There are streams to the dealer only if `dealer_listens`.
     An input-only owner listens on no port: it dials each member of the core, and that call runs in both directions.
 
-    Each further `worker` of an attempt has a mesh of its own, with the peers' workers of its number. Connecting may
+    Each further worker of an attempt has a mesh of its own, with the peers' workers of its number. Connecting may
     take `seconds`.
 
     Attributes:
@@ -60,7 +62,6 @@ class Mesh:
         request: PullRequest,
         routes: Routes,
         dealer_listens: bool = False,
-        worker: int = 0,
         seconds: float | None = None,
     ) -> None:
         roster = home.roster()
@@ -74,7 +75,7 @@ class Mesh:
         self.routes = routes
         self.workers = 1
         self.sent_by_workers = 0
-        self._line = line_of(request.attempt, worker)
+        self._line = line_of(request.attempt, request.worker)
         self._seconds = seconds or CONNECT_SECONDS
         self._requests = {self.rank: request}
         self._refusal: ServiceError | None = None
@@ -90,12 +91,17 @@ class Mesh:
         self._outboxes = {rank: Outbox(topology.nodes[rank], window) for rank in peers if rank != self.rank}
         self._undismissed = set(self._input_only) if self.rank in self._core else set()
         self._given = {rank: hashlib.sha256() for rank in self._input_only}
-        self._server = self._listening(home) if self.rank in self._core else None
+        address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
+        self._direct_server: grpc.Server | None = None  # On the node's port, beside the switchboard.
+        if self.rank in self._core and routes.is_shared and not request.worker:
+            with contextlib.suppress(ServiceError):  # The line is then the only way in.
+                self._direct_server = self._listening(home, routes.listen, beside_switchboard=True)
+        self._server = self._listening(home, address) if self.rank in self._core else None
 
     def __enter__(self) -> Self:
         """Connect in both directions. After that, the loss of a node is noticed at once."""
-        if self._server:
-            self._server.start()
+        for server in filter(None, [self._direct_server, self._server]):
+            server.start()
         seconds = self._seconds + _SECONDS_FOR_EACH_OWNER * len(self._input_only)
         deadline = time.monotonic() + seconds
         try:
@@ -107,6 +113,7 @@ class Mesh:
                 # A caller can tell why it could not connect, so it is given the time to say that first.
                 if not outbox.is_read.wait(deadline + 6 - time.monotonic()):
                     raise self._refusal or PeerLostError(outbox.peer, f"did not connect to {self._name}")
+            self._leave_port()
             self._agree_on_resumption()
             self._agree_on_workers()
         except BaseException:
@@ -137,7 +144,8 @@ class Mesh:
         topology = self.topology
         core = replace(topology, owners=tuple(owner for owner in topology.owners if owner in topology.core))
         request = PullRequest(attempt=self._request.attempt, digest=self._request.digest, version=self._request.version)
-        return WorkerLinks(self._credentials, core, request.SerializeToString(), self._readers == self._core, number)
+        request.worker = number
+        return WorkerLinks(self._credentials, core, request.SerializeToString(), self._readers == self._core)
 
     def wait_for_holders(self) -> None:
         """At a holder, wait until the others have got as far. That is no part of the job's traffic."""
@@ -197,10 +205,8 @@ class Mesh:
     def _name(self) -> str:
         return self._identity.member.name
 
-    def _listening(self, home: Membership) -> grpc.Server:
-        routes = self.routes
-        address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
-        server = channels.listen(home, address, threads=len(self._members) + 2)
+    def _listening(self, home: Membership, address: str, beside_switchboard: bool = False) -> grpc.Server:
+        server = channels.listen(home, address, len(self._members) + 2, beside_switchboard)
         handlers: dict[str, grpc.RpcMethodHandler] = {  # type: ignore[type-arg]
             "Pull": grpc.unary_stream_rpc_method_handler(self.Pull, PullRequest.FromString),
             "Exchange": grpc.stream_stream_rpc_method_handler(self.Exchange),
@@ -208,13 +214,19 @@ class Mesh:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
         return server
 
+    def _leave_port(self) -> None:
+        """Take no more connections on the node's port. The calls that have come that way go on."""
+        if self._direct_server:
+            self._direct_server.stop(grace=_LONGEST_ATTEMPT_SECONDS)
+
     def _admit(self, request: PullRequest, context: grpc.ServicerContext, ranks: range) -> int:
         """Accept an authenticated peer among `ranks`, once, if it runs the same attempt, version and job."""
+        if (request.attempt, request.worker) != (self._request.attempt, self._request.worker):
+            self._leave_port()
+            context.abort(grpc.StatusCode.UNAVAILABLE, "busy with another attempt")
         member = channels.caller(context, [self._members[rank] for rank in ranks if rank in self._outboxes])
         rank = self._members.index(member)
         outbox = self._outboxes[rank]
-        if request.attempt != self._request.attempt:
-            context.abort(grpc.StatusCode.UNAVAILABLE, "busy with another attempt")
         if (request.version, request.digest) != (self._request.version, self._request.digest):
             self._refusal = self._disagreement(member.name, request.version)
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, self._request.version)
@@ -335,8 +347,9 @@ class Mesh:
                 if patiently and self._server:
                     outbox.ended.wait()
                 outbox.end()
-            if self._server:
-                self._server.stop(grace=None if patiently else _CLOSING_SECONDS).wait()
+            servers = filter(None, [self._server, self._direct_server])
+            for stopped in [server.stop(grace=None if patiently else _CLOSING_SECONDS) for server in servers]:
+                stopped.wait()
 
 
 @dataclass(frozen=True)
@@ -361,17 +374,17 @@ class WorkerLinks:
     topology: Topology
     request: bytes
     dealer_listens: bool
-    number: int
 
     @property
     def line(self) -> str:
         """The line that the peers call this worker on."""
-        return line_of(PullRequest.FromString(self.request).attempt, self.number)
+        request = PullRequest.FromString(self.request)
+        return line_of(request.attempt, request.worker)
 
     def mesh(self, routes: Routes, seconds: float) -> Mesh:
         """Make the mesh, which may take that long to connect."""
         request = PullRequest.FromString(self.request)
-        return Mesh(self.credentials, self.topology, request, routes, self.dealer_listens, self.number, seconds)
+        return Mesh(self.credentials, self.topology, request, routes, self.dealer_listens, seconds)
 
 
 def _when_over(add_callback: Callable[[Callable[[], None]], bool], callback: Callable[[], None]) -> None:

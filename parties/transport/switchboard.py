@@ -3,12 +3,17 @@
 Each worker listens on a line: a Unix socket that is named after the node's port, the attempt and the worker. A caller
 names the line in the server name of its TLS hello. The switchboard peeks at that hello, and joins the connection to
 the line. It holds no key, and whatever a caller writes, it connects to nothing but a line of this node.
+
+That hop costs a few percent of a job's processor time. So a worker may also listen on the port itself while its peers
+connect. The kernel then gives it every new connection, and it must stop listening as soon as one is for another line.
 """
 
 import contextlib
+import ctypes
 import hashlib
 import re
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +30,8 @@ _UNREAD_MILLISECONDS = 60_000  # A caller that takes nothing for this long is hu
 _RECORD_HEADER_BYTES = 5
 _RECORD_BYTES = 1 << 14  # The most that TLS allows.
 _HANDSHAKE = 0x16
+_SO_ATTACH_REUSEPORT_CBPF = 51
+_BPF_RETURN = 0x06
 _LINE_DIGITS = 32
 _NAMED_LINE = re.compile(rf"{re.escape(TLS_NAME)}:([0-9a-f]{{{_LINE_DIGITS}}})".encode())
 
@@ -99,25 +106,60 @@ def _socket_name(listen: str, line: str) -> str:
 
 
 def _bind(listen: str) -> list[socket.socket]:
-    """Listen on each address of the host that this machine has, as gRPC would. A wildcard covers IPv4 and IPv6."""
+    """Listen on each address of the host that this machine has. A wildcard covers IPv4 and IPv6.
+
+    The sockets are of the kind that gRPC would make, since the kernel chooses only among listeners of one kind.
+    """
     host, port = split_address(listen)
-    if host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
-        addresses = [(socket.AF_INET6, "::")]
-    else:
-        addresses = []
-        with contextlib.suppress(OSError, UnicodeError):
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            addresses = list(dict.fromkeys((family, str(address[0])) for family, *_, address in found))
+    addresses: dict[str, None] = {}
+    with contextlib.suppress(OSError, UnicodeError):
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = dict.fromkeys(str(address[0]) for *_, address in found)
+    has_ipv6 = _has_ipv6()
     listeners = []
-    for family, address in addresses:
+    for address in addresses:
+        if has_ipv6 and ":" not in address:
+            address = "::" if address == "0.0.0.0" else f"::ffff:{address}"
         with contextlib.suppress(OSError):
-            listener = socket.create_server(
-                (address, port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=address == "::"
-            )
-            listeners.append(listener)
+            listeners.append(_listener(socket.AF_INET6 if ":" in address else socket.AF_INET, address, port))
     if not listeners:
         raise channels.cannot_listen(listen)
     return listeners
+
+
+def _has_ipv6() -> bool:
+    try:
+        with socket.socket(socket.AF_INET6) as trial:
+            trial.bind(("::1", 0))
+    except OSError:
+        return False
+    return True
+
+
+def _listener(family: socket.AddressFamily, address: str, port: int) -> socket.socket:
+    """Listen on a port that nothing else listens on, and then let this user's other processes listen beside it."""
+    with contextlib.ExitStack() as cleanup:
+        listener = cleanup.enter_context(socket.socket(family))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if family == socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind((address, port))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)  # Set before binding, it would hide a conflict.
+        listener.listen(socket.SOMAXCONN)
+        cleanup.pop_all()
+    _prefer_second_listener(listener)
+    return listener
+
+
+def _prefer_second_listener(listener: socket.socket) -> None:
+    """Have the kernel give each new connection to the port's second listener, whenever there is one.
+
+    socket(7) describes the option. Its program here is "return 1". Where it is lacking, the listeners take turns.
+    """
+    instruction = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, 1))
+    program = struct.pack("HP", 1, ctypes.addressof(instruction))
+    with contextlib.suppress(OSError):
+        listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, program)
 
 
 def _peek_at_hello(caller: socket.socket) -> bytes:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import grpc
+import psutil
 import pytest
 from support.clock import ManualClock
 from support.cluster import enrol
@@ -25,6 +26,7 @@ from parties.transport import switchboard
 from parties.transport.mesh import Mesh, pull
 from parties.transport.probing import ping
 from parties.transport.splicing import Splicer, Splices
+from parties.transport.tunnels import Routes
 
 TOPOLOGY = Topology.of(["north", "south"], None)
 
@@ -76,14 +78,38 @@ def test_attempts_share_the_port_and_probes_are_answered_meanwhile(homes, stack)
             assert part.result() == (payloads[attempt] if rank < 2 else None)
 
 
+def test_an_attempt_that_starts_alone_is_reached_without_the_switchboard_and_then_leaves_the_port(homes, stack):
+    join = mock.Mock()
+    for home in homes:
+        stack.callback(switchboard.Switchboard(home.card().address, join, join).close)
+    meshes = [Mesh(home, TOPOLOGY, PullRequest(), Routes(home.card().address, is_shared=True)) for home in homes]
+
+    def take_part(rank):
+        with meshes[rank] as mesh:
+            eventually(lambda: listeners_on(mesh.routes.listen) == 1)
+            if rank < 2:
+                mesh.send(1 - rank, "rows", memoryview(b"still here"))
+                mesh.flush()
+                assert mesh.receive(1 - rank, "rows", None) == b"still here"
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(take_part, range(3)))
+    join.assert_not_called()
+
+
+def listeners_on(address):
+    _, port = split_address(address)
+    return sum(own.status == "LISTEN" and own.laddr.port == port for own in psutil.Process().net_connections("tcp"))
+
+
 def test_a_line_still_takes_only_the_rosters_certificates_and_shows_its_own(homes, stack):
     north, south, dealer = homes
-    request = PullRequest(attempt="a")
+    request = PullRequest(attempt="a", worker=1)
     mesh = Mesh(dealer, TOPOLOGY, request, present(stack, dealer).routes)
     mesh._server.start()
     stack.callback(mesh._close, patiently=False)
 
-    def is_accepted(identity, member, worker=0):
+    def is_accepted(identity, member, worker=1):
         line = switchboard.line_of("a", worker)
         with channels.dial(identity, member, line=line) as channel, contextlib.suppress(grpc.RpcError):
             return bool(next(pull(channel, request)))
@@ -91,19 +117,19 @@ def test_a_line_still_takes_only_the_rosters_certificates_and_shows_its_own(home
     elsewhere = south.card().model_copy(update={"address": dealer.card().address})
     assert not is_accepted(Identity.create("north", "party", north.card().address), dealer.card())
     assert not is_accepted(north.identity(), elsewhere)
-    assert not is_accepted(north.identity(), dealer.card(), worker=1)
+    assert not is_accepted(north.identity(), dealer.card(), worker=2)
     assert is_accepted(north.identity(), dealer.card())
 
 
 def test_a_port_leads_to_no_line_of_another_node_on_the_same_machine(homes, stack):
     north, south, dealer = homes
     present(stack, south)
-    request = PullRequest(attempt="a")
+    request = PullRequest(attempt="a", worker=1)
     mesh = Mesh(dealer, TOPOLOGY, request, present(stack, dealer).routes)
     mesh._server.start()
     stack.callback(mesh._close, patiently=False)
     by_way_of_south = dealer.card().model_copy(update={"address": south.card().address})
-    channel = channels.dial(north.identity(), by_way_of_south, line=switchboard.line_of("a"))
+    channel = channels.dial(north.identity(), by_way_of_south, line=switchboard.line_of("a", 1))
     with channel, pytest.raises(grpc.RpcError):
         next(pull(channel, request))
 

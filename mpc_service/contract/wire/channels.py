@@ -64,10 +64,11 @@ def dial(identity: Identity, member: Member, through: str | None = None, line: s
     return grpc.secure_channel(f"dns:///{address}", credentials, options)
 
 
-def listen(membership: Membership, address: str, threads: int) -> grpc.Server:
+def listen(membership: Membership, address: str, threads: int, beside_switchboard: bool = False) -> grpc.Server:
     """Return a server on `address` that is not yet started, and that already has the service which answers pings.
 
-    Only members of the roster, as it is at the time, complete a handshake with it.
+    Only members of the roster, as it is at the time, complete a handshake with it. The port must be free, unless the
+    server is to listen `beside_switchboard`.
     """
     in_use = None
 
@@ -89,7 +90,11 @@ def listen(membership: Membership, address: str, threads: int) -> grpc.Server:
 
     credentials = grpc.dynamic_ssl_server_credentials(if_changed(), if_changed, True)  # type: ignore[arg-type]
     # By default gRPC sets SO_REUSEPORT, with which two servers can bind one port and each get half of its calls.
-    options = [*_KEEPALIVE, ("grpc.so_reuseport", 0), ("grpc.server_handshake_timeout_ms", 20_000)]
+    options = [
+        *_KEEPALIVE,
+        ("grpc.so_reuseport", int(beside_switchboard)),
+        ("grpc.server_handshake_timeout_ms", 20_000),
+    ]
     server = grpc.server(ThreadPoolExecutor(threads), options=options)
     add_ProbeServicer_to_server(_Probe(membership), server)
     try:

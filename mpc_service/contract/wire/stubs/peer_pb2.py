@@ -24,19 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*mpc_service/contract/wire/stubs/peer.proto\x12\x06mpc.v1\"u\n\x0bPullRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x63heckpoints\x18\x04 \x03(\t\x12\x0e\n\x06opened\x18\x05 \x01(\x04\x12\x0f\n\x07workers\x18\x06 \x01(\r\"A\n\nResumption\x12\x13\n\x0b\x63heckpoints\x18\x01 \x03(\t\x12\x13\n\x06opened\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\t\n\x07_opened\"8\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1d\n\x06pieces\x18\x02 \x03(\x0b\x32\r.mpc.v1.Piece\"2\n\x05Piece\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*mpc_service/contract/wire/stubs/peer.proto\x12\x06mpc.v1\"\x85\x01\n\x0bPullRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x63heckpoints\x18\x04 \x03(\t\x12\x0e\n\x06opened\x18\x05 \x01(\x04\x12\x0f\n\x07workers\x18\x06 \x01(\r\x12\x0e\n\x06worker\x18\x07 \x01(\r\"A\n\nResumption\x12\x13\n\x0b\x63heckpoints\x18\x01 \x03(\t\x12\x13\n\x06opened\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\t\n\x07_opened\"8\n\x05\x46rame\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1d\n\x06pieces\x18\x02 \x03(\x0b\x32\r.mpc.v1.Piece\"2\n\x05Piece\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mpc_service.contract.wire.stubs.peer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PULLREQUEST']._serialized_start=54
-  _globals['_PULLREQUEST']._serialized_end=171
-  _globals['_RESUMPTION']._serialized_start=173
-  _globals['_RESUMPTION']._serialized_end=238
-  _globals['_FRAME']._serialized_start=240
-  _globals['_FRAME']._serialized_end=296
-  _globals['_PIECE']._serialized_start=298
-  _globals['_PIECE']._serialized_end=348
+  _globals['_PULLREQUEST']._serialized_start=55
+  _globals['_PULLREQUEST']._serialized_end=188
+  _globals['_RESUMPTION']._serialized_start=190
+  _globals['_RESUMPTION']._serialized_end=255
+  _globals['_FRAME']._serialized_start=257
+  _globals['_FRAME']._serialized_end=313
+  _globals['_PIECE']._serialized_start=315
+  _globals['_PIECE']._serialized_end=365
 # @@protoc_insertion_point(module_scope)

@@ -38,6 +38,7 @@ class PullRequest(_message.Message):
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
     OPENED_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """SHA-256 of the plan and the members. The call is refused unless both ends agree."""
     attempt: _builtins.str
@@ -47,6 +48,8 @@ class PullRequest(_message.Message):
     """How far the caller may have opened the job's noisy sums. All resume after the furthest."""
     workers: _builtins.int
     """How many workers the caller has. If it has several, the dealer tells it the least of the core."""
+    worker: _builtins.int
+    """Which of them calls. Only the worker of the same number accepts the call."""
     @_builtins.property
     def checkpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The checkpoints that the caller holds. All resume from the latest that every party has."""
@@ -60,10 +63,11 @@ class PullRequest(_message.Message):
         checkpoints: _abc.Iterable[_builtins.str] | None = ...,
         opened: _builtins.int = ...,
         workers: _builtins.int = ...,
+        worker: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checkpoints", b"checkpoints", "digest", b"digest", "opened", b"opened", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checkpoints", b"checkpoints", "digest", b"digest", "opened", b"opened", "version", b"version", "worker", b"worker", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
