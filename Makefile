@@ -22,7 +22,7 @@ LIBRARY_TESTS := \
 	tests/system/test_client.py::test_a_model_behaves_as_scikit_learns_do \
 	tests/system/test_encoders.py::test_the_exported_model_predicts_from_raw_text_as_the_nodes_do
 
-.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language bench-linkage bench-scoring stubs check-stubs lock lock-conda
+.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language bench-linkage bench-scoring bench-workers stubs check-stubs lock lock-conda
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -93,6 +93,9 @@ bench-language: .venv/ready
 
 bench-linkage: .venv/ready .venv-splink/ready
 	$(BIN)/python benchmarks/linkage.py --splink-python .venv-splink/bin/python $(BENCH_FLAGS)
+
+bench-workers: .venv/ready
+	$(BIN)/python benchmarks/workers.py $(BENCH_FLAGS)
 
 bench-scoring: .venv/ready
 	$(BIN)/python benchmarks/scoring.py $(BENCH_FLAGS)

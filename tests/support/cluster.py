@@ -206,14 +206,17 @@ def _seeded(seed):
 
 
 def small_chunks():
-    """Chunks of 128 rows, so that a small table has some for every worker."""
-    return mock.patch("parties.learning.local.blocks._CHUNK_CELLS", 1)
+    """Chunks of 128 rows and blocks of 200, so that a small table has some for every worker."""
+    patches = contextlib.ExitStack()
+    patches.enter_context(mock.patch("parties.learning.local.blocks._CHUNK_CELLS", 1))
+    patches.enter_context(mock.patch("parties.learning.table.factored_rows.BLOCK_ROWS", 200))
+    return patches
 
 
 def _take_on_workers(home, count):
     """Give this node further workers, and the switchboard through which they share its port."""
     global _WORKERS
-    small_chunks().__enter__()
+    small_chunks()
     _WORKERS = count, Processes(prepare=lambda: None)
     Switchboard(home.card().address, *[Splices(999).join] * 2)
     probes = channels.listen(home, line_address(home.card().address, PROBES), threads=1)
