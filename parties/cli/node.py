@@ -17,10 +17,11 @@ from mpc_service.common.member_commands import Listen, add_member_commands
 from mpc_service.common.process import Lifeline, exit_when_closed, one_line, start_logging
 from mpc_service.common.resources import usable_cores, usable_memory
 from mpc_service.contract import limits
-from mpc_service.contract.errors import ServiceError, required
+from mpc_service.contract.errors import InputError, ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
 from mpc_service.contract.members.entries import Event
+from mpc_service.contract.members.roster import split_address
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
 from mpc_service.contract.wire.relay import start_relay
 from parties.cli import accounts, approval, audit, budget, data, endpoints, models
@@ -31,7 +32,7 @@ from parties.node.attempt_workers import DEFAULT_JOBS
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
-from parties.node.supervisor import check_device, start_fork_server
+from parties.node.supervisor import check_device, check_ray, start_fork_server
 from parties.page.login import set_password
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,10 @@ Threads = Annotated[
 ]
 Workers = Annotated[
     int, typer.Option(min=1, max=64, metavar="N", help="Processes that share each job's passes over the rows.")
+]
+RayAddress = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run the further workers on this member's own Ray cluster, at HOST:PORT."),
 ]
 Memory = Annotated[
     float | None,
@@ -94,6 +99,7 @@ def serve(
     listen: Listen = None,
     threads: Threads = None,
     workers: Workers = 1,
+    ray: RayAddress = None,
     memory: Memory = None,
     jobs: Jobs = DEFAULT_JOBS,
     proxy: ProxyUrl = None,
@@ -116,6 +122,12 @@ def serve(
     uses_gpu = gpu_index(device) is not None
     if uses_gpu:
         party(home)  # Raises at the dealer and the relay, which have no rows to work on.
+    if ray is not None:
+        if workers == 1 or node_home.card().role == "relay":
+            raise InputError(
+                "--ray runs the workers of a party or a dealer beyond the first. Give --workers 2 or more."
+            )
+        split_address(ray)  # Ray would take some other words to mean a new cluster, or any that it finds.
     threads = threads or usable_cores()
     memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
@@ -124,12 +136,14 @@ def serve(
             require_full_install("A party that computes")
         forks = None
         if member.role != "relay":
-            forks = stack.enter_context(start_fork_server(threads, member.input_only, device, workers))
+            forks = stack.enter_context(start_fork_server(threads, member.input_only, device, workers, ray))
         if lifeline:
             exit_when_closed(0)
         stack.enter_context(node_home.lock())
         if uses_gpu:
             check_device(required(forks), device)
+        if ray:
+            check_ray(required(forks), ray, member.name)
         if page:
             party(home)  # Raises at the dealer and the relay, which have no owner's page.
         if page and forks:

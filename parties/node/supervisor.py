@@ -1,5 +1,6 @@
 """Runs and supervises workers. Each is a process, forked from a server that has already imported what it needs."""
 
+import functools
 import importlib
 import threading
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from mpc_service.contract.wire.outcome import Failure, Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Progress
 from parties.node.admission import read_plan
 from parties.transport.tunnels import Routes
+from parties.workers import on_ray
 from parties.workers.pool import Pool
 from parties.workers.processes import Processes
 
@@ -37,6 +39,7 @@ _FROZEN_SECONDS = 20
 _THREADS: ContextVar[int] = ContextVar("threads", default=1)
 _DEVICE: ContextVar[str] = ContextVar("device", default=CPU)
 _WORKERS: ContextVar[int] = ContextVar("workers", default=1)
+_RAY: ContextVar[str | None] = ContextVar("ray", default=None)
 
 
 @dataclass(frozen=True)
@@ -75,18 +78,20 @@ Task = Attempt | Quote | Auditing | Scoring
 
 
 def start_fork_server(
-    threads: int, input_only: bool = False, device: str = CPU, workers: int = 1
+    threads: int, input_only: bool = False, device: str = CPU, workers: int = 1, ray: str | None = None
 ) -> closing[ForkServer]:
     """Start the server from which workers are forked. Call it before this process has threads, locks or connections.
 
     That of an `input_only` party loads neither torch nor the matrix kernel. The server only passes the name of
-    the `device` on. It must never initialise CUDA, or no worker could. Each attempt may have so many `workers`.
+    the `device` on. It must never initialise CUDA, or no worker could. Each attempt may have so many `workers`,
+    which run on this machine or on the cluster at the address `ray`.
     """
 
     def prepare() -> None:
         _THREADS.set(threads)
         _DEVICE.set(device)
         _WORKERS.set(workers)
+        _RAY.set(ray)
         if input_only:
             importlib.import_module("parties.node.worker")
             return
@@ -104,22 +109,33 @@ def wait_until_loaded(forks: ForkServer) -> None:
 
 def check_device(forks: ForkServer, device: str) -> None:
     """Raise `InputError` unless a worker can use the device. A child tries it, so that CUDA is not initialised here."""
-    child = forks.start(_try_device, device)
+    died = f"The process that tried the device {device} died. Check `nvidia-smi`, or give --device cpu."
+    _check_in_child(forks, functools.partial(require_device, device), died)
+
+
+def check_ray(forks: ForkServer, address: str, member: str) -> None:
+    """Raise `InputError` unless an attempt can join that Ray cluster, and it is this member's alone."""
+    died = f"The process that tried the Ray cluster at {address} died. Check `ray status`."
+    _check_in_child(forks, functools.partial(on_ray.connect, address, member), died)
+
+
+def _check_in_child(forks: ForkServer, check: Callable[[], object], if_it_dies: str) -> None:
+    child = forks.start(_try, check)
     with child.pipe:
         try:
             refusal = child.pipe.recv_bytes().decode()
         except (EOFError, OSError):
-            refusal = f"The process that tried the device {device} died. Check `nvidia-smi`, or give --device cpu."
+            refusal = if_it_dies
     child.wait()
     if refusal:
         raise InputError(refusal)
 
 
-def _try_device(pipe: Connection, device: str) -> None:
-    """Send why the device cannot be used, or an empty message if it can."""
+def _try(pipe: Connection, check: Callable[[], object]) -> None:
+    """Send why a check fails, or an empty message if it passes."""
     try:
-        require_device(device)
-    except InputError as error:
+        check()
+    except ServiceError as error:
         pipe.send_bytes(str(error).encode())
     else:
         pipe.send_bytes(b"")
@@ -196,7 +212,7 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     from parties.node.worker import attempt_job
 
     start_logging()
-    pool = _pool(pipe) if isinstance(task, Attempt) else None
+    pool = _pool(pipe, home) if isinstance(task, Attempt) else None
     exit_when_closed(pipe.fileno())
     progress = Progress(stage="starting")
     pace = Pace(SYSTEM_CLOCK)
@@ -237,10 +253,12 @@ def _run_in_worker(pipe: Connection, home: Home, task: Task) -> None:
     pipe.send_bytes(_OUTCOME + outcome.model_dump_json().encode())
 
 
-def _pool(pipe: Connection) -> Pool:
+def _pool(pipe: Connection, home: Home) -> Pool:
     """Make an attempt's pool, while its process has no threads yet. The other workers end when that process does."""
     if _WORKERS.get() == 1:
         return Pool()
+    if address := _RAY.get():
+        return Pool(_WORKERS.get(), on_ray.RayHosts(address, home.card().name, prepare=pipe.close))
     return Pool(_WORKERS.get(), Processes(prepare=pipe.close))
 
 

@@ -26,7 +26,7 @@ PROBES = "probes"  # The line of every caller that names none.
 HELLO_SECONDS = 10
 WAITING_CALLERS = 256  # How many may be sending their hellos at once.
 
-_UNREAD_MILLISECONDS = 60_000  # A caller that takes nothing for this long is hung up on.
+_UNREAD_MILLISECONDS = 60_000
 _RECORD_HEADER_BYTES = 5
 _RECORD_BYTES = 1 << 14  # The most that TLS allows.
 _HANDSHAKE = 0x16
@@ -90,14 +90,45 @@ class Switchboard:
                 named = _NAMED_LINE.search(_peek_at_hello(caller))
                 callee.settimeout(HELLO_SECONDS)
                 callee.connect("\0" + _socket_name(self._listen, named[1].decode() if named else PROBES))
-                caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
-                for connection in (caller, callee):
-                    connection.settimeout(None)
+                callee.settimeout(None)
+                _prepare_for_splicing(caller)
                 join = self._join_worker if named else self._join_probe
                 join(caller, callee)
         finally:
             self._places.release()
+
+
+class ForwardedLine:
+    """A line of the switchboard on `listen` whose worker is on another host, and listens there at `address`."""
+
+    def __init__(self, listen: str, line: str, address: str, join: Join) -> None:
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind("\0" + _socket_name(listen, line))
+        self._listener.listen()
+        threading.Thread(target=self._forward, args=(split_address(address), join), daemon=True).start()
+
+    def close(self) -> None:
+        """Take no more calls."""
+        with self._listener, contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _forward(self, address: tuple[str, int], join: Join) -> None:
+        """Until the worker listens, its callers are hung up on, and try again."""
+        while True:
+            try:
+                caller = self._listener.accept()[0]
+            except OSError:
+                return
+            with caller, contextlib.suppress(OSError), socket.create_connection(address, HELLO_SECONDS) as callee:
+                _prepare_for_splicing(callee)
+                join(caller, callee)
+
+
+def _prepare_for_splicing(connection: socket.socket) -> None:
+    """Have a TCP connection block, send at once, and end if its other side takes nothing for long."""
+    connection.settimeout(None)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
 
 
 def _socket_name(listen: str, line: str) -> str:

@@ -3,14 +3,12 @@
 from typing import Protocol
 
 from mpc_service.contract.errors import ServiceError
+from parties.transport.mesh import WorkerLinks
 from parties.transport.tunnels import Routes
 
 
 class WorkerLostError(ServiceError):
-    """One of this node's workers has died or frozen. Another attempt may succeed."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"one of its workers {what}")
+    """One of this node's workers has died, frozen or not started. Another attempt may succeed."""
 
 
 class Worker(Protocol):
@@ -22,7 +20,7 @@ class Worker(Protocol):
     def receive(self, seconds: float) -> bytes | None:
         """Return the next answer, or None if it has not come within about that time."""
 
-    def routes(self, own: Routes, line: str) -> Routes:
+    def routes(self, own: Routes, links: WorkerLinks) -> Routes:
         """Give the routes by which the worker takes the calls for its line and dials out. `own` are the node's."""
 
     def stop(self) -> None:

@@ -191,7 +191,7 @@ class _Core:
         answers = []
         for number, calls in enumerate(workers, start=1):
             links = mesh.for_worker(number)
-            routes = calls.worker.routes(mesh.routes, links.line)
+            routes = calls.worker.routes(mesh.routes, links)
             calls.packer.session = self.session
             answers.append(calls.call(Server.link, links, mesh.topology, routes, seconds, self._threads))
         for answer in answers:

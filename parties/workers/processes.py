@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 
 from mpc_service.common.forks import Child, ForkServer
 from mpc_service.contract.errors import ServiceError
+from parties.transport.mesh import WorkerLinks
 from parties.transport.tunnels import Routes
 from parties.workers.hosts import WorkerLostError
 from parties.workers.server import Server
@@ -19,8 +20,8 @@ FROZEN_SECONDS = 60
 
 _BEAT_SECONDS = 1
 _BEAT = b""  # Says that a worker is still at work.
-_DIED = "died. See that node's log, and whether it ran out of memory"
-_FROZE = "froze, and was stopped. See that node's log and its machine"
+_DIED = "one of its workers died. See that node's log, and whether it ran out of memory"
+_FROZE = "one of its workers froze, and was stopped. See that node's log and its machine"
 
 
 class Processes:
@@ -38,10 +39,6 @@ class Processes:
             return _Process(self._forks.start(_serve))
         except ServiceError:
             raise WorkerLostError(_DIED) from None
-
-    def close(self) -> None:
-        """Start no more workers."""
-        self._forks.close()
 
 
 class _Process:
@@ -70,7 +67,7 @@ class _Process:
             raise WorkerLostError(_FROZE)
         return None
 
-    def routes(self, own: Routes, line: str) -> Routes:
+    def routes(self, own: Routes, links: WorkerLinks) -> Routes:
         return own
 
     def stop(self) -> None:

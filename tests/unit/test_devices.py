@@ -123,7 +123,7 @@ def test_serve_leaves_the_driver_to_a_child_of_its_fork_server(tmp_path):
     with mock.patch.multiple(node, **parts), mock.patch.object(devices, "_why_no_gpu", side_effect=AssertionError):
         done = CliRunner().invoke(node.app, ["serve", f"--home={home.path}", "--threads=1", "--device=cuda:1"])
         assert done.exit_code == 0, done.output
-        node.start_fork_server.assert_called_once_with(1, False, "cuda:1", 1)
+        node.start_fork_server.assert_called_once_with(1, False, "cuda:1", 1, None)
         node.check_device.assert_called_once_with(mock.ANY, "cuda:1")
 
 

@@ -122,21 +122,22 @@ def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
     return known[0]
 
 
-def reserve_port(port: int = 0) -> socket.socket:
-    """Reserve a port on loopback, on which servers can then start and stop.
+def reserve_port(port: int = 0, host: str = LOOPBACK) -> socket.socket:
+    """Reserve a port at an IPv4 address, on which servers can then start and stop.
 
     While the returned socket stays bound, the system does not give the port out as an ephemeral one. It does not
     listen, so Linux lets one server at a time bind the port beside it, provided that both set SO_REUSEADDR.
     """
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind((LOOPBACK, port))
+    holder.bind((host, port))
     return holder
 
 
 def address_of(bound: socket.socket) -> str:
     """Return the HOST:PORT of a socket from `reserve_port`."""
-    return f"{LOOPBACK}:{bound.getsockname()[1]}"
+    host, port = bound.getsockname()
+    return f"{host}:{port}"
 
 
 class _Probe(ProbeServicer):
