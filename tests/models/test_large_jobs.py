@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 from support.disclosure import limit_in
 from support.oracles import assert_pooled, deal, job, pooled_fit
@@ -167,6 +168,19 @@ def test_a_penalty_on_thirty_million_rows_is_scikit_learns(clusters, label):
     slopes = oracle.fit(scaler.transform(table[["heavy", "age"]]), table.y).coef_.reshape(-1) / scaler.scale_
     for name, slope in zip(["heavy", "age"], slopes, strict=True):
         assert fitted.coefficients[name] == pytest.approx(slope, abs=0.05 * fitted.standard_errors[name])
+
+
+@pytest.mark.slow
+def test_a_secret_model_of_thirty_million_rows_is_evaluated_and_released_later(clusters):
+    table = TABLE.assign(y=LABELS["common"])
+    with patched(clusters(2), ALL_COPIED) as cluster:
+        stored = cluster.store(job("logistic") | {"release": "none"}, deal(table, 1, 1))
+    values, errors, fit = pooled_fit("logistic", inputs_of(table), table.y)
+    evaluated, _ = cluster.use(stored, "evaluate", deal(table, 1, 1))
+    assert evaluated.metrics.auc == pytest.approx(roc_auc_score(table.y, fit.predict()), abs=1e-4)
+    released = cluster.use(stored, "release", [None, None])[0].model
+    assert_pooled(released, values, {name: error / math.sqrt(COPIES) for name, error in errors.items()})
+    assert released.log_likelihood == pytest.approx(fit.llf * COPIES, rel=1e-4)
 
 
 @pytest.mark.parametrize(("leverage", "is_refused"), [(0.6, False), (0.88, False), (0.92, True)])

@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 from support.cluster import secret
 
+from mpc_service.contract.kinds.logistic import _PROBABILITY_ERROR
 from parties.engine.private import Private
 from parties.engine.ring import encode
 from parties.tensor import OwnedRowStore, RowStore, SharedRowStore
@@ -73,3 +74,10 @@ def test_the_sigmoid_its_derivative_and_the_softplus(clusters):
     np.testing.assert_allclose(softplus, np.logaddexp(0, points), rtol=0, atol=3e-7)
     assert derivative.min() == 0
     assert not derivative[np.abs(points) > 16].any()
+
+
+def test_the_smallest_probabilities_are_off_by_no_more_than_large_jobs_warn_of(clusters):
+    points = np.arange(-20, -8, 2.0**-10)
+    sigmoid, _, _ = clusters(2).compute(lambda: secret(points, 40).logistic())
+    mean_errors = (sigmoid - special.expit(points)).reshape(-1, 64).mean(1)
+    assert _PROBABILITY_ERROR / 2 < np.abs(mean_errors).max() < _PROBABILITY_ERROR

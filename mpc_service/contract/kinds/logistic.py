@@ -74,5 +74,6 @@ def _rare_events_warning(card: Card, opened: Opened, error_scale: float) -> list
     return [
         "One class is so rare among so many rows, in all or part of the table, that rounding may have moved some "
         f"estimates by up to {move:.2f} standard errors, and their standard errors too. Nearly collinear features can "
-        "cause this warning as well. Fit all rows of the rare class with a sample of the others."
+        "cause this warning as well. Fit all rows of the rare class with a sample of the others, which changes "
+        "only the intercept."
     ]
