@@ -22,7 +22,7 @@ LIBRARY_TESTS := \
 	tests/system/test_client.py::test_a_model_behaves_as_scikit_learns_do \
 	tests/system/test_encoders.py::test_the_exported_model_predicts_from_raw_text_as_the_nodes_do
 
-.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language bench-linkage bench-scoring bench-workers stubs check-stubs lock lock-conda
+.PHONY: demo test test-slow test-data test-hosts test-containers test-versions test-newest test-lowest chaos mutations lint docs wheels bench bench-jobs bench-steps bench-scaling bench-models bench-load bench-tables bench-topologies bench-language bench-linkage bench-scoring bench-workers stubs check-stubs lock lock-conda
 
 demo: .venv/ready
 	@$(BIN)/mpc-service demo
@@ -69,6 +69,9 @@ wheels: .venv/ready
 	@ls dist/*.whl
 
 bench: bench-steps bench-scaling bench-models
+
+bench-jobs: .venv/ready .baseline/.venv/ready
+	$(BIN)/python benchmarks/whole_jobs.py $(MPC_TEST_DATA) --baseline-python .baseline/.venv/bin/python $(BENCH_FLAGS)
 
 bench-steps: .venv/ready .venv-spu/ready
 	$(BIN)/python benchmarks/steps.py --spu-python .venv-spu/bin/python $(BENCH_FLAGS)
@@ -121,6 +124,12 @@ lock-conda: .venv/ready
 	@$(BIN)/pip install -q -c requirements.lock uv
 	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
 	@touch $@
+
+# The release that `bench-jobs` compares with.
+.baseline/.venv/ready:
+	@mkdir -p .baseline
+	@git archive 0e0a2c4 | tar -x -C .baseline
+	@$(MAKE) -C .baseline PYTHON=$(PYTHON) .venv/ready
 
 .venv-spu/ready .venv-splink/ready: .venv-%/ready: benchmarks/%.lock .venv/ready
 	@$(PYTHON) -m venv $(@D)

@@ -14,6 +14,7 @@ from mpc_service.contract.validation.draft import Job
 
 BATCH = 128
 NETWORK = [784, 128, 128, 10]
+STEADY_EPOCHS = 7  # From this many on, that network's table is standardised before the steps and not in them.
 ROUND_TRIP, MEGABITS = 0.04, 352
 
 

@@ -25,9 +25,9 @@ def metered(folder, widths, batch):
     with (
         mock.patch.dict(PRELOADED_MODULES, parties=[*PRELOADED_MODULES["parties"], "meters"]),
         mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)),
-        LocalConsortium(write_files(folder, widths[:1], widths[-1], 2, STEPS * batch // 4), "data") as consortium,
+        LocalConsortium(write_files(folder, widths[:1], widths[-1], 2, STEPS * batch // 8), "data") as consortium,
     ):
-        steps = run_job(consortium, widths, 0, epochs=4, batch_size=batch, learning_rate=batch / 1280).cost.steps
+        steps = run_job(consortium, widths, 0, epochs=8, batch_size=batch, learning_rate=batch / 1280).cost.steps
         return steps, [json.loads((consortium.home / name / "meters.json").read_text()) for name in NODES]
 
 

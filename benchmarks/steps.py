@@ -18,6 +18,7 @@ from jobs import (
     MEGABITS,
     NETWORK,
     ROUND_TRIP,
+    STEADY_EPOCHS,
     markdown,
     run_job,
     run_peer,
@@ -48,9 +49,9 @@ def time_steps(folder, options):
         costs, times = {}, {parties: ([], [], []) for parties in sizes}
         for _, (parties, (our_steps, peer_steps)) in itertools.product(range(options.runs), sizes.items()):
             ours, crypten, spu = times[parties]
-            files = write_files(folder, widths[:1], widths[-1], parties, our_steps * BATCH)
+            files = write_files(folder, widths[:1], widths[-1], parties, our_steps // STEADY_EPOCHS * BATCH)
             with LocalConsortium(files, "data") as consortium:
-                costs[parties] = run_job(consortium, widths, holdout=0).cost
+                costs[parties] = run_job(consortium, widths, holdout=0, epochs=STEADY_EPOCHS).cost
             ours.append(step_seconds(costs[parties]))
             crypten.append(run_peer(sys.executable, "crypten_peer.py", "train", parties, BATCH, peer_steps, *widths))
             spu.append(run_peer(options.spu_python, "spu_peer.py", parties, BATCH, peer_steps, *widths))
@@ -67,9 +68,11 @@ def traffic(cost):
 
 def time_slow_link(folder, options):
     round_trip, megabits = links.measure(ROUND_TRIP, MEGABITS)
-    files = write_files(folder, NETWORK[:1], NETWORK[-1], 2, 16 * BATCH)
+    files = write_files(folder, NETWORK[:1], NETWORK[-1], 2, 2 * BATCH)
     with links.DistantConsortium(files, ROUND_TRIP, MEGABITS) as consortium:
-        seconds = [step_seconds(run_job(consortium, NETWORK, 0).cost) for _ in range(options.runs)]
+        seconds = [
+            step_seconds(run_job(consortium, NETWORK, 0, epochs=STEADY_EPOCHS).cost) for _ in range(options.runs)
+        ]
     return (
         f"On links measured at {round_trip * 1e3:.1f} ms and {megabits:.0f} Mbit/s, a step takes {spread(seconds)} ms."
     )
