@@ -4,17 +4,24 @@ import numpy as np
 
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.kinds import model_shape
-from mpc_service.contract.kinds.trees import TreeSettings
 from mpc_service.contract.models.cards import Card
+from parties.engine import comparison, ordering
+from parties.engine.arithmetic import multiply, open_masked
+from parties.engine.bilinear import Bilinear
+from parties.engine.comparison import Bit
+from parties.engine.fixed import Fixed
+from parties.engine.shared import Shared, concatenate
 from parties.learning.local.blocks import chunks
 from parties.learning.table.pooled import Outputs, by_length
 from parties.learning.trees.bins import NEVER, numbers_of, with_missing_flags
-from parties.tensor import SecretTensor, reaches
+from parties.tensor import SecretTensor, from_words, reaches
 
 _TREES_AT_ONCE = 32
 _MEDIAN_NODES = 2048
 _CODE_BITS = 17  # No number's input is above 2 to this in magnitude.
 _FINEST_BIT = -10
+_PRECISION = 20
+_BY_TREE = Bilinear(lambda flags, values: (flags * values).sum(2, keepdims=True), lambda flags, _: (*flags[:2], 1))
 
 
 def selectors(design: Design, splits: SecretTensor, missing_right: SecretTensor) -> SecretTensor:
@@ -27,16 +34,38 @@ def selectors(design: Design, splits: SecretTensor, missing_right: SecretTensor)
     return SecretTensor.cat([chosen, chosen[:, numbers] * missing_right.at(0).unsqueeze(1) * (4 * NEVER)], 1).masked()
 
 
-def descend(members: SecretTensor, margins: SecretTensor) -> SecretTensor:
-    """Send rows one level down, from a one-hot node to a one-hot child along the last dimension.
+def leaf_values(margins: SecretTensor, leaves: SecretTensor) -> SecretTensor:
+    """Give the value of the leaf that each row reaches in each tree.
 
-    A row goes right if its margin at its node is at least 0.
+    `margins` is by row, tree and node, and `leaves` by tree and leaf. A row goes right where its margin is at least 0.
+    Each level's flags say which node a row is in, and only those of the right children have to be opened.
     """
-    if members.size(-1) == 1:
-        right = margins.ge(0).at(0)
-    else:
-        right = members.gated(~(members * margins).sum(-1, keepdim=True).neg().positive())
-    return SecretTensor.cat([members - right, right], -1)
+    session = margins.number.ring.session
+    words = margins.at(_PRECISION).masked().number.ring
+    half = leaves.size(1) // 2
+    left_leaves = leaves[:, :half].number.ring
+    right_leaves = leaves[:, half:].number.ring
+    members = Shared.public_opened(session, np.ones((*words.shape[:2], 1), np.int64))
+    while members.shape[2] < half:
+        right = comparison.select(_goes_right(_own_margin(members, words)), members)
+        open_masked(right)
+        members = concatenate([members - right, right], 2)
+
+    margin = _own_margin(members, words)
+    rise = multiply(members, right_leaves - left_leaves, _BY_TREE)
+    open_masked(margin, rise)
+    values = multiply(members, left_leaves, _BY_TREE) + comparison.select(_goes_right(margin), rise)
+    return from_words(values, leaves.number.scale)[..., 0]
+
+
+def _own_margin(members: Shared, margins: Shared) -> Shared:
+    width = members.shape[2]
+    level = margins.rearrange(lambda ring: ring[..., width - 1 : 2 * width - 1])
+    return level if width == 1 else multiply(members, level, _BY_TREE)
+
+
+def _goes_right(margin: Shared) -> Bit:
+    return ~ordering.negative(Fixed(margin, _PRECISION, _PRECISION))
 
 
 def median_splits(design: Design, values: Outputs) -> SecretTensor:
@@ -78,10 +107,6 @@ class Forest:
             shape = len(inputs), run.stop - run.start
             picked = (inputs @ self._selectors[run].reshape(-1, inputs.size(1)).t()).reshape(*shape, -1)
             margins = picked - self._values["thresholds"][run]
-            members = SecretTensor(np.ones((*shape, 1)), precision=0)
-            for level in range(TreeSettings.of(card.settings).depth):
-                width = 2**level
-                members = descend(members, margins[..., width - 1 : 2 * width - 1])
             by_score = np.eye(model_shape(card).scores)[np.arange(run.start, run.stop) % model_shape(card).scores]
-            scores = scores + (members * self._leaves[run]).sum(2) @ by_score
+            scores = scores + leaf_values(margins, self._leaves[run]) @ by_score
         return scores
