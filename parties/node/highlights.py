@@ -14,7 +14,7 @@ from parties.data.passages import repeated_passages
 from parties.data.smallest_cell import smallest_cell
 from parties.data.text_units import own_texts
 from parties.node.database import transaction
-from parties.node.history import History, is_remembered
+from parties.node.history import History, compare_ahead, is_remembered
 from parties.node.ledger import Ledger
 from parties.node.lineage import reasons_to_ask
 from parties.node.policy import Policy
@@ -114,6 +114,7 @@ def _from_rows(home: Home, request: Request, policy: Policy) -> Iterator[str]:
 
 
 def _from_history(home: Home, plan: Plan, policy: Policy, siblings: Sequence[str]) -> Iterator[str]:
+    compare_ahead(home, plan.id)
     with transaction(home, writes=False) as database:
         found = History(database).compare(plan.id, policy.least_count, ignoring=siblings)
     if found.is_near(policy.least_count) and found.nearest:

@@ -4,24 +4,33 @@ Two results whose rows differ by a few people can be subtracted, which gives tho
 """
 
 import functools
+import hashlib
 import itertools
 import json
 import sqlite3
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpc_service.common.home import Home
 from mpc_service.common.reading.cells import Flags, Index
 from mpc_service.contract.plan.plan import Plan
 from parties.data.fingerprints import Fingerprints
+from parties.node.database import transaction
 
 CONTRIBUTED = "contributed:"  # Before a data set's name, in place of a snapshot's hash.
 _RELEASED = "receipt IS NOT NULL"
 _OPEN = "verdict != 'rejected' AND NOT closed"
 _RELEASED_OR_OPEN = f"({_RELEASED} OR ({_OPEN}))"
 _RELEASED_OR_RUNNING = f"({_RELEASED} OR ({_OPEN} AND job IN (SELECT job FROM running)))"
+_LARGE_ROWS = 500_000
+# How many rows two selections of a large table have in common. That follows from their content, and so never changes.
+_LARGE_OVERLAPS: dict[frozenset[tuple[str, int, bytes]], int] = {}
+
+_Stored = sqlite3.Row | dict[str, Any]  # A selection as the database has it.
+_Places = tuple[Index | slice, Index | slice]
 
 
 class Selection(NamedTuple):
@@ -84,10 +93,10 @@ class History:
     def record(self, plan: Plan, selections: list[Selection]) -> None:
         """Store the sets of rows that a job uses, in place of any that were stored for it before."""
         self._database.execute("DELETE FROM selections WHERE job = ?", [plan.id])
-        for snapshot, rules, rows in selections:
-            packed = zlib.compress(np.packbits(rows).tobytes())
-            row = [plan.id, plan.job.data.dataset, snapshot, rules, int(rows.sum()), len(rows), packed]
-            self._database.execute("INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        insert = "INSERT INTO selections VALUES (:job, :dataset, :snapshot, :rules, :count, :size, :rows)"
+        for selection in selections:
+            about = {"job": plan.id, "dataset": plan.job.data.dataset, "rules": selection.rules}
+            self._database.execute(insert, about | _stored(selection))
 
     def note_running(self, job: str) -> None:
         """Record that an attempt at a job has read its rows. That stands until the job ends."""
@@ -115,7 +124,7 @@ class History:
         """
         parameters = {"least_count": least_count, "ignoring": json.dumps(list(ignoring))}
         comparison = Comparison()
-        common_rows = functools.cache(self._common_rows)
+        common_rows = functools.cache(functools.partial(_common_rows, self.fingerprints))
         for own in self._database.execute("SELECT * FROM selections WHERE job = ?", [job]).fetchall():
             # Leaving this party out of a job is another way to get a result to subtract.
             comparison = _nearer(comparison, own["count"], "", has_other_rules=True)
@@ -141,7 +150,7 @@ class History:
         FROM json_each(?) JOIN selections ON job = value GROUP BY snapshot, rules, size, rows ORDER BY min(key)
         """
         pairs = []
-        common_rows = functools.cache(self._common_rows)
+        common_rows = functools.cache(functools.partial(_common_rows, self.fingerprints))
         for own, other in itertools.combinations(self._database.execute(query, [json.dumps(list(jobs))]), 2):
             if abs(own["count"] - other["count"]) >= least_count:
                 continue
@@ -157,25 +166,61 @@ class History:
         row = self._database.execute(query, [job, f"{CONTRIBUTED}%"]).fetchone()
         return int(row["count"]) if row else None
 
-    def _common_rows(self, ours: str, our_size: int, theirs: str, their_size: int) -> tuple[Index, Index]:
-        """Return the positions, in each of two snapshots, of the rows that both have."""
-        if ours == theirs or ours.startswith(CONTRIBUTED) or theirs.startswith(CONTRIBUTED):
-            positions = np.arange(min(our_size, their_size) if ours == theirs else 0)
-            return positions, positions
-        _, left, right = np.intersect1d(self._fingerprints(ours), self._fingerprints(theirs), return_indices=True)
-        return left, right
-
-    def _fingerprints(self, snapshot: str) -> Fingerprints:
+    def fingerprints(self, snapshot: str) -> Fingerprints:
+        """Return the stored fingerprints of a snapshot's rows."""
         (stored,) = self._database.execute("SELECT rows FROM fingerprints WHERE snapshot = ?", [snapshot]).fetchone()
         return np.frombuffer(stored, "<u8")
 
 
-def _difference(
-    own: sqlite3.Row, other: sqlite3.Row, common_rows: Callable[[str, int, str, int], tuple[Index, Index]]
-) -> int | None:
+def compare_ahead(home: Home, job: str, selections: Sequence[Selection] | None = None) -> None:
+    """Work out a job's differences from other jobs' rows in large tables, while the database is not locked.
+
+    Those take longer than other users of the database would wait. A comparison in this process then finds them done.
+    `selections` are the job's own, if they are not recorded yet.
+    """
+    with transaction(home, writes=False) as database:
+        own: list[_Stored] = database.execute("SELECT * FROM selections WHERE job = ?", [job]).fetchall()
+        if selections is not None:
+            own = [_stored(selection) for selection in selections]
+        is_large = any(stored["size"] > _LARGE_ROWS for stored in own)
+        query = "SELECT DISTINCT snapshot, count, size, rows FROM selections WHERE job != ? AND size > ? ORDER BY 1"
+        others = database.execute(query, [job, 0 if is_large else _LARGE_ROWS]).fetchall()
+
+    def fingerprints(snapshot: str) -> Fingerprints:
+        with transaction(home, writes=False) as database:
+            return History(database).fingerprints(snapshot)
+
+    common_rows = functools.lru_cache(1)(functools.partial(_common_rows, fingerprints))
+    for other, stored in itertools.product(others, own):
+        _difference(stored, other, common_rows)
+
+
+def _stored(selection: Selection) -> dict[str, Any]:
+    rows = selection.rows
+    packed = zlib.compress(np.packbits(rows).tobytes())
+    return {"snapshot": selection.snapshot, "count": int(rows.sum()), "size": len(rows), "rows": packed}
+
+
+def _common_rows(
+    fingerprints: Callable[[str], Fingerprints], ours: str, our_size: int, theirs: str, their_size: int
+) -> _Places:
+    """Return the positions, in each of two snapshots, of the rows that both have."""
+    if ours == theirs or ours.startswith(CONTRIBUTED) or theirs.startswith(CONTRIBUTED):
+        positions = slice(min(our_size, their_size) if ours == theirs else 0)
+        return positions, positions
+    _, left, right = np.intersect1d(fingerprints(ours), fingerprints(theirs), return_indices=True)
+    return left, right
+
+
+def _difference(own: _Stored, other: _Stored, common_rows: Callable[[str, int, str, int], _Places]) -> int | None:
     """Return the size of two selections' symmetric difference, or None if they have no row in common."""
-    ours, theirs = common_rows(own["snapshot"], own["size"], other["snapshot"], other["size"])
-    in_both = int((_unpacked(own)[ours] & _unpacked(other)[theirs]).sum())
+    key = frozenset((one["snapshot"], one["size"], hashlib.sha256(one["rows"]).digest()) for one in (own, other))
+    in_both = _LARGE_OVERLAPS.get(key)
+    if in_both is None:
+        ours, theirs = common_rows(own["snapshot"], own["size"], other["snapshot"], other["size"])
+        in_both = int((_unpacked(own)[ours] & _unpacked(other)[theirs]).sum())
+        if max(own["size"], other["size"]) > _LARGE_ROWS:
+            _LARGE_OVERLAPS[key] = in_both
     return own["count"] + other["count"] - 2 * in_both if in_both else None
 
 
@@ -190,6 +235,6 @@ def _nearer(comparison: Comparison, difference: int, job: str, has_other_rules: 
     return comparison
 
 
-def _unpacked(selection: sqlite3.Row) -> Flags:
+def _unpacked(selection: _Stored) -> Flags:
     packed = np.frombuffer(zlib.decompress(selection["rows"]), np.uint8)
     return np.unpackbits(packed, count=selection["size"]).view(bool)

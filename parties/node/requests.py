@@ -33,7 +33,7 @@ from parties.node.allowances import Allowances
 from parties.node.arrivals import Arrivals
 from parties.node.database import transaction
 from parties.node.decisions import EXPIRED, Decisions
-from parties.node.history import History
+from parties.node.history import History, compare_ahead
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
 from parties.node.policy import read_policy
 from parties.node.study_decisions import StudyDecisions
@@ -216,6 +216,7 @@ class Requests:
         """
         with transaction(self._home) as database:
             History(database).note_running(job)
+        compare_ahead(self._home, job)
         with transaction(self._home, writes=False) as database:
             return History(database).compare(job, least_count, begun_only=True).is_near(least_count)
 

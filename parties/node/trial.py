@@ -16,7 +16,7 @@ from parties.data.checking import CheckedTable
 from parties.data.memory import release_freed_memory
 from parties.node.admission import admit
 from parties.node.database import transaction
-from parties.node.history import History, Selection
+from parties.node.history import History, Selection, compare_ahead
 from parties.node.policy import Policy, read_policy
 from parties.node.selections import contributed_selections, own_selections
 from parties.node.vault import Vault
@@ -56,6 +56,7 @@ def try_request(home: Home, plan: Plan) -> Trial:
     """Check the present snapshot against a job. That is slow, so it must not be done inside a transaction."""
     with spooling_in(home.path):
         trial = _tried(home, plan)
+    compare_ahead(home, plan.id, trial.selections)
     release_freed_memory()  # The daemon would otherwise hold it beside the job's.
     return trial
 

@@ -1,5 +1,8 @@
 """What an owner reads first about a request, and which requests no policy approves."""
 
+import contextlib
+import sqlite3
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -128,6 +131,24 @@ def test_rows_are_recognised_after_an_update_in_any_order_and_under_any_name(nor
     offer_again(north, pd.concat([TABLE, TABLE[:1]]).iloc[::-1, ::-1], name)
     assert asked(north, statistics(MEAN, dataset=name), "job-2").state == "pending"
     assert "job-1 BY ONLY 1." in first_section(north, "job-2")
+
+
+def test_large_tables_are_compared_while_the_database_is_free(north, monkeypatch):
+    def intersect_and_lock(*arguments, **options):
+        with contextlib.closing(sqlite3.connect(north.path / "node.db", timeout=0)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+        calls.append(arguments)
+        return intersect(*arguments, **options)
+
+    calls, intersect = [], np.intersect1d
+    monkeypatch.setattr("parties.node.history._LARGE_ROWS", 100)
+    monkeypatch.setattr("parties.node.history._LARGE_OVERLAPS", {})
+    monkeypatch.setattr(np, "intersect1d", intersect_and_lock)
+    asked(north, statistics(MEAN), "job-1", is_released=True)
+    offer_again(north, pd.concat([TABLE, TABLE[:1]]))
+    assert asked(north, statistics(MEAN), "job-2").state == "pending"
+    assert "job-1 BY ONLY 1." in first_section(north, "job-2")
+    assert len(calls) == 1
 
 
 def test_a_holdout_that_moves_by_one_row_counts(north):
