@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpc_service.contract.models.scaling import REDUNDANT_BITS
 from parties.tensor import SecretTensor
 
 PRECISION = 40
-REDUNDANT_BITS = -26  # A column is redundant if the earlier ones leave less than this of its variance: 1.5e-8.
 
 
 def identity(size: int) -> SecretTensor:

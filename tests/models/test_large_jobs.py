@@ -217,3 +217,14 @@ def test_a_few_rows_of_thirty_million_are_refused_and_a_thousand_keep_their_digi
     values, errors, fit = pooled_fit("logistic", inputs_of(used), used.y)
     assert_pooled(fitted, values, errors)
     assert fitted.log_likelihood == pytest.approx(fit.llf, abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_real_term_that_a_thin_selection_loses_comes_with_that_reason(clusters):
+    ages = np.random.default_rng(1).integers(60, 81, ROWS)
+    table = pd.DataFrame({"age": ages, "square": ages**2, "cube": ages**3, "y": ((ages - 70) / 10) ** 3 + ages % 2})
+    spec = job("linear", features={name: {"type": "number"} for name in ("age", "square", "cube")})
+    with patched(clusters(2), copied(site0=1)) as cluster:
+        result = result_of(cluster, spec, deal(table, 1, 1))
+    assert result.model.redundant == ["cube"]
+    assert any("all but 1e-04 of its variance" in warning for warning in result.warnings)

@@ -8,6 +8,8 @@ from mpc_service.contract.models.cards import Card, Opened
 
 INPUT_PRECISION = 12  # Of a layer's inputs in private training.
 INVERSE_UNIT = 2.0**16  # Inverse Hessians are held in multiples of this, since they can pass the engine's range.
+# A column is redundant if the earlier ones leave less of its variance than 2 to this, times the slots for each row.
+REDUNDANT_BITS = -26
 UNUSED_MEAN = 1e-6  # An indicator whose encoded mean is below this was never set.
 # A constant input has an inverse scale of 0. An offset or an exposure takes this instead, since new rows' must count.
 CONSTANT_OFFSET_SCALE = 2.0**-4

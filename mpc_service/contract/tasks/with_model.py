@@ -9,6 +9,7 @@ from mpc_service.contract.kinds.base import ModelKind
 from mpc_service.contract.kinds.regression import Regression
 from mpc_service.contract.models.cards import Opened, Output
 from mpc_service.contract.models.fitted import FittedModel
+from mpc_service.contract.models.scaling import REDUNDANT_BITS, padded_size
 from mpc_service.contract.plan.outputs import metric_sums, scopes_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import HIDDEN
@@ -24,6 +25,8 @@ from mpc_service.contract.results.metrics import (
 )
 from mpc_service.contract.results.result import DataCounts, Result
 from mpc_service.contract.tasks.base import Task, add_tallies
+
+_PLAIN_TOLERANCE = 2.0**-22  # A column that comes this near to others is redundant for any purpose.
 
 MORE_SIGNAL = "Use more rows, fewer features or a larger epsilon."
 INTERRUPTED_METRICS = (
@@ -117,9 +120,23 @@ def add_model(result: Result, plan: Plan, opened: Opened) -> None:
     kind.describe_structure(result.model, card)
     if plan.releases_model:
         result.warnings += kind.summarise(result.model, card, opened)
+    if plan.format >= 7 and plan.job.trains and result.model.redundant:
+        result.warnings += _thin_selection_note(plan, int(opened["tallies"][0]))
     if plan.format >= 5 and (result.model.coefficients or result.model.classes):
         result.labels = {group.name: group.label for group in card.design.features if group.label} or None
         result.warnings += last_bin_note(result.labels or {})
+
+
+def _thin_selection_note(plan: Plan, rows: int) -> list[str]:
+    """Warn if the job used so few of the slots that a column may have been left out which is not redundant."""
+    tolerance = 2.0**REDUNDANT_BITS * padded_size(plan.layout.size) / max(1, rows)
+    if tolerance < _PLAIN_TOLERANCE:
+        return []
+    return [
+        f"The job used few of the published rows, so a column counted as redundant if the earlier ones explained all "
+        f"but {tolerance:.0e} of its variance. A real term, such as a high power, may have been left out, which moves "
+        "the other coefficients. Centre the columns before taking powers or products, or ask for smaller data sets."
+    ]
 
 
 def add_exact_metrics(result: Result, plan: Plan, opened: Opened) -> None:
