@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import socket
 import threading
 from multiprocessing.connection import Connection
@@ -76,6 +77,8 @@ class Splicer:
 def _serve(pipe: Connection, most: int) -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/comm").write_text(PROCESS_NAME)
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))  # A connection takes six.
     splices = Splices(most)
     channel = socket.socket(fileno=os.dup(pipe.fileno()))
     while True:

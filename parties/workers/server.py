@@ -44,6 +44,10 @@ class Server:
             return self._packer.pack(method(self, *arguments))
         except ServiceError as error:
             return self._packer.pack(error)
+        except MemoryError:  # This and the next may pass, so the main process must know them for what they are.
+            return self._packer.pack(MemoryError())
+        except OSError as error:
+            return self._packer.pack(OSError(error.errno, error.strerror))
         except Exception:
             return self._packer.pack(WorkerError(traceback.format_exc()))
 

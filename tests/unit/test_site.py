@@ -27,6 +27,7 @@ from parties.learning.program import Brought, compute
 from parties.learning.progress import JobProgress
 from parties.node.vault import Vault
 from parties.tensor import computing
+from parties.workers.hosts import WorkerLostError
 
 NAMES = ["north", "south", "west"]
 OUTSIDERS = Roles(dealer="dealer", holders=["first", "second"])
@@ -144,9 +145,10 @@ def test_an_absent_owner_defers_only_errors_that_would_come_again(planned):
     _, plan = planned("groups")
     name, rows = next((name, rows) for name, rows in wanted_of_north(plan) if "order_by_group" in name)
     site = Site("north", plan, Inputs(), defers_errors=True)
-    with mock.patch.object(Site, "holding", side_effect=[MemoryError, KeyError, ValueError]):
-        with pytest.raises(MemoryError):
-            site.answer(name)(slice(0, rows))
+    with mock.patch.object(Site, "holding", side_effect=[MemoryError, WorkerLostError("died"), KeyError, ValueError]):
+        for passing in (MemoryError, WorkerLostError):
+            with pytest.raises(passing):
+                site.answer(name)(slice(0, rows))
         for _ in range(2):
             assert site.answer(name)(slice(0, rows)).tolist() == list(range(rows))
     assert list(map(type, site.deferred_errors)) == [KeyError]

@@ -15,7 +15,7 @@ from mpc_service.contract.wire.queries import ENDPOINT_KEY
 from mpc_service.contract.wire.stubs.relay_pb2 import Packet
 from mpc_service.contract.wire.stubs.relay_pb2_grpc import RelayServicer, add_RelayServicer_to_server
 
-_THREADS = 512  # Each connection takes two.
+_THREADS = 4096  # Each connection takes two. They start when they are needed.
 _WAIT_FOR_NODE_SECONDS = 3
 
 

@@ -36,6 +36,7 @@ from parties.learning.local import (
     summaries,
 )
 from parties.learning.local.holding import Holding
+from parties.workers.hosts import WorkerLostError
 
 Function = Callable[..., Array | None]
 Derivation = Callable[..., tuple[Plan, Inputs]]
@@ -177,7 +178,7 @@ class Site(StaysBehind):
         def words(run: slice) -> Ring:
             try:
                 return of_slots(run) if request.call.function in SLOTS else whole()[run]
-            except (MemoryError, OSError):
+            except (MemoryError, OSError, WorkerLostError):
                 raise  # These may not come again, and a resumed job would then go on from what the zeros gave.
             except Exception as error:
                 if not self._defers_errors:
