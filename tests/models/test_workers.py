@@ -1,5 +1,7 @@
 """Jobs on nodes with several workers give the results, and take the rounds and bytes, of those with one."""
 
+import contextlib
+import sqlite3
 from unittest import mock
 
 import numpy as np
@@ -96,4 +98,21 @@ def test_federated_training_gives_one_workers_model_to_the_last_bit(clusters, cl
         for each in (single, cluster):
             each.on_nodes(lambda _: mock.patch.stopall())
     assert (same, many.metrics) == (model, one.metrics)
+    assert min(counts[:2]) > 0
+
+
+@pytest.mark.slow
+def test_each_text_gets_the_vector_that_one_worker_gives_it(clusters, cluster):
+    table = TABLE[:240].assign(note="seen on ward " + TABLE.ward + " after " + TABLE.a.astype(str) + " days")
+    spec = job("logistic", features={"note": {"type": "text", "encoder": "minilm"}}, training={"epochs": 1})
+
+    def vectors(each):
+        each.train(private(spec, 8), deal(table, 1, 1))
+        (cache,) = (each.homes[0].path / "embeddings").iterdir()
+        with contextlib.closing(sqlite3.connect(cache)) as database:
+            return dict(database.execute("SELECT code, vector FROM vectors"))
+
+    many, counts = run_counting_items(cluster, lambda: vectors(cluster))
+    assert many == vectors(clusters(2, "dealer", None, workers=()))
+    assert len(many) == table.note[:120].nunique()
     assert min(counts[:2]) > 0
