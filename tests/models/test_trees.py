@@ -16,7 +16,7 @@ from support.oracles import BINARY, NUMBER, deal, job, private, run_onnx
 from support.owners import contributed_plan
 from support.sweeps import slow_except
 
-from mpc_service.contract.errors import InputError, JobError
+from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.job.contributions import Terms
 from mpc_service.contract.job.design import SPAN, Group
 from mpc_service.contract.kinds import model_shape
@@ -25,6 +25,7 @@ from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, Card, e
 from mpc_service.contract.models.scaling import raw_scaling
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import parse_job
+from parties.learning.trees.rows import TrainingRows
 
 CLASSES = {"column": "y", "type": "category"}
 FEATURES = {name: {"type": "number"} for name in "abc"} | {"ward": {"type": "category", "values": ["x", "y"]}}
@@ -149,6 +150,33 @@ def test_sums_in_32_bits_hold_in_a_table_of_several_blocks(clusters, case):
     else:
         logits = special.logit(run_onnx(onnx, table)["probabilities"][:, 1])
         np.testing.assert_allclose(logits, fitted.decision_function(table[["a", "b"]]), atol=2e-3)
+
+
+def test_a_number_that_is_always_missing_leaves_the_other_splits_alone(clusters):
+    table = pd.DataFrame({"a": np.arange(400) % 4, "b": np.nan, "y": 10.0 * (np.arange(400) % 4 > 1)})
+    features = {name: {"type": "number", "range": [0, 10]} for name in "ab"}
+    spec = job("trees", NUMBER, {"trees": 1, "depth": 1, "bins": 4, "learning_rate": 1}, features=features)
+    _, onnx = clusters(2).train(spec, deal(table, 1, 1))
+    np.testing.assert_allclose(run_onnx(onnx, table)["value"], table.y, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_fit_whose_gains_overflow_is_an_error(clusters):
+    """Every score starts 30 too high, as after a step that overshoots."""
+    table = pd.DataFrame({"a": np.arange(200) % 2, "y": np.arange(200) % 2})
+    settings = {"trees": 1, "depth": 1, "bins": 4, "learning_rate": 1}
+    spec = job("trees", BINARY, settings, features={"a": {"type": "number"}})
+
+    def confidently_wrong(_):
+        differentiate = TrainingRows.differentiate
+        mock.patch.object(TrainingRows, "differentiate", lambda rows, scores: differentiate(rows, scores + 30)).start()
+
+    clusters(2).on_nodes(confidently_wrong)
+    try:
+        with pytest.raises(ServiceError, match=r"diverged at the learning rate 1\. Set model.learning_rate"):
+            clusters(2).train(spec, deal(table, 1, 1))
+    finally:
+        clusters(2).on_nodes(lambda _: mock.patch.stopall())
 
 
 @pytest.mark.slow

@@ -619,7 +619,7 @@ STEPS = {
     "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
     "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 194, 9_044),
     "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 247, 15_582),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 248, 15_702),
 }
 
 

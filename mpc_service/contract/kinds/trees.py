@@ -93,6 +93,10 @@ class BoostedTrees(TableKind):
         findings = values | {"importances": Output((design.inputs,), 20)}
         return ModelShape(values, findings, scores, count_of(parameters), widest=design.inputs + 4 * leaves)
 
+    def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
+        """Name the flag for gains that have overflowed. Models of earlier formats were trained without it."""
+        return {"diverged": ()} if card.format >= 4 else {}
+
     def disclosure(self, card: Card) -> str:
         """Tell an owner that a release opens every tree."""
         return "Every tree's splits and leaves, and each column's gain. A threshold is one row's value, or between two."

@@ -108,9 +108,10 @@ def _raise_fitting_fault(plan: Plan, opened: Opened) -> None:
             raise ServiceError(f"{failure}, because {cause}, so that no finite fit exists. {remedy}")
         raise ServiceError(f"{failure}. {kind.divergence_remedy()}")
     if opened.get("fault:diverged"):
+        section = "model" if plan.model.settings.learning_rate else "training"
+        rate = plan.model.settings.learning_rate or plan.job.training.learning_rate
         message = (
-            f"Training diverged at the learning rate {plan.job.training.learning_rate:g}. "
-            "Set training.learning_rate to a tenth of that or less."
+            f"Training diverged at the learning rate {rate:g}. Set {section}.learning_rate to a tenth of that or less."
         )
         if plan.job.privacy:
             message += " On few rows the noise alone can do this; then use more rows or a larger epsilon."

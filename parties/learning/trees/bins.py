@@ -98,7 +98,7 @@ class Bins:
         is_new = is_present * flags[1]
         # Running counts along the sorted values: of those that are present, and of the distinct ones.
         places, ranks = (linear(flags, lambda ring: ring.cumsum(1)) for flags in (is_present, is_new))
-        present = places[:, -1:]
+        present = places[:, -1:] - is_present[:, -1:] + 1  # With 0 in place of that 1, every edge would be reached.
         by_quantile = (_at_last_flag(places, is_new) - 1) * self.count
         progress = by_quantile + ranks[:, -1:].le(self.count) * ((ranks - 1) * present - by_quantile)
         sides = SecretTensor.cat([before.unsqueeze(2), ordered.unsqueeze(2)], 2).at(_PRECISION) - NEVER

@@ -34,6 +34,7 @@ Result = TypeVar("Result")
 # A run of rows has at most this many flags for the bins, and this many for its leaves or its scores.
 _BIN_CELLS = 1 << 25
 _LEAF_CELLS = 1 << 21
+_COUNT_BITS = 20  # The failures are counted in units of 2 to this, since they can pass the engine's range.
 
 
 class _Tree(NamedTuple):
@@ -42,6 +43,7 @@ class _Tree(NamedTuple):
     values: SecretTensor  # Its nodes' inputs, thresholds and sides for missing values, and then its leaves.
     moves: SecretTensor  # What it adds to each row's score.
     gains: SecretTensor  # By input.
+    failures: SecretTensor
 
 
 class Boosting:
@@ -93,18 +95,20 @@ class Boosting:
         trees = SecretTensor(np.zeros((plan.model.steps * count, 4 * leaves - 3)), precision=PRECISION)
         gains = SecretTensor(np.zeros(plan.design.inputs), precision=FULL_PRECISION)
         scores = self._base + np.zeros((self._size, 1))
-        progress.hold(trees=trees, tree_gains=gains, scores=scores, base=self._base)
+        failures = SecretTensor(0, precision=0)
+        progress.hold(trees=trees, tree_gains=gains, scores=scores, base=self._base, failures=failures)
         scores.copy_(scores.masked())  # Each tree's moves come with their opening, so the scores then keep theirs.
         for step in alike(range(progress.first_step, plan.model.steps), lambda _: 0):
             by_run = zip(self._runs, (scores[run].t() for run in self._slices), strict=True)
             list(map_on_shares(lambda item: item[0].value.differentiate(item[1]), by_run))
             grown = [self._grow(score) for score in range(count)]
-            values, moves, gained = (
+            values, moves, gained, failed = (
                 SecretTensor.cat([part.unsqueeze(0) for part in parts]) for parts in zip(*grown, strict=True)
             )
             trees.copy_(trees + padded(values, [(step * count, (plan.model.steps - step - 1) * count), (0, 0)]))
             scores.copy_(scores + moves.t())
             gains.copy_(gains + gained.sum(0))
+            failures.copy_(failures + failed.sum().at(0))
             progress.reached(step + 1, plan.model.steps)
         nodes = leaves - 1
         return {
@@ -114,6 +118,7 @@ class Boosting:
             "leaves": trees[:, -leaves:],
             "base": self._base,
             "importances": gains,
+            "fault:diverged": (failures * 2.0**-_COUNT_BITS).at(_COUNT_BITS).gt(0),
         }
 
     def _grow(self, score: int) -> _Tree:
@@ -144,9 +149,10 @@ class Boosting:
         totals = concatenate([levels[0].totals, *map(_children, levels)], 1)
         penalty = Shared.public_opened(self._session, encode([0, self._plan.model.settings.l2], PRECISION)[:, None])
         sums = totals.rearrange(lambda ring: ring[:2]) + penalty
-        steps, described, _ = self._beside_rows(
+        steps, described, failures, _ = self._beside_rows(
             lambda: newton_steps(sums, is_classifier=bool(self._plan.design.classes)),
             lambda: splitter.described(splits),
+            lambda: splitter.failures(splits),
             over_rows=lambda: self._each(lambda rows: rows.route(selectors)),
         )
 
@@ -158,7 +164,7 @@ class Boosting:
             over_rows=lambda: self._each(lambda rows: rows.leaf_values(words)),
         )
         values = SecretTensor.cat([described, from_words(leaves, LEAF_PRECISION).at(PRECISION)])
-        return _Tree(values, SecretTensor.cat(moves), gains[0])
+        return _Tree(values, SecretTensor.cat(moves), gains[0], failures)
 
     def _descend(self, splits: Splits) -> Shared:
         """Send the rows down a level, and give the histograms of the right children."""
@@ -179,7 +185,10 @@ class Boosting:
         return [*together(self._session, *protocols), over_rows()]
 
     def _gains(self, gradients: Shared, steps: Shared) -> SecretTensor:
-        """Give in a line each split's gain over the padded size: its children's G^2 / (H + l2), less its own."""
+        """Give in a line each split's gain over the padded size: its children's G^2 / (H + l2), less its own.
+
+        Where a step is clamped, that term is the gradient times the step that is taken.
+        """
         falls = multiply(gradients, steps, ELEMENTWISE).linear(np.negative)
         parents = np.arange(len(falls.share) // 2)
         level_widths = np.repeat(2 ** np.arange(self._settings.depth), 2 ** np.arange(self._settings.depth))

@@ -13,7 +13,9 @@ from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.bilinear import ROWWISE
 from parties.engine.comparison import Bit
 from parties.engine.concurrency import together
+from parties.engine.fixed import LIMIT_BITS
 from parties.engine.ring import encode
+from parties.engine.ring32 import leading_bits
 from parties.engine.shared import Shared, concatenate
 from parties.engine.tournament import largest_ratio
 from parties.learning.linear_algebra import PRECISION as FULL_PRECISION
@@ -23,6 +25,7 @@ from parties.learning.trees.gains import LEAST_BITS, UNIT_PRECISION, Scales, gai
 from parties.learning.trees.terms import PRECISION
 from parties.tensor import SecretTensor, each_positive, from_words
 
+_COMPARED_BITS = 6
 _MINIMUM_GAIN = 2.0**-12  # Rounding alone can give a split less than this.
 
 
@@ -44,6 +47,7 @@ class Splits(NamedTuple):
     totals: Shared  # The node's three sums.
     right: Shared  # Those of its right side.
     missing_rows: Shared  # How many of its rows lack the input that it splits.
+    overflows: Shared  # How many of its candidates had a gain too large to compare.
 
 
 class Splitter:
@@ -89,13 +93,15 @@ class Splitter:
         # If a side has too few rows, the numerator becomes 0 or less. The margin is more than rounding can add.
         margin = Shared.public(session, np.array(1 << (self._precision - LEAST_BITS)))
         counted = comparison.select(has_enough_rows, numerators).linear(lambda share: share.sum(0)) - margin
-        numerators = concatenate([nodes.to_beat.linear(lambda share: share[:, None]), counted - numerators], 1)
+        entered = concatenate([nodes.to_beat.linear(lambda share: share[:, None]), counted - numerators], 1)
         one = Shared.public_opened(session, np.full((count, 1), 1 << self._precision))
         right = sums.rearrange(lambda ring: np.pad(self._candidates.right_sums(ring), [(0, 0), (0, 0), (1, 0)]))
-        fields = [numerators, concatenate([one, denominators], 1)]
+        fields = [entered, concatenate([one, denominators], 1)]
         fields += [right.rearrange(operator.itemgetter(kind)) for kind in range(3)]
-        flags, winners = largest_ratio(fields)  # The first item of each node stands for not splitting.
-        flags = flags.rearrange(lambda ring: ring[:, 1:])
+        (flags, winners), overflows = together(
+            session, lambda: largest_ratio(fields), lambda: self._overflows(numerators)
+        )
+        flags = flags.rearrange(lambda ring: ring[:, 1:])  # The first item of each node stood for not splitting.
 
         missing = sums.rearrange(lambda ring: ring[2][:, self._candidates.missing_columns])
         by_number = flags.rearrange(lambda ring: self._candidates.inputs(ring)[:, self._numbers])
@@ -104,6 +110,7 @@ class Splitter:
             totals=nodes.totals - Shared.public_opened(session, self._penalty(2)[:, None]),
             right=winners.rearrange(lambda ring: ring[2:]),
             missing_rows=multiply(missing, by_number, ROWWISE),
+            overflows=overflows,
         )
 
     def selectors(self, splits: Splits) -> Shared:
@@ -126,6 +133,17 @@ class Splitter:
         missing_right = is_mostly_right + has_missing * (sends_missing_right - is_mostly_right)
         return SecretTensor.cat([part.reshape(-1).at(PRECISION) for part in (features, thresholds, missing_right)])
 
+    def failures(self, splits: Splits) -> SecretTensor:
+        """Count the reasons why these splits cannot be trusted.
+
+        Gains overflow only once a fit is confidently wrong about many rows. Any candidate may then win, so the rows of
+        each chosen side are checked again: their minimum is a disclosure limit.
+        """
+        rows, right_rows = (from_words(sums, 0)[2] for sums in (splits.totals, splits.right))
+        needed = from_words(splits.flags, 0).sum(0) * self._minimum_rows
+        too_few = SecretTensor.cat([right_rows - needed, rows - right_rows - needed]).lt(0).at(0)
+        return too_few.sum() + from_words(splits.overflows, 0).sum()
+
     def inputs(self, splits: Splits) -> SecretTensor:
         """Flag for each node the input that it splits."""
         return from_words(splits.flags.rearrange(lambda ring: self._candidates.inputs(ring.T)), 0)
@@ -136,6 +154,13 @@ class Splitter:
         sides = concatenate([right, totals.rearrange(lambda ring: ring[2:]) - right], 0)
         width = max(self._size, self._minimum_rows).bit_length() + 1
         return ~comparison.below(sides, np.array([self._minimum_rows]), width).rearrange(operator.itemgetter(0))
+
+    def _overflows(self, numerators: Shared) -> Shared:
+        """Count each node's numerators that are about too large to be held, or to be multiplied by a denominator."""
+        limit_bits = min(62 - self._precision, LIMIT_BITS + self._precision)
+        leading = leading_bits(numerators, limit_bits - _COMPARED_BITS, np.int32)
+        is_in_range = comparison.below(leading, np.array([1 << _COMPARED_BITS]), 16)
+        return (~is_in_range).value().linear(lambda share: share[0].sum(1))
 
     def _penalty(self, times: int) -> np.ndarray:
         """Give the three sums of no rows, with the L2 penalty that many times in the Hessian."""
