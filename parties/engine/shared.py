@@ -24,6 +24,21 @@ class Opening(NamedTuple):
     mask: Array
     bits: int = 64
 
+    @classmethod
+    def zeros(cls, session: Session, shape: Shape, dtype: type) -> Self:
+        """Make an opening of zeros, whose parts can be written."""
+        return cls(blank(shape, dtype) if session.is_dealer else np.zeros(shape, dtype), np.zeros(shape, dtype))
+
+    def rearrange(self, move: Callable[[Array], Array]) -> "Opening":
+        """Index, transpose or reshape both arrays."""
+        return Opening(move(self.masked), move(self.mask), self.bits)
+
+    def write(self, source: "Opening") -> None:
+        """Copy another opening into this view of one that `zeros` made. The dealer's blank stays as it is."""
+        self.mask[...] = source.mask
+        if self.masked.flags.writeable:
+            self.masked[...] = source.masked
+
 
 @dataclass(eq=False, repr=False, slots=True)
 class Shared:
@@ -73,10 +88,7 @@ class Shared:
 
         If the opening covers all 64 bits, `move` may also sum elements.
         """
-        opening = None
-        if self.opening:
-            opening = Opening(move(self.opening.masked), move(self.opening.mask), self.opening.bits)
-        return Shared(self.session, move(self.share), opening)
+        return Shared(self.session, move(self.share), self.opening.rearrange(move) if self.opening else None)
 
     def linear(self, function: Callable[[Ring], Ring]) -> "Shared":
         """Apply a linear function with public integer coefficients. The result has no opening."""

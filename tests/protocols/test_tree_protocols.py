@@ -14,6 +14,7 @@ from parties.engine.arithmetic import multiply, truncate
 from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.concurrency import together
 from parties.engine.inputs import share_known
+from parties.engine.shared import Shared
 from parties.learning.trees.steps import STEP_PRECISION, newton_steps
 from parties.tensor import SecretTensor, from_words
 
@@ -52,7 +53,13 @@ def test_a_search_flags_every_edge_that_a_value_reaches(clusters, parties, count
     random = np.random.default_rng(count)
     edges = np.sort(random.integers(-5, 5, (3, count)) << 36, axis=1)
     values = (random.integers(-6, 6, (3, 200)) << 36) + random.integers(-1, 2, (3, 200))
-    (passed,) = reconstructed(clusters(parties), lambda share: [search.passed_edges(share(values), share(edges), 42)])
+
+    def program(share):
+        shared = share(values)
+        masked, mask, _ = search.passed_edges(shared, share(edges), 42)
+        return [Shared.from_opening(shared.session, masked, mask)]
+
+    (passed,) = reconstructed(clusters(parties), program)
     np.testing.assert_array_equal(passed, values >= edges.T[1:, :, None])
 
 

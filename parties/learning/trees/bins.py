@@ -11,7 +11,7 @@ from mpc_service.contract.plan.plan import Plan
 from parties.engine.arithmetic import open_masked
 from parties.engine.concurrency import together
 from parties.engine.search import passed_edges
-from parties.engine.shared import Shared, concatenate
+from parties.engine.shared import Opening
 from parties.learning.local.blocks import chunks, public_stream
 from parties.learning.table.pooled import Table, by_length
 from parties.tensor import SecretTensor, from_words, linear, padded
@@ -69,21 +69,23 @@ class Bins:
         unused = (1 << (self.count - 1).bit_length()) - self.count
         self._edges = (padded(edges - NEVER, [(0, 0), (0, unused)]) + NEVER).at(_PRECISION).masked().number.ring
 
-    def reached(self, inputs: SecretTensor) -> Shared:
-        """Flag which columns send each row to the right, in 32-bit words that come with their opening."""
-        parts = []
-        if len(self.numbers):
+    def find_reached(self, inputs: SecretTensor, flags: Opening) -> None:
+        """Flag which columns send each row to the right, and write those flags' opening in 32-bit words."""
+        session = inputs.number.ring.session
+        binned = len(self.numbers) * self.count
+        if binned:
             values = inputs.t()[self.numbers].at(_PRECISION).masked()
             is_missing, passed = together(
-                values.number.ring.session,
-                lambda: _flag_words(values.lt(MISSING_INPUT / 2)),
+                session,
+                lambda: _opened_words(values.lt(MISSING_INPUT / 2)),
                 lambda: passed_edges(values.number.ring, self._edges, _DISTANCE_BITS),
             )
-            by_number = concatenate([is_missing.rearrange(lambda ring: ring[None]), passed], 0)
-            parts.append(by_number.rearrange(lambda ring: ring[: self.count].T.reshape(len(inputs), -1)))
+            by_number = flags.rearrange(lambda ring: ring[:, :binned].reshape(len(ring), -1, self.count).T)
+            by_number.rearrange(lambda ring: ring[0]).write(is_missing)
+            by_number.rearrange(lambda ring: ring[1:]).write(passed.rearrange(lambda ring: ring[: self.count - 1]))
         if len(self._indicators):
-            parts.append(_flag_words(inputs[:, self._indicators].ge(_SLACK)))
-        return concatenate(parts, 1) if len(parts) > 1 else parts[0]
+            is_set = _opened_words(inputs[:, self._indicators].ge(_SLACK))
+            flags.rearrange(lambda ring: ring[:, binned:]).write(is_set)
 
     def _neighbours(self, values: SecretTensor) -> tuple[SecretTensor, SecretTensor]:
         """Find the values on either side of each bin edge, for each row of values. An unused edge has NEVER for both.
@@ -106,11 +108,9 @@ class Bins:
         return found[..., 0], found[..., 1]
 
 
-def _flag_words(flags: SecretTensor) -> Shared:
-    """Convert flags to 32-bit words with their opening."""
-    words = flags.at(0).number.ring.linear(lambda share: share.astype(np.int32))
-    open_masked(words)
-    return words
+def _opened_words(flags: SecretTensor) -> Opening:
+    (opening,) = open_masked(flags.at(0).number.ring.linear(lambda share: share.astype(np.int32)))
+    return opening
 
 
 def _at_first_reaching(keys: SecretTensor, targets: SecretTensor, values: SecretTensor) -> SecretTensor:

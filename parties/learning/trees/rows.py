@@ -22,7 +22,7 @@ from parties.tensor import SecretTensor, from_words
 
 LEAF_PRECISION = 19  # No leaf is above the root of the number of rows, so its word is below 2^30.
 _MINIMUM_HESSIAN = 2.0**-14  # Of a row.
-_BINNED_CELLS = 1 << 23  # At a time.
+_BINNED_CELLS = 6_000_000  # At a time. The allocator reuses memory only for arrays below 32 MB.
 # With the bins as the left factor, only their opening is read, and they need no shares.
 _BY_BINS = Bilinear(lambda bins, terms: matmul(terms, bins), lambda bins, terms: (terms[0], bins[1]))
 
@@ -48,14 +48,10 @@ class TrainingRows:
         """Work out and keep which columns of the bins each row has reached. This comes before all else."""
         session = self._weight.session
         shape = (len(inputs), len(bins.features))
-        nothing = blank(shape, np.int32)
-        opening = Opening(nothing if session.is_dealer else np.zeros(shape, np.int32), np.zeros(shape, np.int32))
+        opening = Opening.zeros(session, shape, np.int32)
         for part in by_length(chunks(len(inputs), 1, max(128, _BINNED_CELLS // shape[1]))):
-            (own,) = open_masked(bins.reached(inputs[part]))
-            opening.mask[part] = own.mask
-            if not session.is_dealer:
-                opening.masked[part] = own.masked
-        self._reached = Shared(session, nothing, opening)
+            bins.find_reached(inputs[part], opening.rearrange(operator.itemgetter(part)))
+        self._reached = Shared(session, blank(shape, np.int32), opening)
         self._columns = BitColumns(self._reached)
 
     def differentiate(self, scores: SecretTensor) -> None:
