@@ -16,7 +16,7 @@ pa.array([0])  # Its first conversion imports pandas, where that is installed, w
 
 
 def prepare(threads: int) -> None:
-    """Set gRPC's threading and the thread counts, and warm the allocator in the fork server, so that every worker inherits them."""
+    """Set the threading and warm the allocator in the fork server, so that every worker inherits them."""
     # A worker's own thread then reads its sockets, which nearly halves the switches between threads in each round.
     os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
     torch.set_num_threads(threads)
