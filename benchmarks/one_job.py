@@ -9,7 +9,6 @@ from pathlib import Path
 
 from memory import peak_memory
 
-from mpc_service.contract.job import Job
 from mpc_service.local import LocalConsortium
 
 
@@ -20,7 +19,7 @@ def main():
     with LocalConsortium(files, "data") as consortium, peak_memory(consortium.processes, case["sampling"]) as peaks:
         for job in case["jobs"]:
             job = job if "model" in job else job | {"model": {"id": result.model.id}}
-            *_, status = consortium.client.follow(consortium.client.submit(Job.model_validate(job)).id)
+            *_, status = consortium.client.follow(consortium.client.submit(job).id)
             if status.error:
                 raise SystemExit(status.error.message)
             result = consortium.client.result(status.id)
