@@ -1,7 +1,5 @@
 """What the fork server loads once, so that each worker starts with it."""
 
-import os
-
 import pyarrow as pa
 import threadpoolctl
 import torch
@@ -16,9 +14,7 @@ pa.array([0])  # Its first conversion imports pandas, where that is installed, w
 
 
 def prepare(threads: int) -> None:
-    """Set the threading and warm the allocator in the fork server, so that every worker inherits them."""
-    # A worker's own thread then reads its sockets, which nearly halves the switches between threads in each round.
-    os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
+    """Set the thread counts and warm the allocator in the fork server, so that every worker inherits them."""
     torch.set_num_threads(threads)
     threadpoolctl.threadpool_limits(1, "blas")
     # glibc would hand large arrays back to the kernel and fault them in again at every step. Once it has freed a block,
