@@ -90,5 +90,5 @@ def test_a_node_keeps_to_its_limits_unless_it_is_told_otherwise(machine, tmp_pat
     with mock.patch.multiple(node, **dict.fromkeys(["start_logging", "start_fork_server", "Daemon"], mock.DEFAULT)):
         done = CliRunner().invoke(node.app, ["serve", f"--home={home.path}", *options])
         assert done.exit_code == 0, done.output
-        node.start_fork_server.assert_called_once_with(threads, False, "cpu")
+        node.start_fork_server.assert_called_once_with(threads, False, "cpu", 1, None)
         assert node.Daemon.call_args.args[3] == memory
