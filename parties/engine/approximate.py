@@ -92,7 +92,7 @@ def softmax(number: Fixed, weight: Fixed) -> Fixed:
     The result is within 2e-4. The shift need only be near the maximum. Here it is within a quarter of it, and a half
     more is taken off. Each exponential is then below 0.78, and their sum is above 0.47. For n rows of 4 classes:
 
-    Cost: rounds=8, opened=150.125*n, dealt=1753.75*n
+    Cost: rounds=8, opened=154.125*n, dealt=1753.75*n
     """
     session = number.ring.session
     logits, centred_weight = ring32.narrowed([number, weight - 0.5], _LOGIT_BITS)
@@ -103,10 +103,11 @@ def softmax(number: Fixed, weight: Fixed) -> Fixed:
     shifted = comparison.select(is_near, logits - maximum - half - floor) + floor
 
     exponentials = series.evaluate(SERIES["exp"][0], shifted, _LOGIT_BITS, _EXP_HARMONIC_BITS)
-    (powers,) = ring32.narrowed([Fixed(exponentials, sum(_EXP_HARMONIC_BITS), PRECISION)], PRECISION)
+    exact_powers = Fixed(exponentials, sum(_EXP_HARMONIC_BITS), PRECISION)
+    exact_total = exact_powers.linear(lambda share: share.sum(1, keepdims=True))  # So that it is rounded only once.
+    powers, total = ring32.narrowed([exact_powers, exact_total], PRECISION)
     row_flags = is_row.value()
-    open_masked(powers, row_flags)
-    total = powers.rearrange(lambda ring: ring.sum(1, np.int32, keepdims=True))
+    open_masked(powers, total, row_flags)
     inverse_total = series.evaluate(_RECIPROCAL, total, PRECISION, _EXP_HARMONIC_BITS)
     (inverse,) = ring32.narrowed([Fixed(inverse_total, sum(_EXP_HARMONIC_BITS), PRECISION)], PRECISION)
     weighted = times_narrow(powers, row_flags)

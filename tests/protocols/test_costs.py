@@ -604,16 +604,16 @@ def arrays(*shape):
 # The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
 # Newton's method makes few passes here, so its start and its standard errors are much of its mean step.
 STEPS = {
-    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 33, 8_238),
+    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 33, 8_239),
     "784-128-128-10 for seven epochs": (
         job("mlp", TEN, {"hidden": [128, 128]}, DESCENT | {"epochs": 7}, features=arrays(784)),
         31,
-        7_520,
+        7_436,
     ),
     "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 73),
     "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 17),
-    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 64, 14_742),
-    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 39, 2_234),
+    "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 64, 14_743),
+    "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 39, 2_235),
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
     "linear": (job("linear", features=NUMBERS), 33, 36),
     "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
