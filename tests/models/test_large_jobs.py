@@ -63,7 +63,7 @@ def tiny_blocks(most_rows):
     return lambda _: [
         mock.patch("mpc_service.contract.limits.ROWS", most_rows),
         mock.patch("mpc_service.common.spool.MEMORY_BYTES", 0),
-        mock.patch("parties.learning.table.factored_rows.BLOCK_ROWS", 333),
+        mock.patch("parties.learning.table.factored_rows.BLOCK_ROWS", 200),  # As in a cluster with workers.
     ]
 
 

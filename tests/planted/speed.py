@@ -25,7 +25,7 @@ FAULTS = [
         "speed: a block's sums have no room",
         "parties/learning/trees/terms.py",
         "_LIMB_BITS = 15",
-        "_LIMB_BITS = 3",
+        "_LIMB_BITS = 28",
         f"{_TREES}::test_sums_in_32_bits_hold_in_a_table_of_several_blocks[rare events, balanced]",
     ),
     Fault(

@@ -81,7 +81,8 @@ def test_an_owner_without_torch_gives_the_same_words_in_any_order(planned, tmp_p
     requests = [json.loads(name) for _, _, wanted in jobs for name, _ in wanted]
     asked = {call["function"] for request in requests for call in [request["call"], *request["path"]]}
     listed = {*site.ARRAYS, *site.SLOTS, *site.DERIVATIONS}
-    assert listed - asked == {"contributed_shares", "upload_states", "model_words", "unlisted"}
+    only_of_holders = {"encoded_inputs", "weight_and_label"}
+    assert listed - asked - only_of_holders == {"contributed_shares", "upload_states", "model_words", "unlisted"}
 
 
 def test_the_rounds_of_a_regression_do_not_grow_with_the_owners(planned):
