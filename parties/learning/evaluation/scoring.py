@@ -73,7 +73,7 @@ def score(card: Card, values: Outputs, table: Table, report: Report, slots: Inde
     labels = SecretBuffer(rows, table.design.label_width, table.store.precision)
 
     def blocks() -> Iterator[tuple[slice, SecretTensor]]:
-        for index in by_length(chunks(rows, model_shape(card).widest)):
+        for index in by_length(chunks(rows, _cells_of_work(card, table))):
             block = table.read(index if slots is None else slots[index])
             weights[index] = block.weight
             labels[index] = block.label
@@ -88,6 +88,13 @@ def score(card: Card, values: Outputs, table: Table, report: Report, slots: Inde
         scores[index] = block_scores
         report("scoring", index.stop, rows)
     return Scored(weights[:], scores[:], labels[:])
+
+
+def _cells_of_work(card: Card, table: Table) -> int:
+    """Say how wide scoring a row is. An array that a dense layer reads as it was input costs next to nothing."""
+    if table.array and card.net and card.net.is_dense:
+        return max(*card.net.widths[1:], card.net.inputs // 8)
+    return model_shape(card).widest
 
 
 def score_regression(card: Card, values: Outputs, rows: FactoredRows, report: Report) -> Scored:

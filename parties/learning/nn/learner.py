@@ -36,8 +36,9 @@ class NetworkLearner(Learner):
         return network.outputs()
 
     def scorer(self, card: Card, values: Outputs) -> Scorer:
-        """Apply the layers."""
-        return Modules(required(card.net), values)
+        """Apply the layers. The weights are masked here, or each block of rows would mask them again."""
+        masked = {name: value.masked() for name, value in values.items() if name.startswith("weight")}
+        return Modules(required(card.net), values | masked)
 
     def reference_model(self, plan: Plan, seed: int) -> Any:
         """A single layer is a regression, and a dense network stands in for a convolutional one."""
