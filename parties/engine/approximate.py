@@ -6,6 +6,7 @@ says where that is acceptable.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,6 +52,16 @@ def relu(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
     return Fixed(where_positive(argument), PRECISION, number.precision), backward
 
 
+def relu_gradient(gradient: Fixed, weight: Fixed) -> Fixed:
+    """Take a gradient back through a dense layer, in words that serve only for the backward function of `relu`.
+
+    Cost: rounds=1, opened=8*(n_gradient+n_weight), dealt=4*n
+    """
+    mantissas = replace(gradient.truncate_pending(), exponent=0)
+    words = ring32.narrow_matmul(mantissas, weight, PRECISION)
+    return replace(words, precision=max(gradient.precision, weight.precision), exponent=gradient.exponent)
+
+
 def scaled(number: Fixed, factor: float) -> Fixed:
     """Multiply by a public factor, rounded to 17 significant bits. The result comes truncated and with its opening.
 
@@ -75,13 +86,13 @@ def sigmoid(number: Fixed, weight: Fixed) -> Fixed:
 
     Its bias is below 3e-6, and it is within 2e-4.
 
-    Cost: rounds=5, opened=21.25*n, dealt=470*n
+    Cost: rounds=4, opened=19.25*n, dealt=475.5*n
     """
     # A weight of 0 moves the logit far below the range, where the sigmoid vanishes.
     logits = (number + (weight - 1) * int(LIMIT)).at(MAX_PRECISION).ring
-    edge = _MAX_LOGIT << (MAX_PRECISION - _LOGIT_BITS)
-    dropped = MAX_PRECISION - 2
-    clamped = ring32.clamp_coarsely(logits, (-edge, edge), dropped, np.int64, 64 - dropped)
+    # Only the whole parts are compared, so the result can be up to 1 past an edge.
+    edge = (SATURATION - 1) << MAX_PRECISION
+    clamped = ring32.clamp_coarsely(logits, (-edge, edge), MAX_PRECISION, np.int64, 64 - MAX_PRECISION)
     ring = series.evaluate(SERIES["sigmoid"][0], clamped, MAX_PRECISION, _HARMONIC_BITS)
     return Fixed(ring, sum(_HARMONIC_BITS), PRECISION)
 

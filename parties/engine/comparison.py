@@ -2,8 +2,8 @@
 
 The sign of X - r, for a public X and the dealer's r, follows from the borrows of that subtraction. For each 4-bit digit
 the dealer shares a lookup table from which the parties read whether that digit generates a borrow, and whether it
-propagates one. A borrow-lookahead tree of fan-in four joins the digits. All that is opened is masked: X, the tree's
-inputs and the answer.
+propagates one. A borrow-lookahead tree of fan-in four joins the digits, or one gate if there are at most six. All that
+is opened is masked: X, the tree's inputs and the answer.
 
 The construction is our own. Its tree uses one-round multi-input AND gates, as in Patra, Schneider, Suresh and Yalame,
 "ABY2.0: Improved Mixed-Protocol Secure Two-Party Computation" (USENIX Security 2021).
@@ -21,6 +21,7 @@ from parties.engine.session import Session
 from parties.engine.shared import Shared
 
 _FAN_IN = 4
+_LARGEST_SINGLE_GROUP = 6  # Its table has 95 bits, where two levels would take 67 and another round.
 # Bit v of the table for a digit r says whether v - r borrows. For the top digit it is the top bit of v - r:
 _SIGN_TABLES = np.array([sum((((v - r) >> 3) & 1) << v for v in range(16)) for r in range(16)], np.uint16)
 
@@ -157,7 +158,7 @@ def _join(session: Session, generates: Array, propagates: Array) -> tuple[Array,
     Each group of four digits generates g3 + p3(g2 + p2(g1 + p1 g0)) and propagates p3 p2 p1 p0.
     """
     count = len(generates)
-    fan_in = min(_FAN_IN, count)
+    fan_in = count if count <= _LARGEST_SINGLE_GROUP else _FAN_IN
     groups = ceil_div(count, fan_in)
     inputs: Array = np.zeros((2, groups * fan_in, generates.shape[1]), np.uint8)
     inputs[1] = _share_of_ones(session)  # A digit that pads the last group propagates every borrow.

@@ -88,7 +88,7 @@ def sigmoid_and_derivative(number: Fixed) -> tuple[Fixed, Fixed]:
 
     The number is clamped roughly, and must be below half of LIMIT in magnitude. For one of 20 fractional bits:
 
-    Cost: rounds=5, opened=(8+2*2.625+4)*n, dealt=(12+2*(8+8)+16*24)*n
+    Cost: rounds=4, opened=(8+2*1.625+4)*n, dealt=(12+2*(11.75+8)+16*24)*n
     """
     session = number.ring.session
     edge = (2 * SATURATION - 1) << (_SHORT_PRECISION - 1)

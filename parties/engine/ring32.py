@@ -5,6 +5,7 @@ and, but for exact ties, unbiased. A mask is as wide as the word that it hides, 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,16 +50,17 @@ def _narrow_locally(number: Fixed, scale: int) -> Shared:
 
 
 def narrow_matmul(left: Fixed, right: Fixed, precision: int) -> Fixed:
-    """Multiply matrices whose product is only for `settle`, to which it is then in the same range.
+    """Multiply matrices, and give the result in 32-bit words with that precision. It serves only for `narrowed`.
 
-    The dealer rounds its term as a party does, and so deals half as much. The result is in 32-bit words, unless its
-    scale leaves too few bits for those. With n elements in it:
+    The dealer rounds its term as a party does, and so deals half as much. If the product would have more than 32 bits
+    below that precision, the left factor is truncated by the excess. With n elements in the result:
 
     Cost: rounds=1, opened=8*(n_left+n_right), dealt=4*n
     """
     scale = sum(min(number.scale, number.precision) - number.exponent for number in (left, right))
-    if scale > 32 + precision:
-        return left.times(right, MATMUL)
+    if (excess := scale - 32 - precision) > 0:
+        left = replace(left, precision=min(left.scale, left.precision) - excess)
+        scale -= excess
     session = left.ring.session
     term = product_term(left.truncate_pending().ring, right.truncate_pending().ring, MATMUL)
     words = round_share(term, scale - precision, np.int32)

@@ -157,16 +157,27 @@ def _matmul(x: SecretTensor, other: Any, **options: float) -> tuple[SecretTensor
 
 @_rule_for(SecretTensor.dense_layer)
 def _dense_layer(
-    x: SecretTensor, weight: SecretTensor, bias: SecretTensor, gain: SecretTensor | None = None
+    x: SecretTensor,
+    weight: SecretTensor,
+    bias: SecretTensor,
+    *,
+    gain: SecretTensor | None = None,
+    after_relu: bool = False,
+    before_relu: bool = False,
 ) -> tuple[SecretTensor, Backward]:
     def backward(gradient: SecretTensor) -> tuple[SecretTensor | None, ...]:
         open_masked(gradient.number.truncate_pending().ring)  # Both products use it.
-        of_x = gradient @ weight if _needs_gradient(x) else None
+        if not _needs_gradient(x):
+            of_x = None
+        elif after_relu:
+            of_x = SecretTensor(approximate.relu_gradient(gradient.number, weight.number))
+        else:
+            of_x = gradient @ weight
         scaled = gradient if gain is None else gradient * gain
         of_weight = ring32.narrow_matmul(scaled.t().number, x.number, weight.number.precision)
         return of_x, SecretTensor(of_weight), gradient.sum(0)
 
-    return x.dense_layer(weight, bias), backward
+    return x.dense_layer(weight, bias, before_relu=before_relu), backward
 
 
 @_rule_for(SecretTensor.div)
@@ -195,8 +206,8 @@ def _approximate_relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
 
 
 @_rule_for(SecretTensor.approximate_tanh)
-def _approximate_tanh(x: SecretTensor) -> tuple[SecretTensor, Backward]:
-    values, backward = approximate_tanh.tanh(x.number)
+def _approximate_tanh(x: SecretTensor, narrow_gradient: bool = False) -> tuple[SecretTensor, Backward]:
+    values, backward = approximate_tanh.tanh(x.number, narrow_gradient)
     return SecretTensor(values), lambda gradient: SecretTensor(backward(gradient.number))
 
 

@@ -206,13 +206,24 @@ class SecretTensor(crypten.CrypTensor):
         return self._times(other, BATCHED_MATMUL if self.dim() == 3 else MATMUL, bound)
 
     def dense_layer(
-        self, weight: "SecretTensor", bias: "SecretTensor", gain: "SecretTensor | None" = None
+        self,
+        weight: "SecretTensor",
+        bias: "SecretTensor",
+        *,
+        gain: "SecretTensor | None" = None,
+        after_relu: bool = False,
+        before_relu: bool = False,
     ) -> "SecretTensor":
         """Apply a dense layer in a step of SGD. The weight's gradient is only for an approximate `settle`.
 
-        That gradient is also multiplied by any `gain`, which must be given by name.
+        That gradient is also multiplied by any `gain`. Next to an `approximate_relu`, what goes to it is in 32-bit
+        words: the result if the layer comes before it, and the input's gradient if it comes after.
         """
-        return self.matmul(weight.t()) + bias
+        if not before_relu:
+            return self.matmul(weight.t()) + bias
+        product = ring32.narrow_matmul(self.number, weight.t().number, approximate.PRECISION)
+        (offsets,) = ring32.narrowed([bias.number], approximate.PRECISION)
+        return SecretTensor(Fixed(product.ring + offsets, product.scale, weight.number.precision))
 
     def rowwise_dot(self, other: "SecretTensor", bound: float) -> "SecretTensor":
         """Compute the dot product of each row with the other's same row. `bound` is as for `mul`."""
@@ -378,9 +389,9 @@ class SecretTensor(crypten.CrypTensor):
         """Compute the hyperbolic tangent of each element."""
         return SecretTensor(functions.tanh(self.number))
 
-    def approximate_tanh(self) -> "SecretTensor":
-        """Compute the cheaper tanh of training steps, with the range and error of `engine.approximate_tanh`."""
-        return SecretTensor(approximate_tanh.tanh(self.number)[0])
+    def approximate_tanh(self, narrow_gradient: bool = False) -> "SecretTensor":
+        """Compute the cheaper tanh of training steps, with the ranges and error of `engine.approximate_tanh`."""
+        return SecretTensor(approximate_tanh.tanh(self.number, narrow_gradient)[0])
 
     def softmax(self, dim: int) -> "SecretTensor":
         """Turn logits into probabilities along `dim`."""

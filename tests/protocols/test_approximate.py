@@ -80,10 +80,50 @@ def test_relu_and_its_gradient(clusters, parties):
     np.testing.assert_allclose(slopes, gradient * (found > 0), atol=error, rtol=0)
 
 
+@pytest.mark.parametrize("factor", [1, 2.0**-12, 2.0**-15, 2.0**-40])
+def test_a_narrow_product_keeps_its_digits_at_any_learning_rate(clusters, parties, factor):
+    random = np.random.default_rng(0)
+    left, right = np.round(random.normal(size=(2, 64, 64)) * 2**20) / 2**20
+
+    def program():
+        product = ring32.narrow_matmul((secret(left) * factor).number, secret(right).number, 20)
+        SecretTensor.settle(steps := [SecretTensor(product)], approximately=True)
+        return steps[0]
+
+    errors = (clusters(parties).compute(program) - left @ right * factor) * 2**20
+    assert np.abs(errors).max() < (parties + 1) / 2 + 0.02
+    assert abs(errors.mean()) < 0.06
+
+
+def test_dense_layers_beside_a_relu_agree_with_torch(clusters, parties):
+    random = np.random.default_rng(0)
+    shapes = [(50, 6), (9, 6), (9,), (4, 9), (4,)]
+    values = [np.round(random.normal(size=shape) * 2**20) / 2**20 for shape in shapes]
+    values[0][:3] *= 1500  # Outliers, whose activations come near the end of the range.
+    gradient = np.round(random.normal(size=(50, 4)) * 2**20) / 2**20
+
+    def program():
+        with crypten.enable_grad():
+            weights = [secret(own, requires_grad=True) for own in values[1:]]
+            hidden = secret(values[0]).dense_layer(*weights[:2], before_relu=True).approximate_relu()
+            outputs = hidden.dense_layer(*weights[2:], after_relu=True)
+        outputs.backward(secret(gradient) * 2.0**-10)
+        SecretTensor.settle(steps := [weight.grad for weight in weights], approximately=True)
+        return outputs, *steps
+
+    inputs, *weights = (torch.tensor(own, requires_grad=True) for own in values)
+    expected = torch.nn.functional.linear(torch.nn.functional.linear(inputs, *weights[:2]).relu(), *weights[2:])
+    expected.backward(torch.tensor(gradient) * 2.0**-10)
+    outputs, *steps = clusters(parties).compute(program)
+    np.testing.assert_allclose(outputs, expected.detach(), atol=5 * parties * UNIT, rtol=0)
+    for step, weight in zip(steps, weights, strict=True):
+        np.testing.assert_allclose(step, weight.grad, atol=5 * parties * UNIT, rtol=0)
+
+
 def test_sigmoid(clusters, parties):
     repeated = np.repeat([-9, -3, 3, 7], 4000)
     values = np.concatenate(
-        [np.linspace(-20, 20, 4000), np.repeat([-2e6, 2e6, -9480, 9480, -15.5, 15.5], 50), repeated]
+        [np.linspace(-20, 20, 4000), np.repeat([-2e6, 2e6, -9480, 9480, -15.99, -15, 14.01, 15.99], 50), repeated]
     )
     weights = np.arange(len(values)) % 5 > 0
 

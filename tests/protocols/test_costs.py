@@ -288,6 +288,7 @@ def approximate_uses(session, n):
         yield use(activation, new(n))
         _, backward = activation(new(n))
         yield use(activation, call=partial(backward, new(n)), qualifier=BACKWARD)
+    yield use(approximate.relu_gradient, new(n // 8, 3), new(3, 8), n_gradient=3 * n // 8, n_weight=24)
     yield use(approximate.scaled, new(n), 0.3)
     yield use(approximate.sigmoid, new(n), new(n))
     yield use(approximate.softmax, new(n, 4), new(n, 1))
@@ -604,22 +605,22 @@ def arrays(*shape):
 # The job, and the rounds and kilobytes on all links of its mean step, rounded up, for two parties with 1,280 rows.
 # Newton's method makes few passes here, so its start and its standard errors are much of its mean step.
 STEPS = {
-    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 33, 8_239),
+    "784-128-128-10": (job("mlp", TEN, {"hidden": [128, 128]}, DESCENT, features=arrays(784)), 33, 7_977),
     "784-128-128-10 for seven epochs": (
         job("mlp", TEN, {"hidden": [128, 128]}, DESCENT | {"epochs": 7}, features=arrays(784)),
         31,
-        7_436,
+        7_174,
     ),
-    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 10, 73),
+    "logistic by descent": (job("logistic", training=DESCENT, features=arrays(108)), 9, 73),
     "linear by descent": (job("linear", training=DESCENT, features=arrays(108)), 8, 17),
     "cnn": (job("cnn", TEN, training=DESCENT | {"batch_size": 32}, features=arrays(14, 14)), 64, 14_743),
     "private on shares": (private(job("mlp", TEN, {"hidden": [32]}, SHARED, features=arrays(108))), 39, 2_235),
     "federated": (private(job("mlp", TEN, {"hidden": [32]}, DESCENT, features=arrays(108))), 1, 92),
     "linear": (job("linear", features=NUMBERS), 33, 36),
-    "logistic": (job("logistic", features=NUMBERS), 159, 1_891),
-    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 194, 9_044),
-    "cox": (job("cox", TIMES, features=NUMBERS), 504, 11_079),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 248, 15_702),
+    "logistic": (job("logistic", features=NUMBERS), 158, 1_891),
+    "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 193, 9_044),
+    "cox": (job("cox", TIMES, features=NUMBERS), 501, 11_082),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 246, 15_715),
 }
 
 

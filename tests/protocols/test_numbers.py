@@ -136,7 +136,7 @@ def ring_input(session, values):
 @pytest.mark.parametrize("parties", [2, 5])
 def test_truncation_and_comparison_at_the_edges_of_the_ring(clusters, parties):
     random = np.random.default_rng(parties)
-    widths, shifts = [4, 7, 20, 33, 44, 64], [1, 20, 32, 33, 62]
+    widths, shifts = [4, 7, 20, 24, 25, 33, 44, 64], [1, 20, 32, 33, 62]
 
     def edges(bits):
         top = (1 << bits) - 1

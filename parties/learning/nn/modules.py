@@ -24,12 +24,17 @@ class _Function(crypten.nn.Module):  # type: ignore[misc]
 
 
 class _SgdLinear(crypten.nn.Linear):  # type: ignore[misc]
-    """A dense layer whose weights' gradient is only for `optimisers.Sgd`, and is multiplied by any `gain`."""
+    """A dense layer whose weights' gradient is only for `optimisers.Sgd`. See `SecretTensor.dense_layer`."""
 
     gain: SecretTensor | None = None
+    after_relu = False
+    before_relu = False
 
     def forward(self, inputs: SecretTensor) -> SecretTensor:
-        return inputs.dense_layer(self.weight, self.bias, gain=self.gain)
+        if not crypten.CrypTensor.AUTOGRAD_ENABLED:  # Outside a step the activations are exact.
+            return inputs.dense_layer(self.weight, self.bias)
+        neighbours = {"after_relu": self.after_relu, "before_relu": self.before_relu}
+        return inputs.dense_layer(self.weight, self.bias, gain=self.gain, **neighbours)
 
 
 class Modules:
@@ -39,7 +44,7 @@ class Modules:
         self,
         net: Net,
         values: Outputs,
-        approximate_relu: bool = False,
+        is_approximate: bool = False,
         for_sgd: bool = False,
         first_gain: SecretTensor | None = None,
     ) -> None:
@@ -49,9 +54,15 @@ class Modules:
         self.parameters = Outputs()
         self._values = values
         self._net = net
-        self._approximate_relu = approximate_relu
+        self._is_approximate = is_approximate
         self._dropout_stream: Stream | None = None
-        self._chain = crypten.nn.Sequential(*map(self._module, net.layers))
+        modules = [self._module(layer) for layer in net.layers]
+        is_narrow_relu = [False, *(is_approximate and layer.op == "relu" for layer in net.layers), False]
+        for place, module in enumerate(modules):
+            if isinstance(module, _SgdLinear):
+                module.after_relu = is_narrow_relu[place]
+                module.before_relu = is_narrow_relu[place + 2]
+        self._chain = crypten.nn.Sequential(*modules)
         for module in self._chain.modules():
             module.encrypted = True
 
@@ -68,10 +79,10 @@ class Modules:
     def _module(self, layer: Layer) -> Any:
         """Make the module for a layer. A type without a rule of its own is an activation."""
         if layer.op == "tanh":
-            return _Function(lambda x: x.approximate_tanh() if self._dropout_stream else x.tanh())
+            return _Function(lambda x: x.approximate_tanh(self._is_approximate) if self._dropout_stream else x.tanh())
         if layer.op == "cap":
             return _Function(lambda x: x.clamp(-ACTIVATION_CAP, ACTIVATION_CAP))
-        if layer.op == "relu" and self._approximate_relu:
+        if layer.op == "relu" and self._is_approximate:
             return _Function(lambda x: x.approximate_relu() if self._dropout_stream else x.relu())
         return crypten.nn.ReLU() if layer.op == "relu" else crypten.nn.Sigmoid()
 
