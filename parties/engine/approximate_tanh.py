@@ -19,7 +19,7 @@ from parties.engine.fixed import Fixed
 from parties.engine.ring import Array, Ring
 from parties.engine.session import Session
 from parties.engine.shared import Shared
-from parties.engine.widening import lifted, times_narrow, widened
+from parties.engine.widening import lifted, times_narrow
 
 _MAX_ARGUMENT = 4
 _SERIES = series.Series(np.tanh, -_MAX_ARGUMENT, _MAX_ARGUMENT, period_bits=4, terms=6, odd=True)
@@ -35,11 +35,10 @@ _DEALT_HARMONIC_BITS = 15
 _BLOCK = 1 << 13
 
 
-def tanh(number: Fixed, narrow_gradient: bool = False) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
+def tanh(number: Fixed) -> tuple[Fixed, Callable[[Fixed], Fixed]]:
     """Compute the tanh, and return its backward function, which multiplies a gradient by the derivative.
 
-    That gradient may have at most 27 fractional bits. With f of them, a `narrow_gradient` must be below 2^(30 - f)
-    without its exponent. It comes back rounded and with its opening, which is cheaper than truncating it later.
+    That gradient may have at most 27 fractional bits.
 
     Cost: rounds=5, opened=12.25*n, dealt=85.5*n
     Cost of the backward function: rounds=1, opened=8*n, dealt=32*n
@@ -66,13 +65,8 @@ def tanh(number: Fixed, narrow_gradient: bool = False) -> tuple[Fixed, Callable[
 
     def backward(gradient: Fixed) -> Fixed:
         open_masked(gradient.truncate_pending().ring)
-        product = times_narrow(derivatives, gradient.ring.rearrange(flatten))
-        scale = gradient.scale + _RESULT_BITS
-        if narrow_gradient:
-            rounded = min(scale, gradient.precision)
-            (product,) = widened(*ring32.narrowed([Fixed(product, scale, rounded)], rounded))
-            scale = rounded
-        return Fixed(product.rearrange(unflatten), scale, gradient.precision, gradient.exponent)
+        product = times_narrow(derivatives, gradient.ring.rearrange(flatten)).rearrange(unflatten)
+        return Fixed(product, gradient.scale + _RESULT_BITS, gradient.precision, gradient.exponent)
 
     return Fixed(lifted(values).rearrange(unflatten), _RESULT_BITS, max(_RESULT_BITS, number.precision)), backward
 

@@ -25,7 +25,11 @@ from mpc_service.contract.models.cards import LEAST_GAP, LOG_CODE_SCALE, Card, e
 from mpc_service.contract.models.scaling import raw_scaling
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import parse_job
+from parties.engine.arithmetic import truncate
+from parties.engine.shared import Shared
+from parties.learning.trees.gains import count_overflows
 from parties.learning.trees.rows import TrainingRows
+from parties.node.checkpoints import Checkpoints
 
 CLASSES = {"column": "y", "type": "category"}
 FEATURES = {name: {"type": "number"} for name in "abc"} | {"ward": {"type": "category", "values": ["x", "y"]}}
@@ -114,6 +118,52 @@ def test_runs_of_rows_give_the_same_trees_at_any_worker_and_cost_what_is_quoted(
     inputs = table[["a", "b", "c"]].assign(ward=table.ward == "y")
     expected = boosted(BINARY, settings).fit(inputs, table.y).predict_proba(inputs)
     np.testing.assert_allclose(run_onnx(onnx, table)["probabilities"], expected, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("split", ["rows", "columns"])
+def test_workers_resume_from_a_checkpoint_and_grow_the_same_trees(clusters, split):
+    """The checkpoint has each row's score, so linked rows must come in the same order again."""
+    table, settings = loans(BINARY), {"trees": 3, "depth": 3, "bins": 13, "learning_rate": 0.5}
+    spec, tables = job("trees", BINARY, settings, features=FEATURES), deal(table, 1, 1)
+    if split == "columns":
+        spec["data"] |= {"split": "columns", "id": "id"}
+        tables = [table[["id", "a", "b"]], table[["id", "c", "ward", "y"]]]
+    save = Checkpoints.save
+
+    def fail_after_first_tree(checkpoints, step, shares):
+        save(checkpoints, step, shares)
+        if step == 1:
+            raise OSError
+
+    def sabotage(_):
+        mock.patch("parties.node.worker.CHECKPOINT_ROUNDS", 1).start()
+        mock.patch.object(Checkpoints, "save", fail_after_first_tree).start()
+
+    with in_short_runs(clusters(2, "dealer", None, workers=(3,))) as cluster:
+        plan = cluster.plan(spec, tables)
+        cluster.on_nodes(sabotage)
+        assert cluster.attempt(plan)[0].failure.may_pass
+        _, onnx = cluster.run(plan)
+    assert [outcome.usage.first_step for outcome in cluster.outcomes] == [1, 1, 1]
+    inputs = table[["a", "b", "c"]].assign(ward=table.ward == "y")
+    expected = boosted(BINARY, settings).fit(inputs, table.y).predict_proba(inputs)
+    np.testing.assert_allclose(run_onnx(onnx, table)["probabilities"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", [19, 22, 25, 28])
+def test_a_gain_that_has_wrapped_counts_as_an_overflow(clusters, precision):
+    """Those precisions are of tables from a million rows down to eight."""
+    limit = 2.0 ** min(62 - 2 * precision, 22)
+    gains = np.array([0, 1e-3, 0.95 * limit, 1.05 * limit, *np.array([1.1, 1.5, 2, 2.5, 3, 3.9]) * 2**22])
+    words = np.array([int(gain * 2**40) for gain in gains], np.uint64).view(np.int64)
+
+    def program(session):
+        squares = Shared.public(session, np.repeat(words[:, None], 200, 1))
+        (numerators,) = truncate((squares, 40 - precision))
+        return np.array(count_overflows(numerators, precision).share)
+
+    assert sum(clusters(2).in_session(program)[:-1]).tolist() == [0] * 3 + [200] * 7
 
 
 class WithLeastHessian(HalfBinomialLoss):

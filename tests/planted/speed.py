@@ -15,6 +15,13 @@ FAULTS = [
         "Training diverged",
     ),
     Fault(
+        "speed: a gain that has wrapped below zero goes unnoticed",
+        "parties/learning/trees/gains.py",
+        "is_negative.value() + is_too_large.value()",
+        "is_too_large.value()",
+        f"{_TREES}::test_a_gain_that_has_wrapped_counts_as_an_overflow[19]",
+    ),
+    Fault(
         "speed: gains that overflow go unnoticed",
         "parties/learning/trees/splitting.py",
         " + from_words(splits.overflows, 0).sum()",

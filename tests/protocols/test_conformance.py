@@ -282,20 +282,18 @@ def test_a_missing_operation_is_refused_by_name(clusters, name, use):
 
 
 @pytest.mark.parametrize("parties", slow_except([2, 3, 8], 2, 3))
-@pytest.mark.parametrize("narrow_gradient", [False, True])
-def test_the_rough_tanh_of_training_and_its_gradient(clusters, parties, narrow_gradient):
-    steep = 1000 if narrow_gradient else 1_000_000
+def test_the_rough_tanh_of_training_and_its_gradient(clusters, parties):
     values = np.append(np.linspace(-6, 6, 20_000), [-3999, 3999, -1e6, 1e6])
 
     def program():
         with crypten.enable_grad():
-            found = ((inputs := secret(values, requires_grad=True)) * secret(1)).approximate_tanh(narrow_gradient)
-        found.backward(secret(np.full(len(values), steep)))
+            found = ((inputs := secret(values, requires_grad=True)) * secret(1)).approximate_tanh()
+        found.backward(secret(np.full(len(values), 3)))
         return found, inputs.grad
 
     found, gradient = clusters(parties).compute(program)
     np.testing.assert_allclose(found[:-2], np.tanh(values[:-2]), atol=0.003)
-    np.testing.assert_allclose(gradient[:-2] / steep, 1 - np.tanh(values[:-2]) ** 2, atol=0.007)
+    np.testing.assert_allclose(gradient[:-2], 3 - 3 * np.tanh(values[:-2]) ** 2, atol=3 * 0.007)
     assert np.abs(found).max() < 1.003
 
 

@@ -620,7 +620,7 @@ STEPS = {
     "logistic": (job("logistic", features=NUMBERS), 158, 1_891),
     "poisson": (job("poisson", {"column": "t", "type": "number", "range": [0, 255]}, features=NUMBERS), 193, 9_044),
     "cox": (job("cox", TIMES, features=NUMBERS), 501, 11_082),
-    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 246, 15_715),
+    "trees": (job("trees", model={"trees": 3}, features=NUMBERS), 246, 15_840),
 }
 
 

@@ -20,6 +20,7 @@ from parties.engine.arithmetic import multiply, open_masked, truncate
 from parties.engine.bilinear import ELEMENTWISE
 from parties.engine.fixed import LIMIT_BITS
 from parties.engine.ring import Ring
+from parties.engine.ring32 import leading_bits
 from parties.engine.shared import Shared
 from parties.learning.trees.candidates import Candidates
 from parties.learning.trees.terms import PRECISION
@@ -29,6 +30,7 @@ LEAST_BITS = 19  # Each denominator has 2 to minus this added, which keeps it po
 LEAST_ORDER = -15  # A Hessian below 2 to this is less than one row's, so the node is empty.
 _MOST_SHIFT = 32  # s q is at least 2 to minus this.
 _INVERSE_PRECISION = LIMIT_BITS - 1
+_COMPARED_BITS = 6  # Of the largest numerator that is in range.
 
 
 class Scales(NamedTuple):
@@ -92,3 +94,17 @@ def gain_ratios(candidates: Candidates, sums: Shared, scales: Scales, precision:
     )
     open_masked(numerators, denominators)
     return numerators, denominators
+
+
+def count_overflows(numerators: Shared, precision: int) -> Shared:
+    """Count each node's numerators that are about too large to be held, or to be multiplied by a denominator.
+
+    A numerator is a square, so one that is negative has wrapped. One of four times LIMIT can wrap back into range.
+    """
+    dropped = min(62 - precision, LIMIT_BITS + precision) - _COMPARED_BITS
+    word_bits = 66 - (2 * PRECISION - precision)  # With its sign, what the truncation of any square leaves.
+    leading = leading_bits(numerators, dropped, np.int32)
+    is_below = comparison.below(leading, np.array([0, 1 << _COMPARED_BITS]), word_bits - dropped + 1)
+    is_negative = is_below.rearrange(operator.itemgetter(0))
+    is_too_large = ~is_below.rearrange(operator.itemgetter(1))
+    return (is_negative.value() + is_too_large.value()).linear(lambda share: share.sum(1))

@@ -13,19 +13,16 @@ from parties.engine.arithmetic import multiply, open_masked
 from parties.engine.bilinear import ROWWISE
 from parties.engine.comparison import Bit
 from parties.engine.concurrency import together
-from parties.engine.fixed import LIMIT_BITS
 from parties.engine.ring import encode
-from parties.engine.ring32 import leading_bits
 from parties.engine.shared import Shared, concatenate
 from parties.engine.tournament import largest_ratio
 from parties.learning.linear_algebra import PRECISION as FULL_PRECISION
 from parties.learning.trees.bins import NEVER, Bins
 from parties.learning.trees.candidates import Candidates
-from parties.learning.trees.gains import LEAST_BITS, UNIT_PRECISION, Scales, gain_ratios, node_scales
+from parties.learning.trees.gains import LEAST_BITS, UNIT_PRECISION, Scales, count_overflows, gain_ratios, node_scales
 from parties.learning.trees.terms import PRECISION
 from parties.tensor import SecretTensor, each_positive, from_words
 
-_COMPARED_BITS = 6
 _MINIMUM_GAIN = 2.0**-12  # Rounding alone can give a split less than this.
 
 
@@ -99,7 +96,7 @@ class Splitter:
         fields = [entered, concatenate([one, denominators], 1)]
         fields += [right.rearrange(operator.itemgetter(kind)) for kind in range(3)]
         (flags, winners), overflows = together(
-            session, lambda: largest_ratio(fields), lambda: self._overflows(numerators)
+            session, lambda: largest_ratio(fields), lambda: count_overflows(numerators, self._precision)
         )
         flags = flags.rearrange(lambda ring: ring[:, 1:])  # The first item of each node stood for not splitting.
 
@@ -154,13 +151,6 @@ class Splitter:
         sides = concatenate([right, totals.rearrange(lambda ring: ring[2:]) - right], 0)
         width = max(self._size, self._minimum_rows).bit_length() + 1
         return ~comparison.below(sides, np.array([self._minimum_rows]), width).rearrange(operator.itemgetter(0))
-
-    def _overflows(self, numerators: Shared) -> Shared:
-        """Count each node's numerators that are about too large to be held, or to be multiplied by a denominator."""
-        limit_bits = min(62 - self._precision, LIMIT_BITS + self._precision)
-        leading = leading_bits(numerators, limit_bits - _COMPARED_BITS, np.int32)
-        is_in_range = comparison.below(leading, np.array([1 << _COMPARED_BITS]), 16)
-        return (~is_in_range).value().linear(lambda share: share[0].sum(1))
 
     def _penalty(self, times: int) -> np.ndarray:
         """Give the three sums of no rows, with the L2 penalty that many times in the Hessian."""
