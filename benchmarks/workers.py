@@ -60,6 +60,14 @@ def statistics(folder, scale):
     return files, lambda consortium: finished(consortium, job)
 
 
+def trees(folder, scale):
+    """With this many bins the rows come to eight runs, each of which a worker keeps."""
+    files, features = numbers(folder, int(104_000 * scale), columns=20)
+    model = {"kind": "trees", "trees": 3, "depth": 3, "bins": 128}
+    job = {"data": {"holdout": 0, "features": features, "label": BINARY}, "model": model}
+    return files, lambda consortium: finished(consortium, job)
+
+
 def prediction(folder, scale):
     """The network is trained in the clear, which is quick, and then applied on shares."""
     files, features = numbers(folder, int(60_000 * scale))
@@ -92,7 +100,7 @@ def embedding(folder, scale):
     return files, lambda consortium: finished(consortium, job)
 
 
-CASES = {case.__name__: case for case in (regression, statistics, prediction, gradients, embedding)}
+CASES = {case.__name__: case for case in (regression, statistics, trees, prediction, gradients, embedding)}
 
 
 def measure(files, run, workers):
