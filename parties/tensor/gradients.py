@@ -206,8 +206,8 @@ def _approximate_relu(x: SecretTensor) -> tuple[SecretTensor, Backward]:
 
 
 @_rule_for(SecretTensor.approximate_tanh)
-def _approximate_tanh(x: SecretTensor, narrow_gradient: bool = False) -> tuple[SecretTensor, Backward]:
-    values, backward = approximate_tanh.tanh(x.number, narrow_gradient)
+def _approximate_tanh(x: SecretTensor) -> tuple[SecretTensor, Backward]:
+    values, backward = approximate_tanh.tanh(x.number)
     return SecretTensor(values), lambda gradient: SecretTensor(backward(gradient.number))
 
 

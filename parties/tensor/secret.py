@@ -389,9 +389,9 @@ class SecretTensor(crypten.CrypTensor):
         """Compute the hyperbolic tangent of each element."""
         return SecretTensor(functions.tanh(self.number))
 
-    def approximate_tanh(self, narrow_gradient: bool = False) -> "SecretTensor":
-        """Compute the cheaper tanh of training steps, with the ranges and error of `engine.approximate_tanh`."""
-        return SecretTensor(approximate_tanh.tanh(self.number, narrow_gradient)[0])
+    def approximate_tanh(self) -> "SecretTensor":
+        """Compute the cheaper tanh of training steps, with the range and error of `engine.approximate_tanh`."""
+        return SecretTensor(approximate_tanh.tanh(self.number)[0])
 
     def softmax(self, dim: int) -> "SecretTensor":
         """Turn logits into probabilities along `dim`."""

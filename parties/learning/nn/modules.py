@@ -30,8 +30,12 @@ class _SgdLinear(crypten.nn.Linear):  # type: ignore[misc]
     after_relu = False
     before_relu = False
 
+    def __init__(self, inputs: int, units: int, is_in_step: Callable[[], bool]) -> None:
+        super().__init__(inputs, units)
+        self._is_in_step = is_in_step
+
     def forward(self, inputs: SecretTensor) -> SecretTensor:
-        if not crypten.CrypTensor.AUTOGRAD_ENABLED:  # Outside a step the activations are exact.
+        if not self._is_in_step():  # The activations are then exact.
             return inputs.dense_layer(self.weight, self.bias)
         neighbours = {"after_relu": self.after_relu, "before_relu": self.before_relu}
         return inputs.dense_layer(self.weight, self.bias, gain=self.gain, **neighbours)
@@ -79,7 +83,7 @@ class Modules:
     def _module(self, layer: Layer) -> Any:
         """Make the module for a layer. A type without a rule of its own is an activation."""
         if layer.op == "tanh":
-            return _Function(lambda x: x.approximate_tanh(self._is_approximate) if self._dropout_stream else x.tanh())
+            return _Function(lambda x: x.approximate_tanh() if self._dropout_stream else x.tanh())
         if layer.op == "cap":
             return _Function(lambda x: x.clamp(-ACTIVATION_CAP, ACTIVATION_CAP))
         if layer.op == "relu" and self._is_approximate:
@@ -104,7 +108,7 @@ class Modules:
         number = len(self.parameters) // 2  # Each earlier layer with weights has added a weight and a bias.
         inputs = self._net.weights[number][1]
         if isinstance(layer, Dense) and self._for_sgd:
-            module = _SgdLinear(inputs, layer.units)
+            module = _SgdLinear(inputs, layer.units, lambda: bool(self._dropout_stream))
             module.gain = None if number else self._first_gain
         elif isinstance(layer, Dense):
             module = crypten.nn.Linear(inputs, layer.units)
