@@ -21,6 +21,8 @@ from parties.learning.disclosure.metrics import protected_metrics
 from parties.learning.evaluation.metrics import evaluate
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.local.networks import starting_weights
+from parties.learning.nn.optimisers import Adam
+from parties.learning.progress import JobProgress
 from parties.learning.table.arrays import leaves_scale_to_model
 
 CLASSES = {"column": "y", "type": "category"}
@@ -156,6 +158,36 @@ def test_a_learning_rate_of_1000_is_an_error(clusters, kind, label):
         clusters(2).train(
             job(kind, label, training={"epochs": 2, "batch_size": 64, "learning_rate": 1000}), deal(table, 1, 1)
         )
+
+
+def test_adam_follows_torch_after_an_outliers_gradient(clusters):
+    """Each weight gets one large gradient among ordinary ones. The largest have squares that the ring cannot hold."""
+    spikes = np.geomspace(1, 60_000, 40)
+    gradients = np.random.default_rng(0).normal(1, 0.5, (6, 2 * len(spikes)))
+    gradients[1] = [*spikes, *-spikes]
+
+    def program():
+        weights = secret(np.zeros(gradients.shape[1]))
+        adam = Adam({"weight:0": weights}, JobProgress(), decay=0, momentum=0.9)
+        for count, gradient in enumerate(gradients):
+            weights.grad = secret(gradient * adam.loss_scale(0.1))
+            adam.step(count, 0.1)
+        return weights
+
+    expected = torch.zeros(gradients.shape[1], dtype=torch.float64, requires_grad=True)
+    optimiser = torch.optim.Adam([expected], 0.1, eps=4e-6)
+    for gradient in gradients:
+        expected.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_value_([expected], 30)
+        optimiser.step()
+    # Adam's divisor is rounded to 16 bits, which is up to 3% of a step of 0.1 at the largest gradient.
+    np.testing.assert_allclose(clusters(2).compute(program), expected.detach(), atol=6e-3)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "logistic"])
+def test_a_plan_announces_that_adam_clips(clusters, kind):
+    plan = clusters(2).plan(job(kind, training={"optimizer": "adam"}), deal(moons(300), 1, 1))
+    assert any("clips each weight's gradient at 30" in note for note in plan.notes)
 
 
 def test_a_model_that_learnt_nothing_says_so(clusters):

@@ -333,6 +333,13 @@ FAULTS = [
         _FALSE_REFUSAL,
     ),
     Fault(
+        "numbers: Adam squares a gradient of any size",
+        "parties/learning/nn/optimisers.py",
+        ".clamp(-largest, largest)",
+        "",
+        "models/test_networks.py::test_adam_follows_torch_after_an_outliers_gradient",
+    ),
+    Fault(
         "numbers: a separated coefficient takes the step that follows the rounding",
         "parties/learning/glm/newton.py",
         "step - step * verdicts.is_aimless() if is_deep else step",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # Importing onnx would double every command's start.
     from mpc_service.contract.models.onnx.export import ModelGraph
 
 ADAM_RATE = 0.003
+ADAM_LARGEST_GRADIENT = 30  # On shares, of any one weight. The square of a larger one would overflow.
 _TARGET_STEPS = 1000  # What the default number of epochs aims for.
 _MOST_DEFAULT_EPOCHS = 40
 
@@ -52,15 +53,20 @@ class LayeredKind(TableKind):
         # A squared error's curvature grows with the width of the layers, and nothing saturates to damp a large step.
         rate = 0.1 if design.classes else min(0.03, 0.5 / design.inputs, 1.5 / max(net.widths[1:]))
         momentum = given.momentum
+        notes = []
         if given.optimizer == "adam":
             rate = ADAM_RATE
+            notes.append(
+                f"Adam clips each weight's gradient at {ADAM_LARGEST_GRADIENT} on standardised columns, so a far "
+                "outlier can count for less than it would in the clear."
+            )
         elif momentum is None and net.convolves:
             momentum = 0.9
             rate *= 0.5
         elif momentum:
             rate *= min(1, 2 * (1 - momentum))
         defaults = {"epochs": epochs, "batch_size": batch_size, "learning_rate": rate, "momentum": momentum}
-        return Training.model_validate(defaults | given.model_dump(exclude_none=True)), []
+        return Training.model_validate(defaults | given.model_dump(exclude_none=True)), notes
 
     def shape(self, card: Card) -> ModelShape:
         """Lay out each layer's weights and biases."""

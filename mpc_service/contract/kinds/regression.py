@@ -150,8 +150,9 @@ class Regression(LayeredKind):
         reason = self._reason_for_descent(job, rows)
         if not reason:
             return self.newton_training(job.training.mode), []
-        training, _ = super().default_training(job, rows, net)
-        return training, [f"Fitted by gradient descent, approximately and without standard errors, because {reason}."]
+        training, notes = super().default_training(job, rows, net)
+        method = f"Fitted by gradient descent, approximately and without standard errors, because {reason}."
+        return training, [method, *notes]
 
     def _reason_for_descent(self, job: ResolvedJob, rows: int) -> str | None:
         settings = required(job.model)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from mpc_service.contract.kinds.layered import ADAM_LARGEST_GRADIENT
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.local.networks import ADAM_DECAYS
 from parties.learning.progress import JobProgress
@@ -83,7 +84,9 @@ class Adam:
                 parts.append(parameter.grad + parameter * (self._decay * _ADAM_LOSS_SCALE))
             else:
                 parts.append(parameter.grad)
-        gradient = SecretTensor.cat([part.reshape(-1) for part in parts]).masked()
+        # A square that overflowed would stay in the second moment, and could stop its weight from ever moving again.
+        largest = ADAM_LARGEST_GRADIENT * _ADAM_LOSS_SCALE
+        gradient = SecretTensor.cat([part.reshape(-1) for part in parts]).clamp(-largest, largest).masked()
         # Each mean is kept free of its bias. Decimal's powers are the same on every machine.
         first, second = (float((1 - Decimal(decay)) / (1 - Decimal(decay) ** (count + 1))) for decay in self._decays)
         self._mean.copy_((self._mean + times_known_to_parties(gradient - self._mean, first, 20)).at(20))
