@@ -62,6 +62,7 @@ def test_an_outlier_below_a_flags_two_values_is_not_taken_for_separation(cluster
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(25 * TABLES)
 def test_few_awkward_tables_are_refused_and_none_is_silently_off(clusters):
     outcomes = Counter(outcome_of(clusters(3), seed) for seed in range(TABLES))
     print(dict(outcomes))
