@@ -19,16 +19,26 @@ _PINGS = 5
 
 def ping(identity: Identity, member: Member, through: str | None = None, seconds: float = 5) -> Pong:
     """Check that a member answers. If it does not, raise an error that gives the cause and the fix."""
-    with channels.dial(identity, member, through) as channel:
-        try:
+
+    def call() -> Pong:
+        with channels.dial(identity, member, through) as channel:
             return ProbeStub(channel).Ping(PingRequest(), timeout=seconds)
+
+    try:
+        try:
+            return call()
         except grpc.RpcError as error:
-            why = (
-                certificate_fault(identity.member)
-                or certificate_fault(member)
-                or connection_fault(identity.member, member, through, seconds)
-            )
-            raise PeerLostError(member.name, f"cannot be reached from {identity.member.name}: {why}") from error
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise
+        # A worker that leaves its node's port resets the calls that it has not yet taken. The node takes the next.
+        return call()
+    except grpc.RpcError as error:
+        why = (
+            certificate_fault(identity.member)
+            or certificate_fault(member)
+            or connection_fault(identity.member, member, through, seconds)
+        )
+        raise PeerLostError(member.name, f"cannot be reached from {identity.member.name}: {why}") from error
 
 
 def measure(identity: Identity, member: Member, through: str | None = None) -> Link:

@@ -78,6 +78,16 @@ def test_attempts_share_the_port_and_probes_are_answered_meanwhile(homes, stack)
             assert part.result() == (payloads[attempt] if rank < 2 else None)
 
 
+def test_a_probe_that_is_hung_up_on_calls_again(homes, stack):
+    present(stack, homes[1])
+    outcomes = [ConnectionResetError, mock.DEFAULT]
+    with mock.patch.object(
+        switchboard, "_peek_at_hello", wraps=switchboard._peek_at_hello, side_effect=outcomes
+    ) as peek:
+        ping(homes[0].identity(), homes[1].card())
+    assert peek.call_count == 2
+
+
 def test_an_attempt_that_starts_alone_is_reached_without_the_switchboard_and_then_leaves_the_port(homes, stack):
     join = mock.Mock()
     for home in homes:
