@@ -8,10 +8,10 @@ import grpc
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Member
 from mpc_service.contract.wire import channels
+from mpc_service.contract.wire.diagnosis import connection_fault
 from mpc_service.contract.wire.links import Link
 from mpc_service.contract.wire.stubs.probe_pb2 import PingRequest, Pong
 from mpc_service.contract.wire.stubs.probe_pb2_grpc import ProbeStub
-from parties.transport.diagnosis import connection_fault
 from parties.transport.errors import PeerLostError
 
 _PINGS = 5

@@ -496,7 +496,7 @@ FAULTS = [
     ),
     Fault(
         "proxy: an error quotes the URL with its password",
-        "parties/transport/diagnosis.py",
+        "mpc_service/contract/wire/diagnosis.py",
         "the proxy {proxy.address} {what}",
         "the proxy {proxy.secret_url} {what}",
         "unit/test_proxy.py::test_a_fault_of_the_proxy_is_named",
