@@ -9,6 +9,7 @@ from mpc_service.cli.options import Fingerprint
 from mpc_service.client.finished_study import ANALYSES_FOLDER, is_study_result, verify_study
 from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.summary import MADE_UP
 
 app = typer.Typer()
@@ -25,12 +26,20 @@ def verify(result: Annotated[Path, typer.Argument(help="A result.json.")], finge
     else:
         verified = [receipts.verify(content, fingerprint)]
         lines = [_line(verified[0].plan.id, verified[0], result.parent)]
+    for attested in dict.fromkeys(_attested(own.plan) for own in verified if own.plan.attestation):
+        lines.append(attested)
     print(*lines, sep="\n")
     if any(MADE_UP in own.plan.notes for own in verified):
         print(MADE_UP)
     if fingerprint is None:
         found = " and then ".join(dict.fromkeys(own.receipts.roster.fingerprint for own in verified))
         print(f"That holds if your roster has the fingerprint {found}. --fingerprint checks it.")
+
+
+def _attested(plan: Plan) -> str:
+    """Say what the dealer has proved. This comes from the signed plan, and so no front end can leave it out."""
+    claims = [f"    {line}" for line in required(plan.attestation).described()]
+    return "\n".join(["The dealer's evidence was valid when the job began, and shows:", *claims])
 
 
 def _study_lines(analyses: dict[str, receipts.Verified], folder: Path) -> list[str]:

@@ -20,7 +20,8 @@ def back_up(home: Home, archive: Path) -> None:
 
     This is safe while the member runs: files are only ever replaced whole, and SQLite copies its own.
     """
-    home.card()  # Raises if this is no member's folder.
+    if home.identity().member.attestation:
+        raise InputError("An attested dealer has no backup, since its key must not leave. It makes a new one at boot.")
     if archive.resolve().is_relative_to(home.path.resolve()) or archive.exists():
         raise InputError(f"{archive} exists or lies in the member's folder. Name a new file elsewhere.")
     archive.touch(0o600)

@@ -97,16 +97,21 @@ def describe(roster: Roster, before: Roster | None = None) -> str:
     for member in roster.members:
         mark = _CHANGE_MARKS[classify_card(member, before)] if before else ""
         reached = "input only" if member.input_only else member.address or "through the relay"
-        lines.append(
-            f"{member.name:{width}}  {member.role:8}  key {member.public_key[2:18]}  until "
-            f"{member.parsed.not_valid_after_utc:%Y-%m-%d}  {reached}{mark}"
-        )
+        lines.append(f"{member.name:{width}}  {member.role:8}  {_known_by(member)}  {reached}{mark}")
+        if member.attestation:
+            lines += [f"    {line}" for line in member.attestation.described()]
     if before:
         lines += [f"{old.name} (REMOVED)" for old in before.members if not roster.find(old.name)]
     lines += _default_dealer(roster, before)
     lines += _shared_addresses(roster)
     lines.append(f"Fingerprint: {roster.fingerprint}")
     return "\n".join(lines)
+
+
+def _known_by(member: Member) -> str:
+    if member.attestation:
+        return "attested"
+    return f"key {member.public_key[2:18]}  until {member.parsed.not_valid_after_utc:%Y-%m-%d}"
 
 
 def _save(path: Path, roster: Roster) -> str:

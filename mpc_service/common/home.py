@@ -39,7 +39,7 @@ class Home:
         """Read this member's private key, with the card that the others know it by."""
         card = self.card()
         listed = self.roster().find(card.name) if self.has_roster() else None
-        if listed and listed.public_key == card.public_key:
+        if listed and listed.certificate and listed.public_key == card.public_key:
             card = listed
         return Identity(card, (self.path / "key.pem").read_bytes())
 
@@ -48,10 +48,13 @@ class Home:
         return (self.path / "roster.json").exists()
 
     def roster(self) -> Roster:
-        """Read the roster that this member has accepted."""
+        """Read the roster that this member has accepted. An attested dealer finds its own certificate in it."""
         if not self.has_roster():
             raise InputError(f"{self.card().name} has accepted no roster yet. Run `roster accept`.")
-        return read_document(self.path / "roster.json", Roster)
+        roster = read_document(self.path / "roster.json", Roster)
+        if roster.attested_dealer and roster.attested_dealer.name == self.card().name:
+            return roster.trusting(self.card().certificate)
+        return roster
 
     def save_identity(self, identity: Identity) -> None:
         """Store this member's private key and card, and export its certificate."""

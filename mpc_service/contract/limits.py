@@ -81,6 +81,7 @@ INVITATIONS = 10_000  # The invitations that one request makes.
 
 # A node.
 JOBS_AT_ONCE = 64  # The most that its `--jobs` may be.
+DEFAULT_JOBS = 2  # One place is kept for short jobs, so this lets a count run beside one training.
 
 # Scoring endpoints.
 ENDPOINTS = 16  # Those that a node has open at once. Each has a process at every node that answers.

@@ -4,6 +4,9 @@ Each owner in the core and each holder signs the hash of the plan, and a hash of
 shares of the outputs. An owner that only gives input signs the plan's hash with that of its input. The result carries
 the shares, so anyone can compute its figures again, and need not trust the member who assembled it. That member's
 own signature, the seal, covers every character that carries meaning, the text and the cost included.
+
+Under an attested dealer, each signer also names the dealer's certificate and the evidence that it accepted for it.
+One signer's evidence shows what holds that key, so the result carries no more. The others' is in their logs.
 """
 
 import base64
@@ -13,6 +16,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mpc_service.contract.attestation.evidence import DEALER_KEY, Attestation
+from mpc_service.contract.attestation.requirement import AttestationError
 from mpc_service.contract.errors import ServiceError
 from mpc_service.contract.job.parsing import refuse_repeated_keys
 from mpc_service.contract.members.entries import Entry
@@ -20,10 +25,9 @@ from mpc_service.contract.members.identity import Membership
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.members.signing import is_signed, sha256, sign
 from mpc_service.contract.plan.plan import Plan
-from mpc_service.contract.plan.trust import trust_of
-from mpc_service.contract.privacy.guarantee import guarantee_of
+from mpc_service.contract.plan.roles import attestation_of
 from mpc_service.contract.results.result import Cost, Receipts, Result
-from mpc_service.contract.tasks.assembly import assemble
+from mpc_service.contract.tasks.assembly import assemble, empty_result
 from mpc_service.contract.validation.plans import parse_plan
 
 _TOLERANCE = 1e-9  # Machines differ in the last digits of logarithms and p-values.
@@ -58,7 +62,12 @@ def result_hash(commitments: Sequence[bytes]) -> str:
 
 
 def seal(
-    membership: Membership, plan: Plan, shares: Sequence[bytes], entries: list[Entry], cost: Cost | None
+    membership: Membership,
+    plan: Plan,
+    shares: Sequence[bytes],
+    entries: list[Entry],
+    cost: Cost | None,
+    attestation: Attestation | None = None,
 ) -> tuple[Result, bytes]:
     """Assemble a result from the holders' shares and the signers' receipts, sign it, and return it with its model.
 
@@ -73,11 +82,13 @@ def seal(
         roster=membership.roster(),
         entries=entries,
         shares=[base64.b64encode(share).decode() for share in shares],
+        attestation=attestation,
         sealed_by=identity.member.name,
     )
     result.receipts = receipts
     try:
         _check_entries(plan, receipts, shares)
+        _check_attestation(plan, receipts)
     except VerificationError:
         raise ServiceError(
             "The parties' receipts do not fit their shares or this roster. Compare the rosters."
@@ -105,6 +116,7 @@ def verify(content: bytes, fingerprint: str | None = None) -> Verified:
     if not is_signed(_key_of(receipts.roster, receipts.sealed_by), "result", document, receipts.seal):
         raise VerificationError(f"it was changed after {receipts.sealed_by} sealed it")
     _check_entries(plan, receipts, shares)
+    _check_attestation(plan, receipts)
     result, onnx = _reconstruct_result(plan, shares)
     stated = _figures(document)
     expected = _figures(json.loads(result.model_dump_json()))
@@ -128,8 +140,8 @@ def _reconstruct_result(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, by
     if shares or not plan.job.to_parties:
         return assemble(plan, shares)
     notice = f"The result went to {', '.join(plan.job.to_parties)} alone, and is in results/{plan.id} on the node."
-    result = Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), trust=trust_of(plan))
-    result.warnings = [*plan.notes, notice]
+    result = empty_result(plan)
+    result.warnings.append(notice)
     return result, b""
 
 
@@ -156,10 +168,37 @@ def _check_entries(plan: Plan, receipts: Receipts, shares: Sequence[bytes]) -> N
         raise VerificationError("its shares are not those that the parties signed")
 
 
+def _check_attestation(plan: Plan, receipts: Receipts) -> None:
+    """Check the dealer's evidence again, at the time at which its verifier did, and that all used the key in it."""
+    if plan.attestation != attestation_of(plan.topology.dealer, receipts.roster):
+        raise VerificationError("its plan and its roster ask for different attestations of the dealer")
+    attestation = receipts.attestation
+    if not plan.attestation:
+        if attestation:
+            raise VerificationError("it has evidence, though its dealer is not attested")
+        return
+    if not attestation:
+        raise VerificationError("it lacks the dealer's evidence")
+    details = {entry.node: entry.details for entry in receipts.entries}
+    named = attestation.receipt_details
+    if not named.items() <= details.get(attestation.verifier, {}).items():
+        raise VerificationError("its evidence is not that which a party signed for")
+    if any(own.get(DEALER_KEY) != named[DEALER_KEY] for own in details.values()):
+        raise VerificationError("the parties used different dealers")
+    evidence = attestation.evidence
+    expected = evidence.binding.model_copy(
+        update={"roster": receipts.roster.fingerprint, "plan": sha256(receipts.plan)}
+    )
+    try:
+        evidence.check(plan.attestation, expected, attestation.time)
+    except AttestationError as error:
+        raise VerificationError(f"the dealer's evidence is refused: {error}") from None
+
+
 def _key_of(roster: Roster, name: str) -> str:
-    if member := roster.find(name):
+    if (member := roster.find(name)) and not member.attestation:
         return member.public_key
-    raise VerificationError(f"its roster has no member {name!r}")
+    raise VerificationError(f"its roster has no key of a member {name!r}")
 
 
 def agree(left: Any, right: Any) -> bool:

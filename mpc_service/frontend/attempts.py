@@ -86,7 +86,7 @@ def finish(session: Session, home: Home, job: JobRow, outcomes: list[Outcome], c
     cost = _cost(plan, by_node, seconds=clock.now() - (job.started or 0))
     shares = [] if plan.job.to_parties else [outcome.share for outcome in holder_outcomes]
     receipts = [receipt for signer in topology.signers if (receipt := by_node[signer].receipt)]
-    result, onnx = seal(home, plan, shares, receipts, cost)
+    result, onnx = seal(home, plan, shares, receipts, cost, by_node[topology.leader].attestation)
     if not jobs.end(session, job, "succeeded", clock, result=result.model_dump_json()):
         return
     if plan.job.serves:

@@ -16,6 +16,7 @@ from mpc_service.common.process import one_line
 from mpc_service.contract import limits
 from mpc_service.contract.job.encoders import EMBEDDING
 from mpc_service.contract.job.schema import CATALOGUE
+from mpc_service.contract.members.roster import Member
 from mpc_service.contract.models.cards import HOLDINGS
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.result import Receipts
@@ -29,7 +30,7 @@ from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlServicer
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import models, quotes
 from mpc_service.frontend.database import cause_of
-from mpc_service.frontend.endpoints import settle_endpoints
+from mpc_service.frontend.endpoints import close_lost_endpoints, settle_endpoints
 from mpc_service.frontend.nodes import LEAST_FRESH_SECONDS
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, NodeRow, PartRow
@@ -42,6 +43,7 @@ _CALLS_AT_ONCE = 16  # Those that use the database. The server has far more thre
 _MAX_REQUESTS = 50
 _MAX_ENDED = 200
 _AWAITS_APPROVAL = AskRow.job.in_(select(JobRow.id).filter_by(state="awaiting_approval"))
+_IS_UNFINISHED = AskRow.job.in_(select(JobRow.id).where(JobRow.state.in_(UNFINISHED)))
 
 
 class Control(ControlServicer):
@@ -54,10 +56,10 @@ class Control(ControlServicer):
 
     def Sync(self, request: Status, context: grpc.ServicerContext) -> Order:
         """Take a node's heartbeat and answers, and reply with its attempts, its new requests and any dry run."""
-        member = channels.caller(context, self._service.home.roster().nodes)
+        member = channels.caller(context, self._service.members.roster().nodes)
         order = Order()
         with self._session(context) as session:
-            is_back = _record_heartbeat(session, member.name, request, self._clock)
+            is_back = _record_heartbeat(session, member, request, self._clock)
             _record_answers(session, member.name, request)
             session.commit()
             settle_endpoints(session, member.name, request, order, self._clock)
@@ -73,13 +75,13 @@ class Control(ControlServicer):
 
     def Wait(self, request: Idle, context: grpc.ServicerContext) -> Wake:
         """Hold an idle node's call until it has a reason to call `Sync`."""
-        member = channels.caller(context, self._service.home.roster().nodes)
+        member = channels.caller(context, self._service.members.roster().nodes)
         self._service.waiting_room.wait(member.name)
         return Wake()
 
     def Report(self, request_iterator: Iterator[Chunk], context: grpc.ServicerContext) -> Taken:
         """Store the outcome of a node's attempt, or of its dry run, which arrives in chunks."""
-        member = channels.caller(context, self._service.home.roster().nodes)
+        member = channels.caller(context, self._service.members.roster().nodes)
         task = ""
         body = bytearray()
         for chunk in request_iterator:
@@ -106,7 +108,7 @@ class Control(ControlServicer):
 
     def Fetch(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
         """Stream to a party its own encrypted shares of the contributed rows that one of its jobs uses."""
-        party = channels.caller(context, self._service.home.roster().having("party")).name
+        party = channels.caller(context, self._service.members.roster().having("party")).name
         with self._session(context) as session:
             plan = _plan_sent_to(session, party, request.id)
             if plan and plan.contributed:
@@ -115,7 +117,7 @@ class Control(ControlServicer):
 
     def FetchModel(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
         """Stream to a party the weights of the released or uploaded model that one of its jobs uses."""
-        party = channels.caller(context, self._service.home.roster().having("party")).name
+        party = channels.caller(context, self._service.members.roster().having("party")).name
         with self._session(context) as session:
             plan = _plan_sent_to(session, party, request.id)
             weights = models.public_weights(session, plan) if plan else b""
@@ -123,7 +125,7 @@ class Control(ControlServicer):
 
     def FetchResult(self, request: Request, context: grpc.ServicerContext) -> Iterator[Chunk]:
         """Stream to a party the sealed result of one of its jobs, if every party has allowed it a copy."""
-        party = channels.caller(context, self._service.home.roster().having("party")).name
+        party = channels.caller(context, self._service.members.roster().having("party")).name
         with self._session(context) as session:
             job = session.scalar(select(JobRow).where(JobRow.id == request.id, JobRow.asks.any(AskRow.node == party)))
             if job and job.state in UNFINISHED:
@@ -165,8 +167,9 @@ def _plan_sent_to(session: Session, party: str, job: str) -> Plan | None:
     return Plan.model_validate_json(text) if text else None
 
 
-def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock) -> bool:
+def _record_heartbeat(session: Session, member: Member, status: Status, clock: Clock) -> bool:
     """Store what a node says of itself. Return whether it had been silent for so long that a job may wait for it."""
+    name = member.name
     node = session.get(NodeRow, name) or NodeRow(name=name, seen=0, catalogue="{}", links="{}")
     now = clock.now()
     is_back = now - node.seen >= LEAST_FRESH_SECONDS
@@ -178,6 +181,9 @@ def _record_heartbeat(session: Session, name: str, status: Status, clock: Clock)
         node.seen = now
         session.add(node)
         resend_pending_requests(session, AskRow.node == name)
+        if member.attestation:  # It keeps nothing over a boot.
+            session.execute(update(AskRow).filter_by(node=name, due="nothing").where(_IS_UNFINISHED).values(due="plan"))
+            close_lost_endpoints(session, name, status)
     if abs(now - node.seen) > _SEEN_SECONDS:
         node.seen = now
     if status.version == VERSION and status.HasField("catalogue"):
@@ -225,12 +231,13 @@ def _record_notices(session: Session, attempt: str, notices: dict[str, bytes]) -
 
 
 def _add_attempts(session: Session, name: str, status: Status, order: Order) -> None:
-    """Put in the order the running attempts for which this node has yet to report.
+    """Put in the order the running attempts for which this node has yet to report, and whose plans it has.
 
     Each change is committed alone, so that no call holds one job's row while it waits for another's.
     """
     parts = select(JobRow.id, PartRow).join(PartRow, PartRow.attempt == JobRow.attempt)
-    for job, part in session.execute(parts.where(PartRow.node == name, PartRow.reported.is_(None))).all():
+    lacks_plan = JobRow.asks.any((AskRow.node == name) & (AskRow.due == "plan"))
+    for job, part in session.execute(parts.where(PartRow.node == name, PartRow.reported.is_(None), ~lacks_plan)).all():
         if not part.boot:
             session.execute(update(PartRow).filter_by(attempt=part.attempt, node=name).values(boot=status.boot))
             session.commit()

@@ -34,6 +34,15 @@ def close_endpoint(session: Session, endpoint_id: str, reason: str) -> None:
     session.execute(update(EndpointRow).filter_by(id=endpoint_id, closed=None).values(closed=reason))
 
 
+def close_lost_endpoints(session: Session, node: str, status: Status) -> None:
+    """Close the endpoints that need a node which has started again, and no longer has them."""
+    kept = [state.id for state in status.endpoints]
+    query = select(EndpointRow.id, JobRow.plan).join(JobRow).where(JobRow.asks.any(AskRow.node == node))
+    for endpoint, plan in session.execute(query.where(EndpointRow.closed.is_(None), EndpointRow.id.not_in(kept))).all():
+        if node in _endpoint_of(plan).nodes:
+            close_endpoint(session, endpoint, f"{node} has started again, and kept nothing; submit another serve job")
+
+
 def why_closed(row: EndpointRow, clock: Clock) -> str | None:
     """Say why an endpoint is closed, or give None if it is open."""
     return row.closed or ("its end date has passed" if clock.now() > row.until else None)

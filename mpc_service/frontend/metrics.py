@@ -59,7 +59,7 @@ class _Consortium(Collector):
             nodes = known_nodes(session)
         roster = self._service.home.roster()
         online = {member.name: is_online(nodes.get(member.name), self._service.clock) for member in roster.nodes}
-        expiries = {member.name: member.parsed.not_valid_after_utc.timestamp() for member in roster.members}
+        expiries = {member.name: member.parsed.not_valid_after_utc.timestamp() for member in roster.pinned}
         jobs = {state: counts.get(state, 0) for state in get_args(State)}
         yield _gauge("mpc_jobs", "Jobs in each state.", "state", jobs)
         yield _gauge("mpc_node_online", "1 if the node is calling the front end.", "node", online)

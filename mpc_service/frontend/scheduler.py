@@ -79,6 +79,7 @@ class Scheduler:
         self._listening_since()
         with self._service.database() as session:
             may_move = session.scalar(_MAY_MOVE, {"now": self._clock.now()})
+        self._fail_jobs_of_refused_dealer()
         if may_move:
             self._move_jobs()
             self._service.standing.forget()
@@ -111,6 +112,16 @@ class Scheduler:
             message = f"{node.name} stayed offline. Start the node, or leave it out of data.parties."
             is_overdue = _QUEUED & needs_node & (JobRow.ready < now - patience)
             self._for_each(is_overdue, functools.partial(_fail, error=message))
+
+    def _fail_jobs_of_refused_dealer(self) -> None:
+        """Fail the jobs that wait for nobody but an attested dealer whose evidence is refused."""
+        members = self._service.members
+        dealer = members.roster().attested_dealer
+        refusal = members.refusal
+        if dealer and refusal:
+            needs_dealer = JobRow.asks.any(AskRow.node == dealer.name)
+            awaits_owner = JobRow.asks.any((AskRow.node != dealer.name) & (AskRow.verdict != "approved"))
+            self._for_each(_WAITING & needs_dealer & ~awaits_owner, functools.partial(_fail, error=refusal))
 
     def _start_jobs(self) -> None:
         """Start the jobs whose turn it is. Front ends do that under a lock, or two could each take the last place."""

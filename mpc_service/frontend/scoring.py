@@ -20,7 +20,7 @@ class Scoring(ScoringServicer):
 
     def Attend(self, request_iterator: Iterator[Reply], context: grpc.ServicerContext) -> Iterator[Instruction]:
         """Stream to one of an endpoint's nodes the start of a session, and then its parts of the queries."""
-        member = channels.caller(context, self._service.home.roster().nodes)
+        member = channels.caller(context, self._service.members.roster().nodes)
         with self._service.database() as session:
             found = find_endpoint(session, endpoint_of(context))
         if not found or member.name not in found[1].nodes:

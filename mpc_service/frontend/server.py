@@ -76,6 +76,7 @@ def serve(
         raise InputError(f"Cannot use {certificate} with {key}. Give a certificate and its key, in PEM.") from None
     control = start_control(service, endpoints.listen)
     threading.Thread(target=Scheduler(service).run, daemon=True).start()
+    threading.Thread(target=service.members.run, daemon=True).start()
     scheme = "https" if key else "http"
     url = f"{scheme}://{endpoints.host}:{endpoints.port}"
     _log.info(f"Serving {url}. `mpc-service token` makes a token.", extra={"home": str(home.path)})
@@ -96,10 +97,10 @@ def open_service(home: Home, database: str | None, settings: Settings, clock: Cl
 def start_control(service: Service, address: str | None = None) -> grpc.Server:
     """Start the gRPC server that nodes call, at `address` or else at that of the front end's card."""
     address = address or required(service.home.identity().member.address)
-    server = channels.listen(service.home, address, _CONTROL_THREADS)
+    server = channels.listen(service.members, address, _CONTROL_THREADS)
     add_ControlServicer_to_server(Control(service), server)
     add_ScoringServicer_to_server(Scoring(service), server)
-    add_RelayServicer_to_server(Relay(service.home), server)
+    add_RelayServicer_to_server(Relay(service.members), server)
     server.start()
     return server
 

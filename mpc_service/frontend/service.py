@@ -5,6 +5,7 @@ from collections import Counter
 from weakref import WeakValueDictionary
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.dealer_watch import DealerWatch
 from mpc_service.common.home import Home
 from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.frontend.database import Database
@@ -20,6 +21,7 @@ class Service:
 
     def __init__(self, home: Home, database: Database, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
         self.home = home
+        self.members = DealerWatch(home, clock)  # Those who may call.
         self.database = database
         self.settings = settings
         self.clock = clock

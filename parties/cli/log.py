@@ -19,7 +19,7 @@ app = typer.Typer(help="What this node agreed to, and what left it.", no_args_is
 
 @app.command()
 def show(home: Path = HOME) -> None:
-    """Print each entry, once it is checked. `export` also has whole plans, rosters and schemas."""
+    """Print each entry, once it is checked. `export` also has whole plans, rosters, schemas and evidence."""
     for entry in log.verified(log.lines(Home(home)), Home(home).card()):
         print(f"{entry.number}  {entry.time}  {entry.event}", *log.brief(entry), sep="\n    ")
 
@@ -41,6 +41,8 @@ def verify(
 ) -> None:
     """Check offline that no entry was changed, moved, added or taken out."""
     owner = read_document(card, Member) if card else Home(home).card()
+    if owner.attestation:
+        raise InputError(f"{owner.name} is an attested dealer, which keeps no log. Check a party's.")
     wanted = {}  # The number of each receipt that the log must hold, by its line.
     for path in result or []:
         own = [entry for entry in receipts.verify(path.read_bytes()).receipts.entries if entry.node == owner.name]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import threading
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,12 +11,13 @@ import typer
 
 from mpc_service.common import enrolment
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
+from mpc_service.common.dealer_watch import DealerWatch
 from mpc_service.common.devices import CPU, gpu_index
 from mpc_service.common.home import Home
 from mpc_service.common.installation import require_full_install
 from mpc_service.common.member_commands import Listen, add_member_commands
 from mpc_service.common.process import Lifeline, exit_when_closed, one_line, start_logging
-from mpc_service.common.resources import usable_cores, usable_memory
+from mpc_service.common.resources import usable_cores
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
@@ -24,11 +26,10 @@ from mpc_service.contract.members.entries import Event
 from mpc_service.contract.members.roster import split_address
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
 from mpc_service.contract.wire.relay import start_relay
-from parties.cli import accounts, approval, audit, budget, data, endpoints, models
+from parties.cli import accounts, approval, attest, audit, budget, data, endpoints, models
 from parties.cli import log as log_commands
-from parties.cli.options import HOME, Device, operator, party
+from parties.cli.options import HOME, Device, Jobs, Memory, Threads, Workers, memory_bytes, operator, party
 from parties.node import log
-from parties.node.attempt_workers import DEFAULT_JOBS
 from parties.node.daemon import Daemon
 from parties.node.doctor import examine
 from parties.node.requests import Requests
@@ -37,29 +38,9 @@ from parties.page.login import set_password
 
 _log = logging.getLogger(__name__)
 
-Threads = Annotated[
-    int | None, typer.Option(min=1, help="Threads for a job's arithmetic.", show_default="the cores that it may use")
-]
-Workers = Annotated[
-    int, typer.Option(min=1, max=64, metavar="N", help="Processes that share each job's passes over the rows.")
-]
 RayAddress = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run the further workers on this member's own Ray cluster, at HOST:PORT."),
-]
-Memory = Annotated[
-    float | None,
-    typer.Option(
-        min=0.1,
-        max=1e6,
-        metavar="GB",
-        help="What the running jobs may need together. One that needs more is refused.",
-        show_default="all that it may use",
-    ),
-]
-Jobs = Annotated[
-    int,
-    typer.Option(min=1, max=limits.JOBS_AT_ONCE, help="Jobs at once. Of several places, one is kept for short jobs."),
 ]
 ProxyUrl = Annotated[
     str | None,
@@ -101,7 +82,7 @@ def serve(
     workers: Workers = 1,
     ray: RayAddress = None,
     memory: Memory = None,
-    jobs: Jobs = DEFAULT_JOBS,
+    jobs: Jobs = limits.DEFAULT_JOBS,
     proxy: ProxyUrl = None,
     home: Path = HOME,
     lifeline: Lifeline = False,
@@ -129,7 +110,6 @@ def serve(
             )
         split_address(ray)  # Ray would take some other words to mean a new cluster, or any that it finds.
     threads = threads or usable_cores()
-    memory_bytes = int(memory * 1e9) if memory else usable_memory()
     with contextlib.ExitStack() as stack:
         member = node_home.identity().member
         if member.role != "relay" and not member.input_only:
@@ -152,10 +132,12 @@ def serve(
             url = serve_page(node_home, forks, page, clock)
             _log.info(f"The owner's page is at {url}.")
         if forks:
-            Daemon(forks, node_home, listen, memory_bytes, clock, stand_in, jobs).run()
+            Daemon(forks, node_home, listen, memory_bytes(memory), clock, stand_in, jobs).run()
         else:
             address = listen or required(member.address)
-            server = start_relay(node_home, address)
+            members = DealerWatch(node_home, clock)
+            server = start_relay(members, address)
+            threading.Thread(target=members.run, daemon=True).start()
             _log.info("Relaying.", extra={"address": address})
             server.wait_for_termination()
 
@@ -235,5 +217,6 @@ app.add_typer(budget.app, name="budget")
 app.add_typer(accounts.app, name="accounts")
 app.add_typer(approval.app)
 app.add_typer(audit.app)
+app.add_typer(attest.app, name="attest")
 app.add_typer(log_commands.app, name="log")
 add_member_commands(app, HOME, _log_member_event)

@@ -7,6 +7,8 @@ import psutil
 import typer
 
 from mpc_service.common.home import Home
+from mpc_service.common.resources import usable_memory
+from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError
 
 HOME = typer.Option(Path("mpc-party-home"), "--home", envvar="MPC_PARTY_HOME", help="The node's folder.")
@@ -15,6 +17,31 @@ Device = Annotated[
     str,
     typer.Option(metavar="cpu|cuda|cuda:N", help="Where work in the clear on your own rows runs, such as embedding."),
 ]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Threads for a job's arithmetic.", show_default="the cores that it may use")
+]
+Workers = Annotated[
+    int, typer.Option(min=1, max=64, metavar="N", help="Processes that share each job's passes over the rows.")
+]
+Memory = Annotated[
+    float | None,
+    typer.Option(
+        min=0.1,
+        max=1e6,
+        metavar="GB",
+        help="What the running jobs may need together. One that needs more is refused.",
+        show_default="all that it may use",
+    ),
+]
+Jobs = Annotated[
+    int,
+    typer.Option(min=1, max=limits.JOBS_AT_ONCE, help="Jobs at once. Of several places, one is kept for short jobs."),
+]
+
+
+def memory_bytes(gigabytes: float | None) -> int:
+    """Return what `--memory` stands for."""
+    return int(gigabytes * 1e9) if gigabytes else usable_memory()
 
 
 def operator() -> str:

@@ -12,6 +12,7 @@ from mpc_service.contract.job.sections import ModelSettings
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import FORMAT, Plan
+from mpc_service.contract.plan.roles import attestation_of
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
@@ -53,7 +54,9 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
     check_outputs(plan)
     if member.role == "dealer":
         return
-    read_policy(home).check_roles(plan.topology, roster)
+    policy = read_policy(home)
+    policy.check_roles(plan.topology, roster)
+    policy.check_test_root(plan.attestation)
     if member.name in plan.topology.signers:
         _admit_at_party(home, plan, signed_job, is_new)
 
@@ -101,6 +104,11 @@ def _check_roles(plan: Plan, roster: Roster, signed_job: Job | None) -> None:
         raise InputError(
             "the plan's dealer and holders are not those that the job gets under this node's roster; unless that has "
             "just changed, do not trust the front end"
+        )
+    if plan.attestation != attestation_of(plan.topology.dealer, roster):
+        raise InputError(
+            "the plan and this node's roster ask for different attestations of the dealer; unless the roster has just "
+            "changed, do not trust the front end"
         )
 
 

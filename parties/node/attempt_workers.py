@@ -19,8 +19,6 @@ from parties.node import log
 from parties.node.requests import Requests
 from parties.node.supervisor import Work
 
-DEFAULT_JOBS = 2  # One place is kept for short jobs, so this lets a count run beside one training.
-
 _log = logging.getLogger(__name__)
 
 

@@ -121,7 +121,7 @@ def _verified_copy(home: Home, request: Request, content: bytes) -> bytes:
     ours = home.roster()
     for name in [*request.parsed.topology.signers, verified.receipts.sealed_by]:
         member = ours.find(name)
-        if not member or member.public_key != required(theirs.find(name)).public_key:
+        if not member or member.attestation or member.public_key != required(theirs.find(name)).public_key:
             raise receipts.VerificationError(f"its key of {name} is not the one in this node's roster")
     party = home.card().name
     if objectors := [entry.node for entry in verified.receipts.entries if party not in copied_to(entry)]:

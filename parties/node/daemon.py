@@ -23,7 +23,8 @@ from mpc_service.contract.wire.links import LINKS, Link
 from mpc_service.contract.wire.outcome import Outcome
 from mpc_service.contract.wire.stubs.control_pb2 import Answer, Chunk, Idle, Order, Request, Status
 from parties.node.admission import read_plan
-from parties.node.attempt_workers import DEFAULT_JOBS, AttemptWorkers
+from parties.node.attempt_workers import AttemptWorkers
+from parties.node.attestation.attester import Attester
 from parties.node.copier import Copier
 from parties.node.endpoint_workers import EndpointWorkers
 from parties.node.models import Models
@@ -61,7 +62,7 @@ class Daemon:
     """The long-running part of a party or the dealer. It always calls the front end, which never calls it.
 
     `listen` is where to bind, if not at the card's address. It runs at most `jobs` at once, and `memory` is the most
-    bytes that they may need together. `StudyDecisions` explains `stands_in`.
+    bytes that they may need together. `StudyDecisions` explains `stands_in`. An attested dealer has an `attester`.
     """
 
     def __init__(
@@ -72,13 +73,15 @@ class Daemon:
         memory: int,
         clock: Clock = SYSTEM_CLOCK,
         stands_in: bool = False,
-        jobs: int = DEFAULT_JOBS,
+        jobs: int = limits.DEFAULT_JOBS,
+        attester: Attester | None = None,
     ) -> None:
         self._forks = forks
         self._home = home
         self._listen = listen
         self._memory = memory
         self._jobs = jobs
+        self._attester = attester
         self._clock = clock
         self._requests = Requests(home, clock, stands_in)
         self._copier = Copier(home, clock)
@@ -144,7 +147,7 @@ class Daemon:
         return None
 
     def _new_presence(self) -> Presence:
-        return Presence(self._home, self._listen, self._clock, self._splicer.join, self._is_working)
+        return Presence(self._home, self._listen, self._clock, self._splicer.join, self._is_working, self._attester)
 
     def _is_working(self) -> bool:
         return bool(self._attempts.jobs)

@@ -14,6 +14,7 @@ from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Member, Roster
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.proxies import proxy_for
+from parties.node.attestation.checking import card_to_dial
 from parties.node.policy import read_policy
 from parties.node.vault import Vault
 from parties.transport.probing import certificate_fault, measure, ping
@@ -44,6 +45,13 @@ def examine(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[Finding]:
     others = [member for member in roster.members if member != identity.member and not member.input_only]
     if identity.member.role == "relay":
         others = [member for member in others if member.address]
+    if (dealer := roster.attested_dealer) and dealer in others:
+        others.remove(dealer)
+        try:
+            others.append(card_to_dial(home, dealer, clock))
+            yield Finding("ok", "attestation", f"{dealer.name} has proved what the roster requires")
+        except ServiceError as error:
+            yield Finding("problem", "attestation", str(error))
     with contextlib.closing(Tunnels(identity, roster)) as tunnels:
         with ThreadPoolExecutor(len(others)) as pool:
             contacts = [
@@ -77,10 +85,10 @@ def _folder(home: Home) -> Iterator[Finding]:
 def _certificates(home: Home, roster: Roster, clock: Clock) -> Iterator[Finding]:
     if home.card() != home.identity().member:
         yield Finding("warning", "certificates", "this node's new card is not in the roster yet. Have it added")
-    for member in roster.members:
+    for member in roster.pinned:
         if fault := certificate_fault(member):
             yield Finding("problem", "certificates", fault)
-    first = min(roster.members, key=lambda member: member.parsed.not_valid_after_utc)
+    first = min(roster.pinned, key=lambda member: member.parsed.not_valid_after_utc)
     until = first.parsed.not_valid_after_utc
     if until > clock.utc_now() + _RENEW_WITHIN:
         yield Finding("ok", "certificates", f"all valid until {until:%Y-%m-%d}")

@@ -4,7 +4,6 @@ import logging
 
 from mpc_service.contract.errors import DataError, ServiceError
 from mpc_service.contract.members.entries import Entry
-from mpc_service.contract.version import VERSION
 from parties.engine.giving import give
 from parties.engine.session import Session
 from parties.learning.inputs import Inputs
@@ -19,12 +18,17 @@ _log = logging.getLogger(__name__)
 class Gifts:
     """One node's part in the giving of one attempt. A member of the core only takes the receipts.
 
+    An owner signs the `details` together with the hash of its input.
+
     Attributes:
         receipt: At an input-only owner, its latest receipt for the job.
         handed_in: At the leader, the receipts of all input-only owners by rank.
     """
 
-    def __init__(self, requests: Requests, request: Request, session: Session, mesh: Mesh) -> None:
+    def __init__(
+        self, requests: Requests, request: Request, session: Session, mesh: Mesh, details: dict[str, str]
+    ) -> None:
+        self._details = details
         self._requests = requests
         self._plan = request.parsed
         self._secret = request.secret
@@ -60,7 +64,7 @@ class Gifts:
         """Have an input-only owner sign the hash of all that it has sent to the leader."""
         if self._is_giver:
             input_hash = self._mesh.input_hash(self._session.rank)
-            self.receipt = self._requests.record_gift(self._plan.id, input_hash, VERSION)
+            self.receipt = self._requests.record_gift(self._plan.id, input_hash=input_hash, **self._details)
 
     def close(self, is_new: bool = True) -> None:
         """Hand the receipts to the leader, and let those owners go that are to receive nothing.

@@ -21,6 +21,7 @@ from mpc_service.contract.members.signing import sha256
 from parties.node.database import transaction
 
 _PAGE = 100
+_LONG_DETAILS = ("plan", "roster", "schema", "attestation")
 
 
 class BrokenLogError(ServiceError):
@@ -88,14 +89,14 @@ def newest(home: Home, before: int, count: int) -> list[Entry]:
     return [entry for entry in entries if entry.event != "end"]
 
 
-def answers_to(home: Home, jobs: Sequence[str]) -> list[Entry]:
-    """Return the entries that approve or reject any of these jobs, the oldest first. Their signatures are checked."""
+def entries_about(home: Home, jobs: Sequence[str], events: Sequence[Event]) -> list[Entry]:
+    """Return the entries of these events for any of these jobs, the oldest first. Their signatures are checked."""
     query = """
-    SELECT * FROM log WHERE json_extract(line, '$.event') IN ('approved', 'rejected')
+    SELECT * FROM log WHERE json_extract(line, '$.event') IN (SELECT value FROM json_each(?))
         AND json_extract(line, '$.details.job') IN (SELECT value FROM json_each(?)) ORDER BY number
     """
     with transaction(home, writes=False) as database:
-        rows = database.execute(query, [json.dumps(jobs)]).fetchall()
+        rows = database.execute(query, [json.dumps(events), json.dumps(jobs)]).fetchall()
     return [_checked(row["line"], row["number"], home.card()) for row in rows]
 
 
@@ -106,10 +107,8 @@ def time_text(time: float | str) -> str:
 
 
 def brief(entry: Entry) -> list[str]:
-    """Return an entry's details as lines for display, without whole plans, rosters and schemas."""
-    return [
-        f"{key}: {one_line(value)}" for key, value in entry.details.items() if key not in ("plan", "roster", "schema")
-    ]
+    """Return an entry's details as lines for display, without whole plans, rosters, schemas and evidence."""
+    return [f"{key}: {one_line(value)}" for key, value in entry.details.items() if key not in _LONG_DETAILS]
 
 
 def verified(log: Iterable[str], owner: Member) -> Iterator[Entry]:

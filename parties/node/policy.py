@@ -9,6 +9,7 @@ from ruamel.yaml.error import YAMLError
 
 from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.contract import limits
+from mpc_service.contract.attestation.requirement import Requirement
 from mpc_service.contract.errors import DataError, InputError, required
 from mpc_service.contract.job.declarations import ONE_OR_MORE
 from mpc_service.contract.job.parsing import near
@@ -49,6 +50,7 @@ class Policy(BaseModel):
     canaries: Annotated[int, Field(ge=0, le=limits.CANARIES)] = 0
     dealers: Members = None
     holders: Members = None
+    test_roots: Annotated[list[str], ONE_OR_MORE] = []
     gate: Gate | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
@@ -144,6 +146,15 @@ class Policy(BaseModel):
             raise InputError(
                 f"its policy does not accept {' or '.join(refusals.values())}; change the job's compute, or ask its "
                 f"owner to write {' and '.join(refusals)} in {POLICY}"
+            )
+
+    def check_test_root(self, requirement: Requirement | None) -> None:
+        """Raise `InputError` if the dealer is attested under a test root that the owner has not pinned."""
+        root = requirement.test_root_hash if requirement else None
+        if root and root not in map(str.lower, self.test_roots):
+            raise InputError(
+                "its policy does not accept the test root under which the dealer is attested, and which proves "
+                f"nothing; for a trial with made-up data, its owner can write `test_roots: [{root}]` in {POLICY}"
             )
 
     def copy_recipients(self, plan: Plan) -> list[str]:

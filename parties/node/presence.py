@@ -7,10 +7,15 @@ from collections.abc import Callable
 
 from mpc_service.common.clock import Clock
 from mpc_service.common.home import Home
+from mpc_service.contract.errors import ServiceError
+from mpc_service.contract.members.roster import Member
 from mpc_service.contract.plan.roles import likely_core
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.links import Link
 from mpc_service.contract.wire.stubs.control_pb2_grpc import ControlStub
+from mpc_service.contract.wire.stubs.probe_pb2_grpc import add_AttesterServicer_to_server
+from parties.node.attestation.attester import Attester
+from parties.node.attestation.checking import card_to_dial
 from parties.transport.errors import PeerLostError
 from parties.transport.probing import measure
 from parties.transport.splicing import Splices
@@ -18,6 +23,7 @@ from parties.transport.switchboard import PROBES, Join, Switchboard, line_addres
 from parties.transport.tunnels import Routes, Tunnels
 
 _RETRY_SECONDS = 3
+_REFUSED_SECONDS = 60
 _SURVEY_SECONDS = 1800
 _PROBES_AT_ONCE = 64
 
@@ -27,12 +33,19 @@ class Presence:
 
     The port answers probes, and passes the calls for workers to `join_worker`. Any number of attempts can use the
     `routes` at once. `links` has the latest measurements, which wait while the node `is_busy`. An input-only party has
-    no port, and measures nothing.
+    no port, and measures nothing. Nor does an attested dealer, whose port also answers challenges with its `attester`.
     """
 
     def __init__(
-        self, home: Home, listen: str | None, clock: Clock, join_worker: Join, is_busy: Callable[[], bool]
+        self,
+        home: Home,
+        listen: str | None,
+        clock: Clock,
+        join_worker: Join,
+        is_busy: Callable[[], bool],
+        attester: Attester | None = None,
     ) -> None:
+        self._home = home
         self.roster = home.roster()
         self.identity = home.identity()
         self.links: dict[str, Link] = {}
@@ -55,11 +68,13 @@ class Presence:
                 switchboard = Switchboard(self.routes.listen, Splices(_PROBES_AT_ONCE).join, join_worker)
                 cleanup.callback(switchboard.close)
                 probes = channels.listen(home, line_address(self.routes.listen, PROBES), threads=4)
+                if attester:
+                    add_AttesterServicer_to_server(attester, probes)
                 probes.start()
                 cleanup.callback(lambda: probes.stop(grace=None).wait())
             self._cleanup = cleanup.pop_all()
         core = likely_core(self.roster)
-        if self.identity.member.name in core:
+        if self.identity.member.name in core and not attester:
             threading.Thread(target=self._survey, args=(core,), daemon=True).start()
 
     def close(self) -> None:
@@ -69,13 +84,24 @@ class Presence:
 
     def _survey(self, core: list[str]) -> None:
         """Measure the links to the rest of `core` at intervals. That waits during a job, which it would disturb."""
-        due = {peer: -math.inf for peer in self.roster.members_of(core) if peer != self.identity.member}
+        peers = [peer for peer in self.roster.members_of(core) if peer != self.identity.member]
+        due = {peer.name: -math.inf for peer in peers}
         while True:
-            for peer in due:
-                if not self._is_busy() and self._clock.monotonic() > due[peer]:
-                    with contextlib.suppress(PeerLostError):
-                        link = measure(self.identity, peer, self.routes.through.get(peer.name))
-                        self.links = self.links | {peer.name: link}  # A new dict, so that the daemon sees a change.
-                        due[peer] = self._clock.monotonic() + _SURVEY_SECONDS
+            for peer in peers:
+                if not self._is_busy() and self._clock.monotonic() > due[peer.name]:
+                    pause = self._measure(peer)
+                    due[peer.name] = self._clock.monotonic() + pause
             if self._clock.wait(self._closed, _RETRY_SECONDS):
                 return
+
+    def _measure(self, peer: Member) -> float:
+        """Measure one link, and return the seconds until that is due again."""
+        try:
+            card = card_to_dial(self._home, peer, self._clock)
+            link = measure(self.identity, card, self.routes.through.get(peer.name))
+        except PeerLostError:
+            return 0
+        except (ServiceError, OSError):  # A job or `doctor` says why the dealer is refused.
+            return _REFUSED_SECONDS
+        self.links = self.links | {peer.name: link}  # A new dict, so that the daemon sees a change.
+        return _SURVEY_SECONDS

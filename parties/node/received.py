@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpc_service.common.home import Home
+from mpc_service.contract.attestation.evidence import Attestation
 from mpc_service.contract.errors import DataError, ServiceError, required
 from mpc_service.contract.kinds import words_of
 from mpc_service.contract.members.entries import Entry
@@ -31,14 +32,14 @@ def save_predictions(home: Home, request: Request, opened: Floats) -> None:
         home.write(f"results/{plan.id}/warnings.txt", "".join(f"{note}\n" for note in own.notes).encode())
 
 
-def save_result(home: Home, plan: Plan, released: Released) -> None:
+def save_result(home: Home, plan: Plan, released: Released, attestation: Attestation | None) -> None:
     """Reconstruct and store a result that was released to this party.
 
     Why a fit failed is a fact about the pooled rows, so it too is for the recipients alone.
     """
     entries = [Entry.model_validate_json(line) for line in released.receipts]
     try:
-        result, onnx = seal(home, plan, released.shares, entries, cost=None)
+        result, onnx = seal(home, plan, released.shares, entries, cost=None, attestation=attestation)
     except ServiceError as error:
         raise DataError("the job gave no result", str(error)) from None
     if onnx:

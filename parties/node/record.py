@@ -54,7 +54,7 @@ def record_of(home: Home, name: str, clock: Clock = SYSTEM_CLOCK) -> Sections:
         requests = {name: request}
     items = [_Item(key, own, released_result(home, own) if own.receipt else None) for key, own in requests.items()]
     # An analysis that fails may have read the rows, though nothing left. One that was never approved has not.
-    answers = log.answers_to(home, [item.request.job for item in items])
+    answers = log.entries_about(home, [item.request.job for item in items], ["approved", "rejected"])
     approved_jobs = {entry.details["job"] for entry in answers if entry.event == "approved"}
     approved = [item for item in items if item.request.job in approved_jobs]
     roster = home.roster()

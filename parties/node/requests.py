@@ -267,7 +267,7 @@ class Requests:
             _check_approved(request)
             log.append(database, self._home, self._clock, "giving", job=job, job_hash=request.parsed.hash)
 
-    def record_gift(self, job: str, input_hash: str, version: str) -> Entry:
+    def record_gift(self, job: str, **details: str) -> Entry:
         """Log the input that an owner outside the core has given, and return that entry as its receipt.
 
         The owner may not see the job end, so from here on the job counts as released and its charge is final. Each
@@ -276,7 +276,7 @@ class Requests:
         with transaction(self._home) as database:
             request = read_request(database, job, self._clock)
             _check_approved(request)
-            details = {"job": job, "job_hash": request.parsed.hash, "input_hash": input_hash, "version": version}
+            details |= {"job": job, "job_hash": request.parsed.hash}
             Ledger(database, self._home, self._clock).spend(job, 1)
             if not request.receipt:
                 details |= self._allow_copies(database, request.parsed)

@@ -32,6 +32,7 @@ from parties.learning.inputs import Inputs
 from parties.learning.local.faults import AbsentOwnerError
 from parties.learning.local.progress import Progress, Report, Shares
 from parties.learning.local.site import Site
+from parties.node.attestation.checking import check_dealer
 from parties.node.checkpoints import Checkpoints, latest, step_of
 from parties.node.database import StorageError
 from parties.node.endpoints import Endpoints
@@ -139,6 +140,7 @@ class _Attempt:
         self._last_step = self._plan.model.steps + 1  # What the checkpoint of the outputs is numbered.
         self._usage = Usage()
         self._receipt: Entry | None = None
+        self._receipt_details: dict[str, str] = {}  # What this node's receipt has, whichever its role.
 
     def run(self, routes: Routes, pool: Pool) -> Outcome:
         """Connect to the peers, compute the job's outputs on shares, and release them."""
@@ -146,16 +148,18 @@ class _Attempt:
         topology = self._topology
         usage = self._usage
         started = self._clock.monotonic()
-        digest = plan.digest(self._home.roster().members_of(topology.nodes))
+        membership, attestation = check_dealer(self._home, plan, self._clock)
+        self._receipt_details = {"version": VERSION} | (attestation.receipt_details if attestation else {})
+        digest = plan.digest(membership.roster().members_of(topology.nodes))
         hello = PullRequest(attempt=self._attempt, digest=digest, version=VERSION, checkpoints=self._checkpoints.held)
         hello.workers = pool.size
         if self._name in topology.signers:
             hello.opened = self._requests.opened(plan.id)
         released = Released([], [], {})
         dealer_listens = plan.matches_ids or opens_stopping_bits(plan)
-        with Mesh(self._home, topology, hello, routes, dealer_listens) as mesh:
+        with Mesh(membership, topology, hello, routes, dealer_listens) as mesh:
             session = Session(mesh, plan.needs_all_pairs)
-            gifts = Gifts(self._requests, self._request, session, mesh)
+            gifts = Gifts(self._requests, self._request, session, mesh, self._receipt_details)
             try:
                 with pool.sharing(session, mesh, self._effort.threads):
                     shares = self._shares(session, gifts, mesh.resumption)
@@ -180,11 +184,12 @@ class _Attempt:
         for opened in released.predictions.values():
             save_predictions(self._home, self._request, opened)
         if plan.job.to_parties and released.shares:
-            save_result(self._home, plan, released)
+            save_result(self._home, plan, released, attestation)
         return Outcome(
             usage=usage,
             share=b"" if plan.job.to_parties else b"".join(released.shares),
             receipt=self._receipt or gifts.receipt,
+            attestation=attestation if session.is_leader else None,
             is_withheld=released.is_withheld,
             notices=_notices(self._home, plan, Notice(keeps_model=keeps_model)),
         )
@@ -312,9 +317,9 @@ class _Attempt:
             plan.id,
             "opened",
             result_hash=result_hash,
-            version=VERSION,
             recipients=", ".join(plan.job.to_parties) or "analyst",
             outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs.items()),
+            **self._receipt_details,
         )
         return self._receipt
 

@@ -13,8 +13,7 @@ from typing import Self
 import grpc
 
 from mpc_service.contract.errors import ServiceError, required
-from mpc_service.contract.members.identity import Identity, Membership
-from mpc_service.contract.members.roster import Roster
+from mpc_service.contract.members.identity import Credentials, Membership
 from mpc_service.contract.plan.topology import Topology
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest, Resumption
@@ -67,7 +66,7 @@ class Mesh:
         roster = home.roster()
         self.topology = topology
         self._identity = home.identity()
-        self._credentials = _Credentials(self._identity, roster)
+        self._credentials = Credentials(self._identity, roster)
         self._members = [required(roster.find(name)) for name in topology.nodes]
         self.rank = self._members.index(self._identity.member)
         self.resumption = Resumption()
@@ -93,7 +92,8 @@ class Mesh:
         self._given = {rank: hashlib.sha256() for rank in self._input_only}
         address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
         self._direct_server: grpc.Server | None = None  # On the node's port, beside the switchboard.
-        if self.rank in self._core and routes.is_shared and not request.worker:
+        is_attested = bool(self._identity.member.attestation)  # Its peers' challenges must reach the switchboard.
+        if self.rank in self._core and routes.is_shared and not request.worker and not is_attested:
             with contextlib.suppress(ServiceError):  # The line is then the only way in.
                 self._direct_server = self._listening(home, routes.listen, beside_switchboard=True)
         self._server = self._listening(home, address) if self.rank in self._core else None
@@ -251,7 +251,8 @@ class Mesh:
                 if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
                     raise self._disagreement(member.name, error.details() or "") from error
                 if error.code() not in _RETRIED_CODES or time.monotonic() > deadline:
-                    ping(self._identity, member, through, seconds=2)
+                    if not self._identity.member.attestation:  # Outside a job, no party knows its certificate.
+                        ping(self._identity, member, through, seconds=2)
                     raise PeerLostError(member.name, "did not join the job") from error
             time.sleep(0.02 if self.rank in self._core else 0.2)
         raise self._refusal
@@ -350,20 +351,6 @@ class Mesh:
             servers = filter(None, [self._server, self._direct_server])
             for stopped in [server.stop(grace=None if patiently else _CLOSING_SECONDS) for server in servers]:
                 stopped.wait()
-
-
-@dataclass(frozen=True)
-class _Credentials:
-    """The node's identity and roster as an attempt began, for a worker that cannot read the node's folder."""
-
-    own: Identity
-    members: Roster
-
-    def identity(self) -> Identity:
-        return self.own
-
-    def roster(self) -> Roster:
-        return self.members
 
 
 @dataclass(frozen=True)

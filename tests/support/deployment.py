@@ -28,6 +28,7 @@ from parties.node import log
 from parties.node.vault import Vault
 from parties.transport import splicing
 from support import programs
+from support.chips import Configfs
 from support.oracles import assert_pooled, job, pooled_fit
 from support.programs import BIN as BIN
 from support.programs import call
@@ -83,11 +84,13 @@ class Loopback:
 class Deployment(contextlib.ExitStack):
     """With a `relay`, south has no address. The parties approve every job until a test changes their policies.
 
-    With `owners_alone` there is no outside dealer. West then deals, and a clinic only gives input.
+    With `owners_alone` there is no outside dealer. West then deals, and a clinic only gives input. With a
+    simulated `chip`, the dealer is attested under that chip's test root, and the parties pin that root.
     """
 
-    def __init__(self, folder, database=None, relay=False, hosts=None, owners_alone=False):
+    def __init__(self, folder, database=None, relay=False, hosts=None, owners_alone=False, chip=None):
         super().__init__()
+        self.chip = chip
         self.folder, self.hosts = folder, hosts or Loopback(self)
         tables = _TABLES_OF_OWNERS_ALONE if owners_alone else _TABLES
         roles = _ROLES | dict.fromkeys(tables, "party")
@@ -100,9 +103,11 @@ class Deployment(contextlib.ExitStack):
             address = None if input_only or (relay and name == "south") else self.hosts.address(name)
             home.save_identity(Identity.create(name, roles[name], address, input_only=input_only))
         self.accept_cards()
+        if chip:
+            self.options["dealer"] += self.enter_context(Configfs(folder / "tsm", chip)).options
         for name, table in tables.items():
             self.offer(name, table)
-            self.set_policy(name, "auto_approve: all")
+            self.set_policy(name, "auto_approve: all" + (f"\n{chip.pin}" if chip else ""))
             if owners_alone:
                 self.homes[name].write(POLICY_DEFAULTS, json.dumps(LOCAL_PARTY_POLICY).encode())
         host, port = self.hosts.address("frontend").split(":")
@@ -122,9 +127,11 @@ class Deployment(contextlib.ExitStack):
         self.callback(self.store.kw["bind"].dispose)
 
     def accept_cards(self):
-        roster = Roster(members=[home.card() for home in self.homes.values()])
+        cards = {name: home.card() for name, home in self.homes.items()}
+        if self.chip:
+            cards["dealer"] = self.chip.card(cards["dealer"].address)
         for home in self.homes.values():
-            home.save_roster(roster)
+            home.save_roster(Roster(members=list(cards.values())))
 
     def offer(self, name, table, dataset="data"):
         table.to_csv(path := self.folder / f"{name}.csv", index=False)
@@ -153,7 +160,10 @@ class Deployment(contextlib.ExitStack):
         """Start a member, and do not wait for it. `label` names a second process of it, and that one's log."""
         output = self.folder / f"{label or name}.log"
         output.touch()
-        arguments = ["serve", f"--home={self.folder / name}", "--lifeline", *self.options[name], *options]
+        command = ["serve", f"--home={self.folder / name}"]
+        if self.chip and name == "dealer":
+            command = ["attest", "serve", self.folder / name / "roster.json", f"--folder={self.folder}"]
+        arguments = [*command, "--lifeline", *self.options[name], *options]
         self.processes[label or name] = programs.start(
             program_of(name),
             *arguments,

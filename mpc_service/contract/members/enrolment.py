@@ -51,6 +51,8 @@ def classify_card(card: Member, accepted: Roster) -> CardChange:
         return "new"
     if old == card:
         return "unchanged"
+    if old.attestation or card.attestation:
+        return "renewed" if old.attestation == card.attestation else "replaced"
     if (old.public_key, old.sealing_key, old.role) == (card.public_key, card.sealing_key, card.role):
         return "renewed"
     return "replaced"

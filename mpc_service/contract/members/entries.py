@@ -18,6 +18,7 @@ Event = Literal[
     "rejected",
     "allowed",
     "revoked",
+    "attested",
     "failed",
     "breached",
     "opened",

@@ -88,6 +88,22 @@ class Membership(Protocol):
         """Return the roster that the member has accepted."""
 
 
+@dataclass(frozen=True)
+class Credentials:
+    """A `Membership` that does not change, and that needs no folder."""
+
+    own: Identity
+    members: Roster
+
+    def identity(self) -> Identity:
+        """Return the member's private key and card."""
+        return self.own
+
+    def roster(self) -> Roster:
+        """Return the roster."""
+        return self.members
+
+
 def _general_name(name: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(name))

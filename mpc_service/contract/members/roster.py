@@ -1,6 +1,7 @@
 """The roster, which lists the members of a consortium.
 
-Each member's own certificate is pinned in it, so there is no certificate authority that could speak for a member.
+Each member's own certificate is pinned in it, so there is no certificate authority that could speak for a member. The
+one exception is an attested dealer, which makes its key at boot. Its card says what it must prove.
 """
 
 import hashlib
@@ -13,10 +14,11 @@ from typing import Annotated, Literal, Self
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_serializer, model_validator
 
-from mpc_service.contract.errors import InputError
-from mpc_service.contract.members.signing import public_text
+from mpc_service.contract.attestation.requirement import Requirement
+from mpc_service.contract.errors import InputError, required
+from mpc_service.contract.members.signing import canonical, public_text
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
@@ -38,7 +40,8 @@ class Member(BaseModel):
     """A member's public card: its name, role, address and public keys.
 
     A member without an address can only dial out, and is reached through the relay. A party that is `input_only` never
-    computes for others, so nobody needs to reach it.
+    computes for others, so nobody needs to reach it. A dealer with an `attestation` has an empty certificate, except in
+    the memory of a member to which it has proved one.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -47,9 +50,10 @@ class Member(BaseModel):
     name: Name
     role: Role
     address: str | None
-    certificate: str
+    certificate: str = ""
     sealing_key: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None  # For uploads.
     input_only: bool = Field(False, exclude_if=lambda input_only: not input_only)
+    attestation: Requirement | None = Field(None, exclude_if=lambda requirement: requirement is None)
 
     @property
     def parsed(self) -> x509.Certificate:
@@ -61,6 +65,10 @@ class Member(BaseModel):
         """The certificate's public key in hexadecimal, which also verifies the member's signatures."""
         return public_text(self.parsed.public_key())
 
+    @field_serializer("certificate")
+    def _stored_certificate(self, certificate: str) -> str:
+        return "" if self.attestation else certificate
+
     @model_validator(mode="after")
     def _check_card(self) -> Self:
         if self.input_only and self.role != "party":
@@ -71,6 +79,11 @@ class Member(BaseModel):
             split_address(self.address)
         elif self.role in ("frontend", "relay"):
             raise InputError(f"A {self.role} must accept connections. Give it --address HOST:PORT.")
+        if self.attestation:
+            # The fingerprint would not cover a certificate here, so whoever passed the file on could choose it.
+            if self.role != "dealer" or not self.address or self.certificate or self.sealing_key:
+                raise ValueError("only a dealer is attested, and its card has an address and no keys")
+            return self
         try:
             public_text(self.parsed.public_key())
         except (UnsupportedAlgorithm, x509.InvalidVersion):
@@ -99,7 +112,7 @@ class Roster(BaseModel):
     def _check_distinct(self) -> Self:
         if len({member.name.casefold() for member in self.members}) < len(self.members):
             raise ValueError("two members have the same name")
-        if len({member.public_key for member in self.members}) < len(self.members):
+        if len({member.public_key for member in self.pinned}) < len(self.pinned):
             raise ValueError("two members have the same key")
         return self
 
@@ -110,7 +123,7 @@ class Roster(BaseModel):
         It is 160 bits of SHA-256, in groups to read aloud. The order of the members makes no difference.
         """
         cards = sorted(
-            [member.name, member.role, member.address or "", member.certificate + (member.sealing_key or "")]
+            [member.name, member.role, member.address or "", _credential(member)]
             + (["input only"] if member.input_only else [])
             for member in self.members
         )
@@ -126,6 +139,27 @@ class Roster(BaseModel):
     def nodes(self) -> list[Member]:
         """The members that take part in jobs: the parties, and then any outside dealer."""
         return [*self.having("party"), *self.having("dealer")]
+
+    @property
+    def pinned(self) -> list[Member]:
+        """The members whose certificates the roster fixes, which are all but an attested dealer."""
+        return [member for member in self.members if not member.attestation]
+
+    @property
+    def attested_dealer(self) -> Member | None:
+        """The outside dealer, if it must prove what it runs."""
+        return next((member for member in self.members if member.attestation), None)
+
+    def trusting(self, certificate: str) -> Self:
+        """Return a copy in which the attested dealer has this certificate. It has the same fingerprint and JSON.
+
+        Raises `ValidationError` unless the certificate is one that such a dealer could have made.
+        """
+        dealer = required(self.attested_dealer)
+        Member(name=dealer.name, role=dealer.role, address=dealer.address, certificate=certificate)
+        certified = dealer.model_copy(update={"certificate": certificate})
+        members = [certified if member is dealer else member for member in self.members]
+        return self.model_copy(update={"members": members})
 
     @property
     def computing(self) -> list[Member]:
@@ -194,3 +228,10 @@ class Roster(BaseModel):
         if unknown := [name for name in parties if name not in known]:
             raise InputError(f"The roster has no party called {', '.join(unknown)}.")
         return [*(known[name] for name in parties), *self.having("dealer")]
+
+
+def _credential(member: Member) -> str:
+    """Give what a member is known by, as the fingerprint covers it."""
+    if member.attestation:
+        return canonical(member.attestation.model_dump())
+    return member.certificate + (member.sealing_key or "")

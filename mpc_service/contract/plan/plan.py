@@ -9,6 +9,7 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
+from mpc_service.contract.attestation.requirement import Requirement
 from mpc_service.contract.job.contributions import Contributed
 from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.job.design import Design, Group
@@ -82,6 +83,11 @@ class Plan(BaseModel):
     def topology(self) -> Topology:
         """The job's members by role."""
         return Topology.of(self.parties, self.roles, self.only_sums)
+
+    @property
+    def attestation(self) -> Requirement | None:
+        """What the job's dealer must prove to every other node, if it is attested."""
+        return self.roles.attestation if self.roles else None
 
     @property
     def only_sums(self) -> bool:

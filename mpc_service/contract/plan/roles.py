@@ -7,6 +7,7 @@ every node works them out again, so the front end cannot choose who could read t
 from collections.abc import Iterable, Sequence
 
 from mpc_service.contract import limits
+from mpc_service.contract.attestation.requirement import Requirement
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.sections import Compute
 from mpc_service.contract.members.roster import NOBODY, Roster
@@ -46,7 +47,15 @@ def roles_for(plan: Plan, roster: Roster, parties_are_open: bool = False) -> Rol
             "compute; name another dealer, or have a party that is not input-only join"
         )
         raise JobError(("compute.dealer", message))
-    return Roles(dealer=dealer, holders=plan.parties if set(holders) == set(plan.parties) else holders)
+    if set(holders) == set(plan.parties):
+        holders = plan.parties
+    return Roles(dealer=dealer, holders=holders, attestation=attestation_of(dealer, roster))
+
+
+def attestation_of(dealer: str | None, roster: Roster) -> Requirement | None:
+    """Give what the roster requires this dealer to prove, if anything."""
+    member = roster.find(dealer) if dealer else None
+    return member.attestation if member else None
 
 
 def is_outside_dealer(name: str | None, roster: Roster) -> bool:

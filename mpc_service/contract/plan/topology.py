@@ -7,7 +7,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
-from mpc_service.contract.job.declarations import check_distinct
+from mpc_service.contract.attestation.requirement import Requirement
+from mpc_service.contract.job.declarations import added_key, check_distinct
 from mpc_service.contract.members.roster import Name
 
 
@@ -18,6 +19,7 @@ class Roles(BaseModel):
 
     dealer: Name | None
     holders: Annotated[list[Name], Field(min_length=2, max_length=limits.HOLDERS), AfterValidator(check_distinct)]
+    attestation: Requirement | None = added_key()  # What the dealer must prove, as the roster has it.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from pydantic import BaseModel, Field
 
+from mpc_service.contract.attestation.requirement import MILAN_RISK, Requirement, platform_of
+from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.topology import Topology
@@ -16,6 +18,7 @@ class Trust(BaseModel):
 
     dealer: str | None = Field(description="Null if the job needed none.")
     holders: list[str] = Field(description="The members that held shares.")
+    attestation: Requirement | None = added_key()  # What the dealer proved, if it ran in a confidential VM.
     statement: str
 
 
@@ -24,9 +27,23 @@ def trust_of(plan: Plan) -> Trust | None:
     if plan.format < _FIRST_FORMAT:
         return None
     topology = plan.topology
+    statement = " ".join(_coalitions(plan, topology))
     return Trust(
-        dealer=topology.dealer, holders=list(topology.holders), statement=" ".join(_coalitions(plan, topology))
+        dealer=topology.dealer, holders=list(topology.holders), attestation=plan.attestation, statement=statement
     )
+
+
+def attestation_warnings(plan: Plan) -> list[str]:
+    """Warn if the dealer's evidence could be forged by other means than those that every attested dealer is open to."""
+    requirement = plan.attestation
+    if requirement and requirement.test_root:
+        return [
+            f"The dealer is attested under a TEST ROOT ({requirement.test_root_hash}), and not by a chip's maker. "
+            "Whoever has that root's key could pose as the dealer, so the attestation proves nothing."
+        ]
+    if requirement and requirement.chip == "milan":
+        return [f"The dealer runs on an AMD Milan chip. {MILAN_RISK}, so its host could pose as the dealer."]
+    return []
 
 
 def topology_under(plan: Plan, roster: Roster) -> Topology:
@@ -85,4 +102,16 @@ def _coalitions(plan: Plan, topology: Topology) -> list[str]:
         )
     if plan.contributed:
         lines.append(f"{' and '.join(plan.contributed.terms.parties)} together could read the contributed rows.")
+    if plan.attestation:
+        lines += [_trust_in_hardware(plan.attestation), *attestation_warnings(plan)]
     return lines
+
+
+def _trust_in_hardware(requirement: Requirement) -> str:
+    maker = "Intel" if requirement.chip == "tdx" else "AMD"
+    return (
+        f"The dealer runs in a confidential VM ({platform_of(requirement.chip)}), whose measurement each party checks "
+        f"before it shares anything. In place of a dealer's operator, the owners trust the chip's maker ({maker}), the "
+        "host's physical security, and the image that has this measurement. The maker, or anyone with physical access "
+        "to the host, could learn all that the dealer knows."
+    )

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from mpc_service.contract.attestation.evidence import Attestation
+from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.fitted import FittedModel, Interval
@@ -169,6 +171,7 @@ class Receipts(BaseModel):
     roster: Roster
     entries: list[Entry] = Field(description="The signed record of what each owner or holder opened, or gave.")
     shares: list[str] = Field(description="Each holder's share of the outputs, in base 64.")
+    attestation: Attestation | None = added_key()  # The dealer's evidence, as one signer accepted it.
     sealed_by: str
     seal: str = ""
 

@@ -6,7 +6,7 @@ from mpc_service.contract.models.scaling import padded_size
 from mpc_service.contract.plan import earlier_formats
 from mpc_service.contract.plan.outputs import WITHHELD
 from mpc_service.contract.plan.plan import FORMAT, Plan
-from mpc_service.contract.plan.trust import trust_of
+from mpc_service.contract.plan.trust import attestation_warnings, trust_of
 from mpc_service.contract.privacy.disclosure_limits import read_disclosure
 from mpc_service.contract.privacy.guarantee import guarantee_of
 from mpc_service.contract.results.account import add_account
@@ -16,6 +16,12 @@ from mpc_service.contract.results.result import GateVerdict, Result
 from mpc_service.contract.tasks import task_of
 from mpc_service.contract.tasks.faults import raise_fault
 from mpc_service.contract.tasks.opening import reconstruct
+
+
+def empty_result(plan: Plan) -> Result:
+    """Give the part of a result that follows from its plan alone."""
+    warnings = [*attestation_warnings(plan), *plan.notes]
+    return Result(id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), trust=trust_of(plan), warnings=warnings)
 
 
 def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
@@ -29,9 +35,7 @@ def assemble(plan: Plan, shares: Sequence[bytes]) -> tuple[Result, bytes]:
             plan, opened, padded_size(plan.layout.size), padded_size(plan.layout.slots("holdout"))
         )
 
-    result = Result(
-        id=plan.id, parties=plan.parties, privacy=guarantee_of(plan), trust=trust_of(plan), warnings=list(plan.notes)
-    )
+    result = empty_result(plan)
     if plan.job.gate:
         result.gate = GateVerdict(limit=plan.job.gate, passed=not opened[WITHHELD])
         result.warnings += _gate_warnings(plan, result.gate)

@@ -116,7 +116,9 @@ def caller(context: grpc.ServicerContext, members: Sequence[Member]) -> Member:
     """Return which of `members` made a call, by its exact certificate. The call is aborted if it is none of them."""
     pems = cast(list[bytes], context.auth_context()["x509_pem_cert"])
     shown = [ssl.PEM_cert_to_DER_cert(pem.decode()) for pem in pems]
-    known = [member for member in members if ssl.PEM_cert_to_DER_cert(member.certificate) in shown]
+    known = [
+        member for member in members if member.certificate and ssl.PEM_cert_to_DER_cert(member.certificate) in shown
+    ]
     if not known:
         context.abort(grpc.StatusCode.PERMISSION_DENIED, "this certificate has no part here")
     return known[0]

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from mpc_service.contract.attestation.evidence import Attestation
 from mpc_service.contract.members.entries import Entry
 
 
@@ -53,5 +54,6 @@ class Outcome(BaseModel):
     share: bytes = b""
     is_withheld: bool = False  # Whether the model failed the gate.
     receipt: Entry | None = None
+    attestation: Attestation | None = None  # From the leader.
     dry_run: DryRun | None = None
     notices: dict[str, bytes] = {}  # From the leader, sealed, for each owner that holds no shares.

@@ -22,6 +22,7 @@ from mpc_service.contract.wire.stubs.scoring_pb2 import Heading, Instruction, Re
 from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.serving.answering import Answering, Words
+from parties.node.attestation.checking import check_dealer
 from parties.node.serving.admission import admit_query, refusal_of
 from parties.tensor import computing
 from parties.transport.mesh import Mesh
@@ -34,8 +35,9 @@ def answering(
 ) -> Iterator[Callable[[Instruction], Reply]]:
     """Connect to the other nodes, agree on new keys, mask the model, and give the function that answers a query."""
     plan = endpoint.plan
-    identity = home.identity()
-    roster = home.roster()
+    membership = check_dealer(home, plan, clock).membership
+    identity = membership.identity()
+    roster = membership.roster()
     served = split_words(endpoint.served, shares) if identity.member.name in endpoint.holders else {}
     # The rows and the model are in the holders' shares already, so no other owner has a part any more.
     topology = Topology(plan.topology.holders, plan.topology.holders, plan.topology.dealer)
@@ -43,7 +45,7 @@ def answering(
     with channels.reserve_port() as port, contextlib.closing(Tunnels(identity, roster, endpoint)) as tunnels:
         routes = Routes(channels.address_of(port), tunnels.through)
         tunnels.answer(routes.listen)
-        with Mesh(home, topology, hello, routes, dealer_listens=True) as mesh:
+        with Mesh(membership, topology, hello, routes, dealer_listens=True) as mesh:
             session = Session(mesh)
             with computing(session):
                 model = Answering(session, endpoint, served)

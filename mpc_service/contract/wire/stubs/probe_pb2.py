@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+mpc_service/contract/wire/stubs/probe.proto\x12\x06mpc.v1\"\x1b\n\x0bPingRequest\x12\x0c\n\x04size\x18\x01 \x01(\r\"E\n\x04Pong\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x0e\n\x06roster\x18\x03 \x01(\t\x12\x0e\n\x06\x66iller\x18\x04 \x01(\x0c\x32\x32\n\x05Probe\x12)\n\x04Ping\x12\x13.mpc.v1.PingRequest\x1a\x0c.mpc.v1.Pongb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+mpc_service/contract/wire/stubs/probe.proto\x12\x06mpc.v1\"\x1b\n\x0bPingRequest\x12\x0c\n\x04size\x18\x01 \x01(\r\"E\n\x04Pong\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x0e\n\x06roster\x18\x03 \x01(\t\x12\x0e\n\x06\x66iller\x18\x04 \x01(\x0c\"\'\n\tChallenge\x12\r\n\x05nonce\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\"\x19\n\x05Proof\x12\x10\n\x08\x65vidence\x18\x01 \x01(\t22\n\x05Probe\x12)\n\x04Ping\x12\x13.mpc.v1.PingRequest\x1a\x0c.mpc.v1.Pong26\n\x08\x41ttester\x12*\n\x06\x41ttest\x12\x11.mpc.v1.Challenge\x1a\r.mpc.v1.Proofb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PINGREQUEST']._serialized_end=82
   _globals['_PONG']._serialized_start=84
   _globals['_PONG']._serialized_end=153
-  _globals['_PROBE']._serialized_start=155
-  _globals['_PROBE']._serialized_end=205
+  _globals['_CHALLENGE']._serialized_start=155
+  _globals['_CHALLENGE']._serialized_end=194
+  _globals['_PROOF']._serialized_start=196
+  _globals['_PROOF']._serialized_end=221
+  _globals['_PROBE']._serialized_start=223
+  _globals['_PROBE']._serialized_end=273
+  _globals['_ATTESTER']._serialized_start=275
+  _globals['_ATTESTER']._serialized_end=329
 # @@protoc_insertion_point(module_scope)

@@ -96,3 +96,79 @@ class Probe:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class AttesterStub:
+    """What an attested dealer answers besides.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Attest = channel.unary_unary(
+                '/mpc.v1.Attester/Attest',
+                request_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Challenge.SerializeToString,
+                response_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Proof.FromString,
+                _registered_method=True)
+
+
+class AttesterServicer:
+    """What an attested dealer answers besides.
+    """
+
+    def Attest(self, request, context):
+        """Returns a new report of the dealer's chip. It answers UNAVAILABLE for a job that the dealer has yet to take in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AttesterServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Attest': grpc.unary_unary_rpc_method_handler(
+                    servicer.Attest,
+                    request_deserializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Challenge.FromString,
+                    response_serializer=mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Proof.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'mpc.v1.Attester', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('mpc.v1.Attester', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Attester:
+    """What an attested dealer answers besides.
+    """
+
+    @staticmethod
+    def Attest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mpc.v1.Attester/Attest',
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Challenge.SerializeToString,
+            mpc__service_dot_contract_dot_wire_dot_stubs_dot_probe__pb2.Proof.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

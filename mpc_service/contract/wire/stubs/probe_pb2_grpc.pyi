@@ -50,3 +50,34 @@ class ProbeServicer(metaclass=_abc_1.ABCMeta):
         """Returns the member's version, time and roster. Timing the call measures the link."""
 
 def add_ProbeServicer_to_server(servicer: ProbeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AttesterStub:
+    """What an attested dealer answers besides."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AttesterAsyncStub: ...
+    Attest: _grpc.UnaryUnaryMultiCallable[_probe_pb2.Challenge, _probe_pb2.Proof]
+    """Returns a new report of the dealer's chip. It answers UNAVAILABLE for a job that the dealer has yet to take in."""
+
+@_typing.type_check_only
+class AttesterAsyncStub(AttesterStub):
+    """What an attested dealer answers besides."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Attest: _aio.UnaryUnaryMultiCallable[_probe_pb2.Challenge, _probe_pb2.Proof]  # type: ignore[assignment]
+    """Returns a new report of the dealer's chip. It answers UNAVAILABLE for a job that the dealer has yet to take in."""
+
+class AttesterServicer(metaclass=_abc_1.ABCMeta):
+    """What an attested dealer answers besides."""
+
+    @_abc_1.abstractmethod
+    def Attest(
+        self,
+        request: _probe_pb2.Challenge,
+        context: _ServicerContext,
+    ) -> _typing.Union[_probe_pb2.Proof, _abc.Awaitable[_probe_pb2.Proof]]:
+        """Returns a new report of the dealer's chip. It answers UNAVAILABLE for a job that the dealer has yet to take in."""
+
+def add_AttesterServicer_to_server(servicer: AttesterServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
