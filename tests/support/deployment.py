@@ -104,7 +104,8 @@ class Deployment(contextlib.ExitStack):
             home.save_identity(Identity.create(name, roles[name], address, input_only=input_only))
         self.accept_cards()
         if chip:
-            self.options["dealer"] += self.enter_context(Configfs(folder / "tsm", chip)).options
+            self.configfs = self.enter_context(Configfs(folder / "tsm", chip))
+            self.options["dealer"] += self.configfs.options
         for name, table in tables.items():
             self.offer(name, table)
             self.set_policy(name, "auto_approve: all" + (f"\n{chip.pin}" if chip else ""))

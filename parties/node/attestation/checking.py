@@ -38,7 +38,7 @@ def check_dealer(home: Home, plan: Plan, clock: Clock) -> Checked:
         return Checked(membership, attestation)
     first = Attestation.model_validate_json(earlier[0].details["attestation"])
     if first.evidence.binding.certificate != attestation.evidence.binding.certificate:
-        raise InputError(
+        raise ServiceError(
             "the attested dealer has started again since this job began, and kept nothing; submit it again"
         )
     return Checked(membership, first)

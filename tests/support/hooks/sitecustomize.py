@@ -124,6 +124,7 @@ def install():
     from parties.privacy.noise import NoiseSource
 
     after(worker.Requests, "authorised", "starting")
+    before(worker.Mesh, "__init__", "linking")
     after(worker.Endpoints, "count", "answering")
     after(worker._Attempt, "_read", "sharing")
     after(worker.Checkpoints, "save", "training")
