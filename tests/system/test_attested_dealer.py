@@ -199,7 +199,7 @@ def test_a_party_stops_the_job_before_it_links_to_anyone_and_says_why(running, f
         assert (hold / "linking").exists()
     status = running.ended(job_id)
     assert status.state == "failed" and "At party north" in status.error.message and why in status.error.message
-    assert [entry.event for entry in running.entries("north", job_id)] == ["approved"]
+    assert [entry.event for entry in running.entries("north", job_id)] == ["approved", "failed"]
 
 
 def test_a_node_refuses_the_test_root_unless_its_owner_has_pinned_it(running):
