@@ -226,6 +226,13 @@ FAULTS = [
         "system/test_requests.py::test_a_request_within_a_few_rows_of_a_release_waits_for_its_owner",
     ),
     Fault(
+        "numbers: the gate's verdict has fractional bits, and overflows the findings",
+        "parties/learning/evaluation/gate.py",
+        "kept_where(passed.reshape(1).expand([len(names)]), [outputs[name] for name in names])",
+        "[passed.at(PRECISION).mul(outputs[name], bound=1) for name in names]",
+        "system/test_audit.py::test_a_model_that_passes_the_gate_is_opened_as_it_was_fitted",
+    ),
+    Fault(
         "approval: the gate takes a model at its own scale",
         "parties/learning/evaluation/gate.py",
         "_rescaled_fit(plan, Scored(weight, scores, label), is_member)\n",
@@ -344,14 +351,14 @@ FAULTS = [
         "parties/learning/glm/newton.py",
         "step - step * verdicts.is_aimless() if is_deep else step",
         "step",
-        f"{_SEPARATED}[logistic-2]",
+        f"{_SEPARATED}[logistic-0]",
     ),
     Fault(
         "numbers: a separated coefficient that the rounding holds still is not named",
         "parties/learning/glm/diagnosis.py",
         "is_flat + is_drifting + is_held_by_rounding",
         "is_flat + is_drifting",
-        f"{_SEPARATED}[poisson-4]",
+        f"{_SEPARATED}[poisson-0]",
     ),
     Fault(
         "numbers: a large level with one event is taken for separation",

@@ -177,6 +177,24 @@ def test_the_gate_turns_where_the_attack_in_the_clear_says(clusters, spec):
     assert [cluster.train(spec | {"gate": edge + by}, tables)[0].gate.passed for by in (0.002, -0.002)] == [True, False]
 
 
+def test_a_model_that_passes_the_gate_is_opened_as_it_was_fitted(clusters):
+    """The last of 12 columns matters, so that the numbers of the splits' columns are far above 1."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(400, 12)).round(2)).add_prefix("x")
+    table["y"] = random.poisson(np.exp(3 + table.x11))
+    spec = job("trees", {"column": "y", "type": "number"}, model={"trees": 2, "depth": 2}, holdout=0.5, seed=0)
+    opened = []
+    for gate in ({}, {"gate": 0.99}):
+        cluster = clusters(2)
+        cluster.reset()  # The masks, and so the rounding, are then the same.
+        plan = cluster.plan(spec | gate, deal(table, 1, 1))
+        opened.append(reconstruct(plan, [outcome.share for outcome in cluster.attempt(plan)[:2]]))
+    plain, gated = opened
+    assert plain["splits"].max() == 11
+    for name in plan.model.shape.findings:
+        assert gated[name] == pytest.approx(plain[name], rel=1e-3, abs=1e-3), name
+
+
 def test_a_policy_sets_the_gate_and_no_job_goes_round_it(tmp_path):
     north, south, *_ = enrol_with_data(tmp_path, TABLE, TABLE)
     north.write("policy.yaml", b"{auto_approve: all, gate: 0.6}")

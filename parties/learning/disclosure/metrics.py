@@ -39,7 +39,7 @@ def protected_metrics(guard: Guard, by_scope: dict[str, Outputs]) -> tuple[Outpu
         is_few = guard.is_below(rows)
         is_small = SecretTensor.cat([is_few, guard.is_small(contributed["rows"].reshape(1))])
         is_complement = suppressed(is_small.unsqueeze(0), 1, len(own))[0] - is_few
-        is_shown = ((is_few + is_complement * guard.enforces).neg() + 1).masked()
+        is_shown = ((is_few + is_complement * guard.enforces).neg() + 1).at(0).masked()
         unsafe = [is_complement, *(flags.neg() + 1 for flags in is_safe.values())]
         for place, (party, sums) in enumerate(parties):
             for name, value in _hidden(guard, sums, is_safe).items():

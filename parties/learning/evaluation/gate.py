@@ -21,7 +21,7 @@ from parties.learning.evaluation.ranks import Ranking
 from parties.learning.evaluation.scoring import Scored
 from parties.learning.linear_algebra import PRECISION
 from parties.learning.table.pooled import Outputs, with_reference
-from parties.tensor import SecretTensor
+from parties.tensor import SecretTensor, kept_where
 
 _SLOTS = 8192
 _MINIMUM_ROWS = 20
@@ -65,9 +65,10 @@ def gated(plan: Plan, outputs: Outputs, members: Scored, holdout: Scored) -> Out
     margin = (pairs * (member_count + holdout_count + 1 / _SLOTS)).sqrt() * (_Z / math.sqrt(12 * _SLOTS))
     failed_attacks = (wins + margin).lt(pairs * required(plan.job.gate)).sum()
     minimum = _MINIMUM_ROWS / _SLOTS
-    passed = (failed_attacks + member_count.ge(minimum) + holdout_count.ge(minimum)).ge(4).masked()
-    findings = {name: passed.mul(outputs[name], bound=1) for name in plan.model.shape.findings if name != "tallies"}
-    return findings | {WITHHELD: passed.neg() + 1}
+    passed = (failed_attacks + member_count.ge(minimum) + holdout_count.ge(minimum)).ge(4).at(0).masked()
+    names = [name for name in plan.model.shape.findings if name != "tallies"]
+    findings = kept_where(passed.reshape(1).expand([len(names)]), [outputs[name] for name in names])
+    return dict(zip(names, findings, strict=True)) | {WITHHELD: passed.neg() + 1}
 
 
 def _fit(plan: Plan, scores: SecretTensor, label: SecretTensor) -> SecretTensor:
