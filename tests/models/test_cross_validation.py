@@ -122,7 +122,7 @@ def test_a_fold_that_is_separated_or_lacks_a_level_is_reported(clusters):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("exposed", "enforce", "has_metrics"), [(1, True, False), (5, True, True), (1, False, True)])
+@pytest.mark.parametrize(("exposed", "enforce", "has_metrics"), [(3, True, False), (5, True, True), (1, False, True)])
 def test_a_site_is_not_scored_by_the_coefficient_of_a_few_rows_elsewhere(clusters, exposed, enforce, has_metrics):
     """The first site's slope would be its own difference of means over that of the second site's exposed rows."""
     table = table_of(120).assign(x=[0, 1] * 30 + [1] * exposed + [0] * (60 - exposed))

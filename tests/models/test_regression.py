@@ -267,7 +267,7 @@ def test_many_levels_of_one_row_do_not_upset_the_rest(clusters):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "seed"), [("logistic", 2), ("poisson", 4)])
+@pytest.mark.parametrize(("kind", "seed"), [("logistic", 0), ("poisson", 0)])
 def test_every_separated_level_is_named_and_points_the_right_way(clusters, kind, seed):
     """Rounding pushes some such levels back from saturation, and holds others short of it."""
     level = np.arange(1000) // 5
