@@ -16,6 +16,7 @@ from mpc_service.contract import receipts
 from mpc_service.contract.errors import InputError, JobError, ServiceError
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.reports import Breach
+from mpc_service.contract.tasks import assembly
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.wire import channels
 from mpc_service.contract.wire.outcome import DryRun, Outcome
@@ -109,7 +110,7 @@ def test_a_result_needs_the_right_kind_of_receipt_from_each_owner(homes):
             receipts.seal(homes["frontend"], plan, [], wrong, None)
 
     def verified_with(**change):
-        with mock.patch.object(receipts, "trust_of", return_value=result.trust.model_copy(update=change)):
+        with mock.patch.object(assembly, "trust_of", return_value=result.trust.model_copy(update=change)):
             sealed, _ = receipts.seal(homes["frontend"], plan, [], entries, None)
         return receipts.verify(sealed.model_dump_json().encode())
 
