@@ -25,7 +25,6 @@ from mpc_service.contract.members.entries import Entry, Event
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.charges import charge_for
 from mpc_service.contract.privacy.reports import Breach
-from mpc_service.contract.wire.copies import COPIES
 from mpc_service.contract.wire.stubs.control_pb2 import Answer
 from parties.node import log
 from parties.node.admission import admit, pretrained_refusal, read_plan
@@ -35,7 +34,7 @@ from parties.node.database import transaction
 from parties.node.decisions import EXPIRED, Decisions
 from parties.node.history import History, compare_ahead
 from parties.node.ledger import Ledger, MisfitError, OverBudgetError
-from parties.node.policy import read_policy
+from parties.node.receipts import Receipts
 from parties.node.study_decisions import StudyDecisions
 from parties.node.trial import Trial, summaries, try_request
 
@@ -200,13 +199,13 @@ class Requests:
     def begin(self, plan: Plan, is_afresh: bool) -> None:
         """Check the approval and the budget before an attempt. One that starts afresh may be charged again."""
         with transaction(self._home) as database:
-            _check_approved(read_request(database, plan.id, self._clock))
+            self._require_approved(database, plan.id)
             Ledger(database, self._home, self._clock).begin(plan, is_afresh)
 
     def spend(self, job: str, reach: int) -> None:
         """Record, before they are opened, how far the job's noisy sums may be. Its charge is then never refunded."""
         with transaction(self._home) as database:
-            _check_approved(read_request(database, job, self._clock))
+            self._require_approved(database, job)
             Ledger(database, self._home, self._clock).spend(job, reach)
 
     def nearly_repeats(self, job: str, least_count: int) -> bool:
@@ -245,26 +244,14 @@ class Requests:
         A job releases one result. A later attempt gets the first receipt back, and only if it releases the very same.
         """
         with transaction(self._home) as database:
-            request = read_request(database, job, self._clock)
-            _check_approved(request)
-            details |= {"job": job, "job_hash": request.parsed.hash}
-            if not request.receipt:
-                if event == "opened":
-                    Ledger(database, self._home, self._clock).spend(job, 1)
-                    details |= self._allow_copies(database, request.parsed)
-                entry = log.append(database, self._home, self._clock, event, **details)
-                database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
-            else:
-                entry = Entry.model_validate_json(request.receipt)
-                if {key: value for key, value in entry.details.items() if key != COPIES} != details:
-                    raise ServiceError("it has already released a different result for this job; submit the job again")
-        return entry
+            request = self._require_approved(database, job)
+            receipts = Receipts(database, self._home, self._clock)
+            return receipts.for_release(request.parsed, request.receipt, event, details)
 
     def record_giving(self, job: str) -> None:
         """Log that the input of an owner outside the core is about to leave. Raises unless the job is approved."""
         with transaction(self._home) as database:
-            request = read_request(database, job, self._clock)
-            _check_approved(request)
+            request = self._require_approved(database, job)
             log.append(database, self._home, self._clock, "giving", job=job, job_hash=request.parsed.hash)
 
     def record_gift(self, job: str, **details: str) -> Entry:
@@ -274,17 +261,9 @@ class Requests:
         attempt masks the input afresh, and so has a receipt of its own.
         """
         with transaction(self._home) as database:
-            request = read_request(database, job, self._clock)
-            _check_approved(request)
-            details |= {"job": job, "job_hash": request.parsed.hash}
-            Ledger(database, self._home, self._clock).spend(job, 1)
-            if not request.receipt:
-                details |= self._allow_copies(database, request.parsed)
-            elif copies := Entry.model_validate_json(request.receipt).details.get(COPIES):
-                details[COPIES] = copies
-            entry = log.append(database, self._home, self._clock, "gave", **details)
-            database.execute("UPDATE requests SET receipt = ? WHERE job = ?", [entry.line, job])
-        return entry
+            request = self._require_approved(database, job)
+            receipts = Receipts(database, self._home, self._clock)
+            return receipts.for_gift(request.parsed, request.receipt, details)
 
     def has_notice(self, job: str) -> bool:
         """Return whether the notice of how a job went has been taken in."""
@@ -392,15 +371,14 @@ class Requests:
             if part:
                 self._study_decisions(database).settle(part.id)
 
+    def _require_approved(self, database: sqlite3.Connection, job: str) -> Request:
+        """Read a request within a transaction. Raises unless it is approved and its job has not ended."""
+        request = read_request(database, job, self._clock)
+        _check_approved(request)
+        return request
+
     def _study_decisions(self, database: sqlite3.Connection) -> StudyDecisions:
         return StudyDecisions(database, self._home, self._clock, self._stands_in)
-
-    def _allow_copies(self, database: sqlite3.Connection, plan: Plan) -> dict[str, str]:
-        """Give the receipt's detail that says who may have a copy of the result, and expect one if this party may."""
-        parties = read_policy(self._home).copy_recipients(plan)
-        if self._home.card().name in parties:
-            database.execute("INSERT INTO copies VALUES (?, 'due')", [plan.id])
-        return {COPIES: ", ".join(parties)} if parties else {}
 
 
 def checked_reason(reason: str) -> str:
