@@ -26,7 +26,7 @@ from parties.tensor import SecretTensor, kept_where
 
 
 @dataclass(frozen=True, repr=False)
-class Brought:
+class NodeInputs:
     """What one node brings to the program. An outside dealer, and a dry run, bring none of it.
 
     Attributes:
@@ -40,14 +40,14 @@ class Brought:
     seed: bytes = field(default_factory=lambda: os.urandom(32))
 
 
-def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
+def compute(plan: Plan, inputs: NodeInputs, progress: JobProgress, timed: AbstractContextManager[object]) -> Outputs:
     """Compute the outputs that the plan's task names. `timed` is entered around the training steps or the scoring."""
     outputs = Outputs()
-    owners = Owners(plan, brought.site)
+    owners = Owners(plan, inputs.site)
     shared = None
     join = None
     if plan.by_columns:
-        linked = LinkedRows(plan, owners, brought.seed, progress.report)
+        linked = LinkedRows(plan, owners, inputs.seed, progress.report)
         plan = linked.plan
         join = linked.join
         shared = SharedRows(plan, linked.read, progress.report)
@@ -59,7 +59,7 @@ def compute(plan: Plan, brought: Brought, progress: JobProgress, timed: Abstract
     elif plan.contributed:
         shared = SharedRows(plan, ContributedRows(plan, owners).read, progress.report)
     progress.steps = plan.model.steps
-    work = Work(plan, Sums(plan, owners, shared), join, progress, timed, brought.public_model)
+    work = Work(plan, Sums(plan, owners, shared), join, progress, timed, inputs.public_model)
     outputs |= RUNNERS[plan.job.task](work)
     if plan.job.data.is_approximate:
         outputs |= linkage_figures(Guard(plan, owners, progress.tell_owner), owners, join)

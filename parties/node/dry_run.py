@@ -14,7 +14,7 @@ from parties.engine.cost_model import CountingSession
 from parties.learning.aggregated.program import compute_sums
 from parties.learning.inputs import Inputs
 from parties.learning.language.products import operations_per_second
-from parties.learning.program import Brought
+from parties.learning.program import NodeInputs
 from parties.learning.progress import JobProgress
 from parties.node.on_shares import output_words
 from parties.node.release import hand_in_receipts, output_shares, release
@@ -63,6 +63,6 @@ def simulate(plan: Plan, stops: bool) -> CountingSession:
     if plan.only_sums:
         words = compute_sums(plan, Inputs(), SecureSum(session), JobProgress(), nullcontext())
     else:
-        words = output_words(session, plan, Brought(), JobProgress(), nullcontext())
+        words = output_words(session, plan, NodeInputs(), JobProgress(), nullcontext())
     release(session, plan, output_shares(session, plan, words), lambda _: None, hand_in_receipts(session, None))
     return session

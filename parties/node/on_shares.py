@@ -8,18 +8,18 @@ from parties.engine.deliveries import Wanted
 from parties.engine.ring import Ring
 from parties.engine.session import Session
 from parties.learning.local.progress import Progress
-from parties.learning.program import Brought, compute
+from parties.learning.program import NodeInputs, compute
 from parties.learning.progress import JobProgress
 from parties.node.release import layouts_of
 from parties.tensor import computing
 
 
 def output_words(
-    session: Session, plan: Plan, brought: Brought, progress: JobProgress, timed: AbstractContextManager[object]
+    session: Session, plan: Plan, inputs: NodeInputs, progress: JobProgress, timed: AbstractContextManager[object]
 ) -> dict[str, Ring]:
     """Compute this node's share of each output, at the precision with which it is released."""
     with computing(session):
-        outputs = compute(plan, brought, progress, timed)
+        outputs = compute(plan, inputs, progress, timed)
         return {
             name: outputs[name].number.at(output.precision).ring.share
             for layout in layouts_of(plan).values()
@@ -33,5 +33,5 @@ def wanted_arrays(plan: Plan, progress: Progress) -> Wanted:
     A fit that makes all its passes needs all that a shorter one does.
     """
     session = CountingSession(plan.topology, stops=False)
-    output_words(session, plan, Brought(), JobProgress(spent=progress.spent), nullcontext())
+    output_words(session, plan, NodeInputs(), JobProgress(spent=progress.spent), nullcontext())
     return session.wanted

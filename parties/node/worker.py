@@ -276,7 +276,7 @@ class _Attempt:
 
     def _compute_on_shares(self, session: Session, gifts: Gifts, link: Progress) -> dict[str, Ring]:
         """Take the input-only owners' arrays, if there are such owners, and run the program."""
-        from parties.learning.program import Brought
+        from parties.learning.program import NodeInputs
         from parties.learning.progress import JobProgress
         from parties.node import on_shares
 
@@ -292,8 +292,8 @@ class _Attempt:
                 )
             is_owner = self._name in self._topology.owners
             site = Site(self._name, plan, self._read(), self._request.secret) if is_owner else None
-            brought = Brought(site, self._public_model(self._topology.holders), self._request.secret)
-            words = on_shares.output_words(session, plan, brought, progress, self._training(session))
+            inputs = NodeInputs(site, self._public_model(self._topology.holders), self._request.secret)
+            words = on_shares.output_words(session, plan, inputs, progress, self._training(session))
         self._usage.steps = progress.steps
         return words
 

@@ -23,7 +23,7 @@ from parties.learning.local import counts, faults, site
 from parties.learning.local.faults import AbsentOwnerError
 from parties.learning.local.site import Site
 from parties.learning.owners import Asked, Owners
-from parties.learning.program import Brought, compute
+from parties.learning.program import NodeInputs, compute
 from parties.learning.progress import JobProgress
 from parties.node.vault import Vault
 from parties.tensor import computing
@@ -53,7 +53,7 @@ def planned(tmp_path_factory):
 
 def counted(plan, stops=False):
     with computing(session := CountingSession(plan.topology, stops=stops)):
-        compute(plan, Brought(), JobProgress(), contextlib.nullcontext())
+        compute(plan, NodeInputs(), JobProgress(), contextlib.nullcontext())
     return session
 
 
