@@ -22,6 +22,7 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError, required
 from mpc_service.contract.job.declarations import EmbeddedFeature
 from mpc_service.contract.job.encoders import ENCODERS
+from mpc_service.contract.kinds.language import LanguageModel
 from mpc_service.contract.members.entries import Event
 from mpc_service.contract.members.roster import split_address
 from mpc_service.contract.wire.proxies import PROXY_VARIABLE, use_proxy
@@ -196,7 +197,7 @@ def base_model(
     from mpc_service.common.language.files import locate, pin_of
 
     use_proxy(proxy)
-    print(json.dumps({"kind": "language", "base": name, "pin": pin_of(name, locate(name)).model_dump()}))
+    print(json.dumps({"kind": LanguageModel.name, "base": name, "pin": pin_of(name, locate(name)).model_dump()}))
 
 
 def _log_member_event(home: Home, event: Event) -> None:
