@@ -86,7 +86,9 @@ class CheckedTable:
         self._data = plan.job.data
         self._own_columns = set(map(fold, plan.columns_of(party)))
         derived = self._data.derived_columns
-        self._own_columns |= {fold(name) for name, own in derived.items() if fold(own.columns[0]) in self._own_columns}
+        self._own_columns |= {
+            fold(name) for name, expression in derived.items() if fold(expression.columns[0]) in self._own_columns
+        }
         self._enforced_count = 0 if plan.job.privacy else enforced_count
         self._spool = Spool() if plan.is_large else None
         self._faults: list[DataError] = []
@@ -122,7 +124,7 @@ class CheckedTable:
         if self.propensity:
             self.propensity.usable = self.usable
         if plan.job.trains and plan.model.kind.bins_features and not self._faults:
-            self._check_spreads()
+            self._check_bin_resolution()
         self.holdout_secret = secret + " holdout" if self._data.seed is None else f"{self._data.seed} {party}"
         self._sample_holdout()
         self.changes = self._account_for_changes()
@@ -168,7 +170,7 @@ class CheckedTable:
     def cells(self, name: str) -> Cells:
         """Return a raw or a derived column of single values. `party`, unless the table has it, is this party's name."""
         if expression := self._data.expression_of(name):
-            return as_cells(expression, self._worked_out(name, expression), self._snapshot.lines)
+            return as_cells(expression, self._evaluate(name, expression), self._snapshot.lines)
         if fold(name) == PARTY and name not in self._snapshot:
             own = pa.array([self._party], pa.large_string())
             return Cells(own, np.zeros(len(self._snapshot), np.int32), self._snapshot.lines)
@@ -177,7 +179,7 @@ class CheckedTable:
             raise DataError(f"column {name!r} holds arrays; give it type: array")
         return column.verbatim() if self._data.is_verbatim(name) else column
 
-    def _worked_out(self, name: str, expression: Expression) -> Floats:
+    def _evaluate(self, name: str, expression: Expression) -> Floats:
         """Return an expression's value in each row, and keep under its name the rows in which it is undefined."""
         # It is not kept, since a cycle of references would hold a large table's memory and its spool for long.
         rows = len(self._snapshot)
@@ -191,6 +193,7 @@ class CheckedTable:
         self._undefined[fold(name)] = self._undefined.get(fold(name), False) | counted
 
     def _apply_rules(self) -> None:
+        """Find the rows that pass each rule of `data.where`, all the rules on each column, and all the rules."""
         for rule in self._data.where:
             columns = self._data.columns_of_rule(rule)
             passes = np.ones(len(self._snapshot), bool)
@@ -210,7 +213,7 @@ class CheckedTable:
 
     def _rows_passing(self, rule: Rule | str) -> Flags:
         if isinstance(rule, str):
-            return np.asarray(self._worked_out(rule, self._data.rule_expressions[rule]) == 1)
+            return np.asarray(self._evaluate(rule, self._data.rule_expressions[rule]) == 1)
         cells = self.cells(rule.column)
         return selection.rows_passing(rule, cells, self._data, self._checked_rows(rule.column), self._on_fault)
 
@@ -271,7 +274,8 @@ class CheckedTable:
                 with self._collecting_faults():
                     column = check_label(self._plan, self._checker(name), self.cells)
                     self.label[name] = self._with_misfits_missing(name, column)
-        if (weights := self._plan.job.data.weight_column) and fold(name := weights.column) in self._own_columns:
+        if (weights := self._data.weight_column) and fold(weights.column) in self._own_columns:
+            name = weights.column
             with self._collecting_faults():
                 column = self._checker(name).weights(self.cells(name), weights.range)
                 self.weights[name] = self._with_misfits_missing(name, column)
@@ -341,8 +345,8 @@ class CheckedTable:
             usable = self._included & (is_complete | self._faulty)
         return np.asarray(usable & ~self._repeated(usable))
 
-    def _check_spreads(self) -> None:
-        """Find numbers of which trees would take an eighth of the distinct values for one."""
+    def _check_bin_resolution(self) -> None:
+        """Record a fault for each number whose values lie so close that binning would merge an eighth of them."""
         for group in self._plan.design.features:
             if group.kind != "number" or group.column not in self.features:
                 continue
@@ -400,6 +404,8 @@ class CheckedTable:
             self._is_fatal = True
 
     def _checker(self, name: str) -> Checker:
+        """Make a column's checker. A derived value that does not fit its declaration is a misfit, and no fault."""
+
         def on_misfit(rows: Flags, message: str, private: str) -> None:
             self._misfits[name] = self._misfits.get(name, False) | rows
 

@@ -59,5 +59,7 @@ def _passages(job: BaseJob, units: list[list[TextRow]]) -> Iterator[tuple[str, i
     """Yield each passage of the used rows, with the number of its unit and its line."""
     for number, unit in enumerate(units):
         for row in unit:
-            for text in predicted_texts(job, row) if row.is_used else []:
+            if not row.is_used:
+                continue
+            for text in predicted_texts(job, row):
                 yield from ((part, number, row.line) for part in _BREAK.split(text) if len(part) >= _LEAST_CHARACTERS)

@@ -113,8 +113,9 @@ class Deliveries:
         """
         late = [rank for rank, item in items.items() if item in self._awaited[rank]]
         if late:
-            for rank in late if self._mesh.rank == 0 else []:
-                self._mesh.send(rank, "known", bytes_of(np.array(required(known), np.float64)))
+            if self._mesh.rank == 0:
+                for rank in late:
+                    self._mesh.send(rank, "known", bytes_of(np.array(required(known), np.float64)))
             self._mesh.flush()
             self._take(lambda item: item in items.values())
 

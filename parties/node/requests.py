@@ -295,17 +295,17 @@ class Requests:
         """
         with transaction(self._home) as database:
             known = []
-            lessened = []  # The studies that now await one analysis less.
+            affected_studies = []  # The studies that now await one analysis less.
             for job in jobs:
                 if database.execute("UPDATE requests SET closed = 1 WHERE job = ?", [job]).rowcount:
                     known.append(job)
                 elif study := Arrivals(database).note_unseen(job):
-                    lessened.append(study)
+                    affected_studies.append(study)
             for job in known:
                 Ledger(database, self._home, self._clock).refund(job)
                 History(database).forget_unless_released(job)
                 database.execute("DELETE FROM trials WHERE job = ?", [job])
-            for study in dict.fromkeys(lessened):
+            for study in dict.fromkeys(affected_studies):
                 self._study_decisions(database).settle(study)
         for job in known:
             shutil.rmtree(self._home.path / "checkpoints" / job, ignore_errors=True)
@@ -346,8 +346,8 @@ class Requests:
                 raise InputError(f"it has {_MAX_OPEN:,} open requests, which is the limit; submit the job later")
             member = self._home.card()
             # A member that only deals approves each plan as it comes.
-            part = plan.study if member.name in plan.topology.signers else None
-            if part:
+            study = plan.study if member.name in plan.topology.signers else None
+            if study:
                 Arrivals(database).enter(plan, member.name, trial.snapshot)
             else:
                 Arrivals(database).check_single(job)
@@ -358,7 +358,7 @@ class Requests:
             try:
                 if refusal:
                     raise InputError(refusal)
-                if part:
+                if study:
                     self._study_decisions(database).screen(plan, now)
                 elif not decisions.apply_policy(plan, now):
                     _log.info(f"A request awaits approval: mpc-party jobs show {job}", extra={"job": job})
@@ -368,8 +368,8 @@ class Requests:
                 private = error.private if isinstance(error, DataError) else ""
                 _log.warning(f"A request was rejected: {error}. {private}", extra={"job": job})
                 decisions.reject(read_request(database, job, self._clock).parsed, str(error), "the node")
-            if part:
-                self._study_decisions(database).settle(part.id)
+            if study:
+                self._study_decisions(database).settle(study.id)
 
     def _require_approved(self, database: sqlite3.Connection, job: str) -> Request:
         """Read a request within a transaction. Raises unless it is approved and its job has not ended."""

@@ -497,10 +497,13 @@ def _refusal(name: str) -> Callable[..., NoReturn]:
 # The losses exist only as autograd functions, in `gradients`.
 _LOSSES = {"cross_entropy", "binary_cross_entropy_with_logits"}
 _LACKING = STOCK_OPERATIONS - set(vars(SecretTensor)) - _LOSSES - {"__rsub__"}
+
+# What `SecretTensor.__getattribute__` needs in order to skip CrypTen's look-up where autograd has nothing to record.
 _attribute = object.__getattribute__
-_SWITCHES = vars(crypten.CrypTensor)
+_SWITCHES = vars(crypten.CrypTensor)  # A live view, in which CrypTen turns autograd on and off.
 _OWN = frozenset(vars(SecretTensor))
 _UNTRACKED = frozenset(["number", "size", "dim", "nelement", "copy_", *crypten.CrypTensor.PROTECTED_ATTRIBUTES])
+
 for _name in _LACKING:
     if _name.startswith("__"):  # Python looks operators up on the class.
         setattr(SecretTensor, _name, _refusal(_name))

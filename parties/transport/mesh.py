@@ -30,6 +30,8 @@ _RETRIED_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, gr
 # After a failure, how long what was already sent has to leave. A peer may need it to find the cause, or its own error.
 # It is shorter than the time that the front end waits for this node's report.
 _CLOSING_SECONDS = 1
+# How long past the deadline a node waits to be called, so that a caller can first say why it could not connect.
+_DIAGNOSIS_SECONDS = 6
 _LONGEST_ATTEMPT_SECONDS = 10 * 365 * 86_400
 _SERVICE = "mpc.v1.Peer"
 
@@ -89,7 +91,7 @@ class Mesh:
         window = None if self.rank in holders else WINDOW
         self._outboxes = {rank: Outbox(topology.nodes[rank], window) for rank in peers if rank != self.rank}
         self._undismissed = set(self._input_only) if self.rank in self._core else set()
-        self._given = {rank: hashlib.sha256() for rank in self._input_only}
+        self._input_hashes = {rank: hashlib.sha256() for rank in self._input_only}
         address = line_address(routes.listen, self._line) if routes.is_shared else routes.listen
         self._direct_server: grpc.Server | None = None  # On the node's port, beside the switchboard.
         is_attested = bool(self._identity.member.attestation)  # Its peers' challenges must reach the switchboard.
@@ -110,8 +112,7 @@ class Mesh:
                     if rank != self.rank:
                         self._inboxes[rank] = self._connect(rank, deadline)
             for outbox in self._outboxes.values():
-                # A caller can tell why it could not connect, so it is given the time to say that first.
-                if not outbox.is_read.wait(deadline + 6 - time.monotonic()):
+                if not outbox.is_read.wait(deadline + _DIAGNOSIS_SECONDS - time.monotonic()):
                     raise self._refusal or PeerLostError(outbox.peer, f"did not connect to {self._name}")
             self._leave_port()
             self._agree_on_resumption()
@@ -170,12 +171,12 @@ class Mesh:
 
     def input_hash(self, rank: int) -> str:
         """Return the SHA-256 of all that an input-only owner has sent to the leader so far. Those two know it."""
-        return self._given[rank].hexdigest()
+        return self._input_hashes[rank].hexdigest()
 
     def send(self, rank: int, tag: str, data: memoryview) -> None:
         """Queue a message. It must not change until it leaves, when its frame is full or at the next `flush`."""
-        if rank == 0 and self.rank in self._given:
-            self._given[self.rank].update(data)
+        if rank == 0 and self.rank in self._input_hashes:
+            self._input_hashes[self.rank].update(data)
         self._outboxes[rank].put(tag, data)
 
     def flush(self) -> None:
@@ -186,8 +187,8 @@ class Mesh:
     def receive(self, rank: int, tag: str, size: int | None) -> bytes | memoryview:
         """Wait for the next message from that node, which must have this tag and, if one is given, this size."""
         data = self._inboxes[rank].take(tag, size)
-        if self.rank == 0 and rank in self._given:
-            self._given[rank].update(data)
+        if self.rank == 0 and rank in self._input_hashes:
+            self._input_hashes[rank].update(data)
         return data
 
     def Pull(self, request: PullRequest, context: grpc.ServicerContext) -> Iterator[bytes]:
@@ -295,8 +296,9 @@ class Mesh:
         requests = [self._requests[self.topology.rank_of(name)] for name in self.topology.checkpoint_keepers]
         common = set.intersection(*(set(request.checkpoints) for request in requests))
         self.resumption = Resumption(checkpoints=sorted(common), opened=max(request.opened for request in requests))
-        for rank in self._input_only if self.rank == 0 else []:
-            self._send_uncounted(rank, "resumption", self.resumption.SerializeToString())
+        if self.rank == 0:
+            for rank in self._input_only:
+                self._send_uncounted(rank, "resumption", self.resumption.SerializeToString())
         self.flush()
 
     def _agree_on_workers(self) -> None:
@@ -331,16 +333,18 @@ class Mesh:
         )
 
     def _close(self, patiently: bool) -> None:
-        """The caller ends each call, so a writer that waits for that knows that nothing is still in flight.
+        """Close all links. With `patiently`, all that was sent arrives first.
 
+        The caller ends each call, so a writer that waits for that knows that nothing is still in flight.
         An input-only owner writes on its own calls too, so it first waits until each member of the core dismisses it.
         """
         try:
             if patiently:
                 self.flush()
                 self.dismiss(self._input_only)
-                for inbox in self._inboxes.values() if self.rank in self._input_only else []:
-                    inbox.wait_for_goodbye()
+                if self.rank in self._input_only:
+                    for inbox in self._inboxes.values():
+                        inbox.wait_for_goodbye()
         finally:
             for channel in self._channels:
                 channel.close()
@@ -349,7 +353,9 @@ class Mesh:
                     outbox.ended.wait()
                 outbox.end()
             servers = filter(None, [self._server, self._direct_server])
-            for stopped in [server.stop(grace=None if patiently else _CLOSING_SECONDS) for server in servers]:
+            grace = None if patiently else _CLOSING_SECONDS
+            stopping = [server.stop(grace=grace) for server in servers]
+            for stopped in stopping:
                 stopped.wait()
 
 

@@ -80,7 +80,9 @@ class Flow:
         if_enforced = SecretTensor.cat([may_be_small - are_small, self._counts[:-1].neg() + HIDDEN])
         enforces = guard.enforces.reshape(1).expand((len(if_enforced),))
         products = SecretTensor.cat([is_apart, enforces]) * SecretTensor.cat([is_clear_of_start, if_enforced])
-        can_precede, more_small, to_hidden = products[: len(earlier)], products[-steps - 1 : -steps], products[-steps:]
+        can_precede = products[: len(earlier)]
+        more_small = products[-steps - 1 : -steps]
+        to_hidden = products[-steps:]
 
         is_kept = []
         is_next_kept = None  # For each later count, whether it is the nearest that is kept. At first the last one is.

@@ -105,7 +105,7 @@ def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTen
     called = label.t() @ is_called
     by_class = label.sum(0)
     ranking = Ranking(logits[:, 0], [label[:, 0], label[:, 1], probabilities[:, 0]], _LARGEST_LOGIT, _ROC_LOGITS)
-    negatives, positives, chances = ranking.sums_from_thresholds()
+    negatives, positives, probability_sums = ranking.sums_from_thresholds()
 
     def by_bin(overall: SecretTensor, from_thresholds: SecretTensor) -> SecretTensor:
         edges = from_thresholds[np.flatnonzero(np.isin(ROC_GRID, CALIBRATION_GRID))]
@@ -119,7 +119,7 @@ def _of_two_classes(weight: SecretTensor, logits: SecretTensor, label: SecretTen
         "rank_sum": ranking.rank_sum(),
         "roc": SecretTensor.cat([negatives.unsqueeze(0), positives.unsqueeze(0)]),
         "binned": by_bin(by_class.sum(), negatives + positives),
-        "chances": by_bin(probabilities.sum(), chances).at(_SCORE_PRECISION),
+        "chances": by_bin(probabilities.sum(), probability_sums).at(_SCORE_PRECISION),
     }
 
 

@@ -1,4 +1,4 @@
-"""Bringing the owners' rows onto shares, standardised and imputed. Every party fills all its slots, with padding."""
+"""Puts the owners' rows onto shares, standardised and imputed. Every party fills all its slots, with padding."""
 
 from collections.abc import Callable, Iterator
 
