@@ -8,8 +8,6 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from sqlalchemy import ColumnElement, true
-from sqlalchemy.orm import InstrumentedAttribute
 
 from mpc_service.contract.members.roster import NAME_PATTERN
 from mpc_service.frontend.service import Service
@@ -58,16 +56,6 @@ def _enforce_rate_limit(service: Service, *who: str) -> None:
         wait = max(1, math.ceil(seconds_left))
         message = f"The limit is {service.settings.rate:,} requests a minute. Try again in {wait} s."
         raise HTTPException(429, message, {"Retry-After": str(wait)})
-
-
-def visible(requester: InstrumentedAttribute[str], token: TokenRow) -> ColumnElement[bool]:
-    """Return the SQL condition for the rows that a token may see: those of its own name, or all for an admin."""
-    return true() if token.admin else requester == token.name
-
-
-def may_see(token: TokenRow, requester: str) -> bool:
-    """Tell the same of a row that has been read."""
-    return token.admin or requester == token.name
 
 
 Caller = Annotated[TokenRow, Depends(caller)]

@@ -13,8 +13,8 @@ from mpc_service.contract.models.layers import Net
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.tasks.opening import reconstruct
 from mpc_service.contract.validation.draft import Job
-from mpc_service.frontend.dependencies import visible
 from mpc_service.frontend.tables import GraphRow, ModelRow, NodeRow, TokenRow
+from mpc_service.frontend.tokens import visible
 
 
 def holdings(session: Session, roster: Roster) -> dict[str, dict[str, Card | None]]:

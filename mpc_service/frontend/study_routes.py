@@ -13,11 +13,12 @@ from mpc_service.contract.wire.study_views import StudyPage, StudyStatus
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import jobs
 from mpc_service.frontend.bodies import STUDY_REQUEST_BODY, IdempotencyKey, JobBody, Signature
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService, visible
+from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
 from mpc_service.frontend.problems import documented
 from mpc_service.frontend.statuses import analyses_of, events, stream_slot, study_statuses
 from mpc_service.frontend.submission import submit_analyses
 from mpc_service.frontend.tables import StudyRow, TokenRow
+from mpc_service.frontend.tokens import visible
 
 router = APIRouter(prefix="/studies", tags=["studies"])
 

@@ -22,13 +22,13 @@ from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.plans import check_memory, least_bytes
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.wire.views import UNFINISHED
-from mpc_service.frontend.dependencies import visible
 from mpc_service.frontend.fair_queue import is_short
 from mpc_service.frontend.models import source_of
 from mpc_service.frontend.nodes import catalogues, known_nodes
 from mpc_service.frontend.planning import Origin, make_plan
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import AskRow, JobRow, StudyRow, TokenRow
+from mpc_service.frontend.tokens import visible
 from mpc_service.frontend.uploads import contributed
 
 Row = TypeVar("Row", JobRow, StudyRow)

@@ -3,8 +3,8 @@
 import re
 import secrets
 
-from sqlalchemy import bindparam, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, bindparam, select, true
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from mpc_service.common.clock import SYSTEM_CLOCK, Clock
 from mpc_service.contract.errors import InputError
@@ -40,6 +40,16 @@ def token_state(token: TokenRow, clock: Clock = SYSTEM_CLOCK) -> str:
     if token.revoked:
         return "revoked"
     return "expired" if clock.now() > token.expires else "valid"
+
+
+def visible(requester: InstrumentedAttribute[str], token: TokenRow) -> ColumnElement[bool]:
+    """Return the SQL condition for the rows that a token may see: those of its own name, or all for an admin."""
+    return true() if token.admin else requester == token.name
+
+
+def may_see(token: TokenRow, requester: str) -> bool:
+    """Tell the same of a row that has been read."""
+    return token.admin or requester == token.name
 
 
 def revoke_tokens(session: Session, which: str, clock: Clock = SYSTEM_CLOCK) -> list[TokenRow]:
