@@ -12,20 +12,12 @@ from mpc_service.contract.job.contributions import Terms, Upload
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.study import Study
 from mpc_service.contract.version import VERSION
-from mpc_service.frontend import (
-    catalogue_routes,
-    console,
-    contribution_routes,
-    endpoint_routes,
-    job_routes,
-    model_routes,
-    quote_routes,
-    study_routes,
-)
+from mpc_service.frontend import console
 from mpc_service.frontend.console.pages import page
-from mpc_service.frontend.dependencies import caller
 from mpc_service.frontend.metrics import TimeRequests, make_registry
-from mpc_service.frontend.problems import Problem, answer_with_problems, documented
+from mpc_service.frontend.routes import catalogue, contributions, endpoints, jobs, models, quotes, studies
+from mpc_service.frontend.routes.dependencies import caller
+from mpc_service.frontend.routes.problems import Problem, answer_with_problems, documented
 from mpc_service.frontend.service import Service
 
 
@@ -38,15 +30,7 @@ def make_app(service: Service) -> FastAPI:
     registry = make_registry(service)
     app.add_middleware(TimeRequests, registry)
     authenticated = APIRouter(dependencies=[Depends(caller)], responses=documented(401, 422, 429, 503))
-    for routes in (
-        job_routes,
-        study_routes,
-        quote_routes,
-        model_routes,
-        endpoint_routes,
-        catalogue_routes,
-        contribution_routes,
-    ):
+    for routes in (jobs, studies, quotes, models, endpoints, catalogue, contributions):
         authenticated.include_router(routes.router, prefix="/v1")
 
     @authenticated.get("/metrics", tags=["operation"], response_class=PlainTextResponse)
@@ -56,7 +40,7 @@ def make_app(service: Service) -> FastAPI:
 
     app.include_router(authenticated)
     app.include_router(console.router)
-    app.include_router(contribution_routes.invited_router, prefix="/v1")
+    app.include_router(contributions.invited_router, prefix="/v1")
 
     @app.get("/job.schema.json", include_in_schema=False)
     def describe_jobs() -> dict[str, Any]:

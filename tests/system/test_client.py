@@ -24,7 +24,7 @@ from mpc_service.contract.job.schema import Budget, Column, Schema
 from mpc_service.contract.validation.draft import Job, parse_job
 from mpc_service.contract.wire.views import Dataset
 from mpc_service.frontend.database import open_database
-from mpc_service.frontend.job_routes import list_jobs
+from mpc_service.frontend.routes.jobs import list_jobs
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.settings import Settings
 from mpc_service.frontend.tables import AskRow, JobRow, TokenRow

@@ -15,8 +15,8 @@ from mpc_service.contract.kinds import KINDS
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.tasks import TASKS
 from mpc_service.contract.validation.draft import Job
-from mpc_service.frontend.catalogue_routes import list_datasets
 from mpc_service.frontend.console.drafts import Draft
+from mpc_service.frontend.routes.catalogue import list_datasets
 from mpc_service.frontend.settings import Settings
 
 MARKUP = '</textarea>"><marquee>: #{x}'

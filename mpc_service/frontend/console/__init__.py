@@ -5,7 +5,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from mpc_service.common.pages.serving import SmallForm, answer, shell_routes
 from mpc_service.frontend.console import catalogue, editor, runs, studies
 from mpc_service.frontend.console.pages import TEMPLATES
-from mpc_service.frontend.dependencies import TheService, authenticate, caller
+from mpc_service.frontend.routes.dependencies import TheService, authenticate, caller
 
 router = APIRouter(include_in_schema=False)
 router.include_router(

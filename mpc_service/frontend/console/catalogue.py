@@ -3,9 +3,9 @@
 from fastapi import APIRouter, HTTPException, Response
 
 from mpc_service.contract.wire.views import Dataset
-from mpc_service.frontend.catalogue_routes import list_datasets, list_parties
 from mpc_service.frontend.console.pages import page
-from mpc_service.frontend.dependencies import Id, TheService
+from mpc_service.frontend.routes.catalogue import list_datasets, list_parties
+from mpc_service.frontend.routes.dependencies import Id, TheService
 
 router = APIRouter()
 

@@ -12,15 +12,15 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.validation.study import Study
 from mpc_service.frontend import quotes
-from mpc_service.frontend.bodies import Body
-from mpc_service.frontend.catalogue_routes import list_datasets
 from mpc_service.frontend.console import choices, settings
 from mpc_service.frontend.console.catalogue import find_dataset
 from mpc_service.frontend.console.drafts import Draft
 from mpc_service.frontend.console.pages import page
-from mpc_service.frontend.dependencies import Caller, TheService
-from mpc_service.frontend.model_routes import list_models, upload_graph
-from mpc_service.frontend.quote_routes import quote_job, quote_study
+from mpc_service.frontend.routes.bodies import Body
+from mpc_service.frontend.routes.catalogue import list_datasets
+from mpc_service.frontend.routes.dependencies import Caller, TheService
+from mpc_service.frontend.routes.models import list_models, upload_graph
+from mpc_service.frontend.routes.quotes import quote_job, quote_study
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.submission import submit, submit_analyses
 from mpc_service.frontend.tables import TokenRow

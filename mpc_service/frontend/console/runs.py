@@ -10,11 +10,11 @@ from mpc_service.common.pages.serving import answer, go_to
 from mpc_service.contract.results import summary
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.views import UNFINISHED
-from mpc_service.frontend import job_routes
 from mpc_service.frontend.console.comparison import run_name, side_by_side
 from mpc_service.frontend.console.pages import page
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
-from mpc_service.frontend.model_routes import download_adapter, download_model
+from mpc_service.frontend.routes import jobs as job_routes
+from mpc_service.frontend.routes.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
+from mpc_service.frontend.routes.models import download_adapter, download_model
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import TokenRow
 

@@ -9,9 +9,9 @@ from mpc_service.common.pages.serving import answer, go_to
 from mpc_service.contract.results.study import StudyResult
 from mpc_service.contract.wire.study_views import StudyStatus
 from mpc_service.contract.wire.views import UNFINISHED
-from mpc_service.frontend import study_routes
 from mpc_service.frontend.console.pages import page
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
+from mpc_service.frontend.routes import studies as study_routes
+from mpc_service.frontend.routes.dependencies import FIRST_PAGE, Caller, Cursor, Id, TheService
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import TokenRow
 

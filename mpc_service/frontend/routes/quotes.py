@@ -9,9 +9,9 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.wire.study_views import CheckedStudy, StudyQuote
 from mpc_service.contract.wire.views import Checked, Quote
 from mpc_service.frontend import quotes
-from mpc_service.frontend.bodies import JOB_REQUEST_BODY, STUDY_REQUEST_BODY, JobBody
-from mpc_service.frontend.dependencies import Caller, TheService
-from mpc_service.frontend.problems import documented
+from mpc_service.frontend.routes.bodies import JOB_REQUEST_BODY, STUDY_REQUEST_BODY, JobBody
+from mpc_service.frontend.routes.dependencies import Caller, TheService
+from mpc_service.frontend.routes.problems import documented
 from mpc_service.frontend.service import Service
 
 router = APIRouter()

@@ -12,10 +12,10 @@ from mpc_service.contract.results.study import StudyResult, study_json, study_re
 from mpc_service.contract.wire.study_views import StudyPage, StudyStatus
 from mpc_service.contract.wire.views import UNFINISHED
 from mpc_service.frontend import jobs
-from mpc_service.frontend.bodies import STUDY_REQUEST_BODY, IdempotencyKey, JobBody, Signature
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
-from mpc_service.frontend.problems import documented
-from mpc_service.frontend.statuses import analyses_of, events, stream_slot, study_statuses
+from mpc_service.frontend.routes.bodies import STUDY_REQUEST_BODY, IdempotencyKey, JobBody, Signature
+from mpc_service.frontend.routes.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
+from mpc_service.frontend.routes.problems import documented
+from mpc_service.frontend.routes.statuses import analyses_of, events, stream_slot, study_statuses
 from mpc_service.frontend.submission import submit_analyses
 from mpc_service.frontend.tables import StudyRow, TokenRow
 from mpc_service.frontend.tokens import visible

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from mpc_service.contract.wire.study_views import StudyStatus, study_state
 from mpc_service.contract.wire.views import UNFINISHED, Approval, JobFailure, JobStatus, Progress
-from mpc_service.frontend.dependencies import Caller, TheService
+from mpc_service.frontend.routes.dependencies import Caller, TheService
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import JobRow, StudyRow, TokenRow
 from mpc_service.frontend.tokens import token_state

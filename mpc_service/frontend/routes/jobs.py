@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.views import JobPage, JobStatus
 from mpc_service.frontend import jobs
-from mpc_service.frontend.bodies import JOB_REQUEST_BODY, IdempotencyKey, JobBody, Signature
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
-from mpc_service.frontend.problems import documented
-from mpc_service.frontend.statuses import events, job_status, job_statuses, stream_slot
+from mpc_service.frontend.routes.bodies import JOB_REQUEST_BODY, IdempotencyKey, JobBody, Signature
+from mpc_service.frontend.routes.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
+from mpc_service.frontend.routes.problems import documented
+from mpc_service.frontend.routes.statuses import events, job_status, job_statuses, stream_slot
 from mpc_service.frontend.submission import submit
 from mpc_service.frontend.tables import JobRow, TokenRow
 from mpc_service.frontend.tokens import may_see, visible

@@ -14,9 +14,9 @@ from mpc_service.contract.job.parsing import explain, parse
 from mpc_service.contract.members.signing import sha256
 from mpc_service.contract.wire.views import Invitations
 from mpc_service.frontend import uploads
-from mpc_service.frontend.bodies import JobBody, request_body
-from mpc_service.frontend.dependencies import Caller, Credentials, TheService, unauthorised
-from mpc_service.frontend.problems import documented
+from mpc_service.frontend.routes.bodies import JobBody, request_body
+from mpc_service.frontend.routes.dependencies import Caller, Credentials, TheService, unauthorised
+from mpc_service.frontend.routes.problems import documented
 from mpc_service.frontend.tables import InvitationRow
 
 router = APIRouter(tags=["contributions"])

@@ -11,9 +11,9 @@ from mpc_service.common.pages.serving import read_body
 from mpc_service.contract import limits
 from mpc_service.contract.kinds import kind_named, kind_of
 from mpc_service.contract.wire.views import ModelPage, StoredModel, UploadedGraph
-from mpc_service.frontend.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
 from mpc_service.frontend.models import brought_models, holdings
-from mpc_service.frontend.problems import documented
+from mpc_service.frontend.routes.dependencies import FIRST_PAGE, Caller, Cursor, Id, Limit, TheService
+from mpc_service.frontend.routes.problems import documented
 from mpc_service.frontend.service import Service
 from mpc_service.frontend.tables import GraphRow, ModelRow, TokenRow
 from mpc_service.frontend.tokens import visible

@@ -16,9 +16,9 @@ from mpc_service.contract.results.result import Result
 from mpc_service.contract.wire.queries import MEDIA_TYPE, RefusedQueryError
 from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Query
 from mpc_service.contract.wire.views import EndpointStatus
-from mpc_service.frontend.dependencies import Caller, Id, TheService
 from mpc_service.frontend.endpoints import close_endpoint, find_endpoint, why_closed
-from mpc_service.frontend.problems import documented
+from mpc_service.frontend.routes.dependencies import Caller, Id, TheService
+from mpc_service.frontend.routes.problems import documented
 from mpc_service.frontend.tables import EndpointRow, JobRow
 
 router = APIRouter(prefix="/endpoints", tags=["scoring"], responses=documented(404))

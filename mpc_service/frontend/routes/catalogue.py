@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from mpc_service.contract.job.declarations import CONTRIBUTORS
 from mpc_service.contract.wire.views import Dataset, Node
-from mpc_service.frontend.dependencies import TheService
 from mpc_service.frontend.nodes import catalogues, is_online, known_nodes
+from mpc_service.frontend.routes.dependencies import TheService
 from mpc_service.frontend.uploads import all_contributed
 
 router = APIRouter(tags=["catalogue"])
