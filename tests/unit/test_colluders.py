@@ -23,7 +23,7 @@ from mpc_service.contract.privacy.mechanisms import releases_of
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.signed_jobs import departure
 from mpc_service.contract.validation.study import Study
-from mpc_service.frontend.private_defaults import with_colluders
+from mpc_service.frontend.planning.private_defaults import with_colluders
 from parties.privacy.noise import NoiseSource
 
 SCHEMA = Schema(rows=500, columns={name: Column(type="number", range=(0, 1)) for name in "xy"})

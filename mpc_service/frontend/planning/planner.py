@@ -28,11 +28,11 @@ from mpc_service.contract.validation.formula_jobs import without_idle_operands
 from mpc_service.contract.validation.plans import check_plan
 from mpc_service.contract.validation.propensity_jobs import propensity_job, reported_as_propensity
 from mpc_service.contract.validation.roles import checked_roles
-from mpc_service.frontend.columns import Columns
-from mpc_service.frontend.formula_choices import with_planned_formula
-from mpc_service.frontend.language_defaults import row_tokens, with_language_defaults, with_learning_rate
-from mpc_service.frontend.private_defaults import private_training, with_colluders, with_privacy_defaults
-from mpc_service.frontend.reading_notes import reading_notes
+from mpc_service.frontend.planning.columns import Columns
+from mpc_service.frontend.planning.formula_choices import with_planned_formula
+from mpc_service.frontend.planning.language_defaults import row_tokens, with_language_defaults, with_learning_rate
+from mpc_service.frontend.planning.private_defaults import private_training, with_colluders, with_privacy_defaults
+from mpc_service.frontend.planning.reading_notes import reading_notes
 
 _MAX_FAULTS = 50
 _HARMLESS_STEP = 1e-3

@@ -12,8 +12,8 @@ from mpc_service.contract.levels import ALWAYS_MISSING, fold, level_key
 from mpc_service.contract.stats.kinds import STATISTICS
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expressions import place_of
-from mpc_service.frontend.column_completion import ColumnCompletion, Remarks, Spec
-from mpc_service.frontend.derived_columns import DerivedColumns
+from mpc_service.frontend.planning.column_completion import ColumnCompletion, Remarks, Spec
+from mpc_service.frontend.planning.derived_columns import DerivedColumns
 
 _MAX_CODES = 20  # To a statistic, a numeric column with no more published values than this is a category.
 _NAMED_COLUMNS = 12  # The columns that one note names.

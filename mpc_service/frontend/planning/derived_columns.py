@@ -12,8 +12,8 @@ from mpc_service.contract.job.schema import Column, Schema, derived_column
 from mpc_service.contract.levels import fold, is_number, level_key, verbatim_key
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expressions import place_of
-from mpc_service.frontend.column_completion import Remarks, Spec
-from mpc_service.frontend.formula_choices import unlisted_marks
+from mpc_service.frontend.planning.column_completion import Remarks, Spec
+from mpc_service.frontend.planning.formula_choices import unlisted_marks
 
 _READ_AS_TEXT = ("date", "startswith")
 

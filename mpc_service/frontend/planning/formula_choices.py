@@ -10,7 +10,7 @@ from mpc_service.contract.levels import Level, fold, is_number, level_key, level
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expressions import place_of
 from mpc_service.contract.validation.formula_jobs import with_formula
-from mpc_service.frontend.column_completion import Spec
+from mpc_service.frontend.planning.column_completion import Spec
 
 _FIXES = {
     "date": "use days() or year() of it",
