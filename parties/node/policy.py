@@ -11,7 +11,7 @@ from mpc_service.common.home import POLICY_DEFAULTS, Home
 from mpc_service.contract import limits
 from mpc_service.contract.attestation.requirement import Requirement
 from mpc_service.contract.errors import DataError, InputError, required
-from mpc_service.contract.job.declarations import ONE_OR_MORE
+from mpc_service.contract.job.fields import ONE_OR_MORE
 from mpc_service.contract.job.parsing import near
 from mpc_service.contract.job.schema import Schema
 from mpc_service.contract.job.sections import Gate, ModelSettings, TaskName

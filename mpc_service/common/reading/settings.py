@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract.errors import InputError
-from mpc_service.contract.job.declarations import ColumnName
+from mpc_service.contract.job.fields import ColumnName
 from mpc_service.contract.job.schema import Substitute
 
 Document = TypeVar("Document")

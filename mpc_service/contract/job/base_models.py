@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from mpc_service.contract.job.declarations import Section
+from mpc_service.contract.job.fields import Section
 
 Family = Literal["llama", "qwen2", "qwen3", "gpt2"]  # Each is a `model_type` of transformers.
 _Size = Annotated[int, Field(ge=1, le=1 << 20)]

@@ -16,20 +16,9 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
-from mpc_service.contract.job.declarations import (
-    PARTY,
-    BinaryLabel,
-    CategoryFeature,
-    CategoryLabel,
-    ColumnName,
-    Parties,
-    Range,
-    Section,
-    TextLabel,
-    Values,
-    check_distinct,
-)
+from mpc_service.contract.job.declarations import PARTY, BinaryLabel, CategoryFeature, CategoryLabel, TextLabel
 from mpc_service.contract.job.design import level_name
+from mpc_service.contract.job.fields import ColumnName, Parties, Range, Section, Values, check_distinct
 from mpc_service.contract.job.resolved import EncodedFeature, ResolvedJob, ResolvedLabel, ResolvedNumber
 from mpc_service.contract.job.schema import Column, Schema
 from mpc_service.contract.levels import fold, is_number

@@ -12,33 +12,35 @@ from pydantic import (
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.declarations import (
-    ONE_OR_MORE,
     PARTY,
     BinaryLabel,
-    Codes,
-    ColumnName,
     EmbeddedFeature,
     Exposure,
     Feature,
-    Formula,
     Label,
     NamedNumber,
     NumberColumn,
     Operand,
-    Parties,
     Prompt,
     PropensityWeights,
     Rule,
-    Section,
     SurvivalLabel,
     TextLabel,
-    added_key,
-    one_message,
     weights_tag,
 )
 from mpc_service.contract.job.expressions.compiler import Definitions, compile_definitions, compile_rule
 from mpc_service.contract.job.expressions.expression import Expression
 from mpc_service.contract.job.expressions.syntax import Source
+from mpc_service.contract.job.fields import (
+    ONE_OR_MORE,
+    Codes,
+    ColumnName,
+    Formula,
+    Parties,
+    Section,
+    added_key,
+    one_message,
+)
 from mpc_service.contract.job.matching import Matching, default_agreement
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name

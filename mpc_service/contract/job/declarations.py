@@ -1,85 +1,40 @@
 """What a job declares of a column: a feature, a label or a rule."""
 
-import datetime
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
     Field,
     FiniteFloat,
     Tag,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 
 from mpc_service.contract import limits
 from mpc_service.contract.job.encoders import ENCODERS
+from mpc_service.contract.job.fields import (
+    ArrayShape,
+    Bound,
+    Codes,
+    ColumnName,
+    EmbeddingWidth,
+    Formula,
+    Range,
+    Section,
+    Value,
+    Values,
+    added_key,
+    check_spellings,
+)
 from mpc_service.contract.levels import Level, fold, level_key, verbatim_key
 from mpc_service.contract.members.roster import Name
 
-
-def one_message(message: str) -> WrapValidator:
-    """Make a validator that reports one message, in place of one error for each member of a union."""
-
-    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return handler(value)
-        except ValueError:
-            raise ValueError(message) from None
-
-    return WrapValidator(validate)
-
-
-def _check_range(bounds: tuple[float, float]) -> tuple[float, float]:
-    low, high = bounds
-    if low >= high:
-        raise ValueError("write the range as [low, high], with low below high")
-    if max(-low, high) > 1e100 or high - low < max(1e-100, 1e-12 * abs(high)):
-        raise ValueError("this range could overflow; give the column in a unit and from an origin nearer to its size")
-    return bounds
-
-
-def check_distinct(values: Sequence[Level]) -> Sequence[Level]:
-    """Refuse a list in which two values are the same level."""
-    return _check_keys(values, level_key)
-
-
-def _check_spellings(values: Sequence[Level]) -> Sequence[Level]:
-    """`0389` and `389` may both be listed until planning shows whether their column holds codes."""
-    return _check_keys(values, verbatim_key)
-
-
-def _check_keys(values: Sequence[Level], key: Callable[[Level], str]) -> Sequence[Level]:
-    if len(set(map(key, values))) < len(values):
-        raise ValueError("a value is listed twice (letter case, spaces and 1 or 1.0 make no difference); keep one")
-    return values
-
-
-ONE_OR_MORE = BeforeValidator(
-    lambda given: [given] if isinstance(given, str) else given, json_schema_input_type=str | list[str] | None
-)
-ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
-Range = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_check_range)]
-Value = Annotated[
-    Annotated[str, Field(max_length=200)] | bool | int | FiniteFloat,
-    one_message("give a number, or text of at most 200 characters"),
-]
-Values = Annotated[list[Value], Field(min_length=1, max_length=limits.LEVELS), AfterValidator(_check_spellings)]
-Parties = Annotated[list[Name], Field(min_length=1, max_length=limits.PARTIES), AfterValidator(check_distinct)]
-
-
-def _check_bound(bound: float | str) -> float | str:
-    if isinstance(bound, str) and not (re.fullmatch(r"\d{4}-\d\d-\d\d", bound) and datetime.date.fromisoformat(bound)):
-        raise ValueError
-    return bound
+PARTY = "party"  # The built-in column.
+CONTRIBUTORS = "contributors"  # Its value in contributed rows.
+NO_TERM = "(no term)"  # The constant column that stands in for the features of a formula like y ~ 1.
 
 
 def _bound_as_number(bound: float | str | None, default: float) -> float:
@@ -88,28 +43,6 @@ def _bound_as_number(bound: float | str | None, default: float) -> float:
     if isinstance(bound, str):
         return float(bound.replace("-", ""))
     return bound
-
-
-Codes = Annotated[list[Value], Field(max_length=limits.LEVELS)]
-Bound = Annotated[
-    FiniteFloat | str, AfterValidator(_check_bound), one_message("give a number, or a date like 2024-01-31")
-]
-ArrayShape = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=4)]
-EmbeddingWidth = Annotated[int, Field(ge=1, le=4096)]
-PARTY = "party"  # The built-in column.
-CONTRIBUTORS = "contributors"  # Its value in contributed rows.
-NO_TERM = "(no term)"  # The constant column that stands in for the features of a formula like y ~ 1.
-
-
-class Section(BaseModel):
-    """The base of every part of a job. A section is immutable and refuses keys that it does not know."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
-
-
-def added_key() -> Any:
-    """Declare an optional key that earlier releases lack. A null is left out of the JSON, which keeps its hash."""
-    return Field(None, exclude_if=lambda value: value is None)
 
 
 class Rule(Section):
@@ -290,7 +223,7 @@ class BinaryLabel(Section):
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        _check_spellings([*self.negative, *self.positive])
+        check_spellings([*self.negative, *self.positive])
         return self
 
 
@@ -334,7 +267,7 @@ class SurvivalLabel(Section):
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        _check_spellings([*self.negative, *self.positive])
+        check_spellings([*self.negative, *self.positive])
         if len(set(map(fold, self.columns))) < len(self.columns):
             raise ValueError("the time, the event, the start and the strata must be different columns")
         if self.start and self.step:
@@ -360,9 +293,6 @@ class NumberColumn(Section):
 
     column: ColumnName
     range: Range | None = None
-
-
-Formula = Annotated[str, Field(min_length=1, max_length=limits.FORMULA_CHARACTERS)]
 
 
 class PropensityWeights(Section):

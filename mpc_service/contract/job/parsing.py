@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, JobError
-from mpc_service.contract.job.declarations import Section
+from mpc_service.contract.job.fields import Section
 from mpc_service.contract.job.yaml_loading import load_yaml, too_deep
 
 Written = TypeVar("Written", bound=Section)

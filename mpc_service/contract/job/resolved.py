@@ -13,26 +13,21 @@ from mpc_service.contract import limits
 from mpc_service.contract.job.data_section import Data
 from mpc_service.contract.job.declarations import (
     ArrayFeature,
-    ArrayShape,
     BinaryLabel,
     CategoryFeature,
     CategoryLabel,
-    ColumnName,
     EmbeddedFeature,
-    EmbeddingWidth,
     Exposure,
     NumberColumn,
     NumberFeature,
     NumberLabel,
     Prompt,
     PropensityWeights,
-    Range,
     SurvivalLabel,
     TextLabel,
-    Values,
-    added_key,
     feature_tag,
 )
+from mpc_service.contract.job.fields import ArrayShape, ColumnName, EmbeddingWidth, Range, Values, added_key
 from mpc_service.contract.job.sections import BaseJob, Privacy
 
 

@@ -19,7 +19,8 @@ from pydantic import (
 from mpc_service.contract import limits
 from mpc_service.contract.job.base_models import KNOWN_BASES, BaseName, Pin
 from mpc_service.contract.job.data_section import Data
-from mpc_service.contract.job.declarations import (
+from mpc_service.contract.job.declarations import weights_tag
+from mpc_service.contract.job.fields import (
     ONE_OR_MORE,
     ColumnName,
     Formula,
@@ -28,7 +29,6 @@ from mpc_service.contract.job.declarations import (
     added_key,
     check_distinct,
     one_message,
-    weights_tag,
 )
 from mpc_service.contract.job.serving import Serving
 from mpc_service.contract.job.statistic_settings import StatisticSettings

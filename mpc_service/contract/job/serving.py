@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mpc_service.contract import limits
-from mpc_service.contract.job.declarations import Section
+from mpc_service.contract.job.fields import Section
 from mpc_service.contract.members.roster import Name
 from mpc_service.contract.members.signing import PublicKey
 

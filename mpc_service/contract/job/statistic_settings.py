@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mpc_service.contract.job.declarations import ColumnName, Section, added_key, one_message
+from mpc_service.contract.job.fields import ColumnName, Section, added_key, one_message
 from mpc_service.contract.levels import fold
 from mpc_service.contract.members.roster import Name
 

@@ -11,8 +11,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from mpc_service.contract import limits
 from mpc_service.contract.attestation.requirement import Requirement
 from mpc_service.contract.job.contributions import Contributed
-from mpc_service.contract.job.declarations import added_key
 from mpc_service.contract.job.design import Design, Group
+from mpc_service.contract.job.fields import added_key
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.signatures import SignedJob
 from mpc_service.contract.kinds import kind_named

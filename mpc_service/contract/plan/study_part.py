@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
-from mpc_service.contract.job.declarations import added_key
+from mpc_service.contract.job.fields import added_key
 from mpc_service.contract.job.sections import Purpose, Title
 from mpc_service.contract.members.roster import Name
 from mpc_service.contract.members.signing import sha256

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from mpc_service.contract import limits
 from mpc_service.contract.attestation.requirement import Requirement
-from mpc_service.contract.job.declarations import added_key, check_distinct
+from mpc_service.contract.job.fields import added_key, check_distinct
 from mpc_service.contract.members.roster import Name
 
 

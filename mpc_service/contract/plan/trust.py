@@ -5,7 +5,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from mpc_service.contract.attestation.requirement import MILAN_RISK, Requirement, platform_of
-from mpc_service.contract.job.declarations import added_key
+from mpc_service.contract.job.fields import added_key
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.topology import Topology

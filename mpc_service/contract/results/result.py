@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from mpc_service.contract.attestation.evidence import Attestation
-from mpc_service.contract.job.declarations import added_key
+from mpc_service.contract.job.fields import added_key
 from mpc_service.contract.members.entries import Entry
 from mpc_service.contract.members.roster import Roster
 from mpc_service.contract.models.fitted import FittedModel, Interval

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError
-from mpc_service.contract.job.declarations import ColumnName
+from mpc_service.contract.job.fields import ColumnName
 from mpc_service.contract.job.parsing import parse, validated
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, JobError
-from mpc_service.contract.job.declarations import Section, added_key
+from mpc_service.contract.job.fields import Section, added_key
 from mpc_service.contract.job.parsing import load_document, parse, read_document, validated
 from mpc_service.contract.job.sections import Compute, Privacy, Purpose, Title
 from mpc_service.contract.members.roster import Name
