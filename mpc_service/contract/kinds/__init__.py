@@ -5,6 +5,7 @@ from mpc_service.contract.kinds.base import ModelKind, ModelShape
 from mpc_service.contract.kinds.cnn import ConvolutionalNetwork
 from mpc_service.contract.kinds.cox import CoxRegression
 from mpc_service.contract.kinds.language import LanguageModel
+from mpc_service.contract.kinds.layered import AffineScores, LayeredKind
 from mpc_service.contract.kinds.linear import LinearRegression
 from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.kinds.mlp import MultilayerPerceptron
@@ -60,6 +61,13 @@ def hypotheses_of(card: Card) -> Hypotheses:
     kind = kind_of(card)
     assert isinstance(kind, Regression)
     return kind.hypotheses(card)
+
+
+def affine_scores_of(card: Card, values: Opened) -> AffineScores:
+    """The weights and biases of a model whose scores are an affine function of its inputs."""
+    kind = kind_of(card)
+    assert isinstance(kind, LayeredKind)
+    return kind.affine_scores(card, values)
 
 
 def kinds_for(label_type: str) -> list[ModelKind]:

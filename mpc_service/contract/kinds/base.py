@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from mpc_service.contract.errors import Faults
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
@@ -25,14 +23,6 @@ class ModelShape(NamedTuple):
     scores: int  # For one row. If they are one fewer than the classes, the first class scores 0.
     parameters: int
     widest: int  # About the most values that scoring holds for one row.
-
-
-class AffineScores(NamedTuple):
-    """The scores of a prediction as a function of the standardised inputs, in the units of `decoded_predictions`."""
-
-    weights: np.ndarray  # A row for each score.
-    biases: np.ndarray
-    unit: float = 1  # What one logit, or one standard deviation of the label, is in those units.
 
 
 class TableRows(NamedTuple):
@@ -115,12 +105,11 @@ class ModelKind(ABC):
         """Lay out a model's values, and all that its release opens."""
 
     def is_affine(self, card: Card) -> bool:
-        """Tell whether the scores that a prediction is opened as are an affine function of the model's inputs."""
-        return False
+        """Tell whether the scores that a prediction is opened as are an affine function of the model's inputs.
 
-    def affine_scores(self, card: Card, values: Opened) -> AffineScores:
-        """Give that function, for a model that has one."""
-        raise NotImplementedError
+        Only a `LayeredKind` can say so, and its `affine_scores` gives that function.
+        """
+        return False
 
     def training_faults(self, card: Card) -> dict[str, tuple[int, ...]]:
         """Name the flags by which training reports that it failed, each with its shape."""

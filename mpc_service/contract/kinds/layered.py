@@ -1,7 +1,7 @@
 """What the kinds that are made of layers have in common. A regression is a single dense layer."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from mpc_service.contract.errors import Faults, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
 from mpc_service.contract.job.sections import BaseJob, ModelSettings, Training
-from mpc_service.contract.kinds.base import AffineScores, ModelShape, TableKind
+from mpc_service.contract.kinds.base import ModelShape, TableKind
 from mpc_service.contract.models.cards import Card, Opened, Output, network_layout
 from mpc_service.contract.models.fitted import FittedModel
 from mpc_service.contract.models.layers import Activation, Dense, Dropout, Layer, Net
@@ -21,6 +21,14 @@ ADAM_RATE = 0.003
 ADAM_LARGEST_GRADIENT = 30  # On shares, of any one weight. The square of a larger one would overflow.
 _TARGET_STEPS = 1000  # What the default number of epochs aims for.
 _MOST_DEFAULT_EPOCHS = 40
+
+
+class AffineScores(NamedTuple):
+    """The scores of a prediction as a function of the standardised inputs, in the units of `decoded_predictions`."""
+
+    weights: np.ndarray  # A row for each score.
+    biases: np.ndarray
+    unit: float = 1  # What one logit, or one standard deviation of the label, is in those units.
 
 
 class LayeredKind(TableKind):

@@ -10,7 +10,8 @@ from mpc_service.contract import limits
 from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.job.design import Design
 from mpc_service.contract.job.resolved import ResolvedJob
-from mpc_service.contract.kinds.base import AffineScores, TableRows
+from mpc_service.contract.kinds.base import TableRows
+from mpc_service.contract.kinds.layered import AffineScores
 from mpc_service.contract.kinds.regression import FitStatistics, Regression
 from mpc_service.contract.models.cards import Card, Opened, Output
 from mpc_service.contract.models.fitted import FittedModel

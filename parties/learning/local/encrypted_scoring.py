@@ -7,6 +7,7 @@ import numpy as np
 
 from mpc_service.contract.errors import InputError
 from mpc_service.contract.job.design import SPAN
+from mpc_service.contract.kinds import affine_scores_of
 from mpc_service.contract.models.cards import decoded
 from mpc_service.contract.models.scaling import CONSTANT_OFFSET_SCALE, unused_levels
 from mpc_service.contract.plan.endpoint import ENCRYPTED_SCORE_BITS, Endpoint
@@ -33,7 +34,7 @@ def integer_weights(endpoint: Endpoint, model_words: Ring) -> IntegerWeights:
     values = decoded(endpoint.plan.model.shape.values, model_words)
     if card.job.data.exposure and not values["gains"][0]:
         values["gains"][0] = CONSTANT_OFFSET_SCALE
-    affine = endpoint.plan.model.kind.affine_scores(card, values)
+    affine = affine_scores_of(card, values)
     slopes = affine.weights * values["gains"][design.input_groups]
 
     is_unused = unused_levels(card, values)
