@@ -47,6 +47,8 @@ class ModelKind(ABC):
         is_imported: Whether its layers come from a file.
         is_baseline: Whether its values follow from the job alone, so that it is never trained or stored.
         is_pretrained: Whether it starts from a public model, which can be evaluated as it is.
+        is_least_squares: Whether its exact fit is by least squares, so that its joint tests are F tests.
+        orders_classes: Whether it takes the label's classes to be in order.
         bins_features: Whether it cuts each numeric feature into bins.
         keeps_missing_values: Whether it is told of a missing number, which is otherwise replaced by the mean.
         predicts_logarithm: Whether a prediction of a number is opened as its logarithm.
@@ -64,10 +66,16 @@ class ModelKind(ABC):
     is_imported: ClassVar[bool] = False
     is_baseline: ClassVar[bool] = False
     is_pretrained: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False
+    orders_classes: ClassVar[bool] = False
     bins_features: ClassVar[bool] = False
     keeps_missing_values: ClassVar[bool] = False
     predicts_logarithm: ClassVar[bool] = False
     ratio_name: ClassVar[str | None] = None
+
+    def full_title(self, design: Design) -> str:
+        """Name the model in a methods paragraph, with any variant that follows from the design."""
+        return self.title
 
     def faults(self, job: BaseJob, settings: ModelSettings) -> Faults:
         """Find what is wrong with a draft job, beyond what the attributes rule out."""

@@ -20,6 +20,7 @@ class LinearRegression(Regression):
     title = "linear regression"
     label_types = ("number",)
     trains_privately = True
+    is_least_squares = True
 
     def newton_training(self, mode: Literal["shared", "federated"] | None) -> Training:
         """Take one step to solve the normal equations, and a second to correct its rounding."""

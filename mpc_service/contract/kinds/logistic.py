@@ -27,6 +27,10 @@ class LogisticRegression(Regression):
     ratio_name = "odds ratio"
     separation = "the classes are separable"
 
+    def full_title(self, design: Design) -> str:
+        """Call it multinomial if there are more than two classes."""
+        return f"multinomial {self.title}" if design.classes > 2 else self.title
+
     def faults(self, job: BaseJob, settings: ModelSettings) -> Faults:
         """Refuse Firth's penalty beside another penalty or weights."""
         yield from super().faults(job, settings)

@@ -32,6 +32,7 @@ class OrdinalRegression(Regression):
     title = "proportional odds regression"
     menu_text = "Ordinal regression, for classes in order"
     label_types = ("category",)
+    orders_classes = True
     ratio_name = "odds ratio"
     has_intercept = False
     separation = "the classes are separable"

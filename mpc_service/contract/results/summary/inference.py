@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from mpc_service.contract.kinds import KINDS
 from mpc_service.contract.models.fitted import Balance, ChiSquareTest, Contrast, FittedModel, Heterogeneity, Imputation
 from mpc_service.contract.results.study import LikelihoodRatioTest
 from mpc_service.contract.results.summary.formatting import (
@@ -32,7 +33,8 @@ def inference_tables(
 ) -> Iterator[tuple[str, Table]]:
     """Yield each table that the model has figures for, with its name. `definitions` are the job's contrasts."""
     if model.terms:
-        is_f_test = model.kind == "linear" or model.imputation is not None
+        is_least_squares = model.kind in KINDS and KINDS[model.kind].is_least_squares
+        is_f_test = is_least_squares or model.imputation is not None
         notes = ["Each p-value is that of F, the chi-square over its df."] if is_f_test else []
         table = _tests("Joint Wald tests of the terms", model.terms, notes)
         yield "terms", table._replace(is_detail=all(test.df <= 1 for test in model.terms.values()))

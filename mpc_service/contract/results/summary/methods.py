@@ -9,7 +9,6 @@ from mpc_service.contract.job.design import level_name
 from mpc_service.contract.job.resolved import ResolvedSurvivalLabel
 from mpc_service.contract.job.rule_texts import rule_text
 from mpc_service.contract.kinds.language import example_pairs
-from mpc_service.contract.kinds.ordinal import OrdinalRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.results.linkage import rule_of
@@ -210,9 +209,7 @@ def _model(plan: Plan) -> Iterator[str]:
     job = plan.job
     data = job.data
     settings = plan.model.settings
-    title = plan.model.kind.title
-    if plan.design.classes > 2 and settings.kind == "logistic":
-        title = f"multinomial {title}"
+    title = plan.model.kind.full_title(plan.design)
     if job.formula:
         what = f"with the formula {job.formula}"
     else:
@@ -224,7 +221,7 @@ def _model(plan: Plan) -> Iterator[str]:
         yield f"Training went on from the model {plan.stored.id}."
     if "rcs(" in f"{job.formula} {data.propensity}":
         yield "The function rcs is a restricted cubic spline with the knots that it lists."
-    if isinstance(plan.model.kind, OrdinalRegression):
+    if plan.model.kind.orders_classes:
         yield f"The classes were taken in the order {' < '.join(class_names(plan))}."
     if data.exposure:
         yield f"The logarithm of {data.exposure.column} was the offset."
@@ -289,7 +286,7 @@ def _fitting(plan: Plan) -> str:
         return f", with {counted(settings.trees, 'tree')} of depth {settings.depth}"
     penalised = "penalised " if settings.firth or settings.l2 else ""
     weighted = "weighted " if plan.job.data.weights or settings.class_weight else ""
-    if settings.kind == "linear":
+    if plan.model.kind.is_least_squares:
         return f" by {penalised}{weighted}least squares"
     return f" by maximum {penalised}{weighted}{'partial ' if plan.design.survival else ''}likelihood"
 

@@ -3,6 +3,8 @@
 from mpc_service.contract.errors import Faults, JobError, required
 from mpc_service.contract.job.declarations import PARTY
 from mpc_service.contract.job.sections import BaseJob, ModelSettings
+from mpc_service.contract.kinds.linear import LinearRegression
+from mpc_service.contract.kinds.logistic import LogisticRegression
 from mpc_service.contract.levels import fold
 from mpc_service.contract.models.cards import Opened, Output
 from mpc_service.contract.plan.plan import Plan
@@ -15,7 +17,7 @@ from mpc_service.contract.tasks.additions.base import Addition, FurtherFits
 FOLD_FLAGS = "folds"
 BREACH = "folds:limits"  # Whether the fit without some site breaches a limit on cells, parameters or leverage.
 
-_KINDS = ("logistic", "linear")
+_KINDS = [kind.name for kind in (LogisticRegression, LinearRegression)]
 _FITTING_KEYS = {"kind", "l2", "class_weight", "firth"}  # The keys of `model` that move a prediction.
 
 
