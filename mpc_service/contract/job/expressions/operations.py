@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 LARGEST = 1e300  # Arithmetic saturates here, so that no value is ever infinite.
-# The steps that read a column: as a number, as a date in the form YYYYMMDD, or by a test of its spelling.
-READS = ("number", "date", "among", "startswith", "blank")
 
 
 class Step(NamedTuple):
