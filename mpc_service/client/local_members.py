@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import json
 import os
 import re
 import signal
@@ -10,7 +9,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -18,16 +16,15 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from mpc_service.client.connection import Connection, UnreachableError
+from mpc_service.client.local_enrolment import enrol, identity_at
 from mpc_service.client.local_reading import LocalReading, review_lines
 from mpc_service.common.forks import Child, ForkServer, run_program
-from mpc_service.common.home import POLICY_DEFAULTS, Home
+from mpc_service.common.home import Home
 from mpc_service.common.process import BAD_INPUT_STATUS, printable
 from mpc_service.common.reading.doubts import SharedReview
 from mpc_service.common.resources import usable_cores
 from mpc_service.contract import limits
 from mpc_service.contract.errors import InputError, ServiceError, required
-from mpc_service.contract.members.enrolment import LOCAL_PARTY_POLICY
-from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import NAME_PATTERN, NOBODY, RESERVED, Role, Roster
 from mpc_service.contract.plan.roles import likely_core
 from mpc_service.contract.wire import channels
@@ -39,7 +36,6 @@ ONE_TRY = ("--attempts=1", "--patience=60")  # For a consortium in which nobody 
 OUTSIDE_DEALER = "dealer"
 _START_SECONDS = 120
 _BATCH = 8  # How many members run a command at once.
-_APPROVE_ALL = b"auto_approve: all\n"
 _EXPORT_MODULE = "mpc_service.contract.models.onnx.export"  # Verifying a result needs it.
 
 # For each program, what its fork server imports once so that its members need not each do so.
@@ -192,40 +188,9 @@ class LocalMembers:
         return int(reservation.getsockname()[1])
 
     def _enrol(self) -> Roster:
-        """Give each member a key unless it has one, a new card, and the roster of them all."""
-        identities = [self._identity(name, role) for name, role in self._nodes.items()]
-        identities.append(self._identity("frontend", "frontend"))
-        roster = Roster(members=[identity.member for identity in identities], default_dealer=self._dealer)
-        if self._dealer:
-            roster = _with_input_only_cards(roster)
-        for identity, member in zip(identities, roster.members, strict=True):
-            home = Home(self.home / member.name)
-            is_new = not home.exists()
-            home.save_identity(replace(identity, member=member))
-            home.save_roster(roster)
-            if member.role == "party":
-                self._set_policy(home, is_new)
-        return roster
-
-    def _identity(self, name: str, role: Role) -> Identity:
-        """Give a member's identity, with a new address."""
-        home = Home(self.home / name)
-        address = f"{channels.LOOPBACK}:{self._reserve_port()}"
-        identity = home.identity() if home.exists() else Identity.create(name, role, address)
-        return replace(identity, member=identity.member.model_copy(update={"address": address, "input_only": False}))
-
-    def _set_policy(self, home: Home, is_new: bool) -> None:
-        """Add or remove the policy that approves every job. One that an owner wrote is left alone.
-
-        A folder of an earlier release comes to accept any roles only if the caller has chosen a dealer.
-        """
-        if (is_new or self._dealer) and not (home.path / POLICY_DEFAULTS).exists():
-            home.write(POLICY_DEFAULTS, json.dumps(LOCAL_PARTY_POLICY).encode())
-        policy = home.path / "policy.yaml"
-        if not self._asks and not policy.exists():
-            home.write(policy.name, _APPROVE_ALL)
-        elif self._asks and policy.exists() and policy.read_bytes() == _APPROVE_ALL:
-            policy.unlink()
+        roles: dict[str, Role] = {**self._nodes, "frontend": "frontend"}
+        identities = [identity_at(self.home, name, role, self._reserve_port()) for name, role in roles.items()]
+        return enrol(self.home, identities, self._dealer, self._asks)
 
     def _set_up_parties(self) -> None:
         """Register each file in its owner's own process, and set any passwords and privacy unit."""
@@ -324,18 +289,6 @@ class LocalMembers:
         for process in self.processes.values():
             _kill(process)
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
-
-
-def _with_input_only_cards(roster: Roster) -> Roster:
-    """Make each party input-only that would not compute by default, which spares it torch and a port."""
-    core = likely_core(roster)
-    members = [
-        member.model_copy(update={"address": None, "input_only": True})
-        if member.role == "party" and member.name not in core
-        else member
-        for member in roster.members
-    ]
-    return roster.model_copy(update={"members": members})
 
 
 def _check_party_names(names: list[str]) -> None:
