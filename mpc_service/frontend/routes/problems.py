@@ -15,6 +15,8 @@ from starlette.exceptions import HTTPException
 from mpc_service.contract.errors import InputError, JobError
 from mpc_service.frontend.database import cause_of
 
+_log = logging.getLogger("mpc_service.frontend.problems")  # Operators may filter their logs by this name.
+
 MEDIA_TYPE = "application/problem+json"
 
 
@@ -64,7 +66,7 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(exc.OperationalError)
     @app.exception_handler(exc.TimeoutError)
     def unavailable(_: Request, error: exc.SQLAlchemyError) -> JSONResponse:
-        logging.getLogger(__name__).error(f"The database failed: {cause_of(error)}")
+        _log.error(f"The database failed: {cause_of(error)}")
         message = "The front end's database is down, busy or full. Try again with the same Idempotency-Key."
         return _response(503, message, headers={"Retry-After": "5"})
 
