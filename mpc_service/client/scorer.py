@@ -28,7 +28,7 @@ from mpc_service.contract.models.query_inputs import decoded_predictions, predic
 from mpc_service.contract.plan.endpoint import Endpoint
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.wire import queries
-from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Heading, Query
+from mpc_service.contract.wire.stubs.scoring_pb2 import Answers, Heading
 from mpc_service.contract.wire.views import EndpointStatus
 
 if TYPE_CHECKING:
@@ -214,11 +214,8 @@ class Scorer(Predictor):
         """Send each holder its content in one request, and give their answers."""
         endpoint_id = self._endpoint.plan.id
         heading = Heading(endpoint=endpoint_id, id=secrets.token_hex(16), caller=self._caller, kind=kind, rows=rows)
-        parts = {}
-        answer_keys = {}
-        for holder, content in zip(self._holders, contents, strict=True):
-            parts[holder.name], answer_keys[holder.name] = queries.seal_part(heading, holder, content, self._key)
-        body = Query(heading=heading, parts=parts).SerializeToString()
+        query, answer_keys = queries.seal_query(heading, self._holders, contents, self._key)
+        body = query.SerializeToString()
         headers = {"Content-Type": queries.MEDIA_TYPE}
         try:
             answers = Answers.FromString(

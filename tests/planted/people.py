@@ -65,6 +65,13 @@ FAULTS = [
     ),
     Fault("people: any selector is answered", _ANSWERING, "renewed if is_sound else None", "renewed", _REFUSALS),
     Fault(
+        "scoring: a holder takes a part that the heading does not commit to",
+        "mpc_service/contract/wire/queries.py",
+        " or not is_committed:",
+        ":",
+        "protocols/test_scoring_views.py::test_the_front_end_cannot_pair_a_callers_share_with_one_of_its_own",
+    ),
+    Fault(
         "people: a caller's key is not checked",
         "mpc_service/contract/wire/queries.py",
         "if caller_key and not",

@@ -1,5 +1,6 @@
 """What the members of an endpoint see of a query, and what its holders refuse."""
 
+import hashlib
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,7 @@ from support.traffic import uneven_kinds
 
 from mpc_service.client.person import digests_of
 from mpc_service.contract.errors import ServiceError
-from mpc_service.contract.members import signing
+from mpc_service.contract.members import sealing, signing
 from mpc_service.contract.models.cards import decoded
 from mpc_service.contract.wire import queries
 from mpc_service.contract.wire.queries import RefusedQueryError
@@ -131,6 +132,25 @@ def test_the_holders_refuse_what_is_malformed_replayed_or_not_approved(clusters)
             scorer.predict(ROW)
         assert [kind for kind, _ in served.views["site0"]] == ["admission from 1"]  # The other holder stops too.
         assert not list((clusters(2).homes[1].path / "endpoints").iterdir())
+
+
+def test_the_front_end_cannot_pair_a_callers_share_with_one_of_its_own(clusters):
+    """The check of the selector would then open the caller's share, and the other holder would learn the bucket."""
+    with linked(clusters(2)) as served:
+        holder = served.scorer._holders[1]
+        with mock.patch.object(served, "call", side_effect=InterruptedError) as call, pytest.raises(InterruptedError):
+            served.scorer.lookup(id="@20")
+        query = Query.FromString(call.call_args.kwargs["content"])
+        forged = bytes(16 + 8 * (served.endpoint.index.buckets + 1))
+        for commits in (False, True):
+            if commits:
+                query.heading.commitments[holder.name] = hashlib.sha256(forged).digest()
+            context = queries._context(query.heading, holder.name)
+            query.parts[holder.name].sealed = sealing.seal(holder.sealing_key, forged, context)
+            with pytest.raises(RefusedQueryError) as refusal:
+                served.call("POST", "", query.SerializeToString())
+            assert "opened selector" not in dict(served.views[holder.name])
+            assert "its part was changed" in str(refusal.value) or "had this query before" in str(refusal.value)
 
 
 def test_the_front_end_cannot_pass_off_an_answer_and_a_holder_refuses_a_malformed_ciphertext(clusters):

@@ -2,10 +2,14 @@
 
 A caller encrypts a part to each holder with HPKE, bound to the query's heading. The part starts with a new key, under
 which that holder encrypts its answer. The front end can therefore neither read nor forge an answer.
+
+The heading commits to all the parts. Otherwise the front end could pair one holder's true share with a share of its own
+choosing, and the check of a lookup's selector would then open the true share to the other holder.
 """
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from typing import Literal
 
 from cryptography.exceptions import InvalidTag
@@ -16,7 +20,7 @@ from mpc_service.contract.members import sealing
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Member
 from mpc_service.contract.members.signing import canonical, is_signed, sign
-from mpc_service.contract.wire.stubs.scoring_pb2 import Heading, Part
+from mpc_service.contract.wire.stubs.scoring_pb2 import Heading, Part, Query
 
 MEDIA_TYPE = "application/octet-stream"
 ENDPOINT_KEY = "endpoint"  # In the metadata of a node's calls about one.
@@ -37,15 +41,24 @@ class RefusedQueryError(InputError):
 
 def statement_of(heading: Heading) -> list[str | int]:
     """Give a heading in the form that is signed, and that ciphertexts are bound to."""
-    return [heading.endpoint, heading.id, heading.caller, heading.kind, heading.rows]
+    commitments = canonical({holder: digest.hex() for holder, digest in heading.commitments.items()})
+    return [heading.endpoint, heading.id, heading.caller, heading.kind, heading.rows, commitments]
 
 
-def seal_part(heading: Heading, holder: Member, content: bytes, signing_key: bytes | None) -> tuple[Part, bytes]:
-    """Encrypt and sign a holder's part of a query. Give it with the key that its answer will come under."""
-    answer_key = secrets.token_bytes(_KEY_BYTES)
-    sealed = sealing.seal(holder.sealing_key, answer_key + content, _context(heading, holder.name))
-    signature = sign(signing_key, "query", _signed(heading, sealed)) if signing_key else ""
-    return Part(sealed=sealed, signature=signature), answer_key
+def seal_query(
+    heading: Heading, holders: Sequence[Member], contents: Sequence[bytes], signing_key: bytes | None
+) -> tuple[Query, dict[str, bytes]]:
+    """Encrypt and sign each holder's content. Give the query, and by holder the key that its answer will come under."""
+    query = Query(heading=heading)
+    answer_keys = {holder.name: secrets.token_bytes(_KEY_BYTES) for holder in holders}
+    plaintexts = {name: key + content for (name, key), content in zip(answer_keys.items(), contents, strict=True)}
+    for name, plaintext in plaintexts.items():
+        query.heading.commitments[name] = hashlib.sha256(plaintext).digest()
+    for holder in holders:
+        sealed = sealing.seal(holder.sealing_key, plaintexts[holder.name], _context(query.heading, holder.name))
+        signature = sign(signing_key, "query", _signed(query.heading, sealed)) if signing_key else ""
+        query.parts[holder.name].CopyFrom(Part(sealed=sealed, signature=signature))
+    return query, answer_keys
 
 
 def open_part(heading: Heading, part: Part, holder: Identity, caller_key: str | None) -> tuple[bytes, bytes]:
@@ -56,7 +69,8 @@ def open_part(heading: Heading, part: Part, holder: Identity, caller_key: str | 
         content = sealing.unseal(holder.key, part.sealed, _context(heading, holder.member.name))
     except (InvalidTag, ValueError):
         content = b""
-    if len(content) < _KEY_BYTES:
+    is_committed = hashlib.sha256(content).digest() == heading.commitments.get(holder.member.name)
+    if len(content) < _KEY_BYTES or not is_committed:
         raise RefusedQueryError("malformed", "its part was changed, or was not encrypted to it for this query")
     return content[_KEY_BYTES:], content[:_KEY_BYTES]
 

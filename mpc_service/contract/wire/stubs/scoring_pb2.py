@@ -24,33 +24,37 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-mpc_service/contract/wire/stubs/scoring.proto\x12\x06mpc.v1\"S\n\x07Heading\x12\x10\n\x08\x65ndpoint\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04rows\x18\x05 \x01(\r\")\n\x04Part\x12\x0e\n\x06sealed\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\t\"\x8e\x01\n\x05Query\x12 \n\x07heading\x18\x01 \x01(\x0b\x32\x0f.mpc.v1.Heading\x12\'\n\x05parts\x18\x02 \x03(\x0b\x32\x18.mpc.v1.Query.PartsEntry\x1a:\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1b\n\x05value\x18\x02 \x01(\x0b\x32\x0c.mpc.v1.Part:\x02\x38\x01\"e\n\x07\x41nswers\x12+\n\x06sealed\x18\x01 \x03(\x0b\x32\x1b.mpc.v1.Answers.SealedEntry\x1a-\n\x0bSealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\\\n\x0bInstruction\x12\x0f\n\x07session\x18\x01 \x01(\t\x12 \n\x07heading\x18\x02 \x01(\x0b\x32\x0f.mpc.v1.Heading\x12\x1a\n\x04part\x18\x03 \x01(\x0b\x32\x0c.mpc.v1.Part\"7\n\x05Reply\x12\x0e\n\x06sealed\x18\x01 \x01(\x0c\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0f\n\x07refusal\x18\x03 \x01(\t2;\n\x07Scoring\x12\x30\n\x06\x41ttend\x12\r.mpc.v1.Reply\x1a\x13.mpc.v1.Instruction(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-mpc_service/contract/wire/stubs/scoring.proto\x12\x06mpc.v1\"\xbe\x01\n\x07Heading\x12\x10\n\x08\x65ndpoint\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04rows\x18\x05 \x01(\r\x12\x35\n\x0b\x63ommitments\x18\x06 \x03(\x0b\x32 .mpc.v1.Heading.CommitmentsEntry\x1a\x32\n\x10\x43ommitmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\")\n\x04Part\x12\x0e\n\x06sealed\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\t\"\x8e\x01\n\x05Query\x12 \n\x07heading\x18\x01 \x01(\x0b\x32\x0f.mpc.v1.Heading\x12\'\n\x05parts\x18\x02 \x03(\x0b\x32\x18.mpc.v1.Query.PartsEntry\x1a:\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1b\n\x05value\x18\x02 \x01(\x0b\x32\x0c.mpc.v1.Part:\x02\x38\x01\"e\n\x07\x41nswers\x12+\n\x06sealed\x18\x01 \x03(\x0b\x32\x1b.mpc.v1.Answers.SealedEntry\x1a-\n\x0bSealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\\\n\x0bInstruction\x12\x0f\n\x07session\x18\x01 \x01(\t\x12 \n\x07heading\x18\x02 \x01(\x0b\x32\x0f.mpc.v1.Heading\x12\x1a\n\x04part\x18\x03 \x01(\x0b\x32\x0c.mpc.v1.Part\"7\n\x05Reply\x12\x0e\n\x06sealed\x18\x01 \x01(\x0c\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0f\n\x07refusal\x18\x03 \x01(\t2;\n\x07Scoring\x12\x30\n\x06\x41ttend\x12\r.mpc.v1.Reply\x1a\x13.mpc.v1.Instruction(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mpc_service.contract.wire.stubs.scoring_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_HEADING_COMMITMENTSENTRY']._loaded_options = None
+  _globals['_HEADING_COMMITMENTSENTRY']._serialized_options = b'8\001'
   _globals['_QUERY_PARTSENTRY']._loaded_options = None
   _globals['_QUERY_PARTSENTRY']._serialized_options = b'8\001'
   _globals['_ANSWERS_SEALEDENTRY']._loaded_options = None
   _globals['_ANSWERS_SEALEDENTRY']._serialized_options = b'8\001'
-  _globals['_HEADING']._serialized_start=57
-  _globals['_HEADING']._serialized_end=140
-  _globals['_PART']._serialized_start=142
-  _globals['_PART']._serialized_end=183
-  _globals['_QUERY']._serialized_start=186
-  _globals['_QUERY']._serialized_end=328
-  _globals['_QUERY_PARTSENTRY']._serialized_start=270
-  _globals['_QUERY_PARTSENTRY']._serialized_end=328
-  _globals['_ANSWERS']._serialized_start=330
-  _globals['_ANSWERS']._serialized_end=431
-  _globals['_ANSWERS_SEALEDENTRY']._serialized_start=386
-  _globals['_ANSWERS_SEALEDENTRY']._serialized_end=431
-  _globals['_INSTRUCTION']._serialized_start=433
-  _globals['_INSTRUCTION']._serialized_end=525
-  _globals['_REPLY']._serialized_start=527
-  _globals['_REPLY']._serialized_end=582
-  _globals['_SCORING']._serialized_start=584
-  _globals['_SCORING']._serialized_end=643
+  _globals['_HEADING']._serialized_start=58
+  _globals['_HEADING']._serialized_end=248
+  _globals['_HEADING_COMMITMENTSENTRY']._serialized_start=198
+  _globals['_HEADING_COMMITMENTSENTRY']._serialized_end=248
+  _globals['_PART']._serialized_start=250
+  _globals['_PART']._serialized_end=291
+  _globals['_QUERY']._serialized_start=294
+  _globals['_QUERY']._serialized_end=436
+  _globals['_QUERY_PARTSENTRY']._serialized_start=378
+  _globals['_QUERY_PARTSENTRY']._serialized_end=436
+  _globals['_ANSWERS']._serialized_start=438
+  _globals['_ANSWERS']._serialized_end=539
+  _globals['_ANSWERS_SEALEDENTRY']._serialized_start=494
+  _globals['_ANSWERS_SEALEDENTRY']._serialized_end=539
+  _globals['_INSTRUCTION']._serialized_start=541
+  _globals['_INSTRUCTION']._serialized_end=633
+  _globals['_REPLY']._serialized_start=635
+  _globals['_REPLY']._serialized_end=690
+  _globals['_SCORING']._serialized_start=692
+  _globals['_SCORING']._serialized_end=751
 # @@protoc_insertion_point(module_scope)
