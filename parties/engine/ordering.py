@@ -13,13 +13,15 @@ from parties.engine.ring import encode
 from parties.engine.shared import Shared
 
 
-def below(number: Fixed, thresholds: ArrayLike) -> Bit:
+def below(number: Fixed, thresholds: ArrayLike, limit_bits: int = LIMIT_BITS) -> Bit:
     """Test whether the number is below each public threshold. The thresholds run along a new first axis.
+
+    That is right for magnitudes below 2^limit_bits.
 
     Cost: rounds=4, opened=(8+3.875*thresholds)*n, dealt=(22+20.5*thresholds)*n
     """
     number = number.settled()
-    width = number.scale + LIMIT_BITS + 2
+    width = number.scale + limit_bits + 2
     return comparison.below(number.ring, encode(thresholds, number.scale), width)
 
 
@@ -44,15 +46,15 @@ def select(bit: Bit, number: Fixed) -> Fixed:
     return number.with_ring(comparison.select(bit, number.ring))
 
 
-def clamp(number: Fixed, low: float, high: float) -> Fixed:
-    """Replace each number by the nearest one from `low` to `high`.
+def clamp(number: Fixed, low: float, high: float, limit_bits: int = LIMIT_BITS) -> Fixed:
+    """Replace each number, whose magnitude is below 2^limit_bits, by the nearest one from `low` to `high`.
 
     With a and b for being below each end, that is b (x - high) - a (x - low) + high.
 
     Cost: rounds=4, opened=15.75*n, dealt=79*n
     """
     number = number.settled()
-    is_below = below(number, [low, high])
+    is_below = below(number, [low, high], limit_bits)
     ends = encode([low, high], number.scale)
     selected = comparison.select(is_below, number.ring)
     selected_ends = is_below.value().linear(lambda share: (share.T * ends).T)

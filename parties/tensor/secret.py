@@ -12,7 +12,7 @@ from parties.engine import approximate, approximate_tanh, fixed, functions, inve
 from parties.engine.arithmetic import open_masked
 from parties.engine.bilinear import BATCHED_MATMUL, ELEMENTWISE, MATMUL, ROWWISE, Bilinear
 from parties.engine.comparison import Bit
-from parties.engine.fixed import LIMIT, Fixed
+from parties.engine.fixed import LIMIT, LIMIT_BITS, Fixed
 from parties.engine.functions import RangeReduction
 from parties.engine.inputs import share_known
 from parties.engine.ring import Array, Ring, encode
@@ -320,9 +320,9 @@ class SecretTensor(crypten.CrypTensor):
         """Compute each element's absolute value."""
         return self.relu() * 2 - self
 
-    def clamp(self, low: float, high: float) -> "SecretTensor":
-        """Replace each element by the nearest number from `low` to `high`."""
-        return SecretTensor(ordering.clamp(self.number, low, high))
+    def clamp(self, low: float, high: float, limit_bits: int = LIMIT_BITS) -> "SecretTensor":
+        """Replace each element, whose magnitude is below 2^limit_bits, by the nearest number from `low` to `high`."""
+        return SecretTensor(ordering.clamp(self.number, low, high, limit_bits))
 
     def confined(self, low: float, high: float, precision: int, gate: Bit | None = None) -> tuple["SecretTensor", Bit]:
         """Clamp so that the result is in range even after an overflow. See `engine.ring32.confined`.

@@ -162,7 +162,7 @@ def test_a_learning_rate_of_1000_is_an_error(clusters, kind, label):
 
 def test_adam_follows_torch_after_an_outliers_gradient(clusters):
     """Each weight gets one large gradient among ordinary ones. The largest have squares that the ring cannot hold."""
-    spikes = np.geomspace(1, 60_000, 40)
+    spikes = np.geomspace(1, 500_000, 40)
     gradients = np.random.default_rng(0).normal(1, 0.5, (6, 2 * len(spikes)))
     gradients[1] = [*spikes, *-spikes]
 

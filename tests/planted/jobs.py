@@ -342,7 +342,7 @@ FAULTS = [
     Fault(
         "numbers: Adam squares a gradient of any size",
         "parties/learning/nn/optimisers.py",
-        ".clamp(-largest, largest)",
+        ".clamp(-largest, largest, limit_bits=_OVERFLOWED_BITS)",
         "",
         "models/test_networks.py::test_adam_follows_torch_after_an_outliers_gradient",
     ),

@@ -13,6 +13,7 @@ from parties.learning.table.pooled import Outputs
 from parties.tensor import SecretTensor, crypten, times_known_to_parties
 
 _ADAM_LOSS_SCALE = 64  # Gradients are taken this much larger, so that their squares keep digits.
+_OVERFLOWED_BITS = 26  # Even a product that has overflowed is below 2^25 once it is truncated, so it is clipped too.
 _ADAM_FLOOR_BITS = -24  # Added to those squares. It stands for an epsilon of 4e-6.
 
 
@@ -86,7 +87,8 @@ class Adam:
                 parts.append(parameter.grad)
         # A square that overflowed would stay in the second moment, and could stop its weight from ever moving again.
         largest = ADAM_LARGEST_GRADIENT * _ADAM_LOSS_SCALE
-        gradient = SecretTensor.cat([part.reshape(-1) for part in parts]).clamp(-largest, largest).masked()
+        unclipped = SecretTensor.cat([part.reshape(-1) for part in parts])
+        gradient = unclipped.clamp(-largest, largest, limit_bits=_OVERFLOWED_BITS).masked()
         # Each mean is kept free of its bias. Decimal's powers are the same on every machine.
         first, second = (float((1 - Decimal(decay)) / (1 - Decimal(decay) ** (count + 1))) for decay in self._decays)
         self._mean.copy_((self._mean + times_known_to_parties(gradient - self._mean, first, 20)).at(20))
