@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpc_service.contract.models.layers import CLIPPED_PRECISION
 from mpc_service.contract.models.scaling import INPUT_PRECISION
 from parties.engine.ring import Array, Ring
 
@@ -22,7 +23,6 @@ OUTPUT_GRADIENT_PRECISION = 16  # The fractional bits of the gradient at a layer
 OUTPUT_GRADIENT_CAP = 2.0  # The bound on each element of that gradient in a hidden layer.
 RESIDUAL_CAP = 8.0  # The bound on the gradient at a numeric output.
 MAX_UNITS_PER_SUM = 8192  # In one call in the clear, so that its sums stay below 2^53 and are exact.
-CLIPPED_PRECISION = 20
 GRADIENT_SCALE = INPUT_PRECISION + CLIPPED_PRECISION
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpc_service.contract.models.layers import INPUT_SQUARES
+from mpc_service.contract.models.layers import CLIPPED_PRECISION, INPUT_SQUARES, clipping_slack
 from parties.engine import comparison
 from parties.engine.fixed import Fixed
 from parties.engine.shared import Shared
-from parties.privacy.clipping import CLIPPED_PRECISION, OUTPUT_GRADIENT_PRECISION, RESIDUAL_CAP
+from parties.privacy.clipping import OUTPUT_GRADIENT_PRECISION, RESIDUAL_CAP
 from parties.tensor import SecretTensor
 
 _SHRINK_BITS = 10  # The squares of inputs are held this much smaller, so that their products fit the ring.
@@ -33,8 +33,7 @@ def shared_sum(
     """
     widths = [gradients.size(1) for gradients in output_gradients]
     columns = [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths), strict=True)]
-    # Truncating a clipped output gradient can lengthen it, by less than a unit in each place.
-    slack = math.sqrt((INPUT_SQUARES + 1) * sum(widths)) * 2.0**-CLIPPED_PRECISION
+    slack = clipping_slack(sum(widths))
 
     joined = SecretTensor.cat(output_gradients, 1).masked()
     squares = _squared_norms(inputs, [joined[:, layer] for layer in columns])

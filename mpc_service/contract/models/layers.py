@@ -12,6 +12,7 @@ from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.design import Design
 
 ACTIVATION_CAP = 16.0  # Private training clamps a hidden layer's input to this, which bounds a row's gradient.
+CLIPPED_PRECISION = 20  # The fractional bits of an output's gradient, once it is clipped.
 INPUT_SQUARES = 2.0**21  # The most that a row's squared inputs to a dense layer may then add up to.
 
 Shape = tuple[int, ...]
@@ -221,3 +222,12 @@ def check_fit(net: Net, design: Design, by_newton: bool = False) -> None:
             f"and label give {design.inputs:,} and {allowed_scores[-1]}; make them agree"
         )
         raise JobError(("model", message))
+
+
+def clipping_slack(units: int) -> float:
+    """Bound what rounding on shares can add to the norm of a clipped gradient, for that many units in all layers.
+
+    Truncating an output's gradient can lengthen it, by less than a unit in each place. So rows are clipped to that much
+    less than the job's norm.
+    """
+    return math.sqrt((INPUT_SQUARES + 1) * units) * 2.0**-CLIPPED_PRECISION

@@ -4,6 +4,7 @@ from mpc_service.contract.errors import JobError, required
 from mpc_service.contract.kinds.base import ModelKind, TableRows
 from mpc_service.contract.kinds.regression import newton_key
 from mpc_service.contract.models.cards import FIXED_KEYS, Opened, Output
+from mpc_service.contract.models.layers import clipping_slack
 from mpc_service.contract.plan.disclosure import COUNTS, FAULTS, metric_lines, model_lines, stopping_lines
 from mpc_service.contract.plan.outputs import EVENTS, fault_outputs, verdict_of
 from mpc_service.contract.plan.plan import Plan
@@ -56,6 +57,9 @@ class Train(ModelTask):
         ):
             message = "private training on shares has only dense layers with relu or tanh, and no Adam; use federated"
             raise JobError(("training.mode", message))
+        if job.privacy and _usable_clip(plan) <= 0:
+            message = "on shares, rounding in so wide a network takes up all of it; raise it, or use mode: federated"
+            raise JobError(("training.clip", message))
         plan.model.kind.check_limits(job, plan.design, TableRows(plan.layout.size, plan.largest_table))
         check_additions(plan)
 
@@ -113,6 +117,11 @@ class Train(ModelTask):
                 result.warnings.append(
                     f"The noise is large beside the number of rows, so the model may be mostly noise. {MORE_SIGNAL}"
                 )
+            if (usable := _usable_clip(plan)) < 0.9 * plan.model.clipping_norm:
+                result.warnings.append(
+                    f"To leave room for rounding in so wide a network, gradients were clipped to {usable:.2g}, while "
+                    f"the noise is that for {plan.model.clipping_norm:g}. Raise training.clip, or use mode: federated."
+                )
             add_noisy_metrics(result, plan, opened)
             return
         if "learnt" in opened and not opened["learnt"]:
@@ -127,6 +136,12 @@ class Train(ModelTask):
         add_exact_metrics(result, plan, opened)
         for addition in additions_of(plan.job):
             addition.assemble(result, plan, opened)
+
+
+def _usable_clip(plan: Plan) -> float:
+    """Give the norm to which a private job clips a row's gradient."""
+    model = plan.model
+    return model.clipping_norm - (0 if model.is_federated else clipping_slack(sum(model.network.widths[1:])))
 
 
 def _counts_events(plan: Plan) -> bool:
