@@ -142,3 +142,8 @@ def test_sites_with_nothing_in_common_and_rules_that_match_nothing_are_noted():
     assert ["'age' in common" in notes[0], "'sex' in common" in notes[1], "did you mean 'female'" in notes[2]] == [
         True
     ] * 3
+
+
+def test_an_expression_as_the_holdout_says_how_to_write_a_rule():
+    with pytest.raises(JobError, match=r"data.holdout: .*cannot be an expression; write a rule"):
+        parse_job(GOOD.replace("data:\n", "data:\n  holdout: age > 60\n").encode(), is_json=False)

@@ -7,6 +7,7 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
+    field_validator,
     model_validator,
 )
 
@@ -311,6 +312,13 @@ class Data(Section):
             if fold(name) == fold(column):
                 return [*codes, *getattr(feature, "missing", [])]
         return codes
+
+    @field_validator("holdout", mode="before")
+    @classmethod
+    def _check_holdout_is_no_expression(cls, value: object) -> object:
+        if isinstance(value, str) and any(sign in value for sign in "<=>"):
+            raise ValueError("it cannot be an expression; write a rule like {column: year, at_least: 2020}")
+        return value
 
     @model_validator(mode="after")
     def _check_column_roles(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from pydantic import ValidationError
 
 from mpc_service.contract import limits
 from mpc_service.contract.models.layers import Activation, Conv, Dense, Dropout, Pool, Shape
@@ -65,6 +66,9 @@ def read_graph(content: bytes) -> Chain:
         if is_classifier:
             chain.name_classes(classes)
         return chain
+    except ValidationError as error:
+        fault = error.errors()[0]
+        refuse(f"a layer is past this service's limits ({'.'.join(map(str, fault['loc']))}: {fault['msg']}); change it")
     except (DecodeError, ValueError, TypeError, IndexError, KeyError, ZeroDivisionError, OverflowError):
         refuse("it is not a sound ONNX model; export it again")
 
