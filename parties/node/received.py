@@ -7,6 +7,7 @@ from mpc_service.contract.attestation.evidence import Attestation
 from mpc_service.contract.errors import DataError, ServiceError, required
 from mpc_service.contract.kinds import words_of
 from mpc_service.contract.members.entries import Entry
+from mpc_service.contract.members.identity import Membership
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.receipts import seal
 from mpc_service.contract.tasks.opening import reconstruct
@@ -32,14 +33,17 @@ def save_predictions(home: Home, request: Request, opened: Floats) -> None:
         home.write(f"results/{plan.id}/warnings.txt", "".join(f"{note}\n" for note in own.notes).encode())
 
 
-def save_result(home: Home, plan: Plan, released: Released, attestation: Attestation | None) -> None:
+def save_result(
+    home: Home, membership: Membership, plan: Plan, released: Released, attestation: Attestation | None
+) -> None:
     """Reconstruct and store a result that was released to this party.
 
-    Why a fit failed is a fact about the pooled rows, so it too is for the recipients alone.
+    It is sealed under the `membership` that the attempt ran with, since any attestation names that roster. Why a fit
+    failed is a fact about the pooled rows, so it too is for the recipients alone.
     """
     entries = [Entry.model_validate_json(line) for line in released.receipts]
     try:
-        result, onnx = seal(home, plan, released.shares, entries, cost=None, attestation=attestation)
+        result, onnx = seal(membership, plan, released.shares, entries, cost=None, attestation=attestation)
     except ServiceError as error:
         raise DataError("the job gave no result", str(error)) from None
     if onnx:

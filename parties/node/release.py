@@ -5,6 +5,8 @@ contributors' uploads could be opened, and the public text of any fault in the r
 An endpoint that a job has opened answers its callers through `node.serving`, within the terms that the job names.
 """
 
+import itertools
+import json
 import os
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +26,7 @@ from parties.engine.session import Session
 from parties.learning.local.progress import Shares
 
 _RECEIPT_WORDS = 1024  # A receipt is padded to this, since every message's size must be known in advance.
+_LISTED_BYTES = 2400  # For its outputs. The rest has room for the longest names of the most parties.
 _COMMITMENT_WORDS = 4
 
 
@@ -69,6 +72,16 @@ def output_shares(session: Session, plan: Plan, words: dict[str, Ring]) -> Share
         shares[name] = np.asarray(share + session.zero(share.shape))
     shares["outputs"] = np.concatenate([shares["outputs"], _words(os.urandom(SALT_BYTES))])
     return shares
+
+
+def listed_outputs(plan: Plan) -> str:
+    """Name the outputs with their shapes, as far as a receipt has room. The plan's hash fixes them all anyway."""
+    items = [f"{name} {list(output.shape)}" for name, output in (outputs_of(plan) | predictions_of(plan)).items()]
+    lengths = itertools.accumulate(len(json.dumps(item)) for item in items)  # The quotes stand in for a separator.
+    listed = [item for item, length in zip(items, lengths, strict=True) if length <= _LISTED_BYTES]
+    if len(listed) < len(items):
+        listed.append(f"and {len(items) - len(listed)} more")
+    return ", ".join(listed)
 
 
 def recipient_ranks(plan: Plan) -> list[int]:

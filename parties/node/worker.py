@@ -15,11 +15,9 @@ from mpc_service.common.home import Home
 from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError, ServiceError
 from mpc_service.contract.members.entries import Entry
-from mpc_service.contract.plan.outputs import predictions_of
 from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.privacy.disclosure_limits import DisclosureError
 from mpc_service.contract.tasks.additions import opens_stopping_bits
-from mpc_service.contract.tasks.opening import outputs_of
 from mpc_service.contract.version import VERSION
 from mpc_service.contract.wire.outcome import Failure, Outcome, Usage
 from mpc_service.contract.wire.stubs.peer_pb2 import PullRequest, Resumption
@@ -41,7 +39,7 @@ from parties.node.models import HeldModel, Models
 from parties.node.notices import Notice, seal_notices
 from parties.node.own_inputs import public_model, read_inputs
 from parties.node.received import save_predictions, save_result
-from parties.node.release import Released, output_shares, recipient_ranks, release
+from parties.node.release import Released, listed_outputs, output_shares, recipient_ranks, release
 from parties.node.requests import Request, Requests
 from parties.node.vault import Vault
 from parties.transport.errors import PeerLostError
@@ -184,7 +182,7 @@ class _Attempt:
         for opened in released.predictions.values():
             save_predictions(self._home, self._request, opened)
         if plan.job.to_parties and released.shares:
-            save_result(self._home, plan, released, attestation)
+            save_result(self._home, membership, plan, released, attestation)
         return Outcome(
             usage=usage,
             share=b"" if plan.job.to_parties else b"".join(released.shares),
@@ -312,13 +310,12 @@ class _Attempt:
     def _record(self, result_hash: str) -> Entry:
         """Log the release before any share leaves, and return that entry as this party's receipt."""
         plan = self._plan
-        outputs = outputs_of(plan) | predictions_of(plan)
         self._receipt = self._requests.record_release(
             plan.id,
             "opened",
             result_hash=result_hash,
             recipients=", ".join(plan.job.to_parties) or "analyst",
-            outputs=", ".join(f"{name} {list(output.shape)}" for name, output in outputs.items()),
+            outputs=listed_outputs(plan),
             **self._receipt_details,
         )
         return self._receipt

@@ -8,8 +8,10 @@ from support.disclosure import LAYOUTS, QUESTIONS, ROWS, TABLE, changed, run
 from support.oracles import deal, private, statistics
 from support.owners import policy, run_approved
 
+from mpc_service.contract import receipts
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.parsing import validated
+from mpc_service.contract.job.statistic_settings import TABLE_COLUMNS
 from mpc_service.contract.stats import comparisons
 from mpc_service.contract.tasks.opening import disclosure_of
 from mpc_service.contract.validation.draft import Job
@@ -196,3 +198,13 @@ def test_bins_small_expected_counts_and_dropped_rows_are_announced(clusters):
 def test_wrong_tables_are_refused(spec, message):
     with pytest.raises(JobError, match=message):
         validated(Job, spec)
+
+
+def test_a_table_of_the_most_columns_fits_its_receipt_and_reaches_a_party(clusters):
+    """Each column has several outputs, and a receipt that named them all would not fit its message."""
+    random = np.random.default_rng(0)
+    columns = [f"größe{place}" for place in range(TABLE_COLUMNS)]
+    table = pd.DataFrame({name: random.choice(["u", "v"], 200) for name in [*columns, "arm"]})
+    clusters(2).train(table_one(columns, "arm") | {"release": ["site1"]}, deal(table, 1, 1))
+    verified = receipts.verify((clusters(2).homes[1].path / "results/job-test/result.json").read_bytes())
+    assert verified.receipts.entries[0].details["outputs"].endswith(" more")
