@@ -66,6 +66,8 @@ class DealerWatch:
                 trouble = f"The attested dealer {error}."
             except (ServiceError, OSError) as error:
                 trouble = str(error)
+            except Exception as error:  # The libraries that parse a stranger's bytes must not end the watch.
+                trouble = f"The attested dealer's answer could not be read: {type(error).__name__}."
             if trouble and trouble != last_trouble:
                 _log.warning(trouble)
             last_trouble = trouble

@@ -56,7 +56,8 @@ def admit(home: Home, plan: Plan, is_new: bool = False) -> None:
         return
     policy = read_policy(home)
     policy.check_roles(plan.topology, roster)
-    policy.check_test_root(plan.attestation)
+    if plan.attestation:
+        policy.check_attestation(plan.attestation)
     if member.name in plan.topology.signers:
         _admit_at_party(home, plan, signed_job, is_new)
 

@@ -51,6 +51,7 @@ class Policy(BaseModel):
     dealers: Members = None
     holders: Members = None
     test_roots: Annotated[list[str], ONE_OR_MORE] = []
+    allow_milan: bool = False
     gate: Gate | None = None
     least_rows: Annotated[int, Field(ge=0)] = 0
     least_count: Annotated[int, Field(ge=0)] = 5
@@ -148,9 +149,14 @@ class Policy(BaseModel):
                 f"owner to write {' and '.join(refusals)} in {POLICY}"
             )
 
-    def check_test_root(self, requirement: Requirement | None) -> None:
-        """Raise `InputError` if the dealer is attested under a test root that the owner has not pinned."""
-        root = requirement.test_root_hash if requirement else None
+    def check_attestation(self, requirement: Requirement) -> None:
+        """Raise `InputError` if the dealer's evidence could be forged, unless the owner has consented to that."""
+        if requirement.chip == "milan" and not self.allow_milan:
+            raise InputError(
+                "its policy does not accept a dealer on AMD's Milan, whose reports may be forgeable; rent a later "
+                f"chip, or ask its owner to write `allow_milan: true` in {POLICY}"
+            )
+        root = requirement.test_root_hash
         if root and root not in map(str.lower, self.test_roots):
             raise InputError(
                 "its policy does not accept the test root under which the dealer is attested, and which proves "

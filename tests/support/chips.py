@@ -98,11 +98,12 @@ class SnpChip(_Chip):
             chip=generation, measurements=self.measurements, least_tcb=self.tcb, test_root=_pem(self.root)
         )
 
-    def certificates(self):
+    def certificates(self, further_extensions=None):
         arcs = {"bootloader": 1, "tee": 2, "snp": 3, "microcode": 8, "fmc": 9}
         values = {f"3.{arcs[part]}": _integer(level) for part, level in (self.tcb | self.certified_tcb).items()}
         values |= {"2": _der(0x16, f"{self.generation.capitalize()}-B1".encode()), "4": self.certified_id}
         extensions = {f"1.3.6.1.4.1.3704.1.{arc}": value for arc, value in values.items()}
+        extensions |= further_extensions or {}
         vcek = _certificate("SEV-VCEK", self._key, "Test root", self._root_key, extensions=extensions)
         return vcek.public_bytes(Encoding.DER)
 

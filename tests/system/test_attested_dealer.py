@@ -84,9 +84,12 @@ def test_the_result_the_request_and_the_report_say_whom_the_owners_trust(running
 
 
 def test_a_result_for_the_parties_alone_carries_evidence_and_the_warning_too(running):
+    """The recipient accepts another roster meanwhile, and the evidence names the one that the job began under."""
     spec = QUICK | {"release": ["south"]}
-    job_id = running.submit(spec)
-    assert "TEST ROOT" in running.result(job_id, spec).warnings[0]
+    with contextlib.ExitStack() as stack:
+        with running.held("committing", spec, at="south") as job_id:
+            stack.enter_context(another_roster(running, job_id, at="south"))
+        assert "TEST ROOT" in running.result(job_id, spec).warnings[0]
     own = (running.folder / "south/results" / job_id / "result.json").read_bytes()
     assert receipts.verify(own).receipts.attestation.verifier == "south"
     assert "TEST ROOT" in json.loads(own)["warnings"][0]
@@ -154,8 +157,8 @@ def another_key(running, _):
 
 
 @contextlib.contextmanager
-def another_roster(running, _):
-    home = running.homes["north"]
+def another_roster(running, _, at="north"):
+    home = running.homes[at]
     agreed = home.roster()
     extra = Identity.create("relay", "relay", running.hosts.address("relay")).member
     home.save_roster(agreed.model_copy(update={"members": [*agreed.members, extra]}))
@@ -200,6 +203,13 @@ def test_a_party_stops_the_job_before_it_links_to_anyone_and_says_why(running, f
     status = running.ended(job_id)
     assert status.state == "failed" and "At party north" in status.error.message and why in status.error.message
     assert [entry.event for entry in running.entries("north", job_id)] == ["approved", "failed"]
+
+
+def test_a_job_waits_for_a_chip_that_gives_no_report_for_a_while(running):
+    with mock.patch.object(running.configfs, "other_writes", 1):
+        job_id = running.submit()
+        assert "another process" in eventually(lambda: running.client.status(job_id).interruptions)[0]
+    assert_right(running.result(job_id))
 
 
 def test_a_node_refuses_the_test_root_unless_its_owner_has_pinned_it(running):

@@ -92,8 +92,11 @@ def test_a_request_under_a_test_root_needs_that_very_root_in_the_policy(homes):
         assert answer_of(homes["a"], planned_in(homes, QUICK, "ab")).verdict == verdict
 
 
-def test_every_result_from_a_milan_chip_warns(homes):
+def test_a_milan_chip_needs_each_owners_consent_and_every_result_warns(homes):
     attested(homes, SnpChip("milan"), test_root=None)
+    assert "allow_milan: true" in answer_of(homes["a"], planned_in(homes, QUICK, "ab")).reason
+    homes["a"].write("policy.yaml", b"{auto_approve: all, allow_milan: true}")
+    assert answer_of(homes["a"], planned_in(homes, QUICK, "ab")).verdict == "approved"
     assert "can be forged" in attestation_warnings(planned_in(homes, QUICK, "ab"))[0]
 
 

@@ -35,7 +35,7 @@ class Recording(NamedTuple):
     verify: object
     report: bytes
     certificates: bytes
-    signed_bytes: int
+    signed_bytes: int  # A report's signature and padding are checked too.
 
     def claims(self, report=None, certificates=None):
         at = datetime.fromisoformat(RECORDED_AT)
@@ -52,7 +52,7 @@ def folder(reference):
 def recording(request, folder):
     report, _, certificates = (folder / name for name in (SNP_FILES if request.param == "snp" else TDX_FILES).split())
     if request.param == "snp":
-        return Recording(snp.verify_report, bytes.fromhex(report.read_text()), certificates.read_bytes(), 0x2A0)
+        return Recording(snp.verify_report, bytes.fromhex(report.read_text()), certificates.read_bytes(), 1184)
     return Recording(tdx.verify_quote, report.read_bytes(), certificates.read_bytes(), 48 + 584)
 
 
@@ -108,6 +108,15 @@ def test_a_changed_chip_certificate_is_refused(folder):
     start = recording.certificates.index(b"Milan-B0")
     with pytest.raises(AttestationError, match="not signed by AMD"):
         recording.claims(certificates=flipped(recording.certificates, 8 * (start + 7)))
+
+
+def test_a_certificate_with_a_name_that_cannot_be_parsed_is_refused():
+    chip = SnpChip()
+    x400_address = bytes.fromhex("3004a3023000")
+    with pytest.raises(AttestationError, match="not an AMD chip's"):
+        snp.verify_report(
+            chip.report(bytes(64)), chip.certificates({"2.5.29.17": x400_address}), datetime.now(UTC), None
+        )
 
 
 @st.composite

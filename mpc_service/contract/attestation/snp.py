@@ -37,6 +37,7 @@ _CHIP_ID = slice(0x1A0, 0x1E0)
 _SIGNED = slice(0x000, 0x2A0)
 _SIGNATURE_R = slice(0x2A0, 0x2E8)
 _SIGNATURE_S = slice(0x2E8, 0x330)
+_PADDING = slice(0x330, None)
 
 _REPORTED_TCB = 0x180
 # The current, the committed and the launch TCB. A VM that ever ran on old firmware may have been read then.
@@ -60,13 +61,21 @@ _TCB_OIDS = {
 _DER_HEADER = 2  # A short value follows its tag and its length.
 _PSS = padding.PSS(padding.MGF1(hashes.SHA384()), padding.PSS.DIGEST_LENGTH)
 _NO_CERTIFICATE = "its certificate is not an AMD chip's (VCEK); give that one, in DER or PEM"
-_UNREADABLE = (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
+_UNREADABLE = (
+    ValueError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
 
 
 def verify_report(report: bytes, certificate: bytes, at: datetime, test_root: x509.Certificate | None) -> Claims:
     """Return the claims of a genuine report, or raise `AttestationError`. The certificate is in DER or in PEM."""
     if len(report) != REPORT_BYTES or _number(report[_VERSION]) not in _VERSIONS:
         raise AttestationError(f"it is no SEV-SNP report of version {_VERSIONS[0]} to {_VERSIONS[-1]}")
+    if any(report[_PADDING]):
+        raise AttestationError("it was changed, since it does not end in zeros")
     try:
         vcek = _load(certificate)
         extensions = _extensions(vcek)

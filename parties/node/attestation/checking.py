@@ -57,7 +57,7 @@ def _challenge(home: Home, plan: Plan | None, clock: Clock) -> tuple[Credentials
     dealer = verifier.roster().attested_dealer
     if not dealer or (plan and plan.attestation != dealer.attestation):
         raise InputError("the roster no longer has the attested dealer that the job names; submit it again")
-    read_policy(home).check_test_root(dealer.attestation)
+    read_policy(home).check_attestation(required(dealer.attestation))
     try:
         certificate = dealer_certificate(verifier)
         attestation = attest(verifier, certificate, plan, clock.utc_now())
