@@ -78,6 +78,7 @@ nav:
       - contributors.md
   - Privacy and security:
       - topologies.md
+      - attestation.md
       - threat-model.md
       - privacy.md
       - disclosure.md
