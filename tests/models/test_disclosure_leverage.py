@@ -21,6 +21,7 @@ from support.oracles import deal, job, statistics
 from support.owners import refusal_of, result_of, run_approved
 from support.sweeps import slow_except, slow_off_diagonal
 
+from mpc_service.contract.errors import InputError
 from mpc_service.contract.tasks.opening import reconstruct
 
 REGRESSIONS = {
@@ -101,3 +102,33 @@ def test_a_regression_that_is_too_wide_to_check_is_withheld(enforcing):
     table = pd.DataFrame(values).add_prefix("x").rename(columns={"x0": "y"})
     spec = job("linear", training=ONE_EPOCH, incomplete="drop")
     assert limit_in(refusal_of(run, enforcing, spec, table)) == ("width", None)
+
+
+@pytest.mark.parametrize(
+    ("roles", "split"),
+    [
+        ({}, {}),
+        pytest.param({}, {"split": "columns", "id": "id"}, marks=pytest.mark.slow),
+        pytest.param({"parties": 3, "dealer": "dealer", "holders": ["site0", "site1"]}, {}, marks=pytest.mark.slow),
+    ],
+    ids=["rows", "columns", "input only"],
+)
+def test_leverage_is_checked_on_rows_that_lie_far_from_a_stored_models(clusters, roles, split):
+    """Under the stored scaling, the new rows' squares add up to three times what fixed point can hold."""
+    cluster = clusters(**{"parties": 2} | roles)
+    random = np.random.default_rng(0)
+
+    def tables(rows, mean, outlier=None):
+        table = pd.DataFrame({"x": random.normal(mean, 1, rows), "z": random.normal(size=rows)}).round(3)
+        table = table.assign(y=random.integers(2, size=rows), id=[f"p{row}" for row in range(rows)])
+        table.loc[rows - 1, "x"] = outlier or mean
+        return [table[["id", "x"]], table[["id", "z", "y"]]] if split else deal(table, *[1] * len(cluster.parties))
+
+    features = {"x": {"type": "number", "range": [-2000, 2000]}, "z": {"type": "number", "range": [-10, 10]}}
+    training = {"epochs": 1, "batch_size": 500, "learning_rate": 1e-4}
+    stored = cluster.store(job("logistic", training=training, features=features, **split), tables(400, 0))
+    cluster.homes[0].write("policy.yaml", b"{auto_approve: all, disclosure: enforce}")
+    more = {"training": training, "data": {"holdout": 0} | split}
+    assert cluster.use(stored, "train", tables(2000, 75), **more)[0].disclosure.breaches == []
+    with pytest.raises(InputError, match="leverage"):
+        cluster.use(stored, "train", tables(2000, 75, outlier=1000), **more)

@@ -233,6 +233,13 @@ FAULTS = [
         "system/test_audit.py::test_a_model_that_passes_the_gate_is_opened_as_it_was_fitted",
     ),
     Fault(
+        "disclosure: leverage is worked out under a stored model's scaling",
+        "parties/learning/tasks/fitting.py",
+        'if plan.stored and "leverage" in guard.checks:',
+        "if False:",
+        "models/test_disclosure_leverage.py::test_leverage_is_checked_on_rows_that_lie_far_from_a_stored_models[rows]",
+    ),
+    Fault(
         "approval: the gate takes a model at its own scale",
         "parties/learning/evaluation/gate.py",
         "_rescaled_fit(plan, Scored(weight, scores, label), is_member)\n",

@@ -132,8 +132,7 @@ def _prepared(
     factored = rows if isinstance(rows, FactoredRows) else None
     gram = Gram(plan, rows) if isinstance(rows, Table) else Gram(plan, rows.table, rows.maps)
     if guard and is_regression(plan):
-        standardising = outputs["means"], outputs["gains"]
-        guard.withhold_if(regression_breaches(guard, work.owners, gram, standardising, tallies[0]))
+        _check_regression(work, guard, gram, outputs)
     elif guard and "leverage" in guard.checks:
         check_interactions(guard, work.sums)
 
@@ -167,3 +166,19 @@ def _prepared(
         timed=work.timed,
     )
     return fitting, outputs, rows
+
+
+def _check_regression(work: Work, guard: Guard, gram: Gram, outputs: Outputs) -> None:
+    """Apply the limits on a regression's parameters and leverage.
+
+    Leverage does not depend on the scaling, but its arithmetic needs columns of about unit size. A stored model's
+    scaling was made for other rows, so these are then standardised once more, by their own.
+    """
+    plan = work.plan
+    tallies = outputs["tallies"]
+    if plan.stored and "leverage" in guard.checks:
+        own = pool_scaling(plan, work.owners, work.sums.shared, tallies)
+        outputs = {"means": own.means, "gains": own.inverse_scales}
+        gram = Gram(plan, standardised(work, outputs, "training"))
+    standardising = outputs["means"], outputs["gains"]
+    guard.withhold_if(regression_breaches(guard, work.owners, gram, standardising, tallies[0]))
