@@ -10,12 +10,8 @@ from support.sweeps import slow_except
 
 from mpc_service.contract.errors import JobError
 from mpc_service.contract.job.schema import Column, Schema
-from mpc_service.contract.models.cards import count_of
-from mpc_service.contract.plan.outputs import SALT_BYTES
 from mpc_service.contract.privacy.accounting import epsilon_of
 from mpc_service.contract.privacy.mechanisms import releases_of
-from mpc_service.contract.tasks.assembly import assemble
-from mpc_service.contract.tasks.opening import outputs_of
 
 COLUMNS = {name: Column(type="number", range=(-5, 5)) for name in "abcy"} | {"who": Column(type="id")}
 OFFERS = {party: {"data": Schema(rows=5000, columns=COLUMNS)} for party in ("north", "south")}
@@ -56,16 +52,13 @@ def test_what_would_not_be_private_is_refused_with_the_mend(spec, message):
         plan_of(spec, OFFERS)
 
 
-def test_a_network_whose_rounding_takes_from_its_clipping_norm_says_so_or_is_refused():
-    def warnings(hidden):
-        spec = job("mlp", {"column": "y", "type": "number"}, {"hidden": hidden}, {"clip": 0.25, "mode": "shared"})
-        plan = plan_of(private(spec), OFFERS)
-        words = np.ones(count_of(outputs_of(plan)) + SALT_BYTES // 8, np.int64)
-        with mock.patch("mpc_service.contract.tasks.assembly.raise_fault"):
-            return " ".join(assemble(plan, [words.tobytes(), bytes(words.nbytes)])[0].warnings)
+def test_a_job_whose_rounding_takes_from_its_clipping_norm_says_so_or_is_refused():
+    def notes(hidden, clip):
+        spec = job("mlp", {"column": "y", "type": "number"}, {"hidden": hidden}, {"clip": clip, "mode": "shared"})
+        return " ".join(plan_of(private(spec), OFFERS).notes)
 
-    assert "room for rounding" not in warnings([64])
-    assert "gradients were clipped to 0.16, while the noise is that for 0.25" in warnings([4096, 1, 16])
-    as_if_far_wider = mock.patch("mpc_service.contract.models.layers.INPUT_SQUARES", 2.0**25)
-    with as_if_far_wider, pytest.raises(JobError, match="rounding in so wide a network takes up all of it"):
-        warnings([4096, 1, 16])
+    assert "room for rounding" not in notes([64], 0.25)
+    assert "gradients are clipped to 0.16, while the noise is that for 0.25" in notes([4096, 1, 16], 0.25)
+    as_if_far_wider = mock.patch("mpc_service.contract.models.layers.INPUT_SQUARES", 2.0**25)  # Only a brought one is.
+    with as_if_far_wider, pytest.raises(JobError, match="rounding takes up all of it"):
+        notes([4096, 1, 16], 0.25)

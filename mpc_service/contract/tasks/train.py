@@ -58,7 +58,9 @@ class Train(ModelTask):
             message = "private training on shares has only dense layers with relu or tanh, and no Adam; use federated"
             raise JobError(("training.mode", message))
         if job.privacy and _usable_clip(plan) <= 0:
-            message = "on shares, rounding in so wide a network takes up all of it; raise it, or use mode: federated"
+            message = (
+                "on shares, the room for this model's rounding takes up all of it; raise it, or use mode: federated"
+            )
             raise JobError(("training.clip", message))
         plan.model.kind.check_limits(job, plan.design, TableRows(plan.layout.size, plan.largest_table))
         check_additions(plan)
@@ -117,11 +119,6 @@ class Train(ModelTask):
                 result.warnings.append(
                     f"The noise is large beside the number of rows, so the model may be mostly noise. {MORE_SIGNAL}"
                 )
-            if (usable := _usable_clip(plan)) < 0.9 * plan.model.clipping_norm:
-                result.warnings.append(
-                    f"To leave room for rounding in so wide a network, gradients were clipped to {usable:.2g}, while "
-                    f"the noise is that for {plan.model.clipping_norm:g}. Raise training.clip, or use mode: federated."
-                )
             add_noisy_metrics(result, plan, opened)
             return
         if "learnt" in opened and not opened["learnt"]:
@@ -136,6 +133,16 @@ class Train(ModelTask):
         add_exact_metrics(result, plan, opened)
         for addition in additions_of(plan.job):
             addition.assemble(result, plan, opened)
+
+
+def clipping_notes(plan: Plan) -> list[str]:
+    """Announce it if a private job on shares clips its gradients to well below the norm that it names."""
+    if not (plan.job.privacy and plan.job.trains) or _usable_clip(plan) >= 0.9 * plan.model.clipping_norm:
+        return []
+    return [
+        f"To leave room for rounding on shares, gradients are clipped to {_usable_clip(plan):.2g}, while the noise is "
+        f"that for {plan.model.clipping_norm:g}. Raise training.clip, or use mode: federated."
+    ]
 
 
 def _usable_clip(plan: Plan) -> float:

@@ -68,7 +68,7 @@ def _ask(verifier: Credentials, dealer: Member, challenge: Challenge) -> Evidenc
             raise AttestationError("the dealer gives no evidence; start it with `mpc-party attest serve`") from None
         if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
             details = (error.details() or "")[:_DETAIL_CHARACTERS]
-            raise DealerUnreachableError(f"could get no evidence just now, and says {details!a}") from None
+            raise DealerUnreachableError(f"could get no evidence, and says {details!a}") from None
         raise DealerUnreachableError(
             f"did not answer the challenge of {identity.member.name}. Check that it runs, and that it was started "
             "with the same roster"

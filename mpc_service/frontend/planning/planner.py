@@ -22,6 +22,7 @@ from mpc_service.contract.plan.plan import Plan
 from mpc_service.contract.plan.roles import filler_for, role_notes
 from mpc_service.contract.privacy.mechanisms import calibrate
 from mpc_service.contract.tasks.opening import check_outputs
+from mpc_service.contract.tasks.train import clipping_notes
 from mpc_service.contract.validation.draft import Job
 from mpc_service.contract.validation.expansion import inherit, with_strata
 from mpc_service.contract.validation.formula_jobs import without_idle_operands
@@ -125,7 +126,7 @@ def make_plan(
     check_plan(plan)
     if resolved.privacy:
         plan = with_colluders(plan)
-        plan = plan.model_copy(update={"noise": calibrate(plan)})
+        plan = plan.model_copy(update={"noise": calibrate(plan), "notes": plan.notes + clipping_notes(plan)})
     if resolved.data.text_label and resolved.trains:
         plan = with_learning_rate(plan, job)
     check_outputs(plan)

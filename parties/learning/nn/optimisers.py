@@ -13,7 +13,7 @@ from parties.learning.table.pooled import Outputs
 from parties.tensor import SecretTensor, crypten, times_known_to_parties
 
 _ADAM_LOSS_SCALE = 64  # Gradients are taken this much larger, so that their squares keep digits.
-_OVERFLOWED_BITS = 26  # Even a product that has overflowed is below 2^25 once it is truncated, so it is clipped too.
+_OVERFLOWED_BITS = 42  # With 20 fractional bits whole words are compared, so a gradient that overflowed is clipped too.
 _ADAM_FLOOR_BITS = -24  # Added to those squares. It stands for an epsilon of 4e-6.
 
 
