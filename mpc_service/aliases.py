@@ -22,6 +22,17 @@ MOVED_MODULES = {
     "mpc_service.contract.result": "mpc_service.contract.results.result",
     "mpc_service.finished": "mpc_service.client.finished",
     "mpc_service.views": "mpc_service.contract.wire.views",
+    # A program that embeds the front end could import these.
+    "mpc_service.frontend.bodies": "mpc_service.frontend.routes.bodies",
+    "mpc_service.frontend.catalogue_routes": "mpc_service.frontend.routes.catalogue",
+    "mpc_service.frontend.columns": "mpc_service.frontend.planning.columns",
+    "mpc_service.frontend.contribution_routes": "mpc_service.frontend.routes.contributions",
+    "mpc_service.frontend.dependencies": "mpc_service.frontend.routes.dependencies",
+    "mpc_service.frontend.job_routes": "mpc_service.frontend.routes.jobs",
+    "mpc_service.frontend.model_routes": "mpc_service.frontend.routes.models",
+    "mpc_service.frontend.private_defaults": "mpc_service.frontend.planning.private_defaults",
+    "mpc_service.frontend.problems": "mpc_service.frontend.routes.problems",
+    "mpc_service.frontend.quote_routes": "mpc_service.frontend.routes.quotes",
 }
 
 
