@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import signal
+import sys
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -54,8 +56,12 @@ def verify(
         report = _read(evidence)
         with contextlib.suppress(ValueError):
             report = bytes.fromhex(report.decode("utf-8-sig"))
-        check = snp.verify_report if len(report) == snp.REPORT_BYTES else tdx.verify_quote
-        claims = check(report, _read(certificates), time, None)
+        if len(report) == snp.REPORT_BYTES:
+            claims = snp.verify_report(report, _read(certificates), time, None)
+        elif tdx.is_quote(report):
+            claims = tdx.verify_quote(report, _read(certificates), time, None)
+        else:
+            raise AttestationError("it is no SEV-SNP report and no TDX quote; for a result, run `mpc-service verify`")
         if claims.chip == "milan" and not allow_milan:
             raise AttestationError(f"it comes from a Milan chip. {MILAN_RISK}. --allow-milan accepts it all the same")
     except AttestationError as error:
@@ -135,6 +141,7 @@ def serve(
         boot(home, members)
         attester = Attester(home, tsm, certificates)
         with start_fork_server(threads or usable_cores(), workers=workers) as forks:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that the folder goes too, and the key with it.
             if lifeline:
                 exit_when_closed(0)
             Daemon(forks, home, listen, memory_bytes(memory), context.obj, jobs=jobs, attester=attester).run()

@@ -139,6 +139,8 @@ class Daemon:
                 self._sync()
             except grpc.RpcError as error:
                 self._published = None
+                if self._attester:
+                    return "The front end cannot be reached, or has yet to accept this dealer's evidence. See its log."
                 # If the front end cannot be reached at all, this raises an error that says why.
                 ping(self._presence.identity, self._presence.roster.only("frontend"), seconds=2)
                 return f"A call to the front end failed: {error.details()}"

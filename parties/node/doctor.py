@@ -49,7 +49,11 @@ def examine(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[Finding]:
         others.remove(dealer)
         try:
             others.append(card_to_dial(home, dealer, clock))
-            yield Finding("ok", "attestation", f"{dealer.name} has proved what the roster requires")
+            proved = f"{dealer.name} has proved what the roster requires"
+            if required(dealer.attestation).test_root:
+                yield Finding("warning", "attestation", f"{proved}, but under a TEST ROOT. Use only made-up data")
+            else:
+                yield Finding("ok", "attestation", proved)
         except ServiceError as error:
             yield Finding("problem", "attestation", str(error))
     with contextlib.closing(Tunnels(identity, roster)) as tunnels:

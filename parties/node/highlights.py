@@ -7,6 +7,7 @@ from mpc_service.common.home import Home
 from mpc_service.common.spool import spooling_in
 from mpc_service.contract.errors import DataError, InputError
 from mpc_service.contract.plan.plan import Plan
+from mpc_service.contract.plan.trust import attestation_warnings
 from mpc_service.contract.privacy.disclosure_limits import explained
 from mpc_service.contract.privacy.reports import Breach
 from parties.data.checking import CheckedTable
@@ -34,7 +35,7 @@ def highlights(home: Home, request: Request, policy: Policy, clock: Clock, sibli
         return []
     if request.state == "pending":  # The data may have been replaced since the request came.
         Requests(home, clock).try_again(plan)
-    lines = list(_from_records(home, plan, policy))
+    lines = [*attestation_warnings(plan), *_from_records(home, plan, policy)]
     if plan.rows_of(party):
         lines += _from_identifiers(home, plan, policy)
         lines += _from_rows(home, request, policy)

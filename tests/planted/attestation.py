@@ -82,7 +82,7 @@ FAULTS = [
     Fault(
         "attestation: the host's file leaves the VM as it is",
         "parties/node/attestation/attester.py",
-        "certificates=rewrite(certificates)",
+        "certificates=self._rewritten(certificates)",
         "certificates=certificates",
         _ROSTERS + "the_key_leaves_neither_in_a_backup_nor_as_the_hosts_file_of_certificates",
     ),

@@ -10,9 +10,11 @@ import hashlib
 import json
 import os
 import struct
+import sys
 import threading
 import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -20,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from mpc_service.contract.attestation.requirement import Requirement
+from mpc_service.contract.attestation.requirement import Requirement, tcb_text
 from mpc_service.contract.members.roster import Member
 
 _START = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1)
@@ -234,6 +236,8 @@ class Configfs:
         os.mkfifo(self._entry / "inblob")
         os.mkfifo(self._entry / "outblob")
         self.collateral = folder / "collateral.json" if isinstance(chip, TdxChip) else None
+        if self.collateral:
+            self.collateral.write_bytes(chip.certificates())
         self.options = [f"--tsm={folder}", *([f"--certificates={self.collateral}"] if self.collateral else [])]
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
@@ -276,3 +280,19 @@ def _certificate_table(vcek):
     ask_entry = struct.pack("<16sII", uuid.UUID("4ab7b379-bbac-4fe4-a02f-05aef327c782").bytes, 72, len(other))
     vcek_guid = uuid.UUID("63da758d-e664-4564-adc5-f4b93be8accd").bytes
     return ask_entry + struct.pack("<16sII24x", vcek_guid, 72 + len(other), len(vcek)) + other + vcek
+
+
+def run_trial(folder):
+    """Serve a chip in a new folder until interrupted, for a trial by hand."""
+    chip = SnpChip()
+    with Configfs(folder / "tsm", chip) as configfs, contextlib.suppress(KeyboardInterrupt):
+        (folder / "root.pem").write_text(chip.requirement.test_root)
+        required = f"--chip genoa --measurement {chip.measurements[0]} --least-tcb {tcb_text(chip.tcb)}"
+        print(f"attest card:  {required} --test-root {folder / 'root.pem'}")
+        print(f"attest serve: {' '.join(configfs.options)}")
+        print(f"policy.yaml:  {chip.pin}", flush=True)
+        threading.Event().wait()
+
+
+if __name__ == "__main__":
+    run_trial(Path(sys.argv[1]).absolute())

@@ -3,6 +3,8 @@
 import base64
 import contextlib
 import json
+import os
+import signal
 import sqlite3
 from unittest import mock
 
@@ -244,7 +246,10 @@ def test_a_boot_fails_the_job_that_had_begun_and_closes_an_endpoint_but_keeps_a_
 
 
 def test_the_front_end_lets_no_dealer_in_that_boots_another_image(running):
-    running.kill("dealer")
+    folder = booted(running).path
+    os.kill(running.processes["dealer"].pid, signal.SIGTERM)
+    running.processes["dealer"].wait()
+    assert not folder.exists()
     with mock.patch.object(running.chip, "measurements", ["cd" * 48]):
         running.launch("dealer")
         status = running.ended(running.submit())

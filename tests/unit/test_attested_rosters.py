@@ -1,6 +1,7 @@
 """An attested dealer's card, its folder and its entry in configfs-tsm, without any node that runs."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 from pydantic import ValidationError
@@ -110,8 +111,17 @@ def test_the_key_leaves_neither_in_a_backup_nor_as_the_hosts_file_of_certificate
         back_up(home, tmp_path / "backup.tar.gz")
 
     binding = Binding(nonce="0" * 64, certificate=home.card().certificate, roster=roster.fingerprint, plan="")
-    with Configfs(tmp_path / "tsm", chip) as configfs, pytest.raises(ServiceError, match=r"certificate|collateral"):
-        Attester(home, configfs.folder, home.path / "key.pem").evidence_for(binding)
+    hosts_file = tmp_path / "certificates"
+    hosts_file.write_bytes(chip.certificates())
+    with Configfs(tmp_path / "tsm", chip) as configfs:
+        with pytest.raises(InputError, match="cannot be used"):
+            Attester(home, configfs.folder, home.path / "key.pem")
+        attester = Attester(home, configfs.folder, hosts_file)
+        attester.evidence_for(binding).check(chip.requirement, binding, datetime.now(UTC))
+        hosts_file.unlink()
+        hosts_file.symlink_to(home.path / "key.pem")
+        with pytest.raises(ServiceError, match=r"certificate|collateral"):
+            attester.evidence_for(binding)
 
 
 def test_a_report_is_not_used_if_another_process_wrote_to_the_entry(tmp_path):

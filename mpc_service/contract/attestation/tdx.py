@@ -16,15 +16,19 @@ _REASON_CHARACTERS = 200
 _OUTDATED = "have the host update its firmware, and start the VM again"
 
 
+def is_quote(content: bytes) -> bool:
+    """Tell whether this has the form of a TDX quote."""
+    try:
+        return bool(dcap_qvl.parse_quote(content).is_tdx())
+    except ValueError:
+        return False
+
+
 def verify_quote(quote: bytes, collateral: bytes, at: datetime, test_root: x509.Certificate | None) -> Claims:
     """Return the claims of a genuine quote from a platform that is up to date, or raise `AttestationError`."""
-    try:
-        parsed = dcap_qvl.parse_quote(quote)
-    except ValueError:
-        raise AttestationError("it is no TDX quote") from None
-    if not parsed.is_tdx():
-        raise AttestationError("it is a quote of SGX, and not of TDX")
-    report = parsed.report
+    if not is_quote(quote):
+        raise AttestationError("it is no TDX quote")
+    report = dcap_qvl.parse_quote(quote).report
     attributes = int.from_bytes(report.td_attributes, "little")
     check_isolation(allows_debugging=bool(attributes & _UNDER_DEBUG), allows_migration=bool(attributes & _MIGRATABLE))
 
@@ -59,7 +63,9 @@ def _verified(quote: bytes, collateral: bytes, at: datetime, test_root: x509.Cer
     except ValueError as error:
         reason = ascii(str(error).removeprefix("Verification failed: ")[:_REASON_CHARACTERS])
     if "expired" in reason.lower():
-        raise AttestationError(f"its collateral has expired ({reason}); get current collateral, and check the clock")
+        raise AttestationError(
+            f"its collateral has expired by {at:%Y-%m-%d}; get current collateral, or check the time"
+        )
     if "No matching TCB level" in reason:
         raise AttestationError(f"its TCB is outdated ({reason}); {_OUTDATED}")
     raise AttestationError(f"the quote or its collateral does not verify ({reason})")

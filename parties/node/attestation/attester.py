@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from mpc_service.common.home import Home
 from mpc_service.contract.attestation import snp, tdx
 from mpc_service.contract.attestation.evidence import BLOB_BYTES, Binding, Evidence
+from mpc_service.contract.attestation.requirement import AttestationError
 from mpc_service.contract.errors import InputError, ServiceError, required
 from mpc_service.contract.members.identity import Identity
 from mpc_service.contract.members.roster import Roster
@@ -47,6 +48,11 @@ class Attester(AttesterServicer):
         if self._is_tdx and not certificates:
             raise InputError("A TDX quote can be checked only with Intel's collateral. Give --certificates FILE.")
         self._tsm = Tsm(reports, requirement)
+        if certificates:  # Nobody can look into the VM later, so a wrong file must stop it now.
+            try:
+                self._rewritten(_read(certificates))
+            except AttestationError as error:
+                raise InputError(f"{certificates} cannot be used: {error}.") from None
 
     def Attest(self, request: Challenge, context: grpc.ServicerContext) -> Proof:
         """Give a member of the roster new evidence."""
@@ -76,9 +82,15 @@ class Attester(AttesterServicer):
         """
         report, certificates = self._tsm.report(binding.report_data)
         if self._certificates:
-            with self._certificates.open("rb") as file:
-                certificates = file.read(BLOB_BYTES)
+            certificates = _read(self._certificates)
         if not certificates:
             raise ServiceError("its host supplies no certificate for the chip; start it with --certificates FILE")
-        rewrite = tdx.rewritten_collateral if self._is_tdx else snp.rewritten_certificate
-        return Evidence(binding=binding, report=report, certificates=rewrite(certificates))
+        return Evidence(binding=binding, report=report, certificates=self._rewritten(certificates))
+
+    def _rewritten(self, certificates: bytes) -> bytes:
+        return tdx.rewritten_collateral(certificates) if self._is_tdx else snp.rewritten_certificate(certificates)
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(BLOB_BYTES)
