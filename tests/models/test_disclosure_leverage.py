@@ -132,3 +132,17 @@ def test_leverage_is_checked_on_rows_that_lie_far_from_a_stored_models(clusters,
     assert cluster.use(stored, "train", tables(2000, 75), **more)[0].disclosure.breaches == []
     with pytest.raises(InputError, match="leverage"):
         cluster.use(stored, "train", tables(2000, 75, outlier=1000), **more)
+
+
+def test_a_column_that_is_too_narrow_for_its_own_scaling_does_not_escape_the_limit(clusters):
+    """A wide range leaves the stored scaling just enough digits. The new rows are constant but for one."""
+    cluster = clusters(2)
+    random = np.random.default_rng(0)
+    first = pd.DataFrame({"x": random.normal(size=400).round(3), "y": random.integers(2, size=400)})
+    features = {"x": {"type": "number", "range": [-2e7, 2e7]}}
+    training = {"epochs": 1, "batch_size": 500, "learning_rate": 1e-4}
+    stored = cluster.store(job("logistic", training=training, features=features), deal(first, 1, 1))
+    cluster.homes[0].write("policy.yaml", b"{auto_approve: all, disclosure: enforce}")
+    later = pd.DataFrame({"x": [0.0] * 1999 + [1.0], "y": random.integers(2, size=2000)})
+    with pytest.raises(InputError, match="leverage"):
+        cluster.use(stored, "train", deal(later, 1, 1), training=training, data={"holdout": 0})

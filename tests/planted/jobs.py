@@ -240,6 +240,13 @@ FAULTS = [
         "models/test_disclosure_leverage.py::test_leverage_is_checked_on_rows_that_lie_far_from_a_stored_models[rows]",
     ),
     Fault(
+        "disclosure: a column that its own scaling loses has no leverage",
+        "parties/learning/disclosure/leverage.py",
+        "if lost_columns is not None:",
+        "if False:",
+        "models/test_disclosure_leverage.py::test_a_column_that_is_too_narrow_for_its_own_scaling_does_not_escape_the_limit",
+    ),
+    Fault(
         "approval: the gate takes a model at its own scale",
         "parties/learning/evaluation/gate.py",
         "_rescaled_fit(plan, Scored(weight, scores, label), is_member)\n",

@@ -30,10 +30,12 @@ def regression_breaches(
     gram: Gram,
     scaling: tuple[SecretTensor, SecretTensor],
     rows: SecretTensor,
+    lost_columns: SecretTensor | None = None,
 ) -> Flags:
     """Flag, on shares, the breaches of the limits on rows per parameter and on leverage.
 
-    `rows` is the number of training rows.
+    `rows` is the number of training rows. `lost_columns` counts the columns that vary, but too little for the scaling
+    to keep them. Their leverage is not known, which is a breach of the last term.
     """
     plan = guard.plan
     # Cox's model has no intercept, and the coefficient of an offset is fixed.
@@ -45,6 +47,8 @@ def regression_breaches(
     lacking_rows = count_parameters(plan, columns) * ROWS_PER_PARAMETER - rows
     if "leverage" in guard.checks:
         running = _excess_by_term(plan, gram, _suspect_blocks(plan, owners, gram.table, scaling))
+        if lost_columns is not None:
+            running = running + padded(lost_columns.reshape(1), [(len(running) - 1, 0)])
         has_too_few, is_reached = each_positive([lacking_rows * (1 / gram.size), running - MAX_LEVERAGE / 2])
         first_reached = linear(is_reached, lambda ring: np.diff(ring, prepend=0))
         return {"parameters": has_too_few, "leverage": first_reached}

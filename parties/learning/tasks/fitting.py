@@ -176,9 +176,11 @@ def _check_regression(work: Work, guard: Guard, gram: Gram, outputs: Outputs) ->
     """
     plan = work.plan
     tallies = outputs["tallies"]
+    lost_columns = None
     if plan.stored and "leverage" in guard.checks:
         own = pool_scaling(plan, work.owners, work.sums.shared, tallies)
         outputs = {"means": own.means, "gains": own.inverse_scales}
         gram = Gram(plan, standardised(work, outputs, "training"))
+        lost_columns = own.too_narrow[: len(plan.design.features)].sum()
     standardising = outputs["means"], outputs["gains"]
-    guard.withhold_if(regression_breaches(guard, work.owners, gram, standardising, tallies[0]))
+    guard.withhold_if(regression_breaches(guard, work.owners, gram, standardising, tallies[0], lost_columns))
